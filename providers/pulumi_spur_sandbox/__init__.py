@@ -1,0 +1,1 @@
+"""A Spur site on loopback."""

@@ -1,0 +1,1 @@
+"""Spur clusters, pools and placement as Pulumi resources."""
