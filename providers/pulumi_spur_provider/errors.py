@@ -1,0 +1,21 @@
+"""The errors that users are meant to read."""
+
+
+class SpurError(Exception):
+    """Something that a user can cause and mend. The message is complete, so it is shown without a traceback."""
+
+
+class ControllerError(SpurError):
+    """The controller refused a call, or did not answer it."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class KubernetesError(SpurError):
+    """The API server refused a request, or did not answer it: then `status` is 0."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status

@@ -1,0 +1,148 @@
+"""Reading the files that users bring, however their editor or shell encoded them."""
+
+import codecs
+import json
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import yaml
+
+from .errors import SpurError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MIB = 1024 * 1024
+SMALL = 4 * MIB  # what people write: settings, tokens, kubeconfigs, fleets
+LARGE = 256 * MIB  # what programs write: snapshots and previews
+MAX_DEPTH = 64
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: str | Path, what: str, limit: int = SMALL) -> str:
+    """The text of a file. `what` names it in errors, such as `the fleet file`."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            if file.seekable() and file.seek(0, 2) > limit:
+                raise _too_large(f"{what} {path}", limit)
+            if file.seekable():
+                file.seek(0)
+            return read_stream(file, f"{what} {path}", limit)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise SpurError(f"cannot read {what} {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_stream(stream: BinaryIO, what: str, limit: int) -> str:
+    data = bytearray()
+    while chunk := stream.read(MIB):
+        data += chunk
+        if len(data) > limit:
+            raise _too_large(what, limit)
+    try:
+        return data.decode(_encoding(data)).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        raise SpurError(f"{what} is neither UTF-8 nor UTF-16 (at byte {error.start}). Save it as UTF-8.") from None
+
+
+def parse_json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except ValueError as error:
+        raise SpurError(f"{what} is not JSON: {error}") from None
+
+
+def parse_toml(text: str, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except ValueError as error:
+        raise SpurError(f"{what} is not TOML: {error}") from None
+
+
+def parse_yaml(text: str, what: str) -> Any:
+    """YAML or JSON, with every scalar left as text: `no` and `012` stay what was typed.
+
+    Errors give a position and never quote the text, which may hold credentials.
+    """
+    if text.lstrip().startswith("{"):
+        try:
+            return json.loads(text)  # JSON may be indented with tabs, and YAML may not
+        except (ValueError, RecursionError):
+            pass
+    try:
+        _check_shape(text, what)
+        return yaml.load(text, _TextLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
+        cause = f": {error.problem}" if isinstance(error, _RepeatedKey) else ""
+        raise SpurError(f"{what} is not valid YAML{where}{cause}") from None
+
+
+class _RepeatedKey(yaml.MarkedYAMLError):
+    pass
+
+
+class _TextLoader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise _RepeatedKey(problem=f'the key "{key.value}" is given twice', problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
+def _check_shape(text: str, what: str) -> None:
+    """Refuse deep nesting, and aliases that multiply, before anything is built."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    size = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        size += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = size - start
+        if len(opened) > MAX_DEPTH:
+            raise _too_deep(what)
+        if size > SMALL:
+            raise SpurError(f"{what} has aliases that stand for more than {SMALL:,} values")
+
+
+def _encoding(data: bytearray) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    # Every format that we read starts with an ASCII character, so a zero beside it is UTF-16 without a mark.
+    if data[1:2] == b"\0":
+        return "utf-16-le"
+    return "utf-16-be" if data[:1] == b"\0" else "utf-8"
+
+
+def _too_large(what: str, limit: int) -> SpurError:
+    return SpurError(f"{what} is larger than the limit of {limit // MIB} MiB")
+
+
+def _too_deep(what: str) -> SpurError:
+    return SpurError(f"{what} is nested too deeply")

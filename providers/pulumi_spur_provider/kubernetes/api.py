@@ -1,0 +1,97 @@
+"""JSON requests to a Kubernetes API server.
+
+lightkube reads the kubeconfig and sets up TLS. Requests are ours, because a delete must carry preconditions.
+"""
+
+import json
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+
+from ..errors import KubernetesError
+from .kubeconfig import Kubeconfig
+
+Json = dict[str, Any]
+
+PAGE_SIZE = 500
+FORBIDDEN, NOT_FOUND, CONFLICT = 403, 404, 409
+_UNAUTHORIZED = 401
+
+
+def path(collection: str, name: str) -> str:
+    return f"{collection}/{quote(name, safe='')}"
+
+
+class Api:
+    """One connection, safe to share between threads. Every failure is a `KubernetesError`."""
+
+    def __init__(self, kubeconfig: str, timeout: float = 30) -> None:
+        self._config = Kubeconfig(kubeconfig)
+        self._timeout = timeout
+        self._http = self._config.connect(timeout)
+        self.server = self._config.server
+        self.server_time: float | None = None
+        """The server's clock at its last answer. A lease's age is measured on it, as ours may be wrong."""
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, target: str) -> Json | None:
+        try:
+            return self.request("GET", target)
+        except KubernetesError as error:
+            if error.status == NOT_FOUND:
+                return None
+            raise
+
+    def list(self, collection: str, **query: str) -> Iterator[Json]:
+        query["limit"] = str(PAGE_SIZE)
+        while True:
+            page = self.request("GET", collection, query=query)
+            yield from page.get("items") or []
+            if not (token := page.get("metadata", {}).get("continue")):
+                return
+            query["continue"] = token
+
+    def create(self, collection: str, body: Json) -> Json:
+        return self.request("POST", collection, body)
+
+    def patch(self, target: str, body: Json) -> Json:
+        """A JSON merge patch. With `metadata.resourceVersion` in it, it is a compare-and-swap."""
+        return self.request("PATCH", target, body)
+
+    def request(self, method: str, target: str, body: Json | None = None, query: dict[str, str] | None = None) -> Json:
+        response = self._send(method, target, body, query)
+        if response.status_code == _UNAUTHORIZED:
+            self._http = self._config.connect(self._timeout)  # an exec plugin's credentials may have expired
+            response = self._send(method, target, body, query)
+        if date := response.headers.get("date"):
+            self.server_time = parsedate_to_datetime(date).timestamp()
+        try:
+            answer: Json = dict(response.json())
+        except (ValueError, TypeError):
+            answer = {}
+        if not response.is_success or not answer:
+            reason = answer.get("message") or f"HTTP {response.status_code} with no Kubernetes object"
+            raise KubernetesError(
+                f"Kubernetes at {self.server} refused {method} {target}: {reason}", response.status_code
+            )
+        return answer
+
+    def _send(self, method: str, target: str, body: Json | None, query: dict[str, str] | None) -> httpx2.Response:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            return self._http.request(
+                method,
+                target,
+                params=query,
+                content=None if body is None else json.dumps(body),
+                headers={"Content-Type": kind, "User-Agent": "pulumi-spur"},
+                extensions={"sni_hostname": self._config.server_name} if self._config.server_name else {},
+            )
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+            reason = str(error) or type(error).__name__
+            raise KubernetesError(f"cannot reach Kubernetes at {self.server}: {reason}") from None
