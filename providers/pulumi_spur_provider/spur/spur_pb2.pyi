@@ -413,8 +413,9 @@ class CreatePartitionRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., nodes: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class JobSpec(_message.Message):
-    __slots__ = ("name", "user", "uid", "gid", "num_nodes", "num_tasks", "cpus_per_task", "script", "work_dir", "nodelist")
+    __slots__ = ("name", "partition", "user", "uid", "gid", "num_nodes", "num_tasks", "cpus_per_task", "script", "work_dir", "nodelist")
     NAME_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     GID_FIELD_NUMBER: _ClassVar[int]
@@ -425,6 +426,7 @@ class JobSpec(_message.Message):
     WORK_DIR_FIELD_NUMBER: _ClassVar[int]
     NODELIST_FIELD_NUMBER: _ClassVar[int]
     name: str
+    partition: str
     user: str
     uid: int
     gid: int
@@ -434,7 +436,7 @@ class JobSpec(_message.Message):
     script: str
     work_dir: str
     nodelist: str
-    def __init__(self, name: _Optional[str] = ..., user: _Optional[str] = ..., uid: _Optional[int] = ..., gid: _Optional[int] = ..., num_nodes: _Optional[int] = ..., num_tasks: _Optional[int] = ..., cpus_per_task: _Optional[int] = ..., script: _Optional[str] = ..., work_dir: _Optional[str] = ..., nodelist: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., partition: _Optional[str] = ..., user: _Optional[str] = ..., uid: _Optional[int] = ..., gid: _Optional[int] = ..., num_nodes: _Optional[int] = ..., num_tasks: _Optional[int] = ..., cpus_per_task: _Optional[int] = ..., script: _Optional[str] = ..., work_dir: _Optional[str] = ..., nodelist: _Optional[str] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
     __slots__ = ("spec",)

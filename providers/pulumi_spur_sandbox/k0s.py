@@ -1,0 +1,101 @@
+"""The k0s cluster that the nodes' components add up to, played by one `LocalKubernetes` or by none."""
+
+import secrets
+import threading
+from dataclasses import dataclass, field
+
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.kubernetes.api import NOT_FOUND, path
+
+from .clock import Clock
+from .drain import Drain, names
+from .fleet import Machine
+from .kubelets import LEASES, NODES, Kubelets, tolerating
+from .kubernetes import ADMIN_GROUP, LocalKubernetes
+from .wire import Call, unavailable
+
+_DRAIN_SECONDS = 120
+_RETRY_SECONDS = 5
+
+
+@dataclass
+class DrainHold:
+    reached: threading.Event = field(default_factory=threading.Event)
+    released: threading.Event = field(default_factory=threading.Event)
+
+
+class K0s:
+    def __init__(self, kubernetes: LocalKubernetes | None, clock: Clock) -> None:
+        self.kubelets = Kubelets(kubernetes) if kubernetes else None
+        self.undrainable: set[str] = set()
+        self.drain_holds: dict[str, DrainHold] = {}
+        self.join_token = secrets.token_hex(8)
+        """Lets a node into this cluster, and into none that follows it."""
+        self._kubernetes = kubernetes
+        self._clock = clock
+        self._etcd_holders: set[str] = set()
+        self._lock = threading.RLock()
+
+    def start(self, name: str, machine: Machine, role: str, join_token: str | None) -> None:
+        """A node's component starts. The one with no token seeds etcd."""
+        with self._lock:
+            if join_token is None and self._etcd_holders and name not in self._etcd_holders:
+                self._wipe()  # a new seed is a new cluster, though an old control plane was never reset
+            if join_token not in (None, self.join_token):
+                return
+            if role != "worker":
+                self._etcd_holders.add(name)
+            if role != "controller" and self.kubelets:
+                self.kubelets.start(name, machine)
+
+    def stop(self, name: str) -> None:
+        if self.kubelets:
+            self.kubelets.stop(name)
+
+    def reset(self, name: str) -> None:
+        """The cluster is lost with the last copy of its data."""
+        with self._lock:
+            if self._etcd_holders == {name}:
+                self._wipe()
+            self._etcd_holders.discard(name)
+
+    def admin_kubeconfig(self) -> str:
+        """With new credentials each time, as `k0s kubeconfig admin` gives."""
+        if not self._kubernetes:
+            raise unavailable("this sandbox runs no Kubernetes")
+        return self._kubernetes.kubeconfig_for("admin", ADMIN_GROUP)
+
+    def drain(self, name: str, seconds: int, force: bool, call: Call) -> None:
+        """Raises `SpurError` if the node cannot be emptied."""
+        drain = Drain(self._kubernetes.api, name.lower(), force) if self._kubernetes else None
+        if hold := self.drain_holds.get(name):
+            hold.reached.set()
+            while not hold.released.wait(0.01):
+                call.end_if_abandoned()
+        if name in self.undrainable and not force:
+            raise SpurError("its pods will not leave")
+        if not (drain and self.kubelets):
+            return
+        seconds = seconds or _DRAIN_SECONDS
+        for _ in range(0, seconds, _RETRY_SECONDS):
+            call.end_if_abandoned()
+            drain.evict()
+            self.kubelets.sync()
+            if not drain.remaining():
+                return
+            self._clock.pause(_RETRY_SECONDS)
+        if remaining := drain.remaining():
+            raise SpurError(f"after {seconds} s it still has {names(remaining)}")
+
+    def delete_node(self, name: str) -> None:
+        if self._kubernetes:
+            for collection in (NODES, LEASES):  # there may be no garbage collector to take the Lease
+                with tolerating(NOT_FOUND):
+                    self._kubernetes.api.request("DELETE", path(collection, name.lower()))
+
+    def _wipe(self) -> None:
+        self._etcd_holders.clear()
+        self.join_token = secrets.token_hex(8)
+        if self._kubernetes and self.kubelets:
+            self.kubelets.stop_all()
+            self._kubernetes.wipe()

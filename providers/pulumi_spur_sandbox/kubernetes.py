@@ -1,0 +1,182 @@
+"""A real Kubernetes control plane on loopback."""
+
+import base64
+import json
+import tempfile
+import threading
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx2
+import yaml
+
+from pulumi_spur_provider.kubernetes.api import Api
+from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
+
+from . import volumes
+from .certificates import Authority
+from .etcd import Etcd
+from .processes import LOOPBACK, Process, reserve_port, write_private
+from .tools import ensure_kubernetes
+
+ADMIN_GROUP = "system:masters"
+
+_CONTROLLERS = (
+    "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,garbagecollector,job,namespace,"
+    "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,serviceaccount,statefulset"
+)
+# Nothing of the user's, such as ETCD_* or a proxy, may steer these programs. The second lets etcd 3.4 start on Arm.
+_ENVIRONMENT = {"GOGC": "200", "ETCD_UNSUPPORTED_ARCH": "arm64"}
+_QPS = 1000
+
+
+class LocalKubernetes:
+    """etcd and kube-apiserver, and with `workloads` also the scheduler and the controller manager.
+
+    A context manager. It has no kubelets of its own: the nodes of a `Sandbox` bring those.
+    """
+
+    kubeconfig: str
+    """An admin's kubeconfig, as text."""
+    api: Api
+
+    def __init__(self, workloads: bool = True) -> None:
+        self.workloads = workloads
+        self._authority = Authority()
+        self._api_server: Process | None = None
+        self._wiping = threading.Lock()
+
+    def __enter__(self) -> "LocalKubernetes":
+        self._programs = ensure_kubernetes()
+        with ExitStack() as stack:
+            self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spur-kubernetes-")))
+            self._etcd = Etcd(self._programs / "etcd", self._directory, _ENVIRONMENT, stack)
+            self._port = reserve_port(stack)
+            self.kubeconfig = self.kubeconfig_for("admin", ADMIN_GROUP)
+            self._api_flags = self._prepare_api_server()
+            stack.callback(self.stop_api)
+            self.start_api()
+            self.api = Api(self.kubeconfig)
+            stack.callback(self.api.close)
+            self.api.create(volumes.STORAGE_CLASSES, volumes.STORAGE_CLASS)
+            if self.workloads:
+                self._start_controllers(stack)
+            self._uid: str = self.api.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
+            self._etcd.save()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def kubeconfig_for(self, user: str, *groups: str) -> str:
+        """A kubeconfig with a new client certificate. The user can do only what RBAC grants."""
+        pair = self._authority.client(user, *groups)
+        cluster = {
+            "server": f"https://{LOOPBACK}:{self._port}",
+            "certificate-authority-data": _base64(self._authority.certificate),
+        }
+        credentials = {"client-certificate-data": _base64(pair.certificate), "client-key-data": _base64(pair.key)}
+        return yaml.safe_dump(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "sandbox",
+                "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
+                "clusters": [{"name": "sandbox", "cluster": cluster}],
+                "users": [{"name": user, "user": credentials}],
+            }
+        )
+
+    def start_api(self) -> None:
+        """Start the API server, always on the same port, unless it is running."""
+        if self._api_server is None:
+            self._api_server = self._run("kube-apiserver", self._api_flags)
+            with Kubeconfig(self.kubeconfig).connect(timeout=5) as http:
+                self._api_server.wait_until(lambda: _is_ready(http))
+
+    def stop_api(self) -> None:
+        if self._api_server:
+            self._api_server.kill()
+            self._api_server = None
+
+    def wipe(self) -> None:
+        """What a reset of the control plane does: every object made since the start goes, and kube-system's UID is new.
+
+        It goes straight to etcd. The API server has no watch cache, so its next answer shows it.
+        """
+        with self._wiping:
+            old, self._uid = self._uid, str(uuid.uuid4())
+            self._etcd.restore()
+            self._etcd.edit_saved(b"/registry/namespaces/kube-system", old.encode(), self._uid.encode())
+
+    def revision(self) -> int:
+        """A number that grows whenever any object changes."""
+        return self._etcd.revision()
+
+    def _prepare_api_server(self) -> list[str]:
+        serving, signing = self._authority.server(), self._authority.client("service-accounts")
+        signing_key = self._write("service-accounts.key", signing.key)
+        # Each of these plugins leaves work for a controller that is not running.
+        plugins_off = ["TaintNodesByCondition"]
+        if not self.workloads:
+            plugins_off += ["ServiceAccount", "StorageObjectInUseProtection"]
+        return [
+            f"--etcd-servers={self._etcd.url}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self._port}",
+            f"--tls-cert-file={self._write('serving.crt', serving.certificate)}",
+            f"--tls-private-key-file={self._write('serving.key', serving.key)}",
+            f"--client-ca-file={self._write('ca.crt', self._authority.certificate)}",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={signing_key}",
+            f"--service-account-signing-key-file={signing_key}",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--endpoint-reconciler-type=none",
+            f"--disable-admission-plugins={','.join(plugins_off)}",
+            "--allow-privileged",
+            "--watch-cache=false",
+        ]
+
+    def _start_controllers(self, stack: ExitStack) -> None:
+        kubeconfig = self._write("kubeconfig", self.kubeconfig)
+        configuration = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": False},
+            "clientConnection": {"kubeconfig": str(kubeconfig), "qps": _QPS, "burst": _QPS},
+        }
+        flags = ["--secure-port=0", f"--config={self._write('scheduler.json', json.dumps(configuration))}"]
+        stack.callback(self._run("kube-scheduler", flags).kill)
+        flags = [
+            "--secure-port=0",
+            "--leader-elect=false",
+            f"--kubeconfig={kubeconfig}",
+            f"--controllers={_CONTROLLERS}",
+            f"--kube-api-qps={_QPS}",
+            f"--kube-api-burst={_QPS}",
+            f"--flex-volume-plugin-dir={self._directory / 'flex'}",  # it would create one under /usr
+        ]
+        manager = self._run("kube-controller-manager", flags)
+        stack.callback(manager.kill)
+        manager.wait_until(lambda: self.api.get("/api/v1/namespaces/default/serviceaccounts/default"))
+
+    def _run(self, program: str, flags: list[str]) -> Process:
+        return Process([self._programs / program, *flags], self._directory / f"{program}.log", _ENVIRONMENT)
+
+    def _write(self, name: str, text: str) -> Path:
+        return write_private(self._directory / name, text)
+
+
+def _is_ready(http: httpx2.Client) -> bool:
+    try:
+        return all(http.get(target).is_success for target in ("/readyz", "/api/v1/namespaces/default"))
+    except httpx2.HTTPError:
+        return False
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()

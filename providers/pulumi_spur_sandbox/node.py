@@ -1,0 +1,133 @@
+"""A simulated machine, and what can befall it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+
+import grpc
+
+from pulumi_spur_provider.spur import rpc
+from pulumi_spur_provider.spur import spur_pb2 as pb
+
+from .agent import Agent
+from .fleet import Machine, validated
+from .k0s import DrainHold, K0s
+from .processes import LOOPBACK
+from .wire import Endpoint, Refusal, Server
+
+_GPU_MEMORY_MB = 192 * 1024
+
+
+class SimulatedNode:
+    """With a `port`, its agent serves gRPC there. Without, only a controller in this process can call it."""
+
+    def __init__(
+        self,
+        name: str,
+        machine: Machine,
+        k0s: K0s,
+        controller: Endpoint,
+        on_wipe: Callable[[str], None],
+        port: int | None,
+    ) -> None:
+        self.name = name
+        self.machine = machine
+        self.agent = Agent(name, machine, k0s, on_wipe)
+        self._k0s = k0s
+        self._controller = controller
+        self._server = Server(rpc.AGENT, self.agent, port) if port else None
+        self._registered = False
+        self._power = threading.RLock()  # so that no heartbeat registers a node again while it shuts down
+
+    @property
+    def wipes(self) -> int:
+        """How often it has been reset."""
+        return self.agent.wipes
+
+    @property
+    def component_state(self) -> str:
+        """Of its k0s component: `active`, `inactive` or `failed`."""
+        return self.agent.state
+
+    @property
+    def failing(self) -> bool:
+        """While this is set its component fails: at once if it is running, and at every start."""
+        return self.agent.failing
+
+    @failing.setter
+    def failing(self, failing: bool) -> None:
+        self.agent.set_failing(failing)
+
+    @property
+    def undrainable(self) -> bool:
+        """While this is set, a drain without `force` fails."""
+        return self.name in self._k0s.undrainable
+
+    @undrainable.setter
+    def undrainable(self, undrainable: bool) -> None:
+        (self._k0s.undrainable.add if undrainable else self._k0s.undrainable.discard)(self.name)
+
+    @contextlib.contextmanager
+    def hold_drain(self) -> Iterator[threading.Event]:
+        """Inside the block, a drain of this node stalls after the cordon. The event is set when one has got there."""
+        hold = self._k0s.drain_holds[self.name] = DrainHold()
+        try:
+            yield hold.reached
+        finally:
+            del self._k0s.drain_holds[self.name]
+            hold.released.set()
+
+    def boot(self, labels: Mapping[str, str] | None = None) -> None:
+        """Start, or restart: register, with other labels if given, and resume the component if it was enabled."""
+        with self._power:
+            if labels is not None:
+                self.machine = validated(Machine, dict(self.machine) | {"labels": labels}, f"node {self.name}")
+            self.agent.power_off()
+            self.agent.power_on()
+            if self._server:
+                self._server.start()
+            self._registered = False
+            self.heartbeat()
+
+    def shut_down(self) -> None:
+        """Stop cleanly, telling the controller."""
+        with self._power:
+            if self.agent.powered:
+                with contextlib.suppress(Refusal):
+                    self._controller(
+                        "DeregisterAgent", pb.DeregisterAgentRequest(hostname=self.name, reason="shutdown")
+                    )
+            self.crash()
+
+    def crash(self) -> None:
+        """Stop without a word."""
+        with self._power:
+            self.agent.power_off()
+            if self._server:
+                self._server.stop()
+
+    def heartbeat(self) -> None:
+        with self._power:
+            if not self.agent.powered:
+                return
+            try:
+                if not self._registered:
+                    self._controller("RegisterAgent", self._registration())
+                    self._registered = True
+                self._controller("Heartbeat", pb.HeartbeatRequest(hostname=self.name))
+            except Refusal as refusal:
+                if refusal.code == grpc.StatusCode.NOT_FOUND:
+                    self._registered = False
+                elif refusal.code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+                    raise
+
+    def _registration(self) -> pb.RegisterAgentRequest:
+        machine = self.machine
+        gpus = [pb.Gpu(device_id=n, gpu_type=machine.gpu_type, memory_mb=_GPU_MEMORY_MB) for n in range(machine.gpus)]
+        return pb.RegisterAgentRequest(
+            hostname=self.name,
+            resources=pb.ResourceSet(cpus=machine.cpus, memory_mb=machine.memory_mb, gpus=gpus),
+            labels=machine.labels,
+            address=LOOPBACK,
+            port=self._server.port if self._server else 0,
+        )

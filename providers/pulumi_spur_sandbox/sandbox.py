@@ -1,0 +1,215 @@
+"""A Spur site on loopback: a controller, simulated nodes, and a real Kubernetes for them to join."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pulumi_spur_provider.errors import SpurError
+
+from .auth import YEAR, AuthMode, Signer
+from .certificates import Authority
+from .clock import Clock, Repeater
+from .fleet import FleetFile, Machine, load_fleet, validated
+from .k0s import K0s
+from .kubernetes import LocalKubernetes
+from .node import SimulatedNode
+from .operator import Operator
+from .processes import LOOPBACK, reserve_port, write_private
+from .settings import Generation, Settings
+from .spurctld import start_spurctld
+from .standin.controller import Intercept, StandIn
+from .wire import Endpoint, Refusal, Remote
+
+__all__ = ["Intercept", "Refusal", "Sandbox"]
+
+_KUBELET_REST_SECONDS = 0.1
+_SPURCTLD_SECONDS = 30
+
+
+class Sandbox:
+    """A context manager, which leaves no process or file behind.
+
+    Args:
+        fleet: A fleet file, or a mapping of its shape. None is the default fleet.
+        generation: Which Spur the stand-in answers as.
+        speed: Simulated seconds per real second. With None, time passes only in `tick`.
+        auth: The controller's authentication mode.
+        allow_admin_kubeconfig: The controller's switch of that name. It is off where there is no Kubernetes.
+        kubernetes: True starts one. One that is already running is wiped on entry, and left running.
+        tls: Whether the stand-in serves TLS, under `ca_certificate`.
+        spurctld: A real controller to run in place of the stand-in. It keeps its own generation, and real time.
+        agent_servers: Whether nodes and stand-in talk over gRPC, as they always do with `spurctld`.
+        pod_cidr: The pod network, of which each member takes a /24.
+        provisioning_timeout: Simulated seconds until a cluster without quorum is `degraded`.
+    """
+
+    address: str
+    operator: Operator
+    environment: dict[str, str]
+    """The variables that point this project's providers, Spur's tools and kubectl at the sandbox."""
+
+    def __init__(
+        self,
+        fleet: str | Path | Mapping[str, Any] | FleetFile | None = None,
+        *,
+        generation: Generation = "september",
+        speed: float | None = 60,
+        auth: AuthMode = "permissive",
+        allow_admin_kubeconfig: bool = True,
+        kubernetes: bool | LocalKubernetes = True,
+        tls: bool = False,
+        spurctld: str | Path | None = None,
+        agent_servers: bool = False,
+        pod_cidr: str = "10.42.0.0/16",
+        provisioning_timeout: int = 600,
+    ) -> None:
+        if tls and spurctld:
+            raise SpurError("spurctld serves no TLS of its own. Leave out tls, or use the stand-in.")
+        self.fleet = load_fleet(fleet)
+        self.nodes: dict[str, SimulatedNode] = {}
+        self.on_wipe: Callable[[str], None] | None = None
+        """Called with a node's name as it is about to be reset."""
+        self.kubernetes = LocalKubernetes() if kubernetes is True else kubernetes or None
+        self._owns_kubernetes = kubernetes is True
+        serves_kubeconfig = allow_admin_kubeconfig and bool(kubernetes)
+        self._settings = Settings(generation, auth, serves_kubeconfig, pod_cidr, provisioning_timeout)
+        self._spurctld = Path(spurctld) if spurctld else None
+        self._agent_servers = agent_servers or bool(spurctld)
+        self._clock = Clock(1 if spurctld else speed, self._on_tick)
+        self._signer = Signer()
+        self._authority = Authority() if tls else None
+        self._stand_in: StandIn | None = None
+
+    def __enter__(self) -> "Sandbox":
+        if hasattr(self, "_stack"):
+            raise SpurError("a Sandbox can be entered once. Make a new one.")
+        with ExitStack() as self._stack:
+            directory = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="spur-sandbox-")))
+            self._start_kubernetes()
+            self._start_controller(directory)
+            for name, machine in self.fleet.machines().items():
+                self._boot(name, machine)
+            for job in self.fleet.jobs:
+                self.operator.submit(job.node, job.name, job.user, job.cpus)
+            self.environment = {"SPUR_CONTROLLER_ADDR": self.address, "SPUR_AUTH_TOKEN": self.token()}
+            if self.kubeconfig:
+                self.environment["KUBECONFIG"] = str(write_private(directory / "kubeconfig", self.kubeconfig))
+            self._start_time()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def kubeconfig(self) -> str | None:
+        """An admin's, as text."""
+        return self.kubernetes.kubeconfig if self.kubernetes else None
+
+    @property
+    def ca_certificate(self) -> str | None:
+        """In PEM, with `tls`."""
+        return self._authority.certificate if self._authority else None
+
+    def token(self, user: str = "root", *, admin: bool | None = None, lifetime: int = YEAR) -> str:
+        """A token that the controller accepts. Only root's is an admin's by default; a negative lifetime is expired."""
+        return self._signer.issue(user, admin=admin, lifetime=lifetime)
+
+    def tick(self, n: int = 1) -> None:
+        """Let 30 simulated seconds pass, with one reconcile pass, `n` times."""
+        self._clock.tick(n)
+
+    def add_node(self, name: str, **machine: Any) -> SimulatedNode:
+        """Boot a new machine, described as in a fleet file."""
+        if validated(FleetFile, {"nodes": {name: {}}}, "the new node").machines().keys() != {name}:
+            raise SpurError(f'"{name}" is not the name of one node')
+        if name in self.nodes:
+            raise SpurError(f"the sandbox already has a node {name}")
+        if self._spurctld and machine.get("features"):
+            raise SpurError(f"spurctld reads features only as it starts, so put {name} in the fleet")
+        return self._boot(name, validated(Machine, machine, f"node {name}"))
+
+    # What only the stand-in can do
+
+    @property
+    def calls(self) -> list[tuple[str, Any]]:
+        """The method and request of each client's call so far. Those of the nodes and the operator are left out."""
+        return self._only_stand_in().calls
+
+    @property
+    def intercept(self) -> Intercept | None:
+        """Runs around each of those calls. It may raise `Refusal`, before or after it proceeds."""
+        return self._only_stand_in().intercept
+
+    @intercept.setter
+    def intercept(self, intercept: Intercept | None) -> None:
+        self._only_stand_in().intercept = intercept
+
+    def stop_controller(self) -> None:
+        self._only_stand_in().stop()
+
+    def start_controller(self) -> None:
+        """On the same port, and with all that it knew."""
+        self._only_stand_in().start()
+
+    def reserve(self, node: str, name: str) -> None:
+        """Put a node in an active reservation. An empty name takes it out."""
+        self._only_stand_in().reserve(node, name)
+
+    def _only_stand_in(self) -> StandIn:
+        if not self._stand_in:
+            raise SpurError("this needs the stand-in controller: a Sandbox that was entered, without spurctld")
+        return self._stand_in
+
+    def _start_kubernetes(self) -> None:
+        if self.kubernetes and self._owns_kubernetes:
+            self._stack.enter_context(self.kubernetes)
+        elif self.kubernetes:
+            self.kubernetes.wipe()
+            self.kubernetes.start_api()  # its last user may have left it stopped
+        self._k0s = K0s(self.kubernetes, self._clock)
+
+    def _start_controller(self, directory: Path) -> None:
+        port = reserve_port(self._stack)
+        if self._spurctld:
+            start_spurctld(self._spurctld, self.fleet, self._settings, self._signer, port, directory, self._stack)
+        else:
+            tls = self._authority.server() if self._authority else None
+            self._stand_in = StandIn(self.fleet, self._settings, self._clock, self._signer, self.nodes, port, tls)
+            self._stack.callback(self._stand_in.stop)
+            self._stand_in.start()
+        remote = Remote(f"{LOOPBACK}:{port}", self.token(), self.ca_certificate)
+        self.address = f"https://{remote.target}" if self._authority else remote.target
+        self._controller: Endpoint = replace(remote, timeout=_SPURCTLD_SECONDS)
+        if self._stand_in and not self._agent_servers:
+            self._controller = self._stand_in
+        signer = self._signer if self._settings.auth == "required" else None
+        self.operator = Operator(remote, signer, _SPURCTLD_SECONDS if self._spurctld else 0)
+
+    def _start_time(self) -> None:
+        self._clock.start()
+        self._stack.callback(self._clock.stop)
+        if self._clock.speed and self._k0s.kubelets:
+            self._stack.callback(Repeater(self._k0s.kubelets.sync, _KUBELET_REST_SECONDS).stop)
+
+    def _boot(self, name: str, machine: Machine) -> SimulatedNode:
+        port = reserve_port(self._stack) if self._agent_servers else None
+        node = self.nodes[name] = SimulatedNode(name, machine, self._k0s, self._controller, self._report_wipe, port)
+        self._stack.callback(node.crash)
+        node.boot()
+        return node
+
+    def _report_wipe(self, name: str) -> None:
+        if self.on_wipe:
+            self.on_wipe(name)
+
+    def _on_tick(self) -> None:
+        for node in list(self.nodes.values()):
+            node.heartbeat()
+        if self._stand_in:
+            self._stand_in.tick()
+        if self._k0s.kubelets and not self._clock.speed:
+            self._k0s.kubelets.sync(renew=True)
