@@ -26,8 +26,8 @@ _CONTROLLERS = (
     "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,garbagecollector,job,namespace,"
     "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,serviceaccount,statefulset"
 )
-# Nothing of the user's, such as ETCD_* or a proxy, may steer these programs. The second lets etcd 3.4 start on Arm.
-_ENVIRONMENT = {"GOGC": "200", "ETCD_UNSUPPORTED_ARCH": "arm64"}
+# Nothing of the user's, such as ETCD_* or a proxy, may steer these programs. This one lets etcd 3.4 start on Arm.
+_ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
 _QPS = 1000
 
 

@@ -33,11 +33,11 @@ def pulumi_environment(directory: Path) -> dict[str, str]:
     state, home = directory.absolute() / "state", directory.absolute() / "home"
     for path in (state, home):
         path.mkdir(parents=True, exist_ok=True)
-    return {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), str(ensure_tools()), *os.get_exec_path()]),
+    tools = ensure_tools()
+    return pulumi_cli.furnish_home(home, tools) | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), str(tools), *os.get_exec_path()]),
         "PULUMI_PYTHON_CMD": sys.executable,
         "PULUMI_BACKEND_URL": f"file://{state}",
-        "PULUMI_HOME": str(home),
         "PULUMI_CONFIG_PASSPHRASE": "sandbox",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",

@@ -1,5 +1,6 @@
 """The Pulumi CLI and its Kubernetes plugin: as found, else as Pulumi distributes them, else built from source."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -75,6 +76,15 @@ def kubernetes_plugin(pulumi: Path, progress: Progress) -> Path:
         or (None if unfinished else cache.on_path(PLUGIN, users_plugin))
         or cache.entry(f"pulumi-kubernetes-{_PLUGIN_VERSION}", install, progress) / _PLUGIN_IN_HOME / PLUGIN
     )
+
+
+def furnish_home(home: Path, tools: Path) -> dict[str, str]:
+    """Put the plugin in a PULUMI_HOME, as the CLI warns on every run that takes it from PATH. Returns the variables."""
+    (home / _PLUGIN_IN_HOME).mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (home / _PLUGIN_IN_HOME / PLUGIN).symlink_to(tools / PLUGIN)
+    side_by_side = len({(tools / name).resolve().parent for name in ("pulumi", _HOST, _DYNAMIC_PROVIDER)}) == 1
+    return {"PULUMI_HOME": str(home), "PULUMI_IGNORE_AMBIENT_PLUGINS": str(side_by_side).lower()}
 
 
 def _with_companions(pulumi: Path | None) -> dict[str, Path] | None:
