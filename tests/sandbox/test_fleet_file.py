@@ -1,0 +1,64 @@
+import pytest
+
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_sandbox.fleet import load_fleet
+
+
+def test_the_default_fleet():
+    fleet = load_fleet(None)
+    kinds = {"svc": ("services", "service", 8, 0), "cpu": ("batch", "cpu", 32, 0), "gpu": ("gpu", "gpu", 128, 8)}
+    assert len(fleet.machines()) == 22
+    for name, machine in fleet.machines().items():
+        (partition,) = fleet.partitions_of(name, machine.labels)
+        assert (partition, machine.labels["class"], machine.cpus, machine.gpus) == kinds[name[:3]]
+        assert machine.labels["zone"] == "abc"[(int(name[3:]) - 1) % 3]
+
+
+def test_defaults_and_text():
+    machines = load_fleet({"nodes": {"a": {"cpus": "2", "labels": {"rack": 12, "ssd": True}}, "b": {"gpus": 1}}})
+    a, b = machines.machines().values()
+    assert (a.memory_mb, a.gpu_type, a.labels, b.gpu_type) == (8192, "", {"rack": "12", "ssd": "true"}, "mi300x")
+
+
+def test_a_file_as_people_write_it(tmp_path):
+    path = tmp_path / "fleet.yaml"
+    path.write_text("format: 1\r\nnodes:\r\n  n[1-2]:\r\n  m1: {labels: {rack: 012}}\r\njobs:\r\n", encoding="utf-16")
+    labels = {name: machine.labels for name, machine in load_fleet(path).machines().items()}
+    assert labels == {"n1": {}, "n2": {}, "m1": {"rack": "012"}}
+
+
+def test_partitions():
+    fleet = load_fleet({"partitions": {"first": {"nodes": "a"}, "both": {"nodes": "a,b", "selector": {"k": "v"}}}})
+    found = [fleet.partitions_of(*node) for node in [("a", {}), ("b", {}), ("c", {"k": "v"}), ("c", {"k": "w"})]]
+    assert found == [["first", "both"], ["both"], ["both"], ["first"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("[a, b]", "should be a mapping"),
+        ("nodes: {a: [}", "is not valid YAML (line 1"),
+        ("{format: 2, racks: {}}", "it has format 2, and this version reads format 1"),
+        ("nodes: {a: {cpu: 4, gpus: many}}", "nodes.a.gpus: Input should be a valid integer"),
+        ("nodes: {a: {cpu: 4, gpus: many}}", "nodes.a.cpu: no such key"),
+        ("nodes: {'n[1-3]': {}, 'n[2-4]': {}}", "nodes.n[2-4]: n[2-3] is listed twice"),
+        ("nodes: {'n[3-1]': {}}", 'nodes.n[3-1]: "n[3-1]" has the reversed range'),
+        ("nodes: {'n[0-100000]': {}}", "limit of 100,000 nodes"),
+        ("partitions: {batch: {}}", "partitions.batch: needs nodes or a selector"),
+        ("jobs: [{node: a}]", 'jobs.0.node: "a" is not one of the nodes'),
+        ("{nodes: {a: {cpus: 1}}, jobs: [{node: a}, {node: a}]}", "jobs.1.cpus: the jobs on a need 2 of its 1 CPUs"),
+    ],
+)
+def test_errors_name_the_file_and_the_place(text, message, tmp_path):
+    path = tmp_path / "fleet.yaml"
+    path.write_text(text)
+    with pytest.raises(SpurError) as error:
+        load_fleet(path)
+    assert str(error.value).startswith(f"the fleet file {path} ")
+    assert message in str(error.value)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(SpurError, match=r"cannot read the fleet file .*none\.yaml"):
+        load_fleet(tmp_path / "none.yaml")
