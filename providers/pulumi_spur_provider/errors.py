@@ -19,3 +19,8 @@ class KubernetesError(SpurError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the server is dead or starting, as opposed to turning us away."""
+        return self.status == 0 or self.status >= 500

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pulumi_spur_provider.errors import SpurError
@@ -23,7 +23,13 @@ _TETHER = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -9 0) & exec "$@" 3<&-'
 class Process:
     """A running program, with its output in a log file."""
 
-    def __init__(self, command: Sequence[str | Path], log: Path, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        environment: Mapping[str, str] | None = None,
+        directory: Path | None = None,
+    ) -> None:
         self._name = Path(command[0]).name
         self._log = log
         with log.open("wb") as output:
@@ -32,7 +38,7 @@ class Process:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                cwd=log.parent,
+                cwd=directory or log.parent,
                 env=environment,
                 start_new_session=True,
             )
@@ -57,12 +63,29 @@ class Process:
             self.kill()
         return self._output()
 
+    def follow(self, show: Callable[[str], object]) -> int:
+        """Hand over the output as it comes, and return the exit status."""
+        try:
+            with self._log.open(errors="replace") as log:
+                while True:
+                    status = self._child.poll()
+                    if text := log.read():
+                        show(text)
+                    if status is not None:
+                        return status
+                    time.sleep(0.02)
+        finally:
+            self.kill()
+
     def kill(self) -> None:
         """No grace: nothing here has state worth saving, and kube-apiserver takes seconds to heed SIGTERM."""
         assert self._child.stdin
         if not self._child.stdin.closed:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._child.pid, signal.SIGKILL)
+            # Pulumi's plugins lead process groups of their own, but stay in the session.
+            for pid in [self._child.pid, *_process_ids()]:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    if pid == self._child.pid or os.getsid(pid) == self._child.pid:
+                        os.killpg(pid if pid == self._child.pid else os.getpgid(pid), signal.SIGKILL)
             self._child.stdin.close()
             self._child.wait()
 
@@ -72,6 +95,14 @@ class Process:
     def _failure(self, what: str) -> SpurError:
         last_lines = "\n".join(line[:300] for line in self._output().splitlines()[-10:])
         return SpurError(f"{self._name} {what}. Its last output:\n{last_lines}")
+
+
+def _process_ids() -> Iterator[int]:
+    if sys.platform == "linux":
+        listed = [entry.name for entry in Path("/proc").iterdir()]
+    else:
+        listed = subprocess.run(["ps", "-A", "-o", "pid="], capture_output=True, text=True, check=False).stdout.split()
+    yield from (int(name) for name in listed if name.isdigit())
 
 
 def reserve_port(stack: contextlib.ExitStack) -> int:

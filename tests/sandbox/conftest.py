@@ -5,14 +5,7 @@ import grpc
 import pytest
 
 from pulumi_spur_provider.spur import rpc
-from pulumi_spur_sandbox.kubernetes import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Sandbox
-
-
-@pytest.fixture(scope="session")
-def api_server():
-    with LocalKubernetes(workloads=False) as kubernetes:
-        yield kubernetes
 
 
 @pytest.fixture

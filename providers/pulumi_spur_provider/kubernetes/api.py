@@ -17,8 +17,7 @@ from .kubeconfig import Kubeconfig
 Json = dict[str, Any]
 
 PAGE_SIZE = 500
-FORBIDDEN, NOT_FOUND, CONFLICT = 403, 404, 409
-_UNAUTHORIZED = 401
+UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT = 401, 403, 404, 409
 
 
 def path(collection: str, name: str) -> str:
@@ -65,7 +64,7 @@ class Api:
 
     def request(self, method: str, target: str, body: Json | None = None, query: dict[str, str] | None = None) -> Json:
         response = self._send(method, target, body, query)
-        if response.status_code == _UNAUTHORIZED:
+        if response.status_code == UNAUTHORIZED:
             self._http = self._config.connect(self._timeout)  # an exec plugin's credentials may have expired
             response = self._send(method, target, body, query)
         if date := response.headers.get("date"):
@@ -94,4 +93,6 @@ class Api:
             )
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             reason = str(error) or type(error).__name__
-            raise KubernetesError(f"cannot reach Kubernetes at {self.server}: {reason}") from None
+            # A server with another CA is alive, and is probably another cluster.
+            status = UNAUTHORIZED if "CERTIFICATE_VERIFY_FAILED" in reason else 0
+            raise KubernetesError(f"cannot reach Kubernetes at {self.server}: {reason}", status) from None

@@ -1,0 +1,116 @@
+"""Applying a cluster's claim."""
+
+from dataclasses import replace
+
+from ..errors import ControllerError, SpurError
+from ..plan import control_plane, identity
+from ..plan.claims import ClusterClaim, Receipt
+from ..plan.diagnostics import hosts, hosts_are, some
+from ..plan.fleet import Fleet
+from ..plan.owners import OwnerRecord
+from ..plan.site import Site
+from . import joining, members, teardown
+from .task import POLL_SECONDS, Task, is_outage
+
+
+def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
+    claim = task.claim
+    fleet = task.fleet()
+    if claim.rebuild and control_plane.awaits_rebuild(claim, _with_abilities(task, fleet)):
+        teardown.for_rebuild(task, claim.rebuild.previous, fleet)
+        fleet = task.fleet()
+    started = not fleet.cluster.running
+    if started:
+        _start(task)
+    seen = receipt is not None and receipt.covers(claim)
+    if not seen and claim.origin == "started":
+        _read_back(task, fleet, certain=started)
+        joining.wait_until_active(task, claim.control_plane, for_quorum=True)
+        fleet = task.with_status(fleet) if not started else _as_started(task, fleet)
+
+    site = _connected(task, fleet, patient=not seen)
+    if not started and (why := identity.stranger(claim, receipt, site)):
+        raise SpurError(why)
+    task.edit_record(lambda record: _entered(claim, site.with_record(record), started=started))
+    adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
+    return members.settle(task, site, receipt, adopted)
+
+
+def _with_abilities(task: Task[ClusterClaim], fleet: Fleet) -> Fleet:
+    return replace(fleet, abilities=replace(fleet.abilities, changes_members=task.controller.probe()[0]))
+
+
+def _start(task: Task[ClusterClaim]) -> None:
+    claim = task.claim
+    if not claim.effects.start:
+        raise SpurError("the cluster was taken down after it was planned. Run the update again to start it.")
+    teardown.wait_until_gone(task)
+    task.progress(f"starting on {hosts(claim.founders)}")
+    try:
+        task.controller.up(claim.founders, claim.control_plane)
+    except ControllerError as error:
+        if not is_outage(error) or not task.controller.status().running:  # else only the reply was lost
+            raise
+
+
+def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None:
+    """Until the first roles are given out, another admin's Up overwrites ours."""
+    for status in task.polls():
+        if not status.running:
+            raise SpurError("the cluster was taken down while it started. Run the update again.")
+        # After a crash the record may be what shows that the cluster is ours, and that comes later.
+        site = Site(replace(fleet, cluster=status), task.token)
+        why = identity.stranger(task.claim, None, site) if certain else identity.stranger_to_claim(task.claim, site)
+        if why:
+            raise SpurError(why)
+        if status.components:
+            return
+        task.progress("waiting for Spur to give out roles, which it does every 30 s")
+    raise SpurError(
+        f"Spur gave {hosts(task.claim.founders)} no roles in {task.claim.spec.timeout} s. "
+        "Check that enabled = true under [cluster] in spur.conf."
+    )
+
+
+def _as_started(task: Task[ClusterClaim], before: Fleet) -> Fleet:
+    """Today's status, except that a node which was up when we enrolled it is one to wait for, come what may."""
+    status = task.controller.status()
+    known = {name: part for name, part in status.components.items() if part.state != "unknown" or before.down(name)}
+    return replace(before, cluster=replace(status, components=known))
+
+
+def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Site:
+    claim = task.claim
+    while claim.kubernetes:
+        try:
+            task.connect()
+            return task.site(fleet)
+        except SpurError as error:
+            task.disconnect()
+            due = any(member.state != "leaving" for member in claim.releasing.values())
+            if patient and is_outage(error) and not task.expired:
+                task.progress("waiting for the Kubernetes API")
+                task.session.clock.sleep(POLL_SECONDS)
+            elif patient or due or joining.absent(claim, fleet):
+                raise
+            else:
+                task.warn(f"Node objects and the owner record are left as they are: {error}")
+                break
+    return task.site(fleet)
+
+
+def _entered(claim: ClusterClaim, site: Site, *, started: bool) -> OwnerRecord:
+    record, token, enrolled = site.record, site.token, site.fleet.enrolled
+    holder = members.entry(claim, site)
+    if started:  # etcd outlives a teardown without a reset, and the record with it
+        stale = [key for key, other in record.holders.items() if not (other.nodes & enrolled) - holder.nodes]
+        for key in stale if record.cluster != token else ():
+            record = record.without_holder(key)
+    elif why := identity.stranger_to_claim(claim, site):
+        raise SpurError(why)
+    record = record.without_holder(record.cluster)
+    if not started and (conflicts := record.conflicts(token, holder, {})):
+        rivals = some(sorted({str(rival) for rival in conflicts.values()}))
+        raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. Run the update again, for a new plan.")
+    record = record.with_holder(token, holder)
+    return record.edited(cluster=token, zone_label=claim.spec.zone_label, leaving=record.leaving & enrolled)

@@ -1,0 +1,114 @@
+"""One claim's connections, deadline and voice, while it is applied or deleted."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from ..errors import ControllerError, KubernetesError, SpurError
+from ..kubernetes import nodes, record
+from ..kubernetes.api import Api
+from ..kubernetes.reader import Reader
+from ..plan.claims import Claim
+from ..plan.diagnostics import Report
+from ..plan.fleet import ClusterStatus, Fleet
+from ..plan.node_objects import Change
+from ..plan.owners import OwnerRecord
+from ..plan.site import Site
+from ..session import Session
+
+POLL_SECONDS = 1.0
+_NODE_ATTEMPTS = 20
+
+C = TypeVar("C", bound=Claim, covariant=True)
+
+
+def is_outage(error: SpurError) -> bool:
+    if isinstance(error, KubernetesError):
+        return error.is_outage
+    return isinstance(error, ControllerError) and error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+
+
+class Task(Generic[C]):
+    def __init__(self, session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "") -> None:
+        self.session = session
+        self.controller = session.controller
+        self.claim = claim
+        self.token = token
+        self.api: Api | None = None
+        self._kubeconfig = kubeconfig
+        self._urn = urn
+        self._last_progress = ""
+        self._deadline = session.clock.now() + claim.spec.timeout
+
+    def connect(self) -> None:
+        self.disconnect()
+        self.api = Api(self._kubeconfig or self.controller.admin_kubeconfig())
+
+    def disconnect(self) -> None:
+        if self.api:
+            self.api.close()
+        self.api = None
+
+    def fleet(self) -> Fleet:
+        return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
+
+    def site(self, fleet: Fleet) -> Site:
+        return Site(fleet, self.token, Reader(self.api).objects if self.api else None, stack=self.claim.stack)
+
+    def edit_record(self, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
+        if self.api:
+            record.update(self.api, edit)
+
+    def edit_nodes(self, fleet: Fleet, judge: Callable[[Site], list[Change]]) -> None:
+        if self.api is None:
+            return
+        for _ in range(_NODE_ATTEMPTS):
+            reader = Reader(self.api)
+            changes = judge(Site(fleet, self.token, reader.objects, stack=self.claim.stack))
+            applied = [nodes.apply(self.api, change, reader.raw_nodes.get(change.name)) for change in changes]
+            if all(applied):
+                return
+        raise SpurError("Node objects keep changing while they are edited. Run the update again.")
+
+    def with_status(self, fleet: Fleet) -> Fleet:
+        return replace(fleet, cluster=self.controller.status())
+
+    def polls(self) -> Iterator[ClusterStatus]:
+        """The status, again and again until the deadline. A controller may be away for a while, to elect a leader."""
+        while True:
+            try:
+                yield self.controller.status()
+            except ControllerError as error:
+                if not is_outage(error) or self.expired:
+                    raise
+                self.progress("waiting for the controller to answer")
+            if self.expired:
+                return
+            self.session.clock.sleep(POLL_SECONDS)
+
+    @property
+    def expired(self) -> bool:
+        return self.session.clock.now() >= self._deadline
+
+    def extend_deadline(self, since: float) -> None:
+        """Drains and teardowns come on top of the timeout."""
+        self._deadline += self.session.clock.now() - since
+
+    def progress(self, text: str) -> None:
+        if text != self._last_progress:
+            self._last_progress = text
+            self.session.log.write("progress", f"{self.claim.subject}: {text}", self._urn)
+
+    def note(self, text: str) -> None:
+        self.session.log.write("note", f"{self.claim.subject}: {text}", self._urn)
+
+    def warn(self, text: str) -> None:
+        self.session.log.write("warning", f"{self.claim.subject}: {text}", self._urn)
+
+    def enforce(self, check: Callable[[Report], None]) -> None:
+        report = Report()
+        check(report)
+        if report.errors:
+            raise SpurError("\n".join(report.errors))
+        for warning in report.warnings:
+            self.warn(warning)

@@ -1,0 +1,31 @@
+"""The functions that `__provider` names in users' state. None may ever be renamed: a destroy calls what is stored."""
+
+from .resources import claims, kubeconfig, membership, workloads
+
+
+def cluster_claim() -> claims.ClusterClaimProvider:
+    return claims.ClusterClaimProvider()
+
+
+def cluster_reference() -> claims.ClusterReferenceProvider:
+    return claims.ClusterReferenceProvider()
+
+
+def cluster_membership() -> membership.ClusterMembershipProvider:
+    return membership.ClusterMembershipProvider()
+
+
+def cluster_kubeconfig() -> kubeconfig.KubeconfigProvider:
+    return kubeconfig.KubeconfigProvider()
+
+
+def pool_claim() -> claims.PoolClaimProvider:
+    return claims.PoolClaimProvider()
+
+
+def pool_membership() -> membership.PoolMembershipProvider:
+    return membership.PoolMembershipProvider()
+
+
+def zone_pinning() -> workloads.PinningProvider:
+    return workloads.PinningProvider()

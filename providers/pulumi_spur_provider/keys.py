@@ -1,0 +1,24 @@
+"""The properties by which programs and providers talk. Pulumi leaves those that begin with `__` out of a diff.
+
+Users' state holds these names, so none may change.
+"""
+
+# Sent to `check`, and never stored.
+GIVEN = "__given"  # the user's inputs, each as JSON: the engine would drop None and turn 4 into 4.0
+CONTEXT = "__context"
+CLUSTER = "__cluster"  # the cluster's plan
+HOME = "__home"  # the cluster's token
+POOLS = "__pools"  # the plans of other pools
+
+# Stored.
+PLAN = "__plan"
+TOKEN = "__token"
+OUTPUTS = "__outputs"
+REVIEW = "__review"
+RECEIPT = "__receipt"
+URN = "__urn"
+REVISION = "revision"
+KUBECONFIG = "kubeconfig"
+
+UNPLANNED = "unplanned"
+"""In place of a plan, in a preview in which some input has no value yet."""

@@ -1,0 +1,87 @@
+"""One look at a cluster. Each kind is listed at most once, in pages, and only if it is asked for."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Protocol
+
+from ..errors import KubernetesError
+from ..plan.node_objects import Lease
+from ..plan.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from . import decode, record
+from .api import FORBIDDEN, Api, Json
+
+NODES = "/api/v1/nodes"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+
+class KubernetesView(Protocol):
+    """A live cluster, or a snapshot of one."""
+
+    @property
+    def objects(self) -> ClusterObjects: ...
+    @property
+    def nodes(self) -> dict[str, NodeObject]: ...
+    @property
+    def pods(self) -> tuple[Pod, ...]: ...
+    @property
+    def budgets(self) -> tuple[Budget, ...]: ...
+    @property
+    def volumes(self) -> tuple[Volume, ...]: ...
+    @property
+    def storage_classes(self) -> tuple[StorageClass, ...]: ...
+
+
+class Reader:
+    def __init__(self, api: Api, pods_on: str | None = None) -> None:
+        self._api = api
+        self._pods_on = pods_on
+
+    @cached_property
+    def objects(self) -> ClusterObjects:
+        identity = self._api.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
+        # Nodes first. A pool records a node before it makes its Node, so none can then look like an orphan.
+        nodes = self.nodes
+        return ClusterObjects(identity, record.read(self._api), nodes)
+
+    @cached_property
+    def raw_nodes(self) -> dict[str, Json]:
+        return {raw["metadata"]["name"]: raw for raw in self._api.list(NODES)}
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeObject]:
+        raw_nodes = self.raw_nodes
+        lease_of = self._leases()
+        return {name: decode.node(raw, lease_of(name), self._now()) for name, raw in raw_nodes.items()}
+
+    @cached_property
+    def pods(self) -> tuple[Pod, ...]:
+        where = f"spec.nodeName={self._pods_on}" if self._pods_on else "spec.nodeName!="
+        listed = self._api.list("/api/v1/pods", fieldSelector=f"{where},status.phase!=Succeeded,status.phase!=Failed")
+        return tuple(map(decode.pod, listed))
+
+    @cached_property
+    def budgets(self) -> tuple[Budget, ...]:
+        return tuple(filter(None, map(decode.budget, self._api.list("/apis/policy/v1/poddisruptionbudgets"))))
+
+    @cached_property
+    def volumes(self) -> tuple[Volume, ...]:
+        return tuple(filter(None, map(decode.volume, self._api.list("/api/v1/persistentvolumes"))))
+
+    @cached_property
+    def storage_classes(self) -> tuple[StorageClass, ...]:
+        return tuple(map(decode.storage_class, self._api.list("/apis/storage.k8s.io/v1/storageclasses")))
+
+    def _leases(self) -> Callable[[str], Lease]:
+        try:
+            renewed = {raw["metadata"]["name"]: raw.get("spec", {}).get("renewTime") for raw in self._api.list(LEASES)}
+        except KubernetesError as error:
+            # Only a lasting refusal falls back on the heartbeat. A passing error must not allow a delete.
+            unknown: Lease = "absent" if error.status == FORBIDDEN else "unreadable"
+            return lambda _: unknown
+        now = self._now()
+        ages: dict[str, Lease] = {name: decode.age(at, now) if at else "unrenewed" for name, at in renewed.items()}
+        return lambda name: ages.get(name, "absent")
+
+    def _now(self) -> float:
+        return self._api.server_time or time.time()

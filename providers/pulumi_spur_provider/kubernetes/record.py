@@ -1,0 +1,44 @@
+"""The owner record's ConfigMap, which is only ever changed by compare-and-swap."""
+
+from collections.abc import Callable
+
+from ..errors import KubernetesError, SpurError
+from ..plan import stored
+from ..plan.owners import OwnerRecord
+from .api import CONFLICT, NOT_FOUND, Api, Json
+
+NAME = "pulumi-spur-owners"
+KEY = "owners.json"
+_COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
+_PATH = f"{_COLLECTION}/{NAME}"
+_ATTEMPTS = 50
+
+
+def read(api: Api) -> OwnerRecord:
+    return _decoded(api.get(_PATH))
+
+
+def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> OwnerRecord:
+    """Apply `edit` to the newest record. It is called again whenever somebody else writes first."""
+    for _ in range(_ATTEMPTS):
+        raw = api.get(_PATH)
+        current = _decoded(raw)
+        edited = edit(current)
+        data = {KEY: edited.dump(indent=1)}
+        try:
+            if data[KEY] == current.dump(indent=1):
+                return edited
+            if raw is None:
+                api.create(_COLLECTION, {"metadata": {"name": NAME}, "data": data})
+            else:
+                api.patch(_PATH, {"metadata": {"resourceVersion": raw["metadata"]["resourceVersion"]}, "data": data})
+            return edited
+        except KubernetesError as error:
+            if error.status not in (CONFLICT, NOT_FOUND):
+                raise
+    raise SpurError(f"the ConfigMap kube-system/{NAME} keeps changing. Run the update again when others are done.")
+
+
+def _decoded(raw: Json | None) -> OwnerRecord:
+    text = ((raw or {}).get("data") or {}).get(KEY)
+    return stored.load(OwnerRecord, text, f"the owner record (ConfigMap kube-system/{NAME})") if text else OwnerRecord()

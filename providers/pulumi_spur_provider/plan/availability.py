@@ -1,0 +1,171 @@
+"""Whether a pool can have a node, and if it cannot, why."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from . import labels
+from .claims import ClusterClaim, Member, PoolClaim
+from .diagnostics import hosts, is_or_are, quote
+from .fleet import Machine
+from .site import Site
+from .specs import PoolSpec
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """The claims that were planned before this pool's, in the same run."""
+
+    cluster: ClusterClaim
+    home: str | None  # the cluster's token; None if this stack does not own the cluster
+    earlier: tuple[PoolClaim, ...] = ()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    state: str  # completes "2 are ..."
+    detail: str = ""
+    busy: bool = False
+
+
+def explain(refusals: Mapping[str, Refusal]) -> str:
+    """`3 are in pool "inference" (gpu[01-03]), 1 is drained (gpu09: "bad DIMM")`."""
+    by_state = defaultdict(list)
+    for name, refusal in sorted(refusals.items()):
+        by_state[refusal.state].append(name)
+    parts = []
+    for state, names in sorted(by_state.items(), key=lambda item: (-len(item[1]), item[0])):
+        details = {refusals[name].detail for name in names}
+        detail = f": {details.pop()}" if len(details) == 1 and all(details) else ""
+        parts.append(f"{len(names)} {is_or_are(len(names))} {state} ({hosts(names)}{detail})")
+    return ", ".join(parts)
+
+
+class Availability:
+    def __init__(
+        self,
+        spec: PoolSpec,
+        before: PoolClaim | None,
+        neighbours: Neighbours,
+        site: Site,
+        *,
+        adopting: bool,
+        inherited: Mapping[str, str],
+    ) -> None:
+        self.adopting = adopting
+        self.zone_label = neighbours.cluster.spec.zone_label
+        self._spec, self._site, self._cluster = spec, site, neighbours.cluster
+        self._claimed = before.members | before.releasing if before else {}
+        self._takes = dict(inherited) | (before.takes if before else {})
+        self._earlier = {name: pool.spec.name for pool in neighbours.earlier for name in pool.members}
+
+    def member(self, name: str, machine: Machine, matches: bool) -> Member:
+        return Member(
+            machine=machine, zone=machine.zone(self.zone_label), matches=matches, borrowed=self._borrows(name)
+        )
+
+    def lost_to(self, name: str) -> str | None:
+        """Who has a node that our claim names: a race that we lost, or an adoption."""
+        if self._is_control_plane(name):
+            return "a control plane"
+        if rival := self._rival(name):
+            return None if self._may_adopt(name) else rival
+        if self._is_stranger(name) and not self._may_adopt(name):
+            return "in the cluster by someone else's hand"
+        return None
+
+    def refusal(self, name: str) -> Refusal | None:
+        """Why a node that matches cannot join."""
+        fleet = self._site.fleet
+        if self._is_control_plane(name):
+            return Refusal("in the control plane")
+        if self.is_ours_or_adopted(name):
+            return None
+        if rival := self._rival(name):
+            return Refusal(rival)
+        if name in fleet.enrolled and (name in self._cluster.releasing or name in self._site.record.leaving):
+            return Refusal("leaving the cluster")
+        if name in fleet.enrolled and not self._borrows(name):
+            return Refusal("in the cluster already, and free only to a pool with adopt=True")
+        if name not in fleet.nodes or (fleet.down(name) and not fleet.nodes[name].unfit):
+            return Refusal("down")
+        if unfit := fleet.nodes[name].unfit:
+            return Refusal(unfit[0], quote(unfit[1]) if unfit[1] else "")
+        if self._spec.busy_nodes == "refuse" and self.cost(name)[0]:
+            return Refusal(
+                "running batch jobs", fleet.describe_jobs([name]) if fleet.jobs_on([name]) else "", busy=True
+            )
+        if not labels.is_dns_name(labels.node_name(name)):
+            return Refusal("named as no Kubernetes Node can be")
+        return None
+
+    def cost(self, name: str) -> tuple[bool, bool]:
+        """Idle before busy, and a worker that the cluster has before one more from the batch fleet."""
+        borrowed = self._borrows(name)
+        return not borrowed and self._site.fleet.busy(name), not borrowed
+
+    def is_ours_or_adopted(self, name: str) -> bool:
+        if name not in self._site.fleet.enrolled or name in self._earlier:
+            return False
+        return self._holds(name) or self._may_adopt(name)
+
+    def takes(self, members: Mapping[str, Member]) -> dict[str, str]:
+        """Whom each adopted node is taken from. That is all that applying the claim may take."""
+        record, token = self._site.record, self._site.token
+        return {
+            name: record.pools.get(name, "")
+            for name in sorted(members)
+            if record.pools.get(name) != token and self._may_adopt(name)
+        }
+
+    def _is_control_plane(self, name: str) -> bool:
+        return name in self._cluster.control_plane and self._cluster.members[name].role != "single"
+
+    def _holds(self, name: str) -> bool:
+        claimed = self._claimed.get(name)
+        return claimed is not None and not claimed.borrowed and self._site.holds(name, as_cluster=False)
+
+    def _borrows(self, name: str) -> bool:
+        site = self._site
+        owner = site.record.owners.get(name)
+        if owner is not None and (owner == site.token or owner == self._takes.get(name)):
+            return False
+        if name in self._cluster.members:
+            # The scope of a cluster that no stack owns is what an admin enrolled, and adopt takes that over.
+            adoptable = self._cluster.origin == "referenced" and site.record.cluster is None
+            fixed = site.fleet.cluster.whole_fleet or not site.fleet.abilities.changes_members
+            ours = self._holds(name) and site.objects is not None
+            return (
+                fixed or self._cluster.members[name].role == "single" or not (adoptable and (self._spec.adopt or ours))
+            )
+        claimed = self._claimed.get(name)
+        return site.fleet.cluster.whole_fleet or (
+            claimed is not None and claimed.borrowed and name in site.fleet.enrolled
+        )
+
+    def _rival(self, name: str) -> str | None:
+        site = self._site
+        token = site.record.pools.get(name)
+        if token is None and name not in self._cluster.members and not self._borrows(name):
+            token = site.record.owners.get(name)
+        if token == site.token:
+            return None
+        if token is not None:
+            holder = site.record.holders[token]
+            return f"in {holder.kind} {quote(holder.name)}" if holder.stack == site.stack else f"in {holder}"
+        return f"in pool {quote(self._earlier[name])}" if name in self._earlier else None
+
+    def _is_stranger(self, name: str) -> bool:
+        site = self._site
+        return name in site.fleet.enrolled and not self._borrows(name) and not site.holds(name, as_cluster=False)
+
+    def _may_adopt(self, name: str) -> bool:
+        site = self._site
+        token = site.record.pools.get(name)
+        if name in self._earlier or token == site.token:
+            return False
+        if token is not None:
+            # From another stack only in the update that switches adopt on, or two pools would fight for ever.
+            return token == self._takes.get(name) or (self.adopting and site.record.holders[token].stack != site.stack)
+        nobodys = name not in site.record.owners and name not in self._cluster.releasing
+        return self._spec.adopt and nobodys and name in site.fleet.enrolled and not self._borrows(name)

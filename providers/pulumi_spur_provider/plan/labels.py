@@ -1,0 +1,92 @@
+"""Kubernetes' rules for labels, taints and selectors, and the labels that are ours."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .diagnostics import quote
+
+PREFIX = "pulumi-spur/"
+POOL = PREFIX + "pool"
+NODE_TYPE = PREFIX + "node-type"
+CLAIM = PREFIX + "claim"
+WAITING = PREFIX + "waiting-for-jobs"
+PLACEMENT = PREFIX + "placement"
+ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
+GPU_RESOURCE = "amd.com/gpu"
+
+EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+_DNS_PART = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
+_VALUE_RULE = 'at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end'
+
+
+@dataclass(frozen=True, order=True)
+class Taint:
+    key: str
+    effect: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+    @property
+    def repels(self) -> bool:
+        return self.effect != "PreferNoSchedule"
+
+    @property
+    def slot(self) -> str:
+        """A Node has at most one taint for each key and effect."""
+        return f"{self.key}:{self.effect}"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """One `matchExpressions` entry, of a label selector or a node selector."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.operator}" + (f" ({', '.join(self.values)})" if self.values else "")
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (value is not None) == (self.operator == "Exists")
+        try:
+            excess = int(value or "") - int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return excess > 0 if self.operator == "Gt" else excess < 0
+
+
+def is_value(text: str) -> bool:
+    return bool(_VALUE.fullmatch(text))
+
+
+def is_dns_name(text: str) -> bool:
+    return len(text) <= 253 and all(_DNS_PART.fullmatch(part) for part in text.split("."))
+
+
+def node_name(spur_name: str) -> str:
+    """The kubelet lower-cases its host name, and Spur does not."""
+    return spur_name.lower()
+
+
+def checked_value(text: str) -> str:
+    if not is_value(text):
+        raise ValueError(f"{quote(text)} is no Kubernetes label value ({_VALUE_RULE})")
+    return text
+
+
+def checked_key(text: str) -> str:
+    prefix, slash, name = text.rpartition("/")
+    if not name or not is_value(name) or (slash and not is_dns_name(prefix)):
+        raise ValueError(f'{quote(text)} is no Kubernetes label key (an optional DNS name and "/", then {_VALUE_RULE})')
+    return text

@@ -1,0 +1,229 @@
+"""The plan of a NodePool."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from . import control_plane, node_objects, revisions, selection, spread
+from .availability import Availability, Neighbours, explain
+from .claims import ClusterClaim, Member, PoolClaim
+from .cluster import HOW_TO_GET_ACCESS
+from .diagnostics import Report, count, hosts, hosts_are, quote
+from .fleet import ClusterStatus, Machine
+from .labels import node_name
+from .owners import Holder
+from .site import Site
+from .specs import PoolSpec
+
+
+def as_planned(cluster: ClusterClaim, site: Site) -> Site:
+    """The site once the cluster's claim is applied, if that starts a new one: nothing of the old one counts."""
+    if site.fleet.cluster.running and not control_plane.awaits_rebuild(cluster, site.fleet):
+        return site
+    status = ClusterStatus("provisioning", cluster.control_plane, frozenset(cluster.members))
+    return replace(site, fleet=replace(site.fleet, cluster=status), objects=None, trouble=None)
+
+
+def plan_pool(
+    spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Site, report: Report
+) -> PoolClaim | None:
+    """The next claim. Whatever it is, it must not be applied if the report has errors."""
+    cluster = neighbours.cluster
+    site = as_planned(cluster, site)
+    machines = selection.inventory(site.fleet, cluster.members, *((before.releasing, before.members) if before else ()))
+    if not site.has_access:
+        report.error(
+            f"needs Kubernetes access, to label its Nodes and to record that it owns them. {HOW_TO_GET_ACCESS}"
+        )
+    if any(earlier.spec.name == spec.name for earlier in neighbours.earlier):
+        report.error("another pool in this program has the same name. Give one of them name=.")
+    problems = len(report.errors)
+    selection.check(spec, before.spec if before else None, machines, report)
+    if len(report.errors) > problems:
+        return None
+
+    matching = selection.matches(spec, machines)
+    adopting = spec.adopt and not (before and before.spec.adopt)
+    inherited = {} if before else _inheritance(spec, matching, neighbours, site, report)
+    if inherited is None:
+        return None
+    offers = Availability(spec, before, neighbours, site, adopting=adopting, inherited=inherited)
+    members = _staying(spec, before, offers, machines, report)
+    members |= {name: offers.member(name, machines.get(name, Machine()), name in matching) for name in inherited}
+    if spec.size is not None and len(members) > spec.size:
+        members = _shrunk(members, spec.size, site)
+    if dropped := inherited.keys() - members.keys() | inherited.keys() & spec.exclude:
+        report.error(
+            f"would drop {hosts(dropped)} while taking the pool over. Keep all {len(inherited)} in this update."
+        )
+    rest = {name: machine for name, machine in matching.items() if name not in members}
+    for name in _growth(spec, before, members, rest, offers, report):
+        members[name] = offers.member(name, machines[name], True)
+    members = {name: _with_state(name, member, spec, site) for name, member in members.items()}
+    selection.check_members(members, report, in_pool=True)
+
+    releasing = revisions.releasing(members, before, site, as_cluster=False)
+    if site.objects is None:  # nothing shows that these are still ours
+        releasing = {name: member for name, member in releasing.items() if name not in cluster.members}
+
+    claim = PoolClaim(
+        spec=spec,
+        resource=site.resource,
+        stack=site.stack,
+        incarnation=cluster.incarnation if neighbours.home is not None else 1,
+        home=neighbours.home or "",
+        adoptions=(before.adoptions if before else 0) + adopting,
+        sweeps=not neighbours.earlier and (neighbours.home is None or not cluster.kubernetes),
+        members=members,
+        releasing=releasing,
+        takes=offers.takes(members),
+    )
+    claim = revisions.finish(claim, before, site, report, sweeps=claim.sweeps)
+    _check_consequences(claim, before, cluster, site, report)
+    return claim
+
+
+def _inheritance(
+    spec: PoolSpec, matching: Mapping[str, Machine], neighbours: Neighbours, site: Site, report: Report
+) -> dict[str, str] | None:
+    """The nodes, by token, of pools of this stack that this new one replaces. Their deletion would wipe them."""
+    homes = {neighbours.home or "", neighbours.cluster.takes_from}
+    inherited: dict[str, str] = {}
+    for token, holder in sorted(site.record.holders.items()):
+        names = holder.nodes | holder.labelled
+        if holder.kind != "pool" or not names or not (holder.home in homes or holder.name == spec.name):
+            continue
+        if holder.stack != site.stack:
+            continue
+        if holder.name == spec.name or (holder.name not in site.declared_pools and names & matching.keys()):
+            if not (spec.adopt or _is_lost_self(holder, spec, neighbours, site)):
+                report.error(
+                    f"looks like a rename of pool {quote(holder.name)}, whose deletion would wipe {hosts(names)}. "
+                    f"Give it aliases=[pulumi.Alias(name={quote(holder.resource)})], or set adopt=True. "
+                    "If it is a different pool, delete the old one in an update of its own."
+                )
+                return None
+            inherited |= dict.fromkeys(names, token)
+    return inherited
+
+
+def _is_lost_self(holder: Holder, spec: PoolSpec, neighbours: Neighbours, site: Site) -> bool:
+    """A destroy that the cluster refuses has already taken its pools out of the state."""
+    return (holder.home, holder.resource, holder.name) == (neighbours.home or None, site.resource, spec.name)
+
+
+def _staying(
+    spec: PoolSpec, before: PoolClaim | None, offers: Availability, machines: Mapping[str, Machine], report: Report
+) -> dict[str, Member]:
+    members = {}
+    for name, member in revisions.kept(spec, before, machines, offers.zone_label).items():
+        if rival := offers.lost_to(name):
+            report.warn(f"{name} is {rival}, and no longer in this pool.")
+        else:
+            members[name] = offers.member(name, member.machine, member.matches).but(state=member.state)
+    return members
+
+
+def _shrunk(members: dict[str, Member], size: int, site: Site) -> dict[str, Member]:
+    """Those that are not enrolled go first, as that wipes nothing. Beyond that, only zone and name count."""
+    zones = {name: member.zone for name, member in members.items()}
+    excess = len(members) - size
+    enrolled = {name: zone for name, zone in zones.items() if name in site.fleet.enrolled}
+    going = spread.shrink({name: zone for name, zone in zones.items() if name not in enrolled}, excess)
+    going += spread.shrink(enrolled, excess - len(going))
+    return {name: members[name] for name in members.keys() - set(going)}
+
+
+def _growth(
+    spec: PoolSpec,
+    before: PoolClaim | None,
+    members: Mapping[str, Member],
+    rest: Mapping[str, Machine],
+    offers: Availability,
+    report: Report,
+) -> list[str]:
+    if spec.size is not None and len(members) >= spec.size:
+        return []
+    refusals = {name: refusal for name in rest if (refusal := offers.refusal(name))}
+    free = {name: machine.zone(offers.zone_label) for name, machine in rest.items() if name not in refusals}
+    advice = 'set busy_nodes="wait"' if any(refusal.busy for refusal in refusals.values()) else "widen the selection"
+
+    if spec.size is not None:
+        if len(members) + len(free) < spec.size:
+            total = len(members) + len(rest)
+            why = f"Of {total} matching {selection.describe(spec)}: {explain(refusals)}. " if refusals else ""
+            report.error(
+                f"wants {count(spec.size, 'node')}, {len(members) + len(free)} qualify. {why}Lower size, or {advice}."
+            )
+        chosen: list[str] = []
+        zones = [member.zone for member in members.values()]
+        # What is in the cluster for us already comes before balance: passing it over would wipe it.
+        for tier in ({name: zone for name, zone in free.items() if offers.is_ours_or_adopted(name)}, free):
+            tier = {name: zone for name, zone in tier.items() if name not in chosen}
+            chosen += spread.grow(
+                zones + [free[n] for n in chosen], tier, spec.size - len(zones) - len(chosen), offers.cost
+            )
+        return chosen
+
+    edited = before is None or spec.terms != before.spec.terms or before.spec.size is not None or offers.adopting
+    if not edited:
+        if free and not spec.follow_fleet:
+            report.note(f"{hosts(free)} also match now. Edit the selection, or set follow_fleet=True, to take them.")
+        return list(free) if spec.follow_fleet else []
+    named = selection.newly_named(spec, before.spec if before else None)
+    fatal = {name: refusal for name, refusal in refusals.items() if name in named or refusal.busy}
+    if fatal or not (members or free):
+        why = explain(fatal or refusals) or "all of them are excluded"
+        report.error(f"cannot take what matches {selection.describe(spec)}: {why}. Exclude those, or {advice}.")
+    elif refusals:
+        report.warn(f"leaves out some of what matches {selection.describe(spec)}: {explain(refusals)}.")
+    return list(free)
+
+
+def _with_state(name: str, member: Member, spec: PoolSpec, site: Site) -> Member:
+    fleet = site.fleet
+    node = site.objects.nodes.get(node_name(name)) if site.objects else None
+    entering = name not in fleet.enrolled or member.state == "joining" or node_objects.is_waiting(node)
+    # While it is down nothing is known of its jobs, so it goes on waiting.
+    busy = fleet.busy(name) or (member.state == "joining" and fleet.down(name))
+    waits = spec.busy_nodes != "share" and not member.borrowed and entering and busy
+    return member.but(state="joining" if waits else "member")
+
+
+def _check_consequences(
+    claim: PoolClaim, before: PoolClaim | None, cluster: ClusterClaim, site: Site, report: Report
+) -> None:
+    fleet, effects, spec = site.fleet, claim.effects, claim.spec
+    if effects.enrol:
+        if any(member.role == "single" for member in cluster.members.values()):
+            report.error(f"cannot add {hosts(effects.enrol)} to a cluster of one node. Give the cluster two or more.")
+        elif not fleet.abilities.changes_members:
+            report.error(
+                f"cannot add {hosts(effects.enrol)}: this controller (Spur v0.8.0) cannot add nodes to a cluster. "
+                "Put them in the cluster's own scope, where a pool only labels them, or upgrade Spur."
+            )
+    if fleet.cluster.whole_fleet and (outside := claim.owned):
+        report.error(f"cannot own {hosts(outside)}: Spur allows no change to a cluster that has the whole fleet.")
+    if fleet.cluster.phase == "degraded" and (effects.enrol or effects.wipe):
+        report.error("cannot change members while the cluster is degraded. Its owner must rebuild it.")
+    if busy := [name for name in effects.enrol if fleet.busy(name)]:
+        jobs = fleet.describe_jobs(busy)
+        if spec.busy_nodes == "refuse":
+            report.error(f'{hosts_are(busy)} running {jobs}. Wait, exclude them, or set busy_nodes="wait".')
+        elif spec.busy_nodes == "share":
+            report.warn(f"pods will share {hosts(busy)} with {jobs}.")
+    if waiting := [name for name, member in claim.members.items() if member.state == "joining"]:
+        report.warn(f"{hosts_are(waiting)} joining: tainted until an update finds {fleet.describe_jobs(waiting)} done.")
+    if taken := claim.members.keys() & cluster.releasing.keys() & fleet.enrolled - claim.owned:
+        report.error(
+            f"uses {hosts(taken)}, which the cluster drops from its scope. Exclude it here too, or keep it there."
+        )
+    if both := claim.owned & cluster.members.keys() if cluster.origin != "referenced" else None:
+        report.error(f"owns {hosts(both)}, which the cluster's scope takes too. Exclude it from one of them.")
+    for token, holder in site.record.holders.items():
+        if (holder.kind, holder.name) == ("pool", spec.name) and token != site.token and holder.stack != site.stack:
+            report.warn(f"{holder} has the same name, so pods that ask for one may land in the other.")
+    if site.trouble:
+        if (before is None or claim.revision != before.revision) and fleet.cluster.phase == "ready":
+            report.error(f"cannot be changed without Kubernetes: {site.trouble}")
+        else:
+            report.warn(f"Node objects and the owner record were not checked: {site.trouble}")

@@ -1,0 +1,61 @@
+"""Kubernetes quantities, such as `500m`, `1.5`, `8Gi` and `8G`."""
+
+import re
+from fractions import Fraction
+from math import ceil
+
+from .diagnostics import quote
+
+MIB = 2**20
+_LARGEST = 2**63 - 1  # as Kubernetes
+_LONGEST = 64
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", 1)}
+_UNITS: dict[str, int | Fraction] = {
+    "": 1,
+    **{letter: Fraction(1, 1000**power) for power, letter in enumerate("mun", 1)},
+    **_DECIMAL,
+    **_BINARY,
+}
+_QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,2})|\s*([A-Za-z]*))")
+
+
+def parse(text: str) -> Fraction:
+    """The exact value, or a `ValueError` that says how to write it."""
+    if len(text) > _LONGEST or not (match := _QUANTITY.fullmatch(text.strip())):
+        raise ValueError(f'{quote(text)} is no quantity. Write one such as "500m", "1.5" or "8Gi"')
+    number, exponent, unit = match[1], int(match[2] or 0), match[3] or ""
+    if unit not in _UNITS:
+        raise ValueError(f"{quote(text)} has a unit that Kubernetes does not know. {_unit_hint(number, unit)}")
+    value = Fraction(number) * Fraction(10) ** exponent * _UNITS[unit]
+    if value < 0:
+        raise ValueError(f"{quote(text)} is negative")
+    if value > _LARGEST:
+        raise ValueError(f"{quote(text)} is more than Kubernetes can count")
+    return value
+
+
+def millicores(text: str) -> int:
+    return ceil(parse(text) * 1000)
+
+
+def byte_count(text: str) -> int:
+    return ceil(parse(text))
+
+
+def show_cpu(millis: int) -> str:
+    return f"{millis}m" if millis % 1000 else str(millis // 1000)
+
+
+def show_memory(size: int) -> str:
+    """The shortest exact spelling."""
+    units = [(unit, factor) for unit, factor in (_BINARY | _DECIMAL).items() if size and size % factor == 0]
+    return min([f"{size // factor}{unit}" for unit, factor in units] + [str(size)], key=len)
+
+
+def _unit_hint(number: str, unit: str) -> str:
+    letter = unit[0].upper()
+    if f"{letter}i" not in _BINARY or unit[1:].lower() not in ("", "b", "i", "ib"):
+        return "The units are m, k, M, G, T, P, E and Ki, Mi, Gi, Ti, Pi, Ei"
+    decimal = "k" if letter == "K" else letter
+    return f'Write "{number}{letter}i" for powers of 1024, or "{number}{decimal}" for powers of 1000'

@@ -1,0 +1,150 @@
+"""Values as people and stack config give them. Each reader returns the clean form, or raises a `ValueError`."""
+
+import re
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+from . import hostlist, labels, quantity
+from .diagnostics import hint, quote
+from .labels import Taint
+
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_WAIT = 366 * 86400
+_DURATION = re.compile(r"(?:[0-9]{1,9}\s*[smhd]\s*){1,4}")
+_LARGEST_COUNT = 10**9
+_TAINT_PARTS = ("key", "value", "effect")
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, str | int | float):
+        return str(value).strip()
+    raise ValueError("has no value" if value is None else f"{quote(value)} is not text")
+
+
+def word(value: Any) -> str:
+    if not (written := text(value)):
+        raise ValueError("is blank. Give it a value, or leave it out")
+    return written
+
+
+def whole_number(value: Any) -> int:
+    written = text(value).removesuffix(".0")
+    if not re.fullmatch(r"[+-]?[0-9]{1,30}", written):
+        raise ValueError(f"{quote(value)} is not a whole number")
+    if not 0 <= int(written) <= _LARGEST_COUNT:
+        raise ValueError(f"{written} is {'negative' if int(written) < 0 else 'too large'}")
+    return int(written)
+
+
+def flag(value: Any) -> bool:
+    written = text(value).lower()
+    if written not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f"{quote(value)} is neither true nor false")
+    return written in ("true", "yes", "on", "1")
+
+
+def seconds(value: Any) -> int:
+    written = text(value)
+    if _DURATION.fullmatch(written):
+        total = sum(int(number) * _SECONDS_IN[unit] for number, unit in re.findall(r"([0-9]+)\s*(\w)", written))
+    elif re.fullmatch(r"[0-9]{1,12}(\.0)?", written):
+        total = int(float(written))
+    else:
+        raise ValueError(f'{quote(value)} is no time. Write whole seconds, or such as "90s", "15m" or "1h30m"')
+    if not 0 < total <= _LONGEST_WAIT:
+        raise ValueError(f"{quote(value)} is out of range: the limits are a second and a year")
+    return total
+
+
+def items(value: Any) -> list[Any]:
+    """A list, from a list or from text with commas or spaces."""
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    return text(value).replace(",", " ").split()
+
+
+def names_in_order(value: Any) -> tuple[str, ...]:
+    listed = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return tuple(hostlist.expand([text(entry) for entry in listed]))
+
+
+def pairs(value: Any) -> dict[str, str]:
+    """A map, from a map or from `a=b,c=d`."""
+    if isinstance(value, Mapping):
+        given = list(value.items())
+    else:
+        written = value if isinstance(value, list | tuple) else re.split(r"[,\n]", text(value))
+        given = [_pair(text(entry)) for entry in written if text(entry)]
+    found: dict[str, str] = {}
+    for key, entry in given:
+        if not text(key):
+            raise ValueError("has a blank key")
+        if entry is None:
+            raise ValueError(f"{quote(key)} has no value")
+        if found.setdefault(text(key), text(entry)) != text(entry):
+            raise ValueError(f"{quote(key)} is given two values, and a node has only one")
+    return dict(sorted(found.items()))
+
+
+def _pair(written: str) -> tuple[str, str]:
+    key, equals, value = written.replace("==", "=", 1).partition("=")
+    if not equals or key.endswith("!"):
+        raise ValueError(f"{quote(written)} is not key=value, the only kind of term there is")
+    return key, value
+
+
+def kubernetes_labels(value: Any) -> dict[str, str]:
+    return {labels.checked_key(key): labels.checked_value(entry) for key, entry in pairs(value).items()}
+
+
+def _taint(value: Any) -> Taint:
+    if isinstance(value, Taint):
+        return value
+    if isinstance(value, Mapping):
+        if extra := set(value) - set(_TAINT_PARTS):
+            raise ValueError(f"a taint has key, value and effect, and no {quote(min(extra))}")
+        key, entry, effect = ("" if value.get(part) is None else text(value[part]) for part in _TAINT_PARTS)
+    else:
+        rest, _, effect = text(value).partition(":")
+        key, _, entry = rest.partition("=")
+    effects = {known.lower(): known for known in labels.EFFECTS}
+    if effect.strip().lower() not in effects:
+        raise ValueError(
+            f"the taint {quote(value)} needs an effect, as in key=value:NoSchedule. "
+            f"{hint(effect, labels.EFFECTS, 'effects')}"
+        )
+    return Taint(labels.checked_key(key.strip()), effects[effect.strip().lower()], labels.checked_value(entry.strip()))
+
+
+def taints(value: Any) -> tuple[Taint, ...]:
+    if isinstance(value, Mapping):  # one taint, or key to "value:Effect"
+        value = (
+            [value]
+            if "key" in value
+            else [f"{key}={entry}" if ":" in entry else f"{key}:{entry}" for key, entry in pairs(value).items()]
+        )
+    found = sorted({_taint(entry) for entry in items(value)})
+    for first, second in pairwise(found):
+        if first.slot == second.slot:
+            raise ValueError(f"{first} and {second} have the same key and effect, and a Node takes only one")
+    return tuple(found)
+
+
+def memory(value: Any) -> int:
+    size = quantity.byte_count(written := text(value))
+    if 0 < size < quantity.MIB:
+        number = written.rstrip("munkKiM ")
+        raise ValueError(f'{quote(value)} is only {size:,} bytes. Did you mean "{number}Mi" or "{number}Gi"?')
+    return size
+
+
+def cpu(value: Any) -> int:
+    millis = quantity.millicores(written := text(value))
+    if written.endswith(("M", "Mi", "G", "Gi")):
+        raise ValueError(f'{quote(value)} is millions of CPUs. Thousandths are written with a small m, as in "500m"')
+    return millis

@@ -1,0 +1,1 @@
+"""The dynamic providers: Pulumi's calls, turned into plans and convergence."""

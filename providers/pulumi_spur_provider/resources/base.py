@@ -1,0 +1,120 @@
+"""What all our providers share: the session, the shape of their properties, and errors without a traceback."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pulumi import dynamic
+from pulumi.output import Unknown
+
+from .. import keys
+from ..errors import SpurError
+from ..log import plain
+from ..plan.diagnostics import Report
+from ..plan.inputs import Spec
+from ..session import Session
+
+Props = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the program sent to `check`."""
+
+    given: dict[str, Any]  # the user's inputs
+    unknown: frozenset[str]  # those that have no value yet
+    resource: str
+    stack: str
+    preview: bool
+    pools: tuple[str, ...]
+    in_pool: bool
+    urn: str
+    is_open: bool  # whether anything that the plan rests on has no value yet
+
+    @classmethod
+    def of(cls, news: Props) -> "Request":
+        context = json.loads(news[keys.CONTEXT])
+        sent = news.get(keys.GIVEN, {})
+        unknown = frozenset(key for key, value in sent.items() if isinstance(value, Unknown))
+        given = {key: json.loads(value) for key, value in sent.items() if key not in unknown}
+        plans = (news.get(keys.CLUSTER), *news.get(keys.POOLS, ()))
+        return cls(
+            given=given,
+            unknown=unknown,
+            resource=context["resource"],
+            stack=context["stack"],
+            preview=context["preview"],
+            pools=tuple(context.get("pools", ())),
+            in_pool=context.get("in_pool", False),
+            urn=urn_in(news),
+            is_open=bool(unknown) or any(isinstance(plan, Unknown) or plan == keys.UNPLANNED for plan in plans),
+        )
+
+
+def urn_in(props: Props) -> str:
+    return urn if isinstance(urn := props.get(keys.URN), str) else ""
+
+
+def differ(olds: Props, news: Props, *names: str) -> bool:
+    return any(isinstance(news.get(name), Unknown) or olds.get(name) != news.get(name) for name in names)
+
+
+def shown(spec: Spec | None) -> Props:
+    """The inputs in their clean form, which is what a diff compares."""
+    return spec.model_dump(mode="json", exclude_defaults=True) if spec else {}
+
+
+def kept(news: Props, *names: str) -> Props:
+    return {name: news[name] for name in names if name in news}
+
+
+class Refused(Exception):
+    """Pulumi prints an exception's module and class before its message. This one has no module to print."""
+
+    __module__ = "builtins"
+
+
+@contextmanager
+def speaking_for(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except SpurError as error:
+        sys.tracebacklimit = 0
+        raise Refused(plain("\n".join(f"{subject}: {line}" for line in str(error).splitlines()))) from None
+
+
+class Provider(dynamic.ResourceProvider):
+    _shared: ClassVar[Session | None] = None
+
+    def __init__(self, session: Session | None = None) -> None:
+        self._own = session
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        if Provider._shared is None:
+            Provider._shared = Session(req.config.get, os.environ)
+
+    @property
+    def session(self) -> Session:
+        session = self._own or Provider._shared
+        assert session is not None, "the engine configures a provider before it calls one"
+        return session
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        """Refresh changes no state: `check` finds drift. But it must not pass for a controller that is away."""
+        with speaking_for("refresh"):
+            self.session.controller.ping()
+        return dynamic.ReadResult(id_, props)
+
+    def conclude(self, subject: str, report: Report, inputs: Mapping[str, Any], urn: str) -> dynamic.CheckResult:
+        for warning in report.warnings:
+            self.session.log.write("warning", f"{subject}: {warning}", urn)
+        if report.errors:
+            self.session.refused = True
+            return dynamic.CheckResult({}, [dynamic.CheckFailure("", plain(f"{subject}: {e}")) for e in report.errors])
+        for note in report.notes:
+            self.session.log.write("note", f"{subject}: {note}", urn)
+        return dynamic.CheckResult(dict(inputs), [])

@@ -1,0 +1,191 @@
+"""Claims. `check` makes the plan, and creating or updating one only stores it. Deleting one gives its nodes back."""
+
+import json
+import secrets
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import pulumi
+from pulumi import dynamic
+from pulumi.output import Unknown
+
+from .. import keys
+from ..converge import pool as pool_convergence
+from ..errors import SpurError
+from ..plan import cluster, inputs, pool, removal, revisions, stored
+from ..plan.availability import Neighbours
+from ..plan.claims import Claim, ClusterClaim, PoolClaim
+from ..plan.diagnostics import Report, quote, some
+from ..plan.site import Site
+from ..plan.specs import ClusterSpec, PoolSpec
+from ..sources import Source, workloads
+from .applying import applying, delete_cluster
+from .base import Props, Provider, Request, differ, kept, shown
+from .observing import observe
+
+C = TypeVar("C", bound=Claim)
+
+_REVISION = "__revision"
+
+
+class ClaimProvider(Provider, Generic[C]):
+    claim_type: type[C]
+    spec_type: type[inputs.Spec]
+    noun: str
+
+    def plan(self, spec: Any, before: C | None, site: Site, news: Props, report: Report) -> C | None:
+        raise NotImplementedError
+
+    def uses_kubernetes(self, spec: Any, news: Props) -> bool:
+        raise NotImplementedError
+
+    def declare(self, request: Request, report: Report) -> None:
+        """Note what the program holds, whether or not it can be planned."""
+
+    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        request, report = Request.of(news), Report()
+        name = request.given.get("name", request.resource)
+        # The token is random, so a preview leaves it open: `up --plan` then accepts any.
+        token = olds.get(keys.TOKEN) or (pulumi.UNKNOWN if request.preview else secrets.token_hex(8))
+        checked = kept(news, keys.KUBECONFIG, keys.URN) | kept(olds, "last_repair") | {keys.TOKEN: token}
+        self.declare(request, report)
+        spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
+        if request.is_open:
+            open_ends = dict.fromkeys([*request.unknown, "members", keys.OUTPUTS, _REVISION], pulumi.UNKNOWN)
+            checked |= shown(spec) | open_ends | {keys.PLAN: keys.UNPLANNED}
+            report.warn("its nodes cannot be named yet, as they depend on a value that is not known in a preview.")
+        elif spec is not None:
+            try:
+                with self.session.planning:
+                    checked |= self._planned(spec, olds, news, request, token, report)
+            except SpurError as error:
+                report.error(str(error))
+        return self.conclude(f"{self.noun} {quote(name)}", report, checked, request.urn)
+
+    def _planned(self, spec: Any, olds: Props, news: Props, request: Request, token: Any, report: Report) -> Props:
+        before = stored.load(self.claim_type, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
+        source, kubeconfig = self.session.source(preview=request.preview), news.get(keys.KUBECONFIG)
+        site = observe(
+            source,
+            token if isinstance(token, str) else "",
+            kubeconfig,
+            uses_kubernetes=self.uses_kubernetes(spec, news),
+        )
+        site = replace(site, resource=request.resource, stack=request.stack, declared_pools=request.pools)
+        claim = self.plan(spec, before, site, news, report)
+        if claim is None:
+            return {}
+        _check_removals(claim, site, source, kubeconfig, report)
+        if before is None or claim.revision != before.revision:
+            if not report.errors and (changes := revisions.summary(claim, before)):
+                self.session.log.write("note", f"{claim.holder().name}: {changes}", request.urn)
+            for repair in claim.effects.repairs:
+                report.warn(f"drift: {repair}.")
+        repaired = {"last_repair": some(claim.effects.repairs, 4, "; ")} if claim.effects.repairs else {}
+        return shown(spec) | repaired | _properties(claim)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        # A refresh that runs the program calls this without `check`, and so without a plan.
+        return dynamic.DiffResult(changes=keys.PLAN in news and differ(olds, news, _REVISION, keys.KUBECONFIG))
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props[keys.TOKEN], _outputs(props))
+
+    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_outputs(news))
+
+
+def _outputs(props: Props) -> Props:
+    return {key: value for key, value in props.items() if key != keys.REVIEW}
+
+
+def _properties(claim: Claim) -> Props:
+    return {
+        "members": claim.lines,
+        keys.PLAN: claim.dump(),
+        keys.OUTPUTS: json.dumps(claim.outputs() | {keys.REVISION: claim.revision}),
+        _REVISION: claim.revision,
+    }
+
+
+def _check_removals(claim: Claim, site: Site, source: Source, kubeconfig: Any, report: Report) -> None:
+    if names := claim.effects.wipe & claim.releasing.keys():
+        policy = claim.spec.removal
+        seen = workloads(source.kubernetes(kubeconfig), policy) if site.objects else None
+        removal.check(names, policy, site.fleet, seen, report)
+
+
+class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):
+    claim_type, spec_type, noun = ClusterClaim, ClusterSpec, "cluster"
+
+    def declare(self, request: Request, report: Report) -> None:
+        self.session.cluster = request.resource
+
+    def uses_kubernetes(self, spec: ClusterSpec, news: Props) -> bool:
+        return spec.manage_kubernetes
+
+    def plan(
+        self, spec: ClusterSpec, before: ClusterClaim | None, site: Site, news: Props, report: Report
+    ) -> ClusterClaim | None:
+        return cluster.plan_reference(spec, before, _with_known_access(site, before, news), report)
+
+
+class ClusterClaimProvider(ClusterReferenceProvider):
+    def declare(self, request: Request, report: Report) -> None:
+        super().declare(request, report)
+        if self.session.owner not in (None, request.urn):
+            report.error(
+                "this program has another ScopedK0sCluster, and a controller runs only one. Use pools instead."
+            )
+        self.session.owner = request.urn
+
+    def plan(
+        self, spec: ClusterSpec, before: ClusterClaim | None, site: Site, news: Props, report: Report
+    ) -> ClusterClaim | None:
+        return cluster.plan_cluster(spec, before, _with_known_access(site, before, news), report)
+
+    def delete(self, _id: str, props: Props) -> None:
+        with applying(self.session, ClusterClaim, props, deleting=True) as task:
+            delete_cluster(task, None)
+
+
+def _with_known_access(site: Site, before: ClusterClaim | None, news: Props) -> Site:
+    """Spur does not tell a caller who is no admin whether it serves a kubeconfig, so go by the last plan."""
+    unknowable = site.fleet.abilities.refused_caller is not None and keys.KUBECONFIG not in news
+    return replace(site, has_access=False, trouble=None) if unknowable and before and not before.kubernetes else site
+
+
+class PoolClaimProvider(ClaimProvider[PoolClaim]):
+    claim_type, spec_type, noun = PoolClaim, PoolSpec, "pool"
+
+    def uses_kubernetes(self, spec: PoolSpec, news: Props) -> bool:
+        return keys.KUBECONFIG in news or cluster_in(news).kubernetes
+
+    def plan(
+        self, spec: PoolSpec, before: PoolClaim | None, site: Site, news: Props, report: Report
+    ) -> PoolClaim | None:
+        parent = cluster_in(news)
+        home = "" if isinstance(news.get(keys.HOME), Unknown) else news.get(keys.HOME)
+        neighbours = Neighbours(parent, None if parent.origin == "referenced" else home, pools_in(news))
+        return pool.plan_pool(spec, before, neighbours, site, report)
+
+    def delete(self, _id: str, props: Props) -> None:
+        with applying(self.session, PoolClaim, props, deleting=True) as task:
+            pool_convergence.delete(task)
+
+
+def cluster_in(news: Props) -> ClusterClaim:
+    if not isinstance(news.get(keys.CLUSTER), str):
+        raise SpurError("its cluster is not in this stack's state yet. Include the cluster in this update.")
+    return stored.load(ClusterClaim, news[keys.CLUSTER], "the cluster's state")
+
+
+def pools_in(news: Props) -> tuple[PoolClaim, ...]:
+    """Without those that --target has kept from being created."""
+    return tuple(_pool(text) for text in news.get(keys.POOLS, ()) if text)
+
+
+@lru_cache(maxsize=256)  # each pool is handed all those before it
+def _pool(text: str) -> PoolClaim:
+    return stored.load(PoolClaim, text, "a pool's state")

@@ -1,0 +1,70 @@
+"""The kubeconfig. It is a resource of its own so that it stays known while membership changes."""
+
+from contextlib import closing
+
+from pulumi import dynamic
+
+from .. import keys
+from ..errors import KubernetesError, SpurError
+from ..kubernetes.api import UNAUTHORIZED, Api
+from ..plan.diagnostics import Report
+from .base import Props, Provider, Request, differ, kept, speaking_for
+
+_SUBJECT = "the cluster's kubeconfig"
+_GIVEN = "from_program"
+
+
+class KubeconfigProvider(Provider):
+    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        checked, report = kept(news, "cluster", "incarnation", "available", keys.KUBECONFIG), Report()
+        if keys.KUBECONFIG in news:
+            checked |= {_GIVEN: True, "available": True}
+        elif olds.get("available") and not olds.get(_GIVEN) and not differ(olds, news, "incarnation"):
+            checked["available"] = True  # what was fetched still works, even if the controller has stopped serving one
+        if isinstance(given := news.get(keys.KUBECONFIG), str):
+            try:
+                source = self.session.source(preview=Request.of(news).preview)
+                checked[keys.KUBECONFIG] = source.kubeconfig_text(given) or olds.get(keys.KUBECONFIG, given)
+            except SpurError as error:
+                report.error(str(error))
+        return self.conclude(_SUBJECT, report, checked, "")
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        if keys.CONTEXT in news:  # a refresh, which does not call `check`
+            return dynamic.DiffResult(changes=False)
+        if differ(olds, news, "cluster"):
+            return dynamic.DiffResult(changes=True, replaces=["cluster"])
+        watched = ["incarnation", "available", _GIVEN] + [keys.KUBECONFIG] * (_GIVEN in news)
+        return dynamic.DiffResult(changes=differ(olds, news, *watched))
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult("kubeconfig", self._with_value(props))
+
+    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self._with_value(news))
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        """Each call may mint new credentials, so a refresh fetches them only once the stored ones have expired."""
+        super().read(id_, props)
+        expired = props["available"] and not props.get(_GIVEN) and _is_rejected(props[keys.KUBECONFIG])
+        return dynamic.ReadResult(id_, self._with_value(props) if expired else props)
+
+    def delete(self, _id: str, _props: Props) -> None:
+        """This goes first in a destroy, which must lose no state while the controller is away."""
+        with speaking_for(_SUBJECT):
+            self.session.controller.ping()
+
+    def _with_value(self, props: Props) -> Props:
+        if props.get(_GIVEN):
+            return props
+        with speaking_for(_SUBJECT):
+            return props | {keys.KUBECONFIG: self.session.controller.admin_kubeconfig() if props["available"] else ""}
+
+
+def _is_rejected(kubeconfig: str) -> bool:
+    try:
+        with closing(Api(kubeconfig)) as api:
+            api.get("/api/v1/namespaces/kube-system")
+    except SpurError as error:
+        return isinstance(error, KubernetesError) and error.status == UNAUTHORIZED
+    return False

@@ -1,0 +1,118 @@
+"""Memberships, which drive Spur until it matches their claim."""
+
+from typing import Any, Generic, TypeVar
+
+from pulumi import dynamic
+
+from .. import keys
+from ..converge import cluster, pool
+from ..converge.task import Task
+from ..errors import SpurError
+from ..plan import control_plane, identity, stored
+from ..plan.claims import Claim, ClusterClaim, PoolClaim, Receipt
+from ..plan.diagnostics import Report
+from ..plan.site import Site
+from .applying import applying, delete_cluster
+from .base import Props, Provider, Request, differ, kept, speaking_for, urn_in
+from .observing import observe
+
+C = TypeVar("C", bound=Claim)
+
+
+class MembershipProvider(Provider, Generic[C]):
+    claim_type: type[C]
+
+    def apply(self, task: Task[C], receipt: Receipt | None) -> Receipt:
+        raise NotImplementedError
+
+    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        checked = kept(news, keys.REVISION, keys.KUBECONFIG, keys.PLAN, keys.TOKEN, keys.URN)
+        self.session.previewing = Request.of(news).preview
+        report, subject = Report(), "pulumi-spur"
+        try:
+            if keys.PLAN not in news:
+                raise SpurError("a membership cannot be made without its claim. Target the whole cluster or pool.")
+            if not olds and (claim := self._claim(news)) and (site := self._site(claim, news)):
+                subject = claim.subject
+                _refuse_stranger(claim, None, site)
+        except SpurError as error:
+            report.error(str(error))
+        return self.conclude(subject, report, checked, urn_in(news))
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        if self.session.previewing is None or keys.CONTEXT in news:  # a refresh, which does not call `check`
+            return dynamic.DiffResult(changes=False)
+        changed = differ(olds, news, keys.REVISION, keys.KUBECONFIG, keys.TOKEN)
+        with speaking_for("pulumi-spur"):
+            claim, receipt = self._claim(news), _receipt(olds)
+        if claim is None:
+            return dynamic.DiffResult(changes=changed)
+        with speaking_for(claim.subject):
+            if site := self._site(claim, news):
+                _refuse_stranger(claim, receipt, site)
+                changed = changed or any(
+                    not site.fleet.down(name) for name in receipt.unfinished & claim.releasing.keys()
+                )
+        if isinstance(claim, ClusterClaim) and claim.rebuild and claim.effects.start and not receipt.covers(claim):
+            # As a replacement, so that the engine deletes the old cluster's workloads while it can still reach them.
+            return dynamic.DiffResult(changes=True, replaces=[keys.REVISION], delete_before_replace=True)
+        return dynamic.DiffResult(changes=changed)
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props[keys.TOKEN], self._applied(props, None))
+
+    def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self._applied(news, _receipt(olds)))
+
+    def _applied(self, props: Props, receipt: Receipt | None) -> Props:
+        with applying(self.session, self.claim_type, props) as task:
+            return props | {keys.RECEIPT: self.apply(task, receipt).dump()}
+
+    def _claim(self, props: Props) -> C | None:
+        text = props[keys.PLAN]
+        known = isinstance(text, str) and text != keys.UNPLANNED
+        return stored.load(self.claim_type, text, "its claim") if known else None
+
+    def _site(self, claim: C, props: Props) -> Site | None:
+        """The cluster as this run first saw it, unless the claim is about one that is still to be started."""
+        token: Any = props.get(keys.TOKEN)
+        with self.session.planning:
+            site = observe(
+                self.session.source(preview=bool(self.session.previewing)),
+                token if isinstance(token, str) else "",
+                props.get(keys.KUBECONFIG),
+                uses_kubernetes=not isinstance(claim, ClusterClaim) or claim.kubernetes,
+            )
+        rebuilding = isinstance(claim, ClusterClaim) and control_plane.awaits_rebuild(claim, site.fleet)
+        return site if site.fleet.cluster.running and not rebuilding else None
+
+
+def _receipt(props: Props) -> Receipt:
+    return stored.load(Receipt, props[keys.RECEIPT], "this resource's state")
+
+
+def _refuse_stranger(claim: Claim, receipt: Receipt | None, site: Site) -> None:
+    if why := identity.stranger(claim, receipt, site):
+        raise SpurError(why)
+
+
+class ClusterMembershipProvider(MembershipProvider[ClusterClaim]):
+    claim_type = ClusterClaim
+
+    def apply(self, task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
+        return cluster.apply(task, receipt)
+
+    def delete(self, _id: str, props: Props) -> None:
+        with applying(self.session, ClusterClaim, props, deleting=True) as task:
+            delete_cluster(task, _receipt(props))
+
+
+class PoolMembershipProvider(MembershipProvider[PoolClaim]):
+    claim_type = PoolClaim
+
+    def apply(self, task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
+        return pool.apply(task, receipt)
+
+    def delete(self, _id: str, props: Props) -> None:
+        with applying(self.session, PoolClaim, props, deleting=True) as task:
+            pool.check_deletion(task, _receipt(props))

@@ -1,0 +1,108 @@
+"""ZonePinning and Placement: resources that are all plan. Applying one only stores it."""
+
+import json
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+from pulumi.output import Unknown
+
+from .. import keys
+from ..errors import SpurError
+from ..kubernetes.reader import KubernetesView
+from ..plan import hosting, inputs, pool, stored
+from ..plan.claims import ClusterClaim, PoolClaim
+from ..plan.diagnostics import Report, quote
+from ..plan.fleet import Fleet
+from ..plan.pinning import Pinning, Surroundings, plan_pinning
+from ..plan.pinning_spec import PinningSpec
+from ..sources import Source
+from .base import Props, Provider, Request, differ, shown
+from .claims import cluster_in, pools_in
+from .observing import observe
+
+
+class PlanProvider(Provider):
+    spec_type: type[inputs.Spec]
+    noun: str
+    lines_key: str
+
+    def plan(self, spec: Any, olds: Props, news: Props, request: Request, report: Report) -> Any:
+        raise NotImplementedError
+
+    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        request, report = Request.of(news), Report()
+        spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
+        checked = shown(spec)
+        if request.is_open:
+            checked |= dict.fromkeys([*request.unknown, self.lines_key, keys.OUTPUTS], pulumi.UNKNOWN)
+            checked[keys.PLAN] = keys.UNPLANNED
+            report.warn("cannot be checked yet, as it depends on a value that is not known in a preview.")
+        elif spec is not None:
+            try:
+                with self.session.planning:
+                    plan = self.plan(spec, olds, news, request, report)
+                if not report.errors:
+                    checked |= {self.lines_key: plan.lines, keys.PLAN: plan.dump()}
+                    checked[keys.OUTPUTS] = json.dumps(plan.outputs())
+            except SpurError as error:
+                report.error(str(error))
+        return self.conclude(f"{self.noun} {quote(request.resource)}", report, checked, request.urn)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=keys.PLAN in news and differ(olds, news, keys.PLAN))
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(self.noun, props)
+
+    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(news)
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        return dynamic.ReadResult(id_, props)  # there may be no controller to ask
+
+
+def surroundings(source: Source, news: Props) -> tuple[ClusterClaim, Fleet, KubernetesView | None, str]:
+    """The cluster and fleet as they will be, and Kubernetes or why it cannot be seen."""
+    cluster, kubeconfig = cluster_in(news), news.get(keys.KUBECONFIG)
+    site = observe(source, "", kubeconfig, uses_kubernetes=kubeconfig is not None or cluster.kubernetes)
+    planned = pool.as_planned(cluster, site)
+    if planned.objects is not None:
+        return cluster, planned.fleet, source.kubernetes(kubeconfig), ""
+    unseen = "the cluster is not running yet" if planned is not site else site.trouble or _unseen(kubeconfig)
+    return cluster, planned.fleet, None, unseen
+
+
+def _unseen(kubeconfig: object) -> str:
+    return "the kubeconfig is not known yet" if isinstance(kubeconfig, Unknown) else "there is no kubeconfig"
+
+
+class PinningProvider(PlanProvider):
+    spec_type, noun, lines_key = PinningSpec, "pinning", "pods"
+
+    def plan(self, spec: PinningSpec, olds: Props, news: Props, request: Request, report: Report) -> Pinning:
+        before = stored.load(Pinning, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
+        pools: tuple[PoolClaim, ...] = pools_in(news)
+        plan = Pinning(spec=spec, pool=pools[0].spec.name if request.in_pool and pools else None)
+        view, hosts, kubeconfig = None, None, news.get(keys.KUBECONFIG)
+        unseen = _unseen(kubeconfig)
+        source = self.session.source(preview=request.preview)
+        if keys.CLUSTER in news:
+            cluster, fleet, view, unseen = surroundings(source, news)
+            live = view.nodes if view else {}
+            hosts = (
+                hosting.of_pool(pools[0], fleet, live) if plan.pool else hosting.of_cluster(cluster, pools, fleet, live)
+            )
+        elif isinstance(kubeconfig, str):
+            source.kubeconfig_text(kubeconfig)
+        volumes = classes = None
+        try:
+            if keys.CLUSTER not in news and isinstance(kubeconfig, str):
+                view = source.kubernetes(kubeconfig)
+                hosts = {name: hosting.Host(node.labels) for name, node in view.nodes.items()}
+            if view and (spec.storage or (before and before.spec.storage)):
+                volumes, classes = view.volumes, view.storage_classes
+        except SpurError as error:
+            unseen = str(error)
+        plan_pinning(plan, before, Surroundings(hosts, volumes, classes, unseen), report)
+        return plan

@@ -1,0 +1,71 @@
+"""What the providers share during one run of the engine. One process serves them all."""
+
+import threading
+import time
+from collections.abc import Mapping
+from functools import cached_property
+
+from . import settings
+from .errors import SpurError
+from .log import Log
+from .sources import Live, Source
+from .spur.controller import Controller
+
+
+class Clock:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class Session:
+    def __init__(
+        self,
+        config: settings.Config,
+        environment: Mapping[str, str],
+        log: Log | None = None,
+        clock: Clock | None = None,
+        source: Source | None = None,
+    ) -> None:
+        self.log = log or Log()
+        self.clock = clock or Clock()
+        self._config = config
+        self._environment = environment
+        self._given_source = source
+        self._live = Live(lambda: self.controller)
+
+        self.planning = threading.RLock()
+        """Held while the shared observations are read."""
+        self.removing = threading.Lock()
+        """One node at a time, also across pools: two drains could spend one disruption budget twice."""
+        self.previewing: bool | None = None
+        """None until the program has said, which in a refresh or a destroy it never does."""
+        self.refused = False
+        """Whether a plan was refused. A rename's deletion can still follow, under --continue-on-error."""
+        self.cluster: str | None = None
+        """The resource by which the program of this run declares the cluster, or refers to it."""
+        self.owner: str | None = None
+        """The same, if the program owns it."""
+
+    @cached_property
+    def controller(self) -> Controller:
+        if self._snapshot_path:
+            raise SpurError("SPUR_SNAPSHOT is set, and a snapshot serves previews only. Unset it to change anything.")
+        resolved = settings.resolve(self._config, self._environment)
+        for warning in resolved.warnings:
+            self.log.write("warning", warning)
+        return Controller(resolved, self.clock.sleep)
+
+    def source(self, *, preview: bool) -> Source:
+        return self._given_source or self._live
+
+    def close(self) -> None:
+        self._live.close()
+        if "controller" in vars(self):
+            self.controller.close()
+
+    @property
+    def _snapshot_path(self) -> str:
+        return self._environment.get("SPUR_SNAPSHOT", "").strip()

@@ -1,0 +1,151 @@
+"""Where the controller is and who we are: stack config, else the places where Spur's own tools look."""
+
+import base64
+import getpass
+import json
+import re
+import stat
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import files
+from .errors import SpurError
+from .plan import values
+from .plan.diagnostics import quote
+
+DEFAULT_PORT = 6817
+SYSTEM_CONF = Path("/etc/spur/spur.conf")
+
+Config = Callable[[str], object]
+
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>[A-Za-z]+)://)?"
+    r"(?:(?P<host>\[[0-9A-Fa-f:.%\w]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?|(?P<ipv6>[0-9A-Fa-f.]*(?::[0-9A-Fa-f.]*){2,}))/?"
+)
+
+
+@dataclass(frozen=True)
+class Address:
+    target: str
+    tls: bool = False
+
+    def __str__(self) -> str:
+        return f"https://{self.target}" if self.tls else self.target
+
+
+@dataclass(frozen=True)
+class Settings:
+    addresses: tuple[Address, ...]
+    address_source: str
+    caller: str
+    token: str | None = field(default=None, repr=False)
+    token_source: str | None = None
+    ca_certificate: bytes | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def where(self) -> str:
+        return f"{', '.join(map(str, self.addresses))} (from {self.address_source})"
+
+    @property
+    def credential(self) -> str:
+        return f"the token from {self.token_source}" if self.token else "no token"
+
+
+def resolve(config: Config, environment: Mapping[str, str]) -> Settings:
+    """`config` looks up a key of the stack's, such as `spur:token`."""
+    listed, address_source = _address_list(config, environment)
+    addresses = tuple(parse_address(entry, address_source) for entry in listed.replace(",", " ").split())
+    if not addresses:
+        raise SpurError(
+            f"{address_source} names no controller. Give it a host, such as spur.example.com:{DEFAULT_PORT}."
+        )
+    warnings: list[str] = []
+    token, token_source = _token(config, environment, warnings)
+    authority = setting(config, "spur:caCertificate")
+    if authority and not all(address.tls for address in addresses):
+        warnings.append("spur:caCertificate is set, but a controller's address without https:// is used in plain text.")
+    return Settings(
+        addresses=addresses,
+        address_source=address_source,
+        caller=setting(config, "spur:caller") or subject(token) or _os_user(),
+        token=token,
+        token_source=token_source,
+        ca_certificate=_certificate(authority) if authority else None,
+        warnings=tuple(warnings),
+    )
+
+
+def setting(config: Config, key: str) -> str:
+    value = config(key)
+    try:
+        return "" if value is None else ",".join(map(values.text, value if isinstance(value, list) else [value]))
+    except ValueError:
+        raise SpurError(f"the stack's {key} must be text") from None
+
+
+def parse_address(text: str, source: str) -> Address:
+    match = _ADDRESS.fullmatch(text)
+    scheme = (match["scheme"] or "http").lower() if match else ""
+    port = int(match["port"] or DEFAULT_PORT) if match else 0
+    if not match or scheme not in ("http", "https", "grpc", "grpcs") or not 0 < port < 65536:
+        shown = quote(text.rpartition("@")[2])  # without a password
+        raise SpurError(f"{source} has {shown}, which is no address. Write host, host:port or https://host:port.")
+    return Address(f"{match['host'] or '[' + match['ipv6'] + ']'}:{port}", tls=scheme.endswith("s"))
+
+
+def subject(token: str | None) -> str | None:
+    """Whom a JWT speaks for. The controller verifies it; we only read it."""
+    try:
+        name = json.loads(base64.urlsafe_b64decode((token or "").split(".")[1] + "=="))["sub"]
+    except (IndexError, KeyError, TypeError, ValueError):
+        return None
+    return name if isinstance(name, str) else None
+
+
+def _address_list(config: Config, environment: Mapping[str, str]) -> tuple[str, str]:
+    if config("spur:controller") is not None:
+        return setting(config, "spur:controller"), "spur:controller"
+    if listed := environment.get("SPUR_CONTROLLER_ADDR", "").strip():
+        return listed, "SPUR_CONTROLLER_ADDR"
+    conf = environment.get("SPUR_CONF") or (str(SYSTEM_CONF) if SYSTEM_CONF.exists() else None)
+    if conf is None:
+        return f"localhost:{DEFAULT_PORT}", "the default"
+    table = files.parse_toml(files.read_text(conf, "Spur's settings file"), conf).get("controller", {})
+    try:
+        port = str(table.get("listen_addr", DEFAULT_PORT)).rpartition(":")[2]
+        hosts = map(values.text, values.items(table.get("hosts", "localhost")))
+        return ",".join(f"[{h}]:{port}" if ":" in h and h[0] != "[" else f"{h}:{port}" for h in hosts), conf
+    except (AttributeError, ValueError):
+        raise SpurError(f"{conf} must have a [controller] table whose hosts is a list of names") from None
+
+
+def _token(config: Config, environment: Mapping[str, str], warnings: list[str]) -> tuple[str | None, str | None]:
+    token, source = setting(config, "spur:token"), "spur:token"
+    if not token:
+        token, source = environment.get("SPUR_AUTH_TOKEN", "").strip(), "SPUR_AUTH_TOKEN"
+    home = environment.get("HOME") or environment.get("USERPROFILE")
+    if not token and home and (file := Path(home, ".spur", "token")).is_file():
+        if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            warnings.append(f"{file} is ignored, as others have access to it. Run `chmod 600` on it.")
+        else:
+            token, source = files.read_text(file, "the token file").strip(), str(file)
+    token = token.lstrip("\ufeff").removeprefix("Bearer ").strip()
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise SpurError(f"the token from {source} has a space, a line break or a letter that no token has")
+    return (token, source) if token else (None, None)
+
+
+def _certificate(text_or_path: str) -> bytes:
+    text = text_or_path if "-----BEGIN" in text_or_path else files.read_text(text_or_path, "spur:caCertificate")
+    if "-----BEGIN CERTIFICATE-----" not in text:
+        raise SpurError("spur:caCertificate holds no PEM certificate. Give its text, or the path of a file with it.")
+    return text.encode() + b"\n"
+
+
+def _os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise SpurError("this process has no user name to give to Spur. Set spur:caller or a token.") from None

@@ -1,0 +1,71 @@
+"""Where a plan's observations come from. Each is read once, so all resources of a run see one moment."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Protocol
+
+from .errors import ControllerError, SpurError
+from .kubernetes.api import Api
+from .kubernetes.kubeconfig import Kubeconfig
+from .kubernetes.reader import KubernetesView, Reader
+from .plan.fleet import Abilities, Fleet
+from .plan.objects import Workloads
+from .plan.specs import Removal
+from .spur.controller import Controller
+
+
+class Source(Protocol):
+    @property
+    def fleet(self) -> Fleet: ...
+
+    def kubeconfig_text(self, text_or_path: str) -> str | None:
+        """Refuses one that could never work. None if this source reads no kubeconfig."""
+
+    def kubernetes(self, kubeconfig: str | None) -> KubernetesView:
+        """None stands for the kubeconfig that the controller serves."""
+
+
+class Live:
+    def __init__(self, connect: Callable[[], Controller]) -> None:
+        self._connect = connect
+        self._readers: dict[str | None, Reader] = {}
+        self._apis: list[Api] = []
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        changes_members, refused_caller = self._connect().probe()
+        served = self._admin_kubeconfig
+        denied = isinstance(served, ControllerError) and served.code in ("PERMISSION_DENIED", "UNIMPLEMENTED")
+        # To a caller who is no admin, Spur does not say whether it would serve one.
+        abilities = Abilities(changes_members, refused_caller is not None or not denied, refused_caller)
+        return self._connect().fleet(abilities=abilities)
+
+    def kubeconfig_text(self, text_or_path: str) -> str | None:
+        return Kubeconfig(text_or_path).text
+
+    def kubernetes(self, kubeconfig: str | None) -> KubernetesView:
+        if kubeconfig not in self._readers:
+            text = self._admin_kubeconfig if kubeconfig is None else kubeconfig
+            if isinstance(text, ControllerError):
+                raise SpurError(f"the controller gave no kubeconfig: {text}")
+            self._apis.append(Api(text))
+            self._readers[kubeconfig] = Reader(self._apis[-1])
+        return self._readers[kubeconfig]
+
+    def close(self) -> None:
+        for api in self._apis:
+            api.close()
+
+    @cached_property
+    def _admin_kubeconfig(self) -> str | ControllerError:
+        try:
+            return self._connect().admin_kubeconfig()
+        except ControllerError as error:
+            return error
+
+
+def workloads(view: KubernetesView, policy: Removal) -> Workloads:
+    """What the checks of a removal need, and no more: listing pods is slow."""
+    if policy.ignore_disruption_budgets:
+        return Workloads(volumes=view.volumes)
+    return Workloads(view.pods, view.budgets, view.volumes)

@@ -1,0 +1,114 @@
+"""One connection to whichever controller answers: failover, TLS, the token, deadlines and retries."""
+
+import ssl
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from ..errors import ControllerError
+from ..settings import Address, Settings
+from . import rpc
+
+CONNECT_SECONDS = 2  # for each address, as Spur's own tools
+ATTEMPTS = 3
+
+_NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+_OPTIONS = (
+    ("grpc.max_receive_message_length", rpc.MAX_RESPONSE_BYTES),
+    ("grpc.max_send_message_length", rpc.MAX_REQUEST_BYTES),
+    ("grpc.enable_http_proxy", 0),  # Spur's own tools use none
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would inherit the old one's back-off
+)
+
+
+class Connection:
+    def __init__(self, settings: Settings, sleep: Callable[[float], None]) -> None:
+        self._settings = settings
+        self._sleep = sleep
+        self._metadata = (("authorization", f"Bearer {settings.token}"),) if settings.token else ()
+        self._addresses = list(settings.addresses)
+        self._channel: grpc.Channel | None = None
+        self._lock = threading.Lock()
+
+    def call(self, method: str, *, seconds: float, repeatable: bool, **fields: Any) -> Any:
+        """A call that is not `repeatable` is sent at most once: its reply may be all that was lost."""
+        request = rpc.CONTROLLER[method].request(**fields)
+        for attempt in range(1, ATTEMPTS + 1):
+            channel = None
+            try:
+                channel = self._connected(patience=attempt)
+                return rpc.CONTROLLER[method].on(channel)(request, timeout=seconds, metadata=self._metadata)
+            except grpc.RpcError as error:
+                if channel is not None and error.code() in _NO_ANSWER:
+                    self._move_on(channel)
+                may_repeat = channel is None or (repeatable and error.code() == grpc.StatusCode.UNAVAILABLE)
+                if attempt == ATTEMPTS or not may_repeat:
+                    raise self._explained(method if channel else None, error) from None
+            self._sleep(attempt / 2)
+        raise AssertionError("unreachable")
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+
+    def _connected(self, patience: int) -> grpc.Channel:
+        with self._lock:
+            untried = len(self._addresses)
+            while self._channel is None:
+                channel = self._open(self._addresses[0])
+                ping = rpc.CONTROLLER["Ping"]
+                try:
+                    ping.on(channel)(ping.request(), timeout=CONNECT_SECONDS * patience, metadata=self._metadata)
+                except grpc.RpcError as error:
+                    if error.code() in _NO_ANSWER:
+                        channel.close()
+                        self._addresses.append(self._addresses.pop(0))
+                        if not (untried := untried - 1):
+                            raise
+                        continue
+                self._channel = channel
+            return self._channel
+
+    def _move_on(self, channel: grpc.Channel) -> None:
+        """Try the next address first. The channel is left open, as another thread may be in a drain on it."""
+        with self._lock:
+            if self._channel is channel:
+                self._channel = None
+                self._addresses.append(self._addresses.pop(0))
+
+    def _open(self, address: Address) -> grpc.Channel:
+        target = f"dns:///{address.target}"  # or a host named "unix" would be taken for a scheme
+        if not address.tls:
+            return grpc.insecure_channel(target, _OPTIONS)
+        roots = self._settings.ca_certificate or _system_roots()
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(roots), _OPTIONS)
+
+    def _explained(self, method: str | None, error: grpc.RpcError) -> ControllerError:
+        settings, code = self._settings, error.code()
+        details = (error.details() or code.name).replace(settings.token or "\0", "[token]")
+        if code in _NO_ANSWER:
+            tls = " For a private CA, set spur:caCertificate." if any(a.tls for a in settings.addresses) else ""
+            problem = f"got no answer to {method} from" if method else "cannot reach"
+            message = (
+                f"{problem} Spur's controller at {settings.where}, with {settings.credential}: {details}. "
+                f"Check that spurctld runs there, or set spur:controller or SPUR_CONTROLLER_ADDR.{tls}"
+            )
+        elif code == grpc.StatusCode.UNAUTHENTICATED:
+            message = (
+                f"Spur's controller at {settings.where} does not accept {settings.credential}: {details}. "
+                "Set a valid one with `pulumi config set --secret spur:token`, or in SPUR_AUTH_TOKEN. "
+                "A destroy or refresh uses the config of the last update, unless it is run with --run-program."
+            )
+        else:
+            message = f"Spur refused {method} from {settings.caller}: {details}"
+        return ControllerError(message, code.name)
+
+
+def _system_roots() -> bytes | None:
+    """gRPC would use roots of its own, which lack a site's CA."""
+    bundle = ssl.get_default_verify_paths().cafile
+    return Path(bundle).read_bytes() if bundle else None

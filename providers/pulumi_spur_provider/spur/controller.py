@@ -1,0 +1,134 @@
+"""The calls that we make to Spur's controller, in the terms of `plan`."""
+
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ..errors import ControllerError, SpurError
+from ..plan import hostlist
+from ..plan.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
+from ..settings import Settings, subject
+from . import spur_pb2
+from .connection import Connection
+
+CALL_SECONDS = 60
+STATUS_SECONDS = 600  # Spur asks each agent in turn, and waits 5 s for one that hangs
+
+_ON_A_NODE = (1, 2, 9)  # running, completing, suspended
+_NODE_STATES = {number: name.lower() for name, number in spur_pb2.NodeState.items()}
+_NOBODY = "pulumi-spur: no such user"
+
+
+class Controller:
+    def __init__(self, settings: Settings, sleep: Callable[[float], None] = time.sleep) -> None:
+        self.settings = settings
+        self._connection = Connection(settings, sleep)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def fleet(self, only: Collection[str] | None = None, abilities: Abilities | None = None) -> Fleet:
+        """The whole fleet, or `only` some nodes of it, with the whole cluster's status either way."""
+        status = self.status()
+        if only is not None and not only:
+            return Fleet({}, (), status, abilities or Abilities())
+        nodes = self._read("GetNodes", nodelist=hostlist.fold(only or ())).nodes
+        jobs = self._read("GetJobs", states=_ON_A_NODE, nodes=sorted(only or ())).jobs
+        return Fleet(
+            nodes={node.name: _node(node) for node in nodes},
+            jobs=tuple(sorted(map(_job, jobs), key=lambda job: job.id)),
+            cluster=status,
+            abilities=abilities or Abilities(),
+        )
+
+    def status(self) -> ClusterStatus:
+        answer = self._connection.call("ClusterStatus", seconds=STATUS_SECONDS, repeatable=True)
+        return ClusterStatus(
+            phase=answer.phase,
+            control_plane=tuple(answer.control_plane_nodes or filter(None, [answer.control_plane_node])),
+            members=frozenset(answer.member_nodes),
+            components={node.node: Component(node.role, node.component_state, node.reason) for node in answer.nodes},
+        )
+
+    def ping(self) -> None:
+        self._read("Ping")
+
+    def admin_kubeconfig(self) -> str:
+        # Not repeated: UNAVAILABLE here is about a control plane, and it is up to the caller to wait for one.
+        return str(self._change("ClusterKubeconfig", admin=True).kubeconfig)
+
+    def probe(self) -> tuple[bool, str | None]:
+        """Whether a running cluster's members can change, and the caller's name if it is no admin. Changes nothing."""
+        caller = self.settings.caller
+        code = self._refusal("ClusterAddNodes", caller=caller)  # an empty selection, which Spur never acts on
+        changes_members = code != "UNIMPLEMENTED"
+        # Up and Down go by the token, whatever `caller` says. So does this call, which only an admin gets past.
+        holder = subject(self.settings.token) or caller
+        if code != "PERMISSION_DENIED" and (not changes_members or holder != caller):
+            code, caller = self._refusal("ClusterKubeconfig", caller=caller, user=_NOBODY, repeatable=False), holder
+        return changes_members, caller if code == "PERMISSION_DENIED" else None
+
+    def up(self, scope: Collection[str], control_plane: tuple[str, ...]) -> None:
+        self._accepted("ClusterUp", nodes=_never_empty(scope), control_plane_nodes=control_plane)
+
+    def add(self, names: Collection[str]) -> None:
+        self._accepted("ClusterAddNodes", nodes=_never_empty(names), repeatable=True)
+
+    def remove(self, name: str, drain_seconds: int, *, force: bool) -> None:
+        # The deadline outlasts the drain and the status after it: hanging up would abandon the removal.
+        fields: dict[str, Any] = {"drain_timeout_secs": drain_seconds} | ({"force": True} if force else {})
+        self._accepted("ClusterRemoveNodes", nodes=name, seconds=drain_seconds + STATUS_SECONDS, **fields)
+
+    def down(self, *, reset: bool) -> None:
+        self._accepted("ClusterDown", reset=reset)
+
+    def _read(self, method: str, **fields: Any) -> Any:
+        return self._connection.call(method, seconds=CALL_SECONDS, repeatable=True, **fields)
+
+    def _change(self, method: str, seconds: float = CALL_SECONDS, repeatable: bool = False, **fields: Any) -> Any:
+        return self._connection.call(
+            method, seconds=seconds, repeatable=repeatable, caller=self.settings.caller, **fields
+        )
+
+    def _accepted(self, method: str, **fields: Any) -> None:
+        answer = self._change(method, **fields)
+        if not answer.accepted:  # with status OK
+            raise ControllerError(f"Spur did not complete {method}: {answer.message}", "NOT_ACCEPTED")
+
+    def _refusal(self, method: str, repeatable: bool = True, **fields: Any) -> str | None:
+        try:
+            self._connection.call(method, seconds=CALL_SECONDS, repeatable=repeatable, **fields)
+        except ControllerError as error:
+            if error.code == "UNAUTHENTICATED" or (repeatable and error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")):
+                raise
+            return error.code
+        return None
+
+
+def _never_empty(names: Collection[str]) -> str:
+    if not names:
+        raise SpurError("refusing to send Spur an empty scope, which it would take for the whole fleet")
+    return hostlist.fold(names)
+
+
+def _node(info: spur_pb2.NodeInfo) -> Node:
+    total = info.total_resources
+    gpus: dict[str, int] = {}
+    for gpu in total.gpus:
+        kind = gpu.gpu_type or "GPU"
+        gpus[kind] = gpus.get(kind, 0) + 1
+    machine = Machine(
+        tuple(sorted(info.partitions)),
+        dict(info.labels),
+        tuple(sorted(info.features)),
+        total.cpus,
+        total.memory_mb,
+        gpus,
+    )
+    reservation = info.active_reservation or ("maintenance" if info.reservation_maint else "")
+    state = _NODE_STATES.get(info.state, "unknown")
+    return Node(machine, state, info.state_reason, reservation, info.alloc_resources.cpus)
+
+
+def _job(info: spur_pb2.JobInfo) -> Job:
+    return Job(info.job_id, info.name, info.user, frozenset(hostlist.expand(info.nodelist)))

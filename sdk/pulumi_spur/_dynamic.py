@@ -1,0 +1,128 @@
+"""The dynamic resources under our components, and the Outputs that pass between them."""
+
+import asyncio
+import base64
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+import pulumi
+from pulumi import Output
+
+from pulumi_spur_provider import keys
+from pulumi_spur_provider.plan import values
+
+T = TypeVar("T")
+
+TYPE_PREFIX = "pulumi-python:dynamic/spur:"
+FACTORIES = {
+    "ClusterClaim": "cluster_claim",
+    "ClusterReference": "cluster_reference",
+    "ClusterMembership": "cluster_membership",
+    "Kubeconfig": "cluster_kubeconfig",
+    "PoolClaim": "pool_claim",
+    "PoolMembership": "pool_membership",
+    "ZonePinning": "zone_pinning",
+    "Placement": "placement",
+}
+
+
+class Child(pulumi.CustomResource):
+    """Not a `pulumi.dynamic.Resource`, whose pickle changes with the Python version and so would show in diffs."""
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        parent: pulumi.ComponentResource,
+        props: Mapping[str, Any],
+        context: Callable[[], Mapping[str, Any]] = dict,
+        **options: Any,
+    ) -> None:
+        # The smallest pickle that calls a function: `c` names it, `(t` is no arguments, and `R` calls.
+        pickled = f"cpulumi_spur_provider.entry\n{FACTORIES[kind]}\n(tR."
+        stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+        facts = {"resource": parent.pulumi_resource_name, "stack": stack, "preview": pulumi.runtime.is_dry_run()}
+        plumbing = {
+            "__provider": base64.b64encode(pickled.encode()).decode(),
+            keys.CONTEXT: once_declared(lambda: json.dumps(facts | dict(context()))),
+            keys.URN: without_dependency(parent.urn),
+        }
+        declared = dict.fromkeys((keys.PLAN, keys.TOKEN, keys.OUTPUTS))
+        opts = pulumi.ResourceOptions(parent=parent, **options)
+        super().__init__(TYPE_PREFIX + kind, name, declared | dict(props) | plumbing, opts)
+
+    def __getitem__(self, key: str) -> Output[Any]:
+        output: Output[Any] = vars(self)[key]
+        return output
+
+    def planned(self) -> Output[dict[str, Any]]:
+        """What the plan gives to programs. A resource that --target kept from being created has none."""
+        return self[keys.OUTPUTS].apply(lambda text: json.loads(text) if text else defaultdict(lambda: None))
+
+
+def once_declared(compute: Callable[[], T]) -> Output[T]:
+    """A value that is worked out after the program's body has run, when all its resources are declared."""
+
+    async def later() -> T:
+        await asyncio.sleep(0)
+        return compute()
+
+    return Output.from_input(later())
+
+
+def without_dependency(output: Output[T]) -> Output[T | None]:
+    """Wait for a value without depending on its resource: else destroying one pool would take later ones along."""
+    return Output.from_input(output.future())
+
+
+def after(output: Output[T], *gates: Output[Any]) -> Output[T]:
+    """The same value, once the gates' resources are done, and depending on them."""
+    return Output.all(*gates).apply(lambda _: output)
+
+
+def given(**inputs: Any) -> dict[str, Output[str]]:
+    return {key: Output.from_input(_plain(value)).apply(_to_json) for key, value in inputs.items() if value is not None}
+
+
+def secret(kubeconfig: Any) -> Output[str] | None:
+    return None if kubeconfig is None else Output.secret(Output.from_input(kubeconfig).apply(_kubeconfig_text))
+
+
+def switch(name: str, value: Any) -> bool:
+    """An input that decides how resources are declared, and so cannot wait for an Output."""
+    if isinstance(value, Output):
+        raise pulumi.RunError(f"{name} must be a plain True or False, and not an Output")
+    try:
+        return value is not None and values.flag(value)
+    except ValueError as error:
+        raise pulumi.RunError(f"{name}: {error}") from None
+
+
+def require(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise pulumi.RunError(f"{name} must be a {kind.__name__}, and is a {type(value).__name__}")
+
+
+def _kubeconfig_text(value: Any) -> str:
+    # An Output that turns out to be None must not pass for "not set", which would use other credentials.
+    return json.dumps(value) if isinstance(value, Mapping) else "" if value is None else str(value)
+
+
+def _plain(value: Any) -> Any:
+    """Dicts and lists, in which Pulumi finds Outputs."""
+    if isinstance(value, Mapping):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, set | frozenset):
+        return [_plain(entry) for entry in sorted(value, key=lambda entry: entry if isinstance(entry, str) else "")]
+    if isinstance(value, Collection) and not isinstance(value, str | bytes):
+        return [_plain(entry) for entry in value]
+    if hasattr(type(value), "_pulumi_input_type"):
+        return _plain(vars(value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _to_json(value: Any) -> str:
+    return json.dumps(_plain(value), default=str)

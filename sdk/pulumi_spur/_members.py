@@ -1,0 +1,34 @@
+"""What a cluster and a pool have in common: a claim, a membership, and the outputs that they give."""
+
+from typing import Any
+
+import pulumi
+from pulumi import Output
+
+from pulumi_spur_provider import keys
+
+from ._dynamic import Child, after
+from .types import Member
+
+
+class Members(pulumi.ComponentResource):
+    members: Output[dict[str, Member]]
+    """Each node's `role`, `zone` and `state`, by name. Known in a preview."""
+    hostlist: Output[str]
+    """The members as one folded hostlist, without those that are leaving."""
+    nodes_by_zone: Output[dict[str, list[str]]]
+    """The same names by zone. Nodes without a zone are under `""`."""
+
+    def _expose(self, claim: Child, membership: Child | None) -> None:
+        """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be active."""
+        self._claim = claim
+        self._planned = after(claim.planned(), membership[keys.REVISION]) if membership else claim.planned()
+        self.members = self._planned["members"]
+        self.hostlist = self._planned["hostlist"]
+        self.nodes_by_zone = self._planned["nodes_by_zone"]
+
+    def _membership(self, kind: str, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> Child:
+        props = {key: claim[key] for key in (keys.PLAN, keys.TOKEN)}
+        props |= {keys.REVISION: claim.planned()[keys.REVISION]}
+        name = f"{self.pulumi_resource_name}-membership"
+        return Child(kind, name, self, {**props, keys.KUBECONFIG: kubeconfig}, **options)

@@ -1,0 +1,140 @@
+"""ZonePinning."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pulumi
+from pulumi import Input, Output
+
+from pulumi_spur_provider import keys
+from pulumi_spur_provider.plan import labels
+
+from . import _pod_spec
+from ._cluster import ScopedK0sCluster
+from ._dynamic import Child, after, given, once_declared, require, secret
+from ._pool import NodePool
+from .types import Storage, _Kubeconfig, _Manifest, _Number, _Pairs
+
+
+class ZonePinning(pulumi.ComponentResource):
+    """A fixed zone for each pod of a sharded store: `zones[(shard + node) % len(zones)]`, where node 0 is the primary.
+
+    With neither `pool` nor `cluster` it needs no Spur controller.
+
+    Args:
+        resource_name: Its name in Pulumi.
+        zones: 1 to 32 zones. The list cannot be edited while it is set. None switches pinning off.
+        shards: How many shards.
+        replicas_per_shard: How many pods each shard has beside its primary. The default is 0.
+        pool: The pool that the pods run in.
+        cluster: Instead of `pool`, the cluster that they run in.
+        kubeconfig: Its text or its path, to check nodes and volumes. The default is the pool's or the cluster's.
+        node_selector: The pod's own, which is kept.
+        affinity: The pod's own, which is kept, and checked against the pin.
+        topology_spread_constraints: Likewise.
+        zone_spread: The store's own mode of spreading over zones. Anything but `Disabled` is refused.
+        storage: Where its volumes are, so that they can be checked.
+        opts: Pulumi's resource options.
+    """
+
+    pods: Output[dict[str, str]]
+    """Each pod's zone, by `"<shard>-<node>"`."""
+    zone_loss: Output[dict[str, list[int]]]
+    """For each zone, the shards that would have no copy left without it."""
+
+    def __init__(
+        self,
+        resource_name: str,
+        *,
+        zones: Input[str] | Input[Sequence[_Number]] | None,
+        shards: _Number,
+        replicas_per_shard: _Number | None = None,
+        pool: NodePool | None = None,
+        cluster: ScopedK0sCluster | None = None,
+        kubeconfig: _Kubeconfig | None = None,
+        node_selector: _Pairs | None = None,
+        affinity: _Manifest = None,
+        topology_spread_constraints: _Manifest = None,
+        zone_spread: _Manifest = None,
+        storage: Input[Storage] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        subject = f'pinning "{resource_name}"'
+        if pool is not None and cluster is not None:
+            raise pulumi.RunError(f"{subject}: give pool or cluster, not both. A pool knows its cluster.")
+        if isinstance(zones, set | frozenset):
+            raise pulumi.RunError(f"{subject}: zones is a set, and their order decides each pod's zone. Give a list.")
+        for name, value, kind in (("pool", pool, NodePool), ("cluster", cluster, ScopedK0sCluster)):
+            if value is not None:
+                require(f"{subject}: {name}", value, kind)
+        super().__init__("spur:index:ZonePinning", resource_name, None, opts)
+        self._pool = pool
+        self._size = (shards, replicas_per_shard)
+        # An absent field stays absent: an empty one in its place would restart every pod.
+        present = {
+            "nodeSelector": zones is not None or pool or node_selector is not None,
+            "tolerations": pool,
+            "affinity": affinity is not None,
+            "topologySpreadConstraints": topology_spread_constraints is not None,
+        }
+        self._fields = [field for field, wanted in present.items() if wanted]
+
+        home = pool or cluster
+        inputs = given(
+            zones=zones,
+            shards=shards,
+            replicas_per_shard=replicas_per_shard,
+            node_selector=node_selector,
+            affinity=affinity,
+            topology_spread_constraints=topology_spread_constraints,
+            zone_spread=zone_spread,
+            storage=storage,
+        )
+        props = {
+            keys.GIVEN: inputs,
+            keys.KUBECONFIG: home._access if home and kubeconfig is None else secret(kubeconfig),
+        }
+        plan = Child(
+            "ZonePinning", f"{resource_name}-plan", self, props | _plans(pool, cluster), lambda: {"in_pool": bool(pool)}
+        )
+        self._planned = after(plan.planned(), home._planned) if home else plan.planned()
+        self.pods = self._planned["pods"]
+        self.zone_loss = self._planned["zone_loss"]
+        self.register_outputs({})
+
+    def scheduling(self, shard: int, node: int, *, camel_case: bool = False) -> dict[str, Any]:
+        """The fields of a pod spec that put one pod in its zone: a plain dict of Outputs, to be spread with `**`.
+
+        Args:
+            shard: From 0.
+            node: 0 for the shard's primary, and from 1 for its replicas.
+            camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
+        """
+
+        def spec(plan: dict[str, Any], pool: dict[str, Any] | None) -> dict[str, Any]:
+            zone = (plan["pods"] or {}).get(f"{shard}-{node}")
+            if plan["zones"] and zone is None:
+                raise pulumi.RunError(
+                    f'pinning "{self.pulumi_resource_name}" has no pod {shard}-{node}: its shards are 0 to '
+                    f"{plan['shards'] - 1}, and their nodes 0 to {plan['replicas_per_shard']}"
+                )
+            ours = {labels.POOL: pool and pool["name"], labels.ZONE: zone}
+            return {
+                "nodeSelector": (plan["node_selector"] or {}) | {key: value for key, value in ours.items() if value},
+                "tolerations": _pod_spec.tolerations((pool and pool["taints"]) or ()),
+                "affinity": plan["affinity"],
+                "topologySpreadConstraints": plan["topology_spread_constraints"],
+            }
+
+        both = Output.all(self._planned, self._pool._planned if self._pool else None)
+        return _pod_spec.rendered(both.apply(lambda known: spec(*known)), self._fields, camel_case)
+
+
+def _plans(pool: NodePool | None, cluster: ScopedK0sCluster | None) -> dict[str, Any]:
+    """The claims alone, so that the check comes before any node has joined or left."""
+    if pool:
+        return {keys.CLUSTER: pool._cluster._claim[keys.PLAN], keys.POOLS: [pool._claim[keys.PLAN]]}
+    if cluster:
+        pools = once_declared(lambda: cluster._pools[:]).apply(lambda found: [p._plan_for_others for p in found])
+        return {keys.CLUSTER: cluster._claim[keys.PLAN], keys.POOLS: pools.apply(Output.from_input)}
+    return {}

@@ -1,0 +1,155 @@
+"""NodePool."""
+
+from typing import Any, Literal
+
+import pulumi
+from pulumi import Input, Output
+
+from pulumi_spur_provider import keys
+from pulumi_spur_provider.plan import labels as kubernetes
+from pulumi_spur_provider.plan import values
+
+from . import _pod_spec
+from ._cluster import ScopedK0sCluster
+from ._dynamic import Child, given, require, secret, switch, without_dependency
+from ._members import Members
+from .types import Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Taints
+
+
+class NodePool(Members):
+    """Nodes that are lent from the batch fleet to the cluster, and wiped when they are given back.
+
+    `nodes`, `partition` and `selector` are a union, and one of them must be given. A worker of the cluster's own
+    scope is only labelled, and never wiped.
+
+    Args:
+        resource_name: Its name in Pulumi.
+        cluster: The cluster to lend them to.
+        name: Its name in Kubernetes, as the label `pulumi-spur/pool`. The default is `resource_name`.
+        nodes: A hostlist, or several.
+        partition: A Spur partition.
+        selector: Spur labels that a node must all have.
+        requires: Narrows the selection.
+        exclude: A hostlist. A member that it names is removed, and a pool with a `size` takes another.
+        size: How many nodes. The default is every match. 0 is the way to preview emptying the pool.
+        follow_fleet: Without a `size`, take nodes that come to match.
+        node_type: The label `pulumi-spur/node-type`, which services ask for. The default is the pool's name.
+        labels: Kubernetes labels for its Nodes.
+        taints: Taints for its Nodes, such as `amd.com/gpu:NoSchedule`.
+        busy_nodes: What to do with a node that runs batch jobs. `refuse`, the default, does not take it. `wait`
+            enrols it, and keeps it tainted until a later update finds it idle. `share` lets pods start at once.
+        adopt: Take over matching nodes that are in the cluster already.
+        kubeconfig: Its text or its path. The default is the cluster's.
+        removal: What may stand in the way of removing a node.
+        timeout: Seconds for nodes to become active, or such as `15m`. The default is 900.
+        opts: Pulumi's resource options.
+    """
+
+    def __init__(
+        self,
+        resource_name: str,
+        *,
+        cluster: ScopedK0sCluster,
+        name: str | None = None,
+        nodes: _Names | None = None,
+        partition: Input[str] | None = None,
+        selector: _Pairs | None = None,
+        requires: Input[Requires] | None = None,
+        exclude: _Names | None = None,
+        size: _Number | None = None,
+        follow_fleet: _Flag | None = None,
+        node_type: Input[str] | None = None,
+        labels: _Pairs | None = None,
+        taints: _Taints | None = None,
+        busy_nodes: Input[Literal["refuse", "wait", "share"]] | None = None,
+        adopt: _Flag | None = None,
+        kubeconfig: _Kubeconfig | None = None,
+        removal: Input[Removal] | None = None,
+        timeout: _Number | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        require(f'pool "{resource_name}": cluster', cluster, ScopedK0sCluster)
+        if isinstance(name, Output):
+            raise pulumi.RunError(f'pool "{resource_name}": name must be plain text, and not an Output')
+        super().__init__("spur:index:NodePool", resource_name, None, opts)
+        self._cluster = cluster
+        self._name_in_kubernetes = str(resource_name if name is None else name).strip()
+        self._access = cluster._access if kubeconfig is None else secret(kubeconfig)
+        inputs = given(
+            name=self._name_in_kubernetes,
+            nodes=nodes,
+            partition=partition,
+            selector=selector,
+            requires=requires,
+            exclude=exclude,
+            size=size,
+            follow_fleet=follow_fleet,
+            node_type=node_type,
+            labels=labels,
+            taints=taints,
+            busy_nodes=busy_nodes,
+            adopt=adopt,
+            removal=removal,
+            timeout=timeout,
+        )
+        props = {
+            keys.GIVEN: inputs,
+            keys.KUBECONFIG: self._access,
+            keys.CLUSTER: cluster._claim[keys.PLAN],
+            keys.HOME: cluster._claim[keys.TOKEN],
+            keys.POOLS: [earlier._plan_for_others for earlier in cluster._pools],
+        }
+        cluster._pools.append(self)
+        retained = opts.retain_on_delete if opts else None
+        along = (opts and opts.deleted_with) or (cluster._claim if cluster._takes_pools_along else None)
+        claim = Child(
+            "PoolClaim",
+            f"{resource_name}-claim",
+            self,
+            props,
+            cluster._context,
+            deleted_with=along,
+            retain_on_delete=retained,
+        )
+        self._plan_for_others: Output[str | None] = without_dependency(claim[keys.PLAN])
+        needs = [cluster._applied] if cluster._applied else []
+        self._expose(
+            claim, self._membership("PoolMembership", claim, self._access, depends_on=needs, retain_on_delete=retained)
+        )
+        self.register_outputs({})
+
+    def scheduling(
+        self, *, spread_zones: bool = False, match_labels: _Pairs | None = None, camel_case: bool = False
+    ) -> dict[str, Any]:
+        """The fields of a pod spec that put a pod in this pool: a plain dict of Outputs, to be spread with `**`.
+
+        Args:
+            spread_zones: Also require the pods that `match_labels` selects to be spread evenly over the pool's zones.
+            match_labels: The pod's own labels.
+            camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
+        """
+        subject = f'pool "{self._name_in_kubernetes}": scheduling'
+        spreads = switch(f"{subject}(spread_zones)", spread_zones)
+
+        def spec(pool: dict[str, Any], own_labels: Any) -> dict[str, Any]:
+            try:
+                selector = values.kubernetes_labels(own_labels or {})
+            except ValueError as error:
+                raise pulumi.RunError(f"{subject}(match_labels): {error}") from None
+            if spreads and not selector:
+                raise pulumi.RunError(f"{subject}(spread_zones=True) needs match_labels, to know which pods to spread")
+            spread = {
+                "topologyKey": kubernetes.ZONE,
+                "maxSkew": 1,
+                "whenUnsatisfiable": "DoNotSchedule",
+                "nodeTaintsPolicy": "Honor",  # or a zone that is down would keep its pods from going elsewhere
+                "labelSelector": {"matchLabels": selector},
+            }
+            return {
+                "nodeSelector": {kubernetes.POOL: self._name_in_kubernetes},
+                "tolerations": _pod_spec.tolerations(pool["taints"] or ()),
+                "topologySpreadConstraints": [spread],
+            }
+
+        fields = ["nodeSelector", "tolerations"] + ["topologySpreadConstraints"] * spreads
+        return _pod_spec.rendered(Output.all(self._planned, match_labels).apply(lambda a: spec(*a)), fields, camel_case)

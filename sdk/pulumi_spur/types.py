@@ -1,0 +1,113 @@
+"""The shapes of nested inputs and outputs. They are plain dicts at run time, and let a type checker see into them."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from pulumi import Input
+
+__all__ = ["Member", "Removal", "Requires", "Reserve", "Service", "Storage", "Taint"]
+
+_Number: TypeAlias = Input[int] | Input[str]
+_Quantity: TypeAlias = Input[float] | Input[int] | Input[str]
+_Flag: TypeAlias = Input[bool] | Input[str]
+_Names: TypeAlias = Input[str] | Input[Collection[Input[str]]]
+_Pairs: TypeAlias = Input[str] | Input[Mapping[str, _Number | Input[bool]]]
+_Kubeconfig: TypeAlias = Input[str] | os.PathLike[str]
+_Manifest: TypeAlias = Any  # a piece of a pod spec: a dict with either kind of key, or pulumi-kubernetes' Args
+
+
+class Requires(TypedDict, total=False):
+    """Narrows a selection. A node must meet all that is given."""
+
+    labels: _Pairs
+    """Spur labels."""
+    features: Input[str] | Input[Collection[Input[str]]]
+    """Spur features."""
+    gpu_type: Input[str]
+    """Such as `mi300x`."""
+    min_gpus: _Number
+    """Of `gpu_type`, if that is given."""
+    min_cpus: _Number
+    """As Spur counts them."""
+    min_memory: _Quantity
+    """A Kubernetes quantity, such as `512Gi`."""
+
+
+class Removal(TypedDict, total=False):
+    """What may stand in the way of wiping a node."""
+
+    drain_timeout: _Number
+    """Seconds for each node's pods to leave, or such as `10m`. The default is 120."""
+    max_nodes: _Number
+    """A count, or a percentage such as `25%`. Removing more in one update is refused. The default is no limit."""
+    allow_volume_loss: _Flag
+    """Remove a node although a local volume's data goes with it."""
+    ignore_jobs: _Flag
+    """Remove a node although it runs batch jobs."""
+    ignore_disruption_budgets: _Flag
+    """Delete pods instead of evicting them."""
+
+
+class _TaintKey(TypedDict):
+    key: Input[str]
+    effect: Input[str]
+
+
+class Taint(_TaintKey, total=False):
+    """A taint as a map of `key`, `effect` and an optional `value`. Text such as `key=value:NoSchedule` does too."""
+
+    value: _Number | Input[bool]
+
+
+_Taints: TypeAlias = Input[str] | Input[Sequence[Input[str] | Input[Taint]]] | Input[Mapping[str, Input[str]]]
+
+
+class Member(TypedDict):
+    """A node of a cluster or pool."""
+
+    role: Literal["controller", "worker", "single"]
+    """A `controller` runs no pods. `single` is the one node of a cluster of one."""
+    zone: str | None
+    """From its Spur labels."""
+    state: Literal["member", "joining", "leaving"]
+    """`joining` waits for batch jobs to end or for the node to come up. `leaving` is dropped, and down."""
+
+
+class Storage(TypedDict, total=False):
+    """Where a pinned store keeps its data, so that its volumes can be checked."""
+
+    namespace: Input[str]
+    """The default is `default`."""
+    claim_name: Input[str]
+    """Each pod's PersistentVolumeClaim, with `{shard}` and `{node}` for its numbers."""
+    storage_class: Input[str]
+    """The default is the cluster's default class."""
+
+
+class Reserve(TypedDict, total=False):
+    """What a Placement leaves free on each node, for the system and for DaemonSets."""
+
+    cpu: _Quantity
+    """Such as `2` or `500m`."""
+    memory: _Quantity
+    """Such as `8Gi`."""
+
+
+class Service(TypedDict, total=False):
+    """What each replica of a service needs."""
+
+    node_type: Input[str]
+    """A pool's node type. Without one, the service may go to any pool that has no taints."""
+    node_selector: _Pairs
+    """Kubernetes labels that its Node must have."""
+    cpu: _Quantity
+    """Such as `4` or `500m`."""
+    memory: _Quantity
+    """Such as `8Gi`."""
+    gpus: _Number
+    """Requested as `amd.com/gpu`."""
+    replicas: _Number
+    """The default is 1."""
+    anti_affinity_group: Input[str]
+    """Replicas in one group are planned on different nodes where that can be had."""

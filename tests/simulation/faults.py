@@ -1,0 +1,66 @@
+"""A crash, a lost reply or somebody else's update, at any call to Spur or Kubernetes."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+from pulumi_spur_provider.errors import ControllerError, KubernetesError
+from pulumi_spur_provider.kubernetes.api import Api
+from pulumi_spur_provider.spur.connection import Connection
+
+KINDS = ("crash before", "crash after", "lost reply", "race")
+
+
+class Crash(BaseException):
+    """The provider's process is killed: no handler of its own runs to any effect."""
+
+
+class Faults:
+    def __init__(self):
+        self.arm(None)
+
+    def arm(self, kind, skip=0, writes_only=False, race=None):
+        """Strike once, after letting `skip` calls through."""
+        self._kind, self._skip, self._writes_only, self._race = kind, skip, writes_only, race
+
+    def around(self, call, writes, lost):
+        if self._kind is None or (self._writes_only and not writes):
+            return call()
+        if self._skip:
+            self._skip -= 1
+            return call()
+        kind, self._kind = self._kind, None
+        if kind == "race":
+            self._race()
+            return call()
+        if kind != "crash before":
+            call()
+        raise lost if kind == "lost reply" else Crash
+
+    @contextmanager
+    def installed(self, api):
+        faults, real_call = self, Connection.call
+
+        def call(connection, method, **fields):
+            writes = bool(fields.get("nodes") and method.startswith("Cluster")) or method == "ClusterDown"
+            lost = ControllerError("the reply was lost", "UNAVAILABLE")
+            return faults.around(lambda: real_call(connection, method, **fields), writes, lost)
+
+        class SharedApi(Api):
+            """The same server over one open connection: handshakes would take most of a history's time."""
+
+            def __init__(self, kubeconfig):
+                vars(self).update(vars(api))
+
+            def close(self):
+                pass
+
+            def request(self, method, *rest, **named):
+                lost = KubernetesError("the reply was lost")
+                return faults.around(lambda: Api.request(self, method, *rest, **named), method != "GET", lost)
+
+        with (
+            mock.patch.object(Connection, "call", call),
+            mock.patch("pulumi_spur_provider.sources.Api", SharedApi),
+            mock.patch("pulumi_spur_provider.converge.task.Api", SharedApi),
+        ):
+            yield
