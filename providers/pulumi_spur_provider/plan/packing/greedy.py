@@ -1,0 +1,82 @@
+"""Best fit, one item at a time."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from .layout import Layout
+from .model import GPUS, fits, minus
+
+_SHORTLIST = 8
+"""How many of the fullest bins with room are compared by the shape of what would be left."""
+
+
+def fill(layout: Layout) -> None:
+    """Place every unplaced item that fits as things are, the hardest first."""
+
+    def urgency(index: int) -> tuple[bool, bool, int, float]:
+        item = layout.items[index]
+        return item.previous is None, not item.demand[GPUS], len(item.allowed), -layout.sizes[index]
+
+    refit(layout, sorted(layout.unplaced(), key=urgency))
+
+
+def refit(layout: Layout, indexes: Iterable[int]) -> None:
+    """Give each item in turn the best bin that has room for it, which may be the one that it is in."""
+    shelves = _Shelves(layout)
+    for index in indexes:
+        if layout.bin_of[index] is not None:
+            shelves.move(index, None)
+        shelves.move(index, shelves.best_bin(index))
+
+
+class _Shelves:
+    """Bins from the fullest to the emptiest, so that a look-up skips those with too little room and stops early.
+
+    Bins with GPUs are on a second shelf, which other items reach only after the first.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._shelves: tuple[list[tuple[float, int]], ...] = ([], [])
+        for bin_ in range(len(layout.free)):
+            insort(*self._slot(bin_))
+
+    def move(self, index: int, target: int | None) -> None:
+        touched = [bin_ for bin_ in (self._layout.bin_of[index], target) if bin_ is not None]
+        for shelf, entry in map(self._slot, touched):
+            del shelf[bisect_left(shelf, entry)]
+        self._layout.move(index, target)
+        for shelf, entry in map(self._slot, touched):
+            insort(shelf, entry)
+
+    def best_bin(self, index: int) -> int | None:
+        layout, item = self._layout, self._layout.items[index]
+        if item.previous is not None and fits(item.demand, layout.free[item.previous]):
+            return item.previous
+        shared: list[int] = []
+        for shelf in self._shelves[1:] if item.demand[GPUS] else self._shelves:
+            if shortlist := list(islice(self._apart(index, shelf, shared), _SHORTLIST)):
+                return min(shortlist, key=lambda bin_: self._leftover(index, bin_))
+        return min(shared, key=lambda bin_: layout.peers(index, bin_), default=None)
+
+    def _apart(self, index: int, shelf: list[tuple[float, int]], shared: list[int]) -> Iterator[int]:
+        """The bins with room for the item and none of its group. Those with some are added to `shared`."""
+        layout, free, allowed = self._layout, self._layout.free, self._layout.items[index].allowed
+        cpu, memory, gpus = layout.items[index].demand
+        for _, bin_ in islice(shelf, bisect_left(shelf, (layout.sizes[index], 0)), None):
+            if bin_ in allowed and cpu <= (room := free[bin_])[0] and memory <= room[1] and gpus <= room[2]:
+                if layout.peers(index, bin_):
+                    shared.append(bin_)
+                else:
+                    yield bin_
+
+    def _leftover(self, index: int, bin_: int) -> float:
+        """Squared, because much left of one resource and none of another is of no use to anyone."""
+        left, prices = minus(self._layout.free[bin_], self._layout.items[index].demand), self._layout.prices
+        cpu, memory, gpus = left[0] * prices[0], left[1] * prices[1], left[2] * prices[2]
+        return cpu * cpu + memory * memory + gpus * gpus
+
+    def _slot(self, bin_: int) -> tuple[list[tuple[float, int]], tuple[float, int]]:
+        layout = self._layout
+        return self._shelves[layout.capacities[bin_][GPUS] > 0], (layout.worth(layout.free[bin_]), bin_)

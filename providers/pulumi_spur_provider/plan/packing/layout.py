@@ -1,0 +1,85 @@
+"""The working state that every stage changes: which item is in which bin."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .model import Item, Vector, minus, plus, total
+
+
+class Flaws(NamedTuple):
+    """What is wrong with a layout, the gravest first, so that the lesser tuple is the better layout."""
+
+    stopped: int
+    """Running items that have no bin."""
+    unplaced: int
+    moved: int
+    clashes: int
+    """Pairs of items of one group that share a bin."""
+
+
+class Layout:
+    """Items and bins by index. A bin may be overfull for a while: its `free` is then negative."""
+
+    def __init__(self, items: Sequence[Item], capacities: Sequence[Vector]) -> None:
+        self.items = items
+        self.capacities = capacities
+        self.bin_of: list[int | None] = [None] * len(items)
+        self.members: list[list[int]] = [[] for _ in capacities]
+        self.free = list(capacities)
+        self._hosts: dict[str | None, Counter[int]] = {group: Counter() for group in {None, *(i.group for i in items)}}
+        # Resources become comparable as shares of the demand for them. One that nobody asks for is worth nothing.
+        self.prices = [len(items) / amount if amount else 0.0 for amount in total(item.demand for item in items)]
+        self.sizes = [self.worth(item.demand) for item in items]
+
+    def worth(self, vector: Vector) -> float:
+        """The vector as one number, in which the average item counts 1 for each resource in use."""
+        return vector[0] * self.prices[0] + vector[1] * self.prices[1] + vector[2] * self.prices[2]
+
+    def move(self, index: int, target: int | None) -> None:
+        item, source = self.items[index], self.bin_of[index]
+        self.bin_of[index] = target
+        if source is not None:
+            self.members[source].remove(index)
+            self.free[source] = plus(self.free[source], item.demand)
+            if item.group is not None:
+                self._hosts[item.group][source] -= 1
+        if target is not None:
+            self.members[target].append(index)
+            self.free[target] = minus(self.free[target], item.demand)
+            if item.group is not None:
+                self._hosts[item.group][target] += 1
+
+    def restore(self, bins: Iterable[int | None]) -> None:
+        for index, bin_ in enumerate(bins):
+            if self.bin_of[index] != bin_:
+                self.move(index, bin_)
+
+    def unplaced(self) -> list[int]:
+        return [index for index, bin_ in enumerate(self.bin_of) if bin_ is None]
+
+    def is_overfull(self, bin_: int) -> bool:
+        return min(self.free[bin_]) < 0
+
+    def overload_with(self, index: int, bin_: int) -> float:
+        """The worth of what the bin lacks to take the item."""
+        cpu, memory, gpus = minus(self.items[index].demand, self.free[bin_])
+        return self.worth((max(cpu, 0), max(memory, 0), max(gpus, 0)))
+
+    def is_home(self, index: int) -> bool:
+        """Whether the item is in the bin that it runs on."""
+        return self.bin_of[index] is not None and self.bin_of[index] == self.items[index].previous
+
+    def peers(self, index: int, bin_: int) -> int:
+        """How many other items of this one's group the bin holds."""
+        count = self._hosts[self.items[index].group].get(bin_, 0)
+        return count - 1 if count and self.bin_of[index] == bin_ else count
+
+    def flaws(self) -> Flaws:
+        running = [(item.previous, self.bin_of[i]) for i, item in enumerate(self.items) if item.previous is not None]
+        return Flaws(
+            stopped=sum(now is None for _, now in running),
+            unplaced=self.bin_of.count(None),
+            moved=sum(now not in (None, before) for before, now in running),
+            clashes=sum(count * (count - 1) // 2 for hosts in self._hosts.values() for count in hosts.values()),
+        )

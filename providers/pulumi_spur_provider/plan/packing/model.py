@@ -1,0 +1,72 @@
+"""What goes into the packer and what comes out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+Vector = tuple[int, int, int]
+"""Millicores, bytes and GPUs."""
+
+RESOURCES = range(3)
+GPUS = 2
+
+
+@dataclass(frozen=True)
+class Item:
+    """One replica of a service."""
+
+    demand: Vector
+    allowed: frozenset[int]
+    """The bins that it may be newly put in."""
+    group: str | None = None
+    """Items of one group prefer distinct bins."""
+    previous: int | None = None
+    """The bin that it runs on now. It may stay there even if that bin is not in `allowed`."""
+
+    def may_use(self, bin_: int) -> bool:
+        return bin_ in self.allowed or bin_ == self.previous
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """A proof that no packing exists: `items` can only go to `bins`, and need more of `resource` than those have.
+
+    For one item that fits nowhere, `available` is what the largest of `bins` has. If no resource rules it out alone,
+    `bins` are those that are large enough in the resources before `resource`.
+    """
+
+    items: tuple[int, ...]
+    bins: frozenset[int]
+    resource: int
+    needed: int
+    available: int
+
+
+@dataclass(frozen=True)
+class Packing:
+    bins: tuple[int | None, ...]
+    """Each item's bin, or None for those that the best attempt left out."""
+    impossible: bool
+    """Whether it is proved that the items do not all fit."""
+    shortfall: Shortfall | None
+    """The proof, if it is a lack of one resource."""
+
+
+def fits(demand: Vector, room: Vector) -> bool:
+    return demand[0] <= room[0] and demand[1] <= room[1] and demand[2] <= room[2]
+
+
+def plus(a: Vector, b: Vector) -> Vector:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+def minus(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+def total(vectors: Iterable[Vector]) -> Vector:
+    cpu = memory = gpus = 0
+    for vector in vectors:
+        cpu += vector[0]
+        memory += vector[1]
+        gpus += vector[2]
+    return cpu, memory, gpus

@@ -1,0 +1,168 @@
+"""Local search that works the overload out of overfull bins.
+
+Each resource of each bin has a weight. An overfull bin makes whichever exchange with another bin lowers their weighted
+overload. When it finds none its weights grow, until passing the overload on to a bin that may do better is a gain.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+from math import inf
+
+from .budget import Budget
+from .layout import Layout
+from .model import RESOURCES, total
+
+_Bundle = tuple[float, float, float, tuple[int, ...]]
+"""The demand of some items that change bins together, and their indexes."""
+
+_PATIENCE = 1500
+"""The steps for which a bin looks for a gain before its weights grow."""
+_GROWTH = 1.3
+_DECAY = 0.98
+_PAIRS_UP_TO = 6
+"""Bins with more items than this offer enough choice one item at a time."""
+_TOLL = 3.0
+"""The cost of moving a running item, in the units of `Layout.worth`."""
+_NOISE = 1e-9
+
+
+class Repair:
+    """With `pinned`, items stay in the bin that they run on. With `apart`, none joins another of its group."""
+
+    def __init__(self, layout: Layout, *, pinned: bool, apart: bool = False) -> None:
+        self._layout, self._pinned, self._apart = layout, pinned, apart
+        self._weights: dict[int, list[float]] = {}
+        self._bundles: dict[int, list[_Bundle]] = {}
+        self._ordered: dict[frozenset[int], list[int]] = {}
+        self._seed = 0
+
+    def run(self, budget: Budget) -> bool:
+        """Returns whether all overload is gone. If not, the layout is left as it was with the fewest overfull bins."""
+        layout = self._layout
+        overfull = [bin_ for bin_ in range(len(layout.free)) if layout.is_overfull(bin_)]
+        fewest, best = len(overfull), layout.bin_of[:]
+        budget.spend(len(layout.free))
+        while overfull and budget:
+            source = overfull.pop(self._draw(len(overfull)))
+            if exchange := self._find_exchange(source, budget):
+                target, outgoing, incoming = exchange
+                self._send(outgoing, target)
+                self._send(incoming, source)
+                if target in overfull:
+                    overfull.remove(target)
+                overfull += filter(layout.is_overfull, (source, target))
+            else:
+                self._reweigh(source)
+                overfull.append(source)
+            if len(overfull) < fewest:
+                fewest, best = len(overfull), layout.bin_of[:]
+        layout.restore(best)
+        return not fewest
+
+    def _find_exchange(self, source: int, budget: Budget) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:
+        offers = self._bundles_of(source)[1:]
+        steps, exchange = 20, None
+        for target in self._targets(offers):
+            if target == source:
+                continue
+            returns = self._bundles_of(target)
+            steps += 10 + len(offers) * len(returns)
+            exchange = self._best_exchange(source, offers, target, returns)
+            if exchange or steps > _PATIENCE:
+                break
+        budget.spend(steps)
+        return exchange
+
+    def _best_exchange(
+        self, source: int, offers: list[_Bundle], target: int, returns: list[_Bundle]
+    ) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:
+        """Nearly all of the time is spent here, so the three resources are written out."""
+        layout = self._layout
+        s0, s1, s2 = map(float, layout.free[source])
+        t0, t1, t2 = map(float, layout.free[target])
+        v0, v1, v2 = self._weights.get(source, layout.prices)
+        w0, w1, w2 = self._weights.get(target, layout.prices)
+        least = (self._penalty(source) + self._penalty(target)) * (1 - _NOISE)
+        best = None
+        for out0, out1, out2, outgoing in offers:
+            # What comes back must be at most `high` for the source to hold it, and at least `low` to spare the target.
+            high0, high1, high2 = s0 + out0, s1 + out1, s2 + out2
+            low0, low1, low2 = out0 - t0, out1 - t1, out2 - t2
+            for in0, in1, in2, incoming in returns:
+                cost = (in0 - high0) * v0 if in0 > high0 else 0.0
+                if in0 < low0:
+                    cost += (low0 - in0) * w0
+                if cost >= least:
+                    continue
+                if in1 > high1:
+                    cost += (in1 - high1) * v1
+                if in1 < low1:
+                    cost += (low1 - in1) * w1
+                if in2 > high2:
+                    cost += (in2 - high2) * v2
+                if in2 < low2:
+                    cost += (low2 - in2) * w2
+                if cost < least:
+                    cost += self._toll(outgoing, target) + self._toll(incoming, source)
+                    if cost < least:
+                        least, best = cost, (target, outgoing, incoming)
+        return best
+
+    def _penalty(self, bin_: int) -> float:
+        cpu, memory, gpus = self._layout.free[bin_]
+        if cpu >= 0 and memory >= 0 and gpus >= 0:
+            return 0.0
+        weights = self._weights.get(bin_, self._layout.prices)
+        return max(-cpu, 0) * weights[0] + max(-memory, 0) * weights[1] + max(-gpus, 0) * weights[2]
+
+    def _toll(self, indexes: tuple[int, ...], target: int) -> float:
+        layout, toll = self._layout, 0.0
+        for index in indexes:
+            item = layout.items[index]
+            if target == item.previous:
+                toll -= _TOLL
+            elif target not in item.allowed or (self._apart and layout.peers(index, target)):
+                return inf
+            elif item.previous == layout.bin_of[index]:
+                toll += _TOLL
+        return toll
+
+    def _reweigh(self, bin_: int) -> None:
+        prices, free = self._layout.prices, self._layout.free[bin_]
+        weights = self._weights.setdefault(bin_, prices[:])
+        for r in RESOURCES:
+            if free[r] < 0:
+                weights[r] = weights[r] * _GROWTH
+
+    def _targets(self, offers: list[_Bundle]) -> Sequence[int]:
+        """The bins that one of the offered items may use, starting anywhere."""
+        if not offers:
+            return ()
+        item = self._layout.items[offers[self._draw(len(offers))][3][0]]
+        if item.allowed not in self._ordered:
+            self._ordered[item.allowed] = sorted(item.allowed)
+        bins = self._ordered[item.allowed]
+        start = self._draw(len(bins) or 1)
+        return ([] if item.previous is None else [item.previous]) + bins[start:] + bins[:start]
+
+    def _bundles_of(self, bin_: int) -> list[_Bundle]:
+        """What the bin can give: first nothing, then one item, then two."""
+        if bin_ not in self._bundles:
+            layout = self._layout
+            movable = [index for index in layout.members[bin_] if not (self._pinned and layout.is_home(index))]
+            self._bundles[bin_] = bundles = []
+            for count in range(3 if len(movable) <= _PAIRS_UP_TO else 2):
+                for indexes in combinations(movable, count):
+                    cpu, memory, gpus = total(layout.items[index].demand for index in indexes)
+                    bundles.append((float(cpu), float(memory), float(gpus), indexes))
+        return self._bundles[bin_]
+
+    def _send(self, indexes: tuple[int, ...], target: int) -> None:
+        del self._bundles[target]
+        for index in indexes:
+            self._layout.move(index, target)
+
+    def _draw(self, count: int) -> int:
+        """A number below `count`, from a 64-bit linear congruential generator."""
+        self._seed = (self._seed * 6364136223846793005 + 1442695040888963407) % (1 << 64)
+        return (self._seed >> 32) % count
