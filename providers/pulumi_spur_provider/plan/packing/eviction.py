@@ -57,8 +57,7 @@ def _relief(layout: Layout, index: int, lack: Vector) -> float:
 def _openings(layout: Layout, index: int, budget: Budget) -> Iterator[tuple[int, tuple[int, ...]]]:
     """Bins and who would have to leave them for the item to fit, the fewest leavers first."""
     item = layout.items[index]
-    bins = [bin_ for bin_, size in enumerate(layout.capacities) if item.may_use(bin_) and fits(item.demand, size)]
-    bins.sort(key=lambda bin_: layout.overload_with(index, bin_))
+    bins = sorted(layout.bins_for(index), key=lambda bin_: (bin_ != item.previous, layout.overload_with(index, bin_)))
     budget.spend(5 * len(layout.capacities))
     for count in range(_MOST_PUSHED_OUT + 1):
         for bin_ in bins:

@@ -58,15 +58,16 @@ class _Shelves:
         for shelf in self._shelves[1:] if item.demand[GPUS] else self._shelves:
             if shortlist := list(islice(self._apart(index, shelf, shared), _SHORTLIST)):
                 return min(shortlist, key=lambda bin_: self._leftover(index, bin_))
-        return min(shared, key=lambda bin_: layout.peers(index, bin_), default=None)
+        return min(shared, key=layout.hosts[item.group].__getitem__, default=None)
 
     def _apart(self, index: int, shelf: list[tuple[float, int]], shared: list[int]) -> Iterator[int]:
         """The bins with room for the item and none of its group. Those with some are added to `shared`."""
-        layout, free, allowed = self._layout, self._layout.free, self._layout.items[index].allowed
-        cpu, memory, gpus = layout.items[index].demand
+        layout, item = self._layout, self._layout.items[index]
+        free, allowed, peers_in = layout.free, item.allowed, layout.hosts[item.group].get
+        cpu, memory, gpus = item.demand
         for _, bin_ in islice(shelf, bisect_left(shelf, (layout.sizes[index], 0)), None):
             if bin_ in allowed and cpu <= (room := free[bin_])[0] and memory <= room[1] and gpus <= room[2]:
-                if layout.peers(index, bin_):
+                if peers_in(bin_):
                     shared.append(bin_)
                 else:
                     yield bin_

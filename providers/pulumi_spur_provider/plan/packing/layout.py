@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .model import Item, Vector, minus, plus, total
+from .model import Item, Vector, fits, minus, plus, total
 
 
 class Flaws(NamedTuple):
@@ -27,7 +27,8 @@ class Layout:
         self.bin_of: list[int | None] = [None] * len(items)
         self.members: list[list[int]] = [[] for _ in capacities]
         self.free = list(capacities)
-        self._hosts: dict[str | None, Counter[int]] = {group: Counter() for group in {None, *(i.group for i in items)}}
+        # For each group, how many of its items each bin holds. Items with no group are not counted.
+        self.hosts: dict[str | None, Counter[int]] = {group: Counter() for group in {None, *(i.group for i in items)}}
         # Resources become comparable as shares of the demand for them. One that nobody asks for is worth nothing.
         self.prices = [len(items) / amount if amount else 0.0 for amount in total(item.demand for item in items)]
         self.sizes = [self.worth(item.demand) for item in items]
@@ -43,12 +44,12 @@ class Layout:
             self.members[source].remove(index)
             self.free[source] = plus(self.free[source], item.demand)
             if item.group is not None:
-                self._hosts[item.group][source] -= 1
+                self.hosts[item.group][source] -= 1
         if target is not None:
             self.members[target].append(index)
             self.free[target] = minus(self.free[target], item.demand)
             if item.group is not None:
-                self._hosts[item.group][target] += 1
+                self.hosts[item.group][target] += 1
 
     def restore(self, bins: Iterable[int | None]) -> None:
         for index, bin_ in enumerate(bins):
@@ -61,6 +62,11 @@ class Layout:
     def is_overfull(self, bin_: int) -> bool:
         return min(self.free[bin_]) < 0
 
+    def bins_for(self, index: int) -> list[int]:
+        """The bins that the item may use and that would hold it if they were empty."""
+        item = self.items[index]
+        return [bin_ for bin_, size in enumerate(self.capacities) if item.may_use(bin_) and fits(item.demand, size)]
+
     def overload_with(self, index: int, bin_: int) -> float:
         """The worth of what the bin lacks to take the item."""
         cpu, memory, gpus = minus(self.items[index].demand, self.free[bin_])
@@ -72,7 +78,7 @@ class Layout:
 
     def peers(self, index: int, bin_: int) -> int:
         """How many other items of this one's group the bin holds."""
-        count = self._hosts[self.items[index].group].get(bin_, 0)
+        count = self.hosts[self.items[index].group].get(bin_, 0)
         return count - 1 if count and self.bin_of[index] == bin_ else count
 
     def flaws(self) -> Flaws:
@@ -81,5 +87,5 @@ class Layout:
             stopped=sum(now is None for _, now in running),
             unplaced=self.bin_of.count(None),
             moved=sum(now not in (None, before) for before, now in running),
-            clashes=sum(count * (count - 1) // 2 for hosts in self._hosts.values() for count in hosts.values()),
+            clashes=sum(count * (count - 1) // 2 for hosts in self.hosts.values() for count in hosts.values()),
         )

@@ -1,5 +1,8 @@
 """Winning back, once everything fits, the preferences that were given up on the way."""
 
+from collections.abc import Iterator
+from functools import cache
+
 from .budget import Budget
 from .greedy import refit
 from .layout import Layout
@@ -17,33 +20,48 @@ def bring_home(layout: Layout, budget: Budget) -> None:
 
 
 def take_free_gains(layout: Layout) -> None:
-    """Move items that have a better bin with room in it, until none has."""
-    while misplaced := [index for index in range(len(layout.items)) if _is_misplaced(layout, index)]:
+    """Move items for which a better bin has room, for as long as that lessens the flaws."""
+    while candidates := sorted({*_misplaced(layout), *_crowded(layout)}):
         before = layout.flaws()
-        refit(layout, misplaced)
+        refit(layout, candidates)
         if layout.flaws() >= before:
             return
 
 
 def spread_groups(layout: Layout, budget: Budget) -> None:
     """Part items of one group, and have other new items make room for that."""
-    for index, item in enumerate(layout.items):
-        source = layout.bin_of[index]
+    for index in _crowded(layout):
+        allowed, source = layout.items[index].allowed, layout.bin_of[index]
         if not budget or source is None or layout.is_home(index) or not (peers := layout.peers(index, source)):
             continue
-        budget.spend(3 * len(item.allowed))
-        targets = [b for b in sorted(item.allowed) if layout.peers(index, b) < peers and _could_hold(layout, index, b)]
+        budget.spend(25 * len(allowed))
+        targets = [b for b in sorted(allowed) if layout.peers(index, b) < peers and _could_hold(layout, index, b)]
         if targets:
             target = min(targets, key=lambda bin_: layout.overload_with(index, bin_))
             _try_move(layout, index, target, Repair(layout, pinned=True, apart=True), budget)
 
 
-def _is_misplaced(layout: Layout, index: int) -> bool:
-    item, bin_ = layout.items[index], layout.bin_of[index]
-    if bin_ is None or layout.is_home(index):
-        return False
-    wastes_gpus = layout.capacities[bin_][GPUS] > 0 and not item.demand[GPUS]
-    return item.previous is not None or wastes_gpus or layout.peers(index, bin_) > 0
+def _misplaced(layout: Layout) -> Iterator[int]:
+    """Items that have no bin, were moved, or take up a GPU bin without using a GPU."""
+    for index, (item, bin_) in enumerate(zip(layout.items, layout.bin_of, strict=True)):
+        wastes_gpus = bin_ is not None and layout.capacities[bin_][GPUS] > 0 and not item.demand[GPUS]
+        if not layout.is_home(index) and (bin_ is None or item.previous is not None or wastes_gpus):
+            yield index
+
+
+def _crowded(layout: Layout) -> list[int]:
+    """Newly placed items that would meet fewer of their group in another of their allowed bins."""
+
+    @cache
+    def fewest(group: str | None, allowed: frozenset[int]) -> int:
+        return min(layout.hosts[group].get(bin_, 0) for bin_ in allowed)
+
+    return [
+        index
+        for index, (item, bin_) in enumerate(zip(layout.items, layout.bin_of, strict=True))
+        if bin_ is not None and bin_ != item.previous
+        if (peers := layout.peers(index, bin_)) and peers > fewest(item.group, item.allowed)
+    ]
 
 
 def _could_hold(layout: Layout, index: int, bin_: int) -> bool:

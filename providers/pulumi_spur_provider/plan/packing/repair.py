@@ -14,16 +14,20 @@ from .model import RESOURCES, total
 
 _Bundle = tuple[float, float, float, tuple[int, ...]]
 """The demand of some items that change bins together, and their indexes."""
+_Exchange = tuple[int, tuple[int, ...], tuple[int, ...]]
+"""The other bin, the items that go to it, and those that come from it."""
 
 _PATIENCE = 1500
 """The steps for which a bin looks for a gain before its weights grow."""
-_GROWTH = 1.3
-_DECAY = 0.98
+_GROWTH = 1.5
+_HEAVIEST = 1e30
+"""When a weight has grown by this factor, all start afresh, long before a float would overflow."""
 _PAIRS_UP_TO = 6
 """Bins with more items than this offer enough choice one item at a time."""
 _TOLL = 3.0
 """The cost of moving a running item, in the units of `Layout.worth`."""
 _NOISE = 1e-9
+"""A gain of less than this share is a rounding error."""
 
 
 class Repair:
@@ -59,7 +63,7 @@ class Repair:
         layout.restore(best)
         return not fewest
 
-    def _find_exchange(self, source: int, budget: Budget) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:
+    def _find_exchange(self, source: int, budget: Budget) -> _Exchange | None:
         offers = self._bundles_of(source)[1:]
         steps, exchange = 20, None
         for target in self._targets(offers):
@@ -75,7 +79,7 @@ class Repair:
 
     def _best_exchange(
         self, source: int, offers: list[_Bundle], target: int, returns: list[_Bundle]
-    ) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:
+    ) -> _Exchange | None:
         """Nearly all of the time is spent here, so the three resources are written out."""
         layout = self._layout
         s0, s1, s2 = map(float, layout.free[source])
@@ -116,6 +120,7 @@ class Repair:
         return max(-cpu, 0) * weights[0] + max(-memory, 0) * weights[1] + max(-gpus, 0) * weights[2]
 
     def _toll(self, indexes: tuple[int, ...], target: int) -> float:
+        """What moving the items costs apart from overload. It is infinite if one of them may not go there."""
         layout, toll = self._layout, 0.0
         for index in indexes:
             item = layout.items[index]
@@ -132,7 +137,9 @@ class Repair:
         weights = self._weights.setdefault(bin_, prices[:])
         for r in RESOURCES:
             if free[r] < 0:
-                weights[r] = weights[r] * _GROWTH
+                weights[r] *= _GROWTH
+                if weights[r] > prices[r] * _HEAVIEST:
+                    self._weights.clear()
 
     def _targets(self, offers: list[_Bundle]) -> Sequence[int]:
         """The bins that one of the offered items may use, starting anywhere."""
@@ -150,7 +157,7 @@ class Repair:
         if bin_ not in self._bundles:
             layout = self._layout
             movable = [index for index in layout.members[bin_] if not (self._pinned and layout.is_home(index))]
-            self._bundles[bin_] = bundles = []
+            bundles = self._bundles[bin_] = []
             for count in range(3 if len(movable) <= _PAIRS_UP_TO else 2):
                 for indexes in combinations(movable, count):
                     cpu, memory, gpus = total(layout.items[index].demand for index in indexes)
@@ -158,7 +165,7 @@ class Repair:
         return self._bundles[bin_]
 
     def _send(self, indexes: tuple[int, ...], target: int) -> None:
-        del self._bundles[target]
+        del self._bundles[target]  # Both sides of an exchange are sent, so both are forgotten.
         for index in indexes:
             self._layout.move(index, target)
 

@@ -8,7 +8,7 @@ from .eviction import make_room, shed_overload
 from .exact import perfect
 from .greedy import fill
 from .layout import Layout
-from .model import Item, Packing, Vector, fits
+from .model import Item, Packing, Vector
 from .preferences import bring_home, spread_groups, take_free_gains
 from .repair import Repair
 
@@ -87,8 +87,7 @@ def _squeeze_in(layout: Layout, budget: Budget, *, pinned: bool) -> None:
     for index in sorted(layout.unplaced(), key=lambda index: -layout.sizes[index]):
         if not budget:
             break
-        item = layout.items[index]
-        bins = [bin_ for bin_, size in enumerate(layout.capacities) if item.may_use(bin_) and fits(item.demand, size)]
+        bins = layout.bins_for(index)
         attempt.move(index, min(bins, key=lambda bin_: attempt.overload_with(index, bin_), default=None))
         budget.spend(len(layout.capacities) + 6 * len(bins))
     Repair(attempt, pinned=pinned).run(budget)
