@@ -1,4 +1,5 @@
 import os
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 
 from pulumi_spur_sandbox.kubernetes import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Sandbox
+from support.engine import Engine
+
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC reports each sandbox that stops
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -35,3 +39,37 @@ def stepped(api_server):
         yield lambda fleet=None, **options: stack.enter_context(
             Sandbox(fleet, **{"speed": None, "kubernetes": api_server} | options)
         )
+
+
+@pytest.fixture(scope="session")
+def eventually():
+    def eventually(condition, seconds=90):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert time.monotonic() < deadline, f"not true within {seconds} s"
+            time.sleep(0.05)
+        return result
+
+    return eventually
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    """With the scheduler and the controller manager."""
+    with LocalKubernetes() as kubernetes:
+        yield kubernetes
+
+
+@pytest.fixture
+def running(request, api_server):
+    """Enters a sandbox whose time runs fast, or in a test marked `spurctld` the real controller, if there is one."""
+    real = os.environ.get("SPURCTLD") if request.node.get_closest_marker("spurctld") else None
+    with ExitStack() as stack:
+        yield lambda fleet=None, **options: stack.enter_context(
+            Sandbox(fleet, **{"speed": 100, "kubernetes": api_server, "spurctld": real} | options)
+        )
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return lambda sandbox, **options: Engine(sandbox, tmp_path, **options)

@@ -29,3 +29,7 @@ def pool_membership() -> membership.PoolMembershipProvider:
 
 def zone_pinning() -> workloads.PinningProvider:
     return workloads.PinningProvider()
+
+
+def placement() -> workloads.PlacementProvider:
+    return workloads.PlacementProvider()

@@ -8,8 +8,11 @@ from functools import cached_property
 from . import settings
 from .errors import SpurError
 from .log import Log
+from .plan import values
 from .sources import Live, Source
 from .spur.controller import Controller
+
+_PREVIEWS_ONLY = "SPUR_SNAPSHOT is set, and a snapshot serves previews only. Unset it to change anything."
 
 
 class Clock:
@@ -44,6 +47,8 @@ class Session:
         """None until the program has said, which in a refresh or a destroy it never does."""
         self.refused = False
         """Whether a plan was refused. A rename's deletion can still follow, under --continue-on-error."""
+        self.census: str | None = None
+        """The fleet as the run found it, for reviews."""
         self.cluster: str | None = None
         """The resource by which the program of this run declares the cluster, or refers to it."""
         self.owner: str | None = None
@@ -52,14 +57,34 @@ class Session:
     @cached_property
     def controller(self) -> Controller:
         if self._snapshot_path:
-            raise SpurError("SPUR_SNAPSHOT is set, and a snapshot serves previews only. Unset it to change anything.")
+            raise SpurError(_PREVIEWS_ONLY)
         resolved = settings.resolve(self._config, self._environment)
         for warning in resolved.warnings:
             self.log.write("warning", warning)
         return Controller(resolved, self.clock.sleep)
 
     def source(self, *, preview: bool) -> Source:
-        return self._given_source or self._live
+        if self._given_source or not self._snapshot_path:
+            return self._given_source or self._live
+        if not preview:
+            raise SpurError(_PREVIEWS_ONLY)
+        return self._snapshot
+
+    @cached_property
+    def _snapshot(self) -> Source:
+        from . import snapshot  # most runs have none
+
+        try:
+            oldest = values.seconds(settings.setting(self._config, "spur:snapshotMaxAge") or "1d")
+        except ValueError as error:
+            raise SpurError(f"spur:snapshotMaxAge: {error}.") from None
+        found = snapshot.read(self._snapshot_path)
+        about = f"the snapshot {self._snapshot_path}, which is {snapshot.in_words(found.age)} old"
+        if found.age > oldest:
+            limit = f"spur:snapshotMaxAge is {snapshot.in_words(oldest)}"
+            raise SpurError(f"will not plan from {about}: {limit}. Take a new one with `pulumi-spur snapshot`.")
+        self.log.write("note", f"pulumi-spur: planned from {about}.")
+        return found
 
     def close(self) -> None:
         self._live.close()

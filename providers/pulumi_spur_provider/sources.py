@@ -21,7 +21,7 @@ class Source(Protocol):
     def kubeconfig_text(self, text_or_path: str) -> str | None:
         """Refuses one that could never work. None if this source reads no kubeconfig."""
 
-    def kubernetes(self, kubeconfig: str | None) -> KubernetesView:
+    def kubernetes(self, kubeconfig: str | None, *, of_spur: bool = True) -> KubernetesView:
         """None stands for the kubeconfig that the controller serves."""
 
 
@@ -43,7 +43,7 @@ class Live:
     def kubeconfig_text(self, text_or_path: str) -> str | None:
         return Kubeconfig(text_or_path).text
 
-    def kubernetes(self, kubeconfig: str | None) -> KubernetesView:
+    def kubernetes(self, kubeconfig: str | None, *, of_spur: bool = True) -> KubernetesView:
         if kubeconfig not in self._readers:
             text = self._admin_kubeconfig if kubeconfig is None else kubeconfig
             if isinstance(text, ControllerError):

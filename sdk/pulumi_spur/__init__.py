@@ -1,10 +1,39 @@
 """Lend machines from a Spur batch fleet to a k0s Kubernetes cluster, with a preview that names every one."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from pulumi_spur_provider.errors import SpurError
 
 from . import hostlist, types
 from ._cluster import ScopedK0sCluster
+from ._fleet import FleetNode, get_fleet
 from ._pinning import ZonePinning
+from ._placement import Placement
 from ._pool import NodePool
+from ._stateful_sets import PinnedStatefulSets
 
-__all__ = ["NodePool", "ScopedK0sCluster", "SpurError", "ZonePinning", "hostlist", "types"]
+if TYPE_CHECKING:
+    from . import testing
+else:
+
+    def __getattr__(name: str) -> object:
+        """`testing` loads the providers and a part of the sandbox, which a program has no use for."""
+        if name == "testing":
+            return importlib.import_module(".testing", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "FleetNode",
+    "NodePool",
+    "PinnedStatefulSets",
+    "Placement",
+    "ScopedK0sCluster",
+    "SpurError",
+    "ZonePinning",
+    "get_fleet",
+    "hostlist",
+    "testing",
+    "types",
+]

@@ -104,7 +104,7 @@ class ScopedK0sCluster(Members):
             "ClusterMembership", claim, self._access, retain_on_delete=retained
         )
         self._takes_pools_along = not retained
-        self._finish(claim, secret(kubeconfig))
+        self._finish(claim, secret(kubeconfig), retain_on_delete=retained)
 
     @classmethod
     def get(
@@ -162,7 +162,7 @@ class ScopedK0sCluster(Members):
         props = {keys.GIVEN: inputs, keys.KUBECONFIG: self._access}
         return Child(kind, f"{self.pulumi_resource_name}-claim", self, props, self._context, **options)
 
-    def _finish(self, claim: Child, kubeconfig: Output[str] | None) -> None:
+    def _finish(self, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> None:
         self._expose(claim, self._applied)
         self.control_plane = self._planned["control_plane"]
         planned = claim.planned()
@@ -173,7 +173,9 @@ class ScopedK0sCluster(Members):
             keys.KUBECONFIG: kubeconfig,
         }
         name = f"{self.pulumi_resource_name}-kubeconfig"
-        self._credentials = Child("Kubeconfig", name, self, props, additional_secret_outputs=[keys.KUBECONFIG])
+        self._credentials = Child(
+            "Kubeconfig", name, self, props, additional_secret_outputs=[keys.KUBECONFIG], **options
+        )
         # The id is unknown until the cluster exists, which keeps a preview from using a kubeconfig too early.
         self.kubeconfig = Output.secret(after(self._credentials[keys.KUBECONFIG], self._credentials.id))
         self.register_outputs({})

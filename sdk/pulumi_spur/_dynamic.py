@@ -84,7 +84,7 @@ def after(output: Output[T], *gates: Output[Any]) -> Output[T]:
 
 
 def given(**inputs: Any) -> dict[str, Output[str]]:
-    return {key: Output.from_input(_plain(value)).apply(_to_json) for key, value in inputs.items() if value is not None}
+    return {key: Output.from_input(plain(value)).apply(_to_json) for key, value in inputs.items() if value is not None}
 
 
 def secret(kubeconfig: Any) -> Output[str] | None:
@@ -111,18 +111,18 @@ def _kubeconfig_text(value: Any) -> str:
     return json.dumps(value) if isinstance(value, Mapping) else "" if value is None else str(value)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Dicts and lists, in which Pulumi finds Outputs."""
     if isinstance(value, Mapping):
-        return {key: _plain(entry) for key, entry in value.items()}
+        return {key: plain(entry) for key, entry in value.items()}
     if isinstance(value, set | frozenset):
-        return [_plain(entry) for entry in sorted(value, key=lambda entry: entry if isinstance(entry, str) else "")]
+        return [plain(entry) for entry in sorted(value, key=lambda entry: entry if isinstance(entry, str) else "")]
     if isinstance(value, Collection) and not isinstance(value, str | bytes):
-        return [_plain(entry) for entry in value]
+        return [plain(entry) for entry in value]
     if hasattr(type(value), "_pulumi_input_type"):
-        return _plain(vars(value))
+        return plain(vars(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _to_json(value: Any) -> str:
-    return json.dumps(_plain(value), default=str)
+    return json.dumps(plain(value), default=str)

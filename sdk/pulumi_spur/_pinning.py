@@ -69,6 +69,7 @@ class ZonePinning(pulumi.ComponentResource):
                 require(f"{subject}: {name}", value, kind)
         super().__init__("spur:index:ZonePinning", resource_name, None, opts)
         self._pool = pool
+        self._cluster = pool._cluster if pool else cluster
         self._size = (shards, replicas_per_shard)
         # An absent field stays absent: an empty one in its place would restart every pod.
         present = {
@@ -90,10 +91,8 @@ class ZonePinning(pulumi.ComponentResource):
             zone_spread=zone_spread,
             storage=storage,
         )
-        props = {
-            keys.GIVEN: inputs,
-            keys.KUBECONFIG: home._access if home and kubeconfig is None else secret(kubeconfig),
-        }
+        self._access = home._access if home and kubeconfig is None else secret(kubeconfig)
+        props = {keys.GIVEN: inputs, keys.KUBECONFIG: self._access}
         plan = Child(
             "ZonePinning", f"{resource_name}-plan", self, props | _plans(pool, cluster), lambda: {"in_pool": bool(pool)}
         )

@@ -1,4 +1,3 @@
-import time
 from contextlib import ExitStack
 
 import grpc
@@ -58,15 +57,3 @@ def client():
 def code_of(client):
     """The name of the status that a client's call ends with."""
     return lambda *arguments, **fields: client(*arguments, future=True, **fields).code().name
-
-
-@pytest.fixture(scope="session")
-def eventually():
-    def eventually(condition, seconds=90):
-        deadline = time.monotonic() + seconds
-        while not (result := condition()):
-            assert time.monotonic() < deadline, f"not true within {seconds} s"
-            time.sleep(0.05)
-        return result
-
-    return eventually

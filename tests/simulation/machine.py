@@ -29,7 +29,7 @@ POOLS = {"first": "platform", "second": "platform", "guest": "team"}
 # What may still be refused once faults have stopped: a program that asks for what is not there to be had.
 IMPOSSIBLE = re.compile(
     r"wants \d+ nodes?, \d+ qualify|cannot take what matches|matches no node|Give it back from there first"
-    r"|which the cluster drops from its scope|Exclude it there first|looks like a rename"
+    r"|which the cluster drops from its scope|Exclude it there first|looks like a rename|taking the pool over"
 )
 ANOTHER_CLUSTER = re.compile(
     r"is not the one in this stack's state|did not start is running|started by someone else|no cluster is running"
@@ -206,8 +206,7 @@ class Site(RuleBasedStateMachine):
             try:
                 self.as_actor(stack, lambda: stack.up(preview=False))  # noqa: B023
             except PlanRefused as refusal:
-                replaced = self.referee.starter != "platform" or self.muddled or stack.name == "team"
-                assert IMPOSSIBLE.search(str(refusal)) or (replaced and ANOTHER_CLUSTER.search(str(refusal))), refusal
+                self.judge_refusal(stack, str(refusal))
                 self.tally["ended in a refusal"] += 1
                 continue
             self.tally["converged"] += 1
@@ -217,6 +216,10 @@ class Site(RuleBasedStateMachine):
                 assert claim.owned == self.referee.lent_by((stack.name, name)) - self.inherited(stack, name), name
                 assert claim.members.keys() <= active
             assert not (again := self.as_actor(stack, stack.preview)).changed, again.text
+
+    def judge_refusal(self, stack, text):
+        replaced = self.referee.starter != "platform" or self.muddled or stack.name == "team"
+        assert IMPOSSIBLE.search(text) or (replaced and ANOTHER_CLUSTER.search(text)), text
 
     def inherited(self, stack, name):
         """Nodes of an earlier pool of this name, which are the cluster's to remove."""

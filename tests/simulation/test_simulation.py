@@ -1,13 +1,10 @@
 """Short and seeded here. `make simulate` runs it long: see docs/testing.md."""
 
 import os
-from unittest import mock
 
 import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
-
-from pulumi_spur_provider.plan import identity, owners, removal, revisions, selection, site
 
 from .machine import Site
 

@@ -73,10 +73,14 @@ def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> Site:
     return task.site(fleet)
 
 
-def _take_down(task: Task[ClusterClaim], site: Site, *, reset: bool) -> None:
-    if visitors := site.record.visitors(task.token, task.claim.stack):
+def refuse_visitors(record: OwnerRecord, token: str, stack: str) -> None:
+    if visitors := record.visitors(token, stack):
         pools = some(f"{pool} ({hosts(pool.nodes | pool.labelled)})" for pool in visitors)
         raise SpurError(f"cannot be taken down while it holds {pools}. Remove those first.")
+
+
+def _take_down(task: Task[ClusterClaim], site: Site, *, reset: bool) -> None:
+    refuse_visitors(site.record, task.token, task.claim.stack)
     components = site.fleet.cluster.components
     stopped = {name for name in site.fleet.enrolled if name not in components or components[name].state not in _RUNNING}
     task.progress("taking the cluster down")

@@ -19,6 +19,8 @@ class KubernetesView(Protocol):
     """A live cluster, or a snapshot of one."""
 
     @property
+    def server(self) -> str: ...
+    @property
     def objects(self) -> ClusterObjects: ...
     @property
     def nodes(self) -> dict[str, NodeObject]: ...
@@ -34,6 +36,7 @@ class KubernetesView(Protocol):
 
 class Reader:
     def __init__(self, api: Api, pods_on: str | None = None) -> None:
+        self.server = api.server
         self._api = api
         self._pods_on = pods_on
 

@@ -140,9 +140,12 @@ class PoolClaim(Claim):
             labelled=frozenset(self.members) - self.owned,
         )
 
+    @property
+    def taints(self) -> list[dict[str, str]]:
+        return [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in self.spec.taints]
+
     def outputs(self) -> dict[str, Any]:
-        taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in self.spec.taints]
-        return super().outputs() | {"name": self.spec.name, "node_type": self.spec.type_name, "taints": taints}
+        return super().outputs() | {"name": self.spec.name, "taints": self.taints}
 
 
 class Receipt(Document):

@@ -15,6 +15,7 @@ from ..converge import pool as pool_convergence
 from ..errors import SpurError
 from ..plan import cluster, inputs, pool, removal, revisions, stored
 from ..plan.availability import Neighbours
+from ..plan.census import take_census
 from ..plan.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.diagnostics import Report, quote, some
 from ..plan.site import Site
@@ -77,13 +78,18 @@ class ClaimProvider(Provider, Generic[C]):
         if claim is None:
             return {}
         _check_removals(claim, site, source, kubeconfig, report)
+        properties = shown(spec) | _properties(claim)
         if before is None or claim.revision != before.revision:
+            zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label
+            record = site.objects.record if site.objects else None
+            self.session.census = self.session.census or take_census(site.fleet, record, zone_label).dump()
+            properties[keys.REVIEW] = self.session.census
             if not report.errors and (changes := revisions.summary(claim, before)):
                 self.session.log.write("note", f"{claim.holder().name}: {changes}", request.urn)
             for repair in claim.effects.repairs:
                 report.warn(f"drift: {repair}.")
         repaired = {"last_repair": some(claim.effects.repairs, 4, "; ")} if claim.effects.repairs else {}
-        return shown(spec) | repaired | _properties(claim)
+        return properties | repaired
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         # A refresh that runs the program calls this without `check`, and so without a plan.

@@ -5,9 +5,12 @@ from contextlib import closing
 from pulumi import dynamic
 
 from .. import keys
+from ..converge.teardown import refuse_visitors
 from ..errors import KubernetesError, SpurError
+from ..kubernetes import record
 from ..kubernetes.api import UNAUTHORIZED, Api
 from ..plan.diagnostics import Report
+from ..plan.owners import OwnerRecord
 from .base import Props, Provider, Request, differ, kept, speaking_for
 
 _SUBJECT = "the cluster's kubeconfig"
@@ -49,10 +52,12 @@ class KubeconfigProvider(Provider):
         expired = props["available"] and not props.get(_GIVEN) and _is_rejected(props[keys.KUBECONFIG])
         return dynamic.ReadResult(id_, self._with_value(props) if expired else props)
 
-    def delete(self, _id: str, _props: Props) -> None:
-        """This goes first in a destroy, which must lose no state while the controller is away."""
-        with speaking_for(_SUBJECT):
+    def delete(self, _id: str, props: Props) -> None:
+        """Pulumi deletes this before it drops the pools' claims, so a destroy that cannot succeed stops here."""
+        with speaking_for("the cluster"):
             self.session.controller.ping()
+            if self.session.cluster is None and (found := _record(props[keys.KUBECONFIG])).cluster == props["cluster"]:
+                refuse_visitors(found, props["cluster"], found.holders[props["cluster"]].stack)
 
     def _with_value(self, props: Props) -> Props:
         if props.get(_GIVEN):
@@ -68,3 +73,11 @@ def _is_rejected(kubeconfig: str) -> bool:
     except SpurError as error:
         return isinstance(error, KubernetesError) and error.status == UNAUTHORIZED
     return False
+
+
+def _record(kubeconfig: str) -> OwnerRecord:
+    try:
+        with closing(Api(kubeconfig)) as api:
+            return record.read(api)
+    except SpurError:
+        return OwnerRecord()  # the membership's deletion decides what that means

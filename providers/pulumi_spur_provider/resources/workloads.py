@@ -16,10 +16,14 @@ from ..plan.diagnostics import Report, quote
 from ..plan.fleet import Fleet
 from ..plan.pinning import Pinning, Surroundings, plan_pinning
 from ..plan.pinning_spec import PinningSpec
+from ..plan.placement import plan_placement
+from ..plan.placement_spec import Placement, PlacementSpec, Target
 from ..sources import Source
 from .base import Props, Provider, Request, differ, shown
 from .claims import cluster_in, pools_in
 from .observing import observe
+
+_NOT_RUNNING = "the cluster is not running yet"
 
 
 class PlanProvider(Provider):
@@ -69,7 +73,7 @@ def surroundings(source: Source, news: Props) -> tuple[ClusterClaim, Fleet, Kube
     planned = pool.as_planned(cluster, site)
     if planned.objects is not None:
         return cluster, planned.fleet, source.kubernetes(kubeconfig), ""
-    unseen = "the cluster is not running yet" if planned is not site else site.trouble or _unseen(kubeconfig)
+    unseen = _NOT_RUNNING if planned is not site else site.trouble or _unseen(kubeconfig)
     return cluster, planned.fleet, None, unseen
 
 
@@ -98,7 +102,7 @@ class PinningProvider(PlanProvider):
         volumes = classes = None
         try:
             if keys.CLUSTER not in news and isinstance(kubeconfig, str):
-                view = source.kubernetes(kubeconfig)
+                view = source.kubernetes(kubeconfig, of_spur=False)
                 hosts = {name: hosting.Host(node.labels) for name, node in view.nodes.items()}
             if view and (spec.storage or (before and before.spec.storage)):
                 volumes, classes = view.volumes, view.storage_classes
@@ -106,3 +110,19 @@ class PinningProvider(PlanProvider):
             unseen = str(error)
         plan_pinning(plan, before, Surroundings(hosts, volumes, classes, unseen), report)
         return plan
+
+
+class PlacementProvider(PlanProvider):
+    spec_type, noun, lines_key = PlacementSpec, "placement", "assignments"
+
+    def plan(self, spec: PlacementSpec, olds: Props, news: Props, request: Request, report: Report) -> Placement:
+        before = stored.load(Placement, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
+        pools = pools_in(news)
+        _, fleet, view, unseen = surroundings(self.session.source(preview=request.preview), news)
+        if view is None and unseen != _NOT_RUNNING:
+            report.warn(f"other people's pods were not counted, as {unseen}.")
+        live = view.nodes if view else {}
+        hosts = {name: host for claim in pools for name, host in hosting.of_pool(claim, fleet, live).items()}
+        targets = {claim.spec.name: Target(node_type=claim.spec.type_name, taints=claim.taints) for claim in pools}
+        plan = Placement(spec=spec, name=request.resource, pools=targets)
+        return plan_placement(plan, before, hosts, view.pods if view else (), report)

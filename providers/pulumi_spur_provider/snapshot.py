@@ -1,0 +1,102 @@
+"""A file that stands in for the controller and Kubernetes in a preview. It holds what plans read, and no secret."""
+
+import json
+from datetime import datetime, timezone
+from typing import Any
+
+from pydantic import AwareDatetime
+
+from . import files
+from .errors import SpurError
+from .kubernetes.kubeconfig import Kubeconfig
+from .kubernetes.reader import KubernetesView
+from .plan import stored
+from .plan.diagnostics import count
+from .plan.fleet import Fleet
+from .plan.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from .sources import Source
+
+_ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "budgets", "volumes", "storage_classes"}
+
+
+class Kubernetes(stored.Part):
+    server: str = ""
+    objects: ClusterObjects = ClusterObjects()
+    pods: tuple[Pod, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    storage_classes: tuple[StorageClass, ...] = ()
+
+    @property
+    def nodes(self) -> dict[str, NodeObject]:
+        return self.objects.nodes
+
+
+class Snapshot(stored.Document):
+    taken_at: AwareDatetime
+    spur: Fleet
+    k8s: Kubernetes | None = None
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.spur
+
+    @property
+    def age(self) -> float:
+        return (datetime.now(timezone.utc) - self.taken_at).total_seconds()
+
+    def kubeconfig_text(self, text_or_path: str) -> str | None:
+        try:
+            return Kubeconfig(text_or_path).text
+        except SpurError:
+            return None  # a machine with no route to the cluster need not have its credentials
+
+    def kubernetes(self, kubeconfig: str | None, *, of_spur: bool = True) -> KubernetesView:
+        if self.k8s is None:
+            raise SpurError("the snapshot has nothing of Kubernetes. Take it with `pulumi-spur snapshot --kubeconfig`")
+        if not of_spur and Kubeconfig(kubeconfig or "").server != self.k8s.server:
+            raise SpurError(f"the snapshot is of another Kubernetes cluster, at {self.k8s.server}")
+        return self.k8s
+
+    def text(self) -> str:
+        """Sorted, and with a line for each node, job and pod, so that two snapshots diff well."""
+        return _laid_out(self.model_dump(mode="json"), "", "") + "\n"
+
+
+def take(source: Source, view: KubernetesView | None) -> Snapshot:
+    now = datetime.now(timezone.utc).replace(microsecond=0)
+    return Snapshot.model_construct(taken_at=now, spur=source.fleet, k8s=_copy(view) if view else None)
+
+
+def read(path: str) -> Snapshot:
+    return stored.load(Snapshot, files.read_text(path, "the snapshot", files.LARGE), f"the snapshot {path}")
+
+
+def in_words(seconds: float) -> str:
+    units = (("day", 86400), ("hour", 3600), ("minute", 60))
+    unit, length = next(((unit, length) for unit, length in units if seconds >= length), ("second", 1))
+    return count(max(int(seconds // length), 0), unit)
+
+
+def _copy(view: KubernetesView) -> Kubernetes:
+    return Kubernetes.model_construct(
+        server=view.server,
+        objects=view.objects,
+        pods=tuple(sorted(view.pods, key=lambda pod: (pod.namespace, pod.name))),
+        budgets=view.budgets,
+        volumes=view.volumes,
+        storage_classes=view.storage_classes,
+    )
+
+
+def _laid_out(value: Any, key: str, indent: str) -> str:
+    def entry(inner: Any, inner_key: str) -> str:
+        return json.dumps(inner, sort_keys=True) if key in _ONE_A_LINE else _laid_out(inner, inner_key, indent + " ")
+
+    if isinstance(value, dict) and value:
+        lines, ends = [f"{json.dumps(name)}: {entry(inner, name)}" for name, inner in sorted(value.items())], "{}"
+    elif isinstance(value, list) and value and key in _ONE_A_LINE:
+        lines, ends = [entry(inner, "") for inner in value], "[]"
+    else:
+        return json.dumps(value)
+    return f"{ends[0]}\n{indent} " + f",\n{indent} ".join(lines) + f"\n{indent}{ends[1]}"

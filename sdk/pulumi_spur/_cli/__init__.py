@@ -1,0 +1,41 @@
+"""The `pulumi-spur` command."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.log import plain
+
+from . import demo, sandbox, snapshot
+
+_SANDBOX_EXTRA = ("cryptography", "jwt", "rattler")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SpurError as error:
+            raise click.ClickException(plain(str(error))) from None
+        except ModuleNotFoundError as error:
+            if error.name not in _SANDBOX_EXTRA:
+                raise
+            raise click.ClickException(
+                "this needs the sandbox. Install pulumi-spur with the extra [sandbox]."
+            ) from None
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="pulumi-spur")
+def main() -> None:
+    """Look at a Spur fleet, review changes to it, and try them with no machines."""
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
+
+
+for _command in (demo.demo, sandbox.sandbox, sandbox.tools, snapshot.snapshot):
+    main.add_command(_command)

@@ -1,0 +1,56 @@
+"""`pulumi-spur tools` and `pulumi-spur sandbox`."""
+
+import shlex
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+@click.command()
+def tools() -> None:
+    """Find or install Pulumi and Kubernetes. The last line is one directory that holds all of it."""
+    from pulumi_spur_sandbox.tools import ensure_tools
+
+    click.echo(ensure_tools())
+
+
+@click.command()
+@click.option("--fleet", metavar="FILE", help="The machines, as YAML or JSON. The default has 22.")
+@click.option(
+    "--generation",
+    type=click.Choice(["september", "august", "v0.8.0"]),
+    default="september",
+    show_default=True,
+    help="Which Spur of 2026 to answer as.",
+)
+@click.option("--speed", type=click.FloatRange(1, 600), default=60, show_default=True, help="Times real time.")
+@click.option("--env-file", type=click.Path(dir_okay=False, path_type=Path), help="Also write the variables there.")
+def sandbox(fleet: str | None, generation: Any, speed: float, env_file: Path | None) -> None:
+    """Run a Spur site on loopback until Ctrl-C, and print the variables to export.
+
+    They also give Pulumi a temporary state of its own, so that nothing of a real site or backend is used.
+    """
+    from pulumi_spur_sandbox.processes import write_private
+    from pulumi_spur_sandbox.sandbox import Sandbox
+    from pulumi_spur_sandbox.tools import pulumi_environment
+
+    site = Sandbox(fleet, generation=generation, speed=speed)
+    with tempfile.TemporaryDirectory(prefix="spur-pulumi-") as state, suppress(KeyboardInterrupt):
+        pulumi = pulumi_environment(Path(state))
+        with site:
+            exports = "".join(
+                f"export {name}={shlex.quote(value)}\n" for name, value in (site.environment | pulumi).items()
+            )
+            if env_file:
+                try:
+                    write_private(env_file, exports)
+                except OSError as error:
+                    raise click.FileError(str(env_file), error.strerror) from None
+            click.echo(exports, nl=False)
+            how = f"Run `source {env_file}`" if env_file else "Paste the lines above"
+            click.echo(f"# {len(site.nodes)} nodes are up. {how} in another terminal. Ctrl-C stops it.", err=True)
+            threading.Event().wait()

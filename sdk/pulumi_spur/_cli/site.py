@@ -1,0 +1,62 @@
+"""The options by which a command finds the controller and Kubernetes."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.log import plain
+
+if TYPE_CHECKING:
+    from pulumi_spur_provider.kubernetes.reader import KubernetesView
+    from pulumi_spur_provider.sources import Source
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def site_options(command: F) -> F:
+    for option in (
+        click.option("--kubeconfig", metavar="FILE", help="The default is to ask the controller for one."),
+        click.option("--caller", metavar="USER", help="The default is the token's user, else your own."),
+        click.option("--ca-certificate", metavar="FILE", help="For an https:// controller with a private CA."),
+        click.option("--controller", metavar="ADDRESSES", help="The default is SPUR_CONTROLLER_ADDR, else spur.conf."),
+    ):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def opened(
+    controller: str | None, ca_certificate: str | None, caller: str | None, *, live: bool = False
+) -> Iterator["Source"]:
+    """The site, or unless `live` the snapshot that SPUR_SNAPSHOT names."""
+    from pulumi_spur_provider.session import Session
+
+    config = {"spur:controller": controller, "spur:caCertificate": ca_certificate, "spur:caller": caller}
+    environment = {name: value for name, value in os.environ.items() if not (live and name == "SPUR_SNAPSHOT")}
+    with closing(Session(config.get, environment)) as session:
+        try:
+            yield session.source(preview=True)
+        except SpurError as error:
+            text = str(error)
+            for key, flag in zip(config, ("--controller", "--ca-certificate", "--caller"), strict=True):
+                text = text.replace(key, flag)
+            raise SpurError(text) from None
+
+
+def kubernetes_of(source: "Source", kubeconfig: str | None) -> "KubernetesView | None":
+    """None if no cluster runs, or, with a warning, if there is no access to it."""
+    if not source.fleet.cluster.running:
+        return None
+    try:
+        view = source.kubernetes(kubeconfig)
+        view.objects  # noqa: B018 - the first read, which is the one that fails
+    except SpurError as error:
+        if kubeconfig:
+            raise
+        click.echo(plain(f"Warning: going on without Kubernetes, as {error}. Pass --kubeconfig."), err=True)
+        return None
+    return view

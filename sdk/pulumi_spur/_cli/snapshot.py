@@ -1,0 +1,25 @@
+"""`pulumi-spur snapshot`."""
+
+from typing import Any
+
+import click
+
+from .site import kubernetes_of, opened, site_options
+
+
+@click.command()
+@click.option("-o", "--output", metavar="FILE", default="-", help="The default is standard output.")
+@site_options
+def snapshot(output: str, kubeconfig: str | None, **connection: Any) -> None:
+    """Save what a preview reads from Spur and Kubernetes. With SPUR_SNAPSHOT=FILE, a preview needs neither."""
+    from pulumi_spur_provider.snapshot import take
+
+    with opened(**connection, live=True) as source:
+        taken = take(source, kubernetes_of(source, kubeconfig))
+    try:
+        with click.open_file(output, "w", encoding="utf-8", atomic=output != "-") as file:
+            file.write(taken.text())
+    except OSError as error:
+        raise click.FileError(output, error.strerror) from None
+    if output != "-":
+        click.echo(f"Saved {len(taken.fleet.nodes):,} nodes and {len(taken.fleet.jobs):,} jobs to {output}.", err=True)

@@ -1,0 +1,96 @@
+"""testing.Mocks."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from pulumi.runtime import rpc
+
+from pulumi_spur_provider import entry, keys
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.log import Kind, Log
+from pulumi_spur_provider.plan.fleet import ClusterStatus, Component, Fleet, Job, Machine, Node
+from pulumi_spur_provider.session import Session
+from pulumi_spur_provider.snapshot import Kubernetes, Snapshot
+from pulumi_spur_sandbox.fleet import FleetFile, load_fleet
+
+from ._dynamic import FACTORIES, TYPE_PREFIX
+
+_KUBECONFIG = json.dumps(
+    {
+        "current-context": "mock",
+        "contexts": [{"name": "mock", "context": {"cluster": "mock"}}],
+        "clusters": [{"name": "mock", "cluster": {"server": "https://mock.invalid"}}],
+    }
+)
+
+
+class Mocks(pulumi.runtime.Mocks):
+    """Pulumi mocks under which clusters, pools, pinnings and placements get their real first plan.
+
+    A plan that is refused raises `SpurError` from the resource's outputs. Other resources give back their inputs:
+    subclass this and call `super()` to mock them in more detail. `ScopedK0sCluster.get` finds a running cluster that
+    holds none of the fleet.
+
+    Args:
+        fleet: A fleet file, or a dict of its shape. The default is the sandbox's fleet.
+    """
+
+    warnings: list[str]
+    """What the plans so far have warned of."""
+
+    def __init__(self, fleet: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> None:
+        self.warnings = []
+        described = load_fleet(Path(fleet) if isinstance(fleet, os.PathLike) else fleet)
+        self._source = Snapshot(taken_at=datetime.now(timezone.utc), spur=_observed(described), k8s=Kubernetes())
+
+    def new_resource(self, args: pulumi.runtime.MockResourceArgs) -> tuple[str, dict[str, Any]]:
+        if not args.typ.startswith(TYPE_PREFIX):
+            return f"{args.name}-id", args.inputs
+        kind = args.typ.removeprefix(TYPE_PREFIX)
+        news = {key: rpc.unwrap_rpc_secret(value) for key, value in args.inputs.items()}
+        news[keys.CONTEXT] = json.dumps(json.loads(news[keys.CONTEXT]) | {"preview": False})
+        visiting = kind == "ClusterReference" or json.loads(news.get(keys.CLUSTER, "{}")).get("origin") == "referenced"
+        source = _with_a_cluster(self._source) if visiting else self._source
+        provider = type(getattr(entry, FACTORIES[kind])())(
+            Session(lambda _: None, {}, _Warnings(self.warnings), source=source)
+        )
+        checked = provider.check({}, news)
+        if checked.failures:
+            raise SpurError("\n".join(failure.reason for failure in checked.failures))
+        return f"{args.name}-id", ({keys.KUBECONFIG: _KUBECONFIG} if kind == "Kubeconfig" else {}) | checked.inputs
+
+    def call(self, args: pulumi.runtime.MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+        return {}, []
+
+
+class _Warnings(Log):
+    def __init__(self, warnings: list[str]) -> None:
+        self._warnings = warnings
+
+    def write(self, kind: Kind, text: str, urn: str = "") -> None:
+        if kind == "warning":
+            self._warnings.append(text)
+
+
+def _with_a_cluster(snapshot: Snapshot) -> Snapshot:
+    """What `ScopedK0sCluster.get` finds: a control plane of its own, so that the whole fleet is free for pools."""
+    status = ClusterStatus(
+        "ready", ("control",), frozenset(["control"]), {"control": Component("controller", "active")}
+    )
+    return snapshot.model_copy(update={"spur": replace(snapshot.spur, cluster=status)})
+
+
+def _observed(described: FleetFile) -> Fleet:
+    jobs = tuple(Job(number, job.name, job.user, frozenset([job.node])) for number, job in enumerate(described.jobs, 1))
+    nodes = {}
+    for name, box in described.machines().items():
+        partitions = tuple(sorted(described.partitions_of(name, box.labels)))
+        gpus = {box.gpu_type: box.gpus} if box.gpus else {}
+        nodes[name] = Node(Machine(partitions, box.labels, tuple(sorted(box.features)), box.cpus, box.memory_mb, gpus))
+    return Fleet(nodes, jobs)

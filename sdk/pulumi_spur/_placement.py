@@ -1,0 +1,111 @@
+"""Placement."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pulumi
+from pulumi import Input, Output
+
+from pulumi_spur_provider import keys
+from pulumi_spur_provider.plan import labels
+from pulumi_spur_provider.plan.diagnostics import hint
+
+from . import _pod_spec
+from ._dynamic import Child, after, given, require
+from ._pool import NodePool
+from .types import Reserve, Service
+
+
+class Placement(pulumi.ComponentResource):
+    """A node for each replica of each service. What does not fit fails the preview.
+
+    Args:
+        resource_name: Its name in Pulumi.
+        pools: The pools that the services may use.
+        services: What each service needs, by name.
+        reserve: What is left free on each node.
+        opts: Pulumi's resource options.
+    """
+
+    assignments: Output[dict[str, str]]
+    """Each replica's planned node, by `"<service>-<replica>"`."""
+    utilization: Output[dict[str, dict[str, float]]]
+    """By node, the share of its `cpu`, `memory` and `gpus`, less the reserve, that these services request."""
+
+    def __init__(
+        self,
+        resource_name: str,
+        *,
+        pools: Sequence[NodePool],
+        services: Input[Mapping[str, Input[Service]]],
+        reserve: Input[Reserve] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        self._subject = f'placement "{resource_name}"'
+        listed = list(dict.fromkeys(pools)) if isinstance(pools, list | tuple | set) else [pools]
+        if not listed:
+            raise pulumi.RunError(f"{self._subject}: pools is empty. Give it at least one NodePool.")
+        for pool in listed:
+            require(f"{self._subject}: each of pools", pool, NodePool)
+        known: list[NodePool] = [pool for pool in listed if isinstance(pool, NodePool)]
+        super().__init__("spur:index:Placement", resource_name, None, opts)
+        self._given_services = services
+        props = {
+            keys.GIVEN: given(services=services, reserve=reserve),
+            keys.KUBECONFIG: next((pool._access for pool in known if pool._access is not None), None),
+            # The claims alone, so that the plan is made before any node has joined or left.
+            keys.CLUSTER: known[0]._cluster._claim[keys.PLAN],
+            keys.POOLS: [pool._claim[keys.PLAN] for pool in known],
+        }
+        plan = Child("Placement", f"{resource_name}-plan", self, props)
+        self._planned = after(plan.planned(), *(pool._planned for pool in known))
+        self.assignments = self._planned["assignments"]
+        self.utilization = self._planned["utilization"]
+        self.register_outputs({})
+
+    def scheduling(self, service: str, replica: int | None = None, *, camel_case: bool = False) -> dict[str, Any]:
+        """The fields of a pod spec with a service's requirements: a plain dict of Outputs, to be spread with `**`.
+
+        Args:
+            service: Its name.
+            replica: From 0. Adds that replica's planned node as a preference, so that the pod still fails over.
+            camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
+        """
+
+        def spec(plan: dict[str, Any]) -> dict[str, Any]:
+            needs = self._needs(plan, service)
+            affinity: dict[str, Any] = {}
+            if needs["pools"]:
+                term = {"matchExpressions": [{"key": labels.POOL, "operator": "In", "values": needs["pools"]}]}
+                affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": [term]}
+            if replica is not None:
+                if (node := plan["assignments"].get(f"{service}-{replica}")) is None:
+                    raise pulumi.RunError(
+                        f'{self._subject}: service "{service}" has no replica {replica}. They count from 0.'
+                    )
+                term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [labels.node_name(node)]}]}
+                affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [{"weight": 100, "preference": term}]
+            marker = {"key": labels.PLACEMENT, "value": plan["marker"], "effect": "NoSchedule"}
+            return {
+                "nodeSelector": needs["selector"],
+                "tolerations": _pod_spec.tolerations([*needs["taints"], marker]),
+                "affinity": {"nodeAffinity": affinity} if affinity else None,
+            }
+
+        declared = self._given_services.get(service) if isinstance(self._given_services, Mapping) else None
+        typed = isinstance(declared, Mapping) and declared.get("node_type") is not None
+        fields = ["nodeSelector", "tolerations"] + ["affinity"] * (replica is not None or not typed)
+        return _pod_spec.rendered(self._planned.apply(spec), fields, camel_case)
+
+    def resources(self, service: str) -> dict[str, Any]:
+        """A container's `resources` for one replica: its `requests`, and the `limits` that GPUs need."""
+        needs = self._planned.apply(lambda plan: self._needs(plan, service))
+        return {"requests": needs["requests"], "limits": needs["limits"]}
+
+    def _needs(self, plan: dict[str, Any], service: str) -> dict[str, Any]:
+        services: dict[str, dict[str, Any]] = plan["services"] or {}
+        if str(service) not in services:
+            raise pulumi.RunError(
+                f'{self._subject} has no service "{service}". {hint(str(service), services, "services")}'
+            )
+        return services[str(service)]

@@ -1,0 +1,126 @@
+"""PinnedStatefulSets."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pulumi
+from pulumi import Input, Output
+
+from pulumi_spur_provider.plan import labels, values
+
+from . import _pod_spec
+from ._dynamic import plain, require
+from ._pinning import ZonePinning
+from .types import _Manifest
+
+if TYPE_CHECKING:
+    from pulumi_kubernetes.apps.v1 import StatefulSet
+
+_MOST_PODS = 10_000
+_LONGEST_NAME = 52  # Kubernetes adds a revision hash of up to 11 characters, and the whole must be a label value
+
+
+class PinnedStatefulSets(pulumi.ComponentResource):
+    """One single-replica StatefulSet for each pod of a pinning, named `<name>-<shard>-<node>`.
+
+    Pods get the labels `pulumi-spur/store`, `pulumi-spur/shard` and `pulumi-spur/node`. The claim of a template named
+    `data` is `data-<name>-<shard>-<node>-0`. The Kubernetes provider uses the pinning's kubeconfig, unless `opts` gives
+    one.
+
+    Args:
+        resource_name: Its name in Pulumi, and the start of each StatefulSet's.
+        pinning: Its `shards` and `replicas_per_shard` must be plain values, as they decide which resources exist.
+        template: The pod template, as a dict or as pulumi-kubernetes' Args. The pin is added to its node selector.
+        volume_claim_templates: Each pod's claims.
+        namespace: The default is the provider's.
+        service_name: The headless Service that gives the pods their DNS names. The default is `resource_name`.
+        opts: Pulumi's resource options.
+    """
+
+    stateful_sets: dict[str, "StatefulSet"]
+    """By `"<shard>-<node>"`."""
+
+    def __init__(
+        self,
+        resource_name: str,
+        *,
+        pinning: ZonePinning,
+        template: _Manifest,
+        volume_claim_templates: Input[Sequence[_Manifest]] | None = None,
+        namespace: Input[str] | None = None,
+        service_name: Input[str] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        from pulumi_kubernetes.apps.v1 import StatefulSet  # slow to import, and many programs never need it
+
+        subject = f'stateful sets "{resource_name}"'
+        require(f"{subject}: pinning", pinning, ZonePinning)
+        pods = _pods(subject, pinning)
+        if not labels.is_dns_name(resource_name) or len(resource_name + "-{}-{}".format(*pods[-1])) > _LONGEST_NAME:
+            raise pulumi.RunError(f'{subject}: the name must be short, and of lower-case letters, digits and "-"')
+        super().__init__("spur:index:PinnedStatefulSets", resource_name, None, opts)
+        provider = self.get_provider("kubernetes:apps/v1:StatefulSet") or self._provider_for(pinning)
+
+        self.stateful_sets = {}
+        for shard, node in pods:
+            name = f"{resource_name}-{shard}-{node}"
+            own = {
+                f"{labels.PREFIX}{k}": str(v) for k, v in (("store", resource_name), ("shard", shard), ("node", node))
+            }
+            parts = Output.all(plain(template), pinning.scheduling(shard, node, camel_case=True))
+            spec: Any = {
+                "replicas": 1,
+                "service_name": resource_name if service_name is None else service_name,
+                "selector": {"match_labels": own},
+                "template": parts.apply(lambda known, own=own: _pinned(subject, plain(known[0]), known[1], own)),  # type: ignore[misc]
+                "volume_claim_templates": volume_claim_templates,
+            }
+            metadata: Any = {"name": name, "namespace": namespace, "labels": own}
+            options = pulumi.ResourceOptions(parent=self, provider=provider)
+            self.stateful_sets[f"{shard}-{node}"] = StatefulSet(name, metadata=metadata, spec=spec, opts=options)
+        self.register_outputs({})
+
+    def _provider_for(self, pinning: ZonePinning) -> pulumi.ProviderResource | None:
+        """The cluster that the pinning checked, which Pulumi's default provider need not point at."""
+        from pulumi_kubernetes import Provider
+
+        if pinning._cluster is not None and pinning._access is pinning._cluster._access:
+            return pinning._cluster.kubernetes_provider
+        if pinning._access is None:
+            return None
+        name, options = f"{self.pulumi_resource_name}-kubernetes", pulumi.ResourceOptions(parent=self)
+        return Provider(name, kubeconfig=pinning._access, opts=options)
+
+
+def _pods(subject: str, pinning: ZonePinning) -> list[tuple[int, int]]:
+    if any(isinstance(number, Output) for number in pinning._size):
+        raise pulumi.RunError(
+            f"{subject}: the pinning's shards and replicas_per_shard must be plain values, not Outputs"
+        )
+    try:
+        shards, replicas = (values.whole_number(0 if number is None else number) for number in pinning._size)
+    except ValueError as error:
+        raise pulumi.RunError(f"{subject}: the pinning's shards or replicas_per_shard: {error}") from None
+    if not 0 < shards * (replicas + 1) <= _MOST_PODS:
+        raise pulumi.RunError(f"{subject}: the pinning must have 1 to {_MOST_PODS:,} pods")
+    return [(shard, node) for shard in range(shards) for node in range(replicas + 1)]
+
+
+def _pinned(subject: str, template: Any, pin: dict[str, Any], own: dict[str, str]) -> dict[str, Any]:
+    if not isinstance(template, Mapping) or not isinstance(template.get("spec"), Mapping):
+        raise pulumi.RunError(f"{subject}: template must be a pod template, with a spec")
+    spec = {_pod_spec.camel(key): value for key, value in template["spec"].items() if value is not None}
+    selector = spec.get("nodeSelector", {})
+    if labels.ZONE in selector and labels.ZONE in pin.get("nodeSelector", {}):
+        raise pulumi.RunError(f"{subject}: the template's node_selector has {labels.ZONE}, which pinning sets")
+    for field in ("affinity", "topologySpreadConstraints"):
+        if field in spec and (field in pin or labels.ZONE in str(spec[field])):
+            raise pulumi.RunError(f"{subject}: give the template's {field} to the ZonePinning, which checks it")
+    merged = {
+        "nodeSelector": selector | pin.get("nodeSelector", {}),
+        "tolerations": spec.get("tolerations", []) + pin.get("tolerations", []),
+    }
+    spec = spec | pin | merged
+    metadata = dict(template.get("metadata") or {})
+    metadata["labels"] = (metadata.get("labels") or {}) | own
+    return {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value or key not in merged}}

@@ -1,0 +1,127 @@
+"""A node has one owner, and no edit destroys a cluster by accident: promises 6 and 7."""
+
+import threading
+
+from support import kube
+from support.engine import changes, wiped
+
+CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
+VISITOR = 'cluster = spur.ScopedK0sCluster.get("shared")\n'
+
+
+def test_two_stacks_race_for_a_node_and_the_cluster_will_not_go_with_their_pools(running, engine):
+    site = running()
+    platform = engine(site).program(CLUSTER, 'spur.NodePool("own", cluster=cluster, nodes="cpu01")')
+    platform.up()
+    pool = 'pool = spur.NodePool("mine", cluster=cluster, partition="gpu", size=1)'
+    teams = [engine(site, stack=name).program(VISITOR, pool) for name in ("red", "blue")]
+
+    both_have_planned = threading.Barrier(2, timeout=120)
+
+    def hold(method, request, proceed):
+        if method == "GetNodes" and request.nodelist:  # the first read of an apply
+            both_have_planned.wait()
+        return proceed()
+
+    site.intercept = hold
+    processes = [team.start_up() for team in teams]
+    outputs = ["", ""]
+    codes = [
+        process.follow(lambda text, i=i: outputs.__setitem__(i, outputs[i] + text))
+        for i, process in enumerate(processes)
+    ]
+    site.intercept = None
+    assert sorted(map(bool, codes)) == [False, True]
+    loser = 0 if codes[0] else 1
+    assert 'gpu01 is now in pool "mine" of stack' in outputs[loser]
+    teams[loser].up()
+    assert [list(team.states("pool")) for team in (teams[1 - loser], teams[loser])] == [["gpu01"], ["gpu02"]]
+
+    before = platform.urn("own-claim")
+    assert "cannot be taken down while it holds" in platform.fails("destroy")
+    assert before in platform.urns()
+    teams[loser].destroy()
+    assert wiped(site) == {"gpu02"}
+
+
+def test_a_rename_is_refused_or_wipes_nothing(running, engine):
+    site = running()
+
+    def program(cluster, pool, cluster_inputs="", pool_inputs=""):
+        return stack.program(
+            f'cluster = spur.ScopedK0sCluster("{cluster}", nodes="svc[1-2]", {cluster_inputs})',
+            f'pool = spur.NodePool("{pool}", cluster=cluster, partition="gpu", size=2, {pool_inputs})',
+        )
+
+    stack = engine(site)
+    program("one", "training").up()
+    site.calls.clear()
+    assert "give it an alias" in program("two", "training").fails("up", "--continue-on-error")
+    assert 'looks like a rename of pool "training"' in program("one", "learning").fails("up", "--continue-on-error")
+    program("one", "learning", pool_inputs='opts=pulumi.ResourceOptions(aliases=[pulumi.Alias(name="training")])').up()
+    assert kube.labels(site, "gpu01")["pulumi-spur/pool"] == "learning"
+    program("two", "teaching", "adopt=True", "adopt=True").up()
+    assert changes(site) == []
+    assert {name: owner[1] for name, owner in kube.owners(site).items()} == {
+        "svc1": "two",
+        "svc2": "two",
+        "gpu01": "teaching",
+        "gpu02": "teaching",
+    }
+    stack.settled()
+    stack.destroy()
+    assert site.operator.members() == {"svc1", "svc2"}, "an adopted cluster is retained, and its pools are not"
+
+
+def test_target_and_replace_take_no_node_from_its_owner(running, engine):
+    site = running()
+    pools = """
+        first = spur.NodePool("first", cluster=cluster, nodes="{}")
+        second = spur.NodePool("second", cluster=cluster, nodes="{}")
+    """
+    stack = engine(site).program(CLUSTER, pools.format("gpu01", "gpu[02-03]"))
+    stack.up()
+    site.calls.clear()
+    stack.up("--replace", stack.urn("platform-membership"), "--replace", stack.urn("first-claim"))
+    stack.program(CLUSTER, pools.format("gpu[01-02]", "gpu03"))
+    assert '1 is in pool "second" (gpu02)' in stack.fails("up", "--target", "**first*")
+    assert changes(site) == []
+    stack.destroy("--target", "**first*")
+    assert site.operator.members() == {"svc1", "svc2", "gpu02", "gpu03"}
+
+
+def test_a_cluster_that_somebody_replaced_is_neither_updated_nor_deleted(running, engine, eventually):
+    site = running()
+    stack = engine(site).program(CLUSTER, 'spur.NodePool("p", cluster=cluster, nodes="gpu01")')
+    stack.up()
+    site.operator.down()
+    eventually(lambda: not site.operator.roles())
+    site.operator.up("svc[1-2]")
+    eventually(lambda: site.operator.status().phase == "ready")
+    site.calls.clear()
+    assert "is not the one in this stack's state: its kube-system has the UID" in stack.fails("preview")
+    assert "is not the one in this stack's state" in stack.fails("destroy")
+    assert changes(site) == []
+
+
+def test_new_control_planes_need_allow_rebuild_and_workloads_follow(running, engine, control_plane):
+    site = running(kubernetes=control_plane)
+    rest = """
+        import pulumi_kubernetes as k8s
+        spur.NodePool("p", cluster=cluster, nodes="gpu01")
+        options = pulumi.ResourceOptions(provider=cluster.kubernetes_provider)
+        k8s.core.v1.ConfigMap("c", metadata={"name": "c"}, opts=options)
+    """
+    cluster = (
+        'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]", control_plane_nodes="{}", allow_rebuild="{}")'
+    )
+    stack = engine(site).program(cluster.format("svc1", ""), rest)
+    stack.up()
+    assert 'allow it with allow_rebuild="svc1"' in stack.program(cluster.format("svc2", ""), rest).fails("preview")
+    site.calls.clear()
+    stack.program(cluster.format("svc2", "svc1"), rest).preview("--save-plan", "plan.json")
+    stack.up("--plan", "plan.json")
+    assert changes(site) == [("ClusterDown", ""), ("ClusterUp", "svc[1-2]"), ("ClusterAddNodes", "gpu01")]
+    assert control_plane.api.get("/api/v1/namespaces/default/configmaps/c")
+    assert kube.labels(site, "gpu01")["pulumi-spur/pool"] == "p"
+    assert 'allow_rebuild="svc2"' in stack.program(cluster.format("svc1", "svc1"), rest).fails("preview")

@@ -1,0 +1,123 @@
+"""Outages, kills and drift: promises 9, 10 and 11."""
+
+import pytest
+
+from support import kube
+from support.engine import wiped
+
+CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
+
+
+def pool(size):
+    return CLUSTER + f'pool = spur.NodePool("training", cluster=cluster, partition="gpu", size={size})'
+
+
+def test_unreachable_is_not_deleted_and_a_broken_cluster_can_be_destroyed(running, engine):
+    site = running()
+    stack = engine(site).program(pool(2))
+    stack.up()
+    urns = stack.urns()
+    site.stop_controller()
+    for command in ("refresh", "destroy"):
+        assert f"cannot reach Spur's controller at {site.address} (from SPUR_CONTROLLER_ADDR)" in stack.fails(command)
+        assert stack.urns() == urns
+
+    site.start_controller()
+    site.kubernetes.stop_api()
+    site.nodes["gpu02"].crash()
+    assert "Node objects and the owner record were not checked" in stack.settled()
+    assert "not wiped, as k0s was not running or the node was down: gpu02" in stack.destroy()
+    assert site.operator.roles() == {}
+
+
+def test_a_first_update_that_ends_degraded_can_be_destroyed(running, engine):
+    site = running(provisioning_timeout=90)
+    site.nodes["svc1"].failing = True
+    stack = engine(site).program(pool(1))
+    assert "the cluster is degraded" in stack.fails("up")
+    assert "not wiped" in stack.destroy()
+    assert (site.operator.status().phase, site.operator.roles()) == ("down", {})
+
+
+@pytest.mark.spurctld
+def test_an_update_can_be_killed_at_each_stage(running, engine, eventually):
+    site = running(speed=30)
+    stack = engine(site).program(pool(2))
+
+    def killed_when(condition):
+        process = stack.start_up()
+        eventually(condition, 300)
+        stack.kill(process)
+
+    killed_when(lambda: site.operator.status().phase == "provisioning")
+    killed_when(lambda: "gpu01" in site.operator.members())
+    stack.up()
+    assert {name for name, node in site.nodes.items() if node.component_state == "active"} == site.operator.members()
+
+    with site.nodes["gpu02"].hold_drain() as reached:
+        stack.program(pool(1))
+        killed_when(reached.is_set)
+        site.tick()
+    assert "gpu02" not in site.operator.members(), "Spur has abandoned the removal"
+    assert "gpu02" in site.operator.roles()
+
+    stack.program(pool(2)).up()
+    assert site.operator.members() == {"svc1", "svc2", "gpu01", "gpu02"}
+    assert not kube.node(site, "gpu02")["spec"].get("unschedulable")
+    assert wiped(site) == set()
+    stack.settled()
+
+    stack.program(pool(3))
+    killed_when(lambda: "gpu03" in site.operator.members())
+    stack.program(CLUSTER).up()
+    assert site.operator.roles().keys() == {"svc1", "svc2"}
+    assert not [node for node in site.kubernetes.api.list(kube.NODES) if node["metadata"]["name"].startswith("gpu")]
+
+
+def test_destroy_after_a_first_update_was_killed_gives_every_node_back(running, engine, eventually):
+    site = running(speed=20)
+    stack = engine(site).program(pool(2))
+    process = stack.start_up()
+    eventually(site.operator.roles)
+    stack.kill(process)
+    stack.destroy()
+    assert (site.operator.status().phase, site.operator.roles()) == ("down", {})
+
+
+def test_drift_is_named_in_the_preview_and_repaired(running, engine, eventually):
+    site = running()
+    stack = engine(site).program(pool(2))
+    stack.up()
+    site.operator.remove("gpu02")
+    kube.label(site, "gpu01", **{"pulumi-spur/node-type": "other", "theirs": "kept"})
+    kube.leftover_node(site, "gpu09", {"pulumi-spur/pool": "gone"}, lease_age=600)
+    preview = stack.preview("--save-plan", "plan.json")
+    assert "drift: gpu02: not in the cluster, to be enrolled" in preview
+    assert "drift: gpu01: label pulumi-spur/node-type to be set right" in preview
+    assert "drift: gpu09: an orphaned Node" in preview
+    stack.up("--plan", "plan.json")
+    assert {"pulumi-spur/node-type": "training", "theirs": "kept"}.items() <= kube.labels(site, "gpu01").items()
+    assert kube.node(site, "gpu09") is None
+    assert "gpu02" in site.operator.members()
+
+    site.operator.down()
+    eventually(lambda: not site.operator.roles())
+    assert "drift: the cluster is down, to be started" in stack.preview("--save-plan", "plan.json")
+    stack.up("--plan", "plan.json")
+    assert site.operator.members() == {"svc1", "svc2", "gpu01", "gpu02"}
+    stack.settled()
+
+
+def test_three_pools_converge_in_the_one_tick_that_one_takes(running, engine, eventually):
+    site = running(speed=None)
+    stack = engine(site).program(CLUSTER)
+    process = stack.start_up()
+    eventually(site.operator.members)
+    site.tick(2)
+    assert process.follow(str) == 0
+
+    stack.program(CLUSTER, "for n in '123':\n    spur.NodePool(f'p{n}', cluster=cluster, nodes=f'gpu0{n}')")
+    process = stack.start_up()
+    eventually(lambda: len(site.operator.members()) == 5)
+    site.tick()
+    assert process.follow(str) == 0
