@@ -27,7 +27,7 @@ services = spur.Placement(
 
 k8s.core.v1.ConfigMap(
     "settings",
-    metadata={"name": "settings"},
+    metadata={"name": "settings", "namespace": "default"},
     data={"model": "small"},
     opts=pulumi.ResourceOptions(provider=cluster.kubernetes_provider),
 )

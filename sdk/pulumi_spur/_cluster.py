@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
     from ._pool import NodePool
 
-_TYPE = "spur:index:ScopedK0sCluster"
-
 
 class ScopedK0sCluster(Members):
     """The one k0s cluster of a Spur controller, on the nodes that you select.
@@ -147,11 +145,13 @@ class ScopedK0sCluster(Members):
         return pulumi_kubernetes.Provider(
             f"{self.pulumi_resource_name}-kubernetes",
             kubeconfig=kubeconfig,
+            # Else a new address would replace every workload, and fail to delete the old ones from a dead cluster.
+            cluster_identifier="spur",
             opts=pulumi.ResourceOptions(parent=self),
         )
 
     def _begin(self, name: str, access: Output[str] | None, opts: pulumi.ResourceOptions | None) -> None:
-        super().__init__(_TYPE, name, None, opts)
+        super().__init__("ScopedK0sCluster", name, opts)
         self._access = access
         self._pools: list[NodePool] = []
 
@@ -160,7 +160,7 @@ class ScopedK0sCluster(Members):
 
     def _new_claim(self, kind: str, inputs: dict[str, Output[str]], **options: Any) -> Child:
         props = {keys.GIVEN: inputs, keys.KUBECONFIG: self._access}
-        return Child(kind, f"{self.pulumi_resource_name}-claim", self, props, self._context, **options)
+        return self._child(kind, "claim", props, context=self._context, **options)
 
     def _finish(self, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> None:
         self._expose(claim, self._applied)
@@ -172,9 +172,8 @@ class ScopedK0sCluster(Members):
             "available": planned["kubernetes"],
             keys.KUBECONFIG: kubeconfig,
         }
-        name = f"{self.pulumi_resource_name}-kubeconfig"
-        self._credentials = Child(
-            "Kubeconfig", name, self, props, additional_secret_outputs=[keys.KUBECONFIG], **options
+        self._credentials = self._child(
+            "Kubeconfig", "kubeconfig", props, additional_secret_outputs=[keys.KUBECONFIG], **options
         )
         # The id is unknown until the cluster exists, which keeps a preview from using a kubeconfig too early.
         self.kubeconfig = Output.secret(after(self._credentials[keys.KUBECONFIG], self._credentials.id))

@@ -1,5 +1,6 @@
 """What a cluster and a pool have in common: a claim, a membership, and the outputs that they give."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pulumi
@@ -19,6 +20,16 @@ class Members(pulumi.ComponentResource):
     nodes_by_zone: Output[dict[str, list[str]]]
     """The same names by zone. Nodes without a zone are under `""`."""
 
+    def __init__(self, kind: str, name: str, opts: pulumi.ResourceOptions | None) -> None:
+        super().__init__(f"spur:index:{kind}", name, None, opts)
+        aliases = (opts and opts.aliases) or ()
+        self._former_names = [a.name for a in aliases if isinstance(a, pulumi.Alias) and isinstance(a.name, str)]
+
+    def _child(self, kind: str, part: str, props: Mapping[str, Any], **options: Any) -> Child:
+        # The engine hands a parent's alias down only if the new name is not in the state, where a refused rename puts it.
+        aliases = [pulumi.Alias(name=f"{name}-{part}") for name in self._former_names]
+        return Child(kind, f"{self.pulumi_resource_name}-{part}", self, props, aliases=aliases, **options)
+
     def _expose(self, claim: Child, membership: Child | None) -> None:
         """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be active."""
         self._claim = claim
@@ -30,5 +41,4 @@ class Members(pulumi.ComponentResource):
     def _membership(self, kind: str, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> Child:
         props = {key: claim[key] for key in (keys.PLAN, keys.TOKEN)}
         props |= {keys.REVISION: claim.planned()[keys.REVISION]}
-        name = f"{self.pulumi_resource_name}-membership"
-        return Child(kind, name, self, {**props, keys.KUBECONFIG: kubeconfig}, **options)
+        return self._child(kind, "membership", {**props, keys.KUBECONFIG: kubeconfig}, **options)

@@ -71,7 +71,7 @@ class NodePool(Members):
         require(f'pool "{resource_name}": cluster', cluster, ScopedK0sCluster)
         if isinstance(name, Output):
             raise pulumi.RunError(f'pool "{resource_name}": name must be plain text, and not an Output')
-        super().__init__("spur:index:NodePool", resource_name, None, opts)
+        super().__init__("NodePool", resource_name, opts)
         self._cluster = cluster
         self._name_in_kubernetes = str(resource_name if name is None else name).strip()
         self._access = cluster._access if kubeconfig is None else secret(kubeconfig)
@@ -102,14 +102,8 @@ class NodePool(Members):
         cluster._pools.append(self)
         retained = opts.retain_on_delete if opts else None
         along = (opts and opts.deleted_with) or (cluster._claim if cluster._takes_pools_along else None)
-        claim = Child(
-            "PoolClaim",
-            f"{resource_name}-claim",
-            self,
-            props,
-            cluster._context,
-            deleted_with=along,
-            retain_on_delete=retained,
+        claim = self._child(
+            "PoolClaim", "claim", props, context=cluster._context, deleted_with=along, retain_on_delete=retained
         )
         self._plan_for_others: Output[str | None] = without_dependency(claim[keys.PLAN])
         needs = [cluster._applied] if cluster._applied else []

@@ -110,7 +110,7 @@ def test_new_control_planes_need_allow_rebuild_and_workloads_follow(running, eng
         import pulumi_kubernetes as k8s
         spur.NodePool("p", cluster=cluster, nodes="gpu01")
         options = pulumi.ResourceOptions(provider=cluster.kubernetes_provider)
-        k8s.core.v1.ConfigMap("c", metadata={"name": "c"}, opts=options)
+        k8s.core.v1.ConfigMap("c", metadata={"name": "c", "namespace": "default"}, opts=options)
     """
     cluster = (
         'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]", control_plane_nodes="{}", allow_rebuild="{}")'
@@ -122,6 +122,7 @@ def test_new_control_planes_need_allow_rebuild_and_workloads_follow(running, eng
     stack.program(cluster.format("svc2", "svc1"), rest).preview("--save-plan", "plan.json")
     stack.up("--plan", "plan.json")
     assert changes(site) == [("ClusterDown", ""), ("ClusterUp", "svc[1-2]"), ("ClusterAddNodes", "gpu01")]
+    stack.up("--refresh")
     assert control_plane.api.get("/api/v1/namespaces/default/configmaps/c")
     assert kube.labels(site, "gpu01")["pulumi-spur/pool"] == "p"
     assert 'allow_rebuild="svc2"' in stack.program(cluster.format("svc1", "svc1"), rest).fails("preview")

@@ -182,7 +182,7 @@ class Site(RuleBasedStateMachine):
 
     @invariant()
     def no_harm(self):
-        assert not self.sandbox or not self.referee.harm
+        assert not self.sandbox or not self.referee.harm, "\n".join(self.referee.harm)
 
     def teardown(self):
         with self.cleanup:
@@ -213,7 +213,9 @@ class Site(RuleBasedStateMachine):
             active = {node.node for node in self.operator.status().nodes if node.component_state == "active"}
             for name in [*stack.pools, *([stack.cluster_name] if stack.cluster else [])]:
                 claim = stack.claim(name)
-                assert claim.owned == self.referee.lent_by((stack.name, name)) - self.inherited(stack, name), name
+                assert claim.owned == self.referee.lent_by((stack.name, name)) - self.inherited(stack, name), (
+                    f"{name} has not what it owned"
+                )
                 assert claim.members.keys() <= active
             assert not (again := self.as_actor(stack, stack.preview)).changed, again.text
 

@@ -1,6 +1,7 @@
 """Short and seeded here. `make simulate` runs it long: see docs/testing.md."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import Phase, seed, settings
@@ -16,7 +17,13 @@ STEPS = 10
 def simulate(api_server, histories, chosen_seed):
     Site.api_server = api_server
     Site.tally.clear()
-    options = settings(max_examples=histories, stateful_step_count=STEPS, phases=[Phase.generate], derandomize=False)
+    options = settings(
+        max_examples=histories,
+        stateful_step_count=STEPS,
+        phases=[Phase.generate],
+        derandomize=False,
+        report_multiple_bugs=False,
+    )
     run_state_machine_as_test(seed(chosen_seed)(Site), settings=options)
 
 
@@ -26,3 +33,46 @@ def test_no_history_does_harm(api_server):
     print(dict(sorted(Site.tally.items())))
     assert Site.tally["histories"] >= HISTORIES
     assert Site.tally["converged"] > HISTORIES / 2, "too many histories end in a refusal to show anything"
+
+
+def forget_unfinished(members, before, site, *, as_cluster, real=revisions.releasing):
+    return real(members, before and before.model_copy(update={"releasing": {}}), site, as_cluster=as_cluster)
+
+
+def drop_what_stops_matching(new, old, name, machine):
+    return not selection.matches(new, {name: machine})
+
+
+# Each guard, what stands in its place, and the harm that must then be found.
+GUARDS = {
+    "only an edit drops a member": ([(selection, "drops", drop_what_stops_matching)], "which no program dropped"),
+    "only the owner wipes": (
+        [(site.Site, "holds", lambda *_, **__: True)],
+        "which belongs to",
+    ),
+    "the record is compared before it is swapped": (
+        [(owners.OwnerRecord, "conflicts", lambda *_: {}), (site.Site, "holds", lambda *_, **__: True)],
+        "two owners|which belongs to|owned",
+    ),
+    "the checks before a removal": ([(removal, "obstacles", lambda *_, **__: [])], "local volume|batch job"),
+    "the cluster's identity": (
+        [(identity, "stranger", lambda *_: None), (identity, "stranger_to_claim", lambda *_: None)],
+        "that admin started|which belongs to",
+    ),
+    "other stacks' pools": ([(owners.OwnerRecord, "visitors", lambda *_: [])], "of another stack"),
+    "the claim keeps what is not yet released": ([(revisions, "releasing", forget_unfinished)], "owned"),
+    "the scope is sent as names": ([(controller, "_never_empty", lambda _: "")], "sent an empty scope"),
+}
+IN_CI = ["other stacks' pools", "the scope is sent as names"]
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("guard", GUARDS if os.environ.get("MUTANTS") == "all" else IN_CI)
+def test_without_a_guard_the_harm_is_found(api_server, guard):
+    replacements, harm = GUARDS[guard]
+    with ExitStack() as patches:
+        for target, name, replacement in replacements:
+            patches.enter_context(mock.patch.object(target, name, replacement))
+        with pytest.raises(AssertionError, match=harm):
+            simulate(api_server, 600, SEED)
+    print(f"{guard}: found after {Site.tally['histories']} clean histories")

@@ -188,6 +188,10 @@ def _start(
         rebuild = Rebuild(previous=ours.model_copy(update={"rebuild": None}), drops=frozenset(claim.releasing))
     elif ours:
         effects = Effects(start=True, repairs=("the cluster is down, to be started",))
+    if ours and site.has_access:
+        report.note(
+            "Pulumi does not know that the workloads are gone. Run `pulumi up --refresh` next, to make them anew."
+        )
     started: dict[str, object] = {"origin": "started", "founders": founders, "releasing": {}, "takes_from": None}
     return claim.model_copy(update=started | {"effects": effects, "rebuild": rebuild})
 

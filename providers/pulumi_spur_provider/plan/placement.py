@@ -52,7 +52,9 @@ def plan_placement(
     _remark(assignments, before, nodes, report)
     # Our own requests only: other people's pods come and go, and must not show as a change.
     utilization = {
-        name: {key: round(amount / whole, 3) if whole else 0.0 for key, amount, whole in zip(_RESOURCES, u, g, strict=True)}
+        name: {
+            key: round(amount / whole, 3) if whole else 0.0 for key, amount, whole in zip(_RESOURCES, u, g, strict=True)
+        }
         for name, u, g in zip(names, used, gross, strict=True)
     }
     return plan.model_copy(update={"assignments": assignments, "utilization": utilization})
@@ -105,7 +107,9 @@ def _why_nowhere(service: Service, plan: Placement, nodes: Mapping[str, Host]) -
         having = {name: host for name, host in left.items() if host.labels.get(key) == value}
         if not having:
             found = {host.labels[key] for host in left.values() if key in host.labels}
-            advice = hint(value, found, "values there") if found else "Set it in the pool's labels: Spur's are not copied."
+            advice = (
+                hint(value, found, "values there") if found else "Set it in the pool's labels: Spur's are not copied."
+            )
             if key == labels.NODE_TYPE:
                 advice = "They lost their type as they no longer match the pool's selection."
             return f"needs the label {key}={value}, which none of {hosts(left)} in {where} has. {advice}"
@@ -123,7 +127,11 @@ def _unready(nodes: Mapping[str, Host]) -> str:
 def _capacity(host: Host, plan: Placement) -> Vector:
     assert host.member is not None
     machine, reserve = host.member.machine, plan.spec.reserve
-    return max(machine.cpus * 1000 - reserve.cpu, 0), max(machine.memory_mb * MIB - reserve.memory, 0), machine.gpu_count
+    return (
+        max(machine.cpus * 1000 - reserve.cpu, 0),
+        max(machine.memory_mb * MIB - reserve.memory, 0),
+        machine.gpu_count,
+    )
 
 
 def _net(names: list[str], gross: list[Vector], kept: list[Item], others: list[Pod], report: Report) -> list[Vector]:
@@ -143,7 +151,9 @@ def _net(names: list[str], gross: list[Vector], kept: list[Item], others: list[P
             capacities[index] = cpu, memory, gpus
             crowded += [name] if any(need > room for need, room in zip(held, free, strict=True)) else []
     if crowded:
-        report.warn(f"other pods have taken room on {hosts(crowded)} that is planned for services. These may run elsewhere.")
+        report.warn(
+            f"other pods have taken room on {hosts(crowded)} that is planned for services. These may run elsewhere."
+        )
     return capacities
 
 

@@ -73,7 +73,12 @@ class Placement(Document):
 
     def outputs(self) -> dict[str, Any]:
         services = {name: self._for_pods(service) for name, service in self.spec.services.items()}
-        return {"assignments": self.assignments, "utilization": self.utilization, "services": services, "marker": self.marker}
+        return {
+            "assignments": self.assignments,
+            "utilization": self.utilization,
+            "services": services,
+            "marker": self.marker,
+        }
 
     def _for_pods(self, service: Service) -> dict[str, Any]:
         pools = self.pools_for(service)

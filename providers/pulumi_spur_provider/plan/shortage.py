@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .diagnostics import count, quote, some
+from .diagnostics import count, hosts, quote, some
 from .packing import Item, Packing, Vector, pack
 from .quantity import show_cpu, show_memory
 
@@ -28,12 +28,12 @@ def explain(replicas: Sequence[tuple[str, int]], items: Sequence[Item], nodes: N
     services = dict.fromkeys(replicas[index][0] for index in unplaced)
     left_out = some((f"{replicas[index][0]}-{replicas[index][1]}" for index in unplaced), 5)
     shortfall = packing.shortfall
-    if shortfall and len(shortfall.items) > 1:
+    if shortfall and len(shortfall.items) > 1 and shortfall.bins:
         resource, needed, available = shortfall.resource, shortfall.needed, shortfall.available
-        pools = some(map(quote, sorted({nodes.pools[index] for index in shortfall.bins})))
+        where = hosts([nodes.names[index] for index in shortfall.bins])
         why = (
-            f"{count(len(shortfall.items), 'replica')} need {_amount(resource, needed)} in pool {pools}, which has "
-            f"{_amount(resource, available)} free: {_amount(resource, needed - available)} short"
+            f"{count(len(shortfall.items), 'replica')} need {_amount(resource, needed)} on {where}, where "
+            f"{_amount(resource, available)} is free: {_amount(resource, needed - available)} short"
         )
     else:
         first = shortfall.items[0] if shortfall else unplaced[0]
@@ -80,7 +80,11 @@ def _remedy(items: Sequence[Item], unplaced: list[int], nodes: Nodes) -> str:
     like: dict[str, int] = {}
     extra: dict[int, list[Item]] = defaultdict(list)
     for item in (items[index] for index in unplaced):
-        roomy = [p for p in _places(item) if all(need <= room for need, room in zip(item.demand, nodes.gross[p], strict=True))]
+        roomy = [
+            p
+            for p in _places(item)
+            if all(need <= room for need, room in zip(item.demand, nodes.gross[p], strict=True))
+        ]
         if not roomy:
             return "More nodes of the same size would not help: lower its requests or the reserve, or use larger nodes"
         model = like.setdefault(nodes.pools[roomy[0]], roomy[0])
@@ -113,4 +117,7 @@ def _fits(items: Sequence[Item], nodes: Nodes, needed: dict[int, int]) -> bool:
         for allowed in {item.allowed for item in items}
     }
     capacities = nodes.capacities + [nodes.gross[model] for model in models]
-    return None not in pack([replace(item, allowed=wider[item.allowed]) for item in items], capacities, effort=_EFFORT).bins
+    return (
+        None
+        not in pack([replace(item, allowed=wider[item.allowed]) for item in items], capacities, effort=_EFFORT).bins
+    )

@@ -35,9 +35,8 @@ class KubeconfigProvider(Provider):
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         if keys.CONTEXT in news:  # a refresh, which does not call `check`
             return dynamic.DiffResult(changes=False)
-        if differ(olds, news, "cluster"):
-            return dynamic.DiffResult(changes=True, replaces=["cluster"])
-        watched = ["incarnation", "available", _GIVEN] + [keys.KUBECONFIG] * (_GIVEN in news)
+        # Never a replacement: in passing one on to the Kubernetes provider, the engine closes that provider too early.
+        watched = ["cluster", "incarnation", "available", _GIVEN] + [keys.KUBECONFIG] * (_GIVEN in news)
         return dynamic.DiffResult(changes=differ(olds, news, *watched))
 
     def create(self, props: Props) -> dynamic.CreateResult:

@@ -54,7 +54,7 @@ class MembershipProvider(Provider, Generic[C]):
                     not site.fleet.down(name) for name in receipt.unfinished & claim.releasing.keys()
                 )
         if isinstance(claim, ClusterClaim) and claim.rebuild and claim.effects.start and not receipt.covers(claim):
-            # As a replacement, so that the engine deletes the old cluster's workloads while it can still reach them.
+            # As a replacement, which a reviewer cannot miss and which `protect` refuses.
             return dynamic.DiffResult(changes=True, replaces=[keys.REVISION], delete_before_replace=True)
         return dynamic.DiffResult(changes=changed)
 

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export GRPC_VERBOSITY ?= ERROR
+
+.PHONY: demo test lint format docs stubs simulate fuzz bench tools
+
+demo: tools
+	$(BIN)/pulumi-spur demo
+
+test: tools
+	$(BIN)/pytest -n 3 --dist worksteal
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.installed
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+docs: $(VENV)/.installed
+	$(BIN)/mkdocs build --strict
+
+stubs: $(VENV)/.installed
+	$(BIN)/python scripts/regenerate_stubs.py
+
+simulate: tools
+	HISTORIES=$(or $(HISTORIES),2000) MUTANTS=all $(BIN)/pytest -s tests/simulation
+
+fuzz: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet atheris
+	$(BIN)/python scripts/fuzz.py -max_total_time=$(or $(SECONDS_TO_FUZZ),120)
+
+bench: tools
+	$(BIN)/python -m bench
+
+tools: $(VENV)/.installed
+	@$(BIN)/pulumi-spur tools > /dev/null
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,148 @@
+from dataclasses import replace
+
+import pytest
+
+from pulumi_spur_provider.plan.fleet import Abilities, ClusterStatus
+from support.plans import NODES, cluster, fleet, machines, running
+
+
+@pytest.mark.parametrize(
+    ("given", "members"),
+    [
+        ({"partition": "services"}, "svc[1-4]"),
+        (
+            {"nodes": "cpu1", "partition": "services", "selector": {"kind": "gpu", "zone": "a"}},
+            "cpu1,gpu[01,04],svc[1-4]",
+        ),
+        (
+            {"all_nodes": True, "requires": {"min_cpus": 32, "labels": "zone=b"}, "exclude": "cpu[5-99]"},
+            "cpu2,gpu[02,05]",
+        ),
+        ({"all_nodes": True, "requires": {"gpu_type": "MI300X", "min_gpus": 8, "min_memory": "512Gi"}}, "gpu[01-06]"),
+    ],
+)
+def test_selection(given, members):
+    assert cluster(**given).names == members
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({}, "selects no nodes. Give nodes, partition or selector, or say all_nodes=True."),
+        ({"all_nodes": True, "partition": "gpu"}, "all_nodes already takes every node"),
+        ({"nodes": "gpu[1-2]"}, "gpu[1-2] are not in the fleet. Did you mean gpu[01-02]?"),
+        ({"nodes": "GPU01"}, "Did you mean gpu01?"),
+        ({"nodes": "cpu1", "partition": "service"}, 'partition "service" has no nodes. Did you mean "services"?'),
+        ({"partition": "x"}, "The partitions with nodes are batch, gpu, services."),
+        ({"selector": {"knid": "gpu"}}, 'None has the label "knid". Did you mean "kind"?'),
+        ({"selector": {"kind": "gpus"}}, 'None has kind=gpus. Did you mean "gpu"?'),
+        ({"partition": "gpu", "requires": {"gpu_type": "mi300"}}, 'Did you mean "mi300x"?'),
+        (
+            {"partition": "batch", "requires": {"min_cpus": 64}},
+            "none of the 12 matching partition batch has. The most is 32.",
+        ),
+        ({"partition": "services", "exclude": "svc[1-4]"}, "has no nodes"),
+        ({"nodes": "svc[1-2]", "zone_label": "zones"}, 'Did you mean "zone"?'),
+        (
+            {"nodes": "svc[1-2]", "control_plane_replicas": 3},
+            "needs 3 control planes, and its scope has 2 healthy nodes",
+        ),
+        ({"nodes": "svc[1-2]", "control_plane_nodes": "cpu1"}, "cpu1 is not in the cluster's scope"),
+        ({"nodes": "svc[1-4]", "control_plane_nodes": "svc1", "control_plane_replicas": 3}, "Leave one of them out"),
+    ],
+)
+def test_refusals(given, message):
+    assert message in cluster(**given).error
+
+
+@pytest.mark.parametrize(
+    ("on", "nodes", "chosen"),
+    [
+        (fleet(), "cpu[1-12]", "cpu1 cpu2 cpu3"),
+        (fleet(states={"cpu1": ("drain", ""), "cpu2": ("reserved", "r")}), "cpu[1-12]", "cpu3 cpu4 cpu5"),
+        (fleet(busy="cpu1"), "cpu[1-12]", "cpu2 cpu3 cpu4"),
+        (fleet(), "gpu[01-03],svc[1-3]", "svc1 svc2 svc3"),
+        (fleet(), "gpu03,svc[1-2,4]", "svc1 svc2 gpu03"),
+        (fleet(), "cpu[1,4,7,10]", "cpu1 cpu4 cpu7"),
+    ],
+)
+def test_control_planes_are_healthy_apart_and_without_gpus(on, nodes, chosen):
+    assert cluster(on, nodes=nodes, control_plane_replicas=3).accepted.control_plane == tuple(chosen.split())
+
+
+def test_control_planes_stay_once_chosen():
+    before = cluster(nodes="svc[2-4]").accepted
+    today = running(fleet(states={"svc2": ("drain", "")}), before)
+    assert cluster(today, before, nodes="svc[1-4]").accepted.control_plane == ("svc2",)
+
+
+@pytest.mark.parametrize(
+    ("first", "edit", "v080", "reason"),
+    [
+        ("svc[1-3]", {"nodes": "svc[1-3]", "control_plane_replicas": 3}, False, "cannot change the control planes"),
+        ("svc[1-3]", {"nodes": "svc[2-3]"}, False, "cannot change the control planes from svc1 to svc2"),
+        ("svc1", {"nodes": "svc[1-2]"}, False, "can join a cluster that was started on one node"),
+        ("svc[1-3]", {"nodes": "svc[1-4]"}, True, "(Spur v0.8.0) cannot add or remove members (svc4)"),
+        ("svc[1-3]", {"nodes": "svc[1-2]"}, True, "(Spur v0.8.0) cannot add or remove members (svc3)"),
+    ],
+)
+def test_a_rebuild_needs_the_present_control_planes_named(first, edit, v080, reason):
+    before = cluster(nodes=first).accepted
+    today = running(fleet(v080=v080), before)
+    assert reason in cluster(today, before, **edit).error
+    assert 'allow_rebuild="svc1"' in cluster(today, before, **edit, allow_rebuild="svc2").error
+    rebuilt = cluster(today, before, **edit, allow_rebuild="svc1").accepted
+    assert (rebuilt.effects.wipe, rebuilt.incarnation) == (before.owned, 2)
+
+    undone = cluster(today, rebuilt, nodes=first).accepted
+    assert (undone.rebuild, undone.effects.wipe, undone.incarnation) == (None, frozenset(), 1)
+    assert undone.revision > rebuilt.revision
+    done = cluster(running(fleet(v080=v080), rebuilt), rebuilt, **edit, allow_rebuild="svc1").accepted
+    assert (done.rebuild, done.revision) == (None, rebuilt.revision)
+
+
+def test_membership_is_frozen_unless_it_follows_the_fleet_and_following_never_rebuilds():
+    grown = NODES | machines("svc5", "services", 8)
+    frozen = cluster(partition="services").accepted
+    outcome = cluster(running(fleet(nodes=grown), frozen), frozen, partition="services")
+    assert (outcome.names, outcome.claim.revision) == ("svc[1-4]", frozen.revision)
+    assert "svc5 also match now" in outcome.report.notes[0]
+    following = {"partition": "services", "follow_fleet": True, "allow_rebuild": "svc1"}
+    assert cluster(running(fleet(nodes=grown), frozen), frozen, **following).names == "svc[1-5]"
+    assert cluster(running(fleet(nodes=grown, v080=True), frozen), frozen, **following).names == "svc[1-4]"
+
+
+def test_a_missing_control_plane_changes_nothing_also_in_a_cluster_of_one():
+    for nodes in ("svc1", "svc[1-2]"):
+        before = cluster(nodes=nodes).accepted
+        assert cluster(running(fleet(missing="svc1"), before), before, nodes=nodes).accepted.revision == before.revision
+
+
+def test_adoption_takes_the_cluster_as_it_is():
+    today = running(fleet(), cluster(nodes="cpu[1-5]", control_plane_nodes="cpu3,cpu1,cpu2").accepted)
+    assert "Set adopt=True" in cluster(today, nodes="cpu[1-5]").error
+    adopted = cluster(today, nodes="cpu[1-4]", adopt=True)
+    assert adopted.accepted.control_plane == ("cpu3", "cpu1", "cpu2")
+    assert not adopted.claim.effects.wipe
+    assert "cpu5 is in the cluster and not in the selection" in adopted.report.notes[0]
+    assert not cluster(today, adopted.claim, nodes="cpu[1-4]").accepted.effects.wipe
+    assert "Describe it as it is" in cluster(today, nodes="cpu[1-5]", control_plane_replicas=1, adopt=True).error
+    assert "control plane cpu1 is not in the selection" in cluster(today, nodes="cpu[2-5]", adopt=True).error
+
+
+def test_a_whole_fleet_cluster_is_adopted_with_all_nodes_and_never_changed():
+    today = replace(fleet(), cluster=ClusterStatus("ready", ("cpu1",)))
+    assert "all_nodes=True" in cluster(today, partition="batch", adopt=True).error
+    adopted = cluster(today, all_nodes=True, adopt=True).accepted
+    assert (adopted.owned, adopted.effects.enrol) == (NODES.keys(), frozenset())
+    assert "started on the whole fleet" in cluster(today, adopted, all_nodes=True, adopt=True, exclude="gpu01").error
+
+
+def test_warnings_and_a_caller_who_is_no_admin():
+    assert (
+        'takes svc2, which will go on running job 1 ("train"'
+        in cluster(fleet(busy="svc2"), partition="services").warning
+    )
+    assert "257 members" in cluster(fleet(nodes=machines("n[1-257]", "all", 8)), all_nodes=True).warning
+    refused = replace(fleet(), abilities=Abilities(refused_caller="guest"))
+    assert 'Spur refuses "guest", who is no cluster admin' in cluster(refused, partition="services").error

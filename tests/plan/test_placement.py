@@ -1,0 +1,108 @@
+import pytest
+
+from pulumi_spur_provider.plan import hosting, inputs
+from pulumi_spur_provider.plan.diagnostics import Report
+from pulumi_spur_provider.plan.objects import NodeObject, Pod
+from pulumi_spur_provider.plan.placement import plan_placement
+from pulumi_spur_provider.plan.placement_spec import Placement, PlacementSpec, Target
+from support import plans
+from support.plans import HOME, Outcome
+
+GENERAL = plans.pool(name="general", partition="batch", size=3, labels={"disk": "ssd"}).accepted
+TRAINING = plans.pool(name="training", partition="gpu", size=2, taints="amd.com/gpu:NoSchedule").accepted
+RUNNING = plans.running(plans.fleet(), HOME, GENERAL, TRAINING)
+
+
+def place(services, before=None, pools=(GENERAL, TRAINING), on=RUNNING, live=None, pods=(), **given):
+    report = Report()
+    spec = inputs.parse(PlacementSpec, {"services": services} | given, report)
+    hosts = {name: host for pool in pools for name, host in hosting.of_pool(pool, on, live or {}).items()}
+    targets = {pool.spec.name: Target(node_type=pool.spec.type_name, taints=pool.taints) for pool in pools}
+    plan = spec and plan_placement(Placement(spec=spec, name="services", pools=targets), before, hosts, pods, report)
+    return Outcome(plan, report)
+
+
+def test_types_anti_affinity_and_utilization():
+    plan = place(
+        {
+            "api": {"cpu": 4, "memory": "8Gi", "replicas": 3, "anti_affinity_group": "api"},
+            "llm": {"node_type": "training", "cpu": "32", "memory": "200Gi", "gpus": 8},
+        },
+        reserve={"cpu": "16"},
+    ).accepted
+    assert plan.assignments == {"api-0": "cpu1", "api-1": "cpu2", "api-2": "cpu3", "llm-0": "gpu01"}
+    assert plan.utilization["cpu1"] == {"cpu": 0.25, "memory": 0.062, "gpus": 0.0}
+    assert plan.utilization["gpu01"]["gpus"] == 1
+
+
+def test_it_packs_so_that_a_later_large_service_fits_and_nothing_moves():
+    small = {"small": {"cpu": 8, "replicas": 6}}
+    before = place(small).accepted
+    after = place(small | {"large": {"cpu": 32}}, before).accepted
+    assert before.assignments.items() <= after.assignments.items()
+
+
+def test_a_newcomer_moves_a_service_only_if_nothing_else_fits_and_says_so():
+    spread = {"a": {"cpu": 4, "replicas": 3, "anti_affinity_group": "a"}}
+    before = place(spread).accepted
+    outcome = place(spread | {"large": {"cpu": 32}}, before)
+    assert len(before.assignments.items() - outcome.accepted.assignments.items()) == 1
+    assert outcome.report.notes[0].startswith("moves a-")
+
+
+def test_a_service_moves_when_its_node_loses_the_type_or_leaves_but_not_when_it_is_down():
+    services = {"api": {"node_type": "general", "cpu": 1}}
+    before = place(services).accepted
+    assert before.assignments == {"api-0": "cpu1"}
+    others = {name: member for name, member in GENERAL.members.items() if name != "cpu1"}
+    for members in (others, others | {"cpu1": GENERAL.members["cpu1"].but(matches=False)}):
+        assert place(services, before, [GENERAL.model_copy(update={"members": members})]).accepted.assignments == {
+            "api-0": "cpu2"
+        }
+
+    down = plans.running(plans.fleet(missing="cpu1"), HOME, GENERAL, TRAINING)
+    outcome = place(services | {"new": {"cpu": 1}}, before, on=down)
+    assert outcome.accepted.assignments == {"api-0": "cpu1", "new-0": "cpu2"}
+    assert "cpu1 is down. api-0 will stay planned there" in outcome.warning
+
+
+def test_other_peoples_pods_count_but_push_nothing_out_and_our_own_do_not():
+    services = {"api": {"cpu": 20}}
+    theirs, ours = (Pod("x", "y", "cpu1", requests=(20_000, 0, 0), placement=owner) for owner in (None, "services"))
+    assert place(services, pods=[theirs]).accepted.assignments == {"api-0": "cpu2"}
+    before = place(services, pods=[ours]).accepted
+    assert before.assignments == {"api-0": "cpu1"}
+    crowded = place(services, before, pods=[theirs])
+    assert crowded.accepted == before
+    assert "other pods have taken room on cpu1" in crowded.warning
+
+
+@pytest.mark.parametrize(
+    ("service", "more", "messages"),
+    [
+        ({"node_type": "trainig"}, {}, ['service "s" needs node type "trainig"', 'Did you mean "training"?']),
+        ({"node_selector": "disk=hdd"}, {}, ['needs the label disk=hdd, which none of cpu[1-3] in pool "general" has']),
+        ({}, {"pools": [TRAINING]}, ["has no node_type, and every pool has taints"]),
+        ({}, {"live": {f"cpu{n}": NodeObject(cordoned=True) for n in "123"}}, ["cpu[1-3] are cordoned"]),
+        (
+            {"memory": "200Gi"},
+            {},
+            ["s-0 needs 200Gi of memory", "has 128Gi of memory free: 72Gi of memory short", "would not help"],
+        ),
+        ({"gpus": 1}, {}, ["1 GPU short"]),
+        (
+            {"cpu": 16, "replicas": 10},
+            {},
+            ["need 160 CPU", "64 CPU short", "is proved", "two more nodes in pool general"],
+        ),
+        ({"cpu": 20, "replicas": 4}, {}, ["s-3 needs 20 CPU", "8 CPU short", "one more node in pool general"]),
+        ({"cpu": 31}, {"reserve": {"cpu": 2}}, ["1 CPU short"]),
+        ({"replicas": 1_000_000}, {}, ["the limit is 50,000"]),
+        ({"memroy": "1Gi"}, {}, ['services.s.memroy is no input. Did you mean "memory"?']),
+        ({"cpu": "500M"}, {}, ['as in "500m"']),
+    ],
+)
+def test_a_failure_says_what_is_short_and_what_would_fix_it(service, more, messages):
+    error = place({"s": service}, **more).error
+    for message in messages:
+        assert message in error

@@ -1,0 +1,129 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pulumi_spur_provider.plan.hostlist import fold
+from support.plans import HOME, NODES, cluster, fleet, machines, pool, running
+
+GPUS = {"partition": "gpu"}
+
+
+@pytest.mark.parametrize(
+    ("on", "given", "members"),
+    [
+        (fleet(), {"partition": "batch", "size": 4}, "cpu[1-4]"),
+        (fleet(), GPUS, "gpu[01-06]"),
+        (fleet(), GPUS | {"size": 0}, ""),
+        (fleet(busy="gpu01"), GPUS | {"size": 3}, "gpu[02-04]"),
+        (fleet(busy="gpu01"), GPUS | {"size": 3, "busy_nodes": "share"}, "gpu[02-04]"),
+        (fleet(states={"gpu01": ("drain", ""), "gpu02": ("reserved", "r")}), GPUS | {"size": 3}, "gpu[03-05]"),
+        (fleet(states={"gpu01": ("down", "")}), GPUS, "gpu[02-06]"),
+        (fleet(), {"nodes": "cpu[1,4,7,2]", "size": 2}, "cpu[1-2]"),
+        (fleet(), {"nodes": "cpu2,svc[1-2]", "size": 1}, "svc2"),
+    ],
+)
+def test_growth_is_even_and_takes_healthy_idle_nodes(on, given, members):
+    assert pool(on, **given).names == members
+
+
+def test_a_shortage_says_where_each_node_went():
+    inference = pool(name="inference", nodes="gpu[01-02]").accepted
+    on = fleet(busy="gpu[03-04]", states={"gpu05": ("drain", "bad DIMM")})
+    assert pool(on, earlier=[inference], size=3, **GPUS).error == (
+        'wants 3 nodes, 1 qualify. Of 6 matching partition gpu: 2 are in pool "inference" (gpu[01-02]), 2 are running '
+        'batch jobs (gpu[03-04]), 1 is drained (gpu05: "bad DIMM"). Lower size, or set busy_nodes="wait".'
+    )
+
+
+@pytest.mark.parametrize(
+    ("today", "edit", "members", "wiped"),
+    [
+        ({}, {"size": 3}, "gpu[01-03]", "gpu04"),
+        ({"busy": "gpu04"}, {"size": 2}, "gpu[01-02]", "gpu[03-04]"),
+        ({}, {"exclude": "gpu02"}, "gpu[01,03-05]", "gpu02"),
+        ({}, {"size": 0}, "", "gpu[01-04]"),
+        ({}, {"size": None}, "gpu[01-06]", ""),
+        ({"missing": "gpu02"}, {}, "gpu[01-04]", ""),
+        ({"missing": "gpu[01-06]"}, {}, "gpu[01-04]", ""),
+        ({"missing": "gpu04"}, {"size": 3}, "gpu[01-03]", ""),
+        ({"labels": {"gpu02": {"kind": "other"}}}, {}, "gpu[01-04]", ""),
+        ({"labels": {"gpu02": {"kind": "other"}}}, {"exclude": "gpu06"}, "gpu[01-04]", ""),
+        (
+            {"labels": {"gpu02": {"kind": "other"}}},
+            {"selector": None, "nodes": "gpu[01,03-05]"},
+            "gpu[01,03-05]",
+            "gpu02",
+        ),
+        ({}, {"requires": {"labels": "zone=a"}, "size": 2}, "gpu[01,04]", "gpu[02-03]"),
+    ],
+)
+def test_only_an_edit_drops_a_member(today, edit, members, wiped):
+    first = {"selector": {"kind": "gpu"}, "size": 4}
+    before = pool(**first).accepted
+    outcome = pool(running(fleet(**today), HOME, before), before, **first | edit)
+    assert (outcome.names, fold(outcome.claim.effects.wipe)) == (members, wiped)
+
+
+def test_a_dropped_node_that_is_down_is_leaving_and_comes_back_if_the_edit_is_undone():
+    before = pool(size=2, **GPUS).accepted
+    today = running(fleet(missing="gpu02"), HOME, before)
+    shrunk = pool(today, before, size=1, **GPUS).accepted
+    assert shrunk.outputs()["members"]["gpu02"] == {"role": "worker", "zone": "b", "state": "leaving"}
+    assert (shrunk.outputs()["hostlist"], shrunk.outputs()["nodes_by_zone"]) == ("gpu01", {"a": ["gpu01"]})
+    assert pool(today, shrunk, size=1, **GPUS).accepted.revision == shrunk.revision
+    assert pool(today, shrunk, size=2, **GPUS).names == "gpu[01-02]"
+
+
+def test_a_member_that_stops_matching_stays_with_a_warning():
+    before = pool(selector="kind=gpu", size=1).accepted
+    outcome = pool(running(fleet(labels={"gpu01": {"kind": "x"}}), HOME, before), before, selector="kind=gpu", size=1)
+    assert outcome.accepted.lines == {"gpu01": "zone a, 8 x mi300x, no longer matches"}
+    assert 'add "gpu01" to exclude' in outcome.warning
+
+
+def test_a_worker_of_the_scope_is_only_labelled():
+    before = pool(nodes="svc2,gpu01").accepted
+    assert (before.owned, before.effects.enrol) == ({"gpu01"}, {"gpu01"})
+    assert not pool(running(fleet(), HOME, before), before, nodes="gpu01").accepted.effects.wipe
+
+
+@pytest.mark.parametrize(
+    ("on", "home", "given", "message"),
+    [
+        (fleet(), HOME, {"nodes": "svc1"}, "1 is in the control plane (svc1)"),
+        (fleet(busy="gpu01"), HOME, GPUS, '1 is running batch jobs (gpu01: job 1 ("train" of "nobody"))'),
+        (fleet(), cluster(nodes="svc1").accepted, GPUS, "to a cluster of one node"),
+        (fleet(v080=True), HOME, GPUS, "(Spur v0.8.0) cannot add nodes"),
+        (running(fleet(), HOME, also="gpu01"), HOME, {"nodes": "gpu01"}, "free only to a pool with adopt=True"),
+        (fleet(nodes=NODES | machines("GPU01", "gpu", 8)), HOME, GPUS, "would both be the Kubernetes Node gpu01"),
+        (fleet(nodes=NODES | machines("a_b", "x", 8)), HOME, {"nodes": "a_b"}, "named as no Kubernetes Node can be"),
+    ],
+)
+def test_refusals(on, home, given, message):
+    assert message in pool(on, home=home, **given).error
+
+
+def test_the_scope_cannot_drop_a_worker_that_a_pool_uses():
+    labelled = pool(nodes="svc2").accepted
+    today = running(fleet(), HOME)
+    narrower = cluster(today, HOME, nodes="svc1").accepted
+    assert "which the cluster drops from its scope" in pool(today, labelled, home=narrower, nodes="svc2").error
+    assert pool(today, labelled, home=narrower, nodes="svc2", size=0).names == ""
+
+
+@given(st.permutations(list(NODES)), st.integers(0, 12), st.integers(0, 12), st.sets(st.sampled_from(list(NODES))))
+def test_the_plan_is_even_and_stable_whatever_the_order_and_the_jobs(order, first, second, busy):
+    shuffled = replace(fleet(), nodes={name: NODES[name] for name in order})
+    before = pool(shuffled, partition="batch", size=first).accepted
+    assert before.dump() == pool(partition="batch", size=first).accepted.dump()
+
+    after = pool(running(shuffled, HOME, before), before, partition="batch", size=second).accepted
+    assert after.owned <= before.owned or before.owned <= after.owned
+    per_zone = Counter(dict.fromkeys("abc", 0)) + Counter(member.zone for member in after.members.values())
+    assert max(per_zone[zone] for zone in "abc") - min(per_zone[zone] for zone in "abc") <= 1
+
+    later = running(fleet(busy=",".join(busy)), HOME, after)
+    assert pool(later, after, partition="batch", size=second).accepted.revision == after.revision

@@ -1,0 +1,196 @@
+"""Finding the controller and Kubernetes, from settings as people keep them."""
+
+import base64
+import json
+import socket
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import yaml
+
+from pulumi_spur_provider import files, settings
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.kubernetes.api import Api
+from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
+from pulumi_spur_provider.log import plain
+from pulumi_spur_provider.spur.controller import Controller
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+
+
+@pytest.fixture(autouse=True)
+def no_system_conf(monkeypatch, tmp_path):
+    monkeypatch.setattr(settings, "SYSTEM_CONF", tmp_path / "none")
+
+
+def resolve(environment=None, **config):
+    return settings.resolve({f"spur:{key}": value for key, value in config.items()}.get, environment or {})
+
+
+def connect(**config):
+    return closing(Controller(resolve(**config), sleep=lambda _: None))
+
+
+@pytest.mark.parametrize(
+    ("typed", "addresses"),
+    [
+        ("ctl", "ctl:6817"),
+        ("http://a:1/, HTTPS://b\nc:3", "a:1 https://b:6817 c:3"),
+        (["a", "b"], "a:6817 b:6817"),
+        ("::1", "[::1]:6817"),
+        ("https://[fd00::2]:7000", "https://[fd00::2]:7000"),
+    ],
+)
+def test_addresses(typed, addresses):
+    assert list(map(str, resolve(controller=typed).addresses)) == addresses.split()
+
+
+@pytest.mark.parametrize("typed", ["", " , ", "a:0", "a:99999", "unix:///run/x", "ftp://a", "a/b", "user:hunter2@a"])
+def test_what_is_no_address(typed):
+    with pytest.raises(SpurError, match="spur:controller") as refusal:
+        resolve(controller=typed)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_the_order_of_sources_and_files_as_powershell_writes_them(tmp_path, encoding):
+    conf, token = tmp_path / "spur.conf", tmp_path / ".spur" / "token"
+    conf.write_bytes('[controller]\r\nhosts = ["a", "::1"]\r\nlisten_addr = "[::]:7000"\r\n'.encode(encoding))
+    token.parent.mkdir()
+    token.write_bytes("from-file\r\n".encode(encoding))
+    token.chmod(0o600)
+    environment = {"SPUR_CONF": str(conf), "HOME": str(tmp_path)}
+    found = resolve(environment)
+    assert (found.where, found.token) == (f"a:7000, [::1]:7000 (from {conf})", "from-file")
+    token.chmod(0o640)
+    assert resolve(environment).token is None
+    assert "chmod 600" in resolve(environment).warnings[0]
+    environment |= {"SPUR_CONTROLLER_ADDR": "b", "SPUR_AUTH_TOKEN": " from-env\n"}
+    assert (resolve(environment).where, resolve(environment).token) == (
+        "b:6817 (from SPUR_CONTROLLER_ADDR)",
+        "from-env",
+    )
+    assert resolve(environment, controller="c", token="from-config").token == "from-config"
+    assert resolve().where == "localhost:6817 (from the default)"
+
+
+def test_failover_tls_and_the_tokens_user(stepped):
+    site = stepped(kubernetes=False, tls=True, auth="required")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        addresses = f"127.0.0.1:{closed.getsockname()[1]},{site.address}"
+        with connect(controller=addresses, token=site.token("nobody"), caCertificate=site.ca_certificate) as client:
+            assert (len(client.fleet().nodes), client.settings.caller) == (22, "nobody")
+    with connect(controller=site.address, token=site.token()) as client, pytest.raises(SpurError, match="private CA"):
+        client.ping()
+    expired = site.token(lifetime=-600)
+    with connect(controller=site.address, token=expired, caCertificate=site.ca_certificate) as client:
+        with pytest.raises(SpurError, match="does not accept the token from spur:token") as refusal:
+            client.ping()
+        assert expired not in str(refusal.value)
+
+
+def test_an_answer_above_grpcs_default_limit(stepped):
+    site = stepped({"nodes": {"n[1-600]": {"labels": {"note": "x" * 10_000}}}}, kubernetes=False)
+    with connect(controller=site.address) as client:
+        assert len(client.fleet().nodes) == 600
+
+
+def test_an_empty_scope_is_never_sent(stepped):
+    site = stepped(kubernetes=False)
+    with connect(controller=site.address) as client, pytest.raises(SpurError, match="empty scope"):
+        client.up([], ("svc1",))
+    assert site.calls == []
+
+
+def works(kubeconfig):
+    with closing(Api(kubeconfig)) as api:
+        return api.get("/api/v1/namespaces/default")["kind"] == "Namespace"
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_kubeconfig_as_a_path_with_several_contexts_and_a_file_beside_it(api_server, tmp_path, encoding):
+    config = yaml.safe_load(api_server.kubeconfig)
+    cluster = config["clusters"][0]["cluster"]
+    (tmp_path / "ca.crt").write_bytes(base64.b64decode(cluster.pop("certificate-authority-data")))
+    cluster |= {"certificate-authority": "ca.crt", "insecure-skip-tls-verify": False}
+    config["contexts"].insert(0, {"name": "other", "context": {"cluster": "none"}})
+    file = tmp_path / "config"
+    file.write_bytes(yaml.safe_dump(config).replace("\n", "\r\n").encode(encoding))
+    assert works(str(file))
+    assert works(Kubeconfig(str(file)).text)
+    del config["current-context"]
+    with pytest.raises(SpurError, match="no current-context"):
+        Kubeconfig(json.dumps(config))
+
+
+def test_an_exec_plugin_that_gives_a_certificate(api_server):
+    config = yaml.safe_load(api_server.kubeconfig)
+    user = config["users"][0]["user"]
+    script = (
+        "import base64, json, os; read = lambda name: base64.b64decode(os.environ[name]).decode();"
+        "print(json.dumps({'status': {'clientCertificateData': read('CERT'), 'clientKeyData': read('KEY')}}))"
+    )
+    env = [
+        {"name": "CERT", "value": user.pop("client-certificate-data")},
+        {"name": "KEY", "value": user.pop("client-key-data")},
+    ]
+    user["exec"] = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": sys.executable,
+        "args": ["-c", script],
+        "env": env,
+    }
+    assert works(yaml.safe_dump(config))
+    user["exec"]["args"] = ["-c", "raise SystemExit('log in first')"]
+    with pytest.raises(SpurError, match="failed: log in first"):
+        works(yaml.safe_dump(config))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "token: SECRET\n  x: [",
+        "users: SECRET\n",
+        "SECRET" * 20,
+        "contexts: [{name: a, context: {cluster: c}}]\nclusters: [{name: c, cluster: {x: SECRET}}]",
+    ],
+)
+def test_a_broken_kubeconfig_is_refused_without_being_quoted(text):
+    with pytest.raises(SpurError, match="kubeconfig") as refusal:
+        Kubeconfig(text)
+    assert "SECRET" not in str(refusal.value)
+
+
+def test_huge_and_deep_files_are_refused_at_once(tmp_path):
+    huge = tmp_path / "huge"
+    with huge.open("wb") as file:
+        file.truncate(2**36)
+    bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+    for read, message in [
+        (lambda: files.read_text(huge, "the file", files.LARGE), "larger than the limit of 256 MiB"),
+        (lambda: files.parse_json("[" * 10**6, "it"), "nested too deeply"),
+        (lambda: files.parse_toml("a = " + "[" * 10**5, "it"), "nested too deeply"),
+        (lambda: files.parse_yaml("[" * 10**5, "it"), "nested too deeply"),
+        (lambda: files.parse_yaml(bomb, "it"), "aliases"),
+    ]:
+        with pytest.raises(SpurError, match=message):
+            read()
+
+
+def test_other_peoples_words_cannot_steer_a_terminal():
+    assert plain("a\x1b[2J\r<{%fg 1%}>b\nc") == "a?[2J?<{?fg 1%}>b\nc"
+
+
+def test_the_stubs_are_what_the_proto_generates_and_ask_for_no_protobuf_version(tmp_path):
+    from scripts.regenerate_stubs import PROTO, ROOT, regenerate
+
+    def descriptor(module):
+        return next(line for line in Path(module).read_text().splitlines() if line.startswith("DESCRIPTOR ="))
+
+    committed = ROOT / PROTO.with_name("spur_pb2.py")
+    assert descriptor(regenerate(tmp_path)) == descriptor(committed)
+    assert "runtime_version" not in committed.read_text()

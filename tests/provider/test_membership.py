@@ -1,0 +1,256 @@
+"""The real providers against the stand-in and a real API server, for the cases that need no engine."""
+
+import grpc
+import pytest
+
+from pulumi_spur_provider.kubernetes import record
+from pulumi_spur_provider.spur import rpc
+from pulumi_spur_sandbox.sandbox import Refusal
+from support import kube
+from support.engine import changes, wiped
+from support.stack import ApplyFailed, PlanRefused, Stack
+
+SCOPE = {"nodes": "svc[1-2]"}
+GPUS = {"partition": "gpu", "size": 2}
+
+
+@pytest.fixture
+def up(stepped):
+    def up(cluster=SCOPE, pools=None, **options):
+        site = stepped(**options)
+        stack = Stack(site, dict(cluster), {"p": dict(GPUS)} if pools is None else pools)
+        stack.up()
+        return site, stack
+
+    return up
+
+
+@pytest.mark.parametrize("generation", ["v0.8.0", "august", "september"])
+def test_a_reboot_changes_nothing_on_any_generation(up, generation):
+    site, stack = up({"nodes": "svc[1-3]"}, {"p": {"nodes": "svc[2-3]"}}, generation=generation)
+    site.operator.drain("svc3", "bad DIMM")
+    for name in ("svc2", "svc3"):
+        site.nodes[name].shut_down()
+    site.tick(4)
+    assert not stack.up().changed
+    assert kube.labels(site, "svc2")["pulumi-spur/pool"] == "p"
+    for name in ("svc2", "svc3"):
+        site.nodes[name].boot()
+    site.tick(2)
+    assert not stack.up().changed
+    assert changes(site) == [("ClusterUp", "svc[1-3]")]
+    assert generation != "september" or site.operator.inventory()["svc3"].state_reason == "bad DIMM"
+
+
+@pytest.mark.parametrize("generation", ["v0.8.0", "september"])
+def test_a_caller_who_is_no_admin_is_refused_in_preview_but_may_see_that_nothing_changes(stepped, generation):
+    site = stepped(generation=generation)
+    stack = Stack(site, SCOPE, config={"spur:token": site.token("guest")})
+    with pytest.raises(PlanRefused, match='Spur refuses "guest"'):
+        stack.preview()
+    config, stack.config = stack.config, {}
+    stack.up()
+    stack.config = config
+    assert not stack.preview().changed
+
+
+def test_v080_rebuilds_to_change_members(up):
+    site, stack = up(pools={}, generation="v0.8.0")
+    stack.cluster = {"nodes": "svc[1-3]", "allow_rebuild": "svc1"}
+    stack.up()
+    assert changes(site)[1:] == [("ClusterDown", ""), ("ClusterUp", "svc[1-3]")]
+    assert not stack.preview().changed
+
+
+def test_a_drain_that_fails_with_status_ok_is_an_error_and_is_retried_by_the_next_update(up):
+    site, stack = up()
+    site.nodes["gpu02"].undrainable = True
+    stack.pools["p"]["size"] = 1
+    with pytest.raises(ApplyFailed, match=r"gpu02 was not removed\. Spur did not complete"):
+        stack.up()
+    site.nodes["gpu02"].undrainable = False
+    assert "gpu02: a removal to be finished" in stack.up().text
+    assert wiped(site) == {"gpu02"}
+    assert not any(request.force for method, request in site.calls if method == "ClusterRemoveNodes")
+
+
+def test_each_node_is_checked_again_just_before_its_turn(up):
+    site, stack = up()
+    site.on_wipe = lambda name: kube.volume(site, "late", "gpu02")
+    stack.pools["p"]["size"] = 0
+    with pytest.raises(ApplyFailed, match="cannot remove gpu02: it holds the data of claim default/late"):
+        stack.up()
+    assert wiped(site) == {"gpu01"}
+
+
+def test_a_budget_gets_time_to_recover_between_nodes(up):
+    site, stack = up()
+    kube.pod(site, "web-1", "gpu02", {"app": "web"})
+    kube.budget(site, "web", {"app": "web"}, allowed=1)
+    site.on_wipe = lambda name: kube.budget(site, "web", {"app": "web"}, allowed=0)
+    reads = []
+
+    def recover(method, request, proceed):
+        reads.append(method == "GetNodes" and request.nodelist == "gpu02")
+        if sum(reads) == 3:
+            kube.budget(site, "web", {"app": "web"}, allowed=1)
+        return proceed()
+
+    site.intercept = recover
+    stack.pools["p"]["size"] = 0
+    assert "waiting for a disruption budget before removing gpu02" in stack.up().text
+    assert wiped(site) == {"gpu01", "gpu02"}
+
+
+def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(stepped):
+    site = stepped()
+    site.operator.submit("gpu01")
+    stack = Stack(site, SCOPE, {"p": {"nodes": "gpu01", "busy_nodes": "share"}})
+    stack.up()
+    stack.pools["p"]["size"] = 0
+    with pytest.raises(PlanRefused, match="running batch jobs that Spur does not show to this caller"):
+        stack.preview()
+    for name in ("web-1", "web-2"):
+        kube.pod(site, name, "gpu01", {"app": "web"})
+    kube.budget(site, "web", {"app": "web"}, allowed=1)
+    stack.pools["p"]["removal"] = {"ignore_jobs": True}
+    with pytest.raises(PlanRefused, match="disruption budget default/web allows 1 eviction"):
+        stack.preview()
+
+
+@pytest.mark.parametrize("lost", ["ClusterUp", "ClusterAddNodes", "ClusterRemoveNodes", "ClusterDown"])
+def test_a_lost_reply_is_found_out_and_only_a_safe_call_is_repeated(stepped, lost):
+    site = stepped()
+
+    def lose_one(method, request, proceed):
+        answer = proceed()
+        if method == lost and [name for name, _ in changes(site)].count(lost) == 1:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "lost")
+        return answer
+
+    site.intercept = lose_one
+    stack = Stack(site, SCOPE, {"p": dict(GPUS)})
+    stack.up()
+    stack.pools["p"]["size"] = 1
+    stack.up()
+    stack.destroy()
+    assert [name for name, _ in changes(site)].count(lost) == (2 if lost == "ClusterAddNodes" else 1)
+    assert site.operator.roles() == {}
+
+
+def test_an_abandoned_removal_is_finished(up, eventually):
+    site, stack = up()
+    remove = rpc.CONTROLLER["ClusterRemoveNodes"]
+    with site.nodes["gpu02"].hold_drain() as reached, grpc.insecure_channel(site.address) as channel:
+        call = remove.on(channel).future(remove.request(nodes="gpu02", caller="root"))
+        reached.wait()
+        call.cancel()
+        eventually(call.cancelled)
+        site.operator.status()
+    assert site.operator.roles().keys() - site.operator.members() == {"gpu02"}
+    stack.pools["p"]["size"] = 1
+    stack.up()
+    assert changes(site)[-2:] == [("ClusterAddNodes", "gpu02"), ("ClusterRemoveNodes", "gpu02")]
+    assert "gpu02" not in site.operator.roles()
+
+
+@pytest.mark.parametrize("access", [True, False])
+def test_a_released_node_that_an_admin_adds_again_is_not_wiped_again(up, access):
+    site, stack = up({"nodes": "svc[1-3]"}, {}, allow_admin_kubeconfig=access)
+    stack.cluster = {"nodes": "svc[1-2]"}
+    assert ("volumes and disruption budgets on svc3 were not checked" in stack.up().text) != access
+    site.operator.add("svc3")
+    site.tick()
+    stack.cluster = {"nodes": "svc[1-2,4]"}
+    stack.up()
+    assert site.operator.members() == {"svc1", "svc2", "svc3", "svc4"}
+    assert site.nodes["svc3"].wipes == 1
+
+
+def test_a_deleted_pool_hands_a_dead_node_to_the_cluster(up):
+    site, stack = up()
+    site.nodes["gpu02"].crash()
+    stack.pools = {}
+    assert "gpu02 is down, and so not removed or wiped yet" in stack.up().text
+    stack.up()
+    assert stack.members("main")["gpu02"] == "leaving"
+    site.nodes["gpu02"].boot()
+    stack.up()
+    assert site.operator.members() == {"svc1", "svc2"}
+    assert wiped(site) == {"gpu01", "gpu02"}
+
+
+def test_a_job_that_starts_after_the_plan_is_noticed(up):
+    site, stack = up(pools={})
+
+    def start_job(method, request, proceed):
+        if method == "GetNodes" and request.nodelist == "gpu01":
+            site.intercept = None
+            site.operator.submit("gpu01")
+        return proceed()
+
+    site.intercept = start_job
+    stack.pools = {"p": {"nodes": "gpu01"}}
+    with pytest.raises(ApplyFailed, match="gpu01 is now running"):
+        stack.up()
+    assert "gpu01" not in site.operator.members()
+
+
+def test_a_node_moves_between_pools_and_the_scope_in_two_updates_or_is_refused(up):
+    site, stack = up(pools={"a": {"nodes": "gpu[01-02]"}})
+    stack.pools = {"b": {"nodes": "gpu02"}, "a": {"nodes": "gpu01"}}
+    with pytest.raises(PlanRefused, match='1 is in pool "a"'):
+        stack.preview()
+    stack.pools, stack.cluster = {"a": {"nodes": "gpu01"}}, {"nodes": "svc[1-2],gpu02"}
+    with pytest.raises(PlanRefused, match="Give it back from there first"):
+        stack.preview()
+    for scope in (SCOPE, stack.cluster):
+        stack.cluster = scope
+        stack.up()
+    assert kube.owners(site)["gpu02"] == ("platform", "main")
+
+
+def test_another_stack_adopts_a_pool_and_the_old_owner_wipes_nothing(up):
+    site, stack = up()
+    team = Stack(site, None, {"mine": {"nodes": "gpu[01-02]", "adopt": True}}, name="team")
+    team.up()
+    stack.pools = {}
+    stack.up()
+    assert not team.preview().changed
+    assert wiped(site) == set()
+    assert kube.labels(site, "gpu01")["pulumi-spur/pool"] == "mine"
+
+
+def test_a_lost_record_is_written_again_and_a_newer_one_is_left_alone(up):
+    site, stack = up()
+    owners, api = kube.owners(site), site.kubernetes.api
+    path = f"/api/v1/namespaces/kube-system/configmaps/{record.NAME}"
+    api.request("DELETE", path)
+    assert "drift: the owner record" in stack.up().text
+    assert kube.owners(site) == owners
+    api.patch(path, {"data": {record.KEY: '{"format": 2}'}})
+    stack.pools["p"]["size"] = 1
+    with pytest.raises(PlanRefused, match="has format 2, and this release reads 1"):
+        stack.preview()
+
+
+def test_a_cluster_without_a_reset_keeps_its_nodes_data_and_can_be_started_again(up):
+    site, stack = up(SCOPE | {"reset_on_delete": False})
+    stack.destroy()
+    assert (wiped(site), site.operator.roles()) == (set(), {})
+    again = Stack(site, SCOPE, {"p": dict(GPUS)}, name="other")
+    again.up()
+    assert set(kube.owners(site).values()) == {("other", "main"), ("other", "p")}
+
+
+def test_host_names_with_capitals_and_dots_and_a_zone_that_is_no_label(up):
+    fleet = {"nodes": {"svc[1-2]": {}, "GPU01.Lab": {"labels": {"zone": "Hall 1/A"}}}}
+    site, stack = up(pools={"p": {"nodes": "GPU01.Lab"}}, fleet=fleet)
+    assert kube.labels(site, "gpu01.lab")["pulumi-spur/pool"] == "p"
+    preview = stack.preview()
+    assert not preview.changed
+    assert '"Hall 1/A") is no Kubernetes label value' in preview.text
+    kube.volume(site, "data", "gpu01.lab")
+    stack.pools["p"]["size"] = 0
+    with pytest.raises(PlanRefused, match="claim default/data"):
+        stack.preview()

@@ -1,0 +1,84 @@
+"""Calling `plan` with a fleet that is written out, and nothing running."""
+
+from dataclasses import replace
+
+from pulumi_spur_provider.plan import inputs
+from pulumi_spur_provider.plan.availability import Neighbours
+from pulumi_spur_provider.plan.cluster import plan_cluster
+from pulumi_spur_provider.plan.diagnostics import Report
+from pulumi_spur_provider.plan.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
+from pulumi_spur_provider.plan.hostlist import expand, fold
+from pulumi_spur_provider.plan.pool import plan_pool
+from pulumi_spur_provider.plan.site import Site
+from pulumi_spur_provider.plan.specs import ClusterSpec, PoolSpec
+
+
+def machines(names, partition, cpus, gpus=0, **labels):
+    """Zones go a, b, c, a, ... in the order given."""
+    return {
+        name: Node(
+            Machine(
+                (partition,), {"zone": "abc"[i % 3]} | labels, (), cpus, cpus * 4096, {"mi300x": gpus} if gpus else {}
+            )
+        )
+        for i, name in enumerate(expand(names))
+    }
+
+
+NODES = (
+    machines("svc[1-4]", "services", 8)
+    | machines("cpu[1-12]", "batch", 32, kind="cpu")
+    | machines("gpu[01-06]", "gpu", 128, gpus=8, kind="gpu")
+)
+
+
+def fleet(*, busy="", missing="", states=None, labels=None, v080=False, nodes=NODES):
+    nodes = {name: node for name, node in nodes.items() if name not in expand(missing)}
+    for name, (state, reason) in (states or {}).items():
+        nodes[name] = replace(
+            nodes[name], **({"reservation": reason} if state == "reserved" else {"state": state, "reason": reason})
+        )
+    for name, changed in (labels or {}).items():
+        machine = nodes[name].machine
+        nodes[name] = replace(nodes[name], machine=replace(machine, labels=machine.labels | changed))
+    jobs = tuple(Job(number, "train", "nobody", frozenset([name])) for number, name in enumerate(expand(busy), 1))
+    return Fleet(nodes, jobs, abilities=Abilities(changes_members=not v080))
+
+
+def running(base, cluster, *pools, also=""):
+    """The fleet once these claims have been applied."""
+    members = {name for claim in (cluster, *pools) for name in claim.members} | set(expand(also))
+    roles = {name: cluster.members[name].role if name in cluster.members else "worker" for name in members}
+    components = {name: Component(role, "active") for name, role in roles.items() if name in base.nodes}
+    return replace(base, cluster=ClusterStatus("ready", cluster.control_plane, frozenset(members), components))
+
+
+class Outcome:
+    def __init__(self, claim, report):
+        self.claim, self.report = claim, report
+        self.error, self.warning = "\n".join(report.errors), "\n".join(report.warnings)
+
+    @property
+    def accepted(self):
+        assert not self.error
+        return self.claim
+
+    @property
+    def names(self):
+        return fold(self.accepted.members)
+
+
+def cluster(on=None, before=None, **given):
+    report = Report()
+    spec = inputs.parse(ClusterSpec, given, report)
+    return Outcome(spec and plan_cluster(spec, before, Site(on or fleet(), "cluster-token"), report), report)
+
+
+HOME = cluster(nodes="svc[1-2]").accepted
+
+
+def pool(on=None, before=None, earlier=(), home=HOME, **given):
+    report = Report()
+    spec = inputs.parse(PoolSpec, {"name": "p"} | given, report)
+    neighbours = Neighbours(home, "cluster-token", tuple(earlier))
+    return Outcome(spec and plan_pool(spec, before, neighbours, Site(on or fleet(), "pool-token"), report), report)
