@@ -10,7 +10,7 @@ import click
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.log import plain
 
-from . import demo, sandbox, snapshot
+from . import demo, fleet, review, sandbox, snapshot
 
 _SANDBOX_EXTRA = ("cryptography", "jwt", "rattler")
 
@@ -37,5 +37,5 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
 
 
-for _command in (demo.demo, sandbox.sandbox, sandbox.tools, snapshot.snapshot):
+for _command in (demo.demo, fleet.fleet, review.review, sandbox.sandbox, sandbox.tools, snapshot.snapshot):
     main.add_command(_command)

@@ -1,0 +1,90 @@
+"""`pulumi-spur fleet`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.diagnostics import Report, count, quote, some
+from pulumi_spur_provider.plan.hostlist import fold, natural
+
+from .._review.text import printable
+from .site import kubernetes_of, opened, site_options
+
+if TYPE_CHECKING:
+    from pulumi_spur_provider.plan.fleet import Fleet
+    from pulumi_spur_provider.plan.owners import OwnerRecord
+
+_HEADER = ("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS")
+_WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a hostlist is there to be pasted
+_JOBS_NAMED = 3
+
+
+@click.command()
+@click.option("--nodes", metavar="HOSTLIST", multiple=True, help="Show these nodes.")
+@click.option("--partition", metavar="NAME", help="Show the nodes of this partition.")
+@click.option("--selector", metavar="KEY=VALUE,...", multiple=True, help="Show the nodes with all these labels.")
+@site_options
+def fleet(
+    nodes: tuple[str, ...], partition: str | None, selector: tuple[str, ...], kubeconfig: str | None, **connection: Any
+) -> None:
+    """Show who holds each node, with its zone, state and batch jobs.
+
+    --nodes, --partition and --selector try out a selection. They are a union, as in a program.
+    """
+    from pulumi_spur_provider.plan import inputs, selection
+    from pulumi_spur_provider.plan.specs import Selection
+
+    given = {"nodes": nodes or None, "partition": partition, "selector": ",".join(selector) if selector else None}
+    report = Report()
+    wanted = inputs.parse(Selection, given, report) if nodes or selector or partition is not None else None
+    _raise_errors(report)
+    with opened(**connection) as source:
+        site, view = source.fleet, kubernetes_of(source, kubeconfig)
+        record = view.objects.record if view else None
+    machines = shown = selection.inventory(site)
+    heading = f"The fleet has {count(len(machines), 'node')}, and " + (
+        f"its cluster is {site.cluster.phase}." if site.cluster.running else "runs no cluster."
+    )
+    if wanted:
+        selection.check(wanted, None, machines, report)
+        _raise_errors(report)
+        shown = selection.matches(wanted, machines)
+        heading += f" The selection matches {len(shown):,}: {fold(shown)}"
+    click.echo(printable(heading) + "\n")
+    click.echo(_table([_HEADER, *_rows(site, record, sorted(shown, key=natural))]))
+
+
+def _raise_errors(report: Report) -> None:
+    if report.errors:
+        raise SpurError("\n".join(report.errors))
+
+
+def _rows(site: "Fleet", record: "OwnerRecord | None", names: list[str]) -> Iterator[tuple[str, ...]]:
+    from pulumi_spur_provider.plan.census import holders
+
+    from .._review.model import holder_order
+
+    held, groups = holders(site, record), defaultdict(list)
+    for name in names:
+        zone = site.nodes[name].machine.zone(record.zone_label if record else None) if name in site.nodes else None
+        groups[held[name], zone or "-", _state(site, name)].append(name)
+    for key in sorted(groups, key=lambda key: (holder_order(key[0]), *map(natural, key))):
+        jobs = [f"{job.id} {quote(job.name)} of {job.user}" for job in site.jobs_on(groups[key])]
+        hidden = "hidden from this caller" if any(map(site.busy, groups[key])) else ""
+        yield *key, f"{len(groups[key]):,}", fold(groups[key]), some(jobs, _JOBS_NAMED) or hidden
+
+
+def _state(site: "Fleet", name: str) -> str:
+    node, k0s = site.nodes.get(name), site.cluster.components.get(name)
+    state, reason = (node.unfit or (node.state, "")) if node else ("missing", "")
+    state += f" ({quote(reason)})" if reason else ""
+    return state + (f", k0s {k0s.state}" if k0s and k0s.state != "active" else "")
+
+
+def _table(rows: list[tuple[str, ...]]) -> str:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

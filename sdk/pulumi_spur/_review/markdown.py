@@ -1,0 +1,158 @@
+"""A review as a pull request's comment. Other people's words go in code spans, where GitHub acts on nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeVar
+
+from pulumi_spur_provider.plan.census import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
+from pulumi_spur_provider.plan.hostlist import fold
+
+from .model import DESTRUCTIVE, EFFECTS, Action, Balance, Review
+from .text import printable, shortened
+
+T = TypeVar("T")
+
+LIMIT = 65_536  # GitHub counts characters. No way of counting those gives more than the bytes
+_DETAIL = ((250, 3000), (50, 1000), (20, 300), (3, 100))  # rows in a list, and characters in a text; the last must fit
+_HEADLINE_WIDTHS = 16  # what is wiped gets this many times the room
+# No escape for these holds in a table's code span under every renderer, so lookalikes take their place.
+_INERT = str.maketrans("`|", "'¦")
+
+_ALARMS: dict[tuple[str, Action], str] = {
+    ("cluster", "delete"): "is **deleted**. So is any member that an admin added, which a preview cannot name.",
+    ("cluster", "rebuild"): "is **rebuilt**. All that runs on it is lost.",
+    ("pool", "delete"): "is **deleted**.",
+    **{
+        (kind, "unknown"): "has **no plan that can be read**, as an input is unknown or secret. It may wipe nodes."
+        for kind in ("cluster", "pool")
+    },
+}
+_REMARKS: dict[Action, str] = {
+    "forget": "leaves the stack, and its nodes stay in Kubernetes.",
+    "retry": "retries an update that did not finish, so some of this may be done already.",
+}
+
+
+def render(review: Review) -> str:
+    for rows, width in _DETAIL:
+        text = "\n\n".join(_Comment(review, rows, width).blocks()) + "\n"
+        if len(text.encode()) <= LIMIT:
+            break
+    return text
+
+
+@dataclass
+class _Comment:
+    review: Review
+    rows: int
+    width: int
+    cut: bool = False
+
+    def blocks(self) -> Iterator[str]:
+        review = self.review
+        yield f"## {review.verdict}"
+        yield from map(self.error, self.first(review.errors))
+        if alarms := list(self.alarms()):
+            yield "> [!CAUTION]\n" + "\n>\n".join(f"> {alarm}" for alarm in alarms)
+        yield from self.table("", "Change | Nodes | Count | From | To", self.moves())
+        for each in self.first([each for each in review.resources if each.action in _REMARKS]):
+            yield f"{each.kind.title()} {self.code(each.name)} {_REMARKS[each.action]}"
+        yield from self.table("Capacity for batch jobs", "Partition | CPUs | GPUs", self.capacity())
+        yield from self.table("Batch jobs on these nodes", "Job | Name | User | Nodes", self.jobs())
+        yield from self.table("Balance over zones", "Held by | Nodes in each zone", self.balance())
+        yield from self.table("Pods and services", "Resource | Pod | From | To", self.pods())
+        for title, texts in (("Warnings", review.warnings), ("Notes", review.notes)):
+            if texts:
+                yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
+        if review.operations and not review.errors:
+            counts = self.first(list(review.operations.items()))
+            yield "Pulumi's resources: " + ", ".join(f"{number:,} to {self.code(op)}" for op, number in counts) + "."
+        if self.cut:
+            yield "**Details were cut** to fit a comment. `pulumi-spur review --format json` has them all."
+
+    def error(self, text: str) -> str:
+        lines = "\n".join(printable(line) for line in text.splitlines() if line.strip())
+        if len(lines) > self.width:  # a traceback's point is at its end
+            self.cut, lines = True, f"{lines[: self.width // 2]}\n…\n{lines[-self.width // 2 :]}"
+        return f"```text\n{lines.translate(_INERT)}\n```"
+
+    def alarms(self) -> Iterator[str]:
+        review = self.review
+        if review.errors:
+            yield "Pulumi stopped before it had planned everything, so this review does not show every change."
+        for effect in DESTRUCTIVE:
+            if nodes := review.changes.get(effect):
+                names = self.code(fold(node.name for node in nodes), _HEADLINE_WIDTHS)
+                yield f"**{EFFECTS[effect].capitalize()} ({len(nodes):,}):** {names}"
+        for each in self.first([each for each in review.resources if (each.kind, each.action) in _ALARMS]):
+            yield f"{each.kind.title()} {self.code(each.name)} {_ALARMS[each.kind, each.action]}"
+
+    def moves(self) -> Iterator[Sequence[str]]:
+        groups = defaultdict(list)
+        for effect, nodes in self.review.changes.items():
+            for node in nodes:
+                groups[effect, node.before, node.after].append(node.name)
+        for (effect, before, after), names in self.first(list(groups.items())):
+            label = f"**{EFFECTS[effect]}**" if effect in DESTRUCTIVE else EFFECTS[effect]
+            yield label, self.code(fold(names)), f"{len(names):,}", self.holder(before), self.holder(after)
+
+    def capacity(self) -> Iterator[Sequence[str]]:
+        for each in self.first(self.review.partitions):
+            cpus, gpus = (each.before.cpus, each.before.gpus) if each.before else (None, None)
+            yield self.code(each.name), _gain(each.cpus, cpus), _gain(each.gpus, gpus)
+
+    def jobs(self) -> Iterator[Sequence[str]]:
+        for job in self.first(self.review.jobs):
+            yield str(job.id), self.code(job.name), self.code(job.user), self.code(fold(job.nodes))
+
+    def balance(self) -> Iterator[Sequence[str]]:
+        groups = [(holder, list(zones)) for holder, zones in groupby(self.review.zones, lambda each: each.holder)]
+        for holder, zones in self.first(groups):
+            if len(zones) > self.rows:
+                zones.sort(key=lambda each: each.before == each.after)
+            yield self.holder(holder), ", ".join(map(self.zone, self.first(zones)))
+
+    def zone(self, each: Balance) -> str:
+        number = f"{each.after:,}" if each.before == each.after else f"**{each.before:,} → {each.after:,}**"
+        return f"{self.code(each.zone) if each.zone else 'no zone'}: {number}"
+
+    def pods(self) -> Iterator[Sequence[str]]:
+        """One that moves has a row. Those that only come or go share one."""
+        groups = defaultdict(list)
+        for pod in self.review.pods:
+            moves = pod.before is not None and pod.after is not None
+            groups[pod.resource, pod.name if moves else None, pod.before is None].append(pod)
+        for (resource, _, _), pods in self.first(list(groups.items())):
+            before, after = (
+                self.code(", ".join(dict.fromkeys(filter(None, places)))) if any(places) else instead
+                for places, instead in (([pod.before for pod in pods], "new"), ([pod.after for pod in pods], "removed"))
+            )
+            yield self.code(resource), self.code(", ".join(pod.name for pod in pods)), before, after
+
+    def table(self, title: str, header: str, rows: Iterable[Sequence[str]]) -> Iterator[str]:
+        if lines := [" | ".join(row) for row in rows]:
+            if title:
+                yield f"### {title}"
+            rule = " | ".join("---" for _ in header.split("|"))
+            yield "\n".join(f"| {line} |" for line in (header, rule, *lines))
+
+    def holder(self, holder: str) -> str:
+        if holder in (BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN):
+            return holder
+        return pool_holder(self.code(holder.removeprefix(pool_holder(""))))
+
+    def code(self, text: str, widths: int = 1) -> str:
+        self.cut |= len(text) > self.width * widths
+        return f"`{printable(shortened(text, self.width * widths)).translate(_INERT) or ' '}`"
+
+    def first(self, items: Sequence[T]) -> Sequence[T]:
+        self.cut |= len(items) > self.rows
+        return items[: self.rows]
+
+
+def _gain(change: int, before: int | None) -> str:
+    if not change:
+        return "same"
+    return f"**{change:+,}**" + ("" if before is None else f" ({before:,} → {before + change:,})")

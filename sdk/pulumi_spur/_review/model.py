@@ -1,0 +1,124 @@
+"""A review. Markdown, JSON and the picture all show this one value."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from pulumi_spur_provider.plan.census import BATCH, CLUSTER, CONTROL_PLANE, Capacity
+from pulumi_spur_provider.plan.diagnostics import count
+from pulumi_spur_provider.plan.fleet import Job
+
+Effect = Literal["wipe", "wipe-later", "stop", "join", "move"]
+Action = Literal["create", "update", "retry", "rebuild", "delete", "forget", "unknown"]
+
+EFFECTS: dict[Effect, str] = {  # the gravest first
+    "wipe": "wiped",
+    "wipe-later": "down, wiped by a later update",
+    "stop": "taken down without a wipe",
+    "join": "taken from batch",
+    "move": "reassigned without a wipe",
+}
+DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
+
+
+def holder_order(holder: str) -> int:
+    """A sort key that puts pools between the cluster's own nodes and the batch fleet."""
+    return {CONTROL_PLANE: -2, CLUSTER: -1, BATCH: 1}.get(holder, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    zone: str
+    before: str  # who holds it, in the words of the census
+    after: str
+    effect: Effect | None
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: str  # cluster or pool
+    name: str
+    action: Action
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    cpus: int  # gained for batch jobs, or lost if negative
+    gpus: int
+    before: Capacity | None
+
+
+@dataclass(frozen=True)
+class Balance:
+    holder: str
+    zone: str
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Pod:
+    """A pinned pod's zone, or the node of a service's replica. None where it does not exist."""
+
+    resource: str
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Review:
+    resources: tuple[Resource, ...]
+    nodes: tuple[Node, ...]  # changed or not, in natural order
+    whole_fleet: bool  # else `nodes` has only those of the changed resources
+    partitions: tuple[Partition, ...]
+    jobs: tuple[Job, ...]
+    zones: tuple[Balance, ...]
+    pods: tuple[Pod, ...]
+    errors: tuple[str, ...]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    operations: dict[str, int]  # Pulumi's count of changed resources, of any provider
+
+    @cached_property
+    def changes(self) -> dict[Effect, list[Node]]:
+        by_effect = defaultdict(list)
+        for node in self.nodes:
+            by_effect[node.effect].append(node)
+        return {effect: by_effect[effect] for effect in EFFECTS if effect in by_effect}
+
+    def does(self, action: Action, kind: str | None = None) -> int:
+        return sum(resource.action == action and kind in (None, resource.kind) for resource in self.resources)
+
+    @property
+    def complete(self) -> bool:
+        return not self.errors and not self.does("unknown")
+
+    @property
+    def conditions(self) -> dict[str, bool]:
+        """For `--fail-on`. What a review cannot rule out counts."""
+        destroys = self.does("delete", "cluster") or any(effect in self.changes for effect in DESTRUCTIVE)
+        return {
+            "wipe": bool(destroys) or not self.complete,
+            "rebuild": bool(self.does("rebuild")) or not self.complete,
+            "warning": bool(self.warnings) or not self.complete,
+        }
+
+    @property
+    def verdict(self) -> str:
+        """One line, with none of other people's words."""
+        if self.errors:
+            return "The preview failed"
+        events = {
+            "the review is incomplete": not self.complete,
+            "the cluster is deleted": self.does("delete", "cluster"),
+            "the cluster is rebuilt": self.does("rebuild"),
+            f"{count(self.does('delete', 'pool'), 'pool')} deleted": self.does("delete", "pool"),
+        }
+        parts = [event for event, happens in events.items() if happens]
+        parts += [f"{count(len(nodes), 'node')} {EFFECTS[effect]}" for effect, nodes in self.changes.items()]
+        line = "; ".join(parts) or ("no node changes hands" if self.operations else "no changes")
+        return line[0].upper() + line[1:]

@@ -1,0 +1,103 @@
+"""What `pulumi preview --json` writes. It has no step for a resource that does not change."""
+
+import re
+from typing import Any, TypeVar
+
+from pydantic import Field, ValidationError
+
+from pulumi_spur_provider import files
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan import stored
+from pulumi_spur_provider.plan.diagnostics import quote
+from pulumi_spur_provider.plan.inputs import explain
+
+from .._dynamic import TYPE_PREFIX
+
+D = TypeVar("D", bound=stored.Document)
+
+_ADVICE = "Give it all that `pulumi preview --json` writes to standard output, and nothing else."
+_WRITES = ("create", "update", "replace", "create-replacement")
+_DELETES = ("delete", "replace", "delete-replaced")
+_HARMLESS = ("same", "read", "refresh", "remove-pending-replace")
+
+
+class State(stored.Part):
+    inputs: dict[str, Any] = {}
+    outputs: dict[str, Any] = {}
+    retained: bool = Field(default=False, alias="retainOnDelete")
+    deleted_with: str = Field(default="", alias="deletedWith")
+
+
+class Step(stored.Part):
+    op: str
+    urn: str
+    old: State = Field(default=State.model_construct(), alias="oldState")
+    new: State = Field(default=State.model_construct(), alias="newState")
+
+    @property
+    def kind(self) -> str:
+        """Such as `PoolClaim`, for a resource of ours."""
+        found = re.search(rf"[$:]{re.escape(TYPE_PREFIX)}(\w+)::", self.urn)
+        return found[1] if found else ""
+
+    @property
+    def component(self) -> str:
+        """The name in the program, to which each child adds one word."""
+        return self.urn.split("::", 3)[-1].rpartition("-")[0]
+
+    @property
+    def writes(self) -> bool:
+        return self.op in _WRITES
+
+    @property
+    def deletes(self) -> bool:
+        return self.op in _DELETES
+
+    def document(self, kind: type[D], properties: dict[str, Any], key: str) -> D | None:
+        """None if it is absent, or a marker stands in its place: it is unplanned, unknown or secret."""
+        text = properties.get(key)
+        if not isinstance(text, str) or not text.startswith("{"):
+            return None
+        return stored.load(kind, text, f"the preview's {key} of {quote(self.component)}")
+
+
+class Diagnostic(stored.Part):
+    severity: str = ""
+    message: str = ""
+    urn: str = ""
+
+    @property
+    def is_ours(self) -> bool:
+        return "spur:index:" in self.urn or self.message.startswith("pulumi-spur: ")
+
+
+class Preview(stored.Part):
+    steps: tuple[Step, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
+    summary: dict[str, int] = Field(default={}, alias="changeSummary")
+
+    def of_kind(self, *kinds: str) -> list[Step]:
+        return [step for step in self.steps if step.kind in kinds]
+
+
+def parse(text: str, what: str) -> Preview:
+    start = text.lstrip()[:200]
+    if not start:
+        raise SpurError(f"{what} is empty, so Pulumi may have failed before it began. {_ADVICE}")
+    if not start.startswith("{"):
+        raise SpurError(f"{what} begins with {quote(start.splitlines()[0])}, which is no preview's JSON. {_ADVICE}")
+    try:
+        data = files.parse_json(text, what)
+    except SpurError as error:
+        raise SpurError(f"{error}. {_ADVICE}") from None
+    # Pulumi leaves out whatever is empty, so the preview of an empty stack has only its duration.
+    if not data.keys() & {"changeSummary", "diagnostics"} and data.keys() != {"duration"}:
+        raise SpurError(f"{what} is not a whole preview: it has no changeSummary. {_ADVICE}")
+    try:
+        preview = Preview.model_validate(data)
+    except ValidationError as invalid:
+        raise SpurError(f"{what} is not a preview: {explain(Preview, invalid.errors()[0])} {_ADVICE}") from None
+    for step in preview.steps:
+        if step.kind and step.op not in _WRITES + _DELETES + _HARMLESS:  # passing over it could hide a wipe
+            raise SpurError(f"{what} has the operation {quote(step.op)} on {quote(step.component)}, which is unknown.")
+    return preview
