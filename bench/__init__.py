@@ -1,1 +1,1 @@
-"""Benchmarks. Run one with `python -m bench.<name>`."""
+"""Benchmarks. `python -m bench` runs the speed ones, and `python -m bench.packing` measures how well services pack."""

@@ -9,6 +9,7 @@ from . import settings
 from .errors import SpurError
 from .log import Log
 from .plan import values
+from .plan.owners import OwnerRecord
 from .sources import Live, Source
 from .spur.controller import Controller
 
@@ -49,6 +50,10 @@ class Session:
         """Whether a plan was refused. A rename's deletion can still follow, under --continue-on-error."""
         self.census: str | None = None
         """The fleet as the run found it, for reviews."""
+        self.scope: frozenset[str] = frozenset()
+        """The nodes that the program's cluster claims for itself."""
+        self.record: OwnerRecord | None = None
+        """As a pool saw it in this destroy. Its cluster may have no access of its own."""
         self.cluster: str | None = None
         """The resource by which the program of this run declares the cluster, or refers to it."""
         self.owner: str | None = None

@@ -141,7 +141,8 @@ class LocalKubernetes:
             "--watch-cache=false",
         ]
 
-    def _start_controllers(self, stack: ExitStack) -> None:
+    def start_scheduler(self) -> Process:
+        """One is running already if there are `workloads`. The caller kills this one."""
         kubeconfig = self._write("kubeconfig", self.kubeconfig)
         configuration = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -150,11 +151,14 @@ class LocalKubernetes:
             "clientConnection": {"kubeconfig": str(kubeconfig), "qps": _QPS, "burst": _QPS},
         }
         flags = ["--secure-port=0", f"--config={self._write('scheduler.json', json.dumps(configuration))}"]
-        stack.callback(self._run("kube-scheduler", flags).kill)
+        return self._run("kube-scheduler", flags)
+
+    def _start_controllers(self, stack: ExitStack) -> None:
+        stack.callback(self.start_scheduler().kill)
         flags = [
             "--secure-port=0",
             "--leader-elect=false",
-            f"--kubeconfig={kubeconfig}",
+            f"--kubeconfig={self._directory / 'kubeconfig'}",
             f"--controllers={_CONTROLLERS}",
             f"--kube-api-qps={_QPS}",
             f"--kube-api-burst={_QPS}",

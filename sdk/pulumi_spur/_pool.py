@@ -11,7 +11,7 @@ from pulumi_spur_provider.plan import values
 
 from . import _pod_spec
 from ._cluster import ScopedK0sCluster
-from ._dynamic import Child, given, require, secret, switch, without_dependency
+from ._dynamic import given, require, secret, switch, without_dependency
 from ._members import Members
 from .types import Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Taints
 

@@ -16,6 +16,8 @@ from pulumi_spur.hostlist import HostlistError, expand, fold
         ("r[1-2]n[1-2]-ib", "r1n1-ib r1n2-ib r2n1-ib r2n2-ib"),
         (" b , a,,b", "b a"),
         ("a\r\nb\tc d", "a b c d"),
+        ("n[1-2,2]", "n1 n2"),
+        ("n[1,11][1,11]", "n11 n111 n1111"),
         ("n[ 1 - 2, 5 ]", "n1 n2 n5"),
         (["n[1-2]", "n2,m"], "n1 n2 m"),
         ("GPU01.example.com", "GPU01.example.com"),
@@ -89,6 +91,14 @@ def test_two_other_implementations_read_what_we_fold_and_we_theirs(pairs):
     names = {f"r{rack}n{number:02}" for rack, number in pairs}
     assert set(NodeSet(fold(names))) == set(python_hostlist.expand_hostlist(fold(names))) == names
     assert set(expand(python_hostlist.collect_hostlist(names))) == names
+
+
+@given(st.integers(0, 3000), st.integers(0, 3000), st.integers(0, 6), st.sets(st.integers(0, 6000), max_size=4))
+def test_long_ranges_with_gaps(first, length, width, gaps):
+    names = [f"n{number:0{width}}x" for number in range(first, first + length + 1)]
+    assert expand(f"n[{first:0{width}}-{first + length}]x") == names
+    kept = [name for name in names if int(name[1:-1]) not in gaps]
+    assert expand(fold(reversed(kept))) == kept
 
 
 @given(st.text("n[]-, 0129", max_size=14))

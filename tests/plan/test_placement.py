@@ -66,6 +66,13 @@ def test_a_service_moves_when_its_node_loses_the_type_or_leaves_but_not_when_it_
     assert "cpu1 is down. api-0 will stay planned there" in outcome.warning
 
 
+def test_a_label_that_others_set_counts_and_is_not_gone_while_it_cannot_be_read():
+    services = {"api": {"node_selector": "cpu-model=new"}}
+    before = place(services, live={"cpu2": NodeObject({"cpu-model": "new"})}).accepted
+    assert place(services, before).accepted.assignments == {"api-0": "cpu2"}
+    assert "needs the label cpu-model=new" in place(services, before, live={"cpu2": NodeObject()}).error
+
+
 def test_other_peoples_pods_count_but_push_nothing_out_and_our_own_do_not():
     services = {"api": {"cpu": 20}}
     theirs, ours = (Pod("x", "y", "cpu1", requests=(20_000, 0, 0), placement=owner) for owner in (None, "services"))

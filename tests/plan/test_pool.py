@@ -84,6 +84,20 @@ def test_a_member_that_stops_matching_stays_with_a_warning():
     assert 'add "gpu01" to exclude' in outcome.warning
 
 
+def test_neither_a_wider_selector_nor_an_undone_exclusion_drops_a_member_that_stopped_matching():
+    before = pool(selector="kind=gpu,zone=a").accepted
+    today = running(fleet(labels={"gpu01": {"kind": "x"}}), HOME, before)
+    assert not pool(today, before, selector="kind=gpu").accepted.effects.wipe
+    stray = pool(today, before, selector="kind=gpu,zone=a").accepted
+    excluded = pool(today, stray, selector="kind=gpu,zone=a", exclude="gpu01").accepted
+    assert pool(today, excluded, selector="kind=gpu,zone=a").names == "gpu[01,04]"
+
+
+def test_where_no_node_can_be_added_the_scope_comes_before_balance():
+    home = cluster(nodes="cpu[1,4,7]").accepted
+    assert pool(fleet(v080=True), home=home, partition="batch", size=2).names == "cpu[4,7]"
+
+
 def test_a_worker_of_the_scope_is_only_labelled():
     before = pool(nodes="svc2,gpu01").accepted
     assert (before.owned, before.effects.enrol) == ({"gpu01"}, {"gpu01"})

@@ -254,3 +254,30 @@ def test_host_names_with_capitals_and_dots_and_a_zone_that_is_no_label(up):
     stack.pools["p"]["size"] = 0
     with pytest.raises(PlanRefused, match="claim default/data"):
         stack.preview()
+
+
+def test_a_node_that_is_held_and_dead_is_not_waited_for_but_one_that_seemed_well_is(stepped):
+    site = stepped()
+    site.operator.drain("svc3", "bad DIMM")
+    site.nodes["svc3"].crash()
+    assert "not waiting for svc3" in Stack(site, {"nodes": "svc[1-3]"}).up().text
+    site.nodes["gpu01"].crash()
+    with pytest.raises(ApplyFailed, match=r"not active after 60 s: gpu01 \(agent unreachable\)"):
+        Stack(site, None, {"p": {"nodes": "gpu01", "timeout": 60}}, name="team").up()
+
+
+def test_a_job_that_starts_before_the_node_gets_its_role_makes_it_wait(up):
+    site, stack = up(pools={})
+
+    def start_job(method, request, proceed):
+        answer = proceed()
+        if method == "ClusterAddNodes" and request.nodes:
+            site.operator.submit("gpu01")
+        return answer
+
+    site.intercept = start_job
+    stack.pools = {"p": {"nodes": "gpu01"}}
+    stack.up()
+    assert "pulumi-spur/waiting-for-jobs" in kube.taints(site, "gpu01")
+    stack.up()
+    assert stack.members("p") == {"gpu01": "joining"}

@@ -49,6 +49,7 @@ faults = st.none() | st.one_of(
 class Site(RuleBasedStateMachine):
     api_server = None
     tally = Counter()
+    sought = ""  # with a guard taken out, only the harm that it guards against counts
 
     def __init__(self):
         super().__init__()
@@ -182,12 +183,17 @@ class Site(RuleBasedStateMachine):
 
     @invariant()
     def no_harm(self):
-        assert not self.sandbox or not self.referee.harm, "\n".join(self.referee.harm)
+        harm = [harm for harm in self.referee.harm if re.search(self.sought, harm)] if self.sandbox else []
+        assert not harm, "\n".join(harm)
 
     def teardown(self):
         with self.cleanup:
             if self.sandbox and not self.referee.harm:
-                self.once_faults_stop()
+                try:
+                    self.once_faults_stop()
+                except (AssertionError, ApplyFailed, PlanRefused) as failure:
+                    if re.search(self.sought, str(failure)):
+                        raise
                 self.no_harm()
                 self.tally["histories"] += 1
 

@@ -2,10 +2,14 @@
 
 import os
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
+
+from pulumi_spur_provider.plan import identity, owners, removal, revisions, selection, site
+from pulumi_spur_provider.spur import controller
 
 from .machine import Site
 
@@ -14,8 +18,8 @@ SEED = int(os.environ.get("SEED", "1"))
 STEPS = 10
 
 
-def simulate(api_server, histories, chosen_seed):
-    Site.api_server = api_server
+def simulate(api_server, histories, sought=""):
+    Site.api_server, Site.sought = api_server, sought
     Site.tally.clear()
     options = settings(
         max_examples=histories,
@@ -24,12 +28,12 @@ def simulate(api_server, histories, chosen_seed):
         derandomize=False,
         report_multiple_bugs=False,
     )
-    run_state_machine_as_test(seed(chosen_seed)(Site), settings=options)
+    run_state_machine_as_test(seed(SEED)(Site), settings=options)
 
 
 @pytest.mark.timeout(0)
 def test_no_history_does_harm(api_server):
-    simulate(api_server, HISTORIES, SEED)
+    simulate(api_server, HISTORIES)
     print(dict(sorted(Site.tally.items())))
     assert Site.tally["histories"] >= HISTORIES
     assert Site.tally["converged"] > HISTORIES / 2, "too many histories end in a refusal to show anything"
@@ -74,5 +78,5 @@ def test_without_a_guard_the_harm_is_found(api_server, guard):
         for target, name, replacement in replacements:
             patches.enter_context(mock.patch.object(target, name, replacement))
         with pytest.raises(AssertionError, match=harm):
-            simulate(api_server, 600, SEED)
+            simulate(api_server, 2000, harm)
     print(f"{guard}: found after {Site.tally['histories']} clean histories")

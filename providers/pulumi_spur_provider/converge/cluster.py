@@ -7,6 +7,7 @@ from ..plan import control_plane, identity
 from ..plan.claims import ClusterClaim, Receipt
 from ..plan.diagnostics import hosts, hosts_are, some
 from ..plan.fleet import Fleet
+from ..plan.labels import node_name
 from ..plan.owners import OwnerRecord
 from ..plan.site import Site
 from . import joining, members, teardown
@@ -19,21 +20,23 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     if claim.rebuild and control_plane.awaits_rebuild(claim, _with_abilities(task, fleet)):
         teardown.for_rebuild(task, claim.rebuild.previous, fleet)
         fleet = task.fleet()
-    started = not fleet.cluster.running
+    started, excused = not fleet.cluster.running, joining.doubtful(fleet)
     if started:
         _start(task)
     seen = receipt is not None and receipt.covers(claim)
     if not seen and claim.origin == "started":
         _read_back(task, fleet, certain=started)
         joining.wait_until_active(task, claim.control_plane, for_quorum=True)
-        fleet = task.with_status(fleet) if not started else _as_started(task, fleet)
+        fleet = task.with_status(fleet)
 
     site = _connected(task, fleet, patient=not seen)
-    if not started and (why := identity.stranger(claim, receipt, site)):
+    if started:
+        _refuse_another_site(task, site)
+    elif why := identity.stranger(claim, receipt, site):
         raise SpurError(why)
     task.edit_record(lambda record: _entered(claim, site.with_record(record), started=started))
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
-    return members.settle(task, site, receipt, adopted)
+    return members.settle(task, site, receipt, adopted, excused)
 
 
 def _with_abilities(task: Task[ClusterClaim], fleet: Fleet) -> Fleet:
@@ -72,11 +75,14 @@ def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None
     )
 
 
-def _as_started(task: Task[ClusterClaim], before: Fleet) -> Fleet:
-    """Today's status, except that a node which was up when we enrolled it is one to wait for, come what may."""
-    status = task.controller.status()
-    known = {name: part for name, part in status.components.items() if part.state != "unknown" or before.down(name)}
-    return replace(before, cluster=replace(status, components=known))
+def _refuse_another_site(task: Task[ClusterClaim], site: Site) -> None:
+    """A record that we find on starting is a leftover, unless its nodes are running and unknown to this Spur."""
+    if site.objects is None or site.record.cluster in (None, task.token):
+        return
+    objects = site.objects.nodes
+    live = {name for name in site.record.owners if (node := objects.get(node_name(name))) and node.kubelet == "live"}
+    if foreign := live - task.controller.fleet(only=live).nodes.keys():
+        raise SpurError(f"the kubeconfig leads to another site's cluster, which runs on {hosts(foreign)}. Correct it.")
 
 
 def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Site:

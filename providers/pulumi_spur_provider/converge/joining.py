@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ..errors import SpurError
 from ..plan.claims import Claim, Receipt
-from ..plan.diagnostics import hosts, hosts_are, quote
+from ..plan.diagnostics import hosts, quote
 from ..plan.fleet import ClusterStatus, Fleet
 from ..plan.revisions import POD_NETWORK_MEMBERS
 from .task import Task
@@ -16,6 +16,11 @@ def absent(claim: Claim, fleet: Fleet) -> set[str]:
     return {name for name in claim.owned if name in fleet.nodes and not fleet.cluster.lists(name)}
 
 
+def doubtful(fleet: Fleet) -> set[str]:
+    """Nodes that were already down or held. If they turn out not to answer, that fails no update."""
+    return {name for name, node in fleet.nodes.items() if node.unfit or fleet.down(name)}
+
+
 def enrol(task: Task[Claim], fleet: Fleet, receipt: Receipt | None, adopted: Collection[str]) -> set[str]:
     """Returns the nodes to wait for: also those that an update which failed had enrolled."""
     claim = task.claim
@@ -24,21 +29,23 @@ def enrol(task: Task[Claim], fleet: Fleet, receipt: Receipt | None, adopted: Col
         task.progress(f"enrolling {hosts(adding)}")
         task.controller.add(adding)
     seen_active = receipt.members if receipt and receipt.incarnation == claim.incarnation else frozenset()
-    new = adding | (claim.owned - seen_active - set(adopted))
-    if down := {name for name in new if fleet.down(name)}:
-        task.warn(f"not waiting for {hosts(down)} to join, as {hosts_are(down)} down.")
-    return new - down
+    return adding | ((claim.owned & fleet.nodes.keys()) - seen_active - set(adopted))
 
 
-def wait_until_active(task: Task[Claim], names: Collection[str], *, for_quorum: bool = False) -> None:
+def wait_until_active(
+    task: Task[Claim], names: Collection[str], excused: Collection[str] = (), *, for_quorum: bool = False
+) -> None:
     if not names and not for_quorum:
         return
     for status in task.polls():
-        pending = [name for name in names if not status.active(name)]
+        silent = [name for name in names if name in excused and status.unreachable(name)]
+        pending = [name for name in names if not status.active(name) and name not in silent]
         if status.phase in ("down", "degraded"):
             cause = "was taken down" if status.phase == "down" else "is degraded: its control planes reached no quorum"
             raise SpurError(f"the cluster {cause}. Not active: {_states(pending or status.control_plane, status)}.")
         if status.phase == "ready" if for_quorum else not pending:
+            if silent:
+                task.warn(f"not waiting for {hosts(silent)} to join, as the controller cannot reach it.")
             return
         waiting = _states(pending, status) or "Spur to report a quorum"
         task.progress(f"{len(names) - len(pending)} of {len(names)} active; waiting for {waiting}")

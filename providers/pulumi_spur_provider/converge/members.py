@@ -16,7 +16,9 @@ def entry(claim: Claim, site: Site) -> Holder:
     return claim.holder().model_copy(update={"nodes": claim.owned | (ours & site.fleet.enrolled)})
 
 
-def settle(task: Task[Claim], site: Site, receipt: Receipt | None, adopted: Collection[str] = ()) -> Receipt:
+def settle(
+    task: Task[Claim], site: Site, receipt: Receipt | None, adopted: Collection[str], excused: Collection[str]
+) -> Receipt:
     """Enrol, wait, release and sweep."""
     claim, fleet = task.claim, site.fleet
     awaited = joining.enrol(task, fleet, receipt, adopted)
@@ -31,7 +33,7 @@ def settle(task: Task[Claim], site: Site, receipt: Receipt | None, adopted: Coll
     # Pods need the new nodes before they lose the old. Those that run none go first, as they may be in the way.
     idle = {name for name in due if not fleet.cluster.active(name)}
     stuck = leaving.release(task, idle)
-    joining.wait_until_active(task, awaited)
+    joining.wait_until_active(task, awaited, excused)
     stuck |= leaving.release(task, due - idle)
 
     if task.api:

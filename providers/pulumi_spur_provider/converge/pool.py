@@ -10,7 +10,7 @@ from ..plan.owners import OwnerRecord
 from ..plan.site import Site
 from ..sources import workloads
 from . import joining, leaving, members
-from .task import Task, is_outage
+from .task import Task
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
 
@@ -23,22 +23,33 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
     site = task.site(fleet)
     if why := identity.stranger(task.claim, receipt, site):
         raise SpurError(why)
-    claim = _with_todays_jobs(task, fleet)
-    task.edit_record(lambda record: _entered(claim, record, site))
-    task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
-    return members.settle(task, site, receipt, adopted=claim.takes)
-
-
-def _with_todays_jobs(task: Task[PoolClaim], fleet: Fleet) -> PoolClaim:
-    """A job can start between the plan and now."""
-    claim = task.claim
-    busy = {name for name in joining.absent(claim, fleet) - fleet.enrolled if fleet.busy(name)}
-    if busy and claim.spec.busy_nodes == "refuse":
+    if task.claim.home_is_recorded and site.record.cluster != task.claim.home:
+        raise SpurError(
+            "its kubeconfig leads to a cluster that does not have this stack's cluster on record. "
+            "Check where it points, and include the cluster in this update."
+        )
+    entering = joining.absent(task.claim, fleet) - fleet.enrolled
+    busy = {name for name in entering if fleet.busy(name)}  # a job can start between the plan and now
+    if busy and task.claim.spec.busy_nodes == "refuse":
         raise SpurError(f"{hosts_are(busy)} now running {fleet.describe_jobs(busy)}. {_PLAN_AGAIN}")
-    if claim.spec.busy_nodes != "wait":
-        return claim
-    waiting = {name: claim.members[name].but(state="joining") for name in busy}
-    return claim.model_copy(update={"members": claim.members | waiting})
+    task.edit_record(lambda record: _entered(task.claim, record, site))
+    _label(task, fleet, busy)
+    receipt = members.settle(task, site, receipt, task.claim.takes, joining.doubtful(fleet))
+
+    if entering and task.claim.spec.busy_nodes != "share":  # Spur goes on starting jobs until it gives out roles
+        fleet = task.fleet()
+        if late := {name for name in entering - busy if fleet.busy(name)}:
+            _label(task, fleet, busy | late)
+            task.warn(f"{hosts(late)} got {fleet.describe_jobs(late)} while joining, and is tainted until that ends.")
+    return receipt
+
+
+def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
+    claim = task.claim
+    if claim.spec.busy_nodes != "share":
+        waiting = {name: claim.members[name].but(state="joining") for name in busy}
+        claim = claim.model_copy(update={"members": claim.members | waiting})
+    task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
 
 
 def _entered(claim: PoolClaim, record: OwnerRecord, site: Site) -> OwnerRecord:
@@ -56,13 +67,14 @@ def _entered(claim: PoolClaim, record: OwnerRecord, site: Site) -> OwnerRecord:
 def check_deletion(task: Task[PoolClaim], receipt: Receipt) -> None:
     """Fail while the pool is still in the state. Once its cluster goes too, Pulumi drops its claim unasked."""
     fleet = task.controller.fleet(only=())
-    if not fleet.cluster.running:
+    if not fleet.cluster.running or task.session.cluster is not None:
         return
     try:
         task.connect()
         site = task.site(fleet)
     except SpurError:
         return  # a broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong
+    task.session.record = site.record
     known = task.token in site.record.holders or site.record.cluster == task.claim.home
     if not known and (why := identity.stranger(task.claim, receipt, site)):
         raise SpurError(why)
@@ -73,14 +85,16 @@ def delete(task: Task[PoolClaim]) -> None:
     fleet = task.fleet()
     if not fleet.cluster.running:
         return
+    # A cluster with no Kubernetes access cannot know that a node which it now names was ours.
+    named = (claim.owned.union(claim.releasing) & fleet.enrolled) - task.session.scope
     try:
         task.connect()
         site = task.site(fleet)
     except SpurError as error:
-        if is_outage(error):
-            raise SpurError(f"cannot tell which nodes are still ours to wipe: {error}") from None
-        raise
-    named = claim.owned.union(claim.releasing) & fleet.enrolled
+        if named:
+            raise SpurError(f"cannot tell whether {hosts_are(named)} still ours to wipe: {error}") from None
+        task.warn(f"has no node to give back. Its labels and its entry in the owner record stay: {error}")
+        return
     ours = frozenset(name for name in named if site.holds(name, as_cluster=False))
     task.enforce(lambda report: _check_removals(task, ours, fleet, report))
 

@@ -1,6 +1,7 @@
 """Taking a cluster down, if it is ours."""
 
 from contextlib import suppress
+from functools import reduce
 
 from ..errors import ControllerError, SpurError
 from ..plan import identity
@@ -22,11 +23,14 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         if fleet.cluster.components.keys() & claim.members.keys():
             wait_until_gone(task)
         return
+    if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
+        claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
     site = _inspected(task, fleet)
     recorded = site.record.cluster == task.token
     same_kubernetes = receipt is None or site.objects is None or receipt.identity in (None, site.objects.identity)
     if site.record.cluster and not recorded and same_kubernetes:
         task.note(f"the cluster belongs to {site.record.holders.get(site.record.cluster, 'another')}, and stays up.")
+        _disown_pools(task, site)
         return
     why = None if recorded else identity.stranger(claim, receipt, site)
     if receipt is None and (why or (claim.origin == "adopted" and not recorded)):
@@ -34,7 +38,15 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         return
     if why:
         raise SpurError(why)
-    _take_down(task, site, reset=claim.spec.reset_on_delete)
+    _take_down(task, site, reset=task.claim.spec.reset_on_delete)
+
+
+def _disown_pools(task: Task[ClusterClaim], site: Site) -> None:
+    """Pulumi has dropped our pools with us. Their entries would keep the new owner from ever taking it down."""
+    pools = {token: holder for token, holder in site.record.holders.items() if holder.home == task.token}
+    task.edit_record(lambda record: reduce(OwnerRecord.without_holder, pools, record))
+    if left := {name for holder in pools.values() for name in holder.nodes}:
+        task.warn(f"{hosts(left)} of this stack's pools will stay in it, for a pool with adopt=True to take.")
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
@@ -80,7 +92,9 @@ def refuse_visitors(record: OwnerRecord, token: str, stack: str) -> None:
 
 
 def _take_down(task: Task[ClusterClaim], site: Site, *, reset: bool) -> None:
-    refuse_visitors(site.record, task.token, task.claim.stack)
+    refuse_visitors(site.record if site.objects else task.session.record or site.record, task.token, task.claim.stack)
+    if not (site.objects or task.session.record) and (others := site.fleet.enrolled - task.claim.members.keys()):
+        task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
     components = site.fleet.cluster.components
     stopped = {name for name in site.fleet.enrolled if name not in components or components[name].state not in _RUNNING}
     task.progress("taking the cluster down")

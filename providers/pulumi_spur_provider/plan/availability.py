@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from . import labels
 from .claims import ClusterClaim, Member, PoolClaim
@@ -54,15 +55,14 @@ class Availability:
     ) -> None:
         self.adopting = adopting
         self.zone_label = neighbours.cluster.spec.zone_label
+        self.enrolled = site.fleet.enrolled
         self._spec, self._site, self._cluster = spec, site, neighbours.cluster
         self._claimed = before.members | before.releasing if before else {}
         self._takes = dict(inherited) | (before.takes if before else {})
         self._earlier = {name: pool.spec.name for pool in neighbours.earlier for name in pool.members}
 
     def member(self, name: str, machine: Machine, matches: bool) -> Member:
-        return Member(
-            machine=machine, zone=machine.zone(self.zone_label), matches=matches, borrowed=self._borrows(name)
-        )
+        return Member(machine=machine, zone=machine.zone(self.zone_label), matches=matches, borrowed=self.borrows(name))
 
     def lost_to(self, name: str) -> str | None:
         """Who has a node that our claim names: a race that we lost, or an adoption."""
@@ -85,7 +85,7 @@ class Availability:
             return Refusal(rival)
         if name in fleet.enrolled and (name in self._cluster.releasing or name in self._site.record.leaving):
             return Refusal("leaving the cluster")
-        if name in fleet.enrolled and not self._borrows(name):
+        if name in fleet.enrolled and not self.borrows(name):
             return Refusal("in the cluster already, and free only to a pool with adopt=True")
         if name not in fleet.nodes or (fleet.down(name) and not fleet.nodes[name].unfit):
             return Refusal("down")
@@ -101,7 +101,7 @@ class Availability:
 
     def cost(self, name: str) -> tuple[bool, bool]:
         """Idle before busy, and a worker that the cluster has before one more from the batch fleet."""
-        borrowed = self._borrows(name)
+        borrowed = self.borrows(name)
         return not borrowed and self._site.fleet.busy(name), not borrowed
 
     def is_ours_or_adopted(self, name: str) -> bool:
@@ -125,28 +125,34 @@ class Availability:
         claimed = self._claimed.get(name)
         return claimed is not None and not claimed.borrowed and self._site.holds(name, as_cluster=False)
 
-    def _borrows(self, name: str) -> bool:
-        site = self._site
+    def borrows(self, name: str) -> bool:
+        site, claimed = self._site, self._claimed.get(name)
         owner = site.record.owners.get(name)
-        if owner is not None and (owner == site.token or owner == self._takes.get(name)):
+        if owner is not None and owner in (site.token, self._takes.get(name)):
             return False
+        if claimed and site.objects is None and self._cluster.origin == "referenced":
+            return claimed.borrowed
         if name in self._cluster.members:
-            # The scope of a cluster that no stack owns is what an admin enrolled, and adopt takes that over.
-            adoptable = self._cluster.origin == "referenced" and site.record.cluster is None
-            fixed = site.fleet.cluster.whole_fleet or not site.fleet.abilities.changes_members
-            ours = self._holds(name) and site.objects is not None
-            return (
-                fixed or self._cluster.members[name].role == "single" or not (adoptable and (self._spec.adopt or ours))
-            )
-        claimed = self._claimed.get(name)
-        return site.fleet.cluster.whole_fleet or (
-            claimed is not None and claimed.borrowed and name in site.fleet.enrolled
-        )
+            return not (self._scope_is_nobodys and (self._spec.adopt or self._holds(name)))
+        return site.fleet.cluster.whole_fleet or bool(claimed and claimed.borrowed and name in site.fleet.enrolled)
+
+    @cached_property
+    def _scope_is_nobodys(self) -> bool:
+        """Whether the cluster was made by hand, so that its workers can be adopted."""
+        record = self._site.record
+        owned = record.cluster is not None or any(holder.home for holder in record.holders.values())
+        return self._cluster.origin == "referenced" and not owned and self.can_enrol
+
+    @cached_property
+    def can_enrol(self) -> bool:
+        fleet = self._site.fleet
+        single = any(member.role == "single" for member in self._cluster.members.values())
+        return fleet.abilities.changes_members and not (single or fleet.cluster.whole_fleet)
 
     def _rival(self, name: str) -> str | None:
         site = self._site
         token = site.record.pools.get(name)
-        if token is None and name not in self._cluster.members and not self._borrows(name):
+        if token is None and name not in self._cluster.members and not self.borrows(name):
             token = site.record.owners.get(name)
         if token == site.token:
             return None
@@ -157,7 +163,7 @@ class Availability:
 
     def _is_stranger(self, name: str) -> bool:
         site = self._site
-        return name in site.fleet.enrolled and not self._borrows(name) and not site.holds(name, as_cluster=False)
+        return name in site.fleet.enrolled and not self.borrows(name) and not site.holds(name, as_cluster=False)
 
     def _may_adopt(self, name: str) -> bool:
         site = self._site
@@ -168,4 +174,4 @@ class Availability:
             # From another stack only in the update that switches adopt on, or two pools would fight for ever.
             return token == self._takes.get(name) or (self.adopting and site.record.holders[token].stack != site.stack)
         nobodys = name not in site.record.owners and name not in self._cluster.releasing
-        return self._spec.adopt and nobodys and name in site.fleet.enrolled and not self._borrows(name)
+        return self._spec.adopt and nobodys and name in site.fleet.enrolled and not self.borrows(name)

@@ -110,6 +110,7 @@ class ClusterClaim(Claim):
     founders: Names = frozenset()  # the scope that this incarnation was started with
     takes_from: str | None = None  # the token that had the cluster when we adopted it
     rebuild: Rebuild | None = None
+    rebuild_spent: bool = False  # allow_rebuild has been used, which matters where the control planes stayed the same
     kubernetes: bool = False  # whether it has access
 
     def holder(self) -> Holder:
@@ -127,6 +128,7 @@ class ClusterClaim(Claim):
 class PoolClaim(Claim):
     spec: PoolSpec
     home: str = ""  # the token of the cluster, if that is in this stack
+    home_is_recorded: bool = False  # whether that cluster writes its token into the owner record
     sweeps: bool = False  # one resource in a stack looks for orphaned Nodes
 
     def holder(self) -> Holder:

@@ -56,6 +56,7 @@ def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, rep
             "control_plane": chosen,
             "takes_from": None if ours is None or site.record.cluster == site.token else ours.takes_from,
             "rebuild": None,
+            "rebuild_spent": bool(ours and ours.rebuild_spent and ours.spec.allow_rebuild == spec.allow_rebuild),
             "effects": Effects(),
             "kubernetes": site.has_access,
         }
@@ -67,7 +68,7 @@ def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, rep
     elif reason or not fleet.cluster.running:
         claim = _start(claim, ours, reason, site, report).model_copy(update={"incarnation": incarnation})
         site = replace(site, fleet=replace(fleet, cluster=ClusterStatus()), objects=None, trouble=None)
-    claim = _with_roles(claim, site)
+    claim = with_roles(claim, site)
     claim = revisions.finish(claim, before, site, report, sweeps=True)
     if before is not stored and stored is not None:  # going back from a rebuild is a change, too
         claim = claim.model_copy(update={"revision": stored.revision + 1})
@@ -100,17 +101,21 @@ def _members(
     spec: ClusterSpec, ours: ClusterClaim | None, machines: Mapping[str, Machine], site: Site, report: Report
 ) -> dict[str, Member]:
     fleet, status = site.fleet, site.fleet.cluster
-    members = revisions.kept(spec, ours, machines, spec.zone_label)
+    members = revisions.kept(spec, ours, machines, spec.zone_label, fleet.enrolled)
     others = {name: str(site.record.holders[site.record.owners[name]]) for name in _owned_by_pools(site)}
     if lost := members.keys() & others.keys():
         report.warn(f"{hosts_are(lost)} now in a pool, and no longer in the cluster's own scope.")
     members = {name: member for name, member in members.items() if name not in lost}
-    if ours and site.objects is None and site.declared_pools and not spec.adopt:
+    named = selection.newly_named(spec, ours.spec if ours else None)
+    if ours and site.objects is None:
         unexplained = fleet.enrolled - ours.members.keys() - ours.releasing.keys()
-        others |= dict.fromkeys(unexplained, "the cluster already, perhaps for a pool (adopt=True takes it anyway)")
+        if not (site.declared_pools or site.has_access) and (taken := unexplained & named):
+            report.warn(f"takes over {hosts(taken)}, and cannot see whether another stack's pool has enrolled it.")
+            unexplained -= taken
+        others |= dict.fromkeys(unexplained, "the cluster already, perhaps for a pool, which cannot be seen from here")
 
     new = {name: machine for name, machine in selection.matches(spec, machines).items() if name not in members}
-    for name in sorted(selection.newly_named(spec, ours.spec if ours else None) & others.keys() & new.keys()):
+    for name in sorted(named & others.keys() & new.keys()):
         report.error(f"{name} is in {others[name]}. Give it back from there first, in an update of its own.")
     new = {name: machine for name, machine in new.items() if name not in others}
     if not status.running:
@@ -172,31 +177,37 @@ def _start(
     missing = claim.members.keys() - founders
     if missing & set(claim.control_plane) or (missing and (len(founders) == 1 or not fleet.abilities.changes_members)):
         report.error(f"cannot start while {hosts_are(missing)} missing from the fleet. Wait for them, or exclude them.")
-    effects, rebuild = Effects(start=True), None
-    if ours and reason:
-        present = fleet.cluster.control_plane
-        if claim.spec.allow_rebuild != frozenset(present):
-            report.error(
-                f"{reason}. A rebuild wipes {hosts(fleet.enrolled)} and everything that runs there. "
-                f'Undo the edit, or allow it with allow_rebuild="{hosts(present)}".'
-            )
-        elif visitors := site.record.visitors(site.token, site.stack):
-            report.error(f"cannot be rebuilt while it holds {some(map(str, visitors))}. Remove those first.")
-        else:
-            report.warn(f"{reason}, so it is rebuilt. All that runs on {hosts(fleet.enrolled)} is lost.")
-        effects = Effects(start=True, wipe=fleet.enrolled)
-        rebuild = Rebuild(previous=ours.model_copy(update={"rebuild": None}), drops=frozenset(claim.releasing))
-    elif ours:
-        effects = Effects(start=True, repairs=("the cluster is down, to be started",))
-    if ours and site.has_access:
-        report.note(
-            "Pulumi does not know that the workloads are gone. Run `pulumi up --refresh` next, to make them anew."
-        )
     started: dict[str, object] = {"origin": "started", "founders": founders, "releasing": {}, "takes_from": None}
-    return claim.model_copy(update=started | {"effects": effects, "rebuild": rebuild})
+    if ours and reason:
+        _check_rebuild(claim, reason, site, report)
+        # With no founders it needs no proof of being ours: its membership, which had that, is replaced first.
+        previous = ours.model_copy(update={"rebuild": None, "founders": frozenset()})
+        rebuild = Rebuild(previous=previous, drops=frozenset(claim.releasing))
+        started |= {"effects": Effects(start=True, wipe=fleet.enrolled), "rebuild": rebuild, "rebuild_spent": True}
+    else:
+        started["effects"] = Effects(start=True, repairs=("the cluster is down, to be started",) if ours else ())
+    if ours and site.has_access:
+        report.note("its workloads are gone, which Pulumi does not know. Run `pulumi up --refresh` next.")
+    return claim.model_copy(update=started)
 
 
-def _with_roles(claim: ClusterClaim, site: Site) -> ClusterClaim:
+def _check_rebuild(claim: ClusterClaim, reason: str, site: Site, report: Report) -> None:
+    status, everything = site.fleet.cluster, hosts(site.fleet.enrolled)
+    cost = f"{reason}. A rebuild wipes {everything} and everything that runs there."
+    if claim.spec.allow_rebuild != frozenset(status.control_plane):
+        report.error(f'{cost} Undo the edit, or allow it with allow_rebuild="{hosts(status.control_plane)}".')
+    elif claim.rebuild_spent:
+        report.error(f"{cost} allow_rebuild was spent on the last one. Take it out for one update, then set it again.")
+    elif visitors := site.record.visitors(site.token, site.stack):
+        report.error(f"cannot be rebuilt while it holds {some(map(str, visitors))}. Remove those first.")
+    elif site.trouble and status.phase == "ready" and all(map(status.active, status.control_plane)):
+        report.error(f"cannot be rebuilt without checking for other stacks' pools: {site.trouble}")
+    else:
+        unchecked = "" if site.objects else " Whether other stacks have pools there could not be checked."
+        report.warn(f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}")
+
+
+def with_roles(claim: ClusterClaim, site: Site) -> ClusterClaim:
     status = site.fleet.cluster
     single = status.single if status.running else len(claim.members) == 1
     if status.running and claim.control_plane[0] not in status.components:  # rebooting, so Spur does not say
@@ -224,39 +235,3 @@ def _check_consequences(claim: ClusterClaim, site: Site, report: Report, *, adop
             report.error(f"cannot change members without reading the owner record: {site.trouble}")
         else:
             report.warn(f"Node objects and the owner record were not checked: {site.trouble}")
-
-
-def plan_reference(spec: ClusterSpec, before: ClusterClaim | None, site: Site, report: Report) -> ClusterClaim | None:
-    """The running cluster, for a stack that does not own it. Its members are its own scope, without the pools'."""
-    fleet, record = site.fleet, site.record
-    if not fleet.cluster.running:
-        report.error("no cluster is running on this controller. Bring up the stack that owns it first.")
-        return None
-    if site.trouble:
-        report.warn(f"the owner record was not read: {site.trouble}")
-    if owner := record.holders.get(record.cluster or ""):
-        scope = owner.nodes & fleet.enrolled
-    elif site.objects is None and before and before.control_plane == fleet.cluster.control_plane:
-        scope = fleet.enrolled.intersection(before.members)
-    else:
-        scope = fleet.enrolled - record.owners.keys()
-    zone_label = spec.zone_label or (before.spec.zone_label if before and site.objects is None else record.zone_label)
-    machines = selection.inventory(fleet, before.members if before else {})
-    same = before is not None and before.control_plane == fleet.cluster.control_plane
-    members = {
-        name: (before.members[name] if before and same and name in before.members else Member(machine=Machine())).but(
-            machine=machines[name], zone=machines[name].zone(zone_label)
-        )
-        for name in scope.union(fleet.cluster.control_plane)
-    }
-    claim = ClusterClaim(
-        spec=spec.model_copy(update={"zone_label": zone_label}),
-        resource=site.resource,
-        stack=site.stack,
-        incarnation=(before.incarnation if before else 0) + (not same),
-        members=members,
-        control_plane=fleet.cluster.control_plane,
-        origin="referenced",
-        kubernetes=site.has_access,
-    )
-    return revisions.numbered(_with_roles(claim, site), before)

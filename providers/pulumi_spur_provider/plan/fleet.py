@@ -92,6 +92,9 @@ class ClusterStatus:
     def active(self, name: str) -> bool:
         return name in self.components and self.components[name].state == "active"
 
+    def unreachable(self, name: str) -> bool:
+        return name in self.components and self.components[name].state == "unknown"
+
     def lists(self, name: str) -> bool:
         return self.whole_fleet or name in self.members
 
@@ -142,6 +145,6 @@ class Fleet:
 
     def down(self, name: str) -> bool:
         """Whether the controller cannot reach this node's agent, and so cannot start or wipe it."""
-        if component := self.cluster.components.get(name):
-            return component.state == "unknown"
+        if name in self.cluster.components:
+            return self.cluster.unreachable(name)
         return name not in self.nodes or self.nodes[name].state == "down"

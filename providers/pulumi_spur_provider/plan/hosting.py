@@ -16,6 +16,7 @@ class Host:
     taints: tuple[Taint, ...] = ()  # its pool's
     member: Member | None = None
     unready: str | None = None  # why it takes no new pods for now
+    seen: bool = True  # whether its Node was read, and so has the labels that others set
 
     @property
     def zone(self) -> str | None:
@@ -34,7 +35,11 @@ def of_pool(pool: PoolClaim, fleet: Fleet, live: Mapping[str, NodeObject]) -> di
         ours = node_objects.pool_labels(pool, member)
         theirs = node_objects.foreign_labels(node) if node else {}
         hosts[name] = Host(
-            _kubelet_labels(name) | theirs | ours, pool.spec.taints, member, _unready(name, member, fleet, node, pool)
+            _kubelet_labels(name) | theirs | ours,
+            pool.spec.taints,
+            member,
+            _unready(name, member, fleet, node, pool),
+            node is not None,
         )
     return hosts
 

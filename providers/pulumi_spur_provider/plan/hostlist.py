@@ -3,7 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice, pairwise
 from math import prod
+from operator import eq, methodcaller
 
 MAX_NAMES = 1_000_000  # as Spur
 MAX_NAME_LENGTH = 253  # as DNS and Kubernetes
@@ -41,7 +43,9 @@ def expand(hostlist: str | Iterable[str]) -> list[str]:
     if count > MAX_NAMES:
         shown = f"{count:,}" if count < 10**21 else "far too many"
         raise HostlistError(f"the hostlist stands for {shown} names; the limit is {MAX_NAMES:,}")
-    return list(dict.fromkeys(name for term in terms for name in _names(term)))
+    if len(terms) == 1 and _repeats_nothing(terms[0]):
+        return _names(terms[0])
+    return list(dict.fromkeys(chain.from_iterable(map(_names, terms))))
 
 
 def fold(names: Iterable[str]) -> str:
@@ -56,20 +60,18 @@ def fold(names: Iterable[str]) -> str:
     if isinstance(names, str):
         raise HostlistError(f"fold takes a list of names, not the one text {_quote(names)}")
     # Each round folds the last number that is left in each head, and moves it to the tail.
-    heads_by_tail: dict[str, list[str]] = {"": _checked(names)}
+    heads_by_tail: dict[str, list[str]] = {"": list(names)}
     terms: list[str] = []
     while heads_by_tail:
-        numbers: dict[tuple[str, str], list[str]] = defaultdict(list)
+        folded = defaultdict(list)
         for tail, heads in heads_by_tail.items():
-            for head in heads:
-                stem, number, rest = _last_number(head)
-                if number:
-                    numbers[stem, rest + tail].append(number)
+            for (stem, rest), group in _by_last_number(heads).items():
+                longer = tail if rest is None else _bracket(group, len(stem), len(rest)) + rest + tail
+                if rest is None or not stem:
+                    terms.append(stem + longer)
                 else:
-                    terms.append(head + tail)
-        heads_by_tail = defaultdict(list)
-        for (stem, tail), group in numbers.items():
-            heads_by_tail[_bracket(group) + tail].append(stem)
+                    folded[longer].append(stem)
+        heads_by_tail = folded
     return ",".join(sorted(terms, key=lambda term: (natural(term.replace("[", "")), term)))
 
 
@@ -108,43 +110,78 @@ def _ranges(body: str, term: str) -> list[_Range]:
     return ranges
 
 
+def _repeats_nothing(term: _Term) -> bool:
+    """Ascending ranges with text between them, as nearly every hostlist has, need no search for repeats."""
+    texts, brackets = term
+    ascending = all(before[1] < after[0] for ranges in brackets for before, after in pairwise(ranges))
+    return ascending and all(text[:1] not in _DIGITS for text in texts[1:-1])
+
+
 def _names(term: _Term) -> list[str]:
     texts, brackets = term
     names = [texts[0]]
     for ranges, text in zip(brackets, texts[1:], strict=True):
-        endings = [str(n).zfill(width) + text for first, last, width in ranges for n in range(first, last + 1)]
-        names = [name + ending for name in names for ending in endings]
+        blocks = [block for numbers in ranges for block in _blocks(*numbers, text) if block[1]]
+        longer: list[str] = []
+        for name in names:
+            for start, endings in blocks:
+                stem = name + start
+                longer += (stem + f",{stem}".join(endings)).split(",")  # faster than joining each pair
+        names = longer
     return names
 
 
-def _checked(names: Iterable[str]) -> list[str]:
-    unique = list(dict.fromkeys(names))
-    for name in unique:
-        if not 0 < len(name) <= MAX_NAME_LENGTH or _NO_NAME.search(name):
-            raise HostlistError(f"{_quote(name)} is no host name")
-    return unique
+def _blocks(first: int, last: int, width: int, text: str) -> Iterator[tuple[str, list[str]]]:
+    """A range as starts and their endings. Each full thousand shares its endings, so few numbers are formatted."""
+    thousands = range(max(-(-first // 1000), 1), (last + 1) // 1000)
+    before, after = (thousands.start * 1000, thousands.stop * 1000) if thousands else (last + 1, last + 1)
+    yield "", [str(number).zfill(width) + text for number in range(first, before)]
+    endings = [f"{number:03}{text}" for number in range(1000)] if thousands else []
+    yield from ((str(thousand).zfill(width - 3), endings) for thousand in thousands)
+    yield "", [str(number).zfill(width) + text for number in range(after, last + 1)]
 
 
-def _last_number(head: str) -> tuple[str, str, str]:
-    parts = _NUMBER.split(head)
-    if len(parts) == 1 or len(parts[-2]) > _MAX_DIGITS:
-        return head, "", ""
-    return "".join(parts[:-2]), parts[-2], parts[-1]
+def _by_last_number(names: list[str]) -> dict[tuple[str, str | None], list[str]]:
+    """Names by the texts before and after their last number. For a name with none, the second is None."""
+    by_stem: dict[str, list[str]] = defaultdict(list)
+    for stem, run in groupby(names, methodcaller("rstrip", _DIGITS)):
+        by_stem[stem] += run
+    groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for stem, group in by_stem.items():
+        lengths = set(map(len, group))
+        if _NO_NAME.search(stem) or not 0 < min(lengths) <= max(lengths) <= MAX_NAME_LENGTH:
+            raise HostlistError(f"{_quote(max(group, key=len) if stem else min(group))} is no host name")
+        if len(stem) < min(lengths) and max(lengths) <= len(stem) + _MAX_DIGITS:
+            groups[stem, ""] += group
+            continue
+        for name in group:
+            parts = _NUMBER.split(name)
+            foldable = len(parts) > 1 and len(parts[-2]) <= _MAX_DIGITS
+            groups[("".join(parts[:-2]), parts[-1]) if foldable else (name, None)].append(name)
+    return groups
 
 
-def _bracket(numbers: list[str]) -> str:
-    if len(numbers) == 1:
-        return numbers[0]
-    numbers.sort()
-    numbers.sort(key=len)
-    return "[" + ",".join(first if first == last else f"{first}-{last}" for first, last in _runs(numbers)) + "]"
+def _bracket(names: list[str], before: int, after: int) -> str:
+    """The numbers of names that differ in nothing else, with so many characters before and after them."""
+    names.sort()
+    if any(map(eq, names, islice(names, 1, None))):
+        names = list(dict.fromkeys(names))
+    names.sort(key=len)
 
+    def number(index: int) -> str:
+        return names[index][before : -after or None]
 
-def _runs(numbers: list[str]) -> Iterator[tuple[str, str]]:
-    first = last = numbers[0]
-    for number in numbers[1:]:
-        if number != str(int(last) + 1).zfill(len(first)):
-            yield first, last
-            first = number
-        last = number
-    yield first, last
+    def continues(first: int, index: int) -> bool:
+        return index < len(names) and number(index) == str(int(number(first)) + index - first).zfill(len(number(first)))
+
+    runs, first = [], 0
+    while first < len(names):
+        # Among numbers of one width, only an unbroken run ends where it should. So it is safe to leap.
+        last, step = first, 1
+        while step:
+            same_width = last + step < len(names) and len(names[last + step]) == len(names[last])
+            leaps = (same_width or step == 1) and continues(first, last + step)
+            last, step = (last + step, step * 2) if leaps else (last, step // 2)
+        runs.append(number(first) if last == first else f"{number(first)}-{number(last)}")
+        first = last + 1
+    return runs[0] if len(names) == 1 else f"[{','.join(runs)}]"

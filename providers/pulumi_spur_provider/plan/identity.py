@@ -50,7 +50,7 @@ def _other_owner(claim: ClusterClaim, site: Site) -> str | None:
 
 def _other_scope(claim: ClusterClaim, site: Site) -> str | None:
     """Before a start has been seen through, only the scope tells our Up from another admin's."""
-    if claim.origin != "started" or site.record.cluster == site.token:
+    if claim.origin != "started" or not claim.founders or site.record.cluster == site.token:
         return None
     running = site.fleet.cluster.members
     if claim.founders.intersection(claim.members) <= running <= claim.founders.union(claim.members, claim.releasing):

@@ -82,7 +82,9 @@ def _items(
         homeless = False
         for replica in range(service.replicas):
             previous = index_of.get(was.get(f"{name}-{replica}", ""))
-            previous = previous if previous in qualifying else None
+            if previous is not None and previous not in qualifying:
+                unchanged = before is not None and before.spec.services[name].selector == service.selector
+                previous = previous if unchanged and _may_qualify(service, plan, nodes[previous]) else None
             homeless |= previous is None and not allowed
             replicas.append((name, replica))
             items.append(Item(service.demand, allowed, service.anti_affinity_group, previous))
@@ -91,12 +93,22 @@ def _items(
     return replicas, items
 
 
+def _may_qualify(service: Service, plan: Placement, host: Host) -> bool:
+    """A label that could not be looked at is not a label that is gone."""
+    unknown = {} if host.seen else service.node_selector
+    return (
+        host.labels[labels.POOL] in plan.pools_for(service)
+        and service.selector.items() <= (unknown | host.labels).items()
+    )
+
+
 def _why_nowhere(service: Service, plan: Placement, nodes: Mapping[str, Host]) -> str:
     """Which requirement removed the last candidate."""
     pools = plan.pools_for(service)
     if not pools and service.node_type:
         types = {pool.node_type for pool in plan.pools.values()}
-        return f"needs node type {quote(service.node_type)}, which none of its pools has. {hint(service.node_type, types, 'types')}"
+        advice = hint(service.node_type, types, "types")
+        return f"needs node type {quote(service.node_type)}, which none of its pools has. {advice}"
     if not pools:
         return "has no node_type, and every pool has taints. Give it one, or add a pool without taints."
     where = f"pool {some(map(quote, pools))}"

@@ -7,7 +7,7 @@ from . import control_plane, node_objects, revisions, selection, spread
 from .availability import Availability, Neighbours, explain
 from .claims import ClusterClaim, Member, PoolClaim
 from .cluster import HOW_TO_GET_ACCESS
-from .diagnostics import Report, count, hosts, hosts_are, quote
+from .diagnostics import Report, count, hosts, hosts_are, quote, some
 from .fleet import ClusterStatus, Machine
 from .labels import node_name
 from .owners import Holder
@@ -28,6 +28,7 @@ def plan_pool(
 ) -> PoolClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
     cluster = neighbours.cluster
+    _check_record(neighbours, site, report)
     site = as_planned(cluster, site)
     machines = selection.inventory(site.fleet, cluster.members, *((before.releasing, before.members) if before else ()))
     if not site.has_access:
@@ -47,7 +48,7 @@ def plan_pool(
     if inherited is None:
         return None
     offers = Availability(spec, before, neighbours, site, adopting=adopting, inherited=inherited)
-    members = _staying(spec, before, offers, machines, report)
+    members = _staying(spec, before, offers, machines, site, report)
     members |= {name: offers.member(name, machines.get(name, Machine()), name in matching) for name in inherited}
     if spec.size is not None and len(members) > spec.size:
         members = _shrunk(members, spec.size, site)
@@ -71,6 +72,7 @@ def plan_pool(
         stack=site.stack,
         incarnation=cluster.incarnation if neighbours.home is not None else 1,
         home=neighbours.home or "",
+        home_is_recorded=neighbours.home is not None and cluster.kubernetes,
         adoptions=(before.adoptions if before else 0) + adopting,
         sweeps=not neighbours.earlier and (neighbours.home is None or not cluster.kubernetes),
         members=members,
@@ -82,17 +84,29 @@ def plan_pool(
     return claim
 
 
+def _check_record(neighbours: Neighbours, site: Site, report: Report) -> None:
+    """What the cluster's own plan cannot see, if only its pools have Kubernetes access."""
+    record, cluster = site.record, neighbours.cluster
+    if not neighbours.home:
+        return
+    if record.cluster not in (None, neighbours.home, cluster.takes_from) and cluster.origin == "started":
+        owner = record.holders.get(record.cluster or "", "another stack")
+        report.error(f"its kubeconfig leads to {owner}, and not to this stack's cluster. Check where it points.")
+    visitors = record.visitors(neighbours.home, site.stack)
+    if visitors and control_plane.awaits_rebuild(cluster, site.fleet):
+        report.error(f"its cluster cannot be rebuilt while that holds {some(map(str, visitors))}. Remove those first.")
+
+
 def _inheritance(
     spec: PoolSpec, matching: Mapping[str, Machine], neighbours: Neighbours, site: Site, report: Report
 ) -> dict[str, str] | None:
     """The nodes, by token, of pools of this stack that this new one replaces. Their deletion would wipe them."""
-    homes = {neighbours.home or "", neighbours.cluster.takes_from}
     inherited: dict[str, str] = {}
     for token, holder in sorted(site.record.holders.items()):
         names = holder.nodes | holder.labelled
-        if holder.kind != "pool" or not names or not (holder.home in homes or holder.name == spec.name):
-            continue
-        if holder.stack != site.stack:
+        # Stacks in different backends can share a name, but only one of them owns the cluster.
+        ours = holder.stack == site.stack and bool(holder.home) == (neighbours.home is not None)
+        if holder.kind != "pool" or not names or not ours:
             continue
         if holder.name == spec.name or (holder.name not in site.declared_pools and names & matching.keys()):
             if not (spec.adopt or _is_lost_self(holder, spec, neighbours, site)):
@@ -112,10 +126,15 @@ def _is_lost_self(holder: Holder, spec: PoolSpec, neighbours: Neighbours, site: 
 
 
 def _staying(
-    spec: PoolSpec, before: PoolClaim | None, offers: Availability, machines: Mapping[str, Machine], report: Report
+    spec: PoolSpec,
+    before: PoolClaim | None,
+    offers: Availability,
+    machines: Mapping[str, Machine],
+    site: Site,
+    report: Report,
 ) -> dict[str, Member]:
     members = {}
-    for name, member in revisions.kept(spec, before, machines, offers.zone_label).items():
+    for name, member in revisions.kept(spec, before, machines, offers.zone_label, site.fleet.enrolled).items():
         if rival := offers.lost_to(name):
             report.warn(f"{name} is {rival}, and no longer in this pool.")
         else:
@@ -148,27 +167,17 @@ def _growth(
     advice = 'set busy_nodes="wait"' if any(refusal.busy for refusal in refusals.values()) else "widen the selection"
 
     if spec.size is not None:
-        if len(members) + len(free) < spec.size:
+        if (qualifying := len(members) + len(free)) < spec.size:
             total = len(members) + len(rest)
             why = f"Of {total} matching {selection.describe(spec)}: {explain(refusals)}. " if refusals else ""
-            report.error(
-                f"wants {count(spec.size, 'node')}, {len(members) + len(free)} qualify. {why}Lower size, or {advice}."
-            )
-        chosen: list[str] = []
-        zones = [member.zone for member in members.values()]
-        # What is in the cluster for us already comes before balance: passing it over would wipe it.
-        for tier in ({name: zone for name, zone in free.items() if offers.is_ours_or_adopted(name)}, free):
-            tier = {name: zone for name, zone in tier.items() if name not in chosen}
-            chosen += spread.grow(
-                zones + [free[n] for n in chosen], tier, spec.size - len(zones) - len(chosen), offers.cost
-            )
-        return chosen
+            report.error(f"wants {count(spec.size, 'node')}, {qualifying} qualify. {why}Lower size, or {advice}.")
+        return _chosen(members, free, spec.size - len(members), offers)
 
     edited = before is None or spec.terms != before.spec.terms or before.spec.size is not None or offers.adopting
     if not edited:
         if free and not spec.follow_fleet:
             report.note(f"{hosts(free)} also match now. Edit the selection, or set follow_fleet=True, to take them.")
-        return list(free) if spec.follow_fleet else []
+        return [name for name in free if spec.follow_fleet and (offers.can_enrol or offers.borrows(name))]
     named = selection.newly_named(spec, before.spec if before else None)
     fatal = {name: refusal for name, refusal in refusals.items() if name in named or refusal.busy}
     if fatal or not (members or free):
@@ -177,6 +186,16 @@ def _growth(
     elif refusals:
         report.warn(f"leaves out some of what matches {selection.describe(spec)}: {explain(refusals)}.")
     return list(free)
+
+
+def _chosen(members: Mapping[str, Member], free: dict[str, str | None], number: int, offers: Availability) -> list[str]:
+    """Before balance come the nodes that passing over would wipe, and those of a cluster that can take no others."""
+    enrolled = free.keys() & offers.enrolled
+    first = {n: free[n] for n in enrolled if offers.is_ours_or_adopted(n) or not offers.can_enrol}
+    zones = [member.zone for member in members.values()]
+    chosen = spread.grow(zones, first, number, offers.cost)
+    others = {name: zone for name, zone in free.items() if name not in first}
+    return chosen + spread.grow(zones + [first[name] for name in chosen], others, number - len(chosen), offers.cost)
 
 
 def _with_state(name: str, member: Member, spec: PoolSpec, site: Site) -> Member:

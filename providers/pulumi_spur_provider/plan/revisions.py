@@ -18,15 +18,27 @@ C = TypeVar("C", bound=Claim)
 
 
 def kept(
-    spec: MembershipSpec, before: Claim | None, machines: Mapping[str, Machine], zone_label: str | None
+    spec: MembershipSpec,
+    before: Claim | None,
+    machines: Mapping[str, Machine],
+    zone_label: str | None,
+    enrolled: frozenset[str],
 ) -> dict[str, Member]:
     """The members that this edit of the program does not drop, as they are today."""
     if before is None:
         return {}
-    today = {name: machines[name] for name in before.members}
+    had = dict(before.members)
+    if getattr(spec, "size", None) is None:  # an exclusion is undone also for a node that no longer matches
+        spared = before.releasing.keys() & enrolled & before.spec.exclude
+        had |= {
+            n: m.but(state="member", dropped_in=None)
+            for n, m in before.releasing.items()
+            if n in spared and not m.matches
+        }
+    today = {name: machines[name] for name in had}
     matching = selection.matches(spec, today)
     return {
-        name: before.members[name].but(machine=machine, zone=machine.zone(zone_label), matches=name in matching)
+        name: had[name].but(machine=machine, zone=machine.zone(zone_label), matches=name in matching)
         for name, machine in today.items()
         if not selection.drops(spec, before.spec, name, machine)
     }
@@ -125,12 +137,15 @@ def _due(claim: Claim, before: Claim | None, site: Site, report: Report) -> froz
     # With no record, a removal that failed looks like a node that an admin added again. The membership knows which.
     doubtful = {name for name in removable if name in before.releasing and before.releasing[name].state != "leaving"}
     if doubtful:
-        report.warn(f"{hosts_are(doubtful)} dropped but still enrolled. A removal that did not finish is finished now.")
+        report.warn(
+            f"{hosts_are(doubtful)} dropped and still enrolled. If a removal did not finish, this update finishes it. "
+            "If an admin has enrolled the node again, it is left alone."
+        )
     return frozenset(removable - doubtful)
 
 
 def _drift(claim: Claim, before: Claim | None, site: Site, enrol: frozenset[str]) -> tuple[str, ...]:
-    if before is None or not site.fleet.cluster.running:
+    if before is None or not site.fleet.cluster.running or before.incarnation != claim.incarnation:
         return ()
     found = []
     if absent := enrol & before.members.keys():

@@ -74,7 +74,8 @@ def drops(new: Selection, old: Selection, name: str, machine: Machine) -> bool:
     if in_union(new, name, machine):
         return False
     # One that had stopped matching goes only with the term that it can have come in by.
-    replaced = old.partition not in (None, new.partition) or old.selector not in (None, new.selector)
+    widened = old.selector is None or (new.selector is not None and new.selector.items() <= old.selector.items())
+    replaced = old.partition not in (None, new.partition) or not widened
     return replaced or in_union(old, name, machine)
 
 

@@ -13,7 +13,7 @@ from pulumi.output import Unknown
 from .. import keys
 from ..converge import pool as pool_convergence
 from ..errors import SpurError
-from ..plan import cluster, inputs, pool, removal, revisions, stored
+from ..plan import cluster, inputs, pool, reference, removal, revisions, stored
 from ..plan.availability import Neighbours
 from ..plan.census import take_census
 from ..plan.claims import Claim, ClusterClaim, PoolClaim
@@ -134,7 +134,7 @@ class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):
     def plan(
         self, spec: ClusterSpec, before: ClusterClaim | None, site: Site, news: Props, report: Report
     ) -> ClusterClaim | None:
-        return cluster.plan_reference(spec, before, _with_known_access(site, before, news), report)
+        return reference.plan_reference(spec, before, _with_known_access(site, before, news), report)
 
 
 class ClusterClaimProvider(ClusterReferenceProvider):
@@ -149,7 +149,9 @@ class ClusterClaimProvider(ClusterReferenceProvider):
     def plan(
         self, spec: ClusterSpec, before: ClusterClaim | None, site: Site, news: Props, report: Report
     ) -> ClusterClaim | None:
-        return cluster.plan_cluster(spec, before, _with_known_access(site, before, news), report)
+        claim = cluster.plan_cluster(spec, before, _with_known_access(site, before, news), report)
+        self.session.scope = claim.owned if claim and not claim.kubernetes else frozenset()
+        return claim
 
     def delete(self, _id: str, props: Props) -> None:
         with applying(self.session, ClusterClaim, props, deleting=True) as task:

@@ -34,6 +34,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Look at a Spur fleet, review changes to it, and try them with no machines."""
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script that starts us with & has it ignored
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
 
 

@@ -57,6 +57,7 @@ def kubernetes_of(source: "Source", kubeconfig: str | None) -> "KubernetesView |
     except SpurError as error:
         if kubeconfig:
             raise
-        click.echo(plain(f"Warning: going on without Kubernetes, as {error}. Pass --kubeconfig."), err=True)
+        advice = "" if "--kubeconfig" in str(error) else " Pass --kubeconfig."
+        click.echo(plain(f"Warning: going on without Kubernetes, as {error}.{advice}"), err=True)
         return None
     return view

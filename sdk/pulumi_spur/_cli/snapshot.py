@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from pulumi_spur_provider.plan.diagnostics import count
+
 from .site import kubernetes_of, opened, site_options
 
 
@@ -22,4 +24,4 @@ def snapshot(output: str, kubeconfig: str | None, **connection: Any) -> None:
     except OSError as error:
         raise click.FileError(output, error.strerror) from None
     if output != "-":
-        click.echo(f"Saved {len(taken.fleet.nodes):,} nodes and {len(taken.fleet.jobs):,} jobs to {output}.", err=True)
+        click.echo(f"Saved {count(len(taken.fleet.nodes), 'node')} to {output}.", err=True)

@@ -1,0 +1,22 @@
+"""Measure each kind of work beside its peer, and print a Markdown table. Name some to run only those."""
+
+import sys
+
+from . import engine, hostlists, planning
+
+BENCHMARKS = {
+    "preview": engine.preview,
+    "calls": engine.calls,
+    "scale": planning.scale,
+    "hostlists": hostlists.hostlists,
+    "placement": planning.placement,
+    "return": engine.returning,
+    "import": engine.importing,
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"no such benchmark: {', '.join(sorted(unknown))}. There are {', '.join(BENCHMARKS)}.")
+print("| Work | pulumi-spur | Beside | Result | Target |\n|---|---|---|---|---|")
+for name in sys.argv[1:] or BENCHMARKS:
+    for row in BENCHMARKS[name]():
+        print("|", " | ".join(row), "|", flush=True)

@@ -1,0 +1,3 @@
+name: adopt
+description: Taking over a cluster that was started by hand.
+runtime: python

@@ -1,0 +1,3 @@
+name: component
+description: A reusable component, with unit tests that need no engine.
+runtime: python

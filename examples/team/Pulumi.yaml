@@ -1,0 +1,3 @@
+name: team
+description: A team's own pool and workload, on a cluster that another stack owns.
+runtime: python

@@ -1,0 +1,3 @@
+name: valkey
+description: A ValkeyCluster custom resource, pinned to zones.
+runtime: python

@@ -1,0 +1,58 @@
+"""`demo`, `sandbox` and `tools`, and that none of them leaves a process behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+COMMAND = Path(sys.executable).with_name("pulumi-spur")
+
+
+@pytest.fixture
+def start(tmp_path, eventually):
+    """Afterwards, no process may have the mark that all its descendants inherit, and no temporary file may be left."""
+    mark, scratch = uuid.uuid4().hex, tmp_path / "scratch"
+    scratch.mkdir()
+
+    def marked():
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            with suppress(OSError):
+                if mark.encode() in environment.read_bytes():
+                    yield environment
+
+    def start(*arguments):
+        environment = os.environ | {"MARK": mark, "TMPDIR": str(scratch)}
+        return subprocess.Popen([COMMAND, *arguments], env=environment, stdout=subprocess.PIPE, text=True)
+
+    yield start
+    eventually(lambda: not list(marked()), 10)
+    assert not list(scratch.glob("spur-*"))
+
+
+def test_the_demo_runs_to_its_end(start):
+    process = start("demo")
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    for line in ("training: + gpu[01-04]", '+ gpu05: "zone b, 8 x mi300x"', 'llm-0: "gpu01"', "now has no nodes"):
+        assert line in output
+
+
+@pytest.mark.parametrize(
+    ("command", "sign"), [("demo", "platform: + svc"), ("sandbox", "export SPUR_CONTROLLER_ADDR=127.0.0.1:")]
+)
+def test_ctrl_c(start, command, sign):
+    with start(command) as process:
+        assert any(sign in line for line in process.stdout)
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+
+
+def test_tools_ends_with_one_directory_that_holds_everything(start):
+    directory = Path(start("tools").communicate()[0].splitlines()[-1])
+    for name in ("pulumi", "pulumi-language-python", "pulumi-resource-kubernetes", "kube-apiserver", "etcd"):
+        assert os.access(directory / name, os.X_OK)

@@ -1,0 +1,121 @@
+"""The SDK's classes, with real plans and no engine."""
+
+import subprocess
+import sys
+
+import pulumi
+import pytest
+
+import pulumi_spur as spur
+
+
+def resolved(program, fleet=None, preview=False):
+    """What the program returns, with every Output's value."""
+    found = []
+
+    @pulumi.runtime.test
+    def run():
+        pulumi.runtime.set_mocks(spur.testing.Mocks(fleet), preview=preview)
+        return pulumi.Output.from_input(program()).apply(found.append)
+
+    run()
+    return found[0]
+
+
+def pool(**inputs):
+    cluster = spur.ScopedK0sCluster("c", partition="services")
+    return spur.NodePool(
+        "p", cluster=cluster, **{"partition": "gpu", "size": 3, "taints": "gpu=yes:NoSchedule"} | inputs
+    )
+
+
+@pytest.mark.parametrize("preview", [True, False])
+def test_outputs(preview):
+    def program():
+        made = pool(size=pulumi.Output.from_input("2"), exclude=pulumi.Output.from_input({"gpu01"}))
+        return [made.members, made.hostlist, made.nodes_by_zone]
+
+    members, hostlist, by_zone = resolved(program, preview=preview)
+    assert members["gpu02"] == {"role": "worker", "zone": "b", "state": "member"}
+    assert (hostlist, by_zone) == ("gpu[02-03]", {"b": ["gpu02"], "c": ["gpu03"]})
+
+
+def test_scheduling_is_a_plain_dict_in_either_spelling_and_leaves_users_keys_alone():
+    def program():
+        made = pool()
+        both = [
+            made.scheduling(spread_zones=True, match_labels={"myApp": 1}, camel_case=camel) for camel in (False, True)
+        ]
+        assert all(type(fields) is dict for fields in both)
+        return both
+
+    snake, camel = resolved(program)
+    assert snake["node_selector"] == camel["nodeSelector"] == {"pulumi-spur/pool": "p"}
+    assert snake["tolerations"] == [{"key": "gpu", "operator": "Equal", "value": "yes", "effect": "NoSchedule"}]
+    assert snake["topology_spread_constraints"][0]["label_selector"] == {"match_labels": {"myApp": "1"}}
+    assert camel["topologySpreadConstraints"][0]["labelSelector"] == {"matchLabels": {"myApp": "1"}}
+
+
+def test_a_pin_keeps_the_callers_selector_as_it_is_and_adds_nothing_when_off():
+    selector = {"disk": "ssd"}
+    on, off = resolved(
+        lambda: [
+            spur.ZonePinning("on", zones=[1, 2], shards=2, node_selector=selector).scheduling(1, 0),
+            spur.ZonePinning("off", zones=None, shards=2).scheduling(1, 0),
+        ]
+    )
+    assert on == {"node_selector": {"disk": "ssd", "topology.kubernetes.io/zone": "2"}}
+    assert (off, selector) == ({}, {"disk": "ssd"})
+
+
+def test_a_planned_node_is_only_a_preference():
+    def program():
+        placement = spur.Placement("s", pools=[pool()], services={"llm": {"node_type": "p", "cpu": 1.5, "gpus": 2}})
+        return [placement.scheduling("llm"), placement.scheduling("llm", 0), placement.resources("llm")]
+
+    anywhere, preferring, resources = resolved(program)
+    assert anywhere["node_selector"] == {"pulumi-spur/node-type": "p"}
+    assert list(preferring.pop("affinity")["node_affinity"]) == ["preferred_during_scheduling_ignored_during_execution"]
+    assert preferring == anywhere
+    assert resources == {"requests": {"cpu": "1500m", "amd.com/gpu": "2"}, "limits": {"amd.com/gpu": "2"}}
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda: pool(size=10).members, "wants 10 nodes, 9 qualify"),
+        (lambda: spur.NodePool("p", cluster="platform"), "cluster must be a ScopedK0sCluster"),
+        (lambda: pool().scheduling(spread_zones=True), "needs match_labels"),
+        (lambda: spur.ZonePinning("z", zones={"a", "b"}, shards=1), "zones is a set"),
+        (lambda: spur.ZonePinning("z", zones="a", shards=1).scheduling(1, 0), "has no pod 1-0"),
+        (
+            lambda: spur.Placement("s", pools=[pool(taints=[])], services={"api": {}}).resources("apy"),
+            'Did you mean "api"',
+        ),
+        (lambda: spur.ScopedK0sCluster("c", nodes="svc1", adopt=pulumi.Output.from_input(True)), "not an Output"),
+    ],
+)
+def test_mistakes(program, message):
+    with pytest.raises(Exception, match=message):
+        resolved(program)
+
+
+def test_get_fleet_under_mocks():
+    fleet = {"nodes": {"n[9-10]": {"gpus": 2, "labels": {"zone": "a"}}}, "jobs": [{"node": "n10"}]}
+    nodes = resolved(lambda: [vars(node) for node in spur.get_fleet().values()], fleet)
+    assert [(n["name"], n["zone"], n["gpus"], n["gpu_type"], n["busy"]) for n in nodes] == [
+        ("n9", "a", 2, "mi300x", False),
+        ("n10", "a", 2, "mi300x", True),
+    ]
+
+
+def test_the_sandbox_fixture_and_get_fleet_outside_a_program(spur_sandbox):
+    script = "import pulumi_spur; print(pulumi_spur.hostlist.fold(pulumi_spur.get_fleet()))"
+    printed = subprocess.check_output([sys.executable, "-c", script], env=spur_sandbox.environment, text=True)
+    assert printed == "cpu[01-09],gpu[01-09],svc[1-4]\n"
+
+
+def test_a_program_loads_nothing_that_it_does_not_need():
+    script = "import sys, pulumi_spur; print(*{name.partition('.')[0] for name in sys.modules})"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"pulumi_spur_sandbox", "pulumi_kubernetes", "pydantic", "lightkube", "httpx2", "click"}

@@ -1,0 +1,82 @@
+"""The manual's code blocks. Python runs under mocks, the tutorial runs whole, and other commands are parsed."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pulumi
+import pytest
+
+import pulumi_spur as spur
+from pulumi_spur._cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    """Each block's language, title and text."""
+    return re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [p for p in PAGES if any(b[0] == language for b in blocks(p))], ids=lambda p: p.name
+    )
+
+
+@pages_with("python")
+def test_python_blocks_are_planned_without_an_error(page):
+    names = {}
+
+    @pulumi.runtime.test
+    def run():
+        pulumi.runtime.set_mocks(spur.testing.Mocks())
+        for language, _, text in blocks(page):
+            if language == "python" and "set_mocks" not in text:
+                exec(text, names)
+
+    run()
+    for text in [text for _, _, text in blocks(page) if "set_mocks" in text]:
+        exec(text, names)
+        next(test for name, test in names.items() if name.startswith("test_"))()
+    assert any(isinstance(value, spur.NodePool) or name.startswith("test_") for name, value in names.items())
+
+
+@pages_with("sh")
+def test_commands_exist_and_take_their_options(page):
+    for text in [text for language, _, text in blocks(page) if language == "sh"]:
+        assert subprocess.run(["bash", "-n"], input=text, text=True).returncode == 0
+        for name, options in re.findall(r"pulumi-spur (\w+)([^|>#\n]*)", text):
+            for option in [word for word in shlex.split(options) if word.startswith("-")]:
+                assert any(option in parameter.opts for parameter in main.commands[name].params), (name, option)
+        for target in re.findall(r"^make (\w+)", text, re.MULTILINE):
+            assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+
+
+def test_the_tutorial_works_to_its_end(tmp_path):
+    (_, _, start), *steps = blocks(ROOT / "docs/tutorial.md")
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    script, promised = "set -eo pipefail\n", []
+    for language, title, text in steps:
+        if language == "text":
+            promised += text.splitlines()
+        elif language == "python":
+            script += f"printf %s {shlex.quote(text)} > {title}\n"
+        else:
+            script += f"if (\n{text}); then exit 1; fi\n" if title == "this fails" else text
+
+    with subprocess.Popen(shlex.split(start), cwd=tmp_path, stdout=subprocess.PIPE, text=True) as sandbox:
+        try:
+            assert sandbox.stdout.readline().startswith("export ")
+            shell = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "USER")}
+            done = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=shell, capture_output=True, text=True)
+        finally:
+            sandbox.send_signal(signal.SIGINT)
+    assert done.returncode == 0, done.stdout + done.stderr
+    for line in promised:
+        assert line in done.stdout + done.stderr
