@@ -6,61 +6,36 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from pulumi_spur_provider import files
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan import hostlist
+from pulumi_spur_provider.plan import hostlist, inputs, values
+from pulumi_spur_provider.plan.diagnostics import Report, some
+from pulumi_spur_provider.plan.inputs import Count, Pairs, Spec, Word, Words, between
 
 DEFAULT_FLEET = Path(__file__).with_name("default_fleet.yaml")
 FORMAT = 1
 MAX_NODES = 100_000
 _MEMORY_MB_PER_CPU = 4096
-_PROBLEMS_SHOWN = 10
 
 
-def _as_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool | int | float) else value
+def _hostlist(value: Any) -> str:
+    """As it was written, so that two spellings of the same names stay two keys, and their overlap is reported."""
+    values.names_in_order(value)
+    return ",".join(map(values.text, value if isinstance(value, list) else [value]))
 
 
-def _readable(text: str) -> str:
-    hostlist.expand(text)
-    return text
+_Hostlist = Annotated[str, PlainValidator(_hostlist)]
 
 
-_Text = Annotated[str, BeforeValidator(_as_text)]
-_Hostlist = Annotated[_Text, AfterValidator(_readable)]
-
-
-class _Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_is_unset(cls, given: Any) -> Any:
-        """YAML reads a key with nothing after it as null."""
-        if isinstance(given, Mapping):
-            return {key: value for key, value in given.items() if value is not None}
-        return {} if given is None else given
-
-
-class Machine(_Model):
-    cpus: int = Field(default=8, ge=1, le=1_000_000)
-    memory_mb: int = Field(default=0, ge=0, le=2**40, validate_default=True)
-    gpus: int = Field(default=0, ge=0, le=64)
-    gpu_type: _Text = Field(default="", validate_default=True)
-    labels: dict[_Text, _Text] = {}
-    features: tuple[_Text, ...] = ()
+class Machine(Spec):
+    cpus: Annotated[Count, between(1, 100_000)] = 8
+    memory_mb: Count = Field(default=0, validate_default=True)
+    gpus: Annotated[Count, between(0, 64)] = 0
+    gpu_type: Annotated[str, PlainValidator(values.text)] = Field(default="", validate_default=True)
+    labels: Pairs = {}
+    features: Words = ()
 
     @field_validator("memory_mb")
     @classmethod
@@ -73,9 +48,9 @@ class Machine(_Model):
         return gpu_type or ("mi300x" if info.data.get("gpus") else "")
 
 
-class Partition(_Model):
+class Partition(Spec):
     nodes: _Hostlist = ""
-    selector: dict[_Text, _Text] = {}
+    selector: Pairs = {}
 
     @model_validator(mode="after")
     def _selects_something(self) -> "Partition":
@@ -92,17 +67,17 @@ class Partition(_Model):
         return listed or (bool(self.selector) and self.selector.items() <= dict(labels).items())
 
 
-class Job(_Model):
-    node: _Text
-    name: _Text = "train"
-    user: _Text = "nobody"
-    cpus: int = Field(default=1, ge=1)
+class Job(Spec):
+    node: Word
+    name: Word = "train"
+    user: Word = "nobody"
+    cpus: Annotated[Count, between(1, 100_000)] = 1
 
 
-class FleetFile(_Model):
-    format: int = Field(default=FORMAT, ge=1, le=FORMAT)
-    partitions: dict[_Text, Partition] = {}
-    nodes: dict[_Hostlist, Machine] = {}
+class FleetFile(Spec):
+    format: Annotated[Count, between(1, FORMAT)] = FORMAT
+    partitions: dict[Word, Partition] = {}
+    nodes: dict[_Hostlist, Annotated[Machine, BeforeValidator(lambda given: given or {})]] = {}
     jobs: tuple[Job, ...] = ()
 
     @model_validator(mode="before")
@@ -120,10 +95,10 @@ class FleetFile(_Model):
         used: Counter[str] = Counter()
         for index, job in enumerate(self.jobs):
             if job.node not in machines:
-                raise ValueError(f'jobs.{index}.node: "{job.node}" is not one of the nodes')
+                raise ValueError(f'jobs[{index}].node: "{job.node}" is not one of the nodes')
             used[job.node] += job.cpus
             if used[job.node] > (cpus := machines[job.node].cpus):
-                raise ValueError(f"jobs.{index}.cpus: the jobs on {job.node} need {used[job.node]} of its {cpus} CPUs")
+                raise ValueError(f"jobs[{index}].cpus: the jobs on {job.node} need {used[job.node]} of its {cpus} CPUs")
         return self
 
     def machines(self) -> dict[str, Machine]:
@@ -158,18 +133,14 @@ def load_fleet(source: str | Path | Mapping[str, Any] | FleetFile | None = None)
     return validated(FleetFile, document, what)
 
 
-_M = TypeVar("_M", bound=_Model)
+S = TypeVar("S", bound=Spec)
 
 
-def validated(model: type[_M], given: Any, what: str) -> _M:
-    """`given` as a `model`, or one error that lists each problem with its path."""
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors()[:_PROBLEMS_SHOWN]:
-            path = ".".join(str(part) for part in problem["loc"] if part != "[key]")
-            wording = {"extra_forbidden": "no such key", "model_type": "should be a mapping"}
-            message = wording.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-            problems.append(f"{path}: {message}" if path else message)
-        raise SpurError(f"{what} is not valid: {'; '.join(problems)}") from None
+def validated(kind: type[S], given: Any, what: str) -> S:
+    """`given` as a `kind`, or one error that lists each problem with its path."""
+    if not isinstance(given, Mapping):
+        raise SpurError(f"{what} is not valid: it is not a map.")
+    report = Report()
+    if (found := inputs.parse(kind, given, report)) is None:
+        raise SpurError(f"{what} is not valid: {some(report.errors, separator=' ')}")
+    return found

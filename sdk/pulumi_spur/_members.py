@@ -26,7 +26,7 @@ class Members(pulumi.ComponentResource):
         self._former_names = [a.name for a in aliases if isinstance(a, pulumi.Alias) and isinstance(a.name, str)]
 
     def _child(self, kind: str, part: str, props: Mapping[str, Any], **options: Any) -> Child:
-        # The engine hands a parent's alias down only if the new name is not in the state, where a refused rename puts it.
+        # A refused rename leaves the new name in the state, and the engine then hands no alias down.
         aliases = [pulumi.Alias(name=f"{name}-{part}") for name in self._former_names]
         return Child(kind, f"{self.pulumi_resource_name}-{part}", self, props, aliases=aliases, **options)
 

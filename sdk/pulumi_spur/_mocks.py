@@ -57,9 +57,8 @@ class Mocks(pulumi.runtime.Mocks):
         news[keys.CONTEXT] = json.dumps(json.loads(news[keys.CONTEXT]) | {"preview": False})
         visiting = kind == "ClusterReference" or json.loads(news.get(keys.CLUSTER, "{}")).get("origin") == "referenced"
         source = _with_a_cluster(self._source) if visiting else self._source
-        provider = type(getattr(entry, FACTORIES[kind])())(
-            Session(lambda _: None, {}, _Warnings(self.warnings), source=source)
-        )
+        provider = getattr(entry, FACTORIES[kind])()
+        provider.own_session = Session(lambda _: None, {}, _Warnings(self.warnings), source=source)
         checked = provider.check({}, news)
         if checked.failures:
             raise SpurError("\n".join(failure.reason for failure in checked.failures))

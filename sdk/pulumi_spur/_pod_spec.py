@@ -25,10 +25,6 @@ def rendered(spec: Output[dict[str, Any]], fields: Iterable[str], camel_case: bo
     return {_snake(field): respelt[_snake(field)] for field in fields}
 
 
-def camel(key: str) -> str:
-    return re.sub(r"_(\w)", lambda match: match[1].upper(), key)
-
-
 def _snake(key: str) -> str:
     return re.sub("[A-Z]", lambda match: "_" + match[0].lower(), key)
 

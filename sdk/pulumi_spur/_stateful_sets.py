@@ -1,22 +1,17 @@
 """PinnedStatefulSets."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pulumi
 from pulumi import Input, Output
 
 from pulumi_spur_provider.plan import labels, values
 
-from . import _pod_spec
 from ._dynamic import plain, require
 from ._pinning import ZonePinning
 from .types import _Manifest
 
-if TYPE_CHECKING:
-    from pulumi_kubernetes.apps.v1 import StatefulSet
-
-_MOST_PODS = 10_000
 _LONGEST_NAME = 52  # Kubernetes adds a revision hash of up to 11 characters, and the whole must be a label value
 
 
@@ -36,9 +31,6 @@ class PinnedStatefulSets(pulumi.ComponentResource):
         service_name: The headless Service that gives the pods their DNS names. The default is `resource_name`.
         opts: Pulumi's resource options.
     """
-
-    stateful_sets: dict[str, "StatefulSet"]
-    """By `"<shard>-<node>"`."""
 
     def __init__(
         self,
@@ -61,7 +53,8 @@ class PinnedStatefulSets(pulumi.ComponentResource):
         super().__init__("spur:index:PinnedStatefulSets", resource_name, None, opts)
         provider = self.get_provider("kubernetes:apps/v1:StatefulSet") or self._provider_for(pinning)
 
-        self.stateful_sets = {}
+        self.stateful_sets: dict[str, StatefulSet] = {}
+        """By `"<shard>-<node>"`."""
         for shard, node in pods:
             name = f"{resource_name}-{shard}-{node}"
             own = {
@@ -101,15 +94,15 @@ def _pods(subject: str, pinning: ZonePinning) -> list[tuple[int, int]]:
         shards, replicas = (values.whole_number(0 if number is None else number) for number in pinning._size)
     except ValueError as error:
         raise pulumi.RunError(f"{subject}: the pinning's shards or replicas_per_shard: {error}") from None
-    if not 0 < shards * (replicas + 1) <= _MOST_PODS:
-        raise pulumi.RunError(f"{subject}: the pinning must have 1 to {_MOST_PODS:,} pods")
+    if not 0 < shards * (replicas + 1) <= values.MAX_PINNED_PODS:
+        raise pulumi.RunError(f"{subject}: the pinning must have 1 to {values.MAX_PINNED_PODS:,} pods")
     return [(shard, node) for shard in range(shards) for node in range(replicas + 1)]
 
 
 def _pinned(subject: str, template: Any, pin: dict[str, Any], own: dict[str, str]) -> dict[str, Any]:
     if not isinstance(template, Mapping) or not isinstance(template.get("spec"), Mapping):
         raise pulumi.RunError(f"{subject}: template must be a pod template, with a spec")
-    spec = {_pod_spec.camel(key): value for key, value in template["spec"].items() if value is not None}
+    spec = {values.camel_case(key): value for key, value in template["spec"].items() if value is not None}
     selector = spec.get("nodeSelector", {})
     if labels.ZONE in selector and labels.ZONE in pin.get("nodeSelector", {}):
         raise pulumi.RunError(f"{subject}: the template's node_selector has {labels.ZONE}, which pinning sets")

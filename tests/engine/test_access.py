@@ -60,8 +60,11 @@ def test_in_one_update_with_a_kubeconfig_that_is_fetched_from_a_control_plane(ru
             def create(self, props):
                 return dynamic.CreateResult("ssh", props | {"stdout": os.environ["ADMIN_KUBECONFIG"]})
 
+        class Command(dynamic.Resource):
+            pass
+
         cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]", manage_kubernetes=False)
-        ssh = dynamic.Resource(Fetcher(), "ssh", {"host": cluster.control_plane[0], "stdout": None})
+        ssh = Command(Fetcher(), "ssh", {"host": cluster.control_plane[0], "stdout": None})
         pool = spur.NodePool("p", cluster=cluster, partition="gpu", size=2, kubeconfig=ssh.stdout)
         """
     )

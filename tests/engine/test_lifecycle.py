@@ -77,9 +77,10 @@ def test_every_problem_is_reported_at_once_and_a_blank_selection_fails_closed(ru
     site = running()
     stack = engine(site)
     output = stack.program(
-        'spur.ScopedK0sCluster("platform", nodes=" ", selector={"zone": None}, control_plane_replicas=2)'
+        'spur.ScopedK0sCluster("platform", nodes=" ", partition="x", selector={"zone": None}, control_plane_replicas=2)'
     ).fails("up")
     assert "nodes: is empty" in output
+    assert 'partition "x" has no nodes' in output
     assert 'selector: "zone" has no value' in output
     assert "1, 3 or 5 control planes, not 2" in output
     output = stack.program(CLUSTER, 'spur.NodePool("p", cluster=cluster, partition="gpus", nodes="cpu1")').fails(

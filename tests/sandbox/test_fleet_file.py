@@ -27,6 +27,14 @@ def test_a_file_as_people_write_it(tmp_path):
     assert labels == {"n1": {}, "n2": {}, "m1": {"rack": "012"}}
 
 
+def test_it_takes_the_forms_that_a_program_does():
+    machine = {"labels": "zone=a, rack=1", "features": "nvme ib", "cpus": 4.0}
+    fleet = load_fleet({"partitions": {"p": {"nodes": ["a", "n[1-2]"]}}, "nodes": {"a b": machine}})
+    b = fleet.machines()["b"]
+    assert (b.labels, b.features, b.cpus) == ({"rack": "1", "zone": "a"}, ("ib", "nvme"), 4)
+    assert fleet.partitions["p"].names == {"a", "n1", "n2"}
+
+
 def test_partitions():
     fleet = load_fleet({"partitions": {"first": {"nodes": "a"}, "both": {"nodes": "a,b", "selector": {"k": "v"}}}})
     found = [fleet.partitions_of(*node) for node in [("a", {}), ("b", {}), ("c", {"k": "v"}), ("c", {"k": "w"})]]
@@ -37,17 +45,18 @@ def test_partitions():
     ("text", "message"),
     [
         ("", "is empty"),
-        ("[a, b]", "should be a mapping"),
+        ("[a, b]", "it is not a map"),
         ("nodes: {a: [}", "is not valid YAML (line 1"),
         ("{format: 2, racks: {}}", "it has format 2, and this version reads format 1"),
-        ("nodes: {a: {cpu: 4, gpus: many}}", "nodes.a.gpus: Input should be a valid integer"),
-        ("nodes: {a: {cpu: 4, gpus: many}}", "nodes.a.cpu: no such key"),
+        ("nodes: {a: {cpu: 4, gpus: many}}", 'nodes.a.gpus: "many" is not a whole number'),
+        ("nodes: {a: {cpu: 4, gpus: many}}", 'nodes.a.cpu is no input. Did you mean "cpus"?'),
         ("nodes: {'n[1-3]': {}, 'n[2-4]': {}}", "nodes.n[2-4]: n[2-3] is listed twice"),
+        ("nodes: {'n[1-2]': {}, 'n2,n1': {}}", "nodes.n2,n1: n[1-2] is listed twice"),
         ("nodes: {'n[3-1]': {}}", 'nodes.n[3-1]: "n[3-1]" has the reversed range'),
         ("nodes: {'n[0-100000]': {}}", "limit of 100,000 nodes"),
         ("partitions: {batch: {}}", "partitions.batch: needs nodes or a selector"),
-        ("jobs: [{node: a}]", 'jobs.0.node: "a" is not one of the nodes'),
-        ("{nodes: {a: {cpus: 1}}, jobs: [{node: a}, {node: a}]}", "jobs.1.cpus: the jobs on a need 2 of its 1 CPUs"),
+        ("jobs: [{node: a}]", 'jobs[0].node: "a" is not one of the nodes'),
+        ("{nodes: {a: {cpus: 1}}, jobs: [{node: a}, {node: a}]}", "jobs[1].cpus: the jobs on a need 2 of its 1 CPUs"),
     ],
 )
 def test_errors_name_the_file_and_the_place(text, message, tmp_path):

@@ -1,5 +1,6 @@
 """The SDK's classes, with real plans and no engine."""
 
+import logging
 import subprocess
 import sys
 
@@ -7,6 +8,9 @@ import pulumi
 import pytest
 
 import pulumi_spur as spur
+
+# A refused resource fails all its Outputs. asyncio would print a traceback for each that no test awaited, at exit.
+logging.getLogger("asyncio").addFilter(lambda record: "never retrieved" not in record.getMessage())
 
 
 def resolved(program, fleet=None, preview=False):

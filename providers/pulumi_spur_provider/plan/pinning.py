@@ -10,8 +10,9 @@ from .diagnostics import Report, hint, quote, some
 from .hosting import Host
 from .labels import ZONE, Requirement, node_name
 from .objects import StorageClass, Volume
-from .pinning_spec import MAX_PODS, PinningSpec, Storage, claim_of
+from .pinning_spec import PinningSpec, Storage, claim_of
 from .stored import Document
+from .values import MAX_PINNED_PODS
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -58,8 +59,10 @@ class Surroundings:
 
 def plan_pinning(plan: Pinning, before: Pinning | None, around: Surroundings, report: Report) -> None:
     spec = plan.spec
-    if (pods := spec.shards * (spec.replicas_per_shard + 1)) > MAX_PODS:
-        report.error(f"would have {pods:,} pods, and the limit is {MAX_PODS:,}. Lower shards or replicas_per_shard.")
+    if (pods := spec.shards * (spec.replicas_per_shard + 1)) > MAX_PINNED_PODS:
+        report.error(
+            f"would have {pods:,} pods, and the limit is {MAX_PINNED_PODS:,}. Lower shards or replicas_per_shard."
+        )
         return
     if spec.zones is None:
         return

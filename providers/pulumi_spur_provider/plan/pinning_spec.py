@@ -1,6 +1,5 @@
 """The inputs of a ZonePinning, with the admission rules that need nothing but them."""
 
-import re
 from collections import Counter
 from typing import Annotated, Any
 
@@ -11,7 +10,6 @@ from .diagnostics import quote, some
 from .inputs import Count, Labels, Spec, Word, between
 
 MAX_ZONES = 32
-MAX_PODS = 10_000
 MAX_DEPTH = 16
 
 _SPREAD_MODES = ("disabled", "preferred", "required")
@@ -51,7 +49,7 @@ def _manifest(value: Any, key: str = "", depth: int = 0) -> Any:
     if key == "operator" and value not in _OPERATORS:
         raise ValueError(f"has the operator {quote(value)}, which is none of {', '.join(_OPERATORS)}")
     if isinstance(value, dict):
-        camel = {re.sub(r"_(\w)", lambda m: m[1].upper(), name): v for name, v in value.items() if v is not None}
+        camel = {values.camel_case(name): v for name, v in value.items() if v is not None}
         return {name: _manifest(entry, name, depth + 1) for name, entry in sorted(camel.items())}
     return [_manifest(entry, "", depth + 1) for entry in value] if isinstance(value, list | tuple) else value
 
@@ -89,8 +87,8 @@ class Storage(Spec):
 
 class PinningSpec(Spec):
     zones: Annotated[tuple[str, ...], PlainValidator(_zones), PlainSerializer(list)] | None = None
-    shards: Annotated[Count, between(1, MAX_PODS)]
-    replicas_per_shard: Annotated[Count, between(0, MAX_PODS - 1)] = 0
+    shards: Annotated[Count, between(1, values.MAX_PINNED_PODS)]
+    replicas_per_shard: Annotated[Count, between(0, values.MAX_PINNED_PODS - 1)] = 0
     node_selector: Labels | None = None
     affinity: Annotated[dict[str, Any], PlainValidator(_affinity)] | None = None
     topology_spread_constraints: Annotated[list[dict[str, Any]], PlainValidator(_constraints)] | None = None

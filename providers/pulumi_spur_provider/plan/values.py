@@ -9,6 +9,8 @@ from . import hostlist, labels, quantity
 from .diagnostics import hint, quote
 from .labels import Taint
 
+MAX_PINNED_PODS = 10_000
+
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST_WAIT = 366 * 86400
 _DURATION = re.compile(r"(?:[0-9]{1,9}\s*[smhd]\s*){1,4}")
@@ -59,6 +61,11 @@ def seconds(value: Any) -> int:
     if not 0 < total <= _LONGEST_WAIT:
         raise ValueError(f"{quote(value)} is out of range: the limits are a second and a year")
     return total
+
+
+def camel_case(key: str) -> str:
+    """Kubernetes' spelling of a key that may have been written in Python's."""
+    return re.sub(r"_(\w)", lambda match: match[1].upper(), key)
 
 
 def items(value: Any) -> list[Any]:

@@ -91,7 +91,7 @@ class Provider(dynamic.ResourceProvider):
     _shared: ClassVar[Session | None] = None
 
     def __init__(self, session: Session | None = None) -> None:
-        self._own = session
+        self.own_session = session  # without an engine, which is what configures the shared one
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         if Provider._shared is None:
@@ -99,7 +99,7 @@ class Provider(dynamic.ResourceProvider):
 
     @property
     def session(self) -> Session:
-        session = self._own or Provider._shared
+        session = self.own_session or Provider._shared
         assert session is not None, "the engine configures a provider before it calls one"
         return session
 

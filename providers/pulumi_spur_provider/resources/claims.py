@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -13,13 +14,13 @@ from pulumi.output import Unknown
 from .. import keys
 from ..converge import pool as pool_convergence
 from ..errors import SpurError
-from ..plan import cluster, inputs, pool, reference, removal, revisions, stored
+from ..plan import cluster, inputs, pool, reference, removal, revisions, selection, stored
 from ..plan.availability import Neighbours
 from ..plan.census import take_census
 from ..plan.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.diagnostics import Report, quote, some
 from ..plan.site import Site
-from ..plan.specs import ClusterSpec, PoolSpec
+from ..plan.specs import ClusterSpec, PoolSpec, Selection
 from ..sources import Source, workloads
 from .applying import applying, delete_cluster
 from .base import Props, Provider, Request, differ, kept, shown
@@ -62,10 +63,25 @@ class ClaimProvider(Provider, Generic[C]):
                     checked |= self._planned(spec, olds, news, request, token, report)
             except SpurError as error:
                 report.error(str(error))
+        else:
+            with suppress(SpurError), self.session.planning:
+                self._check_selection(olds, request, report)
         return self.conclude(f"{self.noun} {quote(name)}", report, checked, request.urn)
 
+    def _before(self, olds: Props) -> C | None:
+        return stored.load(self.claim_type, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
+
+    def _check_selection(self, olds: Props, request: Request, report: Report) -> None:
+        """Some input is malformed. The terms that are not can still be tried, so that one preview shows it all."""
+        terms = {key: value for key, value in request.given.items() if key in ("nodes", "partition", "selector")}
+        sound = {key: value for key, value in terms.items() if inputs.parse(Selection, {key: value}, Report())}
+        if sound and (partial := inputs.parse(Selection, sound, report)):
+            before, fleet = self._before(olds), self.session.source(preview=request.preview).fleet
+            machines = selection.inventory(fleet, before.members if before else {})
+            selection.check(partial, before.spec if before else None, machines, report)
+
     def _planned(self, spec: Any, olds: Props, news: Props, request: Request, token: Any, report: Report) -> Props:
-        before = stored.load(self.claim_type, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
+        before = self._before(olds)
         source, kubeconfig = self.session.source(preview=request.preview), news.get(keys.KUBECONFIG)
         site = observe(
             source,

@@ -1,0 +1,74 @@
+import json
+import re
+import signal
+
+import pytest
+from click.testing import CliRunner
+
+from pulumi_spur._cli import main
+from pulumi_spur_provider import keys
+from support import kube
+from support.stack import ApplyFailed, PlanRefused, Stack
+
+
+@pytest.fixture
+def stack(stepped, tmp_path, monkeypatch):
+    """A running stack, and a snapshot of it at `stack.file`."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # the command sets handlers, and this process is pytest's
+    site = stepped()
+    site.operator.submit("gpu03")
+    stack = Stack(site, {"nodes": "svc[1-2]"}, {"p": {"partition": "gpu", "size": 2, "taints": "a=b:NoSchedule"}})
+    stack.up()
+    kube.volume(site, "data", "gpu02")
+    kube.pod(site, "web", "gpu02", {"app": "web"})
+    kube.budget(site, "web", {"app": "web"})
+    kube.leftover_node(site, "old", {"pulumi-spur/pool": "gone"}, lease_age=600)
+    stack.file = tmp_path / "snapshot.json"
+    assert CliRunner().invoke(main, ["snapshot", "-o", str(stack.file)], env=site.environment).exit_code == 0
+    return stack
+
+
+def outcome(stack):
+    try:
+        return [props[keys.PLAN] for props in stack.preview().seen.values()]
+    except PlanRefused as refusal:
+        return str(refusal)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_it_gives_the_plans_and_refusals_of_a_live_preview(stack, encoding):
+    stack.file.write_bytes(stack.file.read_text().replace("\n", "\r\n").encode(encoding))
+    outcomes = []
+    for snapshot in ("", str(stack.file)):
+        stack.sandbox.environment["SPUR_SNAPSHOT"] = snapshot
+        stack.sandbox.calls.clear()
+        for stack.pools["p"]["size"] in (1, 2, 4):
+            outcomes.append(outcome(stack))
+    assert outcomes[:3] == outcomes[3:]
+    assert "claim default/data" in outcomes[0]
+    assert "budget default/web" in outcomes[0]
+    assert stack.sandbox.calls == []
+
+
+def test_two_snapshots_of_one_site_differ_only_in_their_time_and_a_node_is_a_line(stack):
+    stack.sandbox.tick()
+    again = CliRunner().invoke(main, ["snapshot"], env=stack.sandbox.environment).stdout
+    differing = set(again.splitlines()) ^ set(stack.file.read_text().splitlines())
+    assert [line for line in differing if "taken_at" not in line] == []
+    assert len(re.findall(r'^ +"cpu01": \{.*"zone": "a".*\},$', again, re.MULTILINE)) == 1
+
+
+def test_an_old_or_newer_one_is_refused_and_none_serves_an_update_or_a_destroy(stack):
+    stack.sandbox.environment["SPUR_SNAPSHOT"] = str(stack.file)
+    with pytest.raises(PlanRefused, match="serves previews only"):
+        stack.up(preview=False)
+    with pytest.raises(ApplyFailed, match="serves previews only"):
+        stack.destroy()
+    taken = json.loads(stack.file.read_text())
+    for change, message in [
+        ({"taken_at": "2026-01-01T00:00:00Z"}, "days old: spur:snapshotMaxAge is 1 day"),
+        ({"format": 2}, "Upgrade pulumi-spur"),
+        ({"spur": {}}, "is damaged: spur.nodes is required"),
+    ]:
+        stack.file.write_text(json.dumps(taken | change))
+        assert message in outcome(stack)
