@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,6 +21,8 @@ SMALL = 4 * MIB  # what people write: settings, tokens, kubeconfigs, fleets
 LARGE = 256 * MIB  # what programs write: snapshots and previews
 MAX_DEPTH = 64
 
+_PASTED = {"^```": "a Markdown fence", "\u00a0": "a no-break space"}
+_TABBED = {"^ *\t": "a tab in its indent"}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -68,7 +71,7 @@ def parse_toml(text: str, what: str) -> dict[str, Any]:
     except RecursionError:
         raise _too_deep(what) from None
     except ValueError as error:
-        raise SpurError(f"{what} is not TOML: {error}") from None
+        raise SpurError(f"{what} is not TOML: {error}{_unseen(text, _PASTED)}") from None
 
 
 def parse_yaml(text: str, what: str) -> Any:
@@ -88,7 +91,16 @@ def parse_yaml(text: str, what: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
         cause = f": {error.problem}" if isinstance(error, _RepeatedKey) else ""
-        raise SpurError(f"{what} is not valid YAML{where}{cause}") from None
+        raise SpurError(f"{what} is not valid YAML{where}{cause or _unseen(text, _PASTED | _TABBED)}") from None
+
+
+def _unseen(text: str, slips: dict[str, str]) -> str:
+    """A likely cause that an editor does not show, or that came along in pasting."""
+    for pattern, slip in slips.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            return f". Line {line} has {slip}."
+    return ""
 
 
 class _RepeatedKey(yaml.MarkedYAMLError):

@@ -98,8 +98,9 @@ class Connection:
                 f"Check that spurctld runs there, or set spur:controller or SPUR_CONTROLLER_ADDR.{tls}"
             )
         elif code == grpc.StatusCode.UNAUTHENTICATED:
+            problem = f"does not accept {settings.credential}" if settings.token else "needs a token, and we have none"
             message = (
-                f"Spur's controller at {settings.where} does not accept {settings.credential}: {details}. "
+                f"Spur's controller at {settings.where} {problem}: {details}. "
                 "Set a valid one with `pulumi config set --secret spur:token`, or in SPUR_AUTH_TOKEN. "
                 "A destroy or refresh uses the config of the last update, unless it is run with --run-program."
             )
