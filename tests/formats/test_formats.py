@@ -1,0 +1,71 @@
+"""What earlier releases stored must open whole. Never edit a sample: add a directory for a new format.
+
+Each directory has a program, the stack's state once that was applied, and a snapshot of the site with the owner record
+and the Nodes' annotations in it. gpu02 was down when it was excluded, and so is leaving.
+"""
+
+import base64
+import json
+import pickle
+from datetime import datetime, timezone
+from pathlib import Path
+
+import pytest
+
+from pulumi_spur_provider import keys, snapshot
+from pulumi_spur_provider.kubernetes import decode, record
+from pulumi_spur_provider.plan import stored
+from pulumi_spur_provider.plan.claims import ClusterClaim, PoolClaim, Receipt
+from pulumi_spur_provider.plan.pinning import Pinning
+from pulumi_spur_provider.plan.placement_spec import Placement
+
+each_format = pytest.mark.parametrize(
+    "sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
+)
+PLANS = {"Cluster": ClusterClaim, "Pool": PoolClaim, "ZonePinning": Pinning, "Placement": Placement}
+
+
+def holds(whole, part):
+    """Later formats may add fields."""
+    if isinstance(part, dict):
+        return all(holds(whole[key], value) for key, value in part.items() if key != "format")
+    return whole == part
+
+
+@each_format
+def test_the_state_and_the_snapshot_give_a_preview_with_no_changes(sample, engine, tmp_path):
+    stack = engine(None).program((sample / "program.txt").read_text())
+    state = json.loads((sample / "state.json").read_text())
+    state["deployment"]["secrets_providers"] = stack.exported().get("secrets_providers")
+    fresh = json.loads((sample / "snapshot.json").read_text()) | {"taken_at": datetime.now(timezone.utc).isoformat()}
+    for name, content in (("state.json", state), ("snapshot.json", fresh)):
+        (tmp_path / name).write_text(json.dumps(content))
+    stack.run("stack", "import", "--file", str(tmp_path / "state.json"))
+    stack.environment["SPUR_SNAPSHOT"] = str(tmp_path / "snapshot.json")
+    assert "gpu02 is leaving" in stack.settled()
+
+
+@each_format
+def test_nothing_is_lost_and_every_stored_provider_is_still_there(sample):
+    resources = json.loads((sample / "state.json").read_text())["deployment"]["resources"]
+    ours = {r["urn"]: (r["type"].rpartition(":")[2], r["outputs"]) for r in resources if "dynamic/spur:" in r["type"]}
+    assert len(ours) == 9
+    for kind, outputs in ours.values():
+        assert pickle.loads(base64.b64decode(outputs["__provider"])).delete
+        plan = next((plan for prefix, plan in PLANS.items() if kind.startswith(prefix)), None)
+        for key, document in ((keys.PLAN, plan), (keys.RECEIPT, Receipt)):
+            if outputs.get(key):
+                assert holds(json.loads(stored.load(document, outputs[key], key).dump()), json.loads(outputs[key]))
+    taken = sample / "snapshot.json"
+    assert holds(json.loads(snapshot.read(str(taken)).text()), json.loads(taken.read_text()))
+
+
+@each_format
+def test_the_owner_record_and_a_node_as_kubernetes_holds_them(sample, stepped):
+    api, objects = stepped().kubernetes.api, json.loads((sample / "objects.json").read_text())
+    api.create("/api/v1/namespaces/kube-system/configmaps", objects["ConfigMap"])
+    owners = record.read(api)
+    assert {owners.holders[owners.pools[name]].name for name in ("svc4", "cpu02")} == {"general"}
+    assert owners.owners["svc4"] == owners.cluster
+    assert decode.marks(objects["Node"]).taints == ("amd.com/gpu:NoSchedule",)
+    assert objects["Node"]["metadata"]["labels"]["pulumi-spur/claim"] == owners.owners["gpu01"]
