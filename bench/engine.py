@@ -1,5 +1,6 @@
 """What only the real Pulumi CLI can show."""
 
+import compileall
 import re
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pulumi_spur
+import pulumi_spur_provider
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
 from pulumi_spur_sandbox.clock import Repeater
 from pulumi_spur_sandbox.kubernetes import LocalKubernetes
@@ -36,8 +39,10 @@ from pulumi import dynamic
 class Nothing(dynamic.ResourceProvider):
     def create(self, props):
         return dynamic.CreateResult("id", props)
+class Idle(dynamic.Resource):
+    pass
 for number in range(6):
-    dynamic.Resource(Nothing(), f"r{number}", {})
+    Idle(Nothing(), f"r{number}", {})
 """
 _UP = ("up", "--yes", "--skip-preview")
 
@@ -69,11 +74,13 @@ def _up(site: Sandbox, project: Project) -> None:
 
 
 def preview() -> Iterator[Row]:
+    for package in (pulumi_spur, pulumi_spur_provider):  # as pip does on installing, and did for Pulumi's
+        compileall.compile_dir(package.__path__[0], quiet=1)
     with _site() as (site, root):
         ours = _project(site, root, "ours", _PROGRAM.format(pools=4, size=50))
         nothing = _project(site, root, "nothing", _NOTHING)
         for when in ("first", "with all of it running"):
-            ours_takes, nothing_takes = medians(lambda: ours.run("preview"), lambda: nothing.run("preview"))
+            ours_takes, nothing_takes = medians(lambda: ours.run("preview"), lambda: nothing.run("preview"), rounds=15)
             beside = f"6 dynamic resources that do nothing: {shown(nothing_takes)}"
             work = f"`pulumi preview` of 10,000 nodes, {when}"
             yield work, shown(ours_takes), beside, f"{ours_takes / nothing_takes:.2f} x", "1.5 x at most"

@@ -29,7 +29,7 @@ _PODS = "/api/v1/namespaces/default/pods"
 
 def scale() -> Iterator[Row]:
     plans = [partial(_plan, _fleet(size), [50] * 4) for size in (100_000, 10_000)]
-    large, small = medians(*plans)
+    large, small = medians(*plans, rounds=9)
     yield (
         "Planning at 100,000 nodes: time",
         shown(large),
@@ -68,7 +68,7 @@ def _fleet(size: int) -> Fleet:
 
 
 def _plan(fleet: Fleet, sizes: list[int]) -> list[PoolClaim]:
-    report = Report()
+    fleet, report = Fleet(fleet.nodes), Report()  # with no index left from an earlier round
     spec = ClusterSpec.model_validate({"nodes": "gpu[000000-000002]", "control_plane_replicas": 3})
     cluster = plan_cluster(spec, None, Site(fleet, "cluster"), report)
     assert cluster is not None

@@ -1,7 +1,7 @@
 """Whether a pool can have a node, and if it cannot, why."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,8 +74,17 @@ class Availability:
             return "in the cluster by someone else's hand"
         return None
 
-    def refusal(self, name: str) -> Refusal | None:
-        """Why a node that matches cannot join."""
+    def refusals(self, names: Iterable[str]) -> dict[str, Refusal]:
+        """Why those of these nodes that cannot join cannot. Most of a fleet is idle and nobody's, and needs no look."""
+        return {name: refusal for name in names if name in self._notable and (refusal := self._refusal(name))}
+
+    @cached_property
+    def _notable(self) -> frozenset[str]:
+        fleet, record = self._site.fleet, self._site.record
+        claimed = self._cluster.members, self._claimed, self._earlier
+        return fleet.troubled.union(fleet.enrolled, fleet.cluster.components, record.owners, record.pools, *claimed)
+
+    def _refusal(self, name: str) -> Refusal | None:
         fleet = self._site.fleet
         if self._is_control_plane(name):
             return Refusal("in the control plane")
@@ -101,6 +110,8 @@ class Availability:
 
     def cost(self, name: str) -> tuple[bool, bool]:
         """Idle before busy, and a worker that the cluster has before one more from the batch fleet."""
+        if name not in self._notable:
+            return False, True
         borrowed = self.borrows(name)
         return not borrowed and self._site.fleet.busy(name), not borrowed
 

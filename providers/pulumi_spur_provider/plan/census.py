@@ -46,11 +46,11 @@ class Census(Document):
 
 
 def take_census(fleet: Fleet, record: OwnerRecord | None, zone_label: str | None) -> Census:
-    zones: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    zones: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     batch: dict[str, list[int]] = defaultdict(lambda: [0, 0])
     for name, holder in holders(fleet, record).items():
         machine = fleet.nodes[name].machine if name in fleet.nodes else None
-        zones[(machine and machine.zone(zone_label)) or ""][holder].add(name)
+        zones[(machine and machine.zone(zone_label)) or ""][holder].append(name)
         if machine and holder == BATCH:
             for partition in machine.partitions:
                 batch[partition][0] += machine.cpus

@@ -114,7 +114,7 @@ def _members(
             unexplained -= taken
         others |= dict.fromkeys(unexplained, "the cluster already, perhaps for a pool, which cannot be seen from here")
 
-    new = {name: machine for name, machine in selection.matches(spec, machines).items() if name not in members}
+    new = {name: machines[name] for name in selection.matches(spec, machines) if name not in members}
     for name in sorted(named & others.keys() & new.keys()):
         report.error(f"{name} is in {others[name]}. Give it back from there first, in an update of its own.")
     new = {name: machine for name, machine in new.items() if name not in others}

@@ -38,7 +38,7 @@ def choose(
     while len(chosen) < wanted and fit:
         taken = {members[name].zone for name in chosen}
         costs = {n: (m.zone in taken, m.machine.gpu_count > 0, fleet.busy(n)) for n, m in fit.items()}
-        chosen += spread.grow((), dict.fromkeys(fit), 1, costs.__getitem__)
+        chosen += spread.grow((), [(name, None) for name in fit], 1, costs.__getitem__)
         del fit[chosen[-1]]
     if len(chosen) < wanted:
         unfit = members.keys() - set(chosen)

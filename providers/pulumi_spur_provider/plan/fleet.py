@@ -1,12 +1,12 @@
 """What Spur's controller says about the fleet and its cluster."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .diagnostics import quote, some
 from .inputs import Names
-from .labels import ZONE
+from .labels import ZONE, is_dns_name, node_name
 
 _HEALTHY = ("idle", "allocated", "mixed")
 _STATE_WORDS = {"drain": "drained", "error": "in error", "unknown": "in an unknown state"}
@@ -121,6 +121,25 @@ class Fleet:
         if not self.cluster.running:
             return frozenset()
         return (self.cluster.members or frozenset(self.nodes)).union(self.cluster.components)
+
+    @cached_property
+    def machines(self) -> dict[str, Machine]:
+        return {name: node.machine for name, node in self.nodes.items()}
+
+    @cached_property
+    def troubled(self) -> frozenset[str]:
+        """The nodes that a pool may be unable to take for a cause of their own, whoever has them."""
+        return frozenset(
+            name
+            for name, node in self.nodes.items()
+            if node.unfit or self.busy(name) or not is_dns_name(node_name(name))
+        )
+
+    def with_cluster(self, cluster: ClusterStatus) -> "Fleet":
+        """It shares the indexes that do not depend on the cluster, as each pool would otherwise build them anew."""
+        fleet = replace(self, cluster=cluster)
+        vars(fleet).update(machines=self.machines, troubled=self.troubled)
+        return fleet
 
     @cached_property
     def _jobs_by_node(self) -> dict[str, list[Job]]:

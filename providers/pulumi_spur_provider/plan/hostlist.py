@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice, pairwise
 from math import prod
 from operator import eq, methodcaller
+from typing import Any
 
 MAX_NAMES = 1_000_000  # as Spur
 MAX_NAME_LENGTH = 253  # as DNS and Kubernetes
@@ -77,8 +78,11 @@ def fold(names: Iterable[str]) -> str:
 
 def natural(name: str) -> tuple[list[str | tuple[int, str]], str]:
     """A sort key under which `cpu2` comes before `cpu10`."""
-    parts = _NUMBER.split(name)
-    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else p for i, p in enumerate(parts)], name
+    parts: list[Any] = _NUMBER.split(name)
+    for place in range(1, len(parts), 2):
+        digits = parts[place].lstrip("0")
+        parts[place] = len(digits), digits
+    return parts, name
 
 
 def _quote(text: str) -> str:

@@ -19,7 +19,7 @@ GPU_RESOURCE = "amd.com/gpu"
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 _VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
-_DNS_PART = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
+_DNS_NAME = re.compile(r"{0}(?:\.{0})*".format("[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"))
 _VALUE_RULE = 'at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end'
 
 
@@ -71,7 +71,7 @@ def is_value(text: str) -> bool:
 
 
 def is_dns_name(text: str) -> bool:
-    return len(text) <= 253 and all(_DNS_PART.fullmatch(part) for part in text.split("."))
+    return len(text) <= 253 and bool(_DNS_NAME.fullmatch(text))
 
 
 def node_name(spur_name: str) -> str:

@@ -20,7 +20,7 @@ def as_planned(cluster: ClusterClaim, site: Site) -> Site:
     if site.fleet.cluster.running and not control_plane.awaits_rebuild(cluster, site.fleet):
         return site
     status = ClusterStatus("provisioning", cluster.control_plane, frozenset(cluster.members))
-    return replace(site, fleet=replace(site.fleet, cluster=status), objects=None, trouble=None)
+    return replace(site, fleet=site.fleet.with_cluster(status), objects=None, trouble=None)
 
 
 def plan_pool(
@@ -42,13 +42,13 @@ def plan_pool(
     if len(report.errors) > problems:
         return None
 
-    matching = selection.matches(spec, machines)
     adopting = spec.adopt and not (before and before.spec.adopt)
-    inherited = {} if before else _inheritance(spec, matching, neighbours, site, report)
+    inherited = {} if before else _inheritance(spec, machines, neighbours, site, report)
     if inherited is None:
         return None
     offers = Availability(spec, before, neighbours, site, adopting=adopting, inherited=inherited)
     members = _staying(spec, before, offers, machines, site, report)
+    matching = selection.matches_among(spec, machines, inherited)
     members |= {name: offers.member(name, machines.get(name, Machine()), name in matching) for name in inherited}
     if spec.size is not None and len(members) > spec.size:
         members = _shrunk(members, spec.size, site)
@@ -56,8 +56,7 @@ def plan_pool(
         report.error(
             f"would drop {hosts(dropped)} while taking the pool over. Keep all {len(inherited)} in this update."
         )
-    rest = {name: machine for name, machine in matching.items() if name not in members}
-    for name in _growth(spec, before, members, rest, offers, report):
+    for name in _growth(spec, before, members, machines, offers, report):
         members[name] = offers.member(name, machines[name], True)
     members = {name: _with_state(name, member, spec, site) for name, member in members.items()}
     selection.check_members(members, report, in_pool=True)
@@ -98,7 +97,7 @@ def _check_record(neighbours: Neighbours, site: Site, report: Report) -> None:
 
 
 def _inheritance(
-    spec: PoolSpec, matching: Mapping[str, Machine], neighbours: Neighbours, site: Site, report: Report
+    spec: PoolSpec, machines: Mapping[str, Machine], neighbours: Neighbours, site: Site, report: Report
 ) -> dict[str, str] | None:
     """The nodes, by token, of pools of this stack that this new one replaces. Their deletion would wipe them."""
     inherited: dict[str, str] = {}
@@ -108,7 +107,8 @@ def _inheritance(
         ours = holder.stack == site.stack and bool(holder.home) == (neighbours.home is not None)
         if holder.kind != "pool" or not names or not ours:
             continue
-        if holder.name == spec.name or (holder.name not in site.declared_pools and names & matching.keys()):
+        deleted = holder.name not in site.declared_pools
+        if holder.name == spec.name or (deleted and selection.matches_among(spec, machines, names)):
             if not (spec.adopt or _is_lost_self(holder, spec, neighbours, site)):
                 report.error(
                     f"looks like a rename of pool {quote(holder.name)}, whose deletion would wipe {hosts(names)}. "
@@ -156,14 +156,15 @@ def _growth(
     spec: PoolSpec,
     before: PoolClaim | None,
     members: Mapping[str, Member],
-    rest: Mapping[str, Machine],
+    machines: Mapping[str, Machine],
     offers: Availability,
     report: Report,
 ) -> list[str]:
     if spec.size is not None and len(members) >= spec.size:
         return []
-    refusals = {name: refusal for name in rest if (refusal := offers.refusal(name))}
-    free = {name: machine.zone(offers.zone_label) for name, machine in rest.items() if name not in refusals}
+    rest = [name for name in selection.matches(spec, machines) if name not in members]
+    refusals = offers.refusals(rest)
+    free = [name for name in rest if name not in refusals]
     advice = 'set busy_nodes="wait"' if any(refusal.busy for refusal in refusals.values()) else "widen the selection"
 
     if spec.size is not None:
@@ -171,7 +172,7 @@ def _growth(
             total = len(members) + len(rest)
             why = f"Of {total} matching {selection.describe(spec)}: {explain(refusals)}. " if refusals else ""
             report.error(f"wants {count(spec.size, 'node')}, {qualifying} qualify. {why}Lower size, or {advice}.")
-        return _chosen(members, free, spec.size - len(members), offers)
+        return _chosen(members, free, machines, spec.size - len(members), offers)
 
     edited = before is None or spec.terms != before.spec.terms or before.spec.size is not None or offers.adopting
     if not edited:
@@ -185,17 +186,22 @@ def _growth(
         report.error(f"cannot take what matches {selection.describe(spec)}: {why}. Exclude those, or {advice}.")
     elif refusals:
         report.warn(f"leaves out some of what matches {selection.describe(spec)}: {explain(refusals)}.")
-    return list(free)
+    return free
 
 
-def _chosen(members: Mapping[str, Member], free: dict[str, str | None], number: int, offers: Availability) -> list[str]:
+def _chosen(
+    members: Mapping[str, Member], free: list[str], machines: Mapping[str, Machine], number: int, offers: Availability
+) -> list[str]:
     """Before balance come the nodes that passing over would wipe, and those of a cluster that can take no others."""
-    enrolled = free.keys() & offers.enrolled
-    first = {n: free[n] for n in enrolled if offers.is_ours_or_adopted(n) or not offers.can_enrol}
+    enrolled = offers.enrolled.intersection(free)
+    first = {name for name in enrolled if offers.is_ours_or_adopted(name) or not offers.can_enrol}
     zones = [member.zone for member in members.values()]
-    chosen = spread.grow(zones, first, number, offers.cost)
-    others = {name: zone for name, zone in free.items() if name not in first}
-    return chosen + spread.grow(zones + [first[name] for name in chosen], others, number - len(chosen), offers.cost)
+    chosen: list[str] = []
+    for names in (first, [name for name in free if name not in first]):
+        present = zones + [machines[name].zone(offers.zone_label) for name in chosen]
+        candidates = ((name, machines[name].zone(offers.zone_label)) for name in names)
+        chosen += spread.grow(present, candidates, number - len(chosen), offers.cost)
+    return chosen
 
 
 def _with_state(name: str, member: Member, spec: PoolSpec, site: Site) -> Member:

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 from math import ceil
 
 from .diagnostics import quote
@@ -20,6 +21,7 @@ _UNITS: dict[str, int | Fraction] = {
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,2})|\s*([A-Za-z]*))")
 
 
+@lru_cache(maxsize=1024)  # services repeat a few sizes, and fractions are slow
 def parse(text: str) -> Fraction:
     """The exact value, or a `ValueError` that says how to write it."""
     if len(text) > _LONGEST or not (match := _QUANTITY.fullmatch(text.strip())):

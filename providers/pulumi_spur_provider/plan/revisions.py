@@ -36,7 +36,7 @@ def kept(
             if n in spared and not m.matches
         }
     today = {name: machines[name] for name in had}
-    matching = selection.matches(spec, today)
+    matching = selection.matches_among(spec, machines, had)
     return {
         name: had[name].but(machine=machine, zone=machine.zone(zone_label), matches=name in matching)
         for name, machine in today.items()

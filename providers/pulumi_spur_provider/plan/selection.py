@@ -1,7 +1,7 @@
 """Which nodes a selection matches, and what an edit of it drops."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from . import labels
 from .claims import Member
@@ -45,24 +45,27 @@ def meets(requires: Requires, machine: Machine) -> bool:
     return all(holds(machine) for _, holds in criteria(requires))
 
 
-def matches(selection: Selection, machines: Mapping[str, Machine]) -> dict[str, Machine]:
-    found = {
-        name: machine
+def matches(selection: Selection, machines: Mapping[str, Machine]) -> list[str]:
+    found = [
+        name
         for name, machine in machines.items()
         if in_union(selection, name, machine) and name not in selection.exclude
-    }
+    ]
     for _, holds in criteria(selection.requires):
-        found = {name: machine for name, machine in found.items() if holds(machine)}
+        found = [name for name in found if holds(machines[name])]
     return found
 
 
-def inventory(fleet: Fleet, *remembered: Mapping[str, Member]) -> dict[str, Machine]:
+def matches_among(selection: Selection, machines: Mapping[str, Machine], names: Iterable[str]) -> set[str]:
+    return set(matches(selection, {name: machines[name] for name in names if name in machines}))
+
+
+def inventory(fleet: Fleet, *remembered: Mapping[str, Member]) -> Mapping[str, Machine]:
     """The fleet's machines, with the members that are missing from it as they were last seen."""
-    machines = dict.fromkeys(fleet.enrolled, Machine())
+    missing = {name: Machine() for name in fleet.enrolled if name not in fleet.nodes}
     for members in remembered:
-        machines.update((name, member.machine) for name, member in members.items())
-    machines.update((name, node.machine) for name, node in fleet.nodes.items())
-    return machines
+        missing.update((name, member.machine) for name, member in members.items() if name not in fleet.nodes)
+    return fleet.machines | missing if missing else fleet.machines
 
 
 def drops(new: Selection, old: Selection, name: str, machine: Machine) -> bool:

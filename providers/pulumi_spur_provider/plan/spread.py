@@ -9,12 +9,12 @@ from .hostlist import natural
 
 
 def grow(
-    present: Iterable[str | None], candidates: Mapping[str, str | None], number: int, cost: Callable[[str], Any]
+    present: Iterable[str | None], candidates: Iterable[tuple[str, str | None]], number: int, cost: Callable[[str], Any]
 ) -> list[str]:
-    """Pick from `candidates` (name to zone): the emptiest zone first, then the lowest cost, then the lowest name."""
+    """Pick from `candidates` (name and zone): the emptiest zone first, then the lowest cost, then the lowest name."""
     counts = Counter(zone or "" for zone in present)
     by_zone = defaultdict(list)
-    for name, zone in candidates.items():
+    for name, zone in candidates:
         by_zone[zone or ""].append(name)
     # A zone's n-th best node is picked when that zone holds n more, so one sort does what a loop would.
     ranked = [

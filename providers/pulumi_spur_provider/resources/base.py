@@ -1,5 +1,6 @@
 """What all our providers share: the session, the shape of their properties, and errors without a traceback."""
 
+import gc
 import json
 import os
 import sys
@@ -95,6 +96,7 @@ class Provider(dynamic.ResourceProvider):
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         if Provider._shared is None:
+            gc.set_threshold(100_000)  # a fleet is many objects and no cycles: collecting took a sixth of a plan's time
             Provider._shared = Session(req.config.get, os.environ)
 
     @property

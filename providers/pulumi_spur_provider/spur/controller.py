@@ -1,7 +1,7 @@
 """The calls that we make to Spur's controller, in the terms of `plan`."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from ..errors import ControllerError, SpurError
@@ -35,7 +35,7 @@ class Controller:
         nodes = self._read("GetNodes", nodelist=hostlist.fold(only or ())).nodes
         jobs = self._read("GetJobs", states=_ON_A_NODE, nodes=sorted(only or ())).jobs
         return Fleet(
-            nodes={node.name: _node(node) for node in nodes},
+            nodes=_nodes(nodes),
             jobs=tuple(sorted(map(_job, jobs), key=lambda job: job.id)),
             cluster=status,
             abilities=abilities or Abilities(),
@@ -109,6 +109,18 @@ def _never_empty(names: Collection[str]) -> str:
     if not names:
         raise SpurError("refusing to send Spur an empty scope, which it would take for the whole fleet")
     return hostlist.fold(names)
+
+
+def _nodes(infos: Iterable[spur_pb2.NodeInfo]) -> dict[str, Node]:
+    """Most nodes are like many others but for their name. Each kind is decoded once, which is far quicker."""
+    nodes: dict[str, Node] = {}
+    kinds: dict[bytes, Node] = {}
+    for info in infos:
+        name, info.name = info.name, ""
+        info.DiscardUnknownFields()  # such as its load and its boot time
+        kind = info.SerializeToString(deterministic=True)
+        nodes[name] = kinds.get(kind) or kinds.setdefault(kind, _node(info))
+    return nodes
 
 
 def _node(info: spur_pb2.NodeInfo) -> Node:

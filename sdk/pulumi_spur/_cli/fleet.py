@@ -44,7 +44,8 @@ def fleet(
     with opened(**connection) as source:
         site, view = source.fleet, kubernetes_of(source, kubeconfig)
         record = view.objects.record if view else None
-    machines = shown = selection.inventory(site)
+    machines = selection.inventory(site)
+    shown = list(machines)
     heading = f"The fleet has {count(len(machines), 'node')}, and " + (
         f"its cluster is {site.cluster.phase}." if site.cluster.running else "runs no cluster."
     )

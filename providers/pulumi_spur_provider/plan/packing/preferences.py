@@ -42,9 +42,11 @@ def spread_groups(layout: Layout, budget: Budget) -> None:
 
 
 def _misplaced(layout: Layout) -> Iterator[int]:
-    """Items that have no bin, were moved, or take up a GPU bin without using a GPU."""
+    """Items that have no bin, were moved, or take up a GPU bin without using a GPU and could do without one."""
+    gpu_bins = {bin_ for bin_, capacity in enumerate(layout.capacities) if capacity[GPUS]}
+    only_gpu_bins = cache(gpu_bins.issuperset)
     for index, (item, bin_) in enumerate(zip(layout.items, layout.bin_of, strict=True)):
-        wastes_gpus = bin_ is not None and layout.capacities[bin_][GPUS] > 0 and not item.demand[GPUS]
+        wastes_gpus = bin_ in gpu_bins and not item.demand[GPUS] and not only_gpu_bins(item.allowed)
         if not layout.is_home(index) and (bin_ is None or item.previous is not None or wastes_gpus):
             yield index
 
