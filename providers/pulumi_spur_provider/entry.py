@@ -1,6 +1,10 @@
 """The functions that `__provider` names in users' state. None may ever be renamed: a destroy calls what is stored."""
 
-from .resources import claims, kubeconfig, membership, workloads
+import gc
+
+gc.set_threshold(100_000)  # imports and a fleet make many objects and no garbage, so collecting only slows a preview
+
+from .resources import claims, kubeconfig, membership, workloads  # noqa: E402
 
 
 def cluster_claim() -> claims.ClusterClaimProvider:

@@ -6,13 +6,14 @@ lightkube reads the kubeconfig and sets up TLS. Requests are ours, because a del
 import json
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
-
-import httpx2
 
 from ..errors import KubernetesError
 from .kubeconfig import Kubeconfig
+
+if TYPE_CHECKING:
+    from httpx2 import Response
 
 Json = dict[str, Any]
 
@@ -80,7 +81,9 @@ class Api:
             )
         return answer
 
-    def _send(self, method: str, target: str, body: Json | None, query: dict[str, str] | None) -> httpx2.Response:
+    def _send(self, method: str, target: str, body: Json | None, query: dict[str, str] | None) -> "Response":
+        import httpx2  # late, as in Kubeconfig.connect
+
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             return self._http.request(

@@ -5,15 +5,15 @@ import json
 import os
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import httpx2
 import yaml
-from lightkube.config import client_adapter
-from lightkube.config.kubeconfig import KubeConfig
 
 from .. import files
 from ..errors import SpurError
+
+if TYPE_CHECKING:
+    import httpx2
 
 _FILE_FIELDS = {"cluster": ("certificate-authority",), "user": ("client-certificate", "client-key", "tokenFile")}
 _FLAGS = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
@@ -58,7 +58,11 @@ class Kubeconfig:
             return self._given.lstrip("\ufeff")
         return yaml.safe_dump(self._document(self._user))
 
-    def connect(self, timeout: float) -> httpx2.Client:
+    def connect(self, timeout: float) -> "httpx2.Client":
+        import httpx2  # these are slow to import, and there may be no cluster yet
+        from lightkube.config import client_adapter
+        from lightkube.config.kubeconfig import KubeConfig
+
         user = self._from_plugin() if self._user.get("exec") else self._user
         parameters = client_adapter.ConnectionParams(timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)))
         parameters.proxy = self._cluster.get("proxy-url")

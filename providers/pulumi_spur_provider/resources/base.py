@@ -1,6 +1,5 @@
 """What all our providers share: the session, the shape of their properties, and errors without a traceback."""
 
-import gc
 import json
 import os
 import sys
@@ -96,7 +95,6 @@ class Provider(dynamic.ResourceProvider):
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         if Provider._shared is None:
-            gc.set_threshold(100_000)  # a fleet is many objects and no cycles: collecting took a sixth of a plan's time
             Provider._shared = Session(req.config.get, os.environ)
 
     @property
