@@ -16,10 +16,10 @@ def test_two_stacks_race_for_a_node_and_the_cluster_will_not_go_with_their_pools
     pool = 'pool = spur.NodePool("mine", cluster=cluster, partition="gpu", size=1)'
     teams = [engine(site, stack=name).program(VISITOR, pool) for name in ("red", "blue")]
 
-    both_have_planned = threading.Barrier(2, timeout=120)
+    both_have_planned, first_reads = threading.Barrier(2, timeout=120), threading.Semaphore(2)
 
     def hold(method, request, proceed):
-        if method == "GetNodes" and request.nodelist:  # the first read of an apply
+        if method == "GetNodes" and request.nodelist and first_reads.acquire(blocking=False):  # of each apply
             both_have_planned.wait()
         return proceed()
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import socket
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -194,3 +195,23 @@ def test_the_stubs_are_what_the_proto_generates_and_ask_for_no_protobuf_version(
     committed = ROOT / PROTO.with_name("spur_pb2.py")
     assert descriptor(regenerate(tmp_path)) == descriptor(committed)
     assert "runtime_version" not in committed.read_text()
+
+
+def test_of_threads_that_connect_at_once_only_one_imports_the_client(api_server):
+    script = """
+import sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from pulumi_spur_provider.kubernetes.api import Api
+kubeconfig, importers = sys.stdin.read(), set()
+def watch(event, about):
+    if event == "import" and "lightkube" in about[0]:
+        importers.add(threading.get_ident())
+        time.sleep(0.05)
+sys.addaudithook(watch)
+def version(turn):
+    time.sleep(turn * 0.05)  # so that each arrives at another point of the first one's imports
+    return Api(kubeconfig).get("/version")["major"]
+print({*ThreadPoolExecutor(8).map(version, range(8))}, len(importers))
+"""
+    done = subprocess.run([sys.executable, "-c", script], input=api_server.kubeconfig, capture_output=True, text=True)
+    assert done.stdout == "{'1'} 1\n", done.stderr

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import subprocess
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _FILE_FIELDS = {"cluster": ("certificate-authority",), "user": ("client-certificate", "client-key", "tokenFile")}
 _FLAGS = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
 _PLUGIN_SECONDS = 120
+_IMPORTING = threading.Lock()  # two threads that import one package can deadlock, or find it half made
 
 Json = dict[str, Any]
 
@@ -59,9 +61,10 @@ class Kubeconfig:
         return yaml.safe_dump(self._document(self._user))
 
     def connect(self, timeout: float) -> "httpx2.Client":
-        import httpx2  # these are slow to import, and there may be no cluster yet
-        from lightkube.config import client_adapter
-        from lightkube.config.kubeconfig import KubeConfig
+        with _IMPORTING:  # these are slow to import, and there may be no cluster yet
+            import httpx2
+            from lightkube.config import client_adapter
+            from lightkube.config.kubeconfig import KubeConfig
 
         user = self._from_plugin() if self._user.get("exec") else self._user
         parameters = client_adapter.ConnectionParams(timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)))
@@ -69,7 +72,8 @@ class Kubeconfig:
         try:
             config = KubeConfig.from_dict(self._document(user), Path.cwd() / "kubeconfig").get()
             assert config is not None
-            return client_adapter.Client(config, parameters)
+            with _IMPORTING:  # the first client imports its transport
+                return client_adapter.Client(config, parameters)
         except Exception as error:  # lightkube, msgspec, ssl and base64 each raise their own
             raise SpurError(f"the kubeconfig's certificates or credentials cannot be used: {error}") from None
 
