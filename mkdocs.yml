@@ -29,8 +29,11 @@ plugins:
             heading_level: 2
             inherited_members: true
             merge_init_into_class: true
+            preload_modules: [pulumi_spur_provider]
             separate_signature: false
+            show_attribute_values: false
             show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false

@@ -13,9 +13,11 @@ import pytest
 
 import pulumi_spur as spur
 from pulumi_spur._cli import main
+from pulumi_spur_sandbox.fleet import load_fleet
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TESTING = ROOT / "docs/testing.md"
 
 
 def blocks(page):
@@ -23,13 +25,12 @@ def blocks(page):
     return re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [p for p in PAGES if any(b[0] == language for b in blocks(p))], ids=lambda p: p.name
-    )
+def pages_with(language, but=None):
+    pages = [page for page in PAGES if page != but and any(block[0] == language for block in blocks(page))]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@pages_with("python")
+@pages_with("python", but=TESTING)
 def test_python_blocks_are_planned_without_an_error(page):
     names = {}
 
@@ -45,6 +46,15 @@ def test_python_blocks_are_planned_without_an_error(page):
         exec(text, names)
         next(test for name, test in names.items() if name.startswith("test_"))()
     assert any(isinstance(value, spur.NodePool) or name.startswith("test_") for name, value in names.items())
+
+
+def test_the_fleet_file_and_the_fixtures_work_as_shown(spur_sandbox, spur_project, tmp_path, monkeypatch):
+    (_, _, fleet), (_, _, test) = blocks(TESTING)
+    (tmp_path / "fleet.yaml").write_text(fleet)
+    assert load_fleet(tmp_path / "fleet.yaml").machines()["gpu04"].gpus == 8
+    monkeypatch.chdir(ROOT)
+    exec(test, names := {})
+    names["test_a_busy_node_is_passed_over"](spur_sandbox, spur_project)
 
 
 @pages_with("sh")

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,7 @@ def test_the_quickstart_from_preview_to_destroy(running, engine, control_plane):
     diff = stack.preview("--diff")
     assert re.findall(r"^ +[-+~] .*gpu05.*", diff, re.MULTILINE)[0].strip() == '+ gpu05: "zone b, 8 x mi300x"'
     assert re.search(r"~ size +: 4 => 5", diff)
+    assert '"cpu[01-06],gpu[01-04]" => "cpu[01-06],gpu[01-05]"' in diff, "the placement must say why it changes"
     assert "ConfigMap" not in diff, "the kubeconfig must stay known"
     assert "Kubeconfig" not in diff
     stack.up()
@@ -52,6 +55,19 @@ def test_the_quickstart_from_preview_to_destroy(running, engine, control_plane):
     stack.destroy()
     assert site.operator.roles() == {}
     assert wiped(site) == planned | {"gpu05"}
+
+
+def test_a_stack_with_workloads_is_previewed_from_a_snapshot_with_no_route_to_anything(running, engine, tmp_path):
+    site = running()
+    stack = engine(site).program(QUICKSTART)
+    stack.up()
+    command = [Path(sys.executable).with_name("pulumi-spur"), "snapshot", "-o", tmp_path / "snapshot.json"]
+    subprocess.run(command, env=stack.environment, check=True)
+    live = stack.program(QUICKSTART.replace("size=4", "size=5")).steps()
+    site.stop_controller()
+    site.kubernetes.stop_api()
+    stack.environment["SPUR_SNAPSHOT"] = str(tmp_path / "snapshot.json")
+    assert stack.steps() == live == dict.fromkeys(("training-claim", "training-membership", "services-plan"), "update")
 
 
 def test_a_preview_changes_nothing_and_reads_each_thing_once(running, engine):

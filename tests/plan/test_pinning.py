@@ -37,9 +37,9 @@ def zone(operator, *values):
 
 def test_the_formula():
     outcome = pin()
-    assert outcome.accepted.lines == {"0-0": "a", "0-1": "b", "1-0": "b", "1-1": "c", "2-0": "c", "2-1": "a"}
+    assert outcome.accepted.pods == {"0-0": "a", "0-1": "b", "1-0": "b", "1-1": "c", "2-0": "c", "2-1": "a"}
     assert outcome.warning == ""
-    assert list(pin(zones="a,b,c,d", shards=2).accepted.lines.values()) == ["a", "b", "b", "c"]
+    assert list(pin(zones="a,b,c,d", shards=2).accepted.pods.values()) == ["a", "b", "b", "c"]
 
 
 @given(st.integers(1, 4), st.integers(1, 6), st.integers(0, 3), st.integers(0, 3), st.integers(0, 3))
@@ -48,7 +48,7 @@ def test_growth_moves_no_pod_and_zone_loss_is_what_it_says(zones, shards, replic
     after = pin(
         before, zones=before.spec.zones, shards=shards + more_shards, replicas_per_shard=replicas + more_replicas
     )
-    assert before.lines.items() <= after.accepted.lines.items()
+    assert before.pods.items() <= after.accepted.pods.items()
     assert before.zone_loss == {
         lost: [s for s in range(shards) if all(before.zones[s, n] == lost for n in range(replicas + 1))]
         for lost in before.spec.zones
@@ -120,8 +120,8 @@ def test_an_edit_of_zones_lists_the_moves_and_the_stranded_volumes_but_off_and_o
     assert "would be stranded: default/data-1-0 (in b)." in error
     assert "zones cannot change" in pin(before, zones=["a", "b", "c", "d"]).error
     off = pin(before, zones=None).accepted
-    assert off.lines == {}
-    assert pin(off, zones=["c", "b"]).accepted.lines["0-0"] == "c"
+    assert off.pods == {}
+    assert pin(off, zones=["c", "b"]).accepted.pods["0-0"] == "c"
 
 
 def test_a_zone_that_this_same_update_empties():

@@ -8,7 +8,7 @@ from pulumi_spur_provider.spur import spur_pb2 as pb
 from pulumi_spur_sandbox.kubelets import NODES
 from pulumi_spur_sandbox.sandbox import Refusal
 
-pytestmark = pytest.mark.skipif(not os.environ.get("SPURCTLD"), reason="SPURCTLD names no spurctld")
+pytestmark = [pytest.mark.spurctld, pytest.mark.skipif(not os.environ.get("SPURCTLD"), reason="SPURCTLD is not set")]
 
 FLEET = {
     "partitions": {"batch": {"nodes": "n[1-2]"}, "accel": {"selector": {"class": "gpu"}}},

@@ -31,7 +31,7 @@ class Pinning(Document):
         return {pod: zones[sum(pod) % len(zones)] for pod in pods} if zones else {}
 
     @property
-    def lines(self) -> dict[str, str]:
+    def pods(self) -> dict[str, str]:
         return {_name(pod): zone for pod, zone in self.zones.items()}
 
     @property
@@ -44,7 +44,7 @@ class Pinning(Document):
         return lost
 
     def outputs(self) -> dict[str, Any]:
-        return {"pods": self.lines, "zone_loss": self.zone_loss} | self.spec.model_dump(mode="json")
+        return {"pods": self.pods, "zone_loss": self.zone_loss} | self.spec.model_dump(mode="json")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import hashlib
 from functools import cached_property
 from typing import Any
 
-from . import labels
+from . import hostlist, labels
 from .inputs import Bytes, Count, Labels, LabelValue, Millicores, Spec, Word
 from .packing import Vector
 from .quantity import show_cpu, show_memory
@@ -56,8 +56,8 @@ class Placement(Document):
     utilization: dict[str, dict[str, float]] = {}
 
     @property
-    def lines(self) -> dict[str, str]:
-        return self.assignments
+    def nodes(self) -> str:
+        return hostlist.fold(self.utilization)
 
     @cached_property
     def marker(self) -> str:

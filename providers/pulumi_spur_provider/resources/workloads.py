@@ -29,7 +29,7 @@ _NOT_RUNNING = "the cluster is not running yet"
 class PlanProvider(Provider):
     spec_type: type[inputs.Spec]
     noun: str
-    lines_key: str
+    visible: tuple[str, ...]  # the attributes of a plan that its diff shows
 
     def plan(self, spec: Any, olds: Props, news: Props, request: Request, report: Report) -> Any:
         raise NotImplementedError
@@ -39,7 +39,7 @@ class PlanProvider(Provider):
         spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
         checked = shown(spec)
         if request.is_open:
-            checked |= dict.fromkeys([*request.unknown, self.lines_key, keys.OUTPUTS], pulumi.UNKNOWN)
+            checked |= dict.fromkeys([*request.unknown, *self.visible, keys.OUTPUTS], pulumi.UNKNOWN)
             checked[keys.PLAN] = keys.UNPLANNED
             report.warn("cannot be checked yet, as it depends on a value that is not known in a preview.")
         elif spec is not None:
@@ -47,8 +47,8 @@ class PlanProvider(Provider):
                 with self.session.planning:
                     plan = self.plan(spec, olds, news, request, report)
                 if not report.errors:
-                    checked |= {self.lines_key: plan.lines, keys.PLAN: plan.dump()}
-                    checked[keys.OUTPUTS] = json.dumps(plan.outputs())
+                    checked |= {key: getattr(plan, key) for key in self.visible}
+                    checked |= {keys.PLAN: plan.dump(), keys.OUTPUTS: json.dumps(plan.outputs())}
             except SpurError as error:
                 report.error(str(error))
         return self.conclude(f"{self.noun} {quote(request.resource)}", report, checked, request.urn)
@@ -82,7 +82,7 @@ def _unseen(kubeconfig: object) -> str:
 
 
 class PinningProvider(PlanProvider):
-    spec_type, noun, lines_key = PinningSpec, "pinning", "pods"
+    spec_type, noun, visible = PinningSpec, "pinning", ("pods",)
 
     def plan(self, spec: PinningSpec, olds: Props, news: Props, request: Request, report: Report) -> Pinning:
         before = stored.load(Pinning, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
@@ -113,7 +113,7 @@ class PinningProvider(PlanProvider):
 
 
 class PlacementProvider(PlanProvider):
-    spec_type, noun, lines_key = PlacementSpec, "placement", "assignments"
+    spec_type, noun, visible = PlacementSpec, "placement", ("assignments", "nodes")
 
     def plan(self, spec: PlacementSpec, olds: Props, news: Props, request: Request, report: Report) -> Placement:
         before = stored.load(Placement, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
