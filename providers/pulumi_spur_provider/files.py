@@ -22,7 +22,7 @@ LARGE = 256 * MIB  # what programs write: snapshots and previews
 MAX_DEPTH = 64
 
 _PASTED = {"^```": "a Markdown fence", "\u00a0": "a no-break space"}
-_TABBED = {"^ *\t": "a tab in its indent"}
+_IN_YAML = {"^ *\t": "a tab in its indent", r"\{[^\"'\n]*\w\[": "a hostlist inside braces, where it needs quotes"}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -91,7 +91,7 @@ def parse_yaml(text: str, what: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
         cause = f": {error.problem}" if isinstance(error, _RepeatedKey) else ""
-        raise SpurError(f"{what} is not valid YAML{where}{cause or _unseen(text, _PASTED | _TABBED)}") from None
+        raise SpurError(f"{what} is not valid YAML{where}{cause or _unseen(text, _PASTED | _IN_YAML)}") from None
 
 
 def _unseen(text: str, slips: dict[str, str]) -> str:

@@ -9,6 +9,7 @@ CONTEXT = "__context"
 CLUSTER = "__cluster"  # the cluster's plan
 HOME = "__home"  # the cluster's token
 POOLS = "__pools"  # the plans of other pools
+PLACEMENTS = "__placements"  # the plans of the placements that were declared earlier
 
 # Stored.
 PLAN = "__plan"

@@ -9,6 +9,7 @@ from . import settings
 from .errors import SpurError
 from .log import Log
 from .plan import values
+from .plan.moves import Moves
 from .plan.owners import OwnerRecord
 from .sources import Live, Source
 from .spur.controller import Controller
@@ -50,6 +51,7 @@ class Session:
         """Whether a plan was refused. A rename's deletion can still follow, under --continue-on-error."""
         self.census: str | None = None
         """The fleet as the run found it, for reviews."""
+        self.moves = Moves()
         self.scope: frozenset[str] = frozenset()
         """The nodes that the program's cluster claims for itself."""
         self.record: OwnerRecord | None = None

@@ -5,17 +5,19 @@ import getpass
 import json
 import re
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import files
 from .errors import SpurError
 from .plan import values
-from .plan.diagnostics import quote
+from .plan.diagnostics import closest, quote
 
 DEFAULT_PORT = 6817
 SYSTEM_CONF = Path("/etc/spur/spur.conf")
+
+KEYS = ("spur:controller", "spur:token", "spur:caller", "spur:caCertificate", "spur:snapshotMaxAge")
 
 Config = Callable[[str], object]
 
@@ -77,9 +79,21 @@ def resolve(config: Config, environment: Mapping[str, str]) -> Settings:
     )
 
 
+def slips(keys: Iterable[str]) -> list[str]:
+    """A misspelt key would quietly send us to whatever controller the environment names."""
+    meant = {key: closest(key, KEYS) for key in keys if key.startswith("spur:") and key not in KEYS}
+    return [
+        f"the stack's {quote(key)} is no setting of ours. Did you mean {known}?"
+        for key, known in meant.items()
+        if known
+    ]
+
+
 def setting(config: Config, key: str) -> str:
     value = config(key)
     try:
+        if isinstance(value, str) and value.startswith('["'):  # how `config set --path` hands over a list
+            value = json.loads(value)
         return "" if value is None else ",".join(map(values.text, value if isinstance(value, list) else [value]))
     except ValueError:
         raise SpurError(f"the stack's {key} must be text") from None

@@ -23,7 +23,7 @@ _MEMORY_MB_PER_CPU = 4096
 def _hostlist(value: Any) -> str:
     """As it was written, so that two spellings of the same names stay two keys, and their overlap is reported."""
     values.names_in_order(value)
-    return ",".join(map(values.text, value if isinstance(value, list) else [value]))
+    return ",".join(values.hostlists(value))
 
 
 _Hostlist = Annotated[str, PlainValidator(_hostlist)]

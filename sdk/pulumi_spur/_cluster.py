@@ -154,6 +154,7 @@ class ScopedK0sCluster(Members):
         super().__init__("ScopedK0sCluster", name, opts)
         self._access = access
         self._pools: list[NodePool] = []
+        self._placements: list[Output[str | None]] = []
 
     def _context(self) -> dict[str, Any]:
         return {"pools": [pool._name_in_kubernetes for pool in self._pools]}

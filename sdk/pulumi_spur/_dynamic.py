@@ -5,7 +5,8 @@ import base64
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from numbers import Number
 from typing import Any, TypeVar
 
 import pulumi
@@ -117,7 +118,7 @@ def plain(value: Any) -> Any:
         return {key: plain(entry) for key, entry in value.items()}
     if isinstance(value, set | frozenset):
         return [plain(entry) for entry in sorted(value, key=lambda entry: entry if isinstance(entry, str) else "")]
-    if isinstance(value, Collection) and not isinstance(value, str | bytes):
+    if isinstance(value, Collection | Iterator) and not isinstance(value, str | bytes):
         return [plain(entry) for entry in value]
     if hasattr(type(value), "_pulumi_input_type"):
         return plain(vars(value))
@@ -125,4 +126,9 @@ def plain(value: Any) -> Any:
 
 
 def _to_json(value: Any) -> str:
-    return json.dumps(plain(value), default=str)
+    return json.dumps(plain(value), default=_foreign)
+
+
+def _foreign(value: object) -> object:
+    """What no input takes becomes a map that the plan refuses. As text, it could pass for names."""
+    return str(value) if isinstance(value, Number) else {"Python object": type(value).__name__}

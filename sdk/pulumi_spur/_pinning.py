@@ -1,6 +1,7 @@
 """ZonePinning."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import pulumi
@@ -118,8 +119,9 @@ class ZonePinning(pulumi.ComponentResource):
                     f"{plan['shards'] - 1}, and their nodes 0 to {plan['replicas_per_shard']}"
                 )
             ours = {labels.POOL: pool and pool["name"], labels.ZONE: zone}
+            selector = (plan["node_selector"] or {}) | {key: value for key, value in ours.items() if value}
             return {
-                "nodeSelector": (plan["node_selector"] or {}) | {key: value for key, value in ours.items() if value},
+                "nodeSelector": selector or None,
                 "tolerations": _pod_spec.tolerations((pool and pool["taints"]) or ()),
                 "affinity": plan["affinity"],
                 "topologySpreadConstraints": plan["topology_spread_constraints"],
@@ -134,6 +136,10 @@ def _plans(pool: NodePool | None, cluster: ScopedK0sCluster | None) -> dict[str,
     if pool:
         return {keys.CLUSTER: pool._cluster._claim[keys.PLAN], keys.POOLS: [pool._claim[keys.PLAN]]}
     if cluster:
-        pools = once_declared(lambda: cluster._pools[:]).apply(lambda found: [p._plan_for_others for p in found])
+        # A pool that is declared later and has depends_on may be waiting for this pinning, and so may those after it.
+        known = len(cluster._pools)
+        pools = once_declared(
+            lambda: cluster._pools[:known] + list(takewhile(lambda later: not later._waits, cluster._pools[known:]))
+        ).apply(lambda found: [p._plan_for_others for p in found])
         return {keys.CLUSTER: cluster._claim[keys.PLAN], keys.POOLS: pools.apply(Output.from_input)}
     return {}

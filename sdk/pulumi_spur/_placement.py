@@ -1,6 +1,6 @@
 """Placement."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pulumi
@@ -11,7 +11,7 @@ from pulumi_spur_provider.plan import labels
 from pulumi_spur_provider.plan.diagnostics import hint
 
 from . import _pod_spec
-from ._dynamic import Child, after, given, require
+from ._dynamic import Child, after, given, require, without_dependency
 from ._pool import NodePool
 from .types import Reserve, Service
 
@@ -36,13 +36,13 @@ class Placement(pulumi.ComponentResource):
         self,
         resource_name: str,
         *,
-        pools: Sequence[NodePool],
+        pools: Iterable[NodePool],
         services: Input[Mapping[str, Input[Service]]],
         reserve: Input[Reserve] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         self._subject = f'placement "{resource_name}"'
-        listed = list(dict.fromkeys(pools)) if isinstance(pools, list | tuple | set) else [pools]
+        listed = list(dict.fromkeys(pools)) if isinstance(pools, Iterable) else [pools]
         if not listed:
             raise pulumi.RunError(f"{self._subject}: pools is empty. Give it at least one NodePool.")
         for pool in listed:
@@ -50,14 +50,17 @@ class Placement(pulumi.ComponentResource):
         known: list[NodePool] = [pool for pool in listed if isinstance(pool, NodePool)]
         super().__init__("spur:index:Placement", resource_name, None, opts)
         self._given_services = services
+        cluster = known[0]._cluster
         props = {
             keys.GIVEN: given(services=services, reserve=reserve),
             keys.KUBECONFIG: next((pool._access for pool in known if pool._access is not None), None),
             # The claims alone, so that the plan is made before any node has joined or left.
-            keys.CLUSTER: known[0]._cluster._claim[keys.PLAN],
+            keys.CLUSTER: cluster._claim[keys.PLAN],
             keys.POOLS: [pool._claim[keys.PLAN] for pool in known],
+            keys.PLACEMENTS: cluster._placements[:],
         }
         plan = Child("Placement", f"{resource_name}-plan", self, props)
+        cluster._placements.append(without_dependency(plan[keys.PLAN]))
         self._planned = after(plan.planned(), *(pool._planned for pool in known))
         self.assignments = self._planned["assignments"]
         self.utilization = self._planned["utilization"]
@@ -93,7 +96,7 @@ class Placement(pulumi.ComponentResource):
             }
 
         declared = self._given_services.get(service) if isinstance(self._given_services, Mapping) else None
-        typed = isinstance(declared, Mapping) and declared.get("node_type") is not None
+        typed = isinstance(declared, Mapping) and isinstance(declared.get("node_type"), str)  # an Output may be None
         fields = ["nodeSelector", "tolerations"] + ["affinity"] * (replica is not None or not typed)
         return _pod_spec.rendered(self._planned.apply(spec), fields, camel_case)
 

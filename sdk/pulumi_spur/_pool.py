@@ -73,6 +73,7 @@ class NodePool(Members):
             raise pulumi.RunError(f'pool "{resource_name}": name must be plain text, and not an Output')
         super().__init__("NodePool", resource_name, opts)
         self._cluster = cluster
+        self._waits = bool(opts and (isinstance(opts.depends_on, Output) or opts.depends_on))
         self._name_in_kubernetes = str(resource_name if name is None else name).strip()
         self._access = cluster._access if kubeconfig is None else secret(kubeconfig)
         inputs = given(
@@ -132,6 +133,11 @@ class NodePool(Members):
                 raise pulumi.RunError(f"{subject}(match_labels): {error}") from None
             if spreads and not selector:
                 raise pulumi.RunError(f"{subject}(spread_zones=True) needs match_labels, to know which pods to spread")
+            if spreads and list(pool["nodes_by_zone"] or ()) == [""]:
+                raise pulumi.RunError(
+                    f"{subject}(spread_zones=True): none of its nodes has a zone, so no pod could start. "
+                    "Label them in Spur, or set the cluster's zone_label."
+                )
             spread = {
                 "topologyKey": kubernetes.ZONE,
                 "maxSkew": 1,

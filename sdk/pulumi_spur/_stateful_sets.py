@@ -12,6 +12,7 @@ from ._dynamic import plain, require
 from ._pinning import ZonePinning
 from .types import _Manifest
 
+_OF_A_PIN = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 _LONGEST_NAME = 52  # Kubernetes adds a revision hash of up to 11 characters, and the whole must be a label value
 
 
@@ -102,15 +103,19 @@ def _pods(subject: str, pinning: ZonePinning) -> list[tuple[int, int]]:
 def _pinned(subject: str, template: Any, pin: dict[str, Any], own: dict[str, str]) -> dict[str, Any]:
     if not isinstance(template, Mapping) or not isinstance(template.get("spec"), Mapping):
         raise pulumi.RunError(f"{subject}: template must be a pod template, with a spec")
-    spec = {values.camel_case(key): value for key, value in template["spec"].items() if value is not None}
+    # Only what the pin sets is respelt: pulumi-kubernetes knows that host_ipc is hostIPC, and we do not.
+    spelling = {key: camel for key in template["spec"] if (camel := values.camel_case(key)) in _OF_A_PIN}
+    spec = {spelling.get(key, key): value for key, value in template["spec"].items() if value is not None}
     selector = spec.get("nodeSelector", {})
-    if labels.ZONE in selector and labels.ZONE in pin.get("nodeSelector", {}):
-        raise pulumi.RunError(f"{subject}: the template's node_selector has {labels.ZONE}, which pinning sets")
+    pinned = pin.get("nodeSelector") or {}
+    for key in selector.keys() & pinned.keys():
+        if key == labels.ZONE or selector[key] != pinned[key]:
+            raise pulumi.RunError(f"{subject}: the template's node_selector has {key}, which pinning sets")
     for field in ("affinity", "topologySpreadConstraints"):
         if field in spec and (field in pin or labels.ZONE in str(spec[field])):
             raise pulumi.RunError(f"{subject}: give the template's {field} to the ZonePinning, which checks it")
     merged = {
-        "nodeSelector": selector | pin.get("nodeSelector", {}),
+        "nodeSelector": selector | pinned,
         "tolerations": spec.get("tolerations", []) + pin.get("tolerations", []),
     }
     spec = spec | pin | merged

@@ -103,3 +103,8 @@ def test_it_says_which_address_and_credential_failed(stepped):
     assert result.exit_code == 1
     assert all(part in result.stderr for part in (address, "--controller", "SPUR_AUTH_TOKEN"))
     assert site.environment["SPUR_AUTH_TOKEN"] not in result.output
+
+
+def test_a_second_partition_is_refused_and_not_dropped(stepped):
+    result = fleet(stepped(kubernetes=False), "--partition", "gpu", "--partition", "services")
+    assert (result.exit_code, "Give --partition once" in result.stderr) == (2, True)

@@ -92,10 +92,12 @@ def test_a_preview_changes_nothing_and_reads_each_thing_once(running, engine):
 def test_every_problem_is_reported_at_once_and_a_blank_selection_fails_closed(running, engine):
     site = running()
     stack = engine(site)
+    stack.run("config", "set", "spur:controler", site.address)
     output = stack.program(
         'spur.ScopedK0sCluster("platform", nodes=" ", partition="x", selector={"zone": None}, control_plane_replicas=2)'
     ).fails("up")
     assert "nodes: is empty" in output
+    assert "Did you mean spur:controller?" in output
     assert 'partition "x" has no nodes' in output
     assert 'selector: "zone" has no value' in output
     assert "1, 3 or 5 control planes, not 2" in output

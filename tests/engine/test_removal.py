@@ -35,7 +35,7 @@ def test_a_removal_is_refused_for_a_job_a_volume_a_budget_and_max_nodes(running,
     assert wiped(site) == set()
 
     waivers = '{"ignore_jobs": True, "allow_volume_loss": True, "ignore_disruption_budgets": True}'
-    assert "training: - gpu[01-03] (wiped)" in stack.program(pool(f"size=0, removal={waivers}")).up()
+    assert "training: - gpu[01-03] (to be wiped)" in stack.program(pool(f"size=0, removal={waivers}")).up()
     assert wiped(site) == {"gpu01", "gpu02", "gpu03"}
     assert site.operator.members() == {"svc1", "svc2"}
     stack.settled()

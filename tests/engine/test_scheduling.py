@@ -69,6 +69,16 @@ def test_pods_go_where_they_were_planned_and_fail_over(running, engine, control_
     assert "These volumes would be stranded: default/data-cache-0-0-0 (in a)" in error
 
 
+def test_a_pool_can_depend_on_a_pinning_of_its_cluster(running, engine):
+    stack = engine(running()).program(
+        'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")',
+        'pinning = spur.ZonePinning("cache", cluster=cluster, zones=["b", "c"], shards=1, replicas_per_shard=1)',
+        'spur.NodePool("counted", cluster=cluster, nodes="cpu03")',
+        'spur.NodePool("later", cluster=cluster, nodes="cpu01", opts=pulumi.ResourceOptions(depends_on=[pinning]))',
+    )
+    assert "later: + cpu01" in stack.preview()
+
+
 def test_a_pinning_needs_no_controller(api_server, engine, stepped):
     site = stepped()
     for zone in "ab":

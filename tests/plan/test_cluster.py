@@ -146,3 +146,9 @@ def test_warnings_and_a_caller_who_is_no_admin():
     assert "257 members" in cluster(fleet(nodes=machines("n[1-257]", "all", 8)), all_nodes=True).warning
     refused = replace(fleet(), abilities=Abilities(refused_caller="guest"))
     assert 'Spur refuses "guest", who is no cluster admin' in cluster(refused, partition="services").error
+
+
+def test_the_order_of_running_control_planes_is_no_change():
+    before = cluster(nodes="svc[1-4]", control_plane_nodes="svc[1-3]").accepted
+    after = cluster(running(fleet(), before), before, nodes="svc[1-4]", control_plane_nodes="svc3,svc2,svc1").accepted
+    assert after.revision == before.revision

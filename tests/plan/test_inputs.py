@@ -21,14 +21,15 @@ def parse(given, kind=PoolSpec):
 @pytest.mark.parametrize(
     ("key", "clean", "typed"),
     [
-        ("nodes", "n[1-2]", ["n2,n1", "n1 n2\n", ["n2", "n1"], ["n[1-2]", "n1"]]),
+        ("nodes", "n[1-2]", ["n2,n1", "n1 n2\n", ["n2", "n1"], ["n[1-2]", "n1"], ["n1", ["n2"]]]),
+        ("exclude", "n[1-2]", ["\ufeffn1\r\nn2", "n[1, 2]"]),
         ("size", 4, ["4", " 4 ", 4.0, "4.0"]),
         ("size", 0, ["0", 0.0]),
         ("partition", "12", [12, 12.0, " 12"]),
         (
             "selector",
             {"rack": "12", "ssd": "false"},
-            [{"rack": 12, "ssd": False}, "ssd=false, rack==12", ["rack=12", "ssd=false"]],
+            [{"rack": 12, "ssd": False}, "ssd=false, rack==12", ["rack=12", "ssd=false"], ["rack=12,ssd=false"]],
         ),
         ("selector", {"slot": "0"}, [{"slot": 0}]),
         ("follow_fleet", True, ["true", "True", "yes", 1]),
@@ -73,6 +74,7 @@ def test_zero_and_false_are_set():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
+        *(({"exclude": slip}, "Write a hostlist") for slip in ("n1;n2", '"n1"', "n*", "n [1-3]", ["n1", "{n2}"])),
         ({"nodes": []}, "nodes: is empty"),
         ({"nodes": " ,"}, "nodes: is empty"),
         ({"nodes": ["a", None]}, "nodes: has no value"),

@@ -12,7 +12,7 @@ from pulumi_spur_provider.plan.pinning_spec import PinningSpec
 from support import plans
 from support.plans import Outcome
 
-HOSTS = {f"n-{zone}": Host({ZONE: zone}) for zone in "abcd"}
+HOSTS = {f"n-{zone}": Host({ZONE: zone, "kubernetes.io/hostname": f"n-{zone}"}) for zone in "abcd"}
 LOCAL = StorageClass("local", waits_for_pod=True, default=True)
 STORAGE = {"claim_name": "data-{shard}-{node}"}
 REQUIRED = "required_during_scheduling_ignored_during_execution"
@@ -33,6 +33,10 @@ def node_affinity(*terms):
 
 def zone(operator, *values):
     return {"key": ZONE, "operator": operator, "values": list(values)}
+
+
+def named(key):
+    return {"key": key, "operator": "In", "values": ["n-a"]}
 
 
 def test_the_formula():
@@ -73,6 +77,15 @@ def test_growth_moves_no_pod_and_zone_loss_is_what_it_says(zones, shards, replic
         ({"affinity": node_affinity([zone("In", "a", "b")])}, "rules out zone c of pods 1-1, 2-0"),
         ({"affinity": node_affinity([zone("NotIn", "a")])}, "rules out zone a"),
         ({"affinity": {"pod_anti_affinity": {REQUIRED: [{"topology_key": ZONE}]}}}, "pinning puts 2 in zone a"),
+        ({"affinity": node_affinity([named("kubernetes.io/hostname")])}, "none of them is in zone b"),
+        (
+            {
+                "affinity": {
+                    "node_affinity": {REQUIRED: {"node_selector_terms": [{"match_fields": [named("metadata.name")]}]}}
+                }
+            },
+            "none of them is in zone b",
+        ),
         ({"affinity": {"node_affinity": {REQUIRED: "a"}}}, "not laid out as in a pod spec"),
         (
             {"topology_spread_constraints": [{"topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}]},
@@ -102,6 +115,7 @@ def test_errors(given, message):
         ({"storage": STORAGE, "volumes": [Volume("v", "default/data-0-1", zones=("b",))]}, ""),
         ({"storage": STORAGE, "volumes": [Volume("v", "other/data-0-1", zones=("a",))]}, ""),
         ({"replicas_per_shard": 0}, "losing zone a loses every copy of shard 0"),
+        ({"affinity": {"pod_anti_affinity": {REQUIRED: [{"topology_key": ZONE, "namespaces": ["x"]}]}}}, "puts 2 in"),
         ({"shards": 4}, "some primaries share a zone"),
         ({"storage": STORAGE, "volumes": None}, "volumes could not be checked"),
         ({"node_selector": {"disk": "ssd"}}, "no node in zone a has the labels yet"),

@@ -113,3 +113,14 @@ def test_a_failure_says_what_is_short_and_what_would_fix_it(service, more, messa
     error = place({"s": service}, **more).error
     for message in messages:
         assert message in error
+
+
+def test_the_architecture_passes_until_a_kubelet_has_said_it():
+    service = {"a": {"node_selector": {"kubernetes.io/arch": "amd64"}}}
+    assert place(service).accepted.assignments == {"a-0": "cpu1"}
+    arm = {name: NodeObject({"kubernetes.io/arch": "arm64"}) for name in GENERAL.members}
+    assert "needs the label kubernetes.io/arch=amd64" in place(service, live=arm).error
+
+
+def test_a_diff_shows_the_pools_types_and_taints():
+    assert place({}).accepted.node_types == {"general": "general", "training": "training, amd.com/gpu:NoSchedule"}

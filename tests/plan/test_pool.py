@@ -93,6 +93,31 @@ def test_neither_a_wider_selector_nor_an_undone_exclusion_drops_a_member_that_st
     assert pool(today, excluded, selector="kind=gpu,zone=a").names == "gpu[01,04]"
 
 
+def test_a_member_that_stopped_matching_goes_only_with_every_term_that_can_have_brought_it():
+    before = pool(selector="kind=cpu", **GPUS).accepted
+    today = running(fleet(labels={"cpu1": {"kind": "x"}}), HOME, before)
+    assert not pool(today, before, selector="kind=cpu", nodes="gpu[01-06]").accepted.effects.wipe
+    assert pool(today, before, nodes="cpu[2-12],gpu[01-06]").accepted.effects.wipe == {"cpu1"}
+
+
+@pytest.mark.parametrize(("exclude", "meant"), [("gpu1", "gpu01"), ("GPU[01-02]", "gpu[01-02]"), ("gpu10", None)])
+def test_an_exclusion_that_misses_by_case_or_padding_is_warned_of(exclude, meant):
+    expected = f"exclude has names that are not in the fleet, and lacks {meant}. Did you mean that?" if meant else ""
+    assert pool(exclude=exclude, **GPUS).warning == expected
+
+
+def test_following_the_fleet_mentions_a_busy_newcomer():
+    before = pool(fleet(missing="gpu06"), follow_fleet=True, **GPUS).accepted
+    outcome = pool(running(fleet(busy="gpu06"), HOME, before), before, follow_fleet=True, **GPUS)
+    assert outcome.report.notes == ["gpu06 also match now, and will be taken by an update that finds them idle."]
+
+
+def test_a_new_taint_that_evicts_is_warned_of():
+    before = pool(nodes="gpu01", taints="a:NoSchedule").accepted
+    outcome = pool(running(fleet(), HOME, before), before, nodes="gpu[01-02]", taints="a:NoExecute")
+    assert outcome.warning == "the new taint a:NoExecute evicts every pod on gpu01 that does not tolerate it."
+
+
 def test_where_no_node_can_be_added_the_scope_comes_before_balance():
     home = cluster(nodes="cpu[1,4,7]").accepted
     assert pool(fleet(v080=True), home=home, partition="batch", size=2).names == "cpu[4,7]"

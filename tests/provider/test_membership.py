@@ -69,7 +69,7 @@ def test_a_drain_that_fails_with_status_ok_is_an_error_and_is_retried_by_the_nex
     with pytest.raises(ApplyFailed, match=r"gpu02 was not removed\. Spur did not complete"):
         stack.up()
     site.nodes["gpu02"].undrainable = False
-    assert "gpu02: a removal to be finished" in stack.up().text
+    assert "gpu02: dropped and still in the cluster, to be removed" in stack.up().text
     assert wiped(site) == {"gpu02"}
     assert not any(request.force for method, request in site.calls if method == "ClusterRemoveNodes")
 

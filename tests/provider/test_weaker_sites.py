@@ -3,6 +3,7 @@
 import grpc
 import pytest
 
+from pulumi_spur_provider.converge.task import Task
 from pulumi_spur_sandbox.kubernetes import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Refusal, Sandbox
 from support import kube
@@ -153,3 +154,23 @@ def test_a_borrowed_worker_that_an_admin_removed_is_its_owners_to_repair(stepped
     site.operator.remove("svc3")
     team.up()
     assert "svc3" not in site.operator.members()
+
+
+@pytest.mark.parametrize("enrolled", [True, False])
+def test_a_visitor_that_joins_while_the_cluster_starts_stays_on_record(stepped, monkeypatch, enrolled):
+    site = stepped()
+    team = Stack(site, None, {"theirs": {"nodes": "gpu01"}}, name="team")
+
+    def edit_record(task, edit, real=Task.edit_record):
+        monkeypatch.setattr(Task, "edit_record", real)
+        team.up()
+        if not enrolled:  # as between its write to the record and its AddNodes
+            site.operator.remove("gpu01")
+        real(task, edit)
+
+    monkeypatch.setattr(Task, "edit_record", edit_record)
+    platform = Stack(site, dict(SCOPE))
+    platform.up()
+    assert kube.owners(site)["gpu01"] == ("team", "theirs")
+    with pytest.raises(ApplyFailed, match="cannot be taken down while it holds"):
+        platform.destroy()

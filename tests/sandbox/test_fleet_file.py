@@ -50,6 +50,7 @@ def test_partitions():
         ("nodes:\n\ta: {}", "Line 2 has a tab in its indent"),
         ("format: 1\nnodes:\u00a0{}\njobs: []", "Line 2 has a no-break space"),
         ("```yaml\nnodes: {}\n```", "Line 1 has a Markdown fence"),
+        ("partitions:\n  p: {nodes: n[1-2]}", "Line 2 has a hostlist inside braces"),
         ("{format: 2, racks: {}}", "it has format 2, and this version reads format 1"),
         ("nodes: {a: {cpu: 4, gpus: many}}", 'nodes.a.gpus: "many" is not a whole number'),
         ("nodes: {a: {cpu: 4, gpus: many}}", 'nodes.a.cpu is no input. Did you mean "cpus"?'),

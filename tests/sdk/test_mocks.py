@@ -12,6 +12,8 @@ import pulumi_spur as spur
 # A refused resource fails all its Outputs. asyncio would print a traceback for each that no test awaited, at exit.
 logging.getLogger("asyncio").addFilter(lambda record: "never retrieved" not in record.getMessage())
 
+LLM = {"llm": {"node_type": "p", "gpus": 8}}
+
 
 def resolved(program, fleet=None, preview=False):
     """What the program returns, with every Output's value."""
@@ -31,6 +33,12 @@ def pool(**inputs):
     return spur.NodePool(
         "p", cluster=cluster, **{"partition": "gpu", "size": 3, "taints": "gpu=yes:NoSchedule"} | inputs
     )
+
+
+def stateful_set(spec):
+    pinning = spur.ZonePinning("z", zones="a", shards=1, node_selector={"disk": "ssd"})
+    made = spur.PinnedStatefulSets("store", pinning=pinning, template={"spec": {"containers": []} | spec})
+    return made.stateful_sets["0-0"].spec.template.spec
 
 
 @pytest.mark.parametrize("preview", [True, False])
@@ -72,6 +80,43 @@ def test_a_pin_keeps_the_callers_selector_as_it_is_and_adds_nothing_when_off():
     assert (off, selector) == ({}, {"disk": "ssd"})
 
 
+def test_names_can_come_from_a_generator():
+    assert resolved(lambda: pool(size=None, exclude=(f"gpu0{n}" for n in range(2, 10))).hostlist) == "gpu01"
+
+
+def test_an_output_that_turns_out_to_be_none_is_not_set():
+    def program():
+        nothing = pulumi.Output.from_input(None)
+        placement = spur.Placement("s", pools={"p": pool(taints=[])}.values(), services={"a": {"node_type": nothing}})
+        return [spur.ZonePinning("z", zones=nothing, shards=1).scheduling(0, 0), placement.scheduling("a")]
+
+    unpinned, untyped = resolved(program)
+    assert unpinned == {"node_selector": None}
+    assert "required_during_scheduling_ignored_during_execution" in untyped["affinity"]["node_affinity"]
+
+
+def test_a_later_placement_works_around_an_earlier_one():
+    def program():
+        made = pool()
+        return [spur.Placement(name, pools=[made], services=LLM).assignments for name in "xy"]
+
+    assert resolved(program) == [{"llm-0": "gpu01"}, {"llm-0": "gpu02"}]
+
+
+def test_a_stateful_set_keeps_fields_whose_names_have_acronyms():
+    spec = resolved(lambda: stateful_set({"host_ipc": True, "set_hostname_as_fqdn": True}))
+    assert (spec["host_ipc"], spec["set_hostname_as_fqdn"]) == (True, True)
+
+
+def test_no_spread_over_zones_where_there_are_none():
+    def program():
+        cluster = spur.ScopedK0sCluster("c", nodes="n[1-2]")
+        return spur.NodePool("p", cluster=cluster, nodes="n3").scheduling(spread_zones=True, match_labels="a=b")
+
+    with pytest.raises(pulumi.RunError, match="none of its nodes has a zone"):
+        resolved(program, {"nodes": {"n[1-3]": {}}})
+
+
 def test_a_planned_node_is_only_a_preference():
     def program():
         placement = spur.Placement("s", pools=[pool()], services={"llm": {"node_type": "p", "cpu": 1.5, "gpus": 2}})
@@ -88,6 +133,24 @@ def test_a_planned_node_is_only_a_preference():
     ("program", "message"),
     [
         (lambda: pool(size=10).members, "wants 10 nodes, 9 qualify"),
+        (lambda: pool(exclude=[object()]).members, "exclude: .*Python object.* is not text"),
+        (
+            lambda: [
+                spur.Placement(name, pools=[made], services=LLM).assignments for made in [pool(size=1)] for name in "xy"
+            ],
+            'placement "y": .*llm',
+        ),
+        (
+            lambda: (
+                spur.Placement(
+                    "s",
+                    pools=[pool()],
+                    services={"a": {"node_type": "p", "node_selector": {"pulumi-spur/node-type": "q"}}},
+                ).assignments
+            ),
+            "another type than node_type",
+        ),
+        (lambda: stateful_set({"node_selector": {"disk": "hdd"}}), "node_selector has disk, which pinning sets"),
         (lambda: spur.NodePool("p", cluster="platform"), "cluster must be a ScopedK0sCluster"),
         (lambda: pool().scheduling(spread_zones=True), "needs match_labels"),
         (lambda: spur.ZonePinning("z", zones={"a", "b"}, shards=1), "zones is a set"),

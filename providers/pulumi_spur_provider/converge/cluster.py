@@ -1,6 +1,7 @@
 """Applying a cluster's claim."""
 
 from dataclasses import replace
+from functools import reduce
 
 from ..errors import ControllerError, SpurError
 from ..plan import control_plane, identity
@@ -34,6 +35,8 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
         _refuse_another_site(task, site)
     elif why := identity.stranger(claim, receipt, site):
         raise SpurError(why)
+    if started:
+        task.edit_record(lambda record: _without_leftovers(task, record))
     task.edit_record(lambda record: _entered(claim, site.with_record(record), started=started))
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
     return members.settle(task, site, receipt, adopted, excused)
@@ -105,14 +108,20 @@ def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Site
     return task.site(fleet)
 
 
+def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRecord:
+    """etcd outlives a teardown without a reset, and the record with it. But another stack may just have joined."""
+    if record.cluster == task.token or not record.holders:
+        return record
+    others = task.controller.fleet(only=()).enrolled - task.claim.owned
+    # With no earlier cluster on record, a visitor's entry is new, and its nodes are about to be enrolled.
+    stale = [key for key, held in record.holders.items() if (record.cluster or held.home) and not held.nodes & others]
+    return reduce(OwnerRecord.without_holder, stale, record)
+
+
 def _entered(claim: ClusterClaim, site: Site, *, started: bool) -> OwnerRecord:
     record, token, enrolled = site.record, site.token, site.fleet.enrolled
     holder = members.entry(claim, site)
-    if started:  # etcd outlives a teardown without a reset, and the record with it
-        stale = [key for key, other in record.holders.items() if not (other.nodes & enrolled) - holder.nodes]
-        for key in stale if record.cluster != token else ():
-            record = record.without_holder(key)
-    elif why := identity.stranger_to_claim(claim, site):
+    if not started and (why := identity.stranger_to_claim(claim, site)):
         raise SpurError(why)
     record = record.without_holder(record.cluster)
     if not started and (conflicts := record.conflicts(token, holder, {})):

@@ -138,6 +138,7 @@ class PoolClaim(Claim):
             resource=self.resource,
             stack=self.stack,
             home=self.home,
+            selects=self.spec.in_words,
             nodes=self.owned.union(self.releasing),
             labelled=frozenset(self.members) - self.owned,
         )

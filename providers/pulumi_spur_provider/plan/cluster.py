@@ -29,6 +29,13 @@ def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, rep
         and site.record.cluster != site.token
     )
     ours = None if adopting else before
+    if (
+        ours
+        and fleet.cluster.running
+        and {*(ours.spec.control_plane_nodes or ())} == {*(spec.control_plane_nodes or ())}
+    ):
+        # Their order only chose the etcd seed.
+        spec = spec.model_copy(update={"control_plane_nodes": ours.spec.control_plane_nodes})
     machines = selection.inventory(fleet, *((ours.releasing, ours.members) if ours else ()))
     selection.check(spec, ours.spec if ours else None, machines, report)
     _check_zone_label(spec, ours, machines, report)
@@ -39,7 +46,7 @@ def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, rep
 
     members = _members(spec, ours, machines, site, report)
     if not members:
-        report.error(f"has no nodes: all that match {selection.describe(spec)} are excluded or in a pool.")
+        report.error(f"has no nodes: all that match {spec.in_words} are excluded or in a pool.")
         return None
     present = fleet.cluster.control_plane or (ours.control_plane if ours else ())
     chosen = control_plane.choose(spec, present, members, fleet, report)

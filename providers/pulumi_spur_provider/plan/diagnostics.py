@@ -65,6 +65,12 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     return next((by_spelling[match] for match in difflib.get_close_matches(wanted, similar, 1)), None)
 
 
+def misspelt(words: Collection[str], known: Iterable[str]) -> list[str]:
+    """The known names that one of the words differs from only in case or zero padding."""
+    wanted = set(map(_spelling, words))
+    return [name for name in known if _spelling(name) in wanted] if wanted else []
+
+
 def hint(word: str, known: Collection[str], what: str) -> str:
     """A sentence that offers what was probably meant, or else what there is."""
     if meant := closest(word, known):

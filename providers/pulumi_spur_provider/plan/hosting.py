@@ -22,6 +22,12 @@ class Host:
     def zone(self) -> str | None:
         return self.labels.get(labels.ZONE)
 
+    def has(self, selector: Mapping[str, str]) -> bool:
+        """Every kubelet sets the architecture, which is not known until it has registered, and so passes."""
+        return all(
+            self.labels.get(key, value if key == labels.ARCH else None) == value for key, value in selector.items()
+        )
+
     @property
     def repels(self) -> bool:
         return any(taint.repels for taint in self.taints)

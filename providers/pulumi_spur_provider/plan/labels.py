@@ -14,6 +14,7 @@ WAITING = PREFIX + "waiting-for-jobs"
 PLACEMENT = PREFIX + "placement"
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
+ARCH = "kubernetes.io/arch"
 GPU_RESOURCE = "amd.com/gpu"
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")

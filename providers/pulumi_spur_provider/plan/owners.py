@@ -16,6 +16,7 @@ class Holder(Part):
     resource: str
     stack: str
     home: str = ""  # for a pool, the token of the cluster in its own stack
+    selects: str = ""  # a pool's selection in words, by which its successor is known even if no member matches today
     nodes: Names = frozenset()
     labelled: Names = frozenset()  # workers of the cluster's scope, which a pool uses and may not wipe
 

@@ -16,6 +16,9 @@ from .values import MAX_PINNED_PODS
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
+_NAME = "metadata.name"
+_NEVER_SET_LATER = (ZONE, labels.HOSTNAME, _NAME)
+
 Pod = tuple[int, int]  # shard and node; node 0 is the primary
 
 
@@ -116,7 +119,10 @@ def _node_terms(spec: PinningSpec) -> list[list[Requirement]]:
     """Any one term must hold, and all of its requirements. No terms at all is no constraint."""
     required = (spec.affinity or {}).get("nodeAffinity", {}).get(_REQUIRED, {})
     return [
-        [Requirement(e["key"], e["operator"], tuple(e.get("values", ()))) for e in term.get("matchExpressions", [])]
+        [
+            Requirement(entry["key"], entry["operator"], tuple(entry.get("values", ())))
+            for entry in term.get("matchExpressions", []) + term.get("matchFields", [])
+        ]
         for term in required.get("nodeSelectorTerms", [])
     ]
 
@@ -147,7 +153,8 @@ def _check_pod_spec(plan: Pinning, report: Report) -> None:
         per_shard = "shard" in str(term).lower()
         crowded = Counter((pod[0] if per_shard else 0, zone) for pod, zone in zones.items()).most_common(1)[0]
         if term.get("topologyKey") == ZONE and crowded[1] > 1:
-            report.error(
+            # One that names namespaces may well be about another store's pods.
+            (report.warn if term.keys() & {"namespaces", "namespaceSelector"} else report.error)(
                 f"affinity requires pods to be in different zones, and pinning puts {crowded[1]} in zone "
                 f"{crowded[0][1]}. Keep them apart by {labels.HOSTNAME} instead."
             )
@@ -174,24 +181,27 @@ def _check_hosts(plan: Pinning, before: Pinning | None, around: Surroundings, re
     spec, in_use = plan.spec, set(plan.zones.values())
     where = f"pool {quote(plan.pool)}" if plan.pool else "the cluster"
     known = {host.zone for host in around.hosts.values() if host.zone}
-    selector, terms = (spec.node_selector or {}).items(), _node_terms(spec)
+    selector, terms = spec.node_selector or {}, _node_terms(spec)
+    final = [[requirement for requirement in term if requirement.key in _NEVER_SET_LATER] for term in terms]
     for zone in spec.zones or ():
-        hosts = [host for host in around.hosts.values() if host.zone == zone]
-        suitable = [
-            host
-            for host in hosts
-            if selector <= host.labels.items()
-            and (not terms or any(all(r.holds(host.labels) for r in t) for t in terms))
-        ]
+        hosts = {name: host for name, host in around.hosts.items() if host.zone == zone}
+        suitable = [host for name, host in hosts.items() if host.has(selector) and _admits(terms, name, host)]
         if not hosts:
             accepted = before is not None and before.spec.zones is not None
             advice = "Keep or add one there." if accepted else hint(zone, known, "zones with nodes")
             say = report.warn if accepted and zone not in in_use else report.error
             say(f"zone {quote(zone)} has no node in {where} once this update is applied. {advice}")
+        elif zone in in_use and not report.errors and not any(_admits(final, *entry) for entry in hosts.items()):
+            report.error(f"affinity names nodes, and none of them is in zone {zone}. Add one there, or leave that out.")
         elif not suitable:  # no error, as others can label a Node once it has joined
             report.warn(f"no node in zone {zone} has the labels yet that node_selector and affinity ask for.")
         elif not plan.pool and all(host.repels for host in suitable):
             report.warn(f"every node in zone {zone} is in a tainted pool. Pass pool=, so that the pods tolerate it.")
+
+
+def _admits(terms: list[list[Requirement]], name: str, host: Host) -> bool:
+    facts = host.labels | {_NAME: node_name(name)}
+    return not terms or any(all(requirement.holds(facts) for requirement in term) for term in terms)
 
 
 def _check_storage(plan: Pinning, storage: Storage, around: Surroundings, report: Report) -> None:

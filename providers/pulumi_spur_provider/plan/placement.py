@@ -60,6 +60,16 @@ def plan_placement(
     return plan.model_copy(update={"assignments": assignments, "utilization": utilization})
 
 
+def as_planned(pods: Sequence[Pod], placements: Sequence[Placement]) -> list[Pod]:
+    """The pods once these other placements are applied: their replicas where they are planned, running yet or not."""
+    markers = {placement.marker for placement in placements}
+    return [pod for pod in pods if pod.placement not in markers] + [
+        Pod("", replica, labels.node_name(node), requests=placement.spec.services[replica.rpartition("-")[0]].demand)
+        for placement in placements
+        for replica, node in placement.assignments.items()
+    ]
+
+
 def _items(
     plan: Placement, before: Placement | None, names: list[str], nodes: list[Host], report: Report
 ) -> tuple[list[tuple[str, int]], list[Item]]:
@@ -71,11 +81,10 @@ def _items(
     for name, service in sorted(plan.spec.services.items()):
         requirements = (service.node_type, *service.node_selector.items())
         if requirements not in fits:
-            pools, selector = plan.pools_for(service), service.selector.items()
+            pools = plan.pools_for(service)
+            selector = service.selector
             found = frozenset(
-                index
-                for index, host in enumerate(nodes)
-                if host.labels[labels.POOL] in pools and selector <= host.labels.items()
+                index for index, host in enumerate(nodes) if host.labels[labels.POOL] in pools and host.has(selector)
             )
             fits[requirements] = found, found & ready
         qualifying, allowed = fits[requirements]
@@ -116,7 +125,7 @@ def _why_nowhere(service: Service, plan: Placement, nodes: Mapping[str, Host]) -
     if not left:
         return f"needs a node in {where}, which has none. Raise its size."
     for key, value in service.selector.items():
-        having = {name: host for name, host in left.items() if host.labels.get(key) == value}
+        having = {name: host for name, host in left.items() if host.has({key: value})}
         if not having:
             found = {host.labels[key] for host in left.values() if key in host.labels}
             advice = (

@@ -4,6 +4,8 @@ import hashlib
 from functools import cached_property
 from typing import Any
 
+from pydantic import model_validator
+
 from . import hostlist, labels
 from .inputs import Bytes, Count, Labels, LabelValue, Millicores, Spec, Word
 from .packing import Vector
@@ -26,6 +28,12 @@ class Service(Spec):
     gpus: Count = 0
     replicas: Count = 1
     anti_affinity_group: Word | None = None
+
+    @model_validator(mode="after")
+    def _one_type(self) -> "Service":
+        if self.node_type and self.node_selector.get(labels.NODE_TYPE, self.node_type) != self.node_type:
+            raise ValueError(f"node_selector asks for another type than node_type does. Leave {labels.NODE_TYPE} out")
+        return self
 
     @property
     def demand(self) -> Vector:
@@ -58,6 +66,14 @@ class Placement(Document):
     @property
     def nodes(self) -> str:
         return hostlist.fold(self.utilization)
+
+    @property
+    def node_types(self) -> dict[str, str]:
+        """Each pool's type and the taints that its pods tolerate, as a diff shows them."""
+        return {
+            name: ", ".join([pool.node_type, *(str(labels.Taint(**taint)) for taint in pool.taints)])
+            for name, pool in self.pools.items()
+        }
 
     @cached_property
     def marker(self) -> str:

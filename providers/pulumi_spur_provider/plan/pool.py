@@ -1,6 +1,6 @@
 """The plan of a NodePool."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from . import control_plane, node_objects, revisions, selection, spread
@@ -79,8 +79,19 @@ def plan_pool(
         takes=offers.takes(members),
     )
     claim = revisions.finish(claim, before, site, report, sweeps=claim.sweeps)
+    _check_successions(claim, inherited.keys(), neighbours, report)
     _check_consequences(claim, before, cluster, site, report)
     return claim
+
+
+def _check_successions(claim: PoolClaim, inherited: Set[str], neighbours: Neighbours, report: Report) -> None:
+    """A pool that replaces another takes all of its nodes, whatever other pools select."""
+    for earlier in neighbours.earlier:
+        if both := claim.members.keys() & earlier.members.keys() & (inherited | earlier.takes.keys()):
+            report.error(
+                f"would share {hosts(both)} with {earlier.subject}, as a pool that replaces another takes all of its "
+                "nodes. Rename a pool in an update of its own. To split one, give nodes back first."
+            )
 
 
 def _check_record(neighbours: Neighbours, site: Site, report: Report) -> None:
@@ -107,8 +118,8 @@ def _inheritance(
         ours = holder.stack == site.stack and bool(holder.home) == (neighbours.home is not None)
         if holder.kind != "pool" or not names or not ours:
             continue
-        deleted = holder.name not in site.declared_pools
-        if holder.name == spec.name or (deleted and selection.matches_among(spec, machines, names)):
+        alike = holder.selects == spec.in_words or selection.matches_among(spec, machines, names)
+        if holder.name == spec.name or (alike and holder.name not in site.declared_pools):
             if not (spec.adopt or _is_lost_self(holder, spec, neighbours, site)):
                 report.error(
                     f"looks like a rename of pool {quote(holder.name)}, whose deletion would wipe {hosts(names)}. "
@@ -170,7 +181,7 @@ def _growth(
     if spec.size is not None:
         if (qualifying := len(members) + len(free)) < spec.size:
             total = len(members) + len(rest)
-            why = f"Of {total} matching {selection.describe(spec)}: {explain(refusals)}. " if refusals else ""
+            why = f"Of {total} matching {spec.in_words}: {explain(refusals)}. " if refusals else ""
             report.error(f"wants {count(spec.size, 'node')}, {qualifying} qualify. {why}Lower size, or {advice}.")
         return _chosen(members, free, machines, spec.size - len(members), offers)
 
@@ -178,14 +189,16 @@ def _growth(
     if not edited:
         if free and not spec.follow_fleet:
             report.note(f"{hosts(free)} also match now. Edit the selection, or set follow_fleet=True, to take them.")
+        elif spec.follow_fleet and (busy := [name for name, refusal in refusals.items() if refusal.busy]):
+            report.note(f"{hosts(busy)} also match now, and will be taken by an update that finds them idle.")
         return [name for name in free if spec.follow_fleet and (offers.can_enrol or offers.borrows(name))]
     named = selection.newly_named(spec, before.spec if before else None)
     fatal = {name: refusal for name, refusal in refusals.items() if name in named or refusal.busy}
     if fatal or not (members or free):
         why = explain(fatal or refusals) or "all of them are excluded"
-        report.error(f"cannot take what matches {selection.describe(spec)}: {why}. Exclude those, or {advice}.")
+        report.error(f"cannot take what matches {spec.in_words}: {why}. Exclude those, or {advice}.")
     elif refusals:
-        report.warn(f"leaves out some of what matches {selection.describe(spec)}: {explain(refusals)}.")
+        report.warn(f"leaves out some of what matches {spec.in_words}: {explain(refusals)}.")
     return free
 
 
@@ -237,7 +250,15 @@ def _check_consequences(
         elif spec.busy_nodes == "share":
             report.warn(f"pods will share {hosts(busy)} with {jobs}.")
     if waiting := [name for name, member in claim.members.items() if member.state == "joining"]:
-        report.warn(f"{hosts_are(waiting)} joining: tainted until an update finds {fleet.describe_jobs(waiting)} done.")
+        jobs = fleet.describe_jobs(waiting)
+        report.warn(f"{hosts_are(waiting)} joining, and tainted until an update finds no job there. Now: {jobs}.")
+    evicting = [
+        str(taint)
+        for taint in spec.taints
+        if taint.effect == "NoExecute" and before and taint not in before.spec.taints
+    ]
+    if evicting and before and (tainted := claim.members.keys() & before.members.keys()):
+        report.warn(f"the new taint {some(evicting)} evicts every pod on {hosts(tainted)} that does not tolerate it.")
     if taken := claim.members.keys() & cluster.releasing.keys() & fleet.enrolled - claim.owned:
         report.error(
             f"uses {hosts(taken)}, which the cluster drops from its scope. Exclude it here too, or keep it there."

@@ -100,13 +100,13 @@ def numbered(claim: C, before: C | None) -> C:
 
 
 def summary(claim: Claim, before: Claim | None) -> str:
-    """One line for a preview without --diff: `+ gpu07, - gpu02 (wiped)`."""
+    """One line for a preview without --diff: `+ gpu07, - gpu02 (to be wiped)`."""
     had = before.members.keys() if before else set()
     gone = had - claim.members.keys()
     stuck = {name for name in gone if name in claim.releasing and claim.releasing[name].state == "leaving"}
     parts = (
         ("+ {}", claim.members.keys() - had),
-        ("- {} (wiped)", claim.effects.wipe),
+        ("- {} (to be wiped)", claim.effects.wipe),
         ("- {} (leaving)", stuck),
         ("- {} (not wiped)", gone - claim.effects.wipe - stuck),
     )
@@ -155,7 +155,7 @@ def _drift(claim: Claim, before: Claim | None, site: Site, enrol: frozenset[str]
     if unfinished := {name for name, member in claim.releasing.items() if member.state != "leaving"} - {
         *before.members
     }:
-        found.append(f"{hosts(unfinished)}: a removal to be finished")
+        found.append(f"{hosts(unfinished)}: dropped and still in the cluster, to be removed")
     # Drift is measured against the last plan, so that an edit of the program is not called drift.
     last = before.model_copy(update={"releasing": claim.releasing})
     ours = set(map(node_name, before.members.keys() - claim.members.keys()))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from . import labels
 from .claims import Member
-from .diagnostics import Report, closest, hint, hosts, hosts_are, quote, some
+from .diagnostics import Report, closest, hint, hosts, hosts_are, misspelt, quote, some
 from .fleet import Fleet, Machine
 from .quantity import MIB, show_memory
 from .specs import Requires, Selection
@@ -76,25 +76,16 @@ def drops(new: Selection, old: Selection, name: str, machine: Machine) -> bool:
         return True
     if in_union(new, name, machine):
         return False
-    # One that had stopped matching goes only with the term that it can have come in by.
-    widened = old.selector is None or (new.selector is not None and new.selector.items() <= old.selector.items())
-    replaced = old.partition not in (None, new.partition) or not widened
+    # One that had stopped matching goes only with every term that it can have come in by.
+    same_partition = old.partition is not None and old.partition == new.partition
+    as_wide = old.selector is not None and new.selector is not None and new.selector.items() <= old.selector.items()
+    replaced = (old.partition or old.selector) is not None and not (same_partition or as_wide)
     return replaced or in_union(old, name, machine)
 
 
 def newly_named(new: Selection, old: Selection | None) -> frozenset[str]:
     had = (old.nodes or frozenset()) - old.exclude if old else frozenset()
     return (new.nodes or frozenset()) - new.exclude - had
-
-
-def describe(selection: Selection) -> str:
-    terms = {
-        "all nodes": selection.everything,
-        hosts(selection.nodes or ()): selection.nodes,
-        f"partition {selection.partition}": selection.partition,
-        ",".join(map("=".join, (selection.selector or {}).items())): selection.selector,
-    }
-    return " or ".join(term for term, given in terms.items() if given)
 
 
 def check(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
@@ -112,6 +103,9 @@ def check(new: Selection, old: Selection | None, machines: Mapping[str, Machine]
         if guesses := [name for name in meant if name and name not in (new.nodes or ())]:
             advice = f"Did you mean {hosts(guesses)}?"
         report.error(f"nodes: {hosts_are(unknown)} not in the fleet. {advice}")
+    absent = [name for name in new.exclude - (old.exclude if old else frozenset()) if name not in machines]
+    if probably := set(misspelt(absent, machines)) - new.exclude:
+        report.warn(f"exclude has names that are not in the fleet, and lacks {hosts(probably)}. Did you mean that?")
     if new.partition is not None and (old is None or old.partition != new.partition):
         partitions = {partition for machine in machines.values() for partition in machine.partitions}
         if new.partition not in partitions:
@@ -146,7 +140,7 @@ def _label_hint(wanted: dict[str, str], machines: list[Machine]) -> str:
 def _check_requires(selection: Selection, machines: Mapping[str, Machine], report: Report) -> None:
     requires = selection.requires
     left = [machine for name, machine in machines.items() if in_union(selection, name, machine)]
-    passed = [describe(selection)]
+    passed = [selection.in_words]
     for criterion, holds in criteria(requires):
         if not any(map(holds, left)):
             advice = {

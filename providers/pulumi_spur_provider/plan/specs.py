@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from . import labels as kubernetes
-from .diagnostics import quote
+from .diagnostics import hosts, quote
 from .inputs import (
     Bytes,
     Count,
@@ -23,7 +23,7 @@ from .inputs import (
     Words,
     one_of,
 )
-from .values import text, whole_number
+from .values import hostlists, text, whole_number
 
 CONTROL_PLANE_SIZES = (1, 3, 5)
 
@@ -31,6 +31,14 @@ CONTROL_PLANE_SIZES = (1, 3, 5)
 def _not_empty(value: Any) -> Any:
     if not value:
         raise ValueError("is empty, and an empty selection never means the whole fleet. Fill it in, or leave it out")
+    return value
+
+
+def _only_names(value: Any) -> Any:
+    """An exclusion need not be in the fleet, so nothing else would show that it was misread."""
+    for written in hostlists(value):
+        if slip := re.search(r"""[;'"*?|=(){}<>]|\w\s+\[""", written):
+            raise ValueError(f'{quote(written)} has {quote(slip[0])}. Write a hostlist, such as "gpu[01-03],cpu07"')
     return value
 
 
@@ -83,11 +91,21 @@ class Selection(Spec):
     partition: Word | None = None
     selector: Annotated[Pairs, AfterValidator(_not_empty)] | None = None
     requires: Requires = Requires.model_construct()
-    exclude: Names = frozenset()
+    exclude: Annotated[Names, BeforeValidator(_only_names)] = frozenset()
 
     @property
     def everything(self) -> bool:
         return False
+
+    @property
+    def in_words(self) -> str:
+        terms = {
+            "all nodes": self.everything,
+            hosts(self.nodes or ()): self.nodes,
+            f"partition {self.partition}": self.partition,
+            ",".join(map("=".join, (self.selector or {}).items())): self.selector,
+        }
+        return " or ".join(term for term, given in terms.items() if given)
 
     @property
     def terms(self) -> tuple[object, ...]:

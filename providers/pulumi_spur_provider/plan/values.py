@@ -24,7 +24,7 @@ def text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, str | int | float):
-        return str(value).strip()
+        return str(value).lstrip("\ufeff").strip()
     raise ValueError("has no value" if value is None else f"{quote(value)} is not text")
 
 
@@ -75,9 +75,17 @@ def items(value: Any) -> list[Any]:
     return text(value).replace(",", " ").split()
 
 
+def hostlists(value: Any) -> list[str]:
+    """From one, from a list, or from a list that has lists in it, as an Output among its entries may give."""
+    return [text(entry) for part in _listed(value) for entry in _listed(part)]
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+
+
 def names_in_order(value: Any) -> tuple[str, ...]:
-    listed = value if isinstance(value, list | tuple | set | frozenset) else [value]
-    return tuple(hostlist.expand([text(entry) for entry in listed]))
+    return tuple(hostlist.expand(hostlists(value)))
 
 
 def pairs(value: Any) -> dict[str, str]:
@@ -85,7 +93,7 @@ def pairs(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
         given = list(value.items())
     else:
-        written = value if isinstance(value, list | tuple) else re.split(r"[,\n]", text(value))
+        written = [entry for part in _listed(value) for entry in re.split(r"[,\n]", text(part))]
         given = [_pair(text(entry)) for entry in written if text(entry)]
     found: dict[str, str] = {}
     for key, entry in given:
@@ -121,8 +129,9 @@ def _taint(value: Any) -> Taint:
         key, _, entry = rest.partition("=")
     effects = {known.lower(): known for known in labels.EFFECTS}
     if effect.strip().lower() not in effects:
+        problem = "has an unknown" if effect else "needs an"
         raise ValueError(
-            f"the taint {quote(value)} needs an effect, as in key=value:NoSchedule. "
+            f"the taint {quote(value)} {problem} effect. Write such as key=value:NoSchedule. "
             f"{hint(effect, labels.EFFECTS, 'effects')}"
         )
     return Taint(labels.checked_key(key.strip()), effects[effect.strip().lower()], labels.checked_value(entry.strip()))

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from pulumi import dynamic
 from pulumi.output import Unknown
 
-from .. import keys
+from .. import keys, settings
 from ..errors import SpurError
 from ..log import plain
 from ..plan.diagnostics import Report
@@ -41,7 +41,7 @@ class Request:
         sent = news.get(keys.GIVEN, {})
         unknown = frozenset(key for key, value in sent.items() if isinstance(value, Unknown))
         given = {key: json.loads(value) for key, value in sent.items() if key not in unknown}
-        plans = (news.get(keys.CLUSTER), *news.get(keys.POOLS, ()))
+        plans = (news.get(keys.CLUSTER), *news.get(keys.POOLS, ()), *news.get(keys.PLACEMENTS, ()))
         return cls(
             given=given,
             unknown=unknown,
@@ -96,6 +96,8 @@ class Provider(dynamic.ResourceProvider):
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         if Provider._shared is None:
             Provider._shared = Session(req.config.get, os.environ)
+            for slip in settings.slips(getattr(req.config, "_props", ())):  # Pulumi has no public way to list them
+                Provider._shared.log.write("warning", slip)
 
     @property
     def session(self) -> Session:

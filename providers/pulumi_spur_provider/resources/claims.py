@@ -93,6 +93,8 @@ class ClaimProvider(Provider, Generic[C]):
         claim = self.plan(spec, before, site, news, report)
         if claim is None:
             return {}
+        if not report.errors:
+            self.session.moves.check(claim, before, site, report)
         _check_removals(claim, site, source, kubeconfig, report)
         properties = shown(spec) | _properties(claim)
         if before is None or claim.revision != before.revision:

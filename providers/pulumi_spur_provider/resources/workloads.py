@@ -16,7 +16,7 @@ from ..plan.diagnostics import Report, quote
 from ..plan.fleet import Fleet
 from ..plan.pinning import Pinning, Surroundings, plan_pinning
 from ..plan.pinning_spec import PinningSpec
-from ..plan.placement import plan_placement
+from ..plan.placement import as_planned, plan_placement
 from ..plan.placement_spec import Placement, PlacementSpec, Target
 from ..sources import Source
 from .base import Props, Provider, Request, differ, shown
@@ -113,7 +113,7 @@ class PinningProvider(PlanProvider):
 
 
 class PlacementProvider(PlanProvider):
-    spec_type, noun, visible = PlacementSpec, "placement", ("assignments", "nodes")
+    spec_type, noun, visible = PlacementSpec, "placement", ("assignments", "nodes", "node_types")
 
     def plan(self, spec: PlacementSpec, olds: Props, news: Props, request: Request, report: Report) -> Placement:
         before = stored.load(Placement, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
@@ -125,4 +125,7 @@ class PlacementProvider(PlanProvider):
         hosts = {name: host for claim in pools for name, host in hosting.of_pool(claim, fleet, live).items()}
         targets = {claim.spec.name: Target(node_type=claim.spec.type_name, taints=claim.taints) for claim in pools}
         plan = Placement(spec=spec, name=request.resource, pools=targets)
-        return plan_placement(plan, before, hosts, view.pods if view else (), report)
+        earlier = [
+            stored.load(Placement, text, "a placement's state") for text in news.get(keys.PLACEMENTS, ()) if text
+        ]
+        return plan_placement(plan, before, hosts, as_planned(view.pods if view else (), earlier), report)

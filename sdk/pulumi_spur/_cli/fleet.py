@@ -24,11 +24,15 @@ _JOBS_NAMED = 3
 
 @click.command()
 @click.option("--nodes", metavar="HOSTLIST", multiple=True, help="Show these nodes.")
-@click.option("--partition", metavar="NAME", help="Show the nodes of this partition.")
+@click.option("--partition", "partitions", metavar="NAME", multiple=True, help="Show the nodes of this one partition.")
 @click.option("--selector", metavar="KEY=VALUE,...", multiple=True, help="Show the nodes with all these labels.")
 @site_options
 def fleet(
-    nodes: tuple[str, ...], partition: str | None, selector: tuple[str, ...], kubeconfig: str | None, **connection: Any
+    nodes: tuple[str, ...],
+    partitions: tuple[str, ...],
+    selector: tuple[str, ...],
+    kubeconfig: str | None,
+    **connection: Any,
 ) -> None:
     """Show who holds each node, with its zone, state and batch jobs.
 
@@ -37,6 +41,9 @@ def fleet(
     from pulumi_spur_provider.plan import inputs, selection
     from pulumi_spur_provider.plan.specs import Selection
 
+    if len(partitions) > 1:
+        raise click.UsageError("a selection has one partition, as in a program. Give --partition once.")
+    partition = partitions[0] if partitions else None
     given = {"nodes": nodes or None, "partition": partition, "selector": ",".join(selector) if selector else None}
     report = Report()
     wanted = inputs.parse(Selection, given, report) if nodes or selector or partition is not None else None
