@@ -1,16 +1,15 @@
 """The plan of a NodePool."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import replace
 
-from . import control_plane, node_objects, revisions, selection, spread
+from . import control_plane, node_objects, revisions, selection, spread, succession
 from .availability import Availability, Neighbours, explain
 from .claims import ClusterClaim, Member, PoolClaim
 from .cluster import HOW_TO_GET_ACCESS
-from .diagnostics import Report, count, hosts, hosts_are, quote, some
+from .diagnostics import Report, count, hosts, hosts_are, some
 from .fleet import ClusterStatus, Machine
 from .labels import node_name
-from .owners import Holder
 from .site import Site
 from .specs import PoolSpec
 
@@ -43,7 +42,7 @@ def plan_pool(
         return None
 
     adopting = spec.adopt and not (before and before.spec.adopt)
-    inherited = {} if before else _inheritance(spec, machines, neighbours, site, report)
+    inherited = {} if before else succession.inheritance(spec, machines, neighbours, site, report)
     if inherited is None:
         return None
     offers = Availability(spec, before, neighbours, site, adopting=adopting, inherited=inherited)
@@ -79,19 +78,9 @@ def plan_pool(
         takes=offers.takes(members),
     )
     claim = revisions.finish(claim, before, site, report, sweeps=claim.sweeps)
-    _check_successions(claim, inherited.keys(), neighbours, report)
+    succession.check_sole_heir(claim, inherited.keys(), neighbours, report)
     _check_consequences(claim, before, cluster, site, report)
     return claim
-
-
-def _check_successions(claim: PoolClaim, inherited: Set[str], neighbours: Neighbours, report: Report) -> None:
-    """A pool that replaces another takes all of its nodes, whatever other pools select."""
-    for earlier in neighbours.earlier:
-        if both := claim.members.keys() & earlier.members.keys() & (inherited | earlier.takes.keys()):
-            report.error(
-                f"would share {hosts(both)} with {earlier.subject}, as a pool that replaces another takes all of its "
-                "nodes. Rename a pool in an update of its own. To split one, give nodes back first."
-            )
 
 
 def _check_record(neighbours: Neighbours, site: Site, report: Report) -> None:
@@ -105,35 +94,6 @@ def _check_record(neighbours: Neighbours, site: Site, report: Report) -> None:
     visitors = record.visitors(neighbours.home, site.stack)
     if visitors and control_plane.awaits_rebuild(cluster, site.fleet):
         report.error(f"its cluster cannot be rebuilt while that holds {some(map(str, visitors))}. Remove those first.")
-
-
-def _inheritance(
-    spec: PoolSpec, machines: Mapping[str, Machine], neighbours: Neighbours, site: Site, report: Report
-) -> dict[str, str] | None:
-    """The nodes, by token, of pools of this stack that this new one replaces. Their deletion would wipe them."""
-    inherited: dict[str, str] = {}
-    for token, holder in sorted(site.record.holders.items()):
-        names = holder.nodes | holder.labelled
-        # Stacks in different backends can share a name, but only one of them owns the cluster.
-        ours = holder.stack == site.stack and bool(holder.home) == (neighbours.home is not None)
-        if holder.kind != "pool" or not names or not ours:
-            continue
-        alike = holder.selects == spec.in_words or selection.matches_among(spec, machines, names)
-        if holder.name == spec.name or (alike and holder.name not in site.declared_pools):
-            if not (spec.adopt or _is_lost_self(holder, spec, neighbours, site)):
-                report.error(
-                    f"looks like a rename of pool {quote(holder.name)}, whose deletion would wipe {hosts(names)}. "
-                    f"Give it aliases=[pulumi.Alias(name={quote(holder.resource)})], or set adopt=True. "
-                    "If it is a different pool, delete the old one in an update of its own."
-                )
-                return None
-            inherited |= dict.fromkeys(names, token)
-    return inherited
-
-
-def _is_lost_self(holder: Holder, spec: PoolSpec, neighbours: Neighbours, site: Site) -> bool:
-    """A destroy that the cluster refuses has already taken its pools out of the state."""
-    return (holder.home, holder.resource, holder.name) == (neighbours.home or None, site.resource, spec.name)
 
 
 def _staying(
