@@ -4,6 +4,7 @@ import grpc
 import pytest
 
 from pulumi_spur_provider.converge.task import Task
+from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_sandbox.kubernetes import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Refusal, Sandbox
 from support import kube
@@ -174,3 +175,20 @@ def test_a_visitor_that_joins_while_the_cluster_starts_stays_on_record(stepped, 
     assert kube.owners(site)["gpu01"] == ("team", "theirs")
     with pytest.raises(ApplyFailed, match="cannot be taken down while it holds"):
         platform.destroy()
+
+
+@pytest.mark.parametrize("served", [True, False], ids=["the cluster has access", "only its pool has"])
+def test_a_lost_reply_is_not_taken_for_a_dead_api_server(stepped, monkeypatch, served):
+    site = stepped(allow_admin_kubeconfig=served)
+    stack = Stack(site, dict(SCOPE), {} if served else {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
+    stack.up()
+    visitor(site, nodes="gpu02")
+
+    def lose_one(task, real=Task.connect):
+        monkeypatch.setattr(Task, "connect", real)
+        raise KubernetesError("the reply was lost")
+
+    monkeypatch.setattr(Task, "connect", lose_one)
+    with pytest.raises(ApplyFailed, match="cannot be taken down while it holds"):
+        stack.destroy()
+    assert wiped(site) == set()

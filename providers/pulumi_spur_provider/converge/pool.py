@@ -70,8 +70,7 @@ def check_deletion(task: Task[PoolClaim], receipt: Receipt) -> None:
     if not fleet.cluster.running or task.session.cluster is not None:
         return
     try:
-        task.connect()
-        site = task.site(fleet)
+        site = task.insist(fleet)
     except SpurError:
         return  # a broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong
     task.session.record = site.record

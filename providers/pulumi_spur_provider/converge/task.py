@@ -18,6 +18,7 @@ from ..session import Session
 
 POLL_SECONDS = 1.0
 _NODE_ATTEMPTS = 20
+_PAUSES_BEFORE_DEAD = (1, 3, 6)
 
 C = TypeVar("C", bound=Claim, covariant=True)
 
@@ -54,6 +55,20 @@ class Task(Generic[C]):
 
     def site(self, fleet: Fleet) -> Site:
         return Site(fleet, self.token, Reader(self.api).objects if self.api else None, stack=self.claim.stack)
+
+    def insist(self, fleet: Fleet) -> Site:
+        """Connect and look, for a caller that goes on without Kubernetes if it is dead. One lost reply is not that."""
+        for pause in _PAUSES_BEFORE_DEAD:
+            try:
+                self.connect()
+                return self.site(fleet)
+            except SpurError as error:
+                if not is_outage(error):
+                    raise
+            self.progress("waiting for the Kubernetes API")
+            self.session.clock.sleep(pause)
+        self.connect()
+        return self.site(fleet)
 
     def edit_record(self, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
         if self.api:

@@ -75,8 +75,7 @@ def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> Site:
     """A cluster whose API server is dead can still be destroyed. One that turns us away may be another."""
     if task.claim.kubernetes:
         try:
-            task.connect()
-            return task.site(fleet)
+            return task.insist(fleet)
         except SpurError as error:
             task.disconnect()
             if not is_outage(error):
