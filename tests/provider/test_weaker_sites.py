@@ -192,3 +192,19 @@ def test_a_lost_reply_is_not_taken_for_a_dead_api_server(stepped, monkeypatch, s
     with pytest.raises(ApplyFailed, match="cannot be taken down while it holds"):
         stack.destroy()
     assert wiped(site) == set()
+
+
+def test_a_first_update_that_was_cut_short_converges_although_a_visitor_has_joined(stepped, monkeypatch):
+    site = stepped()
+    platform = Stack(site, dict(SCOPE))
+
+    def fail(task, edit):
+        raise KubernetesError("the reply was lost")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Task, "edit_record", fail)
+        with pytest.raises(ApplyFailed):
+            platform.up()
+    visitor(site, nodes="gpu01")
+    platform.up()
+    assert (kube.owners(site)["svc1"], kube.owners(site)["gpu01"]) == (("platform", "main"), ("team", "theirs"))

@@ -53,7 +53,8 @@ def _other_scope(claim: ClusterClaim, site: Site) -> str | None:
     if claim.origin != "started" or not claim.founders or site.record.cluster == site.token:
         return None
     running = site.fleet.cluster.members
-    if claim.founders.intersection(claim.members) <= running <= claim.founders.union(claim.members, claim.releasing):
+    explained = claim.founders.union(claim.members, claim.releasing, site.record.pools)  # pools may have joined since
+    if claim.founders.intersection(claim.members) <= running <= explained:
         return None
     return (
         f"the running cluster was started by someone else: its members are {hosts(running) or 'the whole fleet'}, "
