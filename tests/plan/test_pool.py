@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pulumi_spur_provider.plan.fleet import Component
 from pulumi_spur_provider.plan.hostlist import fold
 from support.plans import HOME, NODES, cluster, fleet, machines, pool, running
 
@@ -166,3 +167,12 @@ def test_the_plan_is_even_and_stable_whatever_the_order_and_the_jobs(order, firs
 
     later = running(fleet(busy=",".join(busy)), HOME, after)
     assert pool(later, after, partition="batch", size=second).accepted.revision == after.revision
+
+
+def test_a_cluster_that_spur_started_alone_says_what_happened():
+    today = running(fleet(), HOME)
+    components = today.cluster.components | {"svc1": Component("single", "active")}
+    today = replace(today, cluster=replace(today.cluster, components=components))
+    home = cluster(today, HOME, nodes="svc[1-2]")
+    assert "Its other nodes were missing" in home.warning
+    assert "Destroy it, and run `up` again" in pool(today, home=home.accepted, **GPUS).error

@@ -227,7 +227,9 @@ class Site(RuleBasedStateMachine):
 
     def judge_refusal(self, stack, text):
         replaced = self.referee.starter != "platform" or self.muddled or stack.name == "team"
-        assert IMPOSSIBLE.search(text) or (replaced and ANOTHER_CLUSTER.search(text)), text
+        # Spur's own doing, if all founders but one are missing as it gives out roles.
+        alone = "single" in self.operator.roles().values() and "Its other nodes were missing" in text
+        assert IMPOSSIBLE.search(text) or alone or (replaced and ANOTHER_CLUSTER.search(text)), text
 
     def inherited(self, stack, name):
         """Nodes of an earlier pool of this name, which are the cluster's to remove."""

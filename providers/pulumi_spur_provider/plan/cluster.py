@@ -14,6 +14,10 @@ HOW_TO_GET_ACCESS = (
     "Pass kubeconfig= (run `k0s kubeconfig admin` on a control plane), "
     "or set allow_admin_kubeconfig = true under [cluster] in spur.conf."
 )
+STARTED_ALONE = (
+    "Its other nodes were missing when Spur gave out roles, and Spur lets no node join it now. "
+    "Destroy it, and run `up` again."
+)
 
 
 def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, report: Report) -> ClusterClaim | None:
@@ -230,6 +234,8 @@ def _check_consequences(claim: ClusterClaim, site: Site, report: Report, *, adop
         report.warn(f"takes {hosts(busy)}, which will go on running {site.fleet.describe_jobs(busy)}.")
     if odd := [name for name in effects.enrol if not labels.is_dns_name(labels.node_name(name))]:
         report.warn(f"{hosts(odd)} cannot be the name of a Kubernetes Node, so no kubelet will register there.")
+    if len(claim.members) > 1 and claim.members[claim.control_plane[0]].role == "single":
+        report.warn(f"runs as a cluster of one node. {STARTED_ALONE}")
     for holder in record.visitors(site.token, site.stack):
         if used := holder.labelled & claim.releasing.keys():
             report.error(f"cannot drop {hosts(used)}, which {holder} uses. Exclude it there first.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from . import control_plane, node_objects, revisions, selection, spread, succession
 from .availability import Availability, Neighbours, explain
 from .claims import ClusterClaim, Member, PoolClaim
-from .cluster import HOW_TO_GET_ACCESS
+from .cluster import HOW_TO_GET_ACCESS, STARTED_ALONE
 from .diagnostics import Report, count, hosts, hosts_are, some
 from .fleet import ClusterStatus, Machine
 from .labels import node_name
@@ -193,7 +193,8 @@ def _check_consequences(
     fleet, effects, spec = site.fleet, claim.effects, claim.spec
     if effects.enrol:
         if any(member.role == "single" for member in cluster.members.values()):
-            report.error(f"cannot add {hosts(effects.enrol)} to a cluster of one node. Give the cluster two or more.")
+            advice = "Give the cluster two or more." if len(cluster.members) == 1 else STARTED_ALONE
+            report.error(f"cannot add {hosts(effects.enrol)} to a cluster of one node. {advice}")
         elif not fleet.abilities.changes_members:
             report.error(
                 f"cannot add {hosts(effects.enrol)}: this controller (Spur v0.8.0) cannot add nodes to a cluster. "
