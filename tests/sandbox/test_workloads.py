@@ -2,8 +2,6 @@
 
 import pytest
 
-from pulumi_spur_sandbox.kubernetes import LocalKubernetes
-
 CORE = "/api/v1/namespaces/default"
 APPS = "/apis/apps/v1/namespaces/default"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
@@ -11,15 +9,9 @@ SELECTOR = {"matchLabels": {"app": "web"}}
 TEMPLATE = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "main", "image": "web"}]}}
 
 
-@pytest.fixture(scope="module")
-def kubernetes():
-    with LocalKubernetes() as kubernetes:
-        yield kubernetes
-
-
 @pytest.fixture
-def sandbox(start_cluster, kubernetes):
-    return start_cluster(kubernetes=kubernetes, speed=120)
+def sandbox(start_cluster, control_plane):
+    return start_cluster(kubernetes=control_plane, speed=120)
 
 
 @pytest.fixture

@@ -33,10 +33,9 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     site = _connected(task, fleet, patient=not seen)
     if started:
         _refuse_another_site(task, site)
+        task.edit_record(lambda record: _without_leftovers(task, record))
     elif why := identity.stranger(claim, receipt, site):
         raise SpurError(why)
-    if started:
-        task.edit_record(lambda record: _without_leftovers(task, record))
     task.edit_record(lambda record: _entered(claim, site.with_record(record), started=started))
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
     return members.settle(task, site, receipt, adopted, excused)

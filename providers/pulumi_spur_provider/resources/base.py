@@ -14,6 +14,7 @@ from pulumi.output import Unknown
 from .. import keys, settings
 from ..errors import SpurError
 from ..log import plain
+from ..plan import stored
 from ..plan.diagnostics import Report
 from ..plan.inputs import Spec
 from ..session import Session
@@ -57,6 +58,10 @@ class Request:
 
 def urn_in(props: Props) -> str:
     return urn if isinstance(urn := props.get(keys.URN), str) else ""
+
+
+def last_plan(kind: type[stored.D], olds: Props) -> stored.D | None:
+    return stored.load(kind, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
 
 
 def differ(olds: Props, news: Props, *names: str) -> bool:

@@ -23,7 +23,7 @@ from ..plan.site import Site
 from ..plan.specs import ClusterSpec, PoolSpec, Selection
 from ..sources import Source, workloads
 from .applying import applying, delete_cluster
-from .base import Props, Provider, Request, differ, kept, shown
+from .base import Props, Provider, Request, differ, kept, last_plan, shown
 from .observing import observe
 
 C = TypeVar("C", bound=Claim)
@@ -68,20 +68,17 @@ class ClaimProvider(Provider, Generic[C]):
                 self._check_selection(olds, request, report)
         return self.conclude(f"{self.noun} {quote(name)}", report, checked, request.urn)
 
-    def _before(self, olds: Props) -> C | None:
-        return stored.load(self.claim_type, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
-
     def _check_selection(self, olds: Props, request: Request, report: Report) -> None:
         """Some input is malformed. The terms that are not can still be tried, so that one preview shows it all."""
         terms = {key: value for key, value in request.given.items() if key in ("nodes", "partition", "selector")}
         sound = {key: value for key, value in terms.items() if inputs.parse(Selection, {key: value}, Report())}
         if sound and (partial := inputs.parse(Selection, sound, report)):
-            before, fleet = self._before(olds), self.session.source(preview=request.preview).fleet
+            before, fleet = last_plan(self.claim_type, olds), self.session.source(preview=request.preview).fleet
             machines = selection.inventory(fleet, before.members if before else {})
             selection.check(partial, before.spec if before else None, machines, report)
 
     def _planned(self, spec: Any, olds: Props, news: Props, request: Request, token: Any, report: Report) -> Props:
-        before = self._before(olds)
+        before = last_plan(self.claim_type, olds)
         source, kubeconfig = self.session.source(preview=request.preview), news.get(keys.KUBECONFIG)
         site = observe(
             source,

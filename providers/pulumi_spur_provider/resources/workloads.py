@@ -19,7 +19,7 @@ from ..plan.pinning_spec import PinningSpec
 from ..plan.placement import as_planned, plan_placement
 from ..plan.placement_spec import Placement, PlacementSpec, Target
 from ..sources import Source
-from .base import Props, Provider, Request, differ, shown
+from .base import Props, Provider, Request, differ, last_plan, shown
 from .claims import cluster_in, pools_in
 from .observing import observe
 
@@ -85,7 +85,7 @@ class PinningProvider(PlanProvider):
     spec_type, noun, visible = PinningSpec, "pinning", ("pods",)
 
     def plan(self, spec: PinningSpec, olds: Props, news: Props, request: Request, report: Report) -> Pinning:
-        before = stored.load(Pinning, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
+        before = last_plan(Pinning, olds)
         pools: tuple[PoolClaim, ...] = pools_in(news)
         plan = Pinning(spec=spec, pool=pools[0].spec.name if request.in_pool and pools else None)
         view, hosts, kubeconfig = None, None, news.get(keys.KUBECONFIG)
@@ -116,7 +116,7 @@ class PlacementProvider(PlanProvider):
     spec_type, noun, visible = PlacementSpec, "placement", ("assignments", "nodes", "node_types")
 
     def plan(self, spec: PlacementSpec, olds: Props, news: Props, request: Request, report: Report) -> Placement:
-        before = stored.load(Placement, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
+        before = last_plan(Placement, olds)
         pools = pools_in(news)
         _, fleet, view, unseen = surroundings(self.session.source(preview=request.preview), news)
         if view is None and unseen != _NOT_RUNNING:
