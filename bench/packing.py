@@ -8,7 +8,7 @@ from statistics import median
 
 from bench.packing_baselines import Bins, firework, first_fit_decreasing
 from bench.packing_instances import Instance, plant, roomy
-from pulumi_spur_provider.plan.packing import Item, Vector, pack
+from pulumi_spur_provider.plan.workloads.packing import Item, Vector, pack
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from pulumi_spur_provider.plan.packing import Item, Vector
+from pulumi_spur_provider.plan.workloads.packing import Item, Vector
 
 Bins = Sequence[int | None]
 

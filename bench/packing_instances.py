@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 
-from pulumi_spur_provider.plan.packing import Item, Vector
+from pulumi_spur_provider.plan.workloads.packing import Item, Vector
 
 MIB, GIB = 1 << 20, 1 << 30
 CPU_NODES = [(15_500, 62 * GIB, 0), (32_000, 128 * GIB, 0), (63_000, 124 * GIB, 0), (48_000, 376 * GIB, 0)]

@@ -8,18 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from pulumi_spur_provider.plan import hosting, labels
-from pulumi_spur_provider.plan.availability import Neighbours
-from pulumi_spur_provider.plan.census import take_census
-from pulumi_spur_provider.plan.claims import PoolClaim
-from pulumi_spur_provider.plan.cluster import plan_cluster
-from pulumi_spur_provider.plan.diagnostics import Report
-from pulumi_spur_provider.plan.fleet import Fleet, Machine, Node
-from pulumi_spur_provider.plan.placement import plan_placement
-from pulumi_spur_provider.plan.placement_spec import Placement, PlacementSpec, Target
-from pulumi_spur_provider.plan.pool import plan_pool
-from pulumi_spur_provider.plan.site import Site
-from pulumi_spur_provider.plan.specs import ClusterSpec, PoolSpec
+from pulumi_spur_provider.plan.membership.cluster import plan_cluster
+from pulumi_spur_provider.plan.membership.pool import plan_pool
+from pulumi_spur_provider.plan.model.census import take_census
+from pulumi_spur_provider.plan.model.claims import PoolClaim
+from pulumi_spur_provider.plan.model.fleet import Fleet, Machine, Node
+from pulumi_spur_provider.plan.model.site import Site
+from pulumi_spur_provider.plan.ownership.availability import Neighbours
+from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
+from pulumi_spur_provider.plan.syntax import labels
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.workloads import hosting
+from pulumi_spur_provider.plan.workloads.placement import plan_placement
+from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from pulumi_spur_sandbox.kubernetes import LocalKubernetes
 
 from .timing import Row, medians, shown

@@ -5,7 +5,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports():
-    from pulumi_spur_provider.plan import hostlist, quantity
+    from pulumi_spur_provider.plan.syntax import hostlist, quantity
 
 hostlist.MAX_NAMES = 5000  # the same paths, and many more runs
 

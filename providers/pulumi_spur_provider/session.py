@@ -8,9 +8,9 @@ from functools import cached_property
 from . import settings
 from .errors import SpurError
 from .log import Log
-from .plan import values
-from .plan.moves import Moves
-from .plan.owners import OwnerRecord
+from .plan.model.owners import OwnerRecord
+from .plan.ownership.moves import Moves
+from .plan.syntax import values
 from .sources import Live, Source
 from .spur.controller import Controller
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from . import files
 from .errors import SpurError
-from .plan import values
-from .plan.diagnostics import closest, quote
+from .plan.syntax import values
+from .plan.syntax.diagnostics import closest, quote
 
 DEFAULT_PORT = 6817
 SYSTEM_CONF = Path("/etc/spur/spur.conf")

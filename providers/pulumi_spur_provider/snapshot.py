@@ -10,10 +10,10 @@ from . import files
 from .errors import SpurError
 from .kubernetes.kubeconfig import Kubeconfig
 from .kubernetes.reader import KubernetesView
-from .plan import stored
-from .plan.diagnostics import count
-from .plan.fleet import Fleet
-from .plan.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from .plan.model import stored
+from .plan.model.fleet import Fleet
+from .plan.model.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from .plan.syntax.diagnostics import count
 from .sources import Source
 
 _ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "budgets", "volumes", "storage_classes"}

@@ -8,9 +8,9 @@ from .errors import ControllerError, SpurError
 from .kubernetes.api import Api
 from .kubernetes.kubeconfig import Kubeconfig
 from .kubernetes.reader import KubernetesView, Reader
-from .plan.fleet import Abilities, Fleet
-from .plan.objects import Workloads
-from .plan.specs import Removal
+from .plan.model.fleet import Abilities, Fleet
+from .plan.model.objects import Workloads
+from .plan.specs.specs import Removal
 from .spur.controller import Controller
 
 

@@ -10,9 +10,10 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, fie
 
 from pulumi_spur_provider import files
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan import hostlist, inputs, values
-from pulumi_spur_provider.plan.diagnostics import Report, some
-from pulumi_spur_provider.plan.inputs import Count, Pairs, Spec, Word, Words, between
+from pulumi_spur_provider.plan.specs import inputs
+from pulumi_spur_provider.plan.specs.inputs import Count, Pairs, Spec, Word, Words, between
+from pulumi_spur_provider.plan.syntax import hostlist, values
+from pulumi_spur_provider.plan.syntax.diagnostics import Report, some
 
 DEFAULT_FLEET = Path(__file__).with_name("default_fleet.yaml")
 FORMAT = 1

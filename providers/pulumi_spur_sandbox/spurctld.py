@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan import hostlist
+from pulumi_spur_provider.plan.syntax import hostlist
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from .auth import Signer

@@ -13,7 +13,7 @@ import pulumi
 from pulumi import Output
 
 from pulumi_spur_provider import keys
-from pulumi_spur_provider.plan import values
+from pulumi_spur_provider.plan.syntax import values
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import pulumi
 from pulumi_spur_provider.errors import SpurError
 
 if TYPE_CHECKING:
-    from pulumi_spur_provider.plan.fleet import Fleet
+    from pulumi_spur_provider.plan.model.fleet import Fleet
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def get_fleet(*, zone_label: str | None = None) -> dict[str, FleetNode]:
     Args:
         zone_label: The Spur label with a node's zone. The default is `topology.kubernetes.io/zone`, else `zone`.
     """
-    from pulumi_spur_provider.plan.hostlist import natural
+    from pulumi_spur_provider.plan.syntax.hostlist import natural
 
     fleet = _read()
     nodes = {}

@@ -14,7 +14,7 @@ from pulumi.runtime import rpc
 from pulumi_spur_provider import entry, keys
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.log import Kind, Log
-from pulumi_spur_provider.plan.fleet import ClusterStatus, Component, Fleet, Job, Machine, Node
+from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Job, Machine, Node
 from pulumi_spur_provider.session import Session
 from pulumi_spur_provider.snapshot import Kubernetes, Snapshot
 from pulumi_spur_sandbox.fleet import FleetFile, load_fleet

@@ -8,7 +8,7 @@ import pulumi
 from pulumi import Input, Output
 
 from pulumi_spur_provider import keys
-from pulumi_spur_provider.plan import labels
+from pulumi_spur_provider.plan.syntax import labels
 
 from . import _pod_spec
 from ._cluster import ScopedK0sCluster

@@ -7,8 +7,8 @@ import pulumi
 from pulumi import Input, Output
 
 from pulumi_spur_provider import keys
-from pulumi_spur_provider.plan import labels
-from pulumi_spur_provider.plan.diagnostics import hint
+from pulumi_spur_provider.plan.syntax import labels
+from pulumi_spur_provider.plan.syntax.diagnostics import hint
 
 from . import _pod_spec
 from ._dynamic import Child, after, given, require, without_dependency

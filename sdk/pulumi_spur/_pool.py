@@ -6,8 +6,8 @@ import pulumi
 from pulumi import Input, Output
 
 from pulumi_spur_provider import keys
-from pulumi_spur_provider.plan import labels as kubernetes
-from pulumi_spur_provider.plan import values
+from pulumi_spur_provider.plan.syntax import labels as kubernetes
+from pulumi_spur_provider.plan.syntax import values
 
 from . import _pod_spec
 from ._cluster import ScopedK0sCluster

@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output
 
-from pulumi_spur_provider.plan import labels, values
+from pulumi_spur_provider.plan.syntax import labels, values
 
 from ._dynamic import plain, require
 from ._pinning import ZonePinning

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from pulumi_spur_provider.plan.fleet import Abilities, ClusterStatus
+from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus
 from support.plans import NODES, cluster, fleet, machines, running
 
 

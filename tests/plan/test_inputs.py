@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pulumi_spur_provider.plan import inputs, quantity
-from pulumi_spur_provider.plan.diagnostics import Report
-from pulumi_spur_provider.plan.pinning_spec import PinningSpec
-from pulumi_spur_provider.plan.placement_spec import PlacementSpec
-from pulumi_spur_provider.plan.specs import ClusterSpec, PoolSpec
+from pulumi_spur_provider.plan.specs import inputs
+from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
+from pulumi_spur_provider.plan.syntax import quantity
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.workloads.pinning_spec import PinningSpec
+from pulumi_spur_provider.plan.workloads.placement_spec import PlacementSpec
 
 
 def parse(given, kind=PoolSpec):

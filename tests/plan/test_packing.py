@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from bench.packing import measure, table, verify
 from bench.packing_baselines import firework, first_fit_decreasing
 from bench.packing_instances import plant, roomy
-from pulumi_spur_provider.plan.packing import Item, Packing, Shortfall, pack
+from pulumi_spur_provider.plan.workloads.packing import Item, Packing, Shortfall, pack
 
 
 def vector(size):

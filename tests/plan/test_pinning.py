@@ -2,13 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pulumi_spur_provider.plan import hosting, inputs
-from pulumi_spur_provider.plan.diagnostics import Report
-from pulumi_spur_provider.plan.hosting import Host
-from pulumi_spur_provider.plan.labels import ZONE
-from pulumi_spur_provider.plan.objects import NodeObject, StorageClass, Volume
-from pulumi_spur_provider.plan.pinning import Pinning, Surroundings, plan_pinning
-from pulumi_spur_provider.plan.pinning_spec import PinningSpec
+from pulumi_spur_provider.plan.model.objects import NodeObject, StorageClass, Volume
+from pulumi_spur_provider.plan.specs import inputs
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.syntax.labels import ZONE
+from pulumi_spur_provider.plan.workloads import hosting
+from pulumi_spur_provider.plan.workloads.hosting import Host
+from pulumi_spur_provider.plan.workloads.pinning import Pinning, Surroundings, plan_pinning
+from pulumi_spur_provider.plan.workloads.pinning_spec import PinningSpec
 from support import plans
 from support.plans import Outcome
 

@@ -1,10 +1,11 @@
 import pytest
 
-from pulumi_spur_provider.plan import hosting, inputs
-from pulumi_spur_provider.plan.diagnostics import Report
-from pulumi_spur_provider.plan.objects import NodeObject, Pod
-from pulumi_spur_provider.plan.placement import plan_placement
-from pulumi_spur_provider.plan.placement_spec import Placement, PlacementSpec, Target
+from pulumi_spur_provider.plan.model.objects import NodeObject, Pod
+from pulumi_spur_provider.plan.specs import inputs
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.workloads import hosting
+from pulumi_spur_provider.plan.workloads.placement import plan_placement
+from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from support import plans
 from support.plans import HOME, Outcome
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pulumi_spur_provider.plan.fleet import Component
-from pulumi_spur_provider.plan.hostlist import fold
+from pulumi_spur_provider.plan.model.fleet import Component
+from pulumi_spur_provider.plan.syntax.hostlist import fold
 from support.plans import HOME, NODES, cluster, fleet, machines, pool, running
 
 GPUS = {"partition": "gpu"}

@@ -5,7 +5,7 @@ import pytest
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes import nodes
 from pulumi_spur_provider.kubernetes.api import Api
-from pulumi_spur_provider.plan.node_objects import Change, kubelet
+from pulumi_spur_provider.plan.nodes.node_objects import Change, kubelet
 from support import kube
 from support.stack import ApplyFailed, Stack
 

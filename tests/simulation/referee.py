@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from pulumi_spur_provider.plan.hostlist import expand
+from pulumi_spur_provider.plan.syntax.hostlist import expand
 from support import kube
 
 ADMIN = ("admin", "")

@@ -8,7 +8,11 @@ import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from pulumi_spur_provider.plan import identity, owners, removal, revisions, selection, site
+from pulumi_spur_provider.plan.membership import revisions
+from pulumi_spur_provider.plan.model import owners, site
+from pulumi_spur_provider.plan.nodes import removal
+from pulumi_spur_provider.plan.ownership import identity
+from pulumi_spur_provider.plan.selection import selection
 from pulumi_spur_provider.spur import controller
 
 from .machine import Site

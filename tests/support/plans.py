@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from pulumi_spur_provider.plan import inputs
-from pulumi_spur_provider.plan.availability import Neighbours
-from pulumi_spur_provider.plan.cluster import plan_cluster
-from pulumi_spur_provider.plan.diagnostics import Report
-from pulumi_spur_provider.plan.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
-from pulumi_spur_provider.plan.hostlist import expand, fold
-from pulumi_spur_provider.plan.pool import plan_pool
-from pulumi_spur_provider.plan.site import Site
-from pulumi_spur_provider.plan.specs import ClusterSpec, PoolSpec
+from pulumi_spur_provider.plan.membership.cluster import plan_cluster
+from pulumi_spur_provider.plan.membership.pool import plan_pool
+from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
+from pulumi_spur_provider.plan.model.site import Site
+from pulumi_spur_provider.plan.ownership.availability import Neighbours
+from pulumi_spur_provider.plan.specs import inputs
+from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
 
 
 def machines(names, partition, cpus, gpus=0, **labels):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pulumi_spur_provider import keys
 from pulumi_spur_provider.log import Log
-from pulumi_spur_provider.plan import stored
+from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.resources import claims, membership
 from pulumi_spur_provider.resources.base import Refused
 from pulumi_spur_provider.session import Clock, Session

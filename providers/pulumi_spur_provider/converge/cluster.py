@@ -4,13 +4,14 @@ from dataclasses import replace
 from functools import reduce
 
 from ..errors import ControllerError, SpurError
-from ..plan import control_plane, identity
-from ..plan.claims import ClusterClaim, Receipt
-from ..plan.diagnostics import hosts, hosts_are, some
-from ..plan.fleet import Fleet
-from ..plan.labels import node_name
-from ..plan.owners import OwnerRecord
-from ..plan.site import Site
+from ..plan.membership import control_plane
+from ..plan.model.claims import ClusterClaim, Receipt
+from ..plan.model.fleet import Fleet
+from ..plan.model.owners import OwnerRecord
+from ..plan.model.site import Site
+from ..plan.ownership import identity
+from ..plan.syntax.diagnostics import hosts, hosts_are, some
+from ..plan.syntax.labels import node_name
 from . import joining, members, teardown
 from .task import POLL_SECONDS, Task, is_outage
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from ..errors import SpurError
-from ..plan.claims import Claim, Receipt
-from ..plan.diagnostics import hosts, quote
-from ..plan.fleet import ClusterStatus, Fleet
-from ..plan.revisions import POD_NETWORK_MEMBERS
+from ..plan.membership.revisions import POD_NETWORK_MEMBERS
+from ..plan.model.claims import Claim, Receipt
+from ..plan.model.fleet import ClusterStatus, Fleet
+from ..plan.syntax.diagnostics import hosts, quote
 from .task import Task
 
 

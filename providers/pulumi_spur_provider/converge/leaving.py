@@ -6,13 +6,13 @@ from ..errors import ControllerError, SpurError
 from ..kubernetes import nodes
 from ..kubernetes.reader import Reader
 from ..kubernetes.record import read as read_record
-from ..plan import removal
-from ..plan.claims import Claim
-from ..plan.diagnostics import hosts_are
-from ..plan.fleet import Fleet
-from ..plan.hostlist import natural
-from ..plan.labels import node_name
-from ..plan.objects import Workloads
+from ..plan.model.claims import Claim
+from ..plan.model.fleet import Fleet
+from ..plan.model.objects import Workloads
+from ..plan.nodes import removal
+from ..plan.syntax.diagnostics import hosts_are
+from ..plan.syntax.hostlist import natural
+from ..plan.syntax.labels import node_name
 from ..sources import workloads
 from .task import POLL_SECONDS, Task
 

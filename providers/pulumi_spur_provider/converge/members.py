@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from ..plan import node_objects
-from ..plan.claims import Claim, ClusterClaim, Receipt
-from ..plan.owners import Holder
-from ..plan.site import Site
+from ..plan.model.claims import Claim, ClusterClaim, Receipt
+from ..plan.model.owners import Holder
+from ..plan.model.site import Site
+from ..plan.nodes import node_objects
 from . import joining, leaving
 from .task import Task
 

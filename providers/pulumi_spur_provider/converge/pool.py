@@ -2,12 +2,13 @@
 
 from ..errors import SpurError
 from ..kubernetes.reader import Reader
-from ..plan import identity, node_objects, removal
-from ..plan.claims import PoolClaim, Receipt
-from ..plan.diagnostics import Report, hosts, hosts_are, some
-from ..plan.fleet import Fleet
-from ..plan.owners import OwnerRecord
-from ..plan.site import Site
+from ..plan.model.claims import PoolClaim, Receipt
+from ..plan.model.fleet import Fleet
+from ..plan.model.owners import OwnerRecord
+from ..plan.model.site import Site
+from ..plan.nodes import node_objects, removal
+from ..plan.ownership import identity
+from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
 from ..sources import workloads
 from . import joining, leaving, members
 from .task import Task

@@ -8,12 +8,12 @@ from ..errors import ControllerError, KubernetesError, SpurError
 from ..kubernetes import nodes, record
 from ..kubernetes.api import Api
 from ..kubernetes.reader import Reader
-from ..plan.claims import Claim
-from ..plan.diagnostics import Report
-from ..plan.fleet import ClusterStatus, Fleet
-from ..plan.node_objects import Change
-from ..plan.owners import OwnerRecord
-from ..plan.site import Site
+from ..plan.model.claims import Claim
+from ..plan.model.fleet import ClusterStatus, Fleet
+from ..plan.model.owners import OwnerRecord
+from ..plan.model.site import Site
+from ..plan.nodes.node_objects import Change
+from ..plan.syntax.diagnostics import Report
 from ..session import Session
 
 POLL_SECONDS = 1.0

@@ -4,12 +4,12 @@ from contextlib import suppress
 from functools import reduce
 
 from ..errors import ControllerError, SpurError
-from ..plan import identity
-from ..plan.claims import ClusterClaim, Receipt
-from ..plan.diagnostics import hosts, hosts_are, some
-from ..plan.fleet import Fleet
-from ..plan.owners import OwnerRecord
-from ..plan.site import Site
+from ..plan.model.claims import ClusterClaim, Receipt
+from ..plan.model.fleet import Fleet
+from ..plan.model.owners import OwnerRecord
+from ..plan.model.site import Site
+from ..plan.ownership import identity
+from ..plan.syntax.diagnostics import hosts, hosts_are, some
 from .task import Task, is_outage
 
 _RUNNING = ("active", "activating", "deactivating")  # Spur wipes only a node on which it has k0s to stop

@@ -3,9 +3,11 @@
 from datetime import datetime
 
 from ..errors import SpurError
-from ..plan import labels, node_objects, quantity, stored
-from ..plan.labels import Requirement, Taint
-from ..plan.objects import Budget, Marks, NodeObject, Pod, StorageClass, Volume
+from ..plan.model import stored
+from ..plan.model.objects import Budget, Marks, NodeObject, Pod, StorageClass, Volume
+from ..plan.nodes import node_objects
+from ..plan.syntax import labels, quantity
+from ..plan.syntax.labels import Requirement, Taint
 from .api import Json
 
 MARKS = labels.PREFIX + "managed"

@@ -1,8 +1,8 @@
 """Writing Node objects. Every write is conditional on the Node still being what was judged."""
 
 from ..errors import KubernetesError
-from ..plan.node_objects import Change
-from ..plan.objects import Marks, NodeObject
+from ..plan.model.objects import Marks, NodeObject
+from ..plan.nodes.node_objects import Change
 from . import decode
 from .api import CONFLICT, NOT_FOUND, Api, Json, path
 from .reader import NODES

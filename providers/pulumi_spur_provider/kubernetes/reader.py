@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Protocol
 
 from ..errors import KubernetesError
-from ..plan.node_objects import Lease
-from ..plan.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from ..plan.model.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from ..plan.nodes.node_objects import Lease
 from . import decode, record
 from .api import FORBIDDEN, Api, Json
 

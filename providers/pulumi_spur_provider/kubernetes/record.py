@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ..errors import KubernetesError, SpurError
-from ..plan import stored
-from ..plan.owners import OwnerRecord
+from ..plan.model import stored
+from ..plan.model.owners import OwnerRecord
 from .api import CONFLICT, NOT_FOUND, Api, Json
 
 NAME = "pulumi-spur-owners"

@@ -8,8 +8,8 @@ from .. import keys
 from ..converge import teardown
 from ..converge.task import Task
 from ..errors import SpurError
-from ..plan import stored
-from ..plan.claims import Claim, ClusterClaim, Receipt
+from ..plan.model import stored
+from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..session import Session
 from .base import Props, speaking_for, urn_in
 

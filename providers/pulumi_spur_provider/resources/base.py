@@ -14,9 +14,9 @@ from pulumi.output import Unknown
 from .. import keys, settings
 from ..errors import SpurError
 from ..log import plain
-from ..plan import stored
-from ..plan.diagnostics import Report
-from ..plan.inputs import Spec
+from ..plan.model import stored
+from ..plan.specs.inputs import Spec
+from ..plan.syntax.diagnostics import Report
 from ..session import Session
 
 Props = dict[str, Any]

@@ -14,13 +14,17 @@ from pulumi.output import Unknown
 from .. import keys
 from ..converge import pool as pool_convergence
 from ..errors import SpurError
-from ..plan import cluster, inputs, pool, reference, removal, revisions, selection, stored
-from ..plan.availability import Neighbours
-from ..plan.census import take_census
-from ..plan.claims import Claim, ClusterClaim, PoolClaim
-from ..plan.diagnostics import Report, quote, some
-from ..plan.site import Site
-from ..plan.specs import ClusterSpec, PoolSpec, Selection
+from ..plan.membership import cluster, pool, reference, revisions
+from ..plan.model import stored
+from ..plan.model.census import take_census
+from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
+from ..plan.model.site import Site
+from ..plan.nodes import removal
+from ..plan.ownership.availability import Neighbours
+from ..plan.selection import selection
+from ..plan.specs import inputs
+from ..plan.specs.specs import ClusterSpec, PoolSpec, Selection
+from ..plan.syntax.diagnostics import Report, quote, some
 from ..sources import Source, workloads
 from .applying import applying, delete_cluster
 from .base import Props, Provider, Request, differ, kept, last_plan, shown

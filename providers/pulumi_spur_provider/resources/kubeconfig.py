@@ -9,8 +9,8 @@ from ..converge.teardown import refuse_visitors
 from ..errors import KubernetesError, SpurError
 from ..kubernetes import record
 from ..kubernetes.api import UNAUTHORIZED, Api
-from ..plan.diagnostics import Report
-from ..plan.owners import OwnerRecord
+from ..plan.model.owners import OwnerRecord
+from ..plan.syntax.diagnostics import Report
 from .base import Props, Provider, Request, differ, kept, speaking_for
 
 _SUBJECT = "the cluster's kubeconfig"

@@ -8,10 +8,12 @@ from .. import keys
 from ..converge import cluster, pool
 from ..converge.task import Task
 from ..errors import SpurError
-from ..plan import control_plane, identity, stored
-from ..plan.claims import Claim, ClusterClaim, PoolClaim, Receipt
-from ..plan.diagnostics import Report
-from ..plan.site import Site
+from ..plan.membership import control_plane
+from ..plan.model import stored
+from ..plan.model.claims import Claim, ClusterClaim, PoolClaim, Receipt
+from ..plan.model.site import Site
+from ..plan.ownership import identity
+from ..plan.syntax.diagnostics import Report
 from .applying import applying, delete_cluster
 from .base import Props, Provider, Request, differ, kept, speaking_for, urn_in
 from .observing import observe

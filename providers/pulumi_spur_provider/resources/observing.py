@@ -3,7 +3,7 @@
 from pulumi.output import Unknown
 
 from ..errors import SpurError
-from ..plan.site import Site
+from ..plan.model.site import Site
 from ..sources import Source
 
 

@@ -10,14 +10,17 @@ from pulumi.output import Unknown
 from .. import keys
 from ..errors import SpurError
 from ..kubernetes.reader import KubernetesView
-from ..plan import hosting, inputs, pool, stored
-from ..plan.claims import ClusterClaim, PoolClaim
-from ..plan.diagnostics import Report, quote
-from ..plan.fleet import Fleet
-from ..plan.pinning import Pinning, Surroundings, plan_pinning
-from ..plan.pinning_spec import PinningSpec
-from ..plan.placement import as_planned, plan_placement
-from ..plan.placement_spec import Placement, PlacementSpec, Target
+from ..plan.membership import pool
+from ..plan.model import stored
+from ..plan.model.claims import ClusterClaim, PoolClaim
+from ..plan.model.fleet import Fleet
+from ..plan.specs import inputs
+from ..plan.syntax.diagnostics import Report, quote
+from ..plan.workloads import hosting
+from ..plan.workloads.pinning import Pinning, Surroundings, plan_pinning
+from ..plan.workloads.pinning_spec import PinningSpec
+from ..plan.workloads.placement import as_planned, plan_placement
+from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from ..sources import Source
 from .base import Props, Provider, Request, differ, last_plan, shown
 from .claims import cluster_in, pools_in

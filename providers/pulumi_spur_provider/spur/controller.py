@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from ..errors import ControllerError, SpurError
-from ..plan import hostlist
-from ..plan.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
+from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
+from ..plan.syntax import hostlist
 from ..settings import Settings, subject
 from . import spur_pb2
 from .connection import Connection

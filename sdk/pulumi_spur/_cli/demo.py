@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from pulumi_spur_provider.plan.hostlist import fold
+from pulumi_spur_provider.plan.syntax.hostlist import fold
 
 _PROGRAM = Path(__file__).with_name("quickstart.txt")  # a link to the example, which a wheel holds as a copy
 _EDIT = ("size=4", "size=5")

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.diagnostics import Report, count, quote, some
-from pulumi_spur_provider.plan.hostlist import fold, natural
+from pulumi_spur_provider.plan.syntax.diagnostics import Report, count, quote, some
+from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 
 from .._review.text import printable
 from .site import kubernetes_of, opened, site_options
 
 if TYPE_CHECKING:
-    from pulumi_spur_provider.plan.fleet import Fleet
-    from pulumi_spur_provider.plan.owners import OwnerRecord
+    from pulumi_spur_provider.plan.model.fleet import Fleet
+    from pulumi_spur_provider.plan.model.owners import OwnerRecord
 
 _HEADER = ("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS")
 _WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a hostlist is there to be pasted
@@ -38,8 +38,9 @@ def fleet(
 
     --nodes, --partition and --selector try out a selection. They are a union, as in a program.
     """
-    from pulumi_spur_provider.plan import inputs, selection
-    from pulumi_spur_provider.plan.specs import Selection
+    from pulumi_spur_provider.plan.selection import selection
+    from pulumi_spur_provider.plan.specs import inputs
+    from pulumi_spur_provider.plan.specs.specs import Selection
 
     if len(partitions) > 1:
         raise click.UsageError("a selection has one partition, as in a program. Give --partition once.")
@@ -71,7 +72,7 @@ def _raise_errors(report: Report) -> None:
 
 
 def _rows(site: "Fleet", record: "OwnerRecord | None", names: list[str]) -> Iterator[tuple[str, ...]]:
-    from pulumi_spur_provider.plan.census import holders
+    from pulumi_spur_provider.plan.model.census import holders
 
     from .._review.model import holder_order
 

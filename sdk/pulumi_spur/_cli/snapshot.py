@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from pulumi_spur_provider.plan.diagnostics import count
+from pulumi_spur_provider.plan.syntax.diagnostics import count
 
 from .site import kubernetes_of, opened, site_options
 

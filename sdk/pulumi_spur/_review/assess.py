@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pulumi_spur_provider import keys
-from pulumi_spur_provider.plan.census import (
+from pulumi_spur_provider.plan.model.census import (
     BATCH,
     CLUSTER,
     CONTROL_PLANE,
@@ -15,8 +15,8 @@ from pulumi_spur_provider.plan.census import (
     Census,
     pool_holder,
 )
-from pulumi_spur_provider.plan.claims import Claim, ClusterClaim, Member
-from pulumi_spur_provider.plan.hostlist import natural
+from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, Member
+from pulumi_spur_provider.plan.syntax.hostlist import natural
 
 from .model import Balance, Effect, Node, Partition, Pod, Review
 from .preview import Preview

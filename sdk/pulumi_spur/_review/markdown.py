@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from pulumi_spur_provider.plan.census import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
-from pulumi_spur_provider.plan.hostlist import fold
+from pulumi_spur_provider.plan.model.census import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
+from pulumi_spur_provider.plan.syntax.hostlist import fold
 
 from .model import DESTRUCTIVE, EFFECTS, Action, Balance, Review
 from .text import printable, shortened

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pulumi_spur_provider.plan.census import BATCH, CLUSTER, CONTROL_PLANE, Capacity
-from pulumi_spur_provider.plan.diagnostics import count
-from pulumi_spur_provider.plan.fleet import Job
+from pulumi_spur_provider.plan.model.census import BATCH, CLUSTER, CONTROL_PLANE, Capacity
+from pulumi_spur_provider.plan.model.fleet import Job
+from pulumi_spur_provider.plan.syntax.diagnostics import count
 
 Effect = Literal["wipe", "wipe-later", "stop", "join", "move"]
 Action = Literal["create", "update", "retry", "rebuild", "delete", "forget", "unknown"]

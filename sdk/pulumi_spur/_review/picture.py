@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from html import escape
 from math import ceil
 
-from pulumi_spur_provider.plan.census import BATCH
-from pulumi_spur_provider.plan.diagnostics import count
-from pulumi_spur_provider.plan.hostlist import fold, natural
+from pulumi_spur_provider.plan.model.census import BATCH
+from pulumi_spur_provider.plan.syntax.diagnostics import count
+from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 
 from .model import DESTRUCTIVE, EFFECTS, Effect, Node, Review, holder_order
 from .text import printable, shortened

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from pulumi_spur_provider.plan.hostlist import natural
+from pulumi_spur_provider.plan.syntax.hostlist import natural
 
 from .model import Review
 

@@ -7,9 +7,9 @@ from pydantic import Field, ValidationError
 
 from pulumi_spur_provider import files
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan import stored
-from pulumi_spur_provider.plan.diagnostics import quote
-from pulumi_spur_provider.plan.inputs import explain
+from pulumi_spur_provider.plan.model import stored
+from pulumi_spur_provider.plan.specs.inputs import explain
+from pulumi_spur_provider.plan.syntax.diagnostics import quote
 
 from .._dynamic import TYPE_PREFIX
 

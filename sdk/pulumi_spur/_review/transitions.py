@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from pulumi_spur_provider import keys
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.claims import Claim, ClusterClaim, Effects, PoolClaim, Receipt
-from pulumi_spur_provider.plan.diagnostics import quote
-from pulumi_spur_provider.plan.hostlist import HostlistError, fold
+from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, Effects, PoolClaim, Receipt
+from pulumi_spur_provider.plan.syntax.diagnostics import quote
+from pulumi_spur_provider.plan.syntax.hostlist import HostlistError, fold
 
 from .model import Action, Effect, Resource
 from .preview import Preview, Step

@@ -1,0 +1,1 @@
+"""The plans of clusters and pools."""

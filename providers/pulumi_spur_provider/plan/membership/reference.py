@@ -1,0 +1,51 @@
+"""The plan of `ScopedK0sCluster.get`: the running cluster, for a stack that does not own it."""
+
+from ..model.claims import ClusterClaim, Member
+from ..model.fleet import Machine
+from ..model.site import Site
+from ..selection import selection
+from ..specs.specs import ClusterSpec
+from ..syntax.diagnostics import Report
+from . import revisions
+from .cluster import with_roles
+
+
+def plan_reference(spec: ClusterSpec, before: ClusterClaim | None, site: Site, report: Report) -> ClusterClaim | None:
+    status = site.fleet.cluster
+    if not status.running:
+        report.error("no cluster is running on this controller. Bring up the stack that owns it first.")
+        return None
+    if site.trouble:
+        report.warn(f"the owner record was not read: {site.trouble}")
+    same = before is not None and before.control_plane == status.control_plane
+    known = before.members if before and same else {}
+    zone_label = spec.zone_label or (before.spec.zone_label if before and not site.objects else site.record.zone_label)
+    machines = selection.inventory(site.fleet, known)
+    members = {}
+    for name in _scope(frozenset(known), site).union(status.control_plane):
+        machine = machines.get(name, Machine())
+        members[name] = known.get(name, Member(machine=machine)).but(machine=machine, zone=machine.zone(zone_label))
+    claim = ClusterClaim(
+        spec=spec.model_copy(update={"zone_label": zone_label}),
+        resource=site.resource,
+        stack=site.stack,
+        incarnation=(before.incarnation if before else 0) + (not same),
+        members=members,
+        control_plane=status.control_plane,
+        origin="referenced",
+        kubernetes=site.has_access,
+    )
+    return revisions.numbered(with_roles(claim, site), before)
+
+
+def _scope(known: frozenset[str], site: Site) -> frozenset[str]:
+    """The cluster's own nodes, without its pools'. What this stack's update does must not change the answer."""
+    record, enrolled = site.record, site.fleet.enrolled
+    if owner := record.holders.get(record.cluster or ""):
+        return owner.nodes
+    if site.fleet.cluster.whole_fleet:
+        return enrolled | known
+    if site.objects is None and known:
+        return known if site.trouble else known & enrolled
+    adopted = {name for name in known & record.owners.keys() if record.holders[record.owners[name]].stack == site.stack}
+    return enrolled - (record.owners.keys() - adopted)

@@ -1,0 +1,61 @@
+"""Who holds each node of the fleet."""
+
+from collections import defaultdict
+
+from ..specs.inputs import Names
+from .fleet import Fleet
+from .owners import OwnerRecord
+from .stored import Document, Part
+
+BATCH = "batch"
+CONTROL_PLANE = "control plane"
+CLUSTER = "cluster"
+NOBODY = "nobody's member"
+UNKNOWN = "member"  # the owner record could not be read
+
+
+def pool_holder(name: str) -> str:
+    return f"pool {name}"
+
+
+def holders(fleet: Fleet, record: OwnerRecord | None) -> dict[str, str]:
+    """By node, for members that are missing from the inventory too."""
+    found = dict.fromkeys(fleet.nodes, BATCH)
+    for name in fleet.enrolled.union(fleet.cluster.components):
+        if name in fleet.cluster.control_plane:
+            found[name] = CONTROL_PLANE
+        elif record is None:
+            found[name] = UNKNOWN
+        elif token := record.pools.get(name):
+            found[name] = pool_holder(record.holders[token].name)
+        else:
+            found[name] = CLUSTER if name in record.owners or name in record.leaving else NOBODY
+    return found
+
+
+class Capacity(Part):
+    cpus: int = 0
+    gpus: int = 0
+
+
+class Census(Document):
+    """The fleet before an update. A changed claim carries it, so that a review needs only the preview."""
+
+    zones: dict[str, dict[str, Names]]  # zone, or "", to holder to nodes
+    batch: dict[str, Capacity]  # what each partition has for batch jobs
+
+
+def take_census(fleet: Fleet, record: OwnerRecord | None, zone_label: str | None) -> Census:
+    zones: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    batch: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+    for name, holder in holders(fleet, record).items():
+        machine = fleet.nodes[name].machine if name in fleet.nodes else None
+        zones[(machine and machine.zone(zone_label)) or ""][holder].append(name)
+        if machine and holder == BATCH:
+            for partition in machine.partitions:
+                batch[partition][0] += machine.cpus
+                batch[partition][1] += machine.gpu_count
+    return Census.model_construct(
+        zones={zone: {holder: frozenset(names) for holder, names in held.items()} for zone, held in zones.items()},
+        batch={partition: Capacity(cpus=cpus, gpus=gpus) for partition, (cpus, gpus) in batch.items()},
+    )

@@ -1,0 +1,166 @@
+"""A claim: the plan of a cluster or pool, as Pulumi's state keeps it. It is there before anything is touched."""
+
+from collections import defaultdict
+from typing import Any, Literal
+
+from ..specs.inputs import Names
+from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec
+from ..syntax.diagnostics import quote
+from ..syntax.hostlist import fold, natural
+from .fleet import Job, Machine
+from .owners import Holder
+from .stored import Document, Part
+
+
+class Member(Part):
+    machine: Machine
+    zone: str | None = None
+    role: Literal["controller", "worker", "single"] = "worker"
+    state: Literal["member", "joining", "leaving"] = "member"
+    matches: bool = True
+    borrowed: bool = False  # a worker of the cluster's scope, which a pool only labels
+    dropped_in: int | None = None  # the revision in which the program dropped it
+
+    def but(self, **changes: Any) -> "Member":
+        return self.model_copy(update=changes)
+
+    def __str__(self) -> str:
+        """Its one line in a diff."""
+        gpus = ", ".join(f"{number} x {kind}" for kind, number in sorted(self.machine.gpus.items()))
+        parts = {
+            "control plane": self.role == "controller",
+            "control plane and worker": self.role == "single",
+            f"zone {self.zone}": self.zone,
+            gpus or f"{self.machine.cpus} CPUs": gpus or self.machine.cpus,
+            "only labelled": self.borrowed,
+            "no longer matches": not self.matches,
+            self.state: self.state != "member",
+        }
+        return ", ".join(part for part, applies in parts.items() if applies) or "member"
+
+
+class Effects(Part):
+    """What applying this revision does."""
+
+    start: bool = False  # a new cluster
+    enrol: Names = frozenset()
+    wipe: Names = frozenset()
+    jobs: tuple[Job, ...] = ()  # those on the nodes above
+    repairs: tuple[str, ...] = ()
+
+
+class Claim(Document):
+    spec: MembershipSpec
+    resource: str
+    stack: str
+    revision: int = 1  # rises whenever there is work, which is what makes the membership update
+    incarnation: int = 1  # of the cluster; rises each time that one is started or adopted
+    adoptions: int = 0  # rises when a pool's `adopt` is switched on, which accepts whatever cluster is there
+    members: dict[str, Member] = {}
+    releasing: dict[str, Member] = {}  # dropped by the program, and not yet seen to be gone
+    takes: dict[str, str] = {}  # nodes being adopted, to the token that has them, or ""
+    effects: Effects = Effects.model_construct()
+
+    @property
+    def owned(self) -> frozenset[str]:
+        return frozenset(name for name, member in self.members.items() if not member.borrowed)
+
+    @property
+    def shown(self) -> dict[str, Member]:
+        """The members once this revision is applied: those that are down cannot leave yet."""
+        everyone = self.members | {name: member for name, member in self.releasing.items() if member.state == "leaving"}
+        return {name: everyone[name] for name in sorted(everyone, key=natural)}
+
+    @property
+    def lines(self) -> dict[str, str]:
+        return {name: str(member) for name, member in self.shown.items()}
+
+    @property
+    def subject(self) -> str:
+        holder = self.holder()
+        return f"{holder.kind} {quote(holder.name)}"
+
+    def holder(self) -> Holder:
+        raise NotImplementedError
+
+    def outputs(self) -> dict[str, Any]:
+        shown = self.shown
+        by_zone = defaultdict(list)
+        for name, member in shown.items():
+            if member.state != "leaving":
+                by_zone[member.zone or ""].append(name)
+        return {
+            "members": {name: {"role": m.role, "zone": m.zone, "state": m.state} for name, m in shown.items()},
+            "hostlist": fold(self.members),
+            "nodes_by_zone": dict(sorted(by_zone.items())),
+        }
+
+
+class Rebuild(Part):
+    """Until the old cluster is down, the program can still go back to it."""
+
+    previous: "ClusterClaim"
+    drops: Names
+
+
+class ClusterClaim(Claim):
+    spec: ClusterSpec
+    control_plane: tuple[str, ...] = ()  # the etcd seed first
+    origin: Literal["started", "adopted", "referenced"] = "started"
+    founders: Names = frozenset()  # the scope that this incarnation was started with
+    takes_from: str | None = None  # the token that had the cluster when we adopted it
+    rebuild: Rebuild | None = None
+    rebuild_spent: bool = False  # allow_rebuild has been used, which matters where the control planes stayed the same
+    kubernetes: bool = False  # whether it has access
+
+    def holder(self) -> Holder:
+        nodes = self.owned.union(self.releasing)
+        return Holder(kind="cluster", name=self.resource, resource=self.resource, stack=self.stack, nodes=nodes)
+
+    def outputs(self) -> dict[str, Any]:
+        return super().outputs() | {
+            "control_plane": list(self.control_plane),
+            "incarnation": self.incarnation,
+            "kubernetes": self.kubernetes,
+        }
+
+
+class PoolClaim(Claim):
+    spec: PoolSpec
+    home: str = ""  # the token of the cluster, if that is in this stack
+    home_is_recorded: bool = False  # whether that cluster writes its token into the owner record
+    sweeps: bool = False  # one resource in a stack looks for orphaned Nodes
+
+    def holder(self) -> Holder:
+        return Holder(
+            kind="pool",
+            name=self.spec.name,
+            resource=self.resource,
+            stack=self.stack,
+            home=self.home,
+            selects=self.spec.in_words,
+            nodes=self.owned.union(self.releasing),
+            labelled=frozenset(self.members) - self.owned,
+        )
+
+    @property
+    def taints(self) -> list[dict[str, str]]:
+        return [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in self.spec.taints]
+
+    def outputs(self) -> dict[str, Any]:
+        return super().outputs() | {"name": self.spec.name, "taints": self.taints}
+
+
+class Receipt(Document):
+    """What a membership has seen through. A claim says only what was intended."""
+
+    incarnation: int
+    adoptions: int = 0
+    identity: str | None = None  # of the Kubernetes cluster, where there is access
+    members: Names = frozenset()
+    released: dict[str, int | None] = {}  # node to the revision that dropped it
+    unfinished: Names = frozenset()  # turned out to be down when their turn came
+
+    def covers(self, claim: Claim) -> bool:
+        """Whether this claim is still about the cluster that we saw."""
+        return (self.incarnation, self.adoptions) == (claim.incarnation, claim.adoptions)

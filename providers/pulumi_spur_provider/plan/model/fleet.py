@@ -1,0 +1,169 @@
+"""What Spur's controller says about the fleet and its cluster."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ..specs.inputs import Names
+from ..syntax.diagnostics import quote, some
+from ..syntax.labels import ZONE, is_dns_name, node_name
+
+_HEALTHY = ("idle", "allocated", "mixed")
+_STATE_WORDS = {"drain": "drained", "error": "in error", "unknown": "in an unknown state"}
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """What a node is. A claim remembers this of its members, as Spur forgets a node while it reboots."""
+
+    partitions: tuple[str, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    features: tuple[str, ...] = ()
+    cpus: int = 0
+    memory_mb: int = 0
+    gpus: dict[str, int] = field(default_factory=dict)  # how many of each type
+
+    @property
+    def gpu_count(self) -> int:
+        return sum(self.gpus.values())
+
+    def zone(self, zone_label: str | None) -> str | None:
+        return (self.labels.get(zone_label) if zone_label else self.labels.get(ZONE) or self.labels.get("zone")) or None
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A machine, and how it is doing."""
+
+    machine: Machine
+    state: str = "idle"
+    reason: str = ""
+    reservation: str = ""
+    allocated_cpus: int = 0
+
+    @property
+    def unfit(self) -> tuple[str, str] | None:
+        """Why this node should not be chosen: a word, and Spur's reason."""
+        if self.state not in _HEALTHY:
+            return _STATE_WORDS.get(self.state, self.state), self.reason
+        return ("reserved", self.reservation) if self.reservation else None
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    name: str
+    user: str
+    nodes: Names
+
+    def __str__(self) -> str:
+        return f"job {self.id} ({quote(self.name)} of {quote(self.user)})"
+
+
+@dataclass(frozen=True)
+class Component:
+    """The k0s process on a node that has a role."""
+
+    role: str
+    state: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class ClusterStatus:
+    phase: str = "down"
+    control_plane: tuple[str, ...] = ()
+    members: Names = frozenset()
+    components: dict[str, Component] = field(default_factory=dict)
+
+    @property
+    def running(self) -> bool:
+        return self.phase != "down"
+
+    @property
+    def whole_fleet(self) -> bool:
+        return self.running and not self.members
+
+    @property
+    def single(self) -> bool:
+        seed = self.components.get(self.control_plane[0]) if self.control_plane else None
+        return seed.role == "single" if seed else len(self.members) == 1
+
+    def active(self, name: str) -> bool:
+        return name in self.components and self.components[name].state == "active"
+
+    def unreachable(self, name: str) -> bool:
+        return name in self.components and self.components[name].state == "unknown"
+
+    def lists(self, name: str) -> bool:
+        return self.whole_fleet or name in self.members
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What this controller lets this caller do, found by asking: versions do not tell."""
+
+    changes_members: bool = True
+    serves_kubeconfig: bool = True
+    refused_caller: str | None = None
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: dict[str, Node]
+    jobs: tuple[Job, ...] = ()
+    cluster: ClusterStatus = field(default_factory=ClusterStatus)
+    abilities: Abilities = field(default_factory=Abilities)
+
+    @cached_property
+    def enrolled(self) -> frozenset[str]:
+        """The members, and the nodes that an abandoned removal left with only a role."""
+        if not self.cluster.running:
+            return frozenset()
+        return (self.cluster.members or frozenset(self.nodes)).union(self.cluster.components)
+
+    @cached_property
+    def machines(self) -> dict[str, Machine]:
+        return {name: node.machine for name, node in self.nodes.items()}
+
+    @cached_property
+    def troubled(self) -> frozenset[str]:
+        """The nodes that a pool may be unable to take for a cause of their own, whoever has them."""
+        return frozenset(
+            name
+            for name, node in self.nodes.items()
+            if node.unfit or self.busy(name) or not is_dns_name(node_name(name))
+        )
+
+    def with_cluster(self, cluster: ClusterStatus) -> "Fleet":
+        """It shares the indexes that do not depend on the cluster, as each pool would otherwise build them anew."""
+        fleet = replace(self, cluster=cluster)
+        vars(fleet).update(machines=self.machines, troubled=self.troubled)
+        return fleet
+
+    @cached_property
+    def _jobs_by_node(self) -> dict[str, list[Job]]:
+        by_node = defaultdict(list)
+        for job in self.jobs:
+            for name in job.nodes:
+                by_node[name].append(job)
+        return dict(by_node)
+
+    def jobs_on(self, names: frozenset[str] | set[str] | list[str]) -> list[Job]:
+        by_id = {job.id: job for name in names for job in self._jobs_by_node.get(name, ())}
+        return [by_id[number] for number in sorted(by_id)]
+
+    def busy(self, name: str) -> bool:
+        # Spur shows a token's holder only their own jobs, so an allocation counts as well.
+        node = self.nodes.get(name)
+        in_use = node is not None and (node.allocated_cpus > 0 or node.state in ("allocated", "mixed", "draining"))
+        return in_use or name in self._jobs_by_node
+
+    def describe_jobs(self, names: frozenset[str] | set[str] | list[str]) -> str:
+        return some(map(str, self.jobs_on(names)), 4) or "batch jobs that Spur does not show to this caller"
+
+    def down(self, name: str) -> bool:
+        """Whether the controller cannot reach this node's agent, and so cannot start or wipe it."""
+        if name in self.cluster.components:
+            return self.cluster.unreachable(name)
+        return name not in self.nodes or self.nodes[name].state == "down"

@@ -1,0 +1,40 @@
+"""Where a claim stands: what was observed, and who is asking."""
+
+from dataclasses import dataclass, field, replace
+
+from ..syntax.labels import CLAIM, node_name
+from .fleet import Fleet
+from .objects import ClusterObjects
+from .owners import OwnerRecord
+
+
+@dataclass(frozen=True)
+class Site:
+    fleet: Fleet
+    token: str
+    objects: ClusterObjects | None = None  # None: Kubernetes was not read
+    has_access: bool = True  # there is a kubeconfig, or the controller serves one
+    trouble: str | None = None  # why Kubernetes could not be read, although there is access
+    resource: str = ""
+    stack: str = ""
+    declared_pools: tuple[str, ...] = ()
+    _no_record: OwnerRecord = field(default_factory=OwnerRecord, repr=False)
+
+    @property
+    def record(self) -> OwnerRecord:
+        return self.objects.record if self.objects else self._no_record
+
+    def with_record(self, record: OwnerRecord) -> "Site":
+        return replace(self, objects=replace(self.objects or ClusterObjects(), record=record))
+
+    def holds(self, name: str, *, as_cluster: bool) -> bool:
+        """Whether a node that our claim names is ours to wipe."""
+        if self.objects is None:
+            return True
+        if owner := self.record.owners.get(name):
+            return owner == self.token
+        if as_cluster:  # a cluster's scope is enrolled before there is a place to record it
+            return self.token not in self.record.holders or name in self.record.leaving
+        # With the record lost, a pool's label is the evidence: it is set after the record and before AddNodes.
+        node = self.objects.nodes.get(node_name(name))
+        return self.token not in self.record.holders and node is not None and node.labels.get(CLAIM) == self.token

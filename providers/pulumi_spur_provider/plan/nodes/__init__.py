@@ -1,0 +1,1 @@
+"""Kubernetes' Nodes: what they carry, and what stands in the way of removing one."""

@@ -1,0 +1,151 @@
+"""What Kubernetes' Node objects should carry, and which of them may be deleted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..model.claims import Claim, Member, PoolClaim
+from ..model.objects import Kubelet, Marks, NodeObject
+from ..model.site import Site
+from ..syntax import labels
+from ..syntax.labels import Taint, node_name
+
+LEASE_SECONDS = 90
+HEARTBEAT_SECONDS = 360  # with leases in use, a kubelet reports its status only every five minutes
+_ALWAYS_OURS = (labels.POOL, labels.NODE_TYPE, labels.CLAIM)
+
+Lease = float | Literal["absent", "unrenewed", "unreadable"]  # its age in seconds, or why it has none
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    action: Literal["create", "edit", "replace", "delete"]
+    why: str
+    becomes: NodeObject | None = None
+
+
+def kubelet(lease: Lease, heartbeat_age: float | None, *, made_and_unused: bool) -> Kubelet:
+    """Whether a kubelet stands behind a Node. Not knowing counts as live, as that never allows a delete."""
+    if lease == "unreadable":
+        return "live"
+    if lease == "unrenewed":
+        return "dead"
+    if lease != "absent":
+        return "live" if lease < LEASE_SECONDS else "dead"
+    if made_and_unused:
+        return "never"
+    return "dead" if heartbeat_age is not None and heartbeat_age >= HEARTBEAT_SECONDS else "live"
+
+
+def changes(claim: Claim, site: Site) -> list[Change]:
+    """What to do to the Nodes of this claim's members, and to those that it has stopped labelling."""
+    if site.objects is None:
+        return []
+    found = _pool_changes(claim, site) if isinstance(claim, PoolClaim) else _scope_changes(claim, site)
+    return sorted(found, key=lambda change: change.name)
+
+
+def orphans(site: Site) -> list[Change]:
+    """Nodes that were in a pool, are in none now, and have no kubelet. A member's is never one."""
+    if site.objects is None:
+        return []
+    record = site.record
+    in_use = set(map(node_name, site.fleet.enrolled.union(record.owners, record.pools)))
+    found = []
+    for name, node in sorted(site.objects.nodes.items()):
+        holder = record.holders.get(node.labels.get(labels.CLAIM, ""))
+        ours_to_sweep = labels.POOL in node.labels and (holder is None or holder.stack == site.stack)
+        if ours_to_sweep and name not in in_use and node.kubelet != "live":
+            found.append(Change(name, "delete", "an orphaned Node with no kubelet, to be deleted"))
+    return found
+
+
+def pool_labels(claim: PoolClaim, member: Member) -> dict[str, str]:
+    """All but the claim's token, which is not known in a first preview."""
+    typed = {labels.NODE_TYPE: claim.spec.type_name} if member.matches else {}
+    return claim.spec.labels | {labels.POOL: claim.spec.name} | typed | zone_label(member)
+
+
+def zone_label(member: Member) -> dict[str, str]:
+    return {labels.ZONE: member.zone} if member.zone and labels.is_value(member.zone) else {}
+
+
+def foreign_labels(node: NodeObject) -> dict[str, str]:
+    ours = _ALWAYS_OURS + (node.marks.labels if node.marks else ())
+    return {key: value for key, value in node.labels.items() if key not in ours}
+
+
+def foreign_taints(node: NodeObject) -> list[Taint]:
+    ours = node.marks.taints if node.marks else ()
+    return [taint for taint in node.taints if taint.slot not in ours and taint.key != labels.WAITING]
+
+
+def is_waiting(node: NodeObject | None) -> bool:
+    return node is not None and any(taint.key == labels.WAITING for taint in node.taints)
+
+
+def _scope_changes(claim: Claim, site: Site) -> Iterator[Change]:
+    assert site.objects is not None
+    for spur_name, member in claim.members.items():
+        name, zone = node_name(spur_name), zone_label(member)
+        if member.role == "controller" or not labels.is_dns_name(name):
+            continue
+        if node := site.objects.nodes.get(name):
+            yield from _edit(name, node, _uncordoned(replace(node, labels=node.labels | zone)))
+        elif zone and site.fleet.cluster.active(spur_name):  # its kubelet is about to register
+            yield Change(name, "create", "its Node is missing", NodeObject(zone))
+
+
+def _pool_changes(claim: PoolClaim, site: Site) -> Iterator[Change]:
+    assert site.objects is not None
+    for spur_name, member in claim.members.items():
+        name = node_name(spur_name)
+        wanted = pool_labels(claim, member) | {labels.CLAIM: site.token}
+        taints = claim.spec.taints + ((Taint(labels.WAITING, "NoSchedule"),) if member.state == "joining" else ())
+        node = site.objects.nodes.get(name)
+        made = _marked(NodeObject(marks=Marks(made=True)), wanted, taints)
+        if node is None:
+            yield Change(name, "create", "its Node is missing", made)
+        elif _is_phantom(node, site) and spur_name not in site.fleet.enrolled:
+            yield Change(name, "replace", "its Node is left from an earlier pool", made)
+        else:
+            yield from _edit(name, node, _uncordoned(_marked(node, wanted, taints)))
+    # A Node that has left the cluster keeps its labels, by which a later sweep knows it.
+    for spur_name in site.fleet.enrolled - claim.members.keys() - claim.releasing.keys():
+        node = site.objects.nodes.get(node_name(spur_name))
+        if node and node.labels.get(labels.CLAIM) == site.token:
+            yield from _edit(node_name(spur_name), node, replace(_marked(node, {}, ()), marks=None))
+
+
+def _is_phantom(node: NodeObject, site: Site) -> bool:
+    return labels.POOL in node.labels and node.labels.get(labels.CLAIM) != site.token and node.kubelet != "live"
+
+
+def _marked(node: NodeObject, wanted: dict[str, str], taints: tuple[Taint, ...]) -> NodeObject:
+    """The Node with our labels and taints in place of our earlier ones. The zone is a fact, and is never taken off."""
+    marks = node.marks or Marks()
+    slots = {taint.slot for taint in taints}
+    theirs = foreign_labels(node)
+    their_taints = [taint for taint in foreign_taints(node) if taint.slot not in slots]
+    ours = {"labels": tuple(sorted(wanted.keys() - {labels.ZONE, *_ALWAYS_OURS})), "taints": tuple(sorted(slots))}
+    return replace(
+        node,
+        labels=theirs | wanted,
+        taints=tuple(sorted([*their_taints, *taints])),
+        marks=marks.model_copy(update=ours),
+    )
+
+
+def _uncordoned(node: NodeObject) -> NodeObject:
+    if node.marks is None or not node.marks.draining:
+        return node
+    return replace(node, cordoned=False, marks=node.marks.model_copy(update={"draining": False}))
+
+
+def _edit(name: str, node: NodeObject, wanted: NodeObject) -> Iterator[Change]:
+    differing = [f"label {key}" for key in sorted({key for key, _ in node.labels.items() ^ wanted.labels.items()})]
+    differing += [f"taint {slot}" for slot in sorted({taint.slot for taint in {*node.taints} ^ {*wanted.taints}})]
+    differing += ["the cordon from an unfinished removal"] if node.cordoned != wanted.cordoned else []
+    if differing or node.marks != wanted.marks:
+        yield Change(name, "edit", f"{', '.join(differing) or 'our annotation'} to be set right", wanted)

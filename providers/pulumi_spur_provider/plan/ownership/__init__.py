@@ -1,0 +1,1 @@
+"""Whose a cluster or a node is, and who may have it next."""

@@ -1,0 +1,62 @@
+"""Whether the running cluster is the one in our state. Spur gives a cluster no id, so each test here is indirect."""
+
+from ..model.claims import Claim, ClusterClaim, Receipt
+from ..model.site import Site
+from ..syntax.diagnostics import hosts
+
+
+def stranger(claim: Claim, receipt: Receipt | None, site: Site) -> str | None:
+    """Why the running cluster must not be touched for this claim, and what to do about it."""
+    seen = receipt if receipt and receipt.covers(claim) else None
+    why = _other_kubernetes(seen, site) if seen else None
+    if isinstance(claim, ClusterClaim):
+        why = why or _other_owner(claim, site) or (None if seen else _other_scope(claim, site))
+    return why and _with_advice(why, claim)
+
+
+def stranger_to_claim(claim: ClusterClaim, site: Site) -> str | None:
+    """The part of `stranger` that needs no receipt, which a claim cannot see."""
+    why = _other_owner(claim, site)
+    return why and _with_advice(why, claim)
+
+
+def _with_advice(why: str, claim: Claim) -> str:
+    forget = "forget this resource with `pulumi state delete --target-dependents`"
+    if claim.spec.adopt:  # it was spent on the earlier cluster
+        return f"{why} To take this one over, first {forget}."
+    return f"{why} Set adopt=True to take it over, or {forget}."
+
+
+def _other_kubernetes(receipt: Receipt, site: Site) -> str | None:
+    if site.objects is None or receipt.identity in (None, site.objects.identity):
+        return None
+    return (
+        f"the running cluster is not the one in this stack's state: its kube-system has the UID "
+        f"{site.objects.identity}, and ours had {receipt.identity}. Check where the kubeconfig points."
+    )
+
+
+def _other_owner(claim: ClusterClaim, site: Site) -> str | None:
+    status, record = site.fleet.cluster, site.record
+    if set(status.control_plane) != set(claim.control_plane):
+        return (
+            f"the running cluster is not the one in this stack's state: its control planes are "
+            f"{hosts(status.control_plane)}, and ours were {hosts(claim.control_plane)}."
+        )
+    if record.cluster not in (None, site.token, claim.takes_from):
+        return f"the running cluster now belongs to {record.holders.get(record.cluster or '', 'another stack')}."
+    return None
+
+
+def _other_scope(claim: ClusterClaim, site: Site) -> str | None:
+    """Before a start has been seen through, only the scope tells our Up from another admin's."""
+    if claim.origin != "started" or not claim.founders or site.record.cluster == site.token:
+        return None
+    running = site.fleet.cluster.members
+    explained = claim.founders.union(claim.members, claim.releasing, site.record.pools)  # pools may have joined since
+    if claim.founders.intersection(claim.members) <= running <= explained:
+        return None
+    return (
+        f"the running cluster was started by someone else: its members are {hosts(running) or 'the whole fleet'}, "
+        f"and we asked for {hosts(claim.founders)}."
+    )

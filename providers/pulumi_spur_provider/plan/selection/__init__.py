@@ -1,0 +1,1 @@
+"""Which nodes a selection matches, and which of them to choose."""

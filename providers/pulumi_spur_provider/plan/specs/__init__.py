@@ -1,0 +1,1 @@
+"""Users' inputs, in their clean form."""

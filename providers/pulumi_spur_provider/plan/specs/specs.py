@@ -1,0 +1,146 @@
+"""The inputs of a cluster and of a pool."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
+
+from ..syntax import labels as kubernetes
+from ..syntax.diagnostics import hosts, quote
+from ..syntax.values import hostlists, text, whole_number
+from .inputs import (
+    Bytes,
+    Count,
+    Flag,
+    Labels,
+    LabelValue,
+    Names,
+    NamesInOrder,
+    Pairs,
+    Seconds,
+    Spec,
+    Taints,
+    Word,
+    Words,
+    one_of,
+)
+
+CONTROL_PLANE_SIZES = (1, 3, 5)
+
+
+def _not_empty(value: Any) -> Any:
+    if not value:
+        raise ValueError("is empty, and an empty selection never means the whole fleet. Fill it in, or leave it out")
+    return value
+
+
+def _only_names(value: Any) -> Any:
+    """An exclusion need not be in the fleet, so nothing else would show that it was misread."""
+    for written in hostlists(value):
+        if slip := re.search(r"""[;'"*?|=(){}<>]|\w\s+\[""", written):
+            raise ValueError(f'{quote(written)} has {quote(slip[0])}. Write a hostlist, such as "gpu[01-03],cpu07"')
+    return value
+
+
+def _count_or_percentage(value: Any) -> int | str:
+    written = text(value)
+    if not written.endswith("%"):
+        return whole_number(value)
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?\s*%", written) or float(written[:-1]) > 100:
+        raise ValueError(f"{quote(value)} is no percentage from 0% to 100%")
+    return f"{float(written[:-1]):g}%"
+
+
+def _quorum_size(size: int) -> int:
+    if size not in CONTROL_PLANE_SIZES:
+        raise ValueError(f"etcd needs a majority, so Spur runs 1, 3 or 5 control planes, not {size}")
+    return size
+
+
+def _quorum(names: tuple[str, ...]) -> tuple[str, ...]:
+    _quorum_size(len(names))
+    return names
+
+
+def _not_reserved(given: Any) -> Any:
+    for key in given if isinstance(given, dict) else [taint.key for taint in given]:
+        if key.startswith(kubernetes.PREFIX) or key in (kubernetes.ZONE, kubernetes.HOSTNAME):
+            raise ValueError(f"{quote(key)} is set for you, from the pool and the fleet. Leave it out")
+    return given
+
+
+class Requires(Spec):
+    labels: Pairs = {}
+    features: Words = ()
+    gpu_type: Word | None = None
+    min_gpus: Count = 0
+    min_cpus: Count = 0
+    min_memory: Bytes = 0
+
+
+class Removal(Spec):
+    drain_timeout: Seconds = 120
+    max_nodes: Annotated[int | str, PlainValidator(_count_or_percentage)] | None = None
+    allow_volume_loss: Flag = False
+    ignore_jobs: Flag = False
+    ignore_disruption_budgets: Flag = False
+
+
+class Selection(Spec):
+    nodes: Annotated[Names, AfterValidator(_not_empty)] | None = None
+    partition: Word | None = None
+    selector: Annotated[Pairs, AfterValidator(_not_empty)] | None = None
+    requires: Requires = Requires.model_construct()
+    exclude: Annotated[Names, BeforeValidator(_only_names)] = frozenset()
+
+    @property
+    def everything(self) -> bool:
+        return False
+
+    @property
+    def in_words(self) -> str:
+        terms = {
+            "all nodes": self.everything,
+            hosts(self.nodes or ()): self.nodes,
+            f"partition {self.partition}": self.partition,
+            ",".join(map("=".join, (self.selector or {}).items())): self.selector,
+        }
+        return " or ".join(term for term, given in terms.items() if given)
+
+    @property
+    def terms(self) -> tuple[object, ...]:
+        return self.everything, self.nodes, self.partition, self.selector, self.requires.__dict__, self.exclude
+
+
+class MembershipSpec(Selection):
+    follow_fleet: Flag = False
+    removal: Removal = Removal.model_construct()
+    timeout: Seconds = 900
+    adopt: Flag = False
+
+
+class ClusterSpec(MembershipSpec):
+    all_nodes: Flag = False
+    control_plane_replicas: Annotated[Count, AfterValidator(_quorum_size)] | None = None
+    control_plane_nodes: Annotated[NamesInOrder, AfterValidator(_quorum)] | None = None
+    zone_label: Word | None = None
+    manage_kubernetes: Flag = True
+    allow_rebuild: Names = frozenset()
+    reset_on_delete: Flag = True
+
+    @property
+    def everything(self) -> bool:
+        return self.all_nodes
+
+
+class PoolSpec(MembershipSpec):
+    name: LabelValue
+    size: Count | None = None
+    node_type: LabelValue | None = None
+    labels: Annotated[Labels, AfterValidator(_not_reserved)] = {}
+    taints: Annotated[Taints, AfterValidator(_not_reserved)] = ()
+    busy_nodes: Annotated[Literal["refuse", "wait", "share"], one_of("refuse", "wait", "share")] = "refuse"
+
+    @property
+    def type_name(self) -> str:
+        return self.node_type or self.name

@@ -1,0 +1,1 @@
+"""Hostlists, quantities, labels and the wording of messages."""

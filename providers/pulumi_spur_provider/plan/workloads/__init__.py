@@ -1,0 +1,1 @@
+"""What pods will find, and where pinned pods and services go."""

@@ -1,0 +1,96 @@
+"""The inputs of a ZonePinning, with the admission rules that need nothing but them."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
+
+from ..specs.inputs import Count, Labels, Spec, Word, between
+from ..syntax import labels, values
+from ..syntax.diagnostics import quote, some
+
+MAX_ZONES = 32
+MAX_DEPTH = 16
+
+_SPREAD_MODES = ("disabled", "preferred", "required")
+_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+_NUMBERS = ("maxSkew", "minDomains", "weight")
+
+
+def _zones(value: Any) -> tuple[str, ...]:
+    zones = tuple(labels.checked_value(values.word(zone)) for zone in values.items(value))
+    if not 0 < len(zones) <= MAX_ZONES:
+        raise ValueError(f"has {len(zones)} entries, and takes 1 to {MAX_ZONES}")
+    if repeated := [zone for zone, times in Counter(zones).items() if times > 1]:
+        raise ValueError(f"lists {some(map(quote, repeated))} more than once")
+    return zones
+
+
+def _spread_modes(value: Any, depth: int = 0) -> tuple[str, ...]:
+    """The modes other than Disabled, from one mode or from a map of them as a ValkeyCluster has."""
+    if isinstance(value, dict | list | tuple) and depth < MAX_DEPTH:
+        parts = value.values() if isinstance(value, dict) else value
+        return tuple(sorted({mode for part in parts if part is not None for mode in _spread_modes(part, depth + 1)}))
+    if (mode := values.text(value).lower()) not in _SPREAD_MODES:
+        raise ValueError(f"{quote(value)} is none of Disabled, Preferred and Required")
+    return () if mode == "disabled" else (mode.title(),)
+
+
+def _manifest(value: Any, key: str = "", depth: int = 0) -> Any:
+    """A piece of a pod spec with Kubernetes' own keys, whether it was written with those or with Python's."""
+    if depth > MAX_DEPTH:
+        raise ValueError("is nested too deeply")
+    if key == "matchLabels":
+        return values.pairs(value)
+    if key == "values":
+        return [values.text(entry) for entry in values.items(value)]
+    if key in _NUMBERS:
+        return values.whole_number(value)
+    if key == "operator" and value not in _OPERATORS:
+        raise ValueError(f"has the operator {quote(value)}, which is none of {', '.join(_OPERATORS)}")
+    if isinstance(value, dict):
+        camel = {values.camel_case(name): v for name, v in value.items() if v is not None}
+        return {name: _manifest(entry, name, depth + 1) for name, entry in sorted(camel.items())}
+    return [_manifest(entry, "", depth + 1) for entry in value] if isinstance(value, list | tuple) else value
+
+
+def _affinity(value: Any) -> dict[str, Any]:
+    affinity = _manifest(value)
+    if not isinstance(affinity, dict) or affinity.keys() - {"nodeAffinity", "podAffinity", "podAntiAffinity"}:
+        raise ValueError("must be a map of node_affinity, pod_affinity and pod_anti_affinity, as in a pod spec")
+    return affinity
+
+
+def _constraints(value: Any) -> list[dict[str, Any]]:
+    constraints = _manifest([value] if isinstance(value, dict) else value)
+    if not isinstance(constraints, list) or not all(isinstance(c, dict) and "topologyKey" in c for c in constraints):
+        raise ValueError("must be a list of maps, each with a topology_key, as in a pod spec")
+    return constraints
+
+
+def _claim_name(value: Any) -> str:
+    template = values.word(value)
+    if not labels.is_dns_name(claim_of(template, 0, 0)):
+        raise ValueError(f'{quote(template)} makes no Kubernetes name. Write such as "data-cache-{{shard}}-{{node}}-0"')
+    return template
+
+
+def claim_of(template: str, shard: int, node: int) -> str:
+    return template.replace("{shard}", str(shard)).replace("{node}", str(node))
+
+
+class Storage(Spec):
+    namespace: Word = "default"
+    claim_name: Annotated[str, PlainValidator(_claim_name)] | None = None
+    storage_class: Word | None = None
+
+
+class PinningSpec(Spec):
+    zones: Annotated[tuple[str, ...], PlainValidator(_zones), PlainSerializer(list)] | None = None
+    shards: Annotated[Count, between(1, values.MAX_PINNED_PODS)]
+    replicas_per_shard: Annotated[Count, between(0, values.MAX_PINNED_PODS - 1)] = 0
+    node_selector: Labels | None = None
+    affinity: Annotated[dict[str, Any], PlainValidator(_affinity)] | None = None
+    topology_spread_constraints: Annotated[list[dict[str, Any]], PlainValidator(_constraints)] | None = None
+    zone_spread: Annotated[tuple[str, ...], PlainValidator(_spread_modes), PlainSerializer(list)] = ()
+    storage: Storage | None = None

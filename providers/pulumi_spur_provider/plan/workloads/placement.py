@@ -1,0 +1,188 @@
+"""The plan of a Placement: hard requirements first, then packing."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ..model.objects import Pod
+from ..syntax import labels
+from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote, some
+from ..syntax.hostlist import natural
+from ..syntax.quantity import MIB
+from . import shortage
+from .hosting import Host
+from .packing import Item, Vector, pack
+from .placement_spec import MAX_REPLICAS, Placement, Service
+
+_RESOURCES = ("cpu", "memory", "gpus")
+
+
+def plan_placement(
+    plan: Placement, before: Placement | None, nodes: Mapping[str, Host], pods: Sequence[Pod], report: Report
+) -> Placement:
+    """`plan` with its assignments. They must not be used if the report has errors."""
+    services = plan.spec.services
+    if (total := sum(service.replicas for service in services.values())) > MAX_REPLICAS:
+        report.error(f"has {total:,} replicas, and the limit is {MAX_REPLICAS:,}.")
+        return plan
+    names = sorted(nodes, key=natural)
+    by_index = [nodes[name] for name in names]
+    replicas, items = _items(plan, before, names, by_index, report)
+    if report.errors:
+        return plan
+
+    gross = [_capacity(host, plan) for host in by_index]
+    settled = [
+        item.previous is not None and before is not None and before.spec.services[service].demand == item.demand
+        for (service, _), item in zip(replicas, items, strict=True)
+    ]
+    kept = [item for item, is_settled in zip(items, settled, strict=True) if is_settled]
+    capacities = _net(names, gross, kept, [pod for pod in pods if pod.placement != plan.marker], report)
+    packing = pack(items, capacities)
+    if None in packing.bins:
+        site = shortage.Nodes(names, [host.labels[labels.POOL] for host in by_index], gross, capacities)
+        report.error(shortage.explain(replicas, items, site, packing))
+        return plan
+
+    assignments = {}
+    used = [[0, 0, 0] for _ in names]
+    for (service, replica), item, index in zip(replicas, items, packing.bins, strict=True):
+        assert index is not None
+        assignments[f"{service}-{replica}"] = names[index]
+        for resource, amount in enumerate(item.demand):
+            used[index][resource] += amount
+    _remark(assignments, before, nodes, report)
+    # Our own requests only: other people's pods come and go, and must not show as a change.
+    utilization = {
+        name: {
+            key: round(amount / whole, 3) if whole else 0.0 for key, amount, whole in zip(_RESOURCES, u, g, strict=True)
+        }
+        for name, u, g in zip(names, used, gross, strict=True)
+    }
+    return plan.model_copy(update={"assignments": assignments, "utilization": utilization})
+
+
+def as_planned(pods: Sequence[Pod], placements: Sequence[Placement]) -> list[Pod]:
+    """The pods once these other placements are applied: their replicas where they are planned, running yet or not."""
+    markers = {placement.marker for placement in placements}
+    return [pod for pod in pods if pod.placement not in markers] + [
+        Pod("", replica, labels.node_name(node), requests=placement.spec.services[replica.rpartition("-")[0]].demand)
+        for placement in placements
+        for replica, node in placement.assignments.items()
+    ]
+
+
+def _items(
+    plan: Placement, before: Placement | None, names: list[str], nodes: list[Host], report: Report
+) -> tuple[list[tuple[str, int]], list[Item]]:
+    index_of = {name: index for index, name in enumerate(names)}
+    ready = frozenset(index for index, host in enumerate(nodes) if host.unready is None)
+    was = before.assignments if before else {}
+    fits: dict[object, tuple[frozenset[int], frozenset[int]]] = {}  # services with equal requirements share a set
+    replicas, items = [], []
+    for name, service in sorted(plan.spec.services.items()):
+        requirements = (service.node_type, *service.node_selector.items())
+        if requirements not in fits:
+            pools = plan.pools_for(service)
+            selector = service.selector
+            found = frozenset(
+                index for index, host in enumerate(nodes) if host.labels[labels.POOL] in pools and host.has(selector)
+            )
+            fits[requirements] = found, found & ready
+        qualifying, allowed = fits[requirements]
+        homeless = False
+        for replica in range(service.replicas):
+            previous = index_of.get(was.get(f"{name}-{replica}", ""))
+            if previous is not None and previous not in qualifying:
+                unchanged = before is not None and before.spec.services[name].selector == service.selector
+                previous = previous if unchanged and _may_qualify(service, plan, nodes[previous]) else None
+            homeless |= previous is None and not allowed
+            replicas.append((name, replica))
+            items.append(Item(service.demand, allowed, service.anti_affinity_group, previous))
+        if homeless or (service.node_type and not plan.pools_for(service)):
+            report.error(f"service {quote(name)} {_why_nowhere(service, plan, dict(zip(names, nodes, strict=True)))}")
+    return replicas, items
+
+
+def _may_qualify(service: Service, plan: Placement, host: Host) -> bool:
+    """A label that could not be looked at is not a label that is gone."""
+    unknown = {} if host.seen else service.node_selector
+    return (
+        host.labels[labels.POOL] in plan.pools_for(service)
+        and service.selector.items() <= (unknown | host.labels).items()
+    )
+
+
+def _why_nowhere(service: Service, plan: Placement, nodes: Mapping[str, Host]) -> str:
+    """Which requirement removed the last candidate."""
+    pools = plan.pools_for(service)
+    if not pools and service.node_type:
+        types = {pool.node_type for pool in plan.pools.values()}
+        advice = hint(service.node_type, types, "types")
+        return f"needs node type {quote(service.node_type)}, which none of its pools has. {advice}"
+    if not pools:
+        return "has no node_type, and every pool has taints. Give it one, or add a pool without taints."
+    where = f"pool {some(map(quote, pools))}"
+    left = {name: host for name, host in nodes.items() if host.labels[labels.POOL] in pools}
+    if not left:
+        return f"needs a node in {where}, which has none. Raise its size."
+    for key, value in service.selector.items():
+        having = {name: host for name, host in left.items() if host.has({key: value})}
+        if not having:
+            found = {host.labels[key] for host in left.values() if key in host.labels}
+            advice = (
+                hint(value, found, "values there") if found else "Set it in the pool's labels: Spur's are not copied."
+            )
+            if key == labels.NODE_TYPE:
+                advice = "They lost their type as they no longer match the pool's selection."
+            return f"needs the label {key}={value}, which none of {hosts(left)} in {where} has. {advice}"
+        left = having
+    return f"has no ready node in {where}: {_unready(left)}. Wait for them, or add a node."
+
+
+def _unready(nodes: Mapping[str, Host]) -> str:
+    by_cause = defaultdict(list)
+    for name, host in nodes.items():
+        by_cause[host.unready].append(name)
+    return ", ".join(f"{hosts_are(group)} {cause}" for cause, group in by_cause.items())
+
+
+def _capacity(host: Host, plan: Placement) -> Vector:
+    assert host.member is not None
+    machine, reserve = host.member.machine, plan.spec.reserve
+    return (
+        max(machine.cpus * 1000 - reserve.cpu, 0),
+        max(machine.memory_mb * MIB - reserve.memory, 0),
+        machine.gpu_count,
+    )
+
+
+def _net(names: list[str], gross: list[Vector], kept: list[Item], others: list[Pod], report: Report) -> list[Vector]:
+    """Less other people's pods. Those never push out a service that is already there, though."""
+    taken: dict[str, list[Vector]] = defaultdict(list)
+    for pod in others:
+        taken[pod.node].append(pod.requests)
+    ours: dict[int | None, list[Vector]] = defaultdict(list)
+    for item in kept:
+        ours[item.previous].append(item.demand)
+    capacities, crowded = list(gross), []
+    for index, name in enumerate(names):
+        if theirs := taken.get(labels.node_name(name)):
+            free = [max(gross[index][r] - sum(pod[r] for pod in theirs), 0) for r in range(3)]
+            held = [min(gross[index][r], sum(demand[r] for demand in ours[index])) for r in range(3)]
+            cpu, memory, gpus = map(max, free, held)
+            capacities[index] = cpu, memory, gpus
+            crowded += [name] if any(need > room for need, room in zip(held, free, strict=True)) else []
+    if crowded:
+        report.warn(
+            f"other pods have taken room on {hosts(crowded)} that is planned for services. These may run elsewhere."
+        )
+    return capacities
+
+
+def _remark(assignments: dict[str, str], before: Placement | None, nodes: Mapping[str, Host], report: Report) -> None:
+    if stranded := {replica: node for replica, node in assignments.items() if nodes[node].unready}:
+        unready = _unready({node: nodes[node] for node in stranded.values()})
+        report.warn(f"{unready}. {some(stranded)} will stay planned there, and can run elsewhere meanwhile.")
+    was = before.assignments if before else {}
+    if moves := [f"{key} ({was[key]} to {node})" for key, node in assignments.items() if was.get(key, node) != node]:
+        report.note(f"moves {some(moves)}.")

@@ -1,0 +1,110 @@
+"""The inputs of a Placement, and what it stores."""
+
+import hashlib
+from functools import cached_property
+from typing import Any
+
+from pydantic import model_validator
+
+from ..model.stored import Document, Part
+from ..specs.inputs import Bytes, Count, Labels, LabelValue, Millicores, Spec, Word
+from ..syntax import hostlist, labels
+from ..syntax.quantity import show_cpu, show_memory
+from .packing import Vector
+
+MAX_REPLICAS = 50_000
+
+
+class Reserve(Spec):
+    cpu: Millicores = 0
+    memory: Bytes = 0
+
+
+class Service(Spec):
+    node_type: LabelValue | None = None
+    node_selector: Labels = {}
+    cpu: Millicores = 0
+    memory: Bytes = 0
+    gpus: Count = 0
+    replicas: Count = 1
+    anti_affinity_group: Word | None = None
+
+    @model_validator(mode="after")
+    def _one_type(self) -> "Service":
+        if self.node_type and self.node_selector.get(labels.NODE_TYPE, self.node_type) != self.node_type:
+            raise ValueError(f"node_selector asks for another type than node_type does. Leave {labels.NODE_TYPE} out")
+        return self
+
+    @property
+    def demand(self) -> Vector:
+        return self.cpu, self.memory, self.gpus
+
+    @property
+    def selector(self) -> dict[str, str]:
+        return self.node_selector | ({labels.NODE_TYPE: self.node_type} if self.node_type else {})
+
+
+class PlacementSpec(Spec):
+    services: dict[Word, Service]
+    reserve: Reserve = Reserve.model_construct()
+
+
+class Target(Part):
+    """What a pod must know of a pool."""
+
+    node_type: str
+    taints: list[dict[str, str]]
+
+
+class Placement(Document):
+    spec: PlacementSpec
+    name: str
+    pools: dict[str, Target]
+    assignments: dict[str, str] = {}  # "<service>-<replica>" to node
+    utilization: dict[str, dict[str, float]] = {}
+
+    @property
+    def nodes(self) -> str:
+        return hostlist.fold(self.utilization)
+
+    @property
+    def node_types(self) -> dict[str, str]:
+        """Each pool's type and the taints that its pods tolerate, as a diff shows them."""
+        return {
+            name: ", ".join([pool.node_type, *(str(labels.Taint(**taint)) for taint in pool.taints)])
+            for name, pool in self.pools.items()
+        }
+
+    @cached_property
+    def marker(self) -> str:
+        """Pods carry it in a toleration, which is how a later plan tells them from other people's."""
+        return self.name if labels.is_value(self.name) else hashlib.sha256(self.name.encode()).hexdigest()[:16]
+
+    def pools_for(self, service: Service) -> list[str]:
+        return [
+            name
+            for name, pool in sorted(self.pools.items())
+            if (pool.node_type == service.node_type if service.node_type else not pool.taints)
+        ]
+
+    def outputs(self) -> dict[str, Any]:
+        services = {name: self._for_pods(service) for name, service in self.spec.services.items()}
+        return {
+            "assignments": self.assignments,
+            "utilization": self.utilization,
+            "services": services,
+            "marker": self.marker,
+        }
+
+    def _for_pods(self, service: Service) -> dict[str, Any]:
+        pools = self.pools_for(service)
+        taints = {tuple(taint.values()): taint for pool in pools for taint in self.pools[pool].taints}
+        gpus = {labels.GPU_RESOURCE: str(service.gpus)} if service.gpus else {}
+        requests = {"cpu": show_cpu(service.cpu), "memory": show_memory(service.memory)}
+        return {
+            "selector": service.selector,
+            "pools": None if service.node_type else pools,
+            "taints": [taints[key] for key in sorted(taints)],
+            "requests": {resource: amount for resource, amount in requests.items() if amount != "0"} | gpus,
+            "limits": gpus,
+        }
