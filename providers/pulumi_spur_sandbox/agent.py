@@ -1,6 +1,7 @@
 """What the controller can ask of a node: the SlurmAgent service, and the k0s component behind it."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from .fleet import Machine
 from .k0s import K0s
-from .wire import IN_PROCESS, Call, unavailable
+from .wire import IN_PROCESS, Call, timed_out, unavailable
 
 
 class Agent:
@@ -18,7 +19,11 @@ class Agent:
         self.failing = False
         self.state = "inactive"
         self.wipes = 0
-        self._name, self._machine, self._k0s, self._on_wipe = name, machine, k0s, on_wipe
+        self.reset_seconds = machine.reset_seconds
+        self.partly_reset = False
+        self.kubelet = k0s.install(name, machine)
+        self._name, self._k0s, self._on_wipe = name, k0s, on_wipe
+        self._reset_progress = 0
         self._role = ""
         self._enabled = False
         self._join_token: str | None = None
@@ -54,14 +59,13 @@ class Agent:
             return pb.StartComponentResponse(started=self.state == "active", component_state=self.state)
 
     def StopClusterComponent(self, request: pb.StopComponentRequest, call: Call) -> pb.StopComponentResponse:
-        if request.reset:
+        if request.reset and not self.partly_reset:
             self._on_wipe(self._name)
         with self._lock:
             self._enabled = False
             self._halt("inactive")
             if request.reset:
-                self._k0s.reset(self._name)
-                self.wipes += 1
+                self._reset(call)
         return pb.StopComponentResponse(stopped=True)
 
     def GetClusterComponentStatus(self, request: pb.Empty, call: Call) -> pb.ComponentStatusResponse:
@@ -98,9 +102,24 @@ class Agent:
         if self.failing:
             self.state = "failed"
         elif self.powered and self.state != "active":
-            self._k0s.start(self._name, self._machine, self._role, self._join_token)
+            self._k0s.start(self._name, self.kubelet, self._role, self._join_token)
             self.state, self._enabled = "active", True
 
+    def _reset(self, call: Call) -> None:
+        """Work for as long as the caller waits. The next call goes on from there."""
+        self.partly_reset = True
+        if not call.own:  # a real controller, which times the call on the wall clock
+            while self._reset_progress < self.reset_seconds:
+                time.sleep(1)
+                self._reset_progress += 1
+                call.end_if_abandoned()
+        elif call.time_limit and self.reset_seconds - self._reset_progress > call.time_limit:
+            self._reset_progress += call.time_limit
+            raise timed_out(f"the reset of {self._name} is not finished")
+        self._k0s.reset(self._name)
+        self.partly_reset, self._reset_progress = False, 0
+        self.wipes += 1
+
     def _halt(self, state: str) -> None:
-        self._k0s.stop(self._name)
+        self._k0s.stop(self.kubelet)
         self.state = state

@@ -1,30 +1,52 @@
 """The fleet file: the machines, partitions and running jobs that a sandbox starts with."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from pulumi_spur_provider import files
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.specs import inputs
-from pulumi_spur_provider.plan.specs.inputs import Count, Pairs, Spec, Word, Words, between
+from pulumi_spur_provider.plan.specs.inputs import Count, Flag, Pairs, Spec, Word, Words, between
 from pulumi_spur_provider.plan.syntax import hostlist, values
-from pulumi_spur_provider.plan.syntax.diagnostics import Report, some
+from pulumi_spur_provider.plan.syntax.diagnostics import Report, quote, some
 
 DEFAULT_FLEET = Path(__file__).with_name("default_fleet.yaml")
 FORMAT = 1
 MAX_NODES = 100_000
 _MEMORY_MB_PER_CPU = 4096
+_HOSTNAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+(-+[a-z0-9]+|\.[a-z0-9]+)*", re.ASCII | re.IGNORECASE)
+
+Delay = int | Literal["never"]
 
 
 def _hostlist(value: Any) -> str:
     """As it was written, so that two spellings of the same names stay two keys, and their overlap is reported."""
     values.names_in_order(value)
     return ",".join(values.hostlists(value))
+
+
+def _hostname(value: Any) -> str:
+    written = values.word(value)
+    if not _HOSTNAME.fullmatch(written.replace("{name}", "n")):
+        raise ValueError(
+            f"{quote(value)} is not a host name. "
+            'Use up to 63 letters, digits, hyphens and dots, such as "{name}.example.org"'
+        )
+    return written
+
+
+def _seconds(value: Any) -> int:
+    return 0 if values.text(value) in ("0", "0s") else values.seconds(value)
+
+
+def _delay(value: Any) -> Delay:
+    return "never" if values.text(value).lower() == "never" else _seconds(value)
 
 
 _Hostlist = Annotated[str, PlainValidator(_hostlist)]
@@ -37,6 +59,9 @@ class Machine(Spec):
     gpu_type: Annotated[str, PlainValidator(values.text)] = Field(default="", validate_default=True)
     labels: Pairs = {}
     features: Words = ()
+    hostname: Annotated[str | None, PlainValidator(_hostname)] = None
+    kubelet_delay: Annotated[Delay, PlainValidator(_delay)] = 0
+    reset_seconds: Annotated[int, PlainValidator(_seconds)] = 0
 
     @field_validator("memory_mb")
     @classmethod
@@ -47,6 +72,10 @@ class Machine(Spec):
     @classmethod
     def _default_gpu_type(cls, gpu_type: str, info: ValidationInfo) -> str:
         return gpu_type or ("mi300x" if info.data.get("gpus") else "")
+
+    def node_name(self, name: str) -> str:
+        """The name under which its kubelet registers, where Spur calls the machine `name`."""
+        return (self.hostname or "{name}").replace("{name}", name).lower()
 
 
 class Partition(Spec):
@@ -75,11 +104,18 @@ class Job(Spec):
     cpus: Annotated[Count, between(1, 100_000)] = 1
 
 
+class K0sOptions(Spec):
+    ca_per_cluster: Flag = False
+    coredns: Flag = False
+    device_plugin: Flag = True
+
+
 class FleetFile(Spec):
     format: Annotated[Count, between(1, FORMAT)] = FORMAT
     partitions: dict[Word, Partition] = {}
     nodes: dict[_Hostlist, Annotated[Machine, BeforeValidator(lambda given: given or {})]] = {}
     jobs: tuple[Job, ...] = ()
+    k0s: K0sOptions = K0sOptions()
 
     @model_validator(mode="before")
     @classmethod

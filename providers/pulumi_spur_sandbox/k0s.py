@@ -9,7 +9,8 @@ from pulumi_spur_provider.kubernetes.api import NOT_FOUND, path
 
 from .clock import Clock
 from .drain import Drain, names
-from .fleet import Machine
+from .fleet import K0sOptions, Machine
+from .kubelet import Kubelet
 from .kubelets import LEASES, NODES, Kubelets, tolerating
 from .kubernetes import ADMIN_GROUP, LocalKubernetes
 from .wire import Call, unavailable
@@ -25,8 +26,8 @@ class DrainHold:
 
 
 class K0s:
-    def __init__(self, kubernetes: LocalKubernetes | None, clock: Clock) -> None:
-        self.kubelets = Kubelets(kubernetes) if kubernetes else None
+    def __init__(self, kubernetes: LocalKubernetes | None, clock: Clock, options: K0sOptions) -> None:
+        self.kubelets = Kubelets(kubernetes, clock, options.device_plugin) if kubernetes else None
         self.undrainable: set[str] = set()
         self.drain_holds: dict[str, DrainHold] = {}
         self.join_token = secrets.token_hex(8)
@@ -34,9 +35,16 @@ class K0s:
         self._kubernetes = kubernetes
         self._clock = clock
         self._etcd_holders: set[str] = set()
+        self._with_hostname: set[str] = set()
         self._lock = threading.RLock()
 
-    def start(self, name: str, machine: Machine, role: str, join_token: str | None) -> None:
+    def install(self, name: str, machine: Machine) -> Kubelet:
+        """A new machine's kubelet, not yet started."""
+        if machine.hostname:
+            self._with_hostname.add(name)
+        return Kubelet(machine.node_name(name), machine, machine.kubelet_delay)
+
+    def start(self, name: str, kubelet: Kubelet, role: str, join_token: str | None) -> None:
         """A node's component starts. The one with no token seeds etcd."""
         with self._lock:
             if join_token is None and self._etcd_holders and name not in self._etcd_holders:
@@ -46,11 +54,21 @@ class K0s:
             if role != "worker":
                 self._etcd_holders.add(name)
             if role != "controller" and self.kubelets:
-                self.kubelets.start(name, machine)
+                self.kubelets.start(kubelet)
 
-    def stop(self, name: str) -> None:
+    def stop(self, kubelet: Kubelet) -> None:
         if self.kubelets:
-            self.kubelets.stop(name)
+            self.kubelets.stop(kubelet)
+
+    def report(self, kubelet: Kubelet) -> None:
+        if self.kubelets:
+            self.kubelets.report(kubelet)
+
+    def tick(self) -> None:
+        if self.kubelets:
+            self.kubelets.end_delays()
+            if not self._clock.speed:  # on a running clock they sync by themselves
+                self.kubelets.sync(renew=True)
 
     def reset(self, name: str) -> None:
         """The cluster is lost with the last copy of its data."""
@@ -67,7 +85,7 @@ class K0s:
 
     def drain(self, name: str, seconds: int, force: bool, call: Call) -> None:
         """Raises `SpurError` if the node cannot be emptied."""
-        drain = Drain(self._kubernetes.api, name.lower(), force) if self._kubernetes else None
+        drain = Drain(self._kubernetes.api, self._spurs_node_name(name), force) if self._kubernetes else None
         if hold := self.drain_holds.get(name):
             hold.reached.set()
             while not hold.released.wait(0.01):
@@ -91,7 +109,11 @@ class K0s:
         if self._kubernetes:
             for collection in (NODES, LEASES):  # there may be no garbage collector to take the Lease
                 with tolerating(NOT_FOUND):
-                    self._kubernetes.api.request("DELETE", path(collection, name.lower()))
+                    self._kubernetes.api.request("DELETE", path(collection, self._spurs_node_name(name)))
+
+    def _spurs_node_name(self, name: str) -> str:
+        """Spur looks for a Node of its own name. Only a machine with no `hostname` is forgiven its capitals."""
+        return name if name in self._with_hostname else name.lower()
 
     def _wipe(self) -> None:
         self._etcd_holders.clear()

@@ -6,23 +6,26 @@ import itertools
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime, timezone
 
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes.api import CONFLICT, NOT_FOUND, Json, path
 
 from . import volumes
-from .fleet import Machine
+from .clock import Clock
+from .kubelet import Kubelet, timestamp
 from .kubernetes import LocalKubernetes
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+OS_LABEL = "kubernetes.io/os"
 
 # On the wall clock, as that is what readers of a Lease compare it with.
 _RENEW_SECONDS = 10
 _REPORT_SECONDS = 60
+_CUT_OFF_SECONDS = 600
+
+_DEVICE_PLUGIN_IMAGE = "k8s-device-plugin"
 _POD_NETWORK = ipaddress.ip_network("10.42.0.0/16")
 
 
@@ -39,39 +42,52 @@ def tolerating(*statuses: int) -> Iterator[None]:
             raise
 
 
-@dataclass
-class _Kubelet:
-    machine: Machine
-    registered: bool = False
-    node_uid: str = ""
-    reported_at: float = 0
-
-
 class Kubelets:
     """Every live kubelet. They share each list request, so a large cluster costs little more than a small one."""
 
-    def __init__(self, kubernetes: LocalKubernetes) -> None:
+    def __init__(self, kubernetes: LocalKubernetes, clock: Clock, device_plugin: bool) -> None:
+        """With `device_plugin`, GPUs are advertised although no pod runs one."""
         self._kubernetes = kubernetes
         self._api = kubernetes.api
-        self._live: dict[str, _Kubelet] = {}
+        self._clock = clock
+        self._device_plugin = device_plugin
+        self._live: set[Kubelet] = set()
         self._lock = threading.RLock()
         self._renewed_at = 0.0
         self._seen_revision = 0
         self._pod_numbers = itertools.count()
         self._version = ""
 
-    def start(self, name: str, machine: Machine) -> None:
-        with self._lock, self._retried_later():
-            kubelet = self._live[name.lower()] = _Kubelet(machine)
-            self._register(name.lower(), kubelet)
-
-    def stop(self, name: str) -> None:
+    def start(self, kubelet: Kubelet) -> None:
         with self._lock:
-            self._live.pop(name.lower(), None)
+            kubelet.restart(self._clock.now, self._device_plugin)
+            self._live.add(kubelet)
+            self.report(kubelet)
+
+    def stop(self, kubelet: Kubelet) -> None:
+        with self._lock:
+            self._live.discard(kubelet)
 
     def stop_all(self) -> None:
         with self._lock:
             self._live.clear()
+
+    def end_delays(self) -> None:
+        """Register the kubelets that have waited long enough."""
+        with self._lock:
+            for kubelet in self._live:
+                if kubelet.starting and kubelet.delay_is_over(self._clock.now):
+                    kubelet.starting = False
+                    self.report(kubelet)
+
+    def report(self, kubelet: Kubelet) -> None:
+        """Show a change in a kubelet's state on its Node now, and not only at the next renewal."""
+        with self._lock, self._retried_later():
+            kubelet.reported_at = None
+            if kubelet.cut_off or (kubelet.registered and kubelet in self._live):
+                self._keep_node(kubelet, self._api.get(path(NODES, kubelet.node_name)))
+            elif kubelet in self._live:
+                self._keep_node(kubelet, None)
 
     def sync(self, *, renew: bool = False) -> None:
         """Do whatever is due. With `renew`, Leases are due."""
@@ -87,7 +103,7 @@ class Kubelets:
                 with self._retried_later():
                     self._keep_pods()
                     if self._kubernetes.workloads:
-                        volumes.provision(self._api, self._live)
+                        volumes.provision(self._api, self._connected())
 
     @contextlib.contextmanager
     def _retried_later(self) -> Iterator[None]:
@@ -99,8 +115,12 @@ class Kubelets:
             if not error.status:
                 self._renewed_at = 0
 
-    def _register(self, name: str, kubelet: _Kubelet) -> None:
-        labels = {volumes.HOSTNAME_LABEL: name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    def _connected(self) -> dict[str, Kubelet]:
+        return {kubelet.node_name: kubelet for kubelet in self._live if kubelet.connected}
+
+    def _register(self, kubelet: Kubelet) -> None:
+        name = kubelet.node_name
+        labels = {volumes.HOSTNAME_LABEL: name, OS_LABEL: "linux", "kubernetes.io/arch": "amd64"}
         body = {"metadata": {"name": name, "labels": labels}}
         try:
             node = self._api.create(NODES, body)
@@ -113,23 +133,46 @@ class Kubelets:
 
     def _keep_nodes(self) -> None:
         nodes = {node["metadata"]["name"]: node for node in self._api.list(NODES)}
-        for name, kubelet in self._live.items():
+        for kubelet in self._live:
             with self._retried_later():
-                if not kubelet.registered:
-                    self._register(name, kubelet)
-                elif name in nodes:  # one that was deleted stays so until its kubelet restarts
-                    self._renew(nodes[name], kubelet)
+                self._keep_node(kubelet, nodes.get(kubelet.node_name))
 
-    def _renew(self, node: Json, kubelet: _Kubelet) -> None:
+    def _keep_node(self, kubelet: Kubelet, node: Json | None) -> None:
+        if kubelet.cut_off:
+            if node and node["metadata"]["uid"] == kubelet.node_uid and kubelet.reported_at is None:
+                self._mark_unreachable(kubelet)
+        elif kubelet.registered:
+            if node:  # one that was deleted stays so until its kubelet restarts
+                self._renew(node, kubelet)
+        elif not kubelet.starting:
+            self._register(kubelet)
+
+    def _mark_unreachable(self, kubelet: Kubelet) -> None:
+        """Leave the Node and its Lease as ten minutes of silence would."""
+        last_heard = timestamp(_CUT_OFF_SECONDS)
+        with tolerating(NOT_FOUND):
+            self._api.patch(path(LEASES, kubelet.node_name), {"spec": {"renewTime": last_heard}})
+        unknown = {
+            "type": "Ready",
+            "status": "Unknown",
+            "reason": "NodeStatusUnknown",
+            "message": "the kubelet no longer reports",
+            "lastHeartbeatTime": last_heard,
+        }
+        self._api.patch(f"{path(NODES, kubelet.node_name)}/status", {"status": {"conditions": [unknown]}})
+        kubelet.reported_at = time.monotonic()
+
+    def _renew(self, node: Json, kubelet: Kubelet) -> None:
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-        if uid != kubelet.node_uid or time.monotonic() - kubelet.reported_at > _REPORT_SECONDS:
+        due = kubelet.reported_at is None or time.monotonic() - kubelet.reported_at > _REPORT_SECONDS
+        if due or uid != kubelet.node_uid:
             self._version = self._version or self._api.request("GET", "/version")["gitVersion"]
-            self._api.patch(f"{path(NODES, name)}/status", {"status": _node_status(kubelet.machine, self._version)})
+            self._api.patch(f"{path(NODES, name)}/status", {"status": kubelet.node_status(self._version)})
             kubelet.node_uid, kubelet.reported_at = uid, time.monotonic()
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
         lease = {
             "metadata": {"name": name, "ownerReferences": [owner]},
-            "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": _now()},
+            "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp()},
         }
         with tolerating(NOT_FOUND):
             self._api.patch(path(LEASES, name), lease)
@@ -137,36 +180,36 @@ class Kubelets:
         self._api.create(LEASES, lease)
 
     def _keep_pods(self) -> None:
+        connected = self._connected()
+        with_plugin = set()
         for pod in self._api.list(PODS):
-            if pod["spec"].get("nodeName") not in self._live:
-                continue
-            same_pod = {"uid": pod["metadata"]["uid"]}
-            with self._retried_later():
-                if pod["metadata"].get("deletionGracePeriodSeconds"):
-                    self._api.request("DELETE", pod_path(pod), {"gracePeriodSeconds": 0, "preconditions": same_pod})
-                elif pod["status"]["phase"] == "Pending":
-                    address = str(_POD_NETWORK[1 + next(self._pod_numbers) % (_POD_NETWORK.num_addresses - 2)])
-                    self._api.patch(f"{pod_path(pod)}/status", {"metadata": same_pod, "status": _running(pod, address)})
+            if pod["spec"].get("nodeName") in connected:
+                with self._retried_later():
+                    if self._keep_pod(pod) and _is_device_plugin(pod):
+                        with_plugin.add(pod["spec"]["nodeName"])
+        for name, kubelet in connected.items():
+            if kubelet.has_device_plugin != (self._device_plugin or name in with_plugin):
+                kubelet.has_device_plugin = not kubelet.has_device_plugin
+                self.report(kubelet)
+
+    def _keep_pod(self, pod: Json) -> bool:
+        """Start a new pod, or finish one that is being deleted. True if it runs afterwards."""
+        same_pod = {"uid": pod["metadata"]["uid"]}
+        if pod["metadata"].get("deletionGracePeriodSeconds"):
+            self._api.request("DELETE", pod_path(pod), {"gracePeriodSeconds": 0, "preconditions": same_pod})
+            return False
+        if pod["status"]["phase"] == "Pending":
+            address = str(_POD_NETWORK[1 + next(self._pod_numbers) % (_POD_NETWORK.num_addresses - 2)])
+            self._api.patch(f"{pod_path(pod)}/status", {"metadata": same_pod, "status": _running(pod, address)})
+        return pod["status"]["phase"] in ("Pending", "Running")
 
 
-def _now() -> str:
-    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def _node_status(machine: Machine, version: str) -> Json:
-    capacity = {"cpu": str(machine.cpus), "memory": f"{machine.memory_mb}Mi", "pods": "110"}
-    if machine.gpus:
-        capacity["amd.com/gpu"] = str(machine.gpus)
-    return {
-        "capacity": capacity,
-        "allocatable": capacity,
-        "nodeInfo": {"kubeletVersion": version, "operatingSystem": "linux", "architecture": "amd64"},
-        "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady", "lastHeartbeatTime": _now()}],
-    }
+def _is_device_plugin(pod: Json) -> bool:
+    return any(_DEVICE_PLUGIN_IMAGE in container["image"] for container in pod["spec"]["containers"])
 
 
 def _running(pod: Json, address: str) -> Json:
-    now = _now()
+    now = timestamp()
     started = {"ready": True, "started": True, "restartCount": 0, "state": {"running": {"startedAt": now}}}
     return {
         "phase": "Running",

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import grpc
 
@@ -10,7 +11,7 @@ from pulumi_spur_provider.spur import rpc
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from .agent import Agent
-from .fleet import Machine, validated
+from .fleet import Delay, Machine, validated
 from .k0s import DrainHold, K0s
 from .processes import LOOPBACK
 from .wire import Endpoint, Refusal, Server
@@ -41,8 +42,41 @@ class SimulatedNode:
 
     @property
     def wipes(self) -> int:
-        """How often it has been reset."""
+        """How many resets of it have finished."""
         return self.agent.wipes
+
+    @property
+    def partly_reset(self) -> bool:
+        """Whether a reset has begun and not finished."""
+        return self.agent.partly_reset
+
+    @property
+    def reset_seconds(self) -> int:
+        """How long it takes to stop and reset k0s. A removal allows 5 s a call."""
+        return self.agent.reset_seconds
+
+    @reset_seconds.setter
+    def reset_seconds(self, seconds: int | str) -> None:
+        self.agent.reset_seconds = self._machine_with(reset_seconds=seconds).reset_seconds
+
+    @property
+    def kubelet_delay(self) -> Delay:
+        """Simulated seconds from each start of its component until the kubelet registers, or "never"."""
+        return self.agent.kubelet.delay
+
+    @kubelet_delay.setter
+    def kubelet_delay(self, delay: int | str) -> None:
+        self.agent.kubelet.delay = self._machine_with(kubelet_delay=delay).kubelet_delay
+
+    @property
+    def ready(self) -> bool:
+        """While this is False its kubelet renews the Lease, and reports that the Node is not Ready."""
+        return self.agent.kubelet.ready
+
+    @ready.setter
+    def ready(self, ready: bool) -> None:
+        self.agent.kubelet.ready = ready
+        self._k0s.report(self.agent.kubelet)
 
     @property
     def component_state(self) -> str:
@@ -81,7 +115,7 @@ class SimulatedNode:
         """Start, or restart: register, with other labels if given, and resume the component if it was enabled."""
         with self._power:
             if labels is not None:
-                self.machine = validated(Machine, dict(self.machine) | {"labels": labels}, f"node {self.name}")
+                self.machine = self._machine_with(labels=labels)
             self.agent.power_off()
             self.agent.power_on()
             if self._server:
@@ -106,6 +140,15 @@ class SimulatedNode:
             if self._server:
                 self._server.stop()
 
+    def cut_off(self) -> None:
+        """Keep its kubelet from the API server until `reconnect`, also over a reboot. Spur notices nothing."""
+        self.agent.kubelet.cut_off = True
+        self._k0s.report(self.agent.kubelet)
+
+    def reconnect(self) -> None:
+        self.agent.kubelet.cut_off = False
+        self._k0s.report(self.agent.kubelet)
+
     def heartbeat(self) -> None:
         with self._power:
             if not self.agent.powered:
@@ -120,6 +163,9 @@ class SimulatedNode:
                     self._registered = False
                 elif refusal.code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                     raise
+
+    def _machine_with(self, **changes: Any) -> Machine:
+        return validated(Machine, dict(self.machine) | changes, f"node {self.name}")
 
     def _registration(self) -> pb.RegisterAgentRequest:
         machine = self.machine

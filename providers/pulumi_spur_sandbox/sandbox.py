@@ -170,7 +170,7 @@ class Sandbox:
         elif self.kubernetes:
             self.kubernetes.wipe()
             self.kubernetes.start_api()  # its last user may have left it stopped
-        self._k0s = K0s(self.kubernetes, self._clock)
+        self._k0s = K0s(self.kubernetes, self._clock, self.fleet.k0s)
 
     def _start_controller(self, directory: Path) -> None:
         port = reserve_port(self._stack)
@@ -211,5 +211,4 @@ class Sandbox:
             node.heartbeat()
         if self._stand_in:
             self._stand_in.tick()
-        if self._k0s.kubelets and not self._clock.speed:
-            self._k0s.kubelets.sync(renew=True)
+        self._k0s.tick()

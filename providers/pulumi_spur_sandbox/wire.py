@@ -20,6 +20,7 @@ from .certificates import KeyPair
 from .processes import LOOPBACK
 
 _OWN_CALL_HEADER = "x-sandbox"
+_TIME_LIMIT_HEADER = "x-sandbox-time-limit"
 _METHODS = rpc.CONTROLLER | rpc.AGENT
 
 
@@ -36,6 +37,7 @@ premature = partial(Refusal, grpc.StatusCode.FAILED_PRECONDITION)
 denied = partial(Refusal, grpc.StatusCode.PERMISSION_DENIED)
 not_found = partial(Refusal, grpc.StatusCode.NOT_FOUND)
 unavailable = partial(Refusal, grpc.StatusCode.UNAVAILABLE)
+timed_out = partial(Refusal, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Call:
     identity: Identity | None = None
     own: bool = True
     """From one of the sandbox's nodes or its operator, and not from a client under test."""
+    time_limit: int = 0
+    """The simulated seconds that the caller will wait, or 0 for no limit."""
 
     def end_if_abandoned(self) -> None:
         if not self.connected():
@@ -110,7 +114,8 @@ class Server:
 
     def _answer(self, method: str, request: Any, context: grpc.ServicerContext) -> Any:
         headers = {key: str(value) for key, value in context.invocation_metadata()}
-        call = Call(context.is_active, headers.get("authorization"), own=_OWN_CALL_HEADER in headers)
+        own, time_limit = _OWN_CALL_HEADER in headers, int(headers.get(_TIME_LIMIT_HEADER, 0))
+        call = Call(context.is_active, headers.get("authorization"), own=own, time_limit=time_limit)
         try:
             return self._endpoint(method, request, call)
         except Refusal as refusal:
@@ -127,7 +132,9 @@ class Remote:
     timeout: float | None = None
 
     def __call__(self, method: str, request: Any, call: Call = IN_PROCESS) -> Any:
-        headers = [(_OWN_CALL_HEADER, "1")] + ([("authorization", f"Bearer {self.token}")] if self.token else [])
+        headers = [(_OWN_CALL_HEADER, "1"), (_TIME_LIMIT_HEADER, str(call.time_limit))]
+        if self.token:
+            headers.append(("authorization", f"Bearer {self.token}"))
         with self._channel() as channel:
             answer = _METHODS[method].on(channel).future(request, self.timeout, tuple(headers))
             while True:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import grpc
+
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from ..clock import Clock
 from ..settings import Settings
-from ..wire import IN_PROCESS, Call, Endpoint, Refusal, Remote, unavailable
+from ..wire import IN_PROCESS, Call, Endpoint, Refusal, Remote, timed_out, unavailable
 from .inventory import Inventory, Record
 
 _AGENT_SECONDS = 5
@@ -74,9 +76,7 @@ class Reconciler:
         call.end_if_abandoned()
         with self._turn:
             if force or not problem:
-                problem = _problem(
-                    "stopped", lambda: self._ask(name, "StopClusterComponent", pb.StopComponentRequest(reset=True))
-                ) or _problem(
+                problem = _problem("stopped", lambda: self._reset_in_time(name)) or _problem(
                     "deleted", lambda: self.ask_control_plane("DeleteK8sNode", pb.DeleteK8sNodeRequest(node=name))
                 )
             if record := self._inventory.records.get(name):
@@ -162,6 +162,15 @@ class Reconciler:
                 self._stop(name, reset)
             else:
                 record.role = record.k0s_error = ""
+
+    def _reset_in_time(self, name: str) -> Any:
+        request = pb.StopComponentRequest(reset=True)
+        try:
+            return self._ask(name, "StopClusterComponent", request, Call(time_limit=_AGENT_SECONDS))
+        except Refusal as refusal:
+            if refusal.code == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise timed_out(f"stop_cluster_component {name} timed out") from None  # clients look for these words
+            raise
 
     def _stop(self, name: str, reset: bool) -> None:
         with contextlib.suppress(Refusal):

@@ -1,0 +1,62 @@
+"""One machine's kubelet: its state, and what it says of its Node. `Kubelets` makes the requests."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+
+from pulumi_spur_provider.kubernetes.api import Json
+
+from .fleet import Delay, Machine
+
+_GPU = "amd.com/gpu"
+
+
+@dataclass(eq=False)
+class Kubelet:
+    node_name: str
+    machine: Machine
+    delay: Delay
+    ready: bool = True
+    cut_off: bool = False
+
+    # Of its current run
+    started_at: int = 0
+    """On the simulated clock."""
+    starting: bool = False
+    """It is sitting out its delay."""
+    registered: bool = False
+    has_device_plugin: bool = False
+    node_uid: str = ""
+    reported_at: float | None = None
+    """On the monotonic clock. None when its Node's status is out of date."""
+
+    @property
+    def connected(self) -> bool:
+        return not (self.starting or self.cut_off)
+
+    def restart(self, now: int, has_device_plugin: bool) -> None:
+        self.started_at, self.starting, self.has_device_plugin = now, self.delay != 0, has_device_plugin
+        self.registered, self.reported_at = False, None
+
+    def delay_is_over(self, now: int) -> bool:
+        return self.delay != "never" and now - self.started_at >= self.delay
+
+    def node_status(self, version: str) -> Json:
+        """As a merge patch, in which None takes a key away."""
+        machine = self.machine
+        capacity: Json = {"cpu": str(machine.cpus), "memory": f"{machine.memory_mb}Mi", "pods": "110"}
+        if machine.gpus:
+            capacity[_GPU] = str(machine.gpus) if self.has_device_plugin else None
+        condition = {"type": "Ready", "status": "True", "reason": "KubeletReady", "lastHeartbeatTime": timestamp()}
+        if not self.ready:
+            message = "the container network is not ready: no CNI plugin is initialized"
+            condition |= {"status": "False", "reason": "KubeletNotReady", "message": message}
+        return {
+            "capacity": capacity,
+            "allocatable": capacity,
+            "nodeInfo": {"kubeletVersion": version, "operatingSystem": "linux", "architecture": "amd64"},
+            "conditions": [condition],
+        }
+
+
+def timestamp(seconds_ago: int = 0) -> str:
+    return (datetime.now(timezone.utc) - timedelta(seconds=seconds_ago)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
