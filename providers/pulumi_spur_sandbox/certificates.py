@@ -27,10 +27,10 @@ class Authority:
         signs_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
         self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), signs_certificates)
 
-    def server(self) -> KeyPair:
+    def server(self, name: str = "localhost") -> KeyPair:
         """For a server on loopback."""
-        hosts = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address(LOOPBACK))])
-        return self._issue(_name("localhost"), x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), hosts)
+        hosts = x509.SubjectAlternativeName([x509.DNSName(name), x509.IPAddress(ipaddress.ip_address(LOOPBACK))])
+        return self._issue(_name(name), x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), hosts)
 
     def client(self, user: str, *groups: str) -> KeyPair:
         return self._issue(_name(user, *groups), x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))

@@ -1,12 +1,15 @@
 """The k0s cluster that the nodes' components add up to, played by one `LocalKubernetes` or by none."""
 
+import contextlib
 import secrets
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.errors import KubernetesError, SpurError
 from pulumi_spur_provider.kubernetes.api import NOT_FOUND, path
 
+from . import coredns
 from .clock import Clock
 from .drain import Drain, names
 from .fleet import K0sOptions, Machine
@@ -26,7 +29,9 @@ class DrainHold:
 
 
 class K0s:
-    def __init__(self, kubernetes: LocalKubernetes | None, clock: Clock, options: K0sOptions) -> None:
+    def __init__(
+        self, kubernetes: LocalKubernetes | None, clock: Clock, options: K0sOptions, on_new_ca: Callable[[], None]
+    ) -> None:
         self.kubelets = Kubelets(kubernetes, clock, options.device_plugin) if kubernetes else None
         self.undrainable: set[str] = set()
         self.drain_holds: dict[str, DrainHold] = {}
@@ -34,6 +39,8 @@ class K0s:
         """Lets a node into this cluster, and into none that follows it."""
         self._kubernetes = kubernetes
         self._clock = clock
+        self._options = options
+        self._on_new_ca = on_new_ca
         self._etcd_holders: set[str] = set()
         self._with_hostname: set[str] = set()
         self._lock = threading.RLock()
@@ -49,6 +56,9 @@ class K0s:
         with self._lock:
             if join_token is None and self._etcd_holders and name not in self._etcd_holders:
                 self._wipe()  # a new seed is a new cluster, though an old control plane was never reset
+            if join_token is None and not self._etcd_holders and self._options.ca_per_cluster and self._kubernetes:
+                self._kubernetes.replace_ca()
+                self._on_new_ca()
             if join_token not in (None, self.join_token):
                 return
             if role != "worker":
@@ -69,6 +79,10 @@ class K0s:
             self.kubelets.end_delays()
             if not self._clock.speed:  # on a running clock they sync by themselves
                 self.kubelets.sync(renew=True)
+        if self._options.coredns and self._kubernetes:
+            with self._lock, contextlib.suppress(KubernetesError):  # the next tick tries again
+                if self._etcd_holders:
+                    coredns.reconcile(self._kubernetes.api)
 
     def reset(self, name: str) -> None:
         """The cluster is lost with the last copy of its data."""

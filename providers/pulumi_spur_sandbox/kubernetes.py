@@ -5,6 +5,7 @@ import json
 import tempfile
 import threading
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,6 +30,10 @@ _CONTROLLERS = (
 # Nothing of the user's, such as ETCD_* or a proxy, may steer these programs. This one lets etcd 3.4 start on Arm.
 _ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
 _QPS = 1000
+# The sandbox's own clients ask for this name by SNI, and get a certificate that outlasts every cluster's CA.
+_INTERNAL_NAME = "internal.sandbox.invalid"
+_SERVING_PAIR = "serving.pem"  # one file, so that a reload never meets a new certificate with an old key
+_CLIENT_CAS = "client-cas.pem"
 
 
 class LocalKubernetes:
@@ -38,13 +43,16 @@ class LocalKubernetes:
     """
 
     kubeconfig: str
-    """An admin's kubeconfig, as text."""
+    """An admin's kubeconfig under the current CA, as text."""
     api: Api
+    """An admin's connection, which works under every CA."""
 
     def __init__(self, workloads: bool = True) -> None:
         self.workloads = workloads
         self._authority = Authority()
+        self._internal_authority = Authority()
         self._api_server: Process | None = None
+        self._api_server_lock = threading.Lock()
         self._wiping = threading.Lock()
 
     def __enter__(self) -> "LocalKubernetes":
@@ -53,11 +61,12 @@ class LocalKubernetes:
             self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spur-kubernetes-")))
             self._etcd = Etcd(self._programs / "etcd", self._directory, _ENVIRONMENT, stack)
             self._port = reserve_port(stack)
-            self.kubeconfig = self.kubeconfig_for("admin", ADMIN_GROUP)
+            self._internal_kubeconfig = self._kubeconfig(self._internal_authority, "admin", [ADMIN_GROUP])
             self._api_flags = self._prepare_api_server()
+            self.replace_ca()
             stack.callback(self.stop_api)
             self.start_api()
-            self.api = Api(self.kubeconfig)
+            self.api = Api(self._internal_kubeconfig)
             stack.callback(self.api.close)
             self.api.create(volumes.STORAGE_CLASSES, volumes.STORAGE_CLASS)
             if self.workloads:
@@ -72,34 +81,31 @@ class LocalKubernetes:
 
     def kubeconfig_for(self, user: str, *groups: str) -> str:
         """A kubeconfig with a new client certificate. The user can do only what RBAC grants."""
-        pair = self._authority.client(user, *groups)
-        cluster = {
-            "server": f"https://{LOOPBACK}:{self._port}",
-            "certificate-authority-data": _base64(self._authority.certificate),
-        }
-        credentials = {"client-certificate-data": _base64(pair.certificate), "client-key-data": _base64(pair.key)}
-        return yaml.safe_dump(
-            {
-                "apiVersion": "v1",
-                "kind": "Config",
-                "current-context": "sandbox",
-                "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
-                "clusters": [{"name": "sandbox", "cluster": cluster}],
-                "users": [{"name": user, "user": credentials}],
-            }
-        )
+        return self._kubeconfig(self._authority, user, groups)
+
+    def replace_ca(self) -> None:
+        """Go under a new CA. Returns once the API server, which watches these files, has read them."""
+        with self._api_server_lock:
+            self._authority = Authority()
+            serving = self._authority.server()
+            self._write(_SERVING_PAIR, serving.certificate + serving.key)
+            # Without the old CA, a connection that is still open is refused too.
+            self._write(_CLIENT_CAS, self._authority.certificate + self._internal_authority.certificate)
+            self.kubeconfig = self.kubeconfig_for("admin", ADMIN_GROUP)
+            self._wait_for_api()
 
     def start_api(self) -> None:
         """Start the API server, always on the same port, unless it is running."""
-        if self._api_server is None:
-            self._api_server = self._run("kube-apiserver", self._api_flags)
-            with Kubeconfig(self.kubeconfig).connect(timeout=5) as http:
-                self._api_server.wait_until(lambda: _is_ready(http))
+        with self._api_server_lock:
+            if self._api_server is None:
+                self._api_server = self._run("kube-apiserver", self._api_flags)
+                self._wait_for_api()
 
     def stop_api(self) -> None:
-        if self._api_server:
-            self._api_server.kill()
-            self._api_server = None
+        with self._api_server_lock:
+            if self._api_server:
+                self._api_server.kill()
+                self._api_server = None
 
     def wipe(self) -> None:
         """What a reset of the control plane does: every object made since the start goes, and kube-system's UID is new.
@@ -115,9 +121,35 @@ class LocalKubernetes:
         """A number that grows whenever any object changes."""
         return self._etcd.revision()
 
+    def _kubeconfig(self, authority: Authority, user: str, groups: Sequence[str]) -> str:
+        pair = authority.client(user, *groups)
+        cluster = {
+            "server": f"https://{LOOPBACK}:{self._port}",
+            "certificate-authority-data": _base64(authority.certificate),
+        }
+        if authority is self._internal_authority:
+            cluster["tls-server-name"] = _INTERNAL_NAME
+        credentials = {"client-certificate-data": _base64(pair.certificate), "client-key-data": _base64(pair.key)}
+        return yaml.safe_dump(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "sandbox",
+                "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
+                "clusters": [{"name": "sandbox", "cluster": cluster}],
+                "users": [{"name": user, "user": credentials}],
+            }
+        )
+
+    def _wait_for_api(self) -> None:
+        if self._api_server:
+            with Kubeconfig(self.kubeconfig).connect(timeout=5) as http:
+                self._api_server.wait_until(lambda: _is_ready(http))
+
     def _prepare_api_server(self) -> list[str]:
-        serving, signing = self._authority.server(), self._authority.client("service-accounts")
-        signing_key = self._write("service-accounts.key", signing.key)
+        internal = self._internal_authority.server(_INTERNAL_NAME)
+        internal_pair = self._write("internal.pem", internal.certificate + internal.key)
+        signing_key = self._write("service-accounts.key", self._internal_authority.client("service-accounts").key)
         # Each of these plugins leaves work for a controller that is not running.
         plugins_off = ["TaintNodesByCondition"]
         if not self.workloads:
@@ -127,9 +159,10 @@ class LocalKubernetes:
             f"--bind-address={LOOPBACK}",
             f"--advertise-address={LOOPBACK}",
             f"--secure-port={self._port}",
-            f"--tls-cert-file={self._write('serving.crt', serving.certificate)}",
-            f"--tls-private-key-file={self._write('serving.key', serving.key)}",
-            f"--client-ca-file={self._write('ca.crt', self._authority.certificate)}",
+            f"--tls-cert-file={self._directory / _SERVING_PAIR}",
+            f"--tls-private-key-file={self._directory / _SERVING_PAIR}",
+            f"--tls-sni-cert-key={internal_pair.name},{internal_pair.name}:{_INTERNAL_NAME}",  # a full path may hold , or :
+            f"--client-ca-file={self._directory / _CLIENT_CAS}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={signing_key}",
@@ -143,7 +176,7 @@ class LocalKubernetes:
 
     def start_scheduler(self) -> Process:
         """One is running already if there are `workloads`. The caller kills this one."""
-        kubeconfig = self._write("kubeconfig", self.kubeconfig)
+        kubeconfig = self._write("kubeconfig", self._internal_kubeconfig)
         configuration = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",

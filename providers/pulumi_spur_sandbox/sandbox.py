@@ -73,6 +73,8 @@ class Sandbox:
         self.on_wipe: Callable[[str], None] | None = None
         """Called with a node's name as it is about to be reset."""
         self.kubernetes = LocalKubernetes() if kubernetes is True else kubernetes or None
+        if self.fleet.k0s.coredns and not (self.kubernetes and self.kubernetes.workloads):
+            raise SpurError("k0s.coredns needs a Kubernetes with workloads=True. Use one, or leave the switch out.")
         self._owns_kubernetes = kubernetes is True
         serves_kubeconfig = allow_admin_kubeconfig and bool(kubernetes)
         self._settings = Settings(generation, auth, serves_kubeconfig, pod_cidr, provisioning_timeout)
@@ -88,6 +90,7 @@ class Sandbox:
             raise SpurError("a Sandbox can be entered once. Make a new one.")
         with ExitStack() as self._stack:
             directory = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="spur-sandbox-")))
+            self._kubeconfig_file = directory / "kubeconfig"
             self._start_kubernetes()
             self._start_controller(directory)
             for name, machine in self.fleet.machines().items():
@@ -96,7 +99,8 @@ class Sandbox:
                 self.operator.submit(job.node, job.name, job.user, job.cpus)
             self.environment = {"SPUR_CONTROLLER_ADDR": self.address, "SPUR_AUTH_TOKEN": self.token()}
             if self.kubeconfig:
-                self.environment["KUBECONFIG"] = str(write_private(directory / "kubeconfig", self.kubeconfig))
+                self.environment["KUBECONFIG"] = str(self._kubeconfig_file)
+                self._write_kubeconfig()
             self._start_time()
             self._stack = self._stack.pop_all()
         return self
@@ -106,7 +110,7 @@ class Sandbox:
 
     @property
     def kubeconfig(self) -> str | None:
-        """An admin's, as text."""
+        """An admin's, as text. With `k0s.ca_per_cluster`, it changes as each new cluster starts."""
         return self.kubernetes.kubeconfig if self.kubernetes else None
 
     @property
@@ -170,7 +174,12 @@ class Sandbox:
         elif self.kubernetes:
             self.kubernetes.wipe()
             self.kubernetes.start_api()  # its last user may have left it stopped
-        self._k0s = K0s(self.kubernetes, self._clock, self.fleet.k0s)
+        self._k0s = K0s(self.kubernetes, self._clock, self.fleet.k0s, self._write_kubeconfig)
+
+    def _write_kubeconfig(self) -> None:
+        """By a rename, as another process may be reading the file."""
+        assert self.kubeconfig
+        write_private(self._kubeconfig_file.with_suffix(".new"), self.kubeconfig).replace(self._kubeconfig_file)
 
     def _start_controller(self, directory: Path) -> None:
         port = reserve_port(self._stack)
