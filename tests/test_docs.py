@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pulumi
 import pytest
 
@@ -49,7 +50,10 @@ def test_python_blocks_are_planned_without_an_error(page):
 
 
 def test_the_fleet_file_and_the_fixtures_work_as_shown(spur_sandbox, spur_project, tmp_path, monkeypatch):
-    (_, _, fleet), (_, _, test) = blocks(TESTING)
+    fleet, harsh = [text for language, _, text in blocks(TESTING) if language == "yaml"]
+    (test,) = [text for language, _, text in blocks(TESTING) if language == "python"]
+    (tmp_path / "harsh.yaml").write_text(harsh)
+    assert load_fleet(tmp_path / "harsh.yaml").machines()["gpu02"].node_name("gpu02") == "gpu02.example.org"
     (tmp_path / "fleet.yaml").write_text(fleet)
     assert load_fleet(tmp_path / "fleet.yaml").machines()["gpu04"].gpus == 8
     monkeypatch.chdir(ROOT)
@@ -62,8 +66,11 @@ def test_commands_exist_and_take_their_options(page):
     for text in [text for language, _, text in blocks(page) if language == "sh"]:
         assert subprocess.run(["bash", "-n"], input=text, text=True).returncode == 0
         for name, options in re.findall(r"pulumi-spur (\w+)([^|>#\n]*)", text):
-            for option in [word for word in shlex.split(options) if word.startswith("-")]:
-                assert any(option in parameter.opts for parameter in main.commands[name].params), (name, option)
+            command, words = main.commands[name], shlex.split(options)
+            if isinstance(command, click.Group) and words and not words[0].startswith("-"):
+                command = command.commands[words[0]]
+            known = {option for parameter in command.params for option in parameter.opts + parameter.secondary_opts}
+            assert {word for word in words if word.startswith("-")} <= known, name
         for target in re.findall(r"^make (\w+)", text, re.MULTILINE):
             assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 

@@ -10,6 +10,7 @@ partitions:
 
 # Each key is a hostlist. A machine takes cpus, memory_mb (4096 for each CPU unless given),
 # gpus, gpu_type (mi300x unless given), labels and features.
+# hostname, kubelet_delay and reset_seconds make it as harsh as a real one: see the manual's page on testing.
 nodes:
   "svc[1,4]": {cpus: 8, labels: {class: service, zone: a}}
   "svc2": {cpus: 8, labels: {class: service, zone: b}}

@@ -161,7 +161,8 @@ class LocalKubernetes:
             f"--secure-port={self._port}",
             f"--tls-cert-file={self._directory / _SERVING_PAIR}",
             f"--tls-private-key-file={self._directory / _SERVING_PAIR}",
-            f"--tls-sni-cert-key={internal_pair.name},{internal_pair.name}:{_INTERNAL_NAME}",  # a full path may hold , or :
+            # Relative names, as this flag is split at commas and colons.
+            f"--tls-sni-cert-key={internal_pair.name},{internal_pair.name}:{_INTERNAL_NAME}",
             f"--client-ca-file={self._directory / _CLIENT_CAS}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",

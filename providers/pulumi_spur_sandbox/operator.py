@@ -42,7 +42,7 @@ class Operator:
 
     def up(self, nodes: Nodes, control_plane: Nodes | None = None) -> pb.ClusterChangeResponse:
         """With no nodes, the cluster takes the whole fleet."""
-        chosen = _names(control_plane or "")
+        chosen = expand(control_plane or "")
         return self._change("ClusterUp", pb.ClusterUpRequest(nodes=_text(nodes), control_plane_nodes=chosen))
 
     def add(self, nodes: Nodes) -> pb.ClusterChangeResponse:
@@ -99,7 +99,7 @@ class Operator:
         return response
 
 
-def _names(nodes: Nodes) -> list[str]:
+def expand(nodes: Nodes) -> list[str]:
     try:
         return hostlist.expand(nodes)
     except hostlist.HostlistError as error:
@@ -107,4 +107,4 @@ def _names(nodes: Nodes) -> list[str]:
 
 
 def _text(nodes: Nodes) -> str:
-    return hostlist.fold(_names(nodes))
+    return hostlist.fold(expand(nodes))

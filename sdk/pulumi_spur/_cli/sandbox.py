@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
+
+from .sandbox_commands import COMMANDS
 
 
 @click.command()
@@ -18,7 +21,7 @@ def tools() -> None:
     click.echo(ensure_tools())
 
 
-@click.command()
+@click.group(commands=COMMANDS, invoke_without_command=True, subcommand_metavar="[COMMAND [ARGS]...]")
 @click.option("--fleet", metavar="FILE", help="The machines, as YAML or JSON. The default has 22.")
 @click.option(
     "--generation",
@@ -29,11 +32,27 @@ def tools() -> None:
 )
 @click.option("--speed", type=click.FloatRange(1, 600), default=60, show_default=True, help="Times real time.")
 @click.option("--env-file", type=click.Path(dir_okay=False, path_type=Path), help="Also write the variables there.")
-def sandbox(fleet: str | None, generation: Any, speed: float, env_file: Path | None) -> None:
+@click.pass_context
+def sandbox(context: click.Context, /, fleet: str | None, generation: Any, speed: float, env_file: Path | None) -> None:
     """Run a Spur site on loopback until Ctrl-C, and print the variables to export.
 
     They also give Pulumi a temporary state of its own, so that nothing of a real site or backend is used.
+
+    In a terminal that has them, a COMMAND acts on that sandbox. NODES are hostlists, such as "gpu[01-04]".
     """
+    if context.invoked_subcommand is None:
+        _run(fleet, generation, speed, env_file)
+        return
+    for name in context.params:
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(
+                f"--{name.replace('_', '-')} is for starting a sandbox. Leave it out of `{context.invoked_subcommand}`."
+            )
+
+
+def _run(fleet: str | None, generation: Any, speed: float, env_file: Path | None) -> None:
+    from pulumi_spur_sandbox import control
+    from pulumi_spur_sandbox.commands import Commands
     from pulumi_spur_sandbox.processes import write_private
     from pulumi_spur_sandbox.sandbox import Sandbox
     from pulumi_spur_sandbox.tools import pulumi_environment
@@ -41,10 +60,9 @@ def sandbox(fleet: str | None, generation: Any, speed: float, env_file: Path | N
     site = Sandbox(fleet, generation=generation, speed=speed)
     with tempfile.TemporaryDirectory(prefix="spur-pulumi-") as state, suppress(KeyboardInterrupt):
         pulumi = pulumi_environment(Path(state))
-        with site:
-            exports = "".join(
-                f"export {name}={shlex.quote(value)}\n" for name, value in (site.environment | pulumi).items()
-            )
+        with site, control.serve(Commands(site).run) as address:
+            variables = site.environment | {control.VARIABLE: address} | pulumi
+            exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
             if env_file:
                 try:
                     write_private(env_file, exports)
