@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export GRPC_VERBOSITY ?= ERROR
 
-.PHONY: demo test lint format docs stubs simulate fuzz bench tools
+.PHONY: demo test lint format docs stubs simulate lab fuzz bench tools
 
 demo: tools
 	$(BIN)/pulumi-spur demo
@@ -29,6 +29,9 @@ stubs: $(VENV)/.installed
 
 simulate: tools
 	HISTORIES=$(or $(HISTORIES),2000) MUTANTS=all $(BIN)/pytest -s tests/simulation
+
+lab: tools
+	unshare --net --mount $(BIN)/pytest -v tests/lab $(if $(ONLY),-k '$(ONLY)')
 
 fuzz: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet atheris

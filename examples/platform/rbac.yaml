@@ -6,6 +6,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [pods, persistentvolumes], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]} # without it, Spur drains
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 ---

@@ -13,6 +13,15 @@ class ControllerError(SpurError):
         self.code = code
 
 
+class RemovalError(ControllerError):
+    """RemoveNodes failed part of the way, and Spur has made the node a member again."""
+
+    def __init__(self, message: str, *, in_drain: bool, timed_out: bool) -> None:
+        super().__init__(message, "NOT_ACCEPTED")
+        self.in_drain = in_drain  # and so before the reset
+        self.timed_out = timed_out
+
+
 class KubernetesError(SpurError):
     """The API server refused a request, or did not answer it: then `status` is 0."""
 

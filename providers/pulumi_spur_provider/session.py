@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from . import settings
@@ -33,10 +33,12 @@ class Session:
         log: Log | None = None,
         clock: Clock | None = None,
         source: Source | None = None,
+        config_keys: Iterable[str] = (),
     ) -> None:
         self.log = log or Log()
         self.clock = clock or Clock()
         self._config = config
+        self._config_keys = tuple(config_keys)
         self._environment = environment
         self._given_source = source
         self._live = Live(lambda: self.controller)
@@ -56,6 +58,8 @@ class Session:
         """The nodes that the program's cluster claims for itself."""
         self.record: OwnerRecord | None = None
         """As a pool saw it in this destroy. Its cluster may have no access of its own."""
+        self.lent: set[str] = set()
+        """The nodes that this stack's pools account for in this destroy."""
         self.cluster: str | None = None
         """The resource by which the program of this run declares the cluster, or refers to it."""
         self.owner: str | None = None
@@ -69,6 +73,17 @@ class Session:
         for warning in resolved.warnings:
             self.log.write("warning", warning)
         return Controller(resolved, self.clock.sleep)
+
+    @cached_property
+    def allowed_wipes(self) -> frozenset[str]:
+        """The members that a destroy may wipe although it cannot tell whose they are."""
+        try:
+            return frozenset(values.names_in_order(self._environment.get("SPUR_ALLOW_WIPE", "")))
+        except ValueError as error:
+            raise SpurError(f"SPUR_ALLOW_WIPE: {error}.") from None
+
+    def config_values(self) -> list[str]:
+        return [value for value in map(self._config, self._config_keys) if isinstance(value, str)]
 
     def source(self, *, preview: bool) -> Source:
         if self._given_source or not self._snapshot_path:

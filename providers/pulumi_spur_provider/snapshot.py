@@ -31,8 +31,12 @@ class Kubernetes(stored.Part):
     def nodes(self) -> dict[str, NodeObject]:
         return self.objects.nodes
 
+    def may_drain(self, *, past_budgets: bool) -> bool | None:
+        return None  # whoever took the snapshot may have other rights than whoever applies the plan
+
 
 class Snapshot(stored.Document):
+    format: int = 2
     taken_at: AwareDatetime
     spur: Fleet
     k8s: Kubernetes | None = None

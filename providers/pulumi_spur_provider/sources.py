@@ -65,7 +65,7 @@ class Live:
 
 
 def workloads(view: KubernetesView, policy: Removal) -> Workloads:
-    """What the checks of a removal need, and no more: listing pods is slow."""
-    if policy.ignore_disruption_budgets:
-        return Workloads(volumes=view.volumes)
-    return Workloads(view.pods, view.budgets, view.volumes)
+    """What the checks of a removal need."""
+    past_budgets = policy.ignore_disruption_budgets
+    budgets = () if past_budgets else view.budgets
+    return Workloads(view.pods, budgets, view.volumes, view.may_drain(past_budgets=past_budgets))

@@ -35,13 +35,15 @@ class ScopedK0sCluster(Members):
         control_plane_replicas: 1, 3 or 5. Left out, a new cluster has one, and a running one keeps what it has.
         control_plane_nodes: The control planes by name, with the etcd seed first.
         zone_label: The Spur label with a node's zone. The default is `topology.kubernetes.io/zone`, else `zone`.
+        node_names: Each node's name in Kubernetes, where its host name is not Spur's name for it: a template such
+            as `"{name}.site.example"`, or a map of those that differ. Other stacks learn it from the cluster.
         kubeconfig: Its text or its path. The default is to ask the controller for one.
         manage_kubernetes: False keeps to membership, and never connects to Kubernetes.
         adopt: Take over a running cluster. It is then retained on delete, unless `opts` says otherwise.
         allow_rebuild: The present control planes. Allows an edit that needs the cluster wiped and started anew.
         reset_on_delete: Wipe the nodes when the cluster is deleted. The default is True.
         removal: What may stand in the way of removing a node.
-        timeout: Seconds for nodes to become active, or such as `15m`. The default is 900.
+        timeout: Seconds for nodes to become Ready, and for each reset, or such as `15m`. The default is 900.
         opts: Pulumi's resource options.
     """
 
@@ -64,6 +66,7 @@ class ScopedK0sCluster(Members):
         control_plane_replicas: _Number | None = None,
         control_plane_nodes: _Names | None = None,
         zone_label: Input[str] | None = None,
+        node_names: _Pairs | None = None,
         kubeconfig: _Kubeconfig | None = None,
         manage_kubernetes: bool | None = True,
         adopt: bool | None = False,
@@ -89,6 +92,7 @@ class ScopedK0sCluster(Members):
             control_plane_replicas=control_plane_replicas,
             control_plane_nodes=control_plane_nodes,
             zone_label=zone_label,
+            node_names=node_names,
             manage_kubernetes=manages,
             adopt=adopts,
             allow_rebuild=allow_rebuild,
@@ -173,6 +177,8 @@ class ScopedK0sCluster(Members):
             "available": planned["kubernetes"],
             keys.KUBECONFIG: kubeconfig,
         }
+        if self._applied:  # for it to stop the update, if the kubeconfig does not open a new cluster
+            props |= {keys.RECEIPT: self._applied[keys.RECEIPT], keys.CLUSTER: claim[keys.PLAN]}
         self._credentials = self._child(
             "Kubeconfig", "kubeconfig", props, additional_secret_outputs=[keys.KUBECONFIG], **options
         )

@@ -31,7 +31,7 @@ class Members(pulumi.ComponentResource):
         return Child(kind, f"{self.pulumi_resource_name}-{part}", self, props, aliases=aliases, **options)
 
     def _expose(self, claim: Child, membership: Child | None) -> None:
-        """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be active."""
+        """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be Ready."""
         self._claim = claim
         self._planned = after(claim.planned(), membership[keys.REVISION]) if membership else claim.planned()
         self.members = self._planned["members"]
@@ -41,4 +41,4 @@ class Members(pulumi.ComponentResource):
     def _membership(self, kind: str, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> Child:
         props = {key: claim[key] for key in (keys.PLAN, keys.TOKEN)}
         props |= {keys.REVISION: claim.planned()[keys.REVISION]}
-        return self._child(kind, "membership", {**props, keys.KUBECONFIG: kubeconfig}, **options)
+        return self._child(kind, "membership", {**props, keys.KUBECONFIG: kubeconfig, keys.RECEIPT: None}, **options)

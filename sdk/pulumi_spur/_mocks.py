@@ -15,6 +15,7 @@ from pulumi_spur_provider import entry, keys
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.log import Kind, Log
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Job, Machine, Node
+from pulumi_spur_provider.plan.model.objects import ClusterObjects, NodeObject
 from pulumi_spur_provider.session import Session
 from pulumi_spur_provider.snapshot import Kubernetes, Snapshot
 from pulumi_spur_sandbox.fleet import FleetFile, load_fleet
@@ -82,7 +83,8 @@ def _with_a_cluster(snapshot: Snapshot) -> Snapshot:
     status = ClusterStatus(
         "ready", ("control",), frozenset(["control"]), {"control": Component("controller", "active")}
     )
-    return snapshot.model_copy(update={"spur": replace(snapshot.spur, cluster=status)})
+    k8s = Kubernetes(objects=ClusterObjects(nodes={"worker": NodeObject()}))  # for CoreDNS
+    return snapshot.model_copy(update={"spur": replace(snapshot.spur, cluster=status), "k8s": k8s})
 
 
 def _observed(described: FleetFile) -> Fleet:

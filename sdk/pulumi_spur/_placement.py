@@ -86,7 +86,8 @@ class Placement(pulumi.ComponentResource):
                     raise pulumi.RunError(
                         f'{self._subject}: service "{service}" has no replica {replica}. They count from 0.'
                     )
-                term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [labels.node_name(node)]}]}
+                node_name = plan.get("nodes", {}).get(node, node.lower())  # a plan of format 1 has no names
+                term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
                 affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [{"weight": 100, "preference": term}]
             marker = {"key": labels.PLACEMENT, "value": plan["marker"], "effect": "NoSchedule"}
             return {

@@ -41,7 +41,7 @@ class NodePool(Members):
         adopt: Take over matching nodes that are in the cluster already.
         kubeconfig: Its text or its path. The default is the cluster's.
         removal: What may stand in the way of removing a node.
-        timeout: Seconds for nodes to become active, or such as `15m`. The default is 900.
+        timeout: Seconds for nodes to become Ready, and for each reset, or such as `15m`. The default is 900.
         opts: Pulumi's resource options.
     """
 

@@ -42,7 +42,7 @@ class Removal(TypedDict, total=False):
     max_nodes: _Number
     """A count, or a percentage such as `25%`. Removing more in one update is refused. The default is no limit."""
     allow_volume_loss: _Flag
-    """Remove a node although a local volume's data goes with it."""
+    """Remove a node although pods lose a local volume's data. That data is not erased."""
     ignore_jobs: _Flag
     """Remove a node although it runs batch jobs."""
     ignore_disruption_budgets: _Flag
@@ -71,7 +71,7 @@ class Member(TypedDict):
     zone: str | None
     """From its Spur labels."""
     state: Literal["member", "joining", "leaving"]
-    """`joining` waits for batch jobs to end or for the node to come up. `leaving` is dropped, and down."""
+    """`joining` waits for batch jobs to end or for the node to come up. `leaving` is dropped, and must wait."""
 
 
 class Storage(TypedDict, total=False):

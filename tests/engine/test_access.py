@@ -1,23 +1,11 @@
 """A default Spur install: authentication required, and no admin kubeconfig."""
 
-from pathlib import Path
-
-import yaml
-
 from support import kube
 from support.engine import wiped
 
-RBAC = Path(__file__).parents[2] / "examples/platform/rbac.yaml"
 CLUSTER = (
     'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]", kubeconfig=pulumi.Config().get_secret("kubeconfig"))'
 )
-
-
-def grant(api):
-    for manifest in yaml.safe_load_all(RBAC.read_text()):
-        namespace = manifest["metadata"].get("namespace")
-        scope = f"namespaces/{namespace}/" if namespace else ""
-        api.create(f"/apis/{manifest['apiVersion']}/{scope}{manifest['kind'].lower()}s", manifest)
 
 
 def test_from_nothing_to_pools_in_two_updates_with_exactly_the_documented_role(running, engine):
@@ -30,8 +18,7 @@ def test_from_nothing_to_pools_in_two_updates_with_exactly_the_documented_role(r
     )
     assert "k0s kubeconfig admin" in stack.program(CLUSTER).up()
 
-    grant(site.kubernetes.api)
-    stack.run("config", "set", "--secret", "kubeconfig", "--", site.kubernetes.kubeconfig_for("pulumi-spur"))
+    stack.run("config", "set", "--secret", "kubeconfig", "--", kube.with_role(site, kube.ROLE))
     kube.leftover_node(site, "gpu09", {"pulumi-spur/pool": "gone"}, lease_age=600)
     rest = """
         spur.Placement("s", pools=[pool], services={"a": {"cpu": 1}})
@@ -44,6 +31,29 @@ def test_from_nothing_to_pools_in_two_updates_with_exactly_the_documented_role(r
     output += stack.destroy()
     assert "forbidden" not in output
     assert site.operator.roles() == {}
+
+
+def test_a_stored_kubeconfig_meets_a_new_ca(running, engine):
+    site = running({"nodes": {"svc[1-2],w1": {}}, "k0s": {"ca_per_cluster": True}}, allow_admin_kubeconfig=False)
+    stack = engine(site).program(CLUSTER)
+
+    def renew():
+        stack.run("config", "set", "--secret", "kubeconfig", "--", site.kubeconfig)
+
+    renew()
+    assert "a new cluster has a new CA" in stack.preview("--save-plan", "plan.json")
+    stop = "does not open the new cluster. Run `k0s kubeconfig admin` on svc1"
+    assert stop in stack.fails("up", "--plan", "plan.json")
+    assert stop in stack.fails("up")
+    renew()
+    stack.destroy("--run-program")
+    assert site.operator.roles() == {}
+
+    assert stop in stack.program(CLUSTER, 'spur.NodePool("p", cluster=cluster, nodes="w1")').fails("up")
+    renew()
+    stack.run("up", "--yes")
+    assert kube.is_ready(site, "w1")
+    stack.settled()
 
 
 def test_in_one_update_with_a_kubeconfig_that_is_fetched_from_a_control_plane(running, engine):

@@ -160,7 +160,7 @@ def test_a_timeout_names_the_nodes_and_nothing_secret_is_in_plain_text(running, 
         'pulumi.export("kubeconfig", cluster.kubeconfig)',
     )
     output = stack.fails("up", "--diff")
-    assert 'pool "p": not active after 3 s: gpu02 (failed)' in output
+    assert 'pool "p": not Ready after 3 s: gpu02 (failed)' in output
     site.nodes["gpu02"].failing = False
     output += stack.up("--diff") + stack.run("refresh", "--yes", "--skip-preview", "--run-program").output
     assert "client-key-data" in stack.outputs()["kubeconfig"]

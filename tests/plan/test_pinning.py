@@ -13,7 +13,7 @@ from pulumi_spur_provider.plan.workloads.pinning_spec import PinningSpec
 from support import plans
 from support.plans import Outcome
 
-HOSTS = {f"n-{zone}": Host({ZONE: zone, "kubernetes.io/hostname": f"n-{zone}"}) for zone in "abcd"}
+HOSTS = {f"n-{zone}": Host(f"n-{zone}", {ZONE: zone, "kubernetes.io/hostname": f"n-{zone}"}) for zone in "abcd"}
 LOCAL = StorageClass("local", waits_for_pod=True, default=True)
 STORAGE = {"claim_name": "data-{shard}-{node}"}
 REQUIRED = "required_during_scheduling_ignored_during_execution"

@@ -98,14 +98,15 @@ def test_a_budget_gets_time_to_recover_between_nodes(up):
 
     site.intercept = recover
     stack.pools["p"]["size"] = 0
-    assert "waiting for a disruption budget before removing gpu02" in stack.up().text
+    assert "waiting for disruption budget default/web before removing gpu02" in stack.up().text
     assert wiped(site) == {"gpu01", "gpu02"}
 
 
 def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(stepped):
     site = stepped()
     site.operator.submit("gpu01")
-    stack = Stack(site, SCOPE, {"p": {"nodes": "gpu01", "busy_nodes": "share"}})
+    access = kube.with_role(site, kube.RELEASED_ROLE)  # so Spur drains, and with force deletes all pods at once
+    stack = Stack(site, SCOPE | {"kubeconfig": access}, {"p": {"nodes": "gpu01", "busy_nodes": "share"}})
     stack.up()
     stack.pools["p"]["size"] = 0
     with pytest.raises(PlanRefused, match="running batch jobs that Spur does not show to this caller"):
@@ -171,7 +172,7 @@ def test_a_deleted_pool_hands_a_dead_node_to_the_cluster(up):
     site, stack = up()
     site.nodes["gpu02"].crash()
     stack.pools = {}
-    assert "gpu02 is down, and so not removed or wiped yet" in stack.up().text
+    assert "gpu02 is leaving: Spur cannot remove a node that is down" in stack.up().text
     stack.up()
     assert stack.members("main")["gpu02"] == "leaving"
     site.nodes["gpu02"].boot()
@@ -262,7 +263,7 @@ def test_a_node_that_is_held_and_dead_is_not_waited_for_but_one_that_seemed_well
     site.nodes["svc3"].crash()
     assert "not waiting for svc3" in Stack(site, {"nodes": "svc[1-3]"}).up().text
     site.nodes["gpu01"].crash()
-    with pytest.raises(ApplyFailed, match=r"not active after 60 s: gpu01 \(agent unreachable\)"):
+    with pytest.raises(ApplyFailed, match=r"not Ready after 60 s: gpu01 \(agent unreachable\)"):
         Stack(site, None, {"p": {"nodes": "gpu01", "timeout": 60}}, name="team").up()
 
 

@@ -1,8 +1,14 @@
 """Putting things into the real API server, and looking at them."""
 
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import yaml
 
 from pulumi_spur_provider.kubernetes import record
+
+ROLE = Path(__file__).parents[2] / "examples/platform/rbac.yaml"
+RELEASED_ROLE = Path(__file__).parents[1] / "released/rbac.yaml"  # of the first release, which cannot evict
 
 NODES = "/api/v1/nodes"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
@@ -17,6 +23,34 @@ def ago(seconds):
 
 def node(sandbox, name):
     return sandbox.kubernetes.api.get(f"{NODES}/{name}")
+
+
+def node_names(sandbox):
+    return {found["metadata"]["name"] for found in sandbox.kubernetes.api.list(NODES)}
+
+
+def is_ready(sandbox, name):
+    return any(
+        (c["type"], c["status"]) == ("Ready", "True") for c in node(sandbox, name)["status"].get("conditions", ())
+    )
+
+
+def report_ready(sandbox, name):
+    ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": ago(0)}
+    sandbox.kubernetes.api.patch(f"{NODES}/{name}/status", {"status": {"conditions": [ready]}})
+
+
+def is_cordoned(sandbox, name):
+    return node(sandbox, name)["spec"].get("unschedulable", False)
+
+
+def with_role(sandbox, role):
+    """The kubeconfig of a user who has exactly the rights in that file."""
+    for manifest in yaml.safe_load_all(role.read_text()):
+        namespace = manifest["metadata"].get("namespace")
+        scope = f"namespaces/{namespace}/" if namespace else ""
+        sandbox.kubernetes.api.create(f"/apis/{manifest['apiVersion']}/{scope}{manifest['kind'].lower()}s", manifest)
+    return sandbox.kubernetes.kubeconfig_for("pulumi-spur")
 
 
 def labels(sandbox, name):

@@ -1,9 +1,10 @@
 """Applying a cluster's claim."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import reduce
 
-from ..errors import ControllerError, SpurError
+from ..errors import ControllerError, KubernetesError, SpurError
 from ..plan.membership import control_plane
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
@@ -11,9 +12,15 @@ from ..plan.model.owners import OwnerRecord
 from ..plan.model.site import Site
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are, some
-from ..plan.syntax.labels import node_name
 from . import joining, members, teardown
-from .task import POLL_SECONDS, Task, is_outage
+from .task import Task, is_outage
+
+_NEW_API_SECONDS = 120  # for a given kubeconfig, which after a rebuild may name a machine that serves no API
+_NO_API = (
+    "Spur's kubeconfig has the address of a control plane, to which this machine needs a route: else pass kubeconfig= "
+    "with one that it can reach. Spur also calls k0s active when its etcd has failed: see "
+    "`journalctl -u k0scontroller` on {}."
+)
 
 
 def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
@@ -28,16 +35,30 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     seen = receipt is not None and receipt.covers(claim)
     if not seen and claim.origin == "started":
         _read_back(task, fleet, certain=started)
-        joining.wait_until_active(task, claim.control_plane, for_quorum=True)
+        joining.wait_for_quorum(task, claim.control_plane)
         fleet = task.with_status(fleet)
 
-    site = _connected(task, fleet, patient=not seen)
+    is_new = not seen and claim.origin == "started"
+    try:
+        with task.allowing(min(task.time_left(), _NEW_API_SECONDS)) if is_new and task.kubeconfig else nullcontext():
+            site = _connected(task, fleet, patient=not seen)
+    except KubernetesError as error:
+        if is_new and task.kubeconfig:
+            # Failing here would keep the last cluster's receipt, and a destroy would take this one for a stranger.
+            # The kubeconfig's own resource stops the update instead.
+            task.warn(f"is started, and waits for a kubeconfig that works: {error}.")
+            return Receipt(incarnation=claim.incarnation, adoptions=claim.adoptions, awaits_kubeconfig=True)
+        if error.is_outage and not task.kubeconfig:
+            raise SpurError(f"{error}. {_NO_API.format(claim.control_plane[0])}") from None
+        raise
     if started:
         _refuse_another_site(task, site)
         task.edit_record(lambda record: _without_leftovers(task, record))
     elif why := identity.stranger(claim, receipt, site):
         raise SpurError(why)
     task.edit_record(lambda record: _entered(claim, site.with_record(record), started=started))
+    task.record_node_names()
+    site = replace(site, node_names=claim.node_names)
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
     return members.settle(task, site, receipt, adopted, excused)
 
@@ -82,8 +103,7 @@ def _refuse_another_site(task: Task[ClusterClaim], site: Site) -> None:
     """A record that we find on starting is a leftover, unless its nodes are running and unknown to this Spur."""
     if site.objects is None or site.record.cluster in (None, task.token):
         return
-    objects = site.objects.nodes
-    live = {name for name in site.record.owners if (node := objects.get(node_name(name))) and node.kubelet == "live"}
+    live = {name for name in site.record.owners if (node := site.node(name)) and node.kubelet == "live"}
     if foreign := live - task.controller.fleet(only=live).nodes.keys():
         raise SpurError(f"the kubeconfig leads to another site's cluster, which runs on {hosts(foreign)}. Correct it.")
 
@@ -98,8 +118,8 @@ def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Site
             task.disconnect()
             due = any(member.state != "leaving" for member in claim.releasing.values())
             if patient and is_outage(error) and not task.expired:
-                task.progress("waiting for the Kubernetes API")
-                task.session.clock.sleep(POLL_SECONDS)
+                task.progress(f"waiting for the Kubernetes API: {error}")
+                task.pause()
             elif patient or due or joining.absent(claim, fleet):
                 raise
             else:

@@ -1,14 +1,35 @@
-"""Enrolling nodes, and waiting until they are active."""
+"""Enrolling nodes, and waiting until they are Ready."""
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass, field
 
-from ..errors import SpurError
-from ..plan.membership.revisions import POD_NETWORK_MEMBERS
-from ..plan.model.claims import Claim, Receipt
+from ..errors import ControllerError, SpurError
+from ..plan.membership.revisions import POD_NETWORK_MEMBERS, WIDER_POD_NETWORK
+from ..plan.model.claims import Claim
 from ..plan.model.fleet import ClusterStatus, Fleet
+from ..plan.model.site import Site
+from ..plan.nodes import naming, readiness
 from ..plan.syntax.diagnostics import hosts, quote
-from .task import Task
+from ..plan.syntax.labels import is_dns_name
+from .task import Task, is_outage
+
+_NOT_STARTED = "Each node needs enabled = true under [cluster] in spur.conf, and k0s staged or a route to GitHub."
+
+
+@dataclass
+class _Pending:
+    """The nodes that are not Ready yet, by their state in words, and what to do if it stays so."""
+
+    names: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    advice: list[str] = field(default_factory=list)
+    misnamed: bool = False
+
+    def __len__(self) -> int:
+        return sum(map(len, self.names.values()))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{hosts(group)} ({state})" for state, group in sorted(self.names.items()))
 
 
 def absent(claim: Claim, fleet: Fleet) -> set[str]:
@@ -21,48 +42,100 @@ def doubtful(fleet: Fleet) -> set[str]:
     return {name for name, node in fleet.nodes.items() if node.unfit or fleet.down(name)}
 
 
-def enrol(task: Task[Claim], fleet: Fleet, receipt: Receipt | None, adopted: Collection[str]) -> set[str]:
-    """Returns the nodes to wait for: also those that an update which failed had enrolled."""
-    claim = task.claim
-    adding = absent(claim, fleet)
+def enrol(task: Task[Claim], fleet: Fleet) -> set[str]:
+    adding = absent(task.claim, fleet)
     if adding:
         task.progress(f"enrolling {hosts(adding)}")
         task.controller.add(adding)
-    seen_active = receipt.members if receipt and receipt.incarnation == claim.incarnation else frozenset()
-    return adding | ((claim.owned & fleet.nodes.keys()) - seen_active - set(adopted))
+    return adding
 
 
-def wait_until_active(
-    task: Task[Claim], names: Collection[str], excused: Collection[str] = (), *, for_quorum: bool = False
-) -> None:
-    if not names and not for_quorum:
-        return
+def wait_for_quorum(task: Task[Claim], control_plane: Collection[str]) -> None:
     for status in task.polls():
-        silent = [name for name in names if name in excused and status.unreachable(name)]
-        pending = [name for name in names if not status.active(name) and name not in silent]
-        if status.phase in ("down", "degraded"):
-            cause = "was taken down" if status.phase == "down" else "is degraded: its control planes reached no quorum"
-            raise SpurError(f"the cluster {cause}. Not active: {_states(pending or status.control_plane, status)}.")
-        if status.phase == "ready" if for_quorum else not pending:
-            if silent:
-                task.warn(f"not waiting for {hosts(silent)} to join, as the controller cannot reach it.")
+        pending = _in_spur(control_plane, status)
+        _refuse_if_failed(status, pending)
+        if status.phase == "ready":
             return
-        waiting = _states(pending, status) or "Spur to report a quorum"
-        task.progress(f"{len(names) - len(pending)} of {len(names)} active; waiting for {waiting}")
-    ceiling = len(status.members) > POD_NETWORK_MEMBERS
-    raise SpurError(
-        f"not active after {task.claim.spec.timeout} s: {waiting}. "
-        + (f"Spur starts nothing once its pod_cidr is full, at {POD_NETWORK_MEMBERS} members by default. " * ceiling)
-        + "Look at k0s on those nodes. Then run the update again, or exclude them."
-    )
+        task.progress(f"waiting for {pending or 'Spur to report a quorum'}")
+    raise _timed_out(task, "no quorum of control planes", pending)
 
 
-def _states(names: Collection[str], status: ClusterStatus) -> str:
-    by_state = defaultdict(list)
+def wait_until_ready(task: Task[Claim], names: Collection[str], excused: Collection[str]) -> set[str]:
+    """Without Kubernetes access, `active` is all that can be seen. Returns the excused nodes that do not answer."""
+    if not names:
+        return set()
+    pending = _Pending()
+    try:
+        for status in task.polls():
+            silent = {name for name in names if name in excused and status.unreachable(name)}
+            pending = _in_spur([name for name in names if name not in silent], status)
+            _refuse_if_failed(status, pending)
+            _add_from_kubernetes(pending, task, [name for name in names if status.active(name)], status)
+            if not pending:
+                if silent:
+                    task.warn(f"not waiting for {hosts(silent)} to join, as the controller cannot reach it.")
+                return silent
+            if pending.misnamed:
+                raise SpurError(f"cannot become Ready: {pending}. {' '.join(pending.advice)}")
+            task.progress(f"{len(names) - len(pending)} of {len(names)} Ready; waiting for {pending}")
+    except ControllerError as error:
+        if not is_outage(error):
+            raise
+        last_seen = f"When it last did: {pending}." if pending else f"Nothing is known of {hosts(names)}."
+        raise SpurError(
+            f"the controller does not answer, and the {task.claim.spec.timeout} s are over. {last_seen}\n{error}"
+        ) from None
+    raise _timed_out(task, "not Ready", pending)
+
+
+def _in_spur(names: Collection[str], status: ClusterStatus) -> _Pending:
+    pending = _Pending()
     for name in names:
         if (component := status.components.get(name)) is None:
-            by_state["no role yet"].append(name)
-        else:
-            state = "agent unreachable" if component.state == "unknown" else component.state
-            by_state[state + (f": {quote(component.reason)}" if component.reason else "")].append(name)
-    return ", ".join(f"{hosts(group)} ({state})" for state, group in sorted(by_state.items()))
+            pending.names["no role yet"].append(name)
+        elif not status.active(name):
+            state = "agent unreachable" if status.unreachable(name) else component.state
+            pending.names[state + (f": {quote(component.reason)}" if component.reason else "")].append(name)
+    if not pending:
+        return pending
+    if len(status.members) > POD_NETWORK_MEMBERS:
+        pending.advice.append(f"By default Spur starts nothing past {POD_NETWORK_MEMBERS} members. {WIDER_POD_NETWORK}")
+    elif status.phase == "ready" and not status.active(status.control_plane[0]):
+        pending.advice.append(f"Spur starts no node while the first control plane, {status.control_plane[0]}, is down.")
+    else:
+        pending.advice.append("Look at the logs of spurd and k0s there.")
+        if "inactive" in pending.names:
+            pending.advice.append(_NOT_STARTED)
+    return pending
+
+
+def _add_from_kubernetes(pending: _Pending, task: Task[Claim], active: list[str], status: ClusterStatus) -> None:
+    workers = [name for name in active if task.claim.members[name].role != "controller"]
+    if not (task.api and workers):
+        return
+    try:
+        site: Site = task.site(Fleet({}, cluster=status))
+    except SpurError as error:
+        if not is_outage(error):
+            raise
+        pending.names["the Kubernetes API does not answer"] += workers
+        pending.advice.append(f"We {error}.")
+        return
+    # The plan has warned of a name under which no kubelet can register.
+    workers = [name for name in workers if is_dns_name(site.node_names.of(name))]
+    for condition, names in readiness.not_ready(workers, site).items():
+        pending.names[readiness.describe(condition, names, site)] += names
+        pending.advice.append(readiness.advise(condition, names, site))
+        if condition == "never registered":  # once each has a lookalike, waiting would teach nothing more
+            pending.misnamed = len(naming.lookalikes(names, site)) == len(pending) == len(names)
+
+
+def _refuse_if_failed(status: ClusterStatus, pending: _Pending) -> None:
+    if status.phase in ("down", "degraded"):
+        cause = "was taken down" if status.phase == "down" else "is degraded: its control planes reached no quorum"
+        raise SpurError(f"the cluster {cause}. Not active: {pending or _in_spur(status.control_plane, status)}.")
+
+
+def _timed_out(task: Task[Claim], what: str, pending: _Pending) -> SpurError:
+    advice = " ".join([*filter(None, pending.advice), "Then run the update again, or exclude them."])
+    return SpurError(f"{what} after {task.claim.spec.timeout} s: {pending or 'Spur reports none'}. {advice}")

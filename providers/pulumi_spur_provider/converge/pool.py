@@ -1,5 +1,7 @@
 """Applying and deleting a pool's claim."""
 
+from dataclasses import replace
+
 from ..errors import SpurError
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import PoolClaim, Receipt
@@ -34,6 +36,9 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
     if busy and task.claim.spec.busy_nodes == "refuse":
         raise SpurError(f"{hosts_are(busy)} now running {fleet.describe_jobs(busy)}. {_PLAN_AGAIN}")
     task.edit_record(lambda record: _entered(task.claim, record, site))
+    task.record_node_names()
+    if task.claim.records_node_names:
+        site = replace(site, node_names=task.claim.node_names)
     _label(task, fleet, busy)
     receipt = members.settle(task, site, receipt, task.claim.takes, joining.doubtful(fleet))
 
@@ -70,13 +75,17 @@ def check_deletion(task: Task[PoolClaim], receipt: Receipt) -> None:
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running or task.session.cluster is not None:
         return
+    named = task.claim.owned.union(task.claim.releasing.keys() - receipt.released.keys())
+    task.session.lent.update(named)
     try:
         site = task.insist(fleet)
     except SpurError:
         return  # a broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong
     task.session.record = site.record
     known = task.token in site.record.holders or site.record.cluster == task.claim.home
-    if not known and (why := identity.stranger(task.claim, receipt, site)):
+    # With none of its nodes there, the cluster may be one that this stack started anew and that the pool never joined.
+    elsewhere = task.claim.home_is_recorded and not named & fleet.enrolled
+    if not (known or elsewhere) and (why := identity.stranger(task.claim, receipt, site)):
         raise SpurError(why)
 
 
@@ -96,7 +105,7 @@ def delete(task: Task[PoolClaim]) -> None:
         task.warn(f"has no node to give back. Its labels and its entry in the owner record stay: {error}")
         return
     ours = frozenset(name for name in named if site.holds(name, as_cluster=False))
-    task.enforce(lambda report: _check_removals(task, ours, fleet, report))
+    task.enforce(lambda report: _check_removals(task, ours, site, report))
 
     emptied = claim.model_copy(
         update={"members": {}, "releasing": {n: (claim.releasing | claim.members)[n] for n in ours}}
@@ -106,20 +115,21 @@ def delete(task: Task[PoolClaim]) -> None:
     fleet = task.with_status(fleet)
     task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now))
     if stuck and site.record.cluster:
-        task.warn(f"the next update of the cluster's stack after {hosts(stuck)} is back will remove it.")
+        task.warn(f"the first update of the cluster's stack that can remove {hosts(stuck)} will do so.")
     elif stuck:
-        task.warn(f"once {hosts(stuck)} is back, remove it with `spur k8s remove-nodes`.")
+        task.warn(f"no stack will remove {hosts(stuck)}. Once that is safe, run `spur k8s remove-nodes`.")
     handed_over = stuck if site.record.cluster else frozenset()
     task.edit_record(lambda record: record.without_holder(token).edited(leaving=record.leaving | handed_over))
     task.edit_nodes(fleet, node_objects.orphans)
 
 
-def _check_removals(task: Task[PoolClaim], ours: frozenset[str], fleet: Fleet, report: Report) -> None:
+def _check_removals(task: Task[PoolClaim], ours: frozenset[str], site: Site, report: Report) -> None:
     """All of them before the first, as no preview has."""
     assert task.api is not None
     policy = task.claim.spec.removal
     removal.check_limit(ours & task.claim.owned, len(task.claim.members), policy, report)
-    if reachable := [name for name in ours if not fleet.down(name)]:
-        removal.check(reachable, policy, fleet, workloads(Reader(task.api), policy), report)
+    if due := ours - removal.deferred(ours, {}, site).keys():
+        emptied = task.claim.model_copy(update={"members": {}})
+        removal.check(due, emptied, site, workloads(Reader(task.api), policy), report)
     if report.errors:
         report.error("A deletion goes by the settings of the last update. To change them, put the pool back first.")

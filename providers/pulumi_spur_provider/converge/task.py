@@ -1,6 +1,7 @@
 """One claim's connections, deadline and voice, while it is applied or deleted."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -10,14 +11,14 @@ from ..kubernetes.api import Api
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.fleet import ClusterStatus, Fleet
+from ..plan.model.objects import ClusterObjects
 from ..plan.model.owners import OwnerRecord
 from ..plan.model.site import Site
 from ..plan.nodes.node_objects import Change
 from ..plan.syntax.diagnostics import Report
 from ..session import Session
 
-POLL_SECONDS = 1.0
-_NODE_ATTEMPTS = 20
+_POLL_SECONDS = 1.0
 _PAUSES_BEFORE_DEAD = (1, 3, 6)
 
 C = TypeVar("C", bound=Claim, covariant=True)
@@ -36,14 +37,14 @@ class Task(Generic[C]):
         self.claim = claim
         self.token = token
         self.api: Api | None = None
-        self._kubeconfig = kubeconfig
+        self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
         self._urn = urn
         self._last_progress = ""
         self._deadline = session.clock.now() + claim.spec.timeout
 
     def connect(self) -> None:
         self.disconnect()
-        self.api = Api(self._kubeconfig or self.controller.admin_kubeconfig())
+        self.api = Api(self.kubeconfig or self.controller.admin_kubeconfig())
 
     def disconnect(self) -> None:
         if self.api:
@@ -54,7 +55,12 @@ class Task(Generic[C]):
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
 
     def site(self, fleet: Fleet) -> Site:
-        return Site(fleet, self.token, Reader(self.api).objects if self.api else None, stack=self.claim.stack)
+        return self._site(fleet, Reader(self.api).objects if self.api else None)
+
+    def _site(self, fleet: Fleet, objects: ClusterObjects | None) -> Site:
+        # The record's names come first: they may have changed since a claim that is being deleted was planned.
+        node_names = (objects and objects.node_names) or self.claim.node_names
+        return Site(fleet, self.token, objects, stack=self.claim.stack, node_names=node_names)
 
     def insist(self, fleet: Fleet) -> Site:
         """Connect and look, for a caller that goes on without Kubernetes if it is dead. One lost reply is not that."""
@@ -74,12 +80,16 @@ class Task(Generic[C]):
         if self.api:
             record.update(self.api, edit)
 
+    def record_node_names(self) -> None:
+        if self.api and self.claim.records_node_names:
+            record.write_node_names(self.api, self.claim.node_names)
+
     def edit_nodes(self, fleet: Fleet, judge: Callable[[Site], list[Change]]) -> None:
         if self.api is None:
             return
-        for _ in range(_NODE_ATTEMPTS):
+        for _ in range(nodes.ATTEMPTS):
             reader = Reader(self.api)
-            changes = judge(Site(fleet, self.token, reader.objects, stack=self.claim.stack))
+            changes = judge(self._site(fleet, reader.objects))
             applied = [nodes.apply(self.api, change, reader.raw_nodes.get(change.name)) for change in changes]
             if all(applied):
                 return
@@ -99,15 +109,30 @@ class Task(Generic[C]):
                 self.progress("waiting for the controller to answer")
             if self.expired:
                 return
-            self.session.clock.sleep(POLL_SECONDS)
+            self.pause()
+
+    def pause(self) -> None:
+        self.session.clock.sleep(_POLL_SECONDS)
+
+    def time_left(self) -> float:
+        return min(self._deadline - self.session.clock.now(), self.claim.spec.timeout)
 
     @property
     def expired(self) -> bool:
-        return self.session.clock.now() >= self._deadline
+        return self.time_left() <= 0
 
-    def extend_deadline(self, since: float) -> None:
-        """Drains and teardowns come on top of the timeout."""
-        self._deadline += self.session.clock.now() - since
+    def restart_timeout(self) -> None:
+        self._deadline = self.session.clock.now() + self.claim.spec.timeout
+
+    @contextmanager
+    def allowing(self, seconds: float) -> Iterator[None]:
+        """A drain, a reset or a teardown has a deadline of its own, and its time comes on top of the timeout."""
+        now = self.session.clock.now
+        left, self._deadline = self._deadline - now(), now() + seconds
+        try:
+            yield
+        finally:
+            self._deadline = now() + left
 
     def progress(self, text: str) -> None:
         if text != self._last_progress:

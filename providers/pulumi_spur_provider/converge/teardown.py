@@ -1,15 +1,20 @@
 """Taking a cluster down, if it is ours."""
 
+from collections.abc import Set
 from contextlib import suppress
 from functools import reduce
 
 from ..errors import ControllerError, SpurError
+from ..kubernetes.kubeconfig import Kubeconfig
+from ..kubernetes.reader import Reader
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
 from ..plan.model.owners import OwnerRecord
 from ..plan.model.site import Site
+from ..plan.nodes import removal
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are, some
+from ..plan.syntax.hostlist import fold
 from .task import Task, is_outage
 
 _RUNNING = ("active", "activating", "deactivating")  # Spur wipes only a node on which it has k0s to stop
@@ -23,22 +28,43 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         if fleet.cluster.components.keys() & claim.members.keys():
             wait_until_gone(task)
         return
+    if receipt and receipt.awaits_kubeconfig:
+        receipt = None
     if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
         claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
-    site = _inspected(task, fleet)
+    site, unreadable = _inspected(task, fleet)
+    if unreadable and not is_outage(unreadable):  # it is alive, and may be another
+        _require_permission(task, fleet, fleet.enrolled, f"cannot confirm that the cluster is ours: {unreadable}")
     recorded = site.record.cluster == task.token
     same_kubernetes = receipt is None or site.objects is None or receipt.identity in (None, site.objects.identity)
     if site.record.cluster and not recorded and same_kubernetes:
         task.note(f"the cluster belongs to {site.record.holders.get(site.record.cluster, 'another')}, and stays up.")
         _disown_pools(task, site)
         return
-    why = None if recorded else identity.stranger(claim, receipt, site)
+    if unreadable and fleet.enrolled <= task.session.allowed_wipes:  # then its members need no other explanation
+        why = identity.stranger_to_claim(claim, site)
+    else:
+        why = None if recorded else identity.stranger(claim, receipt, site)
     if receipt is None and (why or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return
     if why:
         raise SpurError(why)
+    if unreadable:
+        unexplained = fleet.enrolled - claim.members.keys() - task.session.lent
+        _require_permission(task, fleet, unexplained, f"cannot tell whose {hosts_are(unexplained)}: {unreadable}")
+        task.warn(f"going by the control planes alone, without checking the owner record: {unreadable}.")
     _take_down(task, site, reset=task.claim.spec.reset_on_delete)
+
+
+def _require_permission(task: Task[ClusterClaim], fleet: Fleet, names: Set[str], cause: str) -> None:
+    if not names <= task.session.allowed_wipes:
+        # All members, as the next attempt may no longer have this stack's pools in its state.
+        raise SpurError(
+            f"{cause}.\nNothing was wiped. Put a kubeconfig that works in place of the last one, and run "
+            "`pulumi destroy --run-program`. Or, to wipe the members whoever has them, set "
+            f"SPUR_ALLOW_WIPE='{fold(fleet.enrolled)}'."
+        )
 
 
 def _disown_pools(task: Task[ClusterClaim], site: Site) -> None:
@@ -50,13 +76,16 @@ def _disown_pools(task: Task[ClusterClaim], site: Site) -> None:
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
-    began = task.session.clock.now()
-    site = _inspected(task, fleet)
-    if why := identity.stranger_to_claim(previous, site):
-        raise SpurError(why)
-    _take_down(task, site, reset=True)
+    with task.allowing(task.claim.spec.timeout):
+        site, unreadable = _inspected(task, fleet)
+        if unreadable and not is_outage(unreadable):
+            raise SpurError(f"cannot confirm that the cluster is ours: {unreadable}")
+        if why := identity.stranger_to_claim(previous, site):
+            raise SpurError(why)
+        if unreadable:
+            task.warn(f"going by the control planes alone, without checking for other stacks' pools: {unreadable}")
+        _take_down(task, site, reset=True)
     task.disconnect()
-    task.extend_deadline(began)
 
 
 def wait_until_gone(task: Task[ClusterClaim]) -> None:
@@ -71,17 +100,33 @@ def wait_until_gone(task: Task[ClusterClaim]) -> None:
     raise SpurError(f"{hosts_are(status.components)} still stopping after {task.claim.spec.timeout} s. Run this again.")
 
 
-def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> Site:
-    """A cluster whose API server is dead can still be destroyed. One that turns us away may be another."""
-    if task.claim.kubernetes:
-        try:
-            return task.insist(fleet)
-        except SpurError as error:
-            task.disconnect()
-            if not is_outage(error):
-                raise SpurError(f"cannot confirm that the running cluster is ours: {error}") from None
-            task.warn(f"going by the control planes alone, without checking for other stacks' pools: {error}")
-    return task.site(fleet)
+def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Site, SpurError | None]:
+    """The site, and why Kubernetes could not be read although the cluster has access."""
+    if not task.claim.kubernetes:
+        return task.site(fleet), None
+    try:
+        return task.insist(fleet), None
+    except SpurError as error:
+        unreadable = error
+    for kubeconfig in _renewed_kubeconfigs(task):
+        task.kubeconfig = kubeconfig
+        with suppress(SpurError):
+            task.connect()
+            return task.site(fleet), None
+    task.disconnect()
+    return task.site(fleet), unreadable
+
+
+def _renewed_kubeconfigs(task: Task[ClusterClaim]) -> list[str]:
+    """Those in the stack's config for the same server. Pulumi hands a deletion its old inputs, but today's config."""
+    found = []
+    with suppress(SpurError):
+        server = Kubeconfig(task.kubeconfig or "").server
+        for text in task.session.config_values():
+            with suppress(SpurError):
+                if server in text and text != task.kubeconfig and Kubeconfig(text).server == server:
+                    found.append(text)
+    return found
 
 
 def refuse_visitors(record: OwnerRecord, token: str, stack: str) -> None:
@@ -92,8 +137,13 @@ def refuse_visitors(record: OwnerRecord, token: str, stack: str) -> None:
 
 def _take_down(task: Task[ClusterClaim], site: Site, *, reset: bool) -> None:
     refuse_visitors(site.record if site.objects else task.session.record or site.record, task.token, task.claim.stack)
-    if not (site.objects or task.session.record) and (others := site.fleet.enrolled - task.claim.members.keys()):
+    others = site.fleet.enrolled - task.claim.members.keys() - task.session.lent
+    if others and not (site.objects or task.session.record):
         task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
+    if task.api:
+        with suppress(SpurError):
+            volumes = Reader(task.api).volumes
+            task.enforce(lambda report: removal.warn_of_data_left(site.fleet.enrolled, site, volumes, report))
     components = site.fleet.cluster.components
     stopped = {name for name in site.fleet.enrolled if name not in components or components[name].state not in _RUNNING}
     task.progress("taking the cluster down")
@@ -106,4 +156,6 @@ def _take_down(task: Task[ClusterClaim], site: Site, *, reset: bool) -> None:
         task.edit_record(lambda _: OwnerRecord())
     if reset and stopped:
         task.warn(f"not wiped, as k0s was not running or the node was down: {hosts(stopped)}. Run `k0s reset` there.")
+    if not reset:
+        task.warn(f"without a reset, containers run on beside batch jobs until a reboot: {hosts(site.fleet.enrolled)}.")
     wait_until_gone(task)

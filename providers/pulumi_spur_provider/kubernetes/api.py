@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 PAGE_SIZE = 500
-UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT = 401, 403, 404, 409
+UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS = 401, 403, 404, 409, 429
 
 
 def path(collection: str, name: str) -> str:
@@ -96,6 +96,11 @@ class Api:
             )
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             reason = str(error) or type(error).__name__
-            # A server with another CA is alive, and is probably another cluster.
-            status = UNAUTHORIZED if "CERTIFICATE_VERIFY_FAILED" in reason else 0
-            raise KubernetesError(f"cannot reach Kubernetes at {self.server}: {reason}", status) from None
+            if "CERTIFICATE_VERIFY_FAILED" in reason:  # the server is alive, and is probably another cluster
+                raise KubernetesError(
+                    f"the kubeconfig does not trust the certificate of Kubernetes at {self.server}: {reason}. "
+                    "Each new cluster has a new CA. For a fresh kubeconfig, run `k0s kubeconfig admin` on a "
+                    "control plane",
+                    UNAUTHORIZED,
+                ) from None
+            raise KubernetesError(f"cannot reach Kubernetes at {self.server}: {reason}") from None

@@ -23,6 +23,7 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
     metadata, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
     ready: Json = next((c for c in status.get("conditions") or [] if c["type"] == "Ready"), {})
     heartbeat = ready.get("lastHeartbeatTime")
+    heartbeat_age = age(heartbeat, now) if heartbeat else None
     ours = marks(raw)
     # The node controller makes up a Ready condition for a Node that no kubelet has reported on.
     reported = status.get("nodeInfo", {}).get("kubeletVersion") or (
@@ -33,10 +34,12 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         taints=tuple(sorted(map(taint, spec.get("taints") or []))),
         marks=ours,
         cordoned=bool(spec.get("unschedulable")),
-        ready=ready.get("status") == "True" or not ready,
-        kubelet=node_objects.kubelet(
-            lease, age(heartbeat, now) if heartbeat else None, made_and_unused=bool(ours and ours.made and not reported)
-        ),
+        ready=ready.get("status") == "True",
+        kubelet=node_objects.kubelet(lease, heartbeat_age, made_and_unused=bool(ours and ours.made and not reported)),
+        registered=bool(reported) or lease not in ("absent", "forbidden"),
+        reporting=node_objects.is_reporting(lease, heartbeat_age),
+        reason="" if ready.get("status") == "True" else ready.get("message") or ready.get("reason") or "",
+        gpus=int(quantity.parse((status.get("allocatable") or {}).get(labels.GPU_RESOURCE, "0"))),
     )
 
 
@@ -67,6 +70,8 @@ def pod(raw: Json) -> Pod:
         ready=any(c["type"] == "Ready" and c["status"] == "True" for c in conditions),
         requests=_requests(spec),
         placement=next((t.get("value") for t in tolerations if t.get("key") == labels.PLACEMENT), None),
+        uid=metadata["uid"],
+        terminating="deletionTimestamp" in metadata,
     )
 
 
@@ -120,7 +125,7 @@ def volume(raw: Json) -> Volume | None:
             # CSI drivers have keys of their own, such as topology.topolvm.io/node.
             kind = requirement.key.rpartition("/")[2].lower()
             if requirement.operator == "In" and kind in ("hostname", "node", "nodename", "nodeid", "metadata.name"):
-                nodes.update(map(labels.node_name, requirement.values))
+                nodes.update(map(str.lower, requirement.values))
             elif requirement.operator == "In" and kind == "zone":
                 zones.update(requirement.values)
     labelled = [raw["metadata"]["labels"][key] for key in _ZONE_KEYS if key in (raw["metadata"].get("labels") or {})]
@@ -130,6 +135,7 @@ def volume(raw: Json) -> Volume | None:
         bound=not released,
         nodes=tuple(sorted(nodes)),
         zones=tuple(sorted(zones or (labelled[0].split("__") if labelled else ()))),
+        path=(spec.get("hostPath") or spec.get("local") or {}).get("path"),
     )
 
 

@@ -1,11 +1,16 @@
 """Writing Node objects. Every write is conditional on the Node still being what was judged."""
 
-from ..errors import KubernetesError
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..errors import KubernetesError, SpurError
 from ..plan.model.objects import Marks, NodeObject
 from ..plan.nodes.node_objects import Change
 from . import decode
 from .api import CONFLICT, NOT_FOUND, Api, Json, path
 from .reader import NODES
+
+ATTEMPTS = 20
 
 
 def apply(api: Api, change: Change, seen: Json | None) -> bool:
@@ -25,11 +30,46 @@ def apply(api: Api, change: Change, seen: Json | None) -> bool:
     return True
 
 
-def note_drain(api: Api, name: str) -> None:
-    """Spur leaves its cordon when a removal fails. Note that it is ours, unless somebody had cordoned already."""
-    if (raw := api.get(path(NODES, name))) and not raw["spec"].get("unschedulable"):
-        marks = (decode.marks(raw) or Marks()).model_copy(update={"draining": True})
-        api.patch(path(NODES, name), {"metadata": {"annotations": {decode.MARKS: marks.dump()}}})
+def cordon(api: Api, name: str) -> None:
+    """Note that the cordon is ours to lift, unless somebody had cordoned already."""
+    _edit(api, name, lambda cordoned, marks: (True, {"draining": marks.draining or not cordoned}))
+
+
+def note_reset(api: Api, name: str) -> None:
+    _edit(api, name, lambda cordoned, marks: (cordoned, {"resetting": True}))
+
+
+def uncordon(api: Api, name: str) -> None:
+    """Undo both, for a node that no reset has touched."""
+    _edit(api, name, lambda cordoned, marks: (cordoned and not marks.draining, {"draining": False, "resetting": False}))
+
+
+def delete_after_reset(api: Api, name: str) -> None:
+    """Its Lease may still be fresh, but Spur has just stopped its kubelet."""
+    if (raw := api.get(path(NODES, name))) and (marks := decode.marks(raw)) and marks.resetting:
+        with suppress(KubernetesError):  # then a later sweep deletes it, by that mark
+            api.request("DELETE", path(NODES, name), {"preconditions": {"uid": raw["metadata"]["uid"]}})
+
+
+def _edit(api: Api, name: str, edit: Callable[[bool, Marks], tuple[bool, dict[str, bool]]]) -> None:
+    """`edit` gives whether the Node is to be cordoned, and the changes to our annotation."""
+    for _ in range(ATTEMPTS):
+        if (raw := api.get(path(NODES, name))) is None:
+            return
+        marks = decode.marks(raw) or Marks()
+        cordoned, changes = edit(bool(raw["spec"].get("unschedulable")), marks)
+        metadata = {
+            "resourceVersion": raw["metadata"]["resourceVersion"],
+            "annotations": {decode.MARKS: marks.model_copy(update=changes).dump()},
+        }
+        try:
+            api.patch(path(NODES, name), {"metadata": metadata, "spec": {"unschedulable": cordoned or None}})
+        except KubernetesError as error:
+            if error.status not in (CONFLICT, NOT_FOUND):
+                raise
+        else:
+            return
+    raise SpurError(f"the Node {name} keeps changing while it is edited.")
 
 
 def _new(name: str, node: NodeObject) -> Json:

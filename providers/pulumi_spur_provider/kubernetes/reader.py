@@ -8,7 +8,7 @@ from typing import Protocol
 from ..errors import KubernetesError
 from ..plan.model.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
 from ..plan.nodes.node_objects import Lease
-from . import decode, record
+from . import decode, eviction, record
 from .api import FORBIDDEN, Api, Json
 
 NODES = "/api/v1/nodes"
@@ -32,6 +32,8 @@ class KubernetesView(Protocol):
     def volumes(self) -> tuple[Volume, ...]: ...
     @property
     def storage_classes(self) -> tuple[StorageClass, ...]: ...
+    def may_drain(self, *, past_budgets: bool) -> bool | None:
+        """None if that cannot be told."""
 
 
 class Reader:
@@ -45,7 +47,8 @@ class Reader:
         identity = self._api.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
         # Nodes first. A pool records a node before it makes its Node, so none can then look like an orphan.
         nodes = self.nodes
-        return ClusterObjects(identity, record.read(self._api), nodes)
+        owners, node_names = record.read_with_node_names(self._api)
+        return ClusterObjects(identity, owners, nodes, node_names)
 
     @cached_property
     def raw_nodes(self) -> dict[str, Json]:
@@ -75,12 +78,15 @@ class Reader:
     def storage_classes(self) -> tuple[StorageClass, ...]:
         return tuple(map(decode.storage_class, self._api.list("/apis/storage.k8s.io/v1/storageclasses")))
 
+    def may_drain(self, *, past_budgets: bool) -> bool | None:
+        return eviction.is_allowed(self._api, past_budgets=past_budgets)
+
     def _leases(self) -> Callable[[str], Lease]:
         try:
             renewed = {raw["metadata"]["name"]: raw.get("spec", {}).get("renewTime") for raw in self._api.list(LEASES)}
         except KubernetesError as error:
             # Only a lasting refusal falls back on the heartbeat. A passing error must not allow a delete.
-            unknown: Lease = "absent" if error.status == FORBIDDEN else "unreadable"
+            unknown: Lease = "forbidden" if error.status == FORBIDDEN else "unreadable"
             return lambda _: unknown
         now = self._now()
         ages: dict[str, Lease] = {name: decode.age(at, now) if at else "unrenewed" for name, at in renewed.items()}

@@ -4,11 +4,14 @@ from collections.abc import Callable
 
 from ..errors import KubernetesError, SpurError
 from ..plan.model import stored
+from ..plan.model.objects import RecordedNames
 from ..plan.model.owners import OwnerRecord
+from ..plan.syntax.node_names import SAME_NAMES, NodeNames
 from .api import CONFLICT, NOT_FOUND, Api, Json
 
 NAME = "pulumi-spur-owners"
 KEY = "owners.json"
+NAMES_KEY = "node-names.json"  # a key of its own, as the first release drops what it does not know of the other
 _COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 _PATH = f"{_COLLECTION}/{NAME}"
 _ATTEMPTS = 50
@@ -16,6 +19,17 @@ _ATTEMPTS = 50
 
 def read(api: Api) -> OwnerRecord:
     return _decoded(api.get(_PATH))
+
+
+def read_with_node_names(api: Api) -> tuple[OwnerRecord, NodeNames | None]:
+    raw = api.get(_PATH)
+    return _decoded(raw), _node_names(raw)
+
+
+def write_node_names(api: Api, node_names: NodeNames) -> None:
+    """Only the cluster's stack writes them, once its entry is in the record."""
+    if (_node_names(api.get(_PATH)) or SAME_NAMES) != node_names:
+        api.patch(_PATH, {"data": {NAMES_KEY: RecordedNames(node_names=node_names).dump(indent=1)}})
 
 
 def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> OwnerRecord:
@@ -37,6 +51,11 @@ def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> OwnerRecord:
             if error.status not in (CONFLICT, NOT_FOUND):
                 raise
     raise SpurError(f"the ConfigMap kube-system/{NAME} keeps changing. Run the update again when others are done.")
+
+
+def _node_names(raw: Json | None) -> NodeNames | None:
+    text = ((raw or {}).get("data") or {}).get(NAMES_KEY)
+    return stored.load(RecordedNames, text, f"{NAMES_KEY} (ConfigMap kube-system/{NAME})").node_names if text else None
 
 
 def _decoded(raw: Json | None) -> OwnerRecord:

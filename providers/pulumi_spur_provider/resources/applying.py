@@ -11,6 +11,7 @@ from ..errors import SpurError
 from ..plan.model import stored
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..session import Session
+from ..spur.controller import within
 from .base import Props, speaking_for, urn_in
 
 C = TypeVar("C", bound=Claim)
@@ -26,7 +27,8 @@ def applying(session: Session, kind: type[C], props: Props, *, deleting: bool = 
         # The row of a resource that is being deleted may be gone, so those lines go to the stack's.
         task = Task(session, claim, props[keys.TOKEN], props.get(keys.KUBECONFIG), "" if deleting else urn_in(props))
         try:
-            yield task
+            with within(task.time_left):
+                yield task
         finally:
             task.disconnect()
 

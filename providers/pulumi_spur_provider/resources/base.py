@@ -100,8 +100,9 @@ class Provider(dynamic.ResourceProvider):
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         if Provider._shared is None:
-            Provider._shared = Session(req.config.get, os.environ)
-            for slip in settings.slips(getattr(req.config, "_props", ())):  # Pulumi has no public way to list them
+            config_keys = list(getattr(req.config, "_props", ()))  # Pulumi has no public way to list them
+            Provider._shared = Session(req.config.get, os.environ, config_keys=config_keys)
+            for slip in settings.slips(config_keys):
                 Provider._shared.log.write("warning", slip)
 
     @property

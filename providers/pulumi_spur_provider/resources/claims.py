@@ -18,14 +18,16 @@ from ..plan.membership import cluster, pool, reference, revisions
 from ..plan.model import stored
 from ..plan.model.census import take_census
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
+from ..plan.model.objects import Workloads
 from ..plan.model.site import Site
 from ..plan.nodes import removal
 from ..plan.ownership.availability import Neighbours
 from ..plan.selection import selection
 from ..plan.specs import inputs
-from ..plan.specs.specs import ClusterSpec, PoolSpec, Selection
+from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection
 from ..plan.syntax.diagnostics import Report, quote, some
 from ..sources import Source, workloads
+from ..spur.controller import within
 from .applying import applying, delete_cluster
 from .base import Props, Provider, Request, differ, kept, last_plan, shown
 from .observing import observe
@@ -37,7 +39,7 @@ _REVISION = "__revision"
 
 class ClaimProvider(Provider, Generic[C]):
     claim_type: type[C]
-    spec_type: type[inputs.Spec]
+    spec_type: type[MembershipSpec]
     noun: str
 
     def plan(self, spec: Any, before: C | None, site: Site, news: Props, report: Report) -> C | None:
@@ -63,7 +65,7 @@ class ClaimProvider(Provider, Generic[C]):
             report.warn("its nodes cannot be named yet, as they depend on a value that is not known in a preview.")
         elif spec is not None:
             try:
-                with self.session.planning:
+                with self.session.planning, within(lambda: spec.timeout):
                     checked |= self._planned(spec, olds, news, request, token, report)
             except SpurError as error:
                 report.error(str(error))
@@ -90,7 +92,17 @@ class ClaimProvider(Provider, Generic[C]):
             kubeconfig,
             uses_kubernetes=self.uses_kubernetes(spec, news),
         )
-        site = replace(site, resource=request.resource, stack=request.stack, declared_pools=request.pools)
+        # A pool's may be fetched from the new cluster. Only a preview tells: there it is then unknown.
+        given = (
+            isinstance(kubeconfig, str) and request.preview if isinstance(spec, PoolSpec) else kubeconfig is not None
+        )
+        site = replace(
+            site,
+            resource=request.resource,
+            stack=request.stack,
+            declared_pools=request.pools,
+            kubeconfig_is_given=given,
+        )
         claim = self.plan(spec, before, site, news, report)
         if claim is None:
             return {}
@@ -135,10 +147,12 @@ def _properties(claim: Claim) -> Props:
 
 
 def _check_removals(claim: Claim, site: Site, source: Source, kubeconfig: Any, report: Report) -> None:
+    site = replace(site, node_names=claim.node_names)
     if names := claim.effects.wipe & claim.releasing.keys():
-        policy = claim.spec.removal
-        seen = workloads(source.kubernetes(kubeconfig), policy) if site.objects else None
-        removal.check(names, policy, site.fleet, seen, report)
+        seen = workloads(source.kubernetes(kubeconfig), claim.spec.removal) if site.objects else Workloads()
+        removal.check(names, claim, site, seen, report)
+    elif claim.effects.wipe and site.objects:  # a rebuild
+        removal.warn_of_data_left(claim.effects.wipe, site, source.kubernetes(kubeconfig).volumes, report)
 
 
 class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):

@@ -9,9 +9,13 @@ from ..converge.teardown import refuse_visitors
 from ..errors import KubernetesError, SpurError
 from ..kubernetes import record
 from ..kubernetes.api import UNAUTHORIZED, Api
+from ..plan.membership.cluster import how_to_renew_kubeconfig
+from ..plan.model import stored
+from ..plan.model.claims import Receipt
 from ..plan.model.owners import OwnerRecord
 from ..plan.syntax.diagnostics import Report
 from .base import Props, Provider, Request, differ, kept, speaking_for
+from .claims import cluster_in
 
 _SUBJECT = "the cluster's kubeconfig"
 _GIVEN = "from_program"
@@ -20,6 +24,10 @@ _GIVEN = "from_program"
 class KubeconfigProvider(Provider):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
         checked, report = kept(news, "cluster", "incarnation", "available", keys.KUBECONFIG), Report()
+        if isinstance(receipt := news.get(keys.RECEIPT), str):
+            with speaking_for(_SUBJECT):
+                if stored.load(Receipt, receipt, "the cluster's state").awaits_kubeconfig:
+                    report.error(f"does not open the new cluster. {how_to_renew_kubeconfig(cluster_in(news))}")
         if keys.KUBECONFIG in news:
             checked |= {_GIVEN: True, "available": True}
         elif olds.get("available") and not olds.get(_GIVEN) and not differ(olds, news, "incarnation"):

@@ -47,6 +47,7 @@ class MembershipProvider(Provider, Generic[C]):
         changed = differ(olds, news, keys.REVISION, keys.KUBECONFIG, keys.TOKEN)
         with speaking_for("pulumi-spur"):
             claim, receipt = self._claim(news), _receipt(olds)
+        changed = changed or receipt.awaits_kubeconfig
         if claim is None:
             return dynamic.DiffResult(changes=changed)
         with speaking_for(claim.subject):

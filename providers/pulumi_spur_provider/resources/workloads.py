@@ -22,7 +22,7 @@ from ..plan.workloads.pinning_spec import PinningSpec
 from ..plan.workloads.placement import as_planned, plan_placement
 from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from ..sources import Source
-from .base import Props, Provider, Request, differ, last_plan, shown
+from .base import Props, Provider, Request, differ, last_plan, shown, speaking_for
 from .claims import cluster_in, pools_in
 from .observing import observe
 
@@ -31,6 +31,7 @@ _NOT_RUNNING = "the cluster is not running yet"
 
 class PlanProvider(Provider):
     spec_type: type[inputs.Spec]
+    plan_type: type[stored.Document]
     noun: str
     visible: tuple[str, ...]  # the attributes of a plan that its diff shows
 
@@ -57,7 +58,11 @@ class PlanProvider(Provider):
         return self.conclude(f"{self.noun} {quote(request.resource)}", report, checked, request.urn)
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=keys.PLAN in news and differ(olds, news, keys.PLAN))
+        if keys.PLAN not in news or not differ(olds, news, keys.PLAN):
+            return dynamic.DiffResult(changes=False)
+        with speaking_for(self.noun):
+            before = last_plan(self.plan_type, olds)  # an earlier format may say the same in other words
+        return dynamic.DiffResult(changes=before is None or before.dump() != news[keys.PLAN])
 
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult(self.noun, props)
@@ -85,7 +90,7 @@ def _unseen(kubeconfig: object) -> str:
 
 
 class PinningProvider(PlanProvider):
-    spec_type, noun, visible = PinningSpec, "pinning", ("pods",)
+    spec_type, plan_type, noun, visible = PinningSpec, Pinning, "pinning", ("pods",)
 
     def plan(self, spec: PinningSpec, olds: Props, news: Props, request: Request, report: Report) -> Pinning:
         before = last_plan(Pinning, olds)
@@ -106,7 +111,7 @@ class PinningProvider(PlanProvider):
         try:
             if keys.CLUSTER not in news and isinstance(kubeconfig, str):
                 view = source.kubernetes(kubeconfig, of_spur=False)
-                hosts = {name: hosting.Host(node.labels) for name, node in view.nodes.items()}
+                hosts = {name: hosting.Host(name, node.labels) for name, node in view.nodes.items()}
             if view and (spec.storage or (before and before.spec.storage)):
                 volumes, classes = view.volumes, view.storage_classes
         except SpurError as error:
@@ -116,18 +121,18 @@ class PinningProvider(PlanProvider):
 
 
 class PlacementProvider(PlanProvider):
-    spec_type, noun, visible = PlacementSpec, "placement", ("assignments", "nodes", "node_types")
+    spec_type, plan_type, noun, visible = PlacementSpec, Placement, "placement", ("assignments", "nodes", "node_types")
 
     def plan(self, spec: PlacementSpec, olds: Props, news: Props, request: Request, report: Report) -> Placement:
         before = last_plan(Placement, olds)
         pools = pools_in(news)
-        _, fleet, view, unseen = surroundings(self.session.source(preview=request.preview), news)
+        cluster, fleet, view, unseen = surroundings(self.session.source(preview=request.preview), news)
         if view is None and unseen != _NOT_RUNNING:
             report.warn(f"other people's pods were not counted, as {unseen}.")
         live = view.nodes if view else {}
         hosts = {name: host for claim in pools for name, host in hosting.of_pool(claim, fleet, live).items()}
         targets = {claim.spec.name: Target(node_type=claim.spec.type_name, taints=claim.taints) for claim in pools}
-        plan = Placement(spec=spec, name=request.resource, pools=targets)
+        plan = Placement(spec=spec, name=request.resource, pools=targets, node_names=cluster.node_names)
         earlier = [
             stored.load(Placement, text, "a placement's state") for text in news.get(keys.PLACEMENTS, ()) if text
         ]

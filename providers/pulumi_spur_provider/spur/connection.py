@@ -2,6 +2,7 @@
 
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,18 +36,22 @@ class Connection:
         self._lock = threading.Lock()
 
     def call(self, method: str, *, seconds: float, repeatable: bool, **fields: Any) -> Any:
-        """A call that is not `repeatable` is sent at most once: its reply may be all that was lost."""
+        """A call that is not `repeatable` is sent at most once: its reply may be all that was lost.
+
+        `seconds` is for all of it: connecting, and every attempt.
+        """
+        deadline = time.monotonic() + seconds
         request = rpc.CONTROLLER[method].request(**fields)
         for attempt in range(1, ATTEMPTS + 1):
             channel = None
             try:
-                channel = self._connected(patience=attempt)
-                return rpc.CONTROLLER[method].on(channel)(request, timeout=seconds, metadata=self._metadata)
+                channel = self._connected(CONNECT_SECONDS * attempt, deadline)
+                return rpc.CONTROLLER[method].on(channel)(request, timeout=_until(deadline), metadata=self._metadata)
             except grpc.RpcError as error:
                 if channel is not None and error.code() in _NO_ANSWER:
                     self._move_on(channel)
                 may_repeat = channel is None or (repeatable and error.code() == grpc.StatusCode.UNAVAILABLE)
-                if attempt == ATTEMPTS or not may_repeat:
+                if attempt == ATTEMPTS or not may_repeat or not _until(deadline):
                     raise self._explained(method if channel else None, error) from None
             self._sleep(attempt / 2)
         raise AssertionError("unreachable")
@@ -55,14 +60,14 @@ class Connection:
         if self._channel is not None:
             self._channel.close()
 
-    def _connected(self, patience: int) -> grpc.Channel:
+    def _connected(self, patience: float, deadline: float) -> grpc.Channel:
         with self._lock:
             untried = len(self._addresses)
             while self._channel is None:
                 channel = self._open(self._addresses[0])
                 ping = rpc.CONTROLLER["Ping"]
                 try:
-                    ping.on(channel)(ping.request(), timeout=CONNECT_SECONDS * patience, metadata=self._metadata)
+                    ping.on(channel)(ping.request(), timeout=min(patience, _until(deadline)), metadata=self._metadata)
                 except grpc.RpcError as error:
                     if error.code() in _NO_ANSWER:
                         channel.close()
@@ -107,6 +112,10 @@ class Connection:
         else:
             message = f"Spur refused {method} from {settings.caller}: {details}"
         return ControllerError(message, code.name)
+
+
+def _until(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0)
 
 
 def _system_roots() -> bytes | None:

@@ -1,10 +1,14 @@
 """The calls that we make to Spur's controller, in the terms of `plan`."""
 
+import math
+import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from ..errors import ControllerError, SpurError
+from ..errors import ControllerError, RemovalError, SpurError
 from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
 from ..plan.syntax import hostlist
 from ..settings import Settings, subject
@@ -13,10 +17,27 @@ from .connection import Connection
 
 CALL_SECONDS = 60
 STATUS_SECONDS = 600  # Spur asks each agent in turn, and waits 5 s for one that hangs
+_LEAST_SECONDS = 10  # so that a call which starts as a timeout ends can still be answered
+_RESET_SECONDS = 20  # Spur allows 5 s each to connect, to reset, to connect again and to delete the Node
 
 _ON_A_NODE = (1, 2, 9)  # running, completing, suspended
 _NODE_STATES = {number: name.lower() for name, number in spur_pb2.NodeState.items()}
 _NOBODY = "pulumi-spur: no such user"
+_TIME_LEFT: ContextVar[Callable[[], float]] = ContextVar("time_left", default=lambda: math.inf)
+
+
+@contextmanager
+def within(time_left: Callable[[], float]) -> Iterator[None]:
+    """Hold this thread's calls to a resource's `timeout`, so that a controller which hangs cannot outlast it."""
+    token = _TIME_LEFT.set(time_left)
+    try:
+        yield
+    finally:
+        _TIME_LEFT.reset(token)
+
+
+def _allowed(seconds: float, least: float = _LEAST_SECONDS) -> float:
+    return min(seconds, max(_TIME_LEFT.get()(), least))
 
 
 class Controller:
@@ -42,7 +63,7 @@ class Controller:
         )
 
     def status(self) -> ClusterStatus:
-        answer = self._connection.call("ClusterStatus", seconds=STATUS_SECONDS, repeatable=True)
+        answer = self._connection.call("ClusterStatus", seconds=_allowed(STATUS_SECONDS), repeatable=True)
         return ClusterStatus(
             phase=answer.phase,
             control_plane=tuple(answer.control_plane_nodes or filter(None, [answer.control_plane_node])),
@@ -75,19 +96,29 @@ class Controller:
         self._accepted("ClusterAddNodes", nodes=_never_empty(names), repeatable=True)
 
     def remove(self, name: str, drain_seconds: int, *, force: bool) -> None:
-        # The deadline outlasts the drain and the status after it: hanging up would abandon the removal.
+        # The deadline outlasts the drain and the reset: hanging up would abandon the removal.
+        seconds = drain_seconds + _allowed(STATUS_SECONDS, least=_RESET_SECONDS)
         fields: dict[str, Any] = {"drain_timeout_secs": drain_seconds} | ({"force": True} if force else {})
-        self._accepted("ClusterRemoveNodes", nodes=name, seconds=drain_seconds + STATUS_SECONDS, **fields)
+        answer = self._connection.call(
+            "ClusterRemoveNodes", seconds=seconds, repeatable=False, caller=self.settings.caller, nodes=name, **fields
+        )
+        if not answer.accepted:  # with status OK, and only its words tell which step failed
+            step = re.search("drain|stop|delete", re.sub(rf"\b{re.escape(name)}\b", "", answer.message))
+            raise RemovalError(
+                f"Spur did not complete ClusterRemoveNodes: {answer.message}",
+                in_drain=step is not None and step[0] == "drain",
+                timed_out="timed out" in answer.message,
+            )
 
     def down(self, *, reset: bool) -> None:
         self._accepted("ClusterDown", reset=reset)
 
     def _read(self, method: str, **fields: Any) -> Any:
-        return self._connection.call(method, seconds=CALL_SECONDS, repeatable=True, **fields)
+        return self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=True, **fields)
 
-    def _change(self, method: str, seconds: float = CALL_SECONDS, repeatable: bool = False, **fields: Any) -> Any:
+    def _change(self, method: str, repeatable: bool = False, **fields: Any) -> Any:
         return self._connection.call(
-            method, seconds=seconds, repeatable=repeatable, caller=self.settings.caller, **fields
+            method, seconds=_allowed(CALL_SECONDS), repeatable=repeatable, caller=self.settings.caller, **fields
         )
 
     def _accepted(self, method: str, **fields: Any) -> None:
@@ -97,7 +128,7 @@ class Controller:
 
     def _refusal(self, method: str, repeatable: bool = True, **fields: Any) -> str | None:
         try:
-            self._connection.call(method, seconds=CALL_SECONDS, repeatable=repeatable, **fields)
+            self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=repeatable, **fields)
         except ControllerError as error:
             if error.code == "UNAUTHENTICATED" or (repeatable and error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")):
                 raise

@@ -14,8 +14,7 @@ from .._review.text import printable
 from .site import kubernetes_of, opened, site_options
 
 if TYPE_CHECKING:
-    from pulumi_spur_provider.plan.model.fleet import Fleet
-    from pulumi_spur_provider.plan.model.owners import OwnerRecord
+    from pulumi_spur_provider.plan.model.site import Site
 
 _HEADER = ("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS")
 _WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a hostlist is there to be pasted
@@ -38,9 +37,11 @@ def fleet(
 
     --nodes, --partition and --selector try out a selection. They are a union, as in a program.
     """
+    from pulumi_spur_provider.plan.model.site import Site
     from pulumi_spur_provider.plan.selection import selection
     from pulumi_spur_provider.plan.specs import inputs
     from pulumi_spur_provider.plan.specs.specs import Selection
+    from pulumi_spur_provider.plan.syntax.node_names import SAME_NAMES
 
     if len(partitions) > 1:
         raise click.UsageError("a selection has one partition, as in a program. Give --partition once.")
@@ -50,12 +51,13 @@ def fleet(
     wanted = inputs.parse(Selection, given, report) if nodes or selector or partition is not None else None
     _raise_errors(report)
     with opened(**connection) as source:
-        site, view = source.fleet, kubernetes_of(source, kubeconfig)
-        record = view.objects.record if view else None
-    machines = selection.inventory(site)
+        view = kubernetes_of(source, kubeconfig)
+        objects = view.objects if view else None
+        site = Site(source.fleet, "", objects, node_names=(objects and objects.node_names) or SAME_NAMES)
+    machines, status = selection.inventory(site.fleet), site.fleet.cluster
     shown = list(machines)
     heading = f"The fleet has {count(len(machines), 'node')}, and " + (
-        f"its cluster is {site.cluster.phase}." if site.cluster.running else "runs no cluster."
+        f"its cluster is {status.phase}." if status.running else "runs no cluster."
     )
     if wanted:
         selection.check(wanted, None, machines, report)
@@ -63,7 +65,20 @@ def fleet(
         shown = selection.matches(wanted, machines)
         heading += f" The selection matches {len(shown):,}: {fold(shown)}"
     click.echo(printable(heading) + "\n")
-    click.echo(_table([_HEADER, *_rows(site, record, sorted(shown, key=natural))]))
+    click.echo(_table([_HEADER, *_rows(site, sorted(shown, key=natural))]))
+    for warning in _warnings(site):
+        click.echo(printable(f"Warning: {warning}"), err=True)
+
+
+def _warnings(site: "Site") -> list[str]:
+    from pulumi_spur_provider.plan.membership import control_plane
+    from pulumi_spur_provider.plan.nodes import readiness
+
+    report = Report()
+    control_plane.check_quorum(site.fleet.cluster, report)
+    readiness.check_workers(site.fleet.cluster.workers, site, report)
+    readiness.check_resets(site.fleet.cluster.workers, site, report)
+    return report.warnings
 
 
 def _raise_errors(report: Report) -> None:
@@ -71,26 +86,33 @@ def _raise_errors(report: Report) -> None:
         raise SpurError("\n".join(report.errors))
 
 
-def _rows(site: "Fleet", record: "OwnerRecord | None", names: list[str]) -> Iterator[tuple[str, ...]]:
+def _rows(site: "Site", names: list[str]) -> Iterator[tuple[str, ...]]:
     from pulumi_spur_provider.plan.model.census import holders
 
     from .._review.model import holder_order
 
-    held, groups = holders(site, record), defaultdict(list)
+    fleet = site.fleet
+    held, groups = holders(fleet, site.record if site.objects else None), defaultdict(list)
     for name in names:
-        zone = site.nodes[name].machine.zone(record.zone_label if record else None) if name in site.nodes else None
+        zone = fleet.nodes[name].machine.zone(site.record.zone_label) if name in fleet.nodes else None
         groups[held[name], zone or "-", _state(site, name)].append(name)
     for key in sorted(groups, key=lambda key: (holder_order(key[0]), *map(natural, key))):
-        jobs = [f"{job.id} {quote(job.name)} of {job.user}" for job in site.jobs_on(groups[key])]
-        hidden = "hidden from this caller" if any(map(site.busy, groups[key])) else ""
+        jobs = [f"{job.id} {quote(job.name)} of {job.user}" for job in fleet.jobs_on(groups[key])]
+        hidden = "hidden from this caller" if any(map(fleet.busy, groups[key])) else ""
         yield *key, f"{len(groups[key]):,}", fold(groups[key]), some(jobs, _JOBS_NAMED) or hidden
 
 
-def _state(site: "Fleet", name: str) -> str:
-    node, k0s = site.nodes.get(name), site.cluster.components.get(name)
+def _state(site: "Site", name: str) -> str:
+    from pulumi_spur_provider.plan.nodes import readiness
+
+    node, k0s = site.fleet.nodes.get(name), site.fleet.cluster.components.get(name)
     state, reason = (node.unfit or (node.state, "")) if node else ("missing", "")
     state += f" ({quote(reason)})" if reason else ""
-    return state + (f", k0s {k0s.state}" if k0s and k0s.state != "active" else "")
+    if k0s and k0s.state != "active":
+        return f"{state}, k0s {k0s.state}"
+    if k0s and k0s.role != "controller" and site.objects and (found := readiness.condition(site.node(name))) != "Ready":
+        return f"{state}, {found}"
+    return state
 
 
 def _table(rows: list[tuple[str, ...]]) -> str:

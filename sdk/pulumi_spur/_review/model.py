@@ -14,7 +14,7 @@ Action = Literal["create", "update", "retry", "rebuild", "delete", "forget", "un
 
 EFFECTS: dict[Effect, str] = {  # the gravest first
     "wipe": "wiped",
-    "wipe-later": "down, wiped by a later update",
+    "wipe-later": "leaving, wiped by a later update",
     "stop": "taken down without a wipe",
     "join": "taken from batch",
     "move": "reassigned without a wipe",

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..model.claims import ClusterClaim, Effects, Member, Rebuild
 from ..model.fleet import ClusterStatus, Machine
 from ..model.site import Site
+from ..nodes import coredns, naming
 from ..ownership import identity
 from ..selection import selection
 from ..specs.specs import ClusterSpec
@@ -23,8 +24,23 @@ STARTED_ALONE = (
 )
 
 
+def how_to_renew_kubeconfig(claim: ClusterClaim) -> str:
+    return (
+        f"Run `k0s kubeconfig admin` on {claim.control_plane[0]}, give the program that kubeconfig (or one that is "
+        "made with it), and run `pulumi up` once more."
+    )
+
+
+def warn_of_new_ca(claim: ClusterClaim, report: Report) -> None:
+    report.warn(
+        "a new cluster has a new CA, so the kubeconfig that the program gives is not expected to work. "
+        f"This update then stops once the control plane runs. {how_to_renew_kubeconfig(claim)}"
+    )
+
+
 def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, report: Report) -> ClusterClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
+    site = replace(site, node_names=spec.node_names)
     fleet = site.fleet
     before = stored
     if stored and stored.rebuild and control_plane.awaits_rebuild(stored, fleet):
@@ -73,6 +89,7 @@ def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, rep
             "rebuild_spent": bool(ours and ours.rebuild_spent and ours.spec.allow_rebuild == spec.allow_rebuild),
             "effects": Effects(),
             "kubernetes": site.has_access,
+            "node_names": spec.node_names,
         }
     )
     incarnation = (stored.incarnation if stored else 0) + 1
@@ -86,6 +103,8 @@ def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, rep
     claim = revisions.finish(claim, before, site, report, sweeps=True)
     if before is not stored and stored is not None:  # going back from a rebuild is a change, too
         claim = claim.model_copy(update={"revision": stored.revision + 1})
+    naming.check_distinct(claim, (), site, report)
+    naming.check_change(claim, before, site, report)
     _check_consequences(claim, site, report, adopting=adopting)
     return claim
 
@@ -154,13 +173,10 @@ def _owned_by_pools(site: Site) -> set[str]:
 
 
 def _inherited(members: Mapping[str, Member], site: Site) -> dict[str, Member]:
-    """The nodes that a deleted pool could not remove, because they were down."""
-    fleet = site.fleet
-    machines = {name: node.machine for name, node in fleet.nodes.items() if name in site.record.leaving}
-    return {
-        name: Member(machine=machines.get(name, Machine()), state="leaving" if fleet.down(name) else "member")
-        for name in site.record.leaving & fleet.enrolled - members.keys()
-    }
+    """The nodes that a deleted pool could not remove."""
+    names = (site.record.leaving & site.fleet.enrolled) - members.keys()
+    left = {name: Member(machine=site.fleet.machines.get(name, Machine())) for name in names}
+    return revisions.with_leaving_state(left, members, site)
 
 
 def _adopt(claim: ClusterClaim, reason: str | None, site: Site, report: Report) -> ClusterClaim:
@@ -192,14 +208,18 @@ def _start(
     if missing & set(claim.control_plane) or (missing and (len(founders) == 1 or not fleet.abilities.changes_members)):
         report.error(f"cannot start while {hosts_are(missing)} missing from the fleet. Wait for them, or exclude them.")
     started: dict[str, object] = {"origin": "started", "founders": founders, "releasing": {}, "takes_from": None}
+    effects = Effects(start=True, outdates_kubeconfig=site.kubeconfig_is_given)
     if ours and reason:
         _check_rebuild(claim, reason, site, report)
         # With no founders it needs no proof of being ours: its membership, which had that, is replaced first.
         previous = ours.model_copy(update={"rebuild": None, "founders": frozenset()})
-        rebuild = Rebuild(previous=previous, drops=frozenset(claim.releasing))
-        started |= {"effects": Effects(start=True, wipe=fleet.enrolled), "rebuild": rebuild, "rebuild_spent": True}
-    else:
-        started["effects"] = Effects(start=True, repairs=("the cluster is down, to be started",) if ours else ())
+        started |= {"rebuild": Rebuild(previous=previous, drops=frozenset(claim.releasing)), "rebuild_spent": True}
+        effects = effects.model_copy(update={"wipe": fleet.enrolled})
+    elif ours:
+        effects = effects.model_copy(update={"repairs": ("the cluster is down, to be started",)})
+    started["effects"] = effects
+    if effects.outdates_kubeconfig:
+        warn_of_new_ca(claim, report)
     if ours and site.has_access:
         report.note("its workloads are gone, which Pulumi does not know. Run `pulumi up --refresh` next.")
     return claim.model_copy(update=started)
@@ -233,10 +253,13 @@ def with_roles(claim: ClusterClaim, site: Site) -> ClusterClaim:
 
 def _check_consequences(claim: ClusterClaim, site: Site, report: Report, *, adopting: bool) -> None:
     effects, record = claim.effects, site.record
+    control_plane.check_quorum(site.fleet.cluster, report)
+    if not site.declared_pools:  # else the last pool does, which knows them all
+        coredns.check_room([claim], site, report)
     if busy := [name for name in effects.enrol if site.fleet.busy(name)]:
         report.warn(f"takes {hosts(busy)}, which will go on running {site.fleet.describe_jobs(busy)}.")
-    if odd := [name for name in effects.enrol if not labels.is_dns_name(labels.node_name(name))]:
-        report.warn(f"{hosts(odd)} cannot be the name of a Kubernetes Node, so no kubelet will register there.")
+    if odd := [name for name in effects.enrol if not labels.is_dns_name(site.node_names.of(name))]:
+        report.warn(f"{hosts(odd)} cannot be the name of a Kubernetes Node, so give its host name in node_names.")
     if len(claim.members) > 1 and claim.members[claim.control_plane[0]].role == "single":
         report.warn(f"runs as a cluster of one node. {STARTED_ALONE}")
     for holder in record.visitors(site.token, site.stack):

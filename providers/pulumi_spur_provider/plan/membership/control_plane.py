@@ -1,9 +1,9 @@
-"""Choosing control planes, and telling when a cluster must be rebuilt."""
+"""Choosing control planes, what it means when one is down, and when a cluster must be rebuilt."""
 
 from collections.abc import Collection, Mapping
 
 from ..model.claims import ClusterClaim, Member
-from ..model.fleet import Fleet
+from ..model.fleet import ClusterStatus, Fleet
 from ..selection import spread
 from ..specs.specs import ClusterSpec
 from ..syntax.diagnostics import Report, count, hosts, hosts_are
@@ -48,6 +48,31 @@ def choose(
             "Select more nodes, or lower control_plane_replicas."
         )
     return tuple(chosen)
+
+
+def check_quorum(status: ClusterStatus, report: Report) -> None:
+    down = [name for name in status.control_plane if not status.active(name)]
+    if status.phase != "ready" or not down:
+        return
+    to_spare = len(status.control_plane) - len(down) - (len(status.control_plane) // 2 + 1)
+    if to_spare < 0:
+        outlook = "The cluster has no quorum, and its API is down until that is mended."
+    else:
+        outlook = f"Losing {'one' if to_spare == 0 else 'two'} more stops the cluster."
+    if status.control_plane[0] in down and len(status.control_plane) > 1:
+        outlook += (
+            f" {status.control_plane[0]} is the first: Spur starts no node without it, and with the default CNI "
+            "workers and kubeconfigs know no other."
+        )
+    report.warn(f"control plane {hosts_are(down)} down. {outlook}")
+
+
+def check_can_enrol(names: Collection[str], status: ClusterStatus, report: Report) -> None:
+    if names and status.phase == "ready" and not status.active(first := status.control_plane[0]):
+        report.error(
+            f"cannot add {hosts(names)} while the first control plane, {first}, is down: Spur starts no node "
+            "without it. Bring it back first."
+        )
 
 
 def rebuild_reason(

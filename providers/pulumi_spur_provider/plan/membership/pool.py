@@ -6,15 +6,14 @@ from dataclasses import replace
 from ..model.claims import ClusterClaim, Member, PoolClaim
 from ..model.fleet import ClusterStatus, Machine
 from ..model.site import Site
-from ..nodes import node_objects
+from ..nodes import coredns, naming, node_objects
 from ..ownership import succession
 from ..ownership.availability import Availability, Neighbours, explain
 from ..selection import selection, spread
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
-from ..syntax.labels import node_name
 from . import control_plane, revisions
-from .cluster import HOW_TO_GET_ACCESS, STARTED_ALONE
+from .cluster import HOW_TO_GET_ACCESS, STARTED_ALONE, warn_of_new_ca
 
 
 def as_planned(cluster: ClusterClaim, site: Site) -> Site:
@@ -31,7 +30,10 @@ def plan_pool(
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
     cluster = neighbours.cluster
     _check_record(neighbours, site, report)
-    site = as_planned(cluster, site)
+    planned = as_planned(cluster, site)
+    if planned is not site and site.kubeconfig_is_given and not cluster.effects.outdates_kubeconfig:
+        warn_of_new_ca(cluster, report)
+    site = replace(planned, node_names=cluster.node_names)
     machines = selection.inventory(site.fleet, cluster.members, *((before.releasing, before.members) if before else ()))
     if not site.has_access:
         report.error(
@@ -79,9 +81,16 @@ def plan_pool(
         members=members,
         releasing=releasing,
         takes=offers.takes(members),
+        node_names=cluster.node_names,
     )
     claim = revisions.finish(claim, before, site, report, sweeps=claim.sweeps)
     succession.check_sole_heir(claim, inherited.keys(), neighbours, report)
+    planned_earlier = [name for earlier in (cluster, *neighbours.earlier) for name in earlier.members]
+    naming.check_distinct(claim, planned_earlier, site, report)
+    if claim.records_node_names:
+        naming.check_change(claim, before, site, report)
+    if site.declared_pools[-1:] == (spec.name,):
+        coredns.check_room([cluster, *neighbours.earlier, claim], site, report)
     _check_consequences(claim, before, cluster, site, report)
     return claim
 
@@ -117,12 +126,14 @@ def _staying(
 
 
 def _shrunk(members: dict[str, Member], size: int, site: Site) -> dict[str, Member]:
-    """Those that are not enrolled go first, as that wipes nothing. Beyond that, only zone and name count."""
+    """Those that never joined go first, as they run no pods. Beyond that, only zone and name count."""
     zones = {name: member.zone for name, member in members.items()}
     excess = len(members) - size
-    enrolled = {name: zone for name, zone in zones.items() if name in site.fleet.enrolled}
-    going = spread.shrink({name: zone for name, zone in zones.items() if name not in enrolled}, excess)
-    going += spread.shrink(enrolled, excess - len(going))
+    outside = members.keys() - site.fleet.enrolled
+    unjoined = {name for name in members.keys() - outside if site.objects and not site.has_joined(name)}
+    going: list[str] = []
+    for names in (outside, unjoined, members.keys() - outside - unjoined):
+        going += spread.shrink({name: zones[name] for name in names}, excess - len(going))
     return {name: members[name] for name in members.keys() - set(going)}
 
 
@@ -182,8 +193,7 @@ def _chosen(
 
 def _with_state(name: str, member: Member, spec: PoolSpec, site: Site) -> Member:
     fleet = site.fleet
-    node = site.objects.nodes.get(node_name(name)) if site.objects else None
-    entering = name not in fleet.enrolled or member.state == "joining" or node_objects.is_waiting(node)
+    entering = name not in fleet.enrolled or member.state == "joining" or node_objects.is_waiting(site.node(name))
     # While it is down nothing is known of its jobs, so it goes on waiting.
     busy = fleet.busy(name) or (member.state == "joining" and fleet.down(name))
     waits = spec.busy_nodes != "share" and not member.borrowed and entering and busy

@@ -6,7 +6,8 @@ from ..model.site import Site
 from ..selection import selection
 from ..specs.specs import ClusterSpec
 from ..syntax.diagnostics import Report
-from . import revisions
+from ..syntax.node_names import SAME_NAMES
+from . import control_plane, revisions
 from .cluster import with_roles
 
 
@@ -17,16 +18,20 @@ def plan_reference(spec: ClusterSpec, before: ClusterClaim | None, site: Site, r
         return None
     if site.trouble:
         report.warn(f"the owner record was not read: {site.trouble}")
+    control_plane.check_quorum(status, report)
     same = before is not None and before.control_plane == status.control_plane
     known = before.members if before and same else {}
     zone_label = spec.zone_label or (before.spec.zone_label if before and not site.objects else site.record.zone_label)
+    recorded = site.objects.node_names if site.objects else None
+    node_names = recorded or (before.node_names if before and same else SAME_NAMES)
     machines = selection.inventory(site.fleet, known)
     members = {}
     for name in _scope(frozenset(known), site).union(status.control_plane):
         machine = machines.get(name, Machine())
         members[name] = known.get(name, Member(machine=machine)).but(machine=machine, zone=machine.zone(zone_label))
     claim = ClusterClaim(
-        spec=spec.model_copy(update={"zone_label": zone_label}),
+        spec=spec.model_copy(update={"zone_label": zone_label, "node_names": node_names}),
+        node_names=node_names,
         resource=site.resource,
         stack=site.stack,
         incarnation=(before.incarnation if before else 0) + (not same),

@@ -4,16 +4,21 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeVar
 
-from ..model.claims import Claim, ClusterClaim, Effects, Member
+from ..model.claims import Claim, ClusterClaim, Member
 from ..model.fleet import Machine
 from ..model.site import Site
-from ..nodes import node_objects, removal
+from ..nodes import node_objects, readiness, removal
 from ..selection import selection
 from ..specs.specs import MembershipSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, quote
-from ..syntax.labels import node_name
+from ..syntax.node_names import SAME_NAMES
+from . import control_plane
 
 POD_NETWORK_MEMBERS = 256
+WIDER_POD_NETWORK = (
+    'It takes a pod_cidr wider than /16 and cni = "calico" in spur.conf, from the cluster\'s start: '
+    "with the default CNI, k0s keeps a /16 of its own."
+)
 
 C = TypeVar("C", bound=Claim)
 
@@ -52,11 +57,17 @@ def releasing(
     if before is None:
         return {}
     dropped = {name: before.members[name].but(dropped_in=before.revision + 1) for name in before.owned}
-    return {
-        name: member.but(state="leaving" if site.fleet.down(name) else "member")
+    ours = {
+        name: member
         for name, member in (before.releasing | dropped).items()
         if name not in members and name in site.fleet.enrolled and site.holds(name, as_cluster=as_cluster)
     }
+    return with_leaving_state(ours, members, site)
+
+
+def with_leaving_state(dropped: Mapping[str, Member], members: Mapping[str, Member], site: Site) -> dict[str, Member]:
+    waiting = removal.deferred(dropped, members, site)
+    return {name: member.but(state="leaving" if name in waiting else "member") for name, member in dropped.items()}
 
 
 def finish(claim: C, before: C | None, site: Site, report: Report, *, sweeps: bool) -> C:
@@ -69,18 +80,21 @@ def finish(claim: C, before: C | None, site: Site, report: Report, *, sweeps: bo
     wipe = claim.effects.wipe | _due(claim, before, site, report)
     repairs = claim.effects.repairs + _drift(claim, before, site, enrol)
     repairs += _grouped(node_objects.orphans(site)) if sweeps else ()
-    effects = Effects(
-        start=claim.effects.start, enrol=enrol, wipe=wipe, jobs=tuple(fleet.jobs_on(enrol | wipe)), repairs=repairs
-    )
+    jobs = tuple(fleet.jobs_on(enrol | wipe))
+    effects = claim.effects.model_copy(update={"enrol": enrol, "wipe": wipe, "jobs": jobs, "repairs": repairs})
+    claim = claim.model_copy(update={"effects": effects})
 
-    if leaving := [name for name, member in claim.releasing.items() if member.state == "leaving"]:
-        report.warn(f"{hosts_are(leaving)} leaving: Spur cannot remove a node that is down. A later update will.")
-    if down := [name for name in claim.members if fleet.down(name)]:
-        report.warn(f"{hosts_are(down)} down, and will stay in it.")
+    removal.warn_of_deferred(removal.deferred(claim.releasing, claim.members, site), report)
+    readiness.check_workers([name for name, m in claim.members.items() if m.role != "controller"], site, report)
+    readiness.check_resets([*claim.members, *claim.releasing], site, report)
+    readiness.check_gpus(claim, site, report)
+    control_plane.check_can_enrol(enrol, fleet.cluster, report)
+    if down := [name for name in claim.members if fleet.down(name) and name not in fleet.cluster.control_plane]:
+        report.warn(f"{hosts_are(down)} down, and stays a member. To replace it, exclude it.")
     if enrol and (total := len(fleet.enrolled | claim.owned)) > POD_NETWORK_MEMBERS:
         report.warn(
             f"the cluster would have {total} members, and Spur's default pod_cidr has room for {POD_NETWORK_MEMBERS}. "
-            "Past that it starts nothing and gives no reason. Check that pod_cidr in spur.conf is wider than /16."
+            f"Past that it starts nothing and gives no reason. {WIDER_POD_NETWORK}"
         )
     if (enrol or wipe) and fleet.abilities.refused_caller is not None:
         report.error(
@@ -88,7 +102,7 @@ def finish(claim: C, before: C | None, site: Site, report: Report, *, sweeps: bo
             "Use a token of root or an accounting admin, or set spur:caller."
         )
 
-    return numbered(claim.model_copy(update={"effects": effects}), before)
+    return numbered(claim, before)
 
 
 def numbered(claim: C, before: C | None) -> C:
@@ -159,13 +173,15 @@ def _drift(claim: Claim, before: Claim | None, site: Site, enrol: frozenset[str]
         found.append(f"{hosts(unfinished)}: dropped and still in the cluster, to be removed")
     # Drift is measured against the last plan, so that an edit of the program is not called drift.
     last = before.model_copy(update={"releasing": claim.releasing})
-    ours = set(map(node_name, before.members.keys() - claim.members.keys()))
+    ours = set(map(site.node_names.of, before.members.keys() - claim.members.keys()))
     found += _grouped([change for change in node_objects.changes(last, site) if change.name not in ours])
     holder = site.record.holders.get(site.token)
     expected = claim.holder()
     recorded = holder and (holder.nodes, holder.labelled) == (expected.nodes, expected.labelled)
     if isinstance(claim, ClusterClaim):
         recorded = recorded and site.record.cluster == site.token and not site.record.leaving
+    if claim.records_node_names:
+        recorded = recorded and (site.objects.node_names or SAME_NAMES) == claim.node_names
     if not recorded and _essence(claim) == _essence(before):
         found.append("the owner record, to be set right")
     return tuple(found)

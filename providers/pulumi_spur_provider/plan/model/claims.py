@@ -3,10 +3,11 @@
 from collections import defaultdict
 from typing import Any, Literal
 
-from ..specs.inputs import Names
+from ..specs.inputs import Names, Naming
 from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec
 from ..syntax.diagnostics import quote
 from ..syntax.hostlist import fold, natural
+from ..syntax.node_names import SAME_NAMES
 from .fleet import Job, Machine
 from .owners import Holder
 from .stored import Document, Part
@@ -43,6 +44,7 @@ class Effects(Part):
     """What applying this revision does."""
 
     start: bool = False  # a new cluster
+    outdates_kubeconfig: bool = False  # the program gives one, and a new cluster has a new CA
     enrol: Names = frozenset()
     wipe: Names = frozenset()
     jobs: tuple[Job, ...] = ()  # those on the nodes above
@@ -50,6 +52,7 @@ class Effects(Part):
 
 
 class Claim(Document):
+    format: int = 2
     spec: MembershipSpec
     resource: str
     stack: str
@@ -60,6 +63,7 @@ class Claim(Document):
     releasing: dict[str, Member] = {}  # dropped by the program, and not yet seen to be gone
     takes: dict[str, str] = {}  # nodes being adopted, to the token that has them, or ""
     effects: Effects = Effects.model_construct()
+    node_names: Naming = SAME_NAMES  # the cluster's
 
     @property
     def owned(self) -> frozenset[str]:
@@ -67,7 +71,7 @@ class Claim(Document):
 
     @property
     def shown(self) -> dict[str, Member]:
-        """The members once this revision is applied: those that are down cannot leave yet."""
+        """The members once this revision is applied: some that it drops cannot leave yet."""
         everyone = self.members | {name: member for name, member in self.releasing.items() if member.state == "leaving"}
         return {name: everyone[name] for name in sorted(everyone, key=natural)}
 
@@ -79,6 +83,11 @@ class Claim(Document):
     def subject(self) -> str:
         holder = self.holder()
         return f"{holder.kind} {quote(holder.name)}"
+
+    @property
+    def records_node_names(self) -> bool:
+        """Whether it is for this claim to tell other stacks of them."""
+        raise NotImplementedError
 
     def holder(self) -> Holder:
         raise NotImplementedError
@@ -113,6 +122,10 @@ class ClusterClaim(Claim):
     rebuild_spent: bool = False  # allow_rebuild has been used, which matters where the control planes stayed the same
     kubernetes: bool = False  # whether it has access
 
+    @property
+    def records_node_names(self) -> bool:
+        return self.origin != "referenced"
+
     def holder(self) -> Holder:
         nodes = self.owned.union(self.releasing)
         return Holder(kind="cluster", name=self.resource, resource=self.resource, stack=self.stack, nodes=nodes)
@@ -130,6 +143,10 @@ class PoolClaim(Claim):
     home: str = ""  # the token of the cluster, if that is in this stack
     home_is_recorded: bool = False  # whether that cluster writes its token into the owner record
     sweeps: bool = False  # one resource in a stack looks for orphaned Nodes
+
+    @property
+    def records_node_names(self) -> bool:
+        return bool(self.home) and not self.home_is_recorded
 
     def holder(self) -> Holder:
         return Holder(
@@ -154,13 +171,16 @@ class PoolClaim(Claim):
 class Receipt(Document):
     """What a membership has seen through. A claim says only what was intended."""
 
+    format: int = 2
     incarnation: int
     adoptions: int = 0
     identity: str | None = None  # of the Kubernetes cluster, where there is access
-    members: Names = frozenset()
+    members: Names = frozenset()  # those that were seen to be Ready
     released: dict[str, int | None] = {}  # node to the revision that dropped it
-    unfinished: Names = frozenset()  # turned out to be down when their turn came
+    unfinished: Names = frozenset()  # turned out to have to wait when their turn came
+    awaits_kubeconfig: bool = False  # the cluster was started, and the program's kubeconfig does not open it
 
     def covers(self, claim: Claim) -> bool:
         """Whether this claim is still about the cluster that we saw."""
-        return (self.incarnation, self.adoptions) == (claim.incarnation, claim.adoptions)
+        same = (self.incarnation, self.adoptions) == (claim.incarnation, claim.adoptions)
+        return same and not self.awaits_kubeconfig

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..specs.inputs import Names
 from ..syntax.diagnostics import quote, some
-from ..syntax.labels import ZONE, is_dns_name, node_name
+from ..syntax.labels import ZONE, is_dns_name
 
 _HEALTHY = ("idle", "allocated", "mixed")
 _STATE_WORDS = {"drain": "drained", "error": "in error", "unknown": "in an unknown state"}
@@ -89,6 +89,11 @@ class ClusterStatus:
         seed = self.components.get(self.control_plane[0]) if self.control_plane else None
         return seed.role == "single" if seed else len(self.members) == 1
 
+    @property
+    def workers(self) -> list[str]:
+        """The nodes whose role has a kubelet."""
+        return [name for name, component in self.components.items() if component.role != "controller"]
+
     def active(self, name: str) -> bool:
         return name in self.components and self.components[name].state == "active"
 
@@ -130,9 +135,7 @@ class Fleet:
     def troubled(self) -> frozenset[str]:
         """The nodes that a pool may be unable to take for a cause of their own, whoever has them."""
         return frozenset(
-            name
-            for name, node in self.nodes.items()
-            if node.unfit or self.busy(name) or not is_dns_name(node_name(name))
+            name for name, node in self.nodes.items() if node.unfit or self.busy(name) or not is_dns_name(name.lower())
         )
 
     def with_cluster(self, cluster: ClusterStatus) -> "Fleet":

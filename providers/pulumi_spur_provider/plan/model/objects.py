@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..specs.inputs import Taints
+from ..specs.inputs import Naming, Taints
 from ..syntax.labels import Requirement
 from .owners import OwnerRecord
 from .stored import Document
@@ -18,6 +18,7 @@ class Marks(Document):
     taints: tuple[str, ...] = ()
     made: bool = False  # we created the object, before any kubelet
     draining: bool = False  # a cordon is from our removal, and is lifted if the node stays after all
+    resetting: bool = False  # Spur was asked to reset it, and may have begun
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,24 @@ class NodeObject:
     cordoned: bool = False
     ready: bool = True
     kubelet: Kubelet = "live"
+    registered: bool = True  # a kubelet has taken it, or that cannot be ruled out
+    reporting: bool | None = True  # its Lease is fresh. None if Leases could not be read
+    reason: str = ""  # why it is not Ready
+    gpus: int | None = None  # those that it advertises. None in a snapshot of format 1
+
+    @property
+    def joined(self) -> bool:
+        return self.registered and self.kubelet != "never"
+
+    @property
+    def resetting(self) -> bool:
+        return self.marks is not None and self.marks.resetting
+
+
+class RecordedNames(Document):
+    """The cluster's `node_names`, for other stacks to read."""
+
+    node_names: Naming
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,7 @@ class ClusterObjects:
     identity: str = ""  # the UID of kube-system
     record: OwnerRecord = field(default_factory=OwnerRecord)
     nodes: dict[str, NodeObject] = field(default_factory=dict)
+    node_names: Naming | None = None  # as on record
 
 
 @dataclass(frozen=True)
@@ -49,6 +69,11 @@ class Pod:
     ready: bool = True
     requests: tuple[int, int, int] = (0, 0, 0)  # millicores, bytes, GPUs
     placement: str | None = None  # the Placement whose scheduling() it carries
+    uid: str = ""
+    terminating: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 @dataclass(frozen=True)
@@ -58,6 +83,9 @@ class Budget:
     selector: tuple[Requirement, ...]
     allowed: int
     evicts_unready: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
     def covers(self, pod: Pod) -> bool:
         return pod.namespace == self.namespace and all(term.holds(pod.labels) for term in self.selector)
@@ -72,6 +100,10 @@ class Volume:
     bound: bool = True
     nodes: tuple[str, ...] = ()  # the only nodes that can reach it, if it is local
     zones: tuple[str, ...] = ()  # the only zones that can
+    path: str | None = None  # its directory on the node, if it is one
+
+    def __str__(self) -> str:
+        return f"claim {self.claim}" if self.bound else f"volume {self.name} (retained from claim {self.claim})"
 
 
 @dataclass(frozen=True)
@@ -88,3 +120,4 @@ class Workloads:
     pods: tuple[Pod, ...] = ()
     budgets: tuple[Budget, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    may_drain: bool | None = False  # whether our kubeconfig may empty a Node. None in a snapshot

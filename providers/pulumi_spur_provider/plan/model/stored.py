@@ -1,4 +1,4 @@
-"""Documents that outlive a release. Each has a format number, and a later release opens every earlier one."""
+"""Documents that outlive a release. Each kind has a format number, and a later release opens every earlier one."""
 
 import json
 from typing import TypeVar
@@ -7,8 +7,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...errors import SpurError
 from ..specs.inputs import explain
-
-FORMAT = 1
 
 
 class NewerFormatError(SpurError):
@@ -20,7 +18,7 @@ class Part(BaseModel):
 
 
 class Document(Part):
-    format: int = FORMAT
+    format: int = 1  # a kind raises this default when it gains a field that an earlier release must not pass over
 
     def dump(self, indent: int | None = None) -> str:
         separators = None if indent else (",", ":")
@@ -37,11 +35,12 @@ def load(kind: type[D], text: str, what: str) -> D:
         raise SpurError(f"{what} is not JSON that can be read: {error}") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise SpurError(f"{what} has no format number, so pulumi-spur did not write it")
-    if data["format"] > FORMAT:
+    newest = kind.model_fields["format"].default
+    if data["format"] > newest:
         raise NewerFormatError(
-            f"{what} has format {data['format']}, and this release reads {FORMAT}. Upgrade pulumi-spur."
+            f"{what} has format {data['format']}, and this release reads {newest}. Upgrade pulumi-spur."
         )
     try:
-        return kind.model_validate(data)
+        return kind.model_validate(data | {"format": newest})  # so far, formats only add fields that have defaults
     except ValidationError as invalid:
         raise SpurError(f"{what} is damaged: {explain(kind, invalid.errors()[0])}") from None

@@ -8,13 +8,15 @@ from ..model.claims import Claim, Member, PoolClaim
 from ..model.objects import Kubelet, Marks, NodeObject
 from ..model.site import Site
 from ..syntax import labels
-from ..syntax.labels import Taint, node_name
+from ..syntax.labels import Taint
+from . import naming
 
 LEASE_SECONDS = 90
+FRESH_LEASE_SECONDS = 40  # its duration. A kubelet renews it every 10
 HEARTBEAT_SECONDS = 360  # with leases in use, a kubelet reports its status only every five minutes
 _ALWAYS_OURS = (labels.POOL, labels.NODE_TYPE, labels.CLAIM)
 
-Lease = float | Literal["absent", "unrenewed", "unreadable"]  # its age in seconds, or why it has none
+Lease = float | Literal["absent", "forbidden", "unrenewed", "unreadable"]  # its age in seconds, or why it has none
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,20 @@ def kubelet(lease: Lease, heartbeat_age: float | None, *, made_and_unused: bool)
         return "live"
     if lease == "unrenewed":
         return "dead"
-    if lease != "absent":
+    if not isinstance(lease, str):
         return "live" if lease < LEASE_SECONDS else "dead"
     if made_and_unused:
         return "never"
     return "dead" if heartbeat_age is not None and heartbeat_age >= HEARTBEAT_SECONDS else "live"
+
+
+def is_reporting(lease: Lease, heartbeat_age: float | None) -> bool | None:
+    """Whether a kubelet is known to be there now. Only without the right to read Leases does a heartbeat do."""
+    if lease == "unreadable":
+        return None
+    if lease == "forbidden":
+        return heartbeat_age is not None and heartbeat_age < HEARTBEAT_SECONDS
+    return not isinstance(lease, str) and lease < FRESH_LEASE_SECONDS
 
 
 def changes(claim: Claim, site: Site) -> list[Change]:
@@ -47,16 +58,21 @@ def changes(claim: Claim, site: Site) -> list[Change]:
 
 
 def orphans(site: Site) -> list[Change]:
-    """Nodes that were in a pool, are in none now, and have no kubelet. A member's is never one."""
+    """Nodes of ours that are no member's and have no kubelet."""
     if site.objects is None:
         return []
     record = site.record
-    in_use = set(map(node_name, site.fleet.enrolled.union(record.owners, record.pools)))
+    # A Node that was made under Spur's name, for a machine whose host name has turned out to be another.
+    ghosts = {name.lower() for name, token in record.owners.items() if record.holders[token].stack == site.stack}
     found = []
     for name, node in sorted(site.objects.nodes.items()):
+        if name in site.nodes_in_use:
+            continue
         holder = record.holders.get(node.labels.get(labels.CLAIM, ""))
-        ours_to_sweep = labels.POOL in node.labels and (holder is None or holder.stack == site.stack)
-        if ours_to_sweep and name not in in_use and node.kubelet != "live":
+        marked = labels.POOL in node.labels or node.resetting or (node.marks is not None and node.marks.made)
+        if name in ghosts and not node.joined:
+            found.append(Change(name, "delete", "a Node that no kubelet ever took, to be deleted"))
+        elif marked and (holder is None or holder.stack == site.stack) and node.kubelet != "live":
             found.append(Change(name, "delete", "an orphaned Node with no kubelet, to be deleted"))
     return found
 
@@ -88,19 +104,20 @@ def is_waiting(node: NodeObject | None) -> bool:
 def _scope_changes(claim: Claim, site: Site) -> Iterator[Change]:
     assert site.objects is not None
     for spur_name, member in claim.members.items():
-        name, zone = node_name(spur_name), zone_label(member)
+        name, zone = site.node_names.of(spur_name), zone_label(member)
         if member.role == "controller" or not labels.is_dns_name(name):
             continue
         if node := site.objects.nodes.get(name):
             yield from _edit(name, node, _uncordoned(replace(node, labels=node.labels | zone)))
-        elif zone and site.fleet.cluster.active(spur_name):  # its kubelet is about to register
-            yield Change(name, "create", "its Node is missing", NodeObject(zone))
+        elif zone and site.fleet.cluster.active(spur_name) and not naming.unexplained(site):
+            # A kubelet does not register again when its Node is deleted, but it takes a new one over.
+            yield Change(name, "create", "its Node is missing", NodeObject(zone, marks=Marks(made=True)))
 
 
 def _pool_changes(claim: PoolClaim, site: Site) -> Iterator[Change]:
     assert site.objects is not None
     for spur_name, member in claim.members.items():
-        name = node_name(spur_name)
+        name = site.node_names.of(spur_name)
         wanted = pool_labels(claim, member) | {labels.CLAIM: site.token}
         taints = claim.spec.taints + ((Taint(labels.WAITING, "NoSchedule"),) if member.state == "joining" else ())
         node = site.objects.nodes.get(name)
@@ -113,9 +130,9 @@ def _pool_changes(claim: PoolClaim, site: Site) -> Iterator[Change]:
             yield from _edit(name, node, _uncordoned(_marked(node, wanted, taints)))
     # A Node that has left the cluster keeps its labels, by which a later sweep knows it.
     for spur_name in site.fleet.enrolled - claim.members.keys() - claim.releasing.keys():
-        node = site.objects.nodes.get(node_name(spur_name))
+        node = site.node(spur_name)
         if node and node.labels.get(labels.CLAIM) == site.token:
-            yield from _edit(node_name(spur_name), node, replace(_marked(node, {}, ()), marks=None))
+            yield from _edit(site.node_names.of(spur_name), node, replace(_marked(node, {}, ()), marks=None))
 
 
 def _is_phantom(node: NodeObject, site: Site) -> bool:
@@ -138,9 +155,11 @@ def _marked(node: NodeObject, wanted: dict[str, str], taints: tuple[Taint, ...])
 
 
 def _uncordoned(node: NodeObject) -> NodeObject:
-    if node.marks is None or not node.marks.draining:
+    """The Node of a member that stays after all, without what our removal left on it."""
+    if node.marks is None:
         return node
-    return replace(node, cordoned=False, marks=node.marks.model_copy(update={"draining": False}))
+    marks = node.marks.model_copy(update={"draining": False, "resetting": False})
+    return replace(node, cordoned=node.cordoned and not node.marks.draining, marks=marks)
 
 
 def _edit(name: str, node: NodeObject, wanted: NodeObject) -> Iterator[Change]:

@@ -104,7 +104,7 @@ class Availability:
             return Refusal(
                 "running batch jobs", fleet.describe_jobs([name]) if fleet.jobs_on([name]) else "", busy=True
             )
-        if not labels.is_dns_name(labels.node_name(name)):
+        if not labels.is_dns_name(self._site.node_names.of(name)):
             return Refusal("named as no Kubernetes Node can be")
         return None
 

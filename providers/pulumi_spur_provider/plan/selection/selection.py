@@ -171,9 +171,3 @@ def check_members(members: Mapping[str, Member], report: Report, *, in_pool: boo
             f"the zone of {hosts(odd_zones)} ({some(map(quote, sorted(set(odd_zones.values()))))}) is no Kubernetes "
             f"label value, so their Nodes get no {labels.ZONE}. Relabel them in Spur, or set zone_label."
         )
-    spellings = defaultdict(list)
-    for name in sorted(members):
-        spellings[labels.node_name(name)].append(name)
-    for lowered, twins in spellings.items():
-        if len(twins) > 1:
-            report.error(f"{' and '.join(twins)} would both be the Kubernetes Node {lowered}. Exclude one.")

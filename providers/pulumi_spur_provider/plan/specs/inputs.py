@@ -17,9 +17,10 @@ from pydantic import (
 )
 from pydantic import PlainValidator as Reads
 
-from ..syntax import hostlist, labels, quantity, values
+from ..syntax import hostlist, labels, node_names, quantity, values
 from ..syntax.diagnostics import Report, hint, quote
 from ..syntax.labels import Taint
+from ..syntax.node_names import NodeNames
 
 
 class Spec(BaseModel):
@@ -114,5 +115,6 @@ Labels = Annotated[dict[str, str], Reads(values.kubernetes_labels)]
 Taints = Annotated[
     tuple[Taint, ...], Reads(values.taints), PlainSerializer(lambda taints: list(map(str, taints)), list[str])
 ]
+Naming = Annotated[NodeNames, Reads(node_names.read), PlainSerializer(NodeNames.as_written, str | dict[str, str])]
 Millicores = Annotated[int, Reads(values.cpu), PlainSerializer(quantity.show_cpu, str)]
 Bytes = Annotated[int, Reads(values.memory), PlainSerializer(quantity.show_memory, str)]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from ..syntax import labels as kubernetes
 from ..syntax.diagnostics import hosts, quote
+from ..syntax.node_names import SAME_NAMES
 from ..syntax.values import hostlists, text, whole_number
 from .inputs import (
     Bytes,
@@ -16,6 +17,7 @@ from .inputs import (
     LabelValue,
     Names,
     NamesInOrder,
+    Naming,
     Pairs,
     Seconds,
     Spec,
@@ -124,6 +126,7 @@ class ClusterSpec(MembershipSpec):
     control_plane_replicas: Annotated[Count, AfterValidator(_quorum_size)] | None = None
     control_plane_nodes: Annotated[NamesInOrder, AfterValidator(_quorum)] | None = None
     zone_label: Word | None = None
+    node_names: Naming = SAME_NAMES
     manage_kubernetes: Flag = True
     allow_rebuild: Names = frozenset()
     reset_on_delete: Flag = True

@@ -75,11 +75,6 @@ def is_dns_name(text: str) -> bool:
     return len(text) <= 253 and bool(_DNS_NAME.fullmatch(text))
 
 
-def node_name(spur_name: str) -> str:
-    """The kubelet lower-cases its host name, and Spur does not."""
-    return spur_name.lower()
-
-
 def checked_value(text: str) -> str:
     if not is_value(text):
         raise ValueError(f"{quote(text)} is no Kubernetes label value ({_VALUE_RULE})")

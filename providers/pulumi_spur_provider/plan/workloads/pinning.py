@@ -9,7 +9,7 @@ from ..model.objects import StorageClass, Volume
 from ..model.stored import Document
 from ..syntax import labels
 from ..syntax.diagnostics import Report, hint, quote, some
-from ..syntax.labels import ZONE, Requirement, node_name
+from ..syntax.labels import ZONE, Requirement
 from ..syntax.values import MAX_PINNED_PODS
 from .hosting import Host
 from .pinning_spec import PinningSpec, Storage, claim_of
@@ -184,14 +184,14 @@ def _check_hosts(plan: Pinning, before: Pinning | None, around: Surroundings, re
     selector, terms = spec.node_selector or {}, _node_terms(spec)
     final = [[requirement for requirement in term if requirement.key in _NEVER_SET_LATER] for term in terms]
     for zone in spec.zones or ():
-        hosts = {name: host for name, host in around.hosts.items() if host.zone == zone}
-        suitable = [host for name, host in hosts.items() if host.has(selector) and _admits(terms, name, host)]
+        hosts = [host for host in around.hosts.values() if host.zone == zone]
+        suitable = [host for host in hosts if host.has(selector) and _admits(terms, host)]
         if not hosts:
             accepted = before is not None and before.spec.zones is not None
             advice = "Keep or add one there." if accepted else hint(zone, known, "zones with nodes")
             say = report.warn if accepted and zone not in in_use else report.error
             say(f"zone {quote(zone)} has no node in {where} once this update is applied. {advice}")
-        elif zone in in_use and not report.errors and not any(_admits(final, *entry) for entry in hosts.items()):
+        elif zone in in_use and not report.errors and not any(_admits(final, host) for host in hosts):
             report.error(f"affinity names nodes, and none of them is in zone {zone}. Add one there, or leave that out.")
         elif not suitable:  # no error, as others can label a Node once it has joined
             report.warn(f"no node in zone {zone} has the labels yet that node_selector and affinity ask for.")
@@ -199,8 +199,8 @@ def _check_hosts(plan: Pinning, before: Pinning | None, around: Surroundings, re
             report.warn(f"every node in zone {zone} is in a tainted pool. Pass pool=, so that the pods tolerate it.")
 
 
-def _admits(terms: list[list[Requirement]], name: str, host: Host) -> bool:
-    facts = host.labels | {_NAME: node_name(name)}
+def _admits(terms: list[list[Requirement]], host: Host) -> bool:
+    facts = host.labels | {_NAME: host.node}
     return not terms or any(all(requirement.holds(facts) for requirement in term) for term in terms)
 
 
@@ -215,7 +215,7 @@ def _check_storage(plan: Pinning, storage: Storage, around: Surroundings, report
         return
     if not storage.claim_name:
         report.warn("volumes could not be checked, as storage has no claim_name.")
-    zone_of = {node_name(name): host.zone for name, host in (around.hosts or {}).items()}
+    zone_of = {host.node: host.zone for host in (around.hosts or {}).values()}
     for volume in around.volumes:
         if volume.bound and (pod := claims.get(volume.claim)):
             places = volume.zones or tuple(sorted({zone for node in volume.nodes if (zone := zone_of.get(node))}))

@@ -36,7 +36,13 @@ def plan_placement(
         for (service, _), item in zip(replicas, items, strict=True)
     ]
     kept = [item for item, is_settled in zip(items, settled, strict=True) if is_settled]
-    capacities = _net(names, gross, kept, [pod for pod in pods if pod.placement != plan.marker], report)
+    capacities = _net(
+        {name: nodes[name].node for name in names},
+        gross,
+        kept,
+        [pod for pod in pods if pod.placement != plan.marker],
+        report,
+    )
     packing = pack(items, capacities)
     if None in packing.bins:
         site = shortage.Nodes(names, [host.labels[labels.POOL] for host in by_index], gross, capacities)
@@ -65,7 +71,12 @@ def as_planned(pods: Sequence[Pod], placements: Sequence[Placement]) -> list[Pod
     """The pods once these other placements are applied: their replicas where they are planned, running yet or not."""
     markers = {placement.marker for placement in placements}
     return [pod for pod in pods if pod.placement not in markers] + [
-        Pod("", replica, labels.node_name(node), requests=placement.spec.services[replica.rpartition("-")[0]].demand)
+        Pod(
+            "",
+            replica,
+            placement.node_names.of(node),
+            requests=placement.spec.services[replica.rpartition("-")[0]].demand,
+        )
         for placement in placements
         for replica, node in placement.assignments.items()
     ]
@@ -156,7 +167,9 @@ def _capacity(host: Host, plan: Placement) -> Vector:
     )
 
 
-def _net(names: list[str], gross: list[Vector], kept: list[Item], others: list[Pod], report: Report) -> list[Vector]:
+def _net(
+    nodes: Mapping[str, str], gross: list[Vector], kept: list[Item], others: list[Pod], report: Report
+) -> list[Vector]:
     """Less other people's pods. Those never push out a service that is already there, though."""
     taken: dict[str, list[Vector]] = defaultdict(list)
     for pod in others:
@@ -165,8 +178,8 @@ def _net(names: list[str], gross: list[Vector], kept: list[Item], others: list[P
     for item in kept:
         ours[item.previous].append(item.demand)
     capacities, crowded = list(gross), []
-    for index, name in enumerate(names):
-        if theirs := taken.get(labels.node_name(name)):
+    for index, (name, node) in enumerate(nodes.items()):
+        if theirs := taken.get(node):
             free = [max(gross[index][r] - sum(pod[r] for pod in theirs), 0) for r in range(3)]
             held = [min(gross[index][r], sum(demand[r] for demand in ours[index])) for r in range(3)]
             cpu, memory, gpus = map(max, free, held)

@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import model_validator
 
 from ..model.stored import Document, Part
-from ..specs.inputs import Bytes, Count, Labels, LabelValue, Millicores, Spec, Word
+from ..specs.inputs import Bytes, Count, Labels, LabelValue, Millicores, Naming, Spec, Word
 from ..syntax import hostlist, labels
+from ..syntax.node_names import SAME_NAMES
 from ..syntax.quantity import show_cpu, show_memory
 from .packing import Vector
 
@@ -57,11 +58,13 @@ class Target(Part):
 
 
 class Placement(Document):
+    format: int = 2
     spec: PlacementSpec
     name: str
     pools: dict[str, Target]
     assignments: dict[str, str] = {}  # "<service>-<replica>" to node
     utilization: dict[str, dict[str, float]] = {}
+    node_names: Naming = SAME_NAMES
 
     @property
     def nodes(self) -> str:
@@ -94,6 +97,7 @@ class Placement(Document):
             "utilization": self.utilization,
             "services": services,
             "marker": self.marker,
+            "nodes": {name: node for name in self.utilization if (node := self.node_names.of(name)) != name},
         }
 
     def _for_pods(self, service: Service) -> dict[str, Any]:

@@ -1,0 +1,99 @@
+"""What k0s does with CoreDNS: one replica to a worker, none under a pool's taint, and a budget of half of them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from math import ceil
+
+from ..model.claims import Claim, PoolClaim
+from ..model.objects import Budget, NodeObject, Workloads
+from ..model.site import Site
+from ..syntax import labels
+from ..syntax.diagnostics import Report
+from ..syntax.labels import Taint
+from . import node_objects, readiness
+
+_WORKERS_PER_REPLICA = 10
+# CoreDNS tolerates the first kind, and the others pass.
+_NO_OBSTACLE = ("node-role.kubernetes.io/", "node.kubernetes.io/", labels.WAITING)
+
+
+def is_its_budget(budget: Budget) -> bool:
+    return (budget.namespace, budget.name) == ("kube-system", "coredns")
+
+
+def tolerates(taints: Iterable[Taint]) -> bool:
+    return not any(taint.repels and not taint.key.startswith(_NO_OBSTACLE) for taint in taints)
+
+
+def workers_lacking(untainted: int, workers: int) -> int:
+    """How many more untainted workers it takes for the budget to allow one eviction."""
+
+    def allows_one(added: int) -> bool:
+        replicas = 1 + ceil((workers + added) / _WORKERS_PER_REPLICA)
+        return min(replicas, untainted + added) > ceil(replicas / 2)
+
+    return 0 if workers <= 1 else next(filter(allows_one, count()))  # a single replica has no budget
+
+
+def new_workers(claim: Claim, site: Site) -> tuple[int, int]:
+    """How many untainted workers, and how many in all, this claim has Ready before it drains any."""
+    added = sum(not site.has_joined(name) for name in claim.owned if claim.members[name].role != "controller")
+    return (added if tolerates(_pool_taints(claim)) else 0), added
+
+
+def blocked(names: Sequence[str], claim: Claim, site: Site, workloads: Workloads) -> dict[str, int]:
+    """Of these removals, in their order, those that the budget can never allow, with the workers that it lacks."""
+    budget = next(filter(is_its_budget, workloads.budgets), None)
+    if budget is None or site.objects is None:
+        return {}
+    joined = {name: node for name, node in site.objects.nodes.items() if node.joined}
+    running = {pod.node for pod in workloads.pods if budget.covers(pod) and pod.ready}
+    usable = {name for name, node in joined.items() if name in running or _takes_a_replica(node)}
+    untainted, workers = new_workers(claim, site)
+    untainted, workers = untainted + len(usable), workers + len(joined)
+    found = {}
+    for name in names:
+        node = site.node_names.of(name)
+        if node in usable and (lacking := workers_lacking(untainted, workers)):
+            found[name] = lacking
+        untainted -= node in usable
+        workers -= node in joined
+    return found
+
+
+def check_room(claims: Sequence[Claim], site: Site, report: Report) -> None:
+    """`claims` are all of the program's, the cluster first."""
+    if site.objects is None and site.fleet.cluster.components:
+        return
+    nodes = {name: node for name, node in (site.objects.nodes if site.objects else {}).items() if node.joined}
+    taints = {name: _taints_that_stay(node, site) for name, node in nodes.items()}
+    going = {name for claim in claims for name in claim.releasing}
+    for holder in site.record.holders.values():
+        if holder.kind == "pool" and holder.stack == site.stack and holder.name not in site.declared_pools:
+            going |= holder.nodes
+    for name in going:
+        taints.pop(site.node_names.of(name), None)
+    for claim in claims:
+        for name, member in claim.members.items():
+            if member.role != "controller":
+                taints.setdefault(site.node_names.of(name), []).extend(_pool_taints(claim))
+    had_room = any(tolerates(node.taints) for node in nodes.values())
+    if (taints or had_room) and not any(map(tolerates, taints.values())):
+        report.warn(
+            "the cluster is left with no untainted worker, and CoreDNS tolerates no pool's taint, so pods would have "
+            "no DNS. Add two workers to the cluster's scope, or a pool without taints."
+        )
+
+
+def _takes_a_replica(node: NodeObject) -> bool:
+    return tolerates(node.taints) and not node.cordoned and readiness.condition(node) == "Ready"
+
+
+def _pool_taints(claim: Claim) -> tuple[Taint, ...]:
+    return claim.spec.taints if isinstance(claim, PoolClaim) else ()
+
+
+def _taints_that_stay(node: NodeObject, site: Site) -> list[Taint]:
+    """Those of this stack's pools come from the program instead."""
+    holder = site.record.holders.get(node.labels.get(labels.CLAIM, ""))
+    return node_objects.foreign_taints(node) if holder and holder.stack == site.stack else list(node.taints)

@@ -1,0 +1,93 @@
+"""Telling which Node is whose: checking `node_names`, and noticing where it is missing."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from ..model.claims import Claim
+from ..model.site import Site
+from ..syntax.diagnostics import Report, hosts, misspelt, some
+from ..syntax.hostlist import natural
+from ..syntax.node_names import PLACEHOLDER, SAME_NAMES
+
+
+def unexplained(site: Site) -> list[str]:
+    """The Nodes, live or dead, that a kubelet has taken and that are no member's."""
+    nodes = site.objects.nodes if site.objects else {}
+    # One that we were resetting is explained, although Spur may have let its machine go by now.
+    return sorted(
+        name for name, node in nodes.items() if node.joined and not node.resetting and name not in site.nodes_in_use
+    )
+
+
+def lookalikes(names: Iterable[str], site: Site) -> dict[str, str]:
+    """For each of these members, a live and unexplained Node that differs from it only in its domain."""
+    by_host = {node.partition(".")[0]: node for node in _live_unexplained(site)}
+    return {name: node for name in sorted(names, key=natural) if (node := by_host.get(name.lower().partition(".")[0]))}
+
+
+def likely_cause(names: Collection[str], site: Site) -> str | None:
+    """Why these members seem to have no Node, if that is their host name, with the setting that mends it."""
+    if not (nodes := _live_unexplained(site)):
+        return None
+    pairs = lookalikes(names, site)
+    if not pairs and len(names) == len(nodes) == 1:
+        pairs = dict(zip(names, nodes, strict=True))
+    setting = _setting(pairs, site) if pairs else {min(names, key=natural): "its host name"}
+    return (
+        f"No member explains the live Node {some(nodes, 4)}, so the likely cause is a host name that is not Spur's "
+        f"name. Set node_names={json.dumps(setting)} on the cluster."
+    )
+
+
+def _live_unexplained(site: Site) -> list[str]:
+    return [name for name in unexplained(site) if site.objects and site.objects.nodes[name].kubelet == "live"]
+
+
+def _setting(pairs: dict[str, str], site: Site) -> str | dict[str, str]:
+    """A template if one fits these members and all that have joined, and else a map."""
+    joined = {name: site.node_names.of(name) for name in site.fleet.enrolled if site.has_joined(name)}
+    known = joined | pairs
+    templates = {node.replace(name.lower(), PLACEHOLDER, 1) for name, node in known.items()}
+    if len(templates) == 1 and PLACEHOLDER in (template := templates.pop()):
+        return template
+    return {name: node for name, node in sorted((site.node_names.differing | known).items()) if node != name.lower()}
+
+
+def check_distinct(claim: Claim, others: Iterable[str], site: Site, report: Report) -> None:
+    """`others` are the members that the program's earlier claims plan."""
+    control_planes = set(site.fleet.cluster.control_plane)
+    control_planes.update(name for name, member in claim.members.items() if member.role == "controller")
+    by_node = defaultdict(list)
+    for name in sorted(site.fleet.enrolled.union(claim.members, others) - control_planes):
+        by_node[claim.node_names.of(name)].append(name)
+    for node, twins in by_node.items():
+        if len(twins) > 1:
+            report.error(
+                f"{' and '.join(twins)} would both be the Kubernetes Node {node}. Exclude one, or correct node_names."
+            )
+
+
+def check_change(claim: Claim, before: Claim | None, site: Site, report: Report) -> None:
+    """A live Node proves the name that it has. Under another, its pods and volumes would go unchecked."""
+    new, recorded = claim.node_names, site.objects.node_names if site.objects else None
+    old = recorded or (before.node_names if before else SAME_NAMES)
+    if new == old:
+        return
+    absent = [name for name in new.differing if name not in site.fleet.nodes]
+    if probably := set(misspelt(absent, site.fleet.nodes)) - new.differing.keys():
+        report.warn(f"node_names has names that are not in the fleet, and lacks {hosts(probably)}. Did you mean that?")
+    if site.trouble and site.fleet.cluster.phase == "ready":
+        report.error(f"cannot change node_names without seeing the Nodes: {site.trouble}")
+    nodes = site.objects.nodes if site.objects else {}
+    moved = {
+        name: old.of(name)
+        for name in sorted(site.fleet.enrolled, key=natural)
+        if new.of(name) != old.of(name) and (node := nodes.get(old.of(name))) and node.joined and node.kubelet == "live"
+    }
+    if moved:
+        changes = some((f"{name} from {node} to {new.of(name)}" for name, node in moved.items()), 3)
+        report.error(
+            f"node_names would point {changes}, although a kubelet is live on the first. Keep the present name: "
+            f"the setting was {json.dumps(old.as_written())}. To rename a host, give it back first."
+        )

@@ -1,0 +1,106 @@
+"""Whether a member works as a Kubernetes Node. Spur's `active` says only that its k0s unit runs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+from ..model.claims import Claim
+from ..model.objects import NodeObject
+from ..model.site import Site
+from ..syntax import labels
+from ..syntax.diagnostics import Report, hosts, hosts_are, quote
+from . import naming
+
+Condition = Literal["Ready", "never registered", "kubelet silent", "not Ready", "Lease unreadable"]
+
+_LOOK_AT_K0S = "Look at `journalctl -u k0sworker` there"
+ADVICE: dict[Condition, str] = {
+    "never registered": (
+        f"{_LOOK_AT_K0S}: it may have no route to the API server, or still run the k0s of an earlier cluster."
+    ),
+    "kubelet silent": f"{_LOOK_AT_K0S}: its kubelet has stopped, or has lost its route to the API server.",
+    "not Ready": "`kubectl describe node` says what its kubelet lacks.",
+}
+
+
+def condition(node: NodeObject | None) -> Condition:
+    if node is None or not node.joined:
+        return "never registered"
+    if node.reporting is None:
+        return "Lease unreadable"
+    if not node.reporting:
+        return "kubelet silent"
+    return "Ready" if node.ready else "not Ready"
+
+
+def not_ready(names: Iterable[str], site: Site) -> dict[Condition, list[str]]:
+    by_condition = defaultdict(list)
+    for name in names:
+        if (found := condition(site.node(name))) != "Ready":
+            by_condition[found].append(name)
+    return dict(sorted(by_condition.items()))
+
+
+def describe(found: Condition, names: Collection[str], site: Site) -> str:
+    """`not Ready: "container runtime network not ready"`, if they all give that reason."""
+    reasons = {node.reason for name in names if (node := site.node(name))}
+    return f"{found}: {quote(reasons.pop())}" if found == "not Ready" and len(reasons) == 1 and all(reasons) else found
+
+
+def advise(found: Condition, names: Collection[str], site: Site) -> str:
+    cause = naming.likely_cause(names, site) if found == "never registered" else None
+    return cause or ADVICE.get(found, "")
+
+
+def check_workers(workers: Collection[str], site: Site, report: Report) -> None:
+    """Name the members that Spur counts, and that Kubernetes cannot use."""
+    status = site.fleet.cluster
+    # Until a starting cluster is ready, its workers are expected to be on their way.
+    if site.objects is None or status.phase != "ready":
+        return
+    stopped = defaultdict(list)
+    for name in workers:
+        if name in status.components and not status.active(name) and not status.unreachable(name):
+            stopped[status.components[name].state].append(name)
+    for state, names in sorted(stopped.items()):
+        report.warn(f"k0s is {state} on {hosts(names)}. {_LOOK_AT_K0S}. To give it back, exclude it.")
+    for found, names in not_ready(filter(status.active, workers), site).items():
+        if found in ADVICE:
+            report.warn(
+                f"{hosts_are(names)} active in Spur, and of no use to Kubernetes ({describe(found, names, site)}). "
+                f"{advise(found, names, site)} To give it back, exclude it."
+            )
+
+
+def check_resets(names: Iterable[str], site: Site, report: Report) -> None:
+    if partly_reset := [
+        name for name in names if name in site.fleet.enrolled and (node := site.node(name)) and node.resetting
+    ]:
+        report.warn(f"a removal of {hosts(partly_reset)} did not finish, so it may be partly wiped.")
+
+
+def check_gpus(claim: Claim, site: Site, report: Report) -> None:
+    """Spur counts GPUs, and only a device plugin makes Kubernetes do so."""
+    counted = {
+        name: member.machine.gpu_count
+        for name, member in claim.members.items()
+        if member.machine.gpu_count and member.role != "controller"
+    }
+    short = {
+        name: node.gpus
+        for name, gpus in counted.items()
+        if (node := site.node(name)) and name in site.fleet.enrolled and condition(node) == "Ready"
+        if node.gpus is not None and node.gpus < gpus
+    }
+    plugin = "Run AMD's device plugin there, with tolerations for the Nodes' taints."
+    if short:
+        report.warn(
+            f"Spur counts {sum(counted[name] for name in short):,} GPUs on {hosts(short)}, and Kubernetes has "
+            f"{sum(short.values()):,} {labels.GPU_RESOURCE} there, so pods that ask for more stay Pending. {plugin}"
+        )
+    elif (joining := counted.keys() & claim.effects.enrol) and not _has_device_plugin(site):
+        report.note(f"pods cannot use the GPUs of {hosts(joining)} until its Nodes advertise them. {plugin}")
+
+
+def _has_device_plugin(site: Site) -> bool:
+    return site.objects is not None and any(node.gpus for node in site.objects.nodes.values())

@@ -1,0 +1,53 @@
+"""Which Kubernetes Node each Spur node reports as. A kubelet takes the OS host name, which Spur does not reveal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import labels, values
+from .diagnostics import quote
+
+PLACEHOLDER = "{name}"
+
+
+@dataclass(frozen=True)
+class NodeNames:
+    """A template for all nodes, or a map of those that differ."""
+
+    template: str = PLACEHOLDER
+    differing: dict[str, str] = field(default_factory=dict)
+
+    def of(self, spur_name: str) -> str:
+        """In lower case, as the kubelet makes it."""
+        return (self.differing.get(spur_name) or self.template.replace(PLACEHOLDER, spur_name)).lower()
+
+    def as_written(self) -> str | dict[str, str]:
+        return self.differing or self.template
+
+
+SAME_NAMES = NodeNames()
+
+
+def read(value: Any) -> NodeNames:
+    if isinstance(value, NodeNames):
+        return value
+    if isinstance(value, Mapping | list) or "=" in values.word(value):
+        differing = {name: node.lower() for name, node in values.pairs(value).items()}
+        for name, node in differing.items():
+            if "[" in name or "," in name:
+                raise ValueError(f'{quote(name)} is not one node. List each, or give a template such as "{{name}}.lan"')
+            _check(node, node)
+        return NodeNames(differing=differing)
+    template = values.word(value)
+    if PLACEHOLDER not in template:
+        raise ValueError(
+            f'{quote(value)} has no {PLACEHOLDER}. Write a template such as "{PLACEHOLDER}.site.example", '
+            'or a map such as {"gpu01": "host-17"}'
+        )
+    _check(template, NodeNames(template).of("node"))
+    return NodeNames(template.lower())
+
+
+def _check(written: str, node: str) -> None:
+    if not labels.is_dns_name(node):
+        raise ValueError(f'{quote(written)} gives no name that a Node can have: letters, digits, "-" and "." only')

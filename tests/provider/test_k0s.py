@@ -1,0 +1,80 @@
+"""What a preview knows of k0s: CoreDNS, and GPUs that only a device plugin advertises."""
+
+import pytest
+
+from pulumi_spur_provider.plan.nodes import coredns
+from support import kube
+from support.engine import wiped
+from support.stack import PlanRefused, Stack
+
+FLEET = {"nodes": {"s[1-4]": {}, "g[1-2]": {"gpus": 8}}}
+TAINTED = {"nodes": "g1", "taints": "amd.com/gpu:NoSchedule"}
+NO_DNS = "the cluster is left with no untainted worker"
+
+
+@pytest.mark.parametrize(
+    ("untainted", "workers", "lacking"),
+    [(1, 1, 0), (1, 2, 1), (2, 2, 0), (2, 10, 0), (2, 11, 1), (1, 10, 2), (3, 30, 0), (3, 31, 1), (2, 100, 6)],
+)
+def test_how_many_workers_the_budget_lacks(untainted, workers, lacking):
+    assert coredns.workers_lacking(untainted, workers) == lacking
+
+
+@pytest.mark.parametrize(
+    ("scope", "pools", "warned"),
+    [
+        ("s[1-3]", {"gpu": TAINTED}, True),
+        ("s[1-3]", {"gpu": TAINTED, "cpu": {"nodes": "s4"}}, False),
+        ("s[1-3]", {"gpu": TAINTED | {"taints": "slow:PreferNoSchedule"}}, False),
+        ("s[1-4]", {"gpu": TAINTED}, False),
+        ("s[1-4]", {"gpu": TAINTED | {"nodes": "s4,g1"}}, True),
+        ("s[1-3]", {}, False),
+    ],
+)
+def test_a_cluster_with_no_untainted_worker_is_warned_of_before_and_after_it_starts(stepped, scope, pools, warned):
+    stack = Stack(stepped(FLEET), {"nodes": scope, "control_plane_replicas": 3}, pools)
+    assert stack.up().text.count(NO_DNS) == stack.preview().text.count(NO_DNS) == warned
+
+
+def test_deleting_the_untainted_pool_is_warned_of_unless_another_stack_has_one(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, {"nodes": "s[1-3]", "control_plane_replicas": 3}, {"cpu": {"nodes": "s4"}, "gpu": TAINTED})
+    stack.up()
+    del stack.pools["cpu"]
+    assert NO_DNS in stack.preview().text
+    Stack(site, None, {"theirs": {"nodes": "g2"}}, name="team").up()
+    assert NO_DNS not in stack.preview().text
+
+
+def test_its_budget_is_foreseen_and_the_advice_works(running, control_plane, eventually):
+    site = running(FLEET | {"k0s": {"coredns": True}}, kubernetes=control_plane)
+    stack = Stack(site, {"nodes": "s[1-2]", "removal": {"drain_timeout": "1h"}}, {"gpu": TAINTED})
+    stack.up()
+
+    def budget():
+        found = control_plane.api.get("/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/coredns")
+        return found and [found["status"][key] for key in ("expectedPods", "currentHealthy", "disruptionsAllowed")]
+
+    eventually(lambda: budget() == [2, 1, 0])
+    stack.cluster["nodes"] = "s1"
+    with pytest.raises(PlanRefused, match=r"coredns could never allow it.*First add 1 untainted worker") as refusal:
+        stack.preview()
+    assert "Add replicas" not in str(refusal.value)
+
+    stack.cluster["nodes"] = "s[1,3-4]"
+    stack.up()
+    assert wiped(site) == {"s2"}
+    eventually(lambda: budget() == [2, 2, 1])
+    stack.cluster["nodes"] = "s1"
+    with pytest.raises(PlanRefused, match="cannot remove s4: the disruption budget kube-system/coredns could never"):
+        stack.preview()
+
+
+@pytest.mark.parametrize("device_plugin", [True, False])
+def test_gpus_that_no_node_advertises(stepped, device_plugin):
+    site = stepped(FLEET | {"k0s": {"device_plugin": device_plugin}})
+    stack = Stack(site, {"nodes": "s[1-2]"}, {"gpu": TAINTED | {"nodes": "g[1-2]"}})
+    assert "pods cannot use the GPUs of g[1-2] until its Nodes advertise them" in stack.up().text
+    assert kube.is_ready(site, "g1")
+    warning = "Spur counts 16 GPUs on g[1-2], and Kubernetes has 0 amd.com/gpu there"
+    assert (warning in stack.preview().text) != device_plugin

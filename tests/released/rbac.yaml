@@ -1,0 +1,41 @@
+# All that pulumi-spur needs of a kubeconfig whose user is `pulumi-spur`. Workloads need rights of their own.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: pulumi-spur}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  - {apiGroups: [""], resources: [pods, persistentvolumes], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: pulumi-spur}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: pulumi-spur}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: pulumi-spur}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: pulumi-spur, namespace: kube-system}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [pulumi-spur-owners], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: pulumi-spur, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pulumi-spur}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: pulumi-spur}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: pulumi-spur, namespace: kube-node-lease}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: pulumi-spur, namespace: kube-node-lease}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pulumi-spur}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: pulumi-spur}]
