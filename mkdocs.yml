@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - tutorial.md
+  - real-site.md
   - how-to.md
   - safety.md
   - placement.md

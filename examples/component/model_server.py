@@ -8,6 +8,34 @@ import pulumi_kubernetes as k8s
 import pulumi_spur as spur
 
 GPUS_PER_NODE = 8
+DEVICE_PLUGIN = "rocm/k8s-device-plugin"
+
+
+def device_plugin(name: str, pool: spur.NodePool, opts: pulumi.ResourceOptions) -> k8s.apps.v1.DaemonSet:
+    """Nothing else tells Kubernetes of a node's GPUs. It must tolerate the pool's taints, as its pods do."""
+    paths = {"plugins": "/var/lib/kubelet/device-plugins", "sys": "/sys"}
+    container = k8s.core.v1.ContainerArgs(
+        name="plugin",
+        image=DEVICE_PLUGIN,
+        security_context=k8s.core.v1.SecurityContextArgs(privileged=True),
+        volume_mounts=[k8s.core.v1.VolumeMountArgs(name=volume, mount_path=path) for volume, path in paths.items()],
+    )
+    pod = k8s.core.v1.PodSpecArgs(
+        containers=[container],
+        volumes=[k8s.core.v1.VolumeArgs(name=volume, host_path={"path": path}) for volume, path in paths.items()],
+        priority_class_name="system-node-critical",
+        **pool.scheduling(),
+    )
+    labels = {"app": name}
+    return k8s.apps.v1.DaemonSet(
+        name,
+        metadata={"name": name, "namespace": "kube-system"},
+        spec=k8s.apps.v1.DaemonSetSpecArgs(
+            selector=k8s.meta.v1.LabelSelectorArgs(match_labels=labels),
+            template=k8s.core.v1.PodTemplateSpecArgs(metadata=k8s.meta.v1.ObjectMetaArgs(labels=labels), spec=pod),
+        ),
+        opts=opts,
+    )
 
 
 class ModelServer(pulumi.ComponentResource):
@@ -39,6 +67,8 @@ class ModelServer(pulumi.ComponentResource):
             reserve={"cpu": 2, "memory": "8Gi"},
             opts=children,
         )
+        in_cluster = pulumi.ResourceOptions(parent=self, provider=cluster.kubernetes_provider)
+        plugin = device_plugin(f"{name}-gpus", self.pool, in_cluster)
         labels = {"app": name}
         resources = k8s.core.v1.ResourceRequirementsArgs(**self.placement.resources("server"))
         pod = k8s.core.v1.PodSpecArgs(
@@ -53,6 +83,6 @@ class ModelServer(pulumi.ComponentResource):
                 selector=k8s.meta.v1.LabelSelectorArgs(match_labels=labels),
                 template=k8s.core.v1.PodTemplateSpecArgs(metadata=k8s.meta.v1.ObjectMetaArgs(labels=labels), spec=pod),
             ),
-            opts=pulumi.ResourceOptions(parent=self, provider=cluster.kubernetes_provider),
+            opts=in_cluster.merge(pulumi.ResourceOptions(depends_on=[plugin])),
         )
         self.register_outputs({})

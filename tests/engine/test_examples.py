@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from pulumi_spur_sandbox.fleet import load_fleet
 from pulumi_spur_sandbox.project import Project
 from pulumi_spur_sandbox.tools import cache, conda
 from support import kube
@@ -82,7 +83,7 @@ def test_the_workflow_passes_actionlint():
 
 
 def test_a_hand_made_cluster_is_adopted_and_teams_build_on_it(running, tmp_path, control_plane, eventually):
-    site = running(kubernetes=control_plane)
+    site = running(dict(load_fleet()) | {"k0s": {"device_plugin": False}}, kubernetes=control_plane)
     site.operator.up("svc[1-4],gpu[01-02]", "svc2")
     eventually(
         lambda: all(node.component_state == "active" for node in site.operator.status().nodes) and site.operator.roles()

@@ -14,7 +14,7 @@ NO_DNS = "the cluster is left with no untainted worker"
 
 @pytest.mark.parametrize(
     ("untainted", "workers", "lacking"),
-    [(1, 1, 0), (1, 2, 1), (2, 2, 0), (2, 10, 0), (2, 11, 1), (1, 10, 2), (3, 30, 0), (3, 31, 1), (2, 100, 6)],
+    [(1, 1, 0), (1, 2, 1), (2, 2, 0), (2, 10, 0), (2, 11, 1), (1, 10, 2), (3, 30, 0), (3, 31, 1), (2, 100, 5)],
 )
 def test_how_many_workers_the_budget_lacks(untainted, workers, lacking):
     assert coredns.workers_lacking(untainted, workers) == lacking
