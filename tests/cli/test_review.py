@@ -215,7 +215,7 @@ def test_a_node_that_is_down_is_wiped_later_and_that_counts(stack):
     stack.sandbox.tick(10)
     stack.pools["general"]["size"] = 2
     preview = previewed(stack)
-    assert "> **Down, wiped by a later update (1):** `cpu03`" in review(preview).stdout
+    assert "> **Leaving, wiped by a later update (1):** `cpu03`" in review(preview).stdout
     assert facts(preview)["partitions"] == []
     assert failing(preview) == {"wipe"}
 
