@@ -14,8 +14,8 @@ from pathlib import Path
 import pulumi_spur
 import pulumi_spur_provider
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
-from pulumi_spur_sandbox.clock import Repeater
-from pulumi_spur_sandbox.kubernetes import LocalKubernetes
+from pulumi_spur_sandbox.host.clock import Repeater
+from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.project import Project
 from pulumi_spur_sandbox.sandbox import Sandbox
 

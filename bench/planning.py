@@ -13,7 +13,7 @@ from pulumi_spur_provider.plan.membership.pool import plan_pool
 from pulumi_spur_provider.plan.model.census import take_census
 from pulumi_spur_provider.plan.model.claims import PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Machine, Node
-from pulumi_spur_provider.plan.model.site import Site
+from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.ownership.availability import Neighbours
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
 from pulumi_spur_provider.plan.syntax import labels
@@ -21,7 +21,7 @@ from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.workloads import hosting
 from pulumi_spur_provider.plan.workloads.placement import plan_placement
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec, Target
-from pulumi_spur_sandbox.kubernetes import LocalKubernetes
+from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 
 from .timing import Row, medians, shown
 
@@ -71,13 +71,13 @@ def _fleet(size: int) -> Fleet:
 def _plan(fleet: Fleet, sizes: list[int]) -> list[PoolClaim]:
     fleet, report = Fleet(fleet.nodes), Report()  # with no index left from an earlier round
     spec = ClusterSpec.model_validate({"nodes": "gpu[000000-000002]", "control_plane_replicas": 3})
-    cluster = plan_cluster(spec, None, Site(fleet, "cluster"), report)
+    cluster = plan_cluster(spec, None, Observation(fleet, "cluster"), report)
     assert cluster is not None
     pools: list[PoolClaim] = []
     for number, size in enumerate(sizes):
         given = {"name": f"p{number}", "partition": "gpu", "requires": {"min_gpus": 8}, "size": size}
         pool = plan_pool(
-            PoolSpec.model_validate(given), None, Neighbours(cluster, "", tuple(pools)), Site(fleet, ""), report
+            PoolSpec.model_validate(given), None, Neighbours(cluster, "", tuple(pools)), Observation(fleet, ""), report
         )
         assert pool is not None
         pools.append(pool)

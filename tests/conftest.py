@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pulumi_spur_sandbox.kubernetes import LocalKubernetes
+from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Sandbox
 from support.engine import Engine
 

@@ -14,7 +14,7 @@ import pytest
 
 import pulumi_spur as spur
 from pulumi_spur._cli import main
-from pulumi_spur_sandbox.fleet import load_fleet
+from pulumi_spur_sandbox.spur.fleet import load_fleet
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

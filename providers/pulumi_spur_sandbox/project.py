@@ -10,7 +10,7 @@ from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
 
-from .processes import Process
+from .host.processes import Process
 from .tools import pulumi_environment
 
 _OF_A_REAL_SITE = ("SPUR_", "PULUMI_", "KUBE")

@@ -9,19 +9,19 @@ from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
 
-from .auth import YEAR, AuthMode, Signer
-from .certificates import Authority
-from .clock import Clock, Repeater
-from .fleet import FleetFile, Machine, load_fleet, validated
-from .k0s import K0s
-from .kubernetes import LocalKubernetes
-from .node import SimulatedNode
-from .operator import Operator
-from .processes import LOOPBACK, reserve_port, write_private
-from .settings import Generation, Settings
-from .spurctld import start_spurctld
+from .admin.operator import Operator
+from .admin.spurctld import start_spurctld
+from .host.certificates import Authority
+from .host.clock import Clock, Repeater
+from .host.processes import LOOPBACK, reserve_port, write_private
+from .kubernetes.control_plane import LocalKubernetes
+from .machines.k0s import K0s
+from .machines.node import SimulatedNode
+from .spur.auth import YEAR, AuthMode, Signer
+from .spur.fleet import FleetFile, Machine, load_fleet, validated
+from .spur.settings import Generation, Settings
+from .spur.wire import Endpoint, Refusal, Remote
 from .standin.controller import Intercept, StandIn
-from .wire import Endpoint, Refusal, Remote
 
 __all__ = ["Intercept", "Refusal", "Sandbox"]
 

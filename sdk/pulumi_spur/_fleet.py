@@ -69,7 +69,7 @@ def get_fleet(*, zone_label: str | None = None) -> dict[str, FleetNode]:
 
 
 def _read() -> "Fleet":
-    from pulumi_spur_provider.session import Session  # with pydantic, which a program otherwise never loads
+    from pulumi_spur_provider.run.session import Session  # with pydantic, which a program otherwise never loads
 
     monitor = pulumi.runtime.settings.get_monitor()
     source = getattr(getattr(monitor, "mocks", None), "_source", None)

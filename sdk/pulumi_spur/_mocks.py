@@ -11,14 +11,15 @@ from typing import Any
 import pulumi
 from pulumi.runtime import rpc
 
-from pulumi_spur_provider import entry, keys
+from pulumi_spur_provider import entry
+from pulumi_spur_provider.engine import keys
+from pulumi_spur_provider.engine.log import Kind, Log
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.log import Kind, Log
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Job, Machine, Node
 from pulumi_spur_provider.plan.model.objects import ClusterObjects, NodeObject
-from pulumi_spur_provider.session import Session
-from pulumi_spur_provider.snapshot import Kubernetes, Snapshot
-from pulumi_spur_sandbox.fleet import FleetFile, load_fleet
+from pulumi_spur_provider.run.session import Session
+from pulumi_spur_provider.run.snapshot import Kubernetes, Snapshot
+from pulumi_spur_sandbox.spur.fleet import FleetFile, load_fleet
 
 from ._dynamic import FACTORIES, TYPE_PREFIX
 

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from pulumi_spur._cli import main
 from pulumi_spur.hostlist import expand, fold
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.model.census import take_census
 from pulumi_spur_provider.plan.model.claims import Effects, Member, PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Job, Machine, Node

@@ -12,9 +12,9 @@ from click.testing import CliRunner
 from pulumi_spur._cli import main
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.spur import spur_pb2 as pb
-from pulumi_spur_sandbox import control
-from pulumi_spur_sandbox.commands import Commands
-from pulumi_spur_sandbox.kubelets import NODES
+from pulumi_spur_sandbox.kubernetes.kubelets import NODES
+from pulumi_spur_sandbox.terminal import control
+from pulumi_spur_sandbox.terminal.commands import Commands
 
 FLEET = {"nodes": {"n[1-4]": {"cpus": 4, "labels": {"zone": "a"}}}}
 

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from pulumi_spur._cli import main
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from support import kube
 from support.stack import ApplyFailed, PlanRefused, Stack
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from pulumi_spur_sandbox.fleet import load_fleet
 from pulumi_spur_sandbox.project import Project
+from pulumi_spur_sandbox.spur.fleet import load_fleet
 from pulumi_spur_sandbox.tools import cache, conda
 from support import kube
 from support.engine import wiped

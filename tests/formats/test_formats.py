@@ -12,12 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_spur_provider import keys, snapshot
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.kubernetes import decode, record
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.model.claims import ClusterClaim, PoolClaim, Receipt
 from pulumi_spur_provider.plan.workloads.pinning import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
+from pulumi_spur_provider.run import snapshot
 
 each_format = pytest.mark.parametrize(
     "sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from pulumi_spur_sandbox.operator import Operator
-from pulumi_spur_sandbox.wire import Remote
+from pulumi_spur_sandbox.admin.operator import Operator
+from pulumi_spur_sandbox.spur.wire import Remote
 
 from .machines import CONTROLLER, PROGRAMS, Lab
 

@@ -106,7 +106,7 @@ def test_membership_is_frozen_unless_it_follows_the_fleet_and_following_never_re
     frozen = cluster(partition="services").accepted
     outcome = cluster(running(fleet(nodes=grown), frozen), frozen, partition="services")
     assert (outcome.names, outcome.claim.revision) == ("svc[1-4]", frozen.revision)
-    assert "svc5 also match now" in outcome.report.notes[0]
+    assert "svc5 also match now" in outcome.note
     following = {"partition": "services", "follow_fleet": True, "allow_rebuild": "svc1"}
     assert cluster(running(fleet(nodes=grown), frozen), frozen, **following).names == "svc[1-5]"
     assert cluster(running(fleet(nodes=grown, v080=True), frozen), frozen, **following).names == "svc[1-4]"
@@ -124,7 +124,7 @@ def test_adoption_takes_the_cluster_as_it_is():
     adopted = cluster(today, nodes="cpu[1-4]", adopt=True)
     assert adopted.accepted.control_plane == ("cpu3", "cpu1", "cpu2")
     assert not adopted.claim.effects.wipe
-    assert "cpu5 is in the cluster and not in the selection" in adopted.report.notes[0]
+    assert "cpu5 is in the cluster and not in the selection" in adopted.note
     assert not cluster(today, adopted.claim, nodes="cpu[1-4]").accepted.effects.wipe
     assert "Describe it as it is" in cluster(today, nodes="cpu[1-5]", control_plane_replicas=1, adopt=True).error
     assert "control plane cpu1 is not in the selection" in cluster(today, nodes="cpu[2-5]", adopt=True).error

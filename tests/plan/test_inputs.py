@@ -16,7 +16,9 @@ from pulumi_spur_provider.plan.workloads.placement_spec import PlacementSpec
 
 def parse(given, kind=PoolSpec):
     report = Report()
-    return inputs.parse(kind, ({"name": "p"} if kind is PoolSpec else {}) | given, report), report.errors
+    return inputs.parse(kind, ({"name": "p"} if kind is PoolSpec else {}) | given, report), list(
+        map(str, report.errors)
+    )
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_a_newcomer_moves_a_service_only_if_nothing_else_fits_and_says_so():
     before = place(spread).accepted
     outcome = place(spread | {"large": {"cpu": 32}}, before)
     assert len(before.assignments.items() - outcome.accepted.assignments.items()) == 1
-    assert outcome.report.notes[0].startswith("moves a-")
+    assert outcome.note.startswith("moves a-")
 
 
 def test_a_service_moves_when_its_node_loses_the_type_or_leaves_but_not_when_it_is_down():

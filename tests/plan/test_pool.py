@@ -110,7 +110,7 @@ def test_an_exclusion_that_misses_by_case_or_padding_is_warned_of(exclude, meant
 def test_following_the_fleet_mentions_a_busy_newcomer():
     before = pool(fleet(missing="gpu06"), follow_fleet=True, **GPUS).accepted
     outcome = pool(running(fleet(busy="gpu06"), HOME, before), before, follow_fleet=True, **GPUS)
-    assert outcome.report.notes == ["gpu06 also match now, and will be taken by an update that finds them idle."]
+    assert outcome.note == "gpu06 also match now, and will be taken by an update that finds them idle."
 
 
 def test_a_new_taint_that_evicts_is_warned_of():

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pulumi_spur_provider import files, settings
+from pulumi_spur_provider.config import files, settings
+from pulumi_spur_provider.engine.log import plain
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
-from pulumi_spur_provider.log import plain
 from pulumi_spur_provider.spur.controller import Controller
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]

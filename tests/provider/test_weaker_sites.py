@@ -5,7 +5,7 @@ import pytest
 
 from pulumi_spur_provider.converge.task import Task
 from pulumi_spur_provider.errors import KubernetesError
-from pulumi_spur_sandbox.kubernetes import LocalKubernetes
+from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Refusal, Sandbox
 from support import kube
 from support.engine import wiped

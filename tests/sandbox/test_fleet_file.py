@@ -1,7 +1,7 @@
 import pytest
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_sandbox.fleet import load_fleet
+from pulumi_spur_sandbox.spur.fleet import load_fleet
 
 
 def test_the_default_fleet():

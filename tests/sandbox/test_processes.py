@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_sandbox.processes import Process
+from pulumi_spur_sandbox.host.processes import Process
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -8,7 +8,7 @@ from google.protobuf import json_format
 
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.spur import rpc
-from pulumi_spur_sandbox.auth import Signer
+from pulumi_spur_sandbox.spur.auth import Signer
 
 TRANSCRIPTS = Path(__file__).parents[1] / "transcripts"
 RECORDINGS = sorted(TRANSCRIPTS.glob("*.jsonl"))

@@ -60,7 +60,7 @@ class Faults:
 
         with (
             mock.patch.object(Connection, "call", call),
-            mock.patch("pulumi_spur_provider.sources.Api", SharedApi),
+            mock.patch("pulumi_spur_provider.run.sources.Api", SharedApi),
             mock.patch("pulumi_spur_provider.converge.task.Api", SharedApi),
         ):
             yield

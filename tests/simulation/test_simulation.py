@@ -9,7 +9,7 @@ from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from pulumi_spur_provider.plan.membership import revisions
-from pulumi_spur_provider.plan.model import owners, site
+from pulumi_spur_provider.plan.model import observation, owners
 from pulumi_spur_provider.plan.nodes import removal
 from pulumi_spur_provider.plan.ownership import identity
 from pulumi_spur_provider.plan.selection import selection
@@ -55,11 +55,11 @@ def drop_what_stops_matching(new, old, name, machine):
 GUARDS = {
     "only an edit drops a member": ([(selection, "drops", drop_what_stops_matching)], "which no program dropped"),
     "only the owner wipes": (
-        [(site.Site, "holds", lambda *_, **__: True)],
+        [(observation.Observation, "holds", lambda *_, **__: True)],
         "which belongs to",
     ),
     "the record is compared before it is swapped": (
-        [(owners.OwnerRecord, "conflicts", lambda *_: {}), (site.Site, "holds", lambda *_, **__: True)],
+        [(owners.OwnerRecord, "conflicts", lambda *_: {}), (observation.Observation, "holds", lambda *_, **__: True)],
         "two owners|which belongs to|owned",
     ),
     "the checks before a removal": ([(removal, "obstacles", lambda *_, **__: [])], "local volume|batch job"),

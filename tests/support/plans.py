@@ -5,11 +5,11 @@ from dataclasses import replace
 from pulumi_spur_provider.plan.membership.cluster import plan_cluster
 from pulumi_spur_provider.plan.membership.pool import plan_pool
 from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
-from pulumi_spur_provider.plan.model.site import Site
+from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.ownership.availability import Neighbours
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
-from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.syntax.diagnostics import Report, as_lines
 from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
 
 
@@ -56,7 +56,8 @@ def running(base, cluster, *pools, also=""):
 class Outcome:
     def __init__(self, claim, report):
         self.claim, self.report = claim, report
-        self.error, self.warning = "\n".join(report.errors), "\n".join(report.warnings)
+        self.error, self.warning = as_lines(report.errors), as_lines(report.warnings)
+        self.note = as_lines(report.notes)
 
     @property
     def accepted(self):
@@ -71,7 +72,7 @@ class Outcome:
 def cluster(on=None, before=None, **given):
     report = Report()
     spec = inputs.parse(ClusterSpec, given, report)
-    return Outcome(spec and plan_cluster(spec, before, Site(on or fleet(), "cluster-token"), report), report)
+    return Outcome(spec and plan_cluster(spec, before, Observation(on or fleet(), "cluster-token"), report), report)
 
 
 HOME = cluster(nodes="svc[1-2]").accepted
@@ -81,4 +82,6 @@ def pool(on=None, before=None, earlier=(), home=HOME, **given):
     report = Report()
     spec = inputs.parse(PoolSpec, {"name": "p"} | given, report)
     neighbours = Neighbours(home, "cluster-token", tuple(earlier))
-    return Outcome(spec and plan_pool(spec, before, neighbours, Site(on or fleet(), "pool-token"), report), report)
+    return Outcome(
+        spec and plan_pool(spec, before, neighbours, Observation(on or fleet(), "pool-token"), report), report
+    )

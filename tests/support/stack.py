@@ -8,12 +8,12 @@ import sys
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from pulumi_spur_provider import keys
-from pulumi_spur_provider.log import Log
+from pulumi_spur_provider.engine import keys
+from pulumi_spur_provider.engine.log import Log
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.resources import claims, membership
 from pulumi_spur_provider.resources.base import Refused
-from pulumi_spur_provider.session import Clock, Session
+from pulumi_spur_provider.run.session import Clock, Session
 
 PROVIDERS = {
     "cluster": claims.ClusterClaimProvider,

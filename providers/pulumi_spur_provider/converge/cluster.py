@@ -8,8 +8,8 @@ from ..errors import ControllerError, KubernetesError, SpurError
 from ..plan.membership import control_plane
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
+from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
-from ..plan.model.site import Site
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are, some
 from . import joining, members, teardown
@@ -86,7 +86,7 @@ def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None
         if not status.running:
             raise SpurError("the cluster was taken down while it started. Run the update again.")
         # After a crash the record may be what shows that the cluster is ours, and that comes later.
-        site = Site(replace(fleet, cluster=status), task.token)
+        site = Observation(replace(fleet, cluster=status), task.token)
         why = identity.stranger(task.claim, None, site) if certain else identity.stranger_to_claim(task.claim, site)
         if why:
             raise SpurError(why)
@@ -99,7 +99,7 @@ def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None
     )
 
 
-def _refuse_another_site(task: Task[ClusterClaim], site: Site) -> None:
+def _refuse_another_site(task: Task[ClusterClaim], site: Observation) -> None:
     """A record that we find on starting is a leftover, unless its nodes are running and unknown to this Spur."""
     if site.objects is None or site.record.cluster in (None, task.token):
         return
@@ -108,7 +108,7 @@ def _refuse_another_site(task: Task[ClusterClaim], site: Site) -> None:
         raise SpurError(f"the kubeconfig leads to another site's cluster, which runs on {hosts(foreign)}. Correct it.")
 
 
-def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Site:
+def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Observation:
     claim = task.claim
     while claim.kubernetes:
         try:
@@ -138,7 +138,7 @@ def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRe
     return reduce(OwnerRecord.without_holder, stale, record)
 
 
-def _entered(claim: ClusterClaim, site: Site, *, started: bool) -> OwnerRecord:
+def _entered(claim: ClusterClaim, site: Observation, *, started: bool) -> OwnerRecord:
     record, token, enrolled = site.record, site.token, site.fleet.enrolled
     holder = members.entry(claim, site)
     if not started and (why := identity.stranger_to_claim(claim, site)):

@@ -6,13 +6,13 @@ from ..kubernetes.api import TOO_MANY_REQUESTS, Api
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.objects import Pod, Workloads
-from ..plan.model.site import Site
+from ..plan.model.observation import Observation
 from ..plan.nodes import removal
 from ..plan.syntax.diagnostics import some
 from .task import Task
 
 
-def drain(task: Task[Claim], api: Api, name: str, site: Site, workloads: Workloads) -> None:
+def drain(task: Task[Claim], api: Api, name: str, site: Observation, workloads: Workloads) -> None:
     """Evict the pods that the cordoned Node has now. As for kubectl, one that tolerates the cordon may come back."""
     policy, node = task.claim.spec.removal, site.node_names.of(name)
     kubelet_is_lost = removal.has_lost_kubelet(name, site)

@@ -8,7 +8,7 @@ from ..errors import ControllerError, SpurError
 from ..plan.membership.revisions import POD_NETWORK_MEMBERS, WIDER_POD_NETWORK
 from ..plan.model.claims import Claim
 from ..plan.model.fleet import ClusterStatus, Fleet
-from ..plan.model.site import Site
+from ..plan.model.observation import Observation
 from ..plan.nodes import naming, readiness
 from ..plan.syntax.diagnostics import hosts, quote
 from ..plan.syntax.labels import is_dns_name
@@ -114,7 +114,7 @@ def _add_from_kubernetes(pending: _Pending, task: Task[Claim], active: list[str]
     if not (task.api and workers):
         return
     try:
-        site: Site = task.site(Fleet({}, cluster=status))
+        site: Observation = task.site(Fleet({}, cluster=status))
     except SpurError as error:
         if not is_outage(error):
             raise

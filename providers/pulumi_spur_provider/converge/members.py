@@ -3,22 +3,22 @@
 from collections.abc import Collection
 
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
+from ..plan.model.observation import Observation
 from ..plan.model.owners import Holder
-from ..plan.model.site import Site
 from ..plan.nodes import node_objects, removal
 from ..plan.syntax.diagnostics import hosts_are
-from . import joining, leaving
+from . import joining, wiping
 from .task import Task
 
 
-def entry(claim: Claim, site: Site) -> Holder:
+def entry(claim: Claim, site: Observation) -> Holder:
     """Our entry in the owner record. Recording a dropped node must not be what makes it ours."""
     ours = {name for name in claim.releasing if site.holds(name, as_cluster=isinstance(claim, ClusterClaim))}
     return claim.holder().model_copy(update={"nodes": claim.owned | (ours & site.fleet.enrolled)})
 
 
 def settle(
-    task: Task[Claim], site: Site, receipt: Receipt | None, adopted: Collection[str], excused: Collection[str]
+    task: Task[Claim], site: Observation, receipt: Receipt | None, adopted: Collection[str], excused: Collection[str]
 ) -> Receipt:
     """Enrol, wait, release and sweep."""
     claim = task.claim
@@ -36,7 +36,7 @@ def settle(
     }
     # Pods need the new nodes before they lose the old. Those that run none go first, as they may be in the way.
     in_use = {name for name in due if removal.may_run_pods(name, site)}
-    stuck = leaving.release(task, due - in_use)
+    stuck = wiping.release(task, due - in_use)
     if in_use:
         awaited |= {name for name, member in claim.members.items() if removal.is_unproven(name, member, site)}
     down = awaited - site.fleet.nodes.keys()
@@ -49,7 +49,7 @@ def settle(
         task.warn(f"{hosts_are(in_use)} not removed yet: {hosts_are(replacements)} down, and must first be Ready.")
         stuck |= in_use
     else:
-        stuck |= leaving.release(task, in_use)
+        stuck |= wiping.release(task, in_use)
     if task.api:
         task.edit_nodes(task.with_status(fleet) if in_use else fleet, node_objects.orphans)
 

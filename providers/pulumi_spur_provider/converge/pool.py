@@ -6,13 +6,13 @@ from ..errors import SpurError
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import PoolClaim, Receipt
 from ..plan.model.fleet import Fleet
+from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
-from ..plan.model.site import Site
 from ..plan.nodes import node_objects, removal
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
-from ..sources import workloads
-from . import joining, leaving, members
+from ..run.sources import workloads
+from . import joining, members, wiping
 from .task import Task
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
@@ -58,7 +58,7 @@ def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
     task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
 
 
-def _entered(claim: PoolClaim, record: OwnerRecord, site: Site) -> OwnerRecord:
+def _entered(claim: PoolClaim, record: OwnerRecord, site: Observation) -> OwnerRecord:
     site = site.with_record(record)
     holder = members.entry(claim, site)
     if conflicts := record.conflicts(site.token, holder, claim.takes):
@@ -111,7 +111,7 @@ def delete(task: Task[PoolClaim]) -> None:
         update={"members": {}, "releasing": {n: (claim.releasing | claim.members)[n] for n in ours}}
     )
     task.edit_record(lambda record: record.with_holder(token, members.entry(emptied, site.with_record(record))))
-    stuck = frozenset(leaving.release(task, ours))
+    stuck = frozenset(wiping.release(task, ours))
     fleet = task.with_status(fleet)
     task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now))
     if stuck and site.record.cluster:
@@ -123,7 +123,7 @@ def delete(task: Task[PoolClaim]) -> None:
     task.edit_nodes(fleet, node_objects.orphans)
 
 
-def _check_removals(task: Task[PoolClaim], ours: frozenset[str], site: Site, report: Report) -> None:
+def _check_removals(task: Task[PoolClaim], ours: frozenset[str], site: Observation, report: Report) -> None:
     """All of them before the first, as no preview has."""
     assert task.api is not None
     policy = task.claim.spec.removal

@@ -12,11 +12,11 @@ from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.fleet import ClusterStatus, Fleet
 from ..plan.model.objects import ClusterObjects
+from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
-from ..plan.model.site import Site
 from ..plan.nodes.node_objects import Change
-from ..plan.syntax.diagnostics import Report
-from ..session import Session
+from ..plan.syntax.diagnostics import Report, as_lines
+from ..run.session import Session
 
 _POLL_SECONDS = 1.0
 _PAUSES_BEFORE_DEAD = (1, 3, 6)
@@ -54,15 +54,15 @@ class Task(Generic[C]):
     def fleet(self) -> Fleet:
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
 
-    def site(self, fleet: Fleet) -> Site:
+    def site(self, fleet: Fleet) -> Observation:
         return self._site(fleet, Reader(self.api).objects if self.api else None)
 
-    def _site(self, fleet: Fleet, objects: ClusterObjects | None) -> Site:
+    def _site(self, fleet: Fleet, objects: ClusterObjects | None) -> Observation:
         # The record's names come first: they may have changed since a claim that is being deleted was planned.
         node_names = (objects and objects.node_names) or self.claim.node_names
-        return Site(fleet, self.token, objects, stack=self.claim.stack, node_names=node_names)
+        return Observation(fleet, self.token, objects, stack=self.claim.stack, node_names=node_names)
 
-    def insist(self, fleet: Fleet) -> Site:
+    def insist(self, fleet: Fleet) -> Observation:
         """Connect and look, for a caller that goes on without Kubernetes if it is dead. One lost reply is not that."""
         for pause in _PAUSES_BEFORE_DEAD:
             try:
@@ -84,7 +84,7 @@ class Task(Generic[C]):
         if self.api and self.claim.records_node_names:
             record.write_node_names(self.api, self.claim.node_names)
 
-    def edit_nodes(self, fleet: Fleet, judge: Callable[[Site], list[Change]]) -> None:
+    def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Change]]) -> None:
         if self.api is None:
             return
         for _ in range(nodes.ATTEMPTS):
@@ -149,6 +149,6 @@ class Task(Generic[C]):
         report = Report()
         check(report)
         if report.errors:
-            raise SpurError("\n".join(report.errors))
+            raise SpurError(as_lines(report.errors))
         for warning in report.warnings:
-            self.warn(warning)
+            self.session.log.write("warning", warning.line(self.claim.subject), self._urn)

@@ -9,8 +9,8 @@ from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
+from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
-from ..plan.model.site import Site
 from ..plan.nodes import removal
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are, some
@@ -67,7 +67,7 @@ def _require_permission(task: Task[ClusterClaim], fleet: Fleet, names: Set[str],
         )
 
 
-def _disown_pools(task: Task[ClusterClaim], site: Site) -> None:
+def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
     """Pulumi has dropped our pools with us. Their entries would keep the new owner from ever taking it down."""
     pools = {token: holder for token, holder in site.record.holders.items() if holder.home == task.token}
     task.edit_record(lambda record: reduce(OwnerRecord.without_holder, pools, record))
@@ -100,7 +100,7 @@ def wait_until_gone(task: Task[ClusterClaim]) -> None:
     raise SpurError(f"{hosts_are(status.components)} still stopping after {task.claim.spec.timeout} s. Run this again.")
 
 
-def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Site, SpurError | None]:
+def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Observation, SpurError | None]:
     """The site, and why Kubernetes could not be read although the cluster has access."""
     if not task.claim.kubernetes:
         return task.site(fleet), None
@@ -135,7 +135,7 @@ def refuse_visitors(record: OwnerRecord, token: str, stack: str) -> None:
         raise SpurError(f"cannot be taken down while it holds {pools}. Remove those first.")
 
 
-def _take_down(task: Task[ClusterClaim], site: Site, *, reset: bool) -> None:
+def _take_down(task: Task[ClusterClaim], site: Observation, *, reset: bool) -> None:
     refuse_visitors(site.record if site.objects else task.session.record or site.record, task.token, task.claim.stack)
     others = site.fleet.enrolled - task.claim.members.keys() - task.session.lent
     if others and not (site.objects or task.session.record):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from .. import files
+from ..config import files
 from ..errors import SpurError
 
 if TYPE_CHECKING:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from .. import keys
 from ..converge import teardown
 from ..converge.task import Task
+from ..engine import keys
 from ..errors import SpurError
 from ..plan.model import stored
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
-from ..session import Session
+from ..run.session import Session
 from ..spur.controller import within
 from .base import Props, speaking_for, urn_in
 

@@ -11,13 +11,14 @@ from typing import Any, ClassVar
 from pulumi import dynamic
 from pulumi.output import Unknown
 
-from .. import keys, settings
+from ..config import settings
+from ..engine import keys
+from ..engine.log import plain
 from ..errors import SpurError
-from ..log import plain
 from ..plan.model import stored
 from ..plan.specs.inputs import Spec
 from ..plan.syntax.diagnostics import Report
-from ..session import Session
+from ..run.session import Session
 
 Props = dict[str, Any]
 
@@ -119,10 +120,12 @@ class Provider(dynamic.ResourceProvider):
 
     def conclude(self, subject: str, report: Report, inputs: Mapping[str, Any], urn: str) -> dynamic.CheckResult:
         for warning in report.warnings:
-            self.session.log.write("warning", f"{subject}: {warning}", urn)
+            self.session.log.write("warning", warning.line(subject), urn)
         if report.errors:
             self.session.refused = True
-            return dynamic.CheckResult({}, [dynamic.CheckFailure("", plain(f"{subject}: {e}")) for e in report.errors])
+            # One failure, as the engine puts a preamble before each, and every error on a line of its own.
+            lines = "".join(f"\n{error.line(subject)}" for error in report.errors)
+            return dynamic.CheckResult({}, [dynamic.CheckFailure("", plain(lines))])
         for note in report.notes:
-            self.session.log.write("note", f"{subject}: {note}", urn)
+            self.session.log.write("note", note.line(subject), urn)
         return dynamic.CheckResult(dict(inputs), [])

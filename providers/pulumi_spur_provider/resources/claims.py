@@ -11,22 +11,22 @@ import pulumi
 from pulumi import dynamic
 from pulumi.output import Unknown
 
-from .. import keys
 from ..converge import pool as pool_convergence
+from ..engine import keys
 from ..errors import SpurError
 from ..plan.membership import cluster, pool, reference, revisions
 from ..plan.model import stored
 from ..plan.model.census import take_census
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.model.objects import Workloads
-from ..plan.model.site import Site
+from ..plan.model.observation import Observation
 from ..plan.nodes import removal
 from ..plan.ownership.availability import Neighbours
 from ..plan.selection import selection
 from ..plan.specs import inputs
 from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection
 from ..plan.syntax.diagnostics import Report, quote, some
-from ..sources import Source, workloads
+from ..run.sources import Source, workloads
 from ..spur.controller import within
 from .applying import applying, delete_cluster
 from .base import Props, Provider, Request, differ, kept, last_plan, shown
@@ -42,7 +42,7 @@ class ClaimProvider(Provider, Generic[C]):
     spec_type: type[MembershipSpec]
     noun: str
 
-    def plan(self, spec: Any, before: C | None, site: Site, news: Props, report: Report) -> C | None:
+    def plan(self, spec: Any, before: C | None, site: Observation, news: Props, report: Report) -> C | None:
         raise NotImplementedError
 
     def uses_kubernetes(self, spec: Any, news: Props) -> bool:
@@ -146,7 +146,7 @@ def _properties(claim: Claim) -> Props:
     }
 
 
-def _check_removals(claim: Claim, site: Site, source: Source, kubeconfig: Any, report: Report) -> None:
+def _check_removals(claim: Claim, site: Observation, source: Source, kubeconfig: Any, report: Report) -> None:
     site = replace(site, node_names=claim.node_names)
     if names := claim.effects.wipe & claim.releasing.keys():
         seen = workloads(source.kubernetes(kubeconfig), claim.spec.removal) if site.objects else Workloads()
@@ -165,7 +165,7 @@ class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):
         return spec.manage_kubernetes
 
     def plan(
-        self, spec: ClusterSpec, before: ClusterClaim | None, site: Site, news: Props, report: Report
+        self, spec: ClusterSpec, before: ClusterClaim | None, site: Observation, news: Props, report: Report
     ) -> ClusterClaim | None:
         return reference.plan_reference(spec, before, _with_known_access(site, before, news), report)
 
@@ -180,7 +180,7 @@ class ClusterClaimProvider(ClusterReferenceProvider):
         self.session.owner = request.urn
 
     def plan(
-        self, spec: ClusterSpec, before: ClusterClaim | None, site: Site, news: Props, report: Report
+        self, spec: ClusterSpec, before: ClusterClaim | None, site: Observation, news: Props, report: Report
     ) -> ClusterClaim | None:
         claim = cluster.plan_cluster(spec, before, _with_known_access(site, before, news), report)
         self.session.scope = claim.owned if claim and not claim.kubernetes else frozenset()
@@ -191,7 +191,7 @@ class ClusterClaimProvider(ClusterReferenceProvider):
             delete_cluster(task, None)
 
 
-def _with_known_access(site: Site, before: ClusterClaim | None, news: Props) -> Site:
+def _with_known_access(site: Observation, before: ClusterClaim | None, news: Props) -> Observation:
     """Spur does not tell a caller who is no admin whether it serves a kubeconfig, so go by the last plan."""
     unknowable = site.fleet.abilities.refused_caller is not None and keys.KUBECONFIG not in news
     return replace(site, has_access=False, trouble=None) if unknowable and before and not before.kubernetes else site
@@ -204,7 +204,7 @@ class PoolClaimProvider(ClaimProvider[PoolClaim]):
         return keys.KUBECONFIG in news or cluster_in(news).kubernetes
 
     def plan(
-        self, spec: PoolSpec, before: PoolClaim | None, site: Site, news: Props, report: Report
+        self, spec: PoolSpec, before: PoolClaim | None, site: Observation, news: Props, report: Report
     ) -> PoolClaim | None:
         parent = cluster_in(news)
         home = "" if isinstance(news.get(keys.HOME), Unknown) else news.get(keys.HOME)

@@ -4,8 +4,8 @@ from contextlib import closing
 
 from pulumi import dynamic
 
-from .. import keys
 from ..converge.teardown import refuse_visitors
+from ..engine import keys
 from ..errors import KubernetesError, SpurError
 from ..kubernetes import record
 from ..kubernetes.api import UNAUTHORIZED, Api

@@ -4,14 +4,14 @@ from typing import Any, Generic, TypeVar
 
 from pulumi import dynamic
 
-from .. import keys
 from ..converge import cluster, pool
 from ..converge.task import Task
+from ..engine import keys
 from ..errors import SpurError
 from ..plan.membership import control_plane
 from ..plan.model import stored
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim, Receipt
-from ..plan.model.site import Site
+from ..plan.model.observation import Observation
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import Report
 from .applying import applying, delete_cluster
@@ -76,7 +76,7 @@ class MembershipProvider(Provider, Generic[C]):
         known = isinstance(text, str) and text != keys.UNPLANNED
         return stored.load(self.claim_type, text, "its claim") if known else None
 
-    def _site(self, claim: C, props: Props) -> Site | None:
+    def _site(self, claim: C, props: Props) -> Observation | None:
         """The cluster as this run first saw it, unless the claim is about one that is still to be started."""
         token: Any = props.get(keys.TOKEN)
         with self.session.planning:
@@ -94,7 +94,7 @@ def _receipt(props: Props) -> Receipt:
     return stored.load(Receipt, props[keys.RECEIPT], "this resource's state")
 
 
-def _refuse_stranger(claim: Claim, receipt: Receipt | None, site: Site) -> None:
+def _refuse_stranger(claim: Claim, receipt: Receipt | None, site: Observation) -> None:
     if why := identity.stranger(claim, receipt, site):
         raise SpurError(why)
 

@@ -7,7 +7,7 @@ import pulumi
 from pulumi import dynamic
 from pulumi.output import Unknown
 
-from .. import keys
+from ..engine import keys
 from ..errors import SpurError
 from ..kubernetes.reader import KubernetesView
 from ..plan.membership import pool
@@ -21,7 +21,7 @@ from ..plan.workloads.pinning import Pinning, Surroundings, plan_pinning
 from ..plan.workloads.pinning_spec import PinningSpec
 from ..plan.workloads.placement import as_planned, plan_placement
 from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
-from ..sources import Source
+from ..run.sources import Source
 from .base import Props, Provider, Request, differ, last_plan, shown, speaking_for
 from .claims import cluster_in, pools_in
 from .observing import observe

@@ -9,8 +9,8 @@ from typing import Any
 
 import grpc
 
+from ..config.settings import Address, Settings
 from ..errors import ControllerError
-from ..settings import Address, Settings
 from . import rpc
 
 CONNECT_SECONDS = 2  # for each address, as Spur's own tools

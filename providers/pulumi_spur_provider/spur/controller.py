@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from ..config.settings import Settings, subject
 from ..errors import ControllerError, RemovalError, SpurError
 from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
 from ..plan.syntax import hostlist
-from ..settings import Settings, subject
 from . import spur_pb2
 from .connection import Connection
 

@@ -6,8 +6,8 @@ import grpc
 
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from ..settings import Settings
-from ..wire import Call, Refusal, denied, invalid, premature, unavailable
+from ..spur.settings import Settings
+from ..spur.wire import Call, Refusal, denied, invalid, premature, unavailable
 from . import scope
 from .inventory import Inventory, expand
 from .reconciler import Intent, Reconciler

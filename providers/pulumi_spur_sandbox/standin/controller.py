@@ -9,13 +9,13 @@ import jwt
 
 from pulumi_spur_provider.spur import rpc
 
-from ..auth import Identity, Signer
-from ..certificates import KeyPair
-from ..clock import Clock
-from ..fleet import FleetFile
-from ..node import SimulatedNode
-from ..settings import Settings
-from ..wire import IN_PROCESS, Call, Endpoint, Refusal, Server, unavailable
+from ..host.certificates import KeyPair
+from ..host.clock import Clock
+from ..machines.node import SimulatedNode
+from ..spur.auth import Identity, Signer
+from ..spur.fleet import FleetFile
+from ..spur.settings import Settings
+from ..spur.wire import IN_PROCESS, Call, Endpoint, Refusal, Server, unavailable
 from .cluster import ClusterCalls
 from .inventory import Inventory
 from .reconciler import Reconciler

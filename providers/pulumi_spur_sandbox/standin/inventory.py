@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pulumi_spur_provider.plan.syntax import hostlist
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from ..clock import Clock
-from ..fleet import FleetFile, Partition
-from ..settings import CLUSTER_NAME, Settings
-from ..wire import Call, denied, invalid, not_found, premature
+from ..host.clock import Clock
+from ..spur.fleet import FleetFile, Partition
+from ..spur.settings import CLUSTER_NAME, Settings
+from ..spur.wire import Call, denied, invalid, not_found, premature
 
 PENDING, RUNNING, CANCELLED, NODE_FAIL = 0, 1, 5, 7
 

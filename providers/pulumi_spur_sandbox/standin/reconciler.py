@@ -10,9 +10,9 @@ import grpc
 
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from ..clock import Clock
-from ..settings import Settings
-from ..wire import IN_PROCESS, Call, Endpoint, Refusal, Remote, timed_out, unavailable
+from ..host.clock import Clock
+from ..spur.settings import Settings
+from ..spur.wire import IN_PROCESS, Call, Endpoint, Refusal, Remote, timed_out, unavailable
 from .inventory import Inventory, Record
 
 _AGENT_SECONDS = 5

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from ..wire import invalid
+from ..spur.wire import invalid
 from .inventory import Record, expand
 
 _CONTROL_PLANE_SIZES = (1, 3, 5)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pulumi_spur_provider.errors import SpurError
 
-from ..processes import Process
+from ..host.processes import Process
 from . import cache, conda
 from .cache import Progress
 

@@ -8,7 +8,7 @@ import httpx2
 
 from pulumi_spur_provider.errors import SpurError
 
-from ..processes import Process
+from ..host.processes import Process
 from . import cache, go
 from .cache import Progress
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from pulumi_spur_provider.engine.log import plain
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.log import plain
 
 from . import demo, fleet, review, sandbox, snapshot
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.syntax.diagnostics import Report, count, quote, some
+from pulumi_spur_provider.plan.syntax.diagnostics import Report, as_lines, count, quote, some
 from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 
 from .._review.text import printable
 from .site import kubernetes_of, opened, site_options
 
 if TYPE_CHECKING:
-    from pulumi_spur_provider.plan.model.site import Site
+    from pulumi_spur_provider.plan.model.observation import Observation
 
 _HEADER = ("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS")
 _WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a hostlist is there to be pasted
@@ -37,7 +37,7 @@ def fleet(
 
     --nodes, --partition and --selector try out a selection. They are a union, as in a program.
     """
-    from pulumi_spur_provider.plan.model.site import Site
+    from pulumi_spur_provider.plan.model.observation import Observation
     from pulumi_spur_provider.plan.selection import selection
     from pulumi_spur_provider.plan.specs import inputs
     from pulumi_spur_provider.plan.specs.specs import Selection
@@ -53,7 +53,7 @@ def fleet(
     with opened(**connection) as source:
         view = kubernetes_of(source, kubeconfig)
         objects = view.objects if view else None
-        site = Site(source.fleet, "", objects, node_names=(objects and objects.node_names) or SAME_NAMES)
+        site = Observation(source.fleet, "", objects, node_names=(objects and objects.node_names) or SAME_NAMES)
     machines, status = selection.inventory(site.fleet), site.fleet.cluster
     shown = list(machines)
     heading = f"The fleet has {count(len(machines), 'node')}, and " + (
@@ -70,7 +70,7 @@ def fleet(
         click.echo(printable(f"Warning: {warning}"), err=True)
 
 
-def _warnings(site: "Site") -> list[str]:
+def _warnings(site: "Observation") -> list[str]:
     from pulumi_spur_provider.plan.membership import control_plane
     from pulumi_spur_provider.plan.nodes import readiness
 
@@ -78,15 +78,15 @@ def _warnings(site: "Site") -> list[str]:
     control_plane.check_quorum(site.fleet.cluster, report)
     readiness.check_workers(site.fleet.cluster.workers, site, report)
     readiness.check_resets(site.fleet.cluster.workers, site, report)
-    return report.warnings
+    return list(map(str, report.warnings))
 
 
 def _raise_errors(report: Report) -> None:
     if report.errors:
-        raise SpurError("\n".join(report.errors))
+        raise SpurError(as_lines(report.errors))
 
 
-def _rows(site: "Site", names: list[str]) -> Iterator[tuple[str, ...]]:
+def _rows(site: "Observation", names: list[str]) -> Iterator[tuple[str, ...]]:
     from pulumi_spur_provider.plan.model.census import holders
 
     from .._review.model import holder_order
@@ -102,7 +102,7 @@ def _rows(site: "Site", names: list[str]) -> Iterator[tuple[str, ...]]:
         yield *key, f"{len(groups[key]):,}", fold(groups[key]), some(jobs, _JOBS_NAMED) or hidden
 
 
-def _state(site: "Site", name: str) -> str:
+def _state(site: "Observation", name: str) -> str:
     from pulumi_spur_provider.plan.nodes import readiness
 
     node, k0s = site.fleet.nodes.get(name), site.fleet.cluster.components.get(name)

@@ -45,7 +45,7 @@ def review(file: str, form: str, fail_on: tuple[str, ...], svg: Path | None) -> 
 
 def _read(file: str) -> tuple[str, str]:
     """The text, and what to call it."""
-    from pulumi_spur_provider import files
+    from pulumi_spur_provider.config import files
 
     if file != "-":
         return files.read_text(file, "the preview", files.LARGE), f"the preview {file}"

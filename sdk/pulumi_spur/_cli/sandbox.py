@@ -51,10 +51,10 @@ def sandbox(context: click.Context, /, fleet: str | None, generation: Any, speed
 
 
 def _run(fleet: str | None, generation: Any, speed: float, env_file: Path | None) -> None:
-    from pulumi_spur_sandbox import control
-    from pulumi_spur_sandbox.commands import Commands
-    from pulumi_spur_sandbox.processes import write_private
+    from pulumi_spur_sandbox.host.processes import write_private
     from pulumi_spur_sandbox.sandbox import Sandbox
+    from pulumi_spur_sandbox.terminal import control
+    from pulumi_spur_sandbox.terminal.commands import Commands
     from pulumi_spur_sandbox.tools import pulumi_environment
 
     site = Sandbox(fleet, generation=generation, speed=speed)

@@ -18,7 +18,7 @@ _nodes = click.argument("nodes", nargs=-1, required=True)
 
 
 def _send(command: str, /, **arguments: Any) -> None:
-    from pulumi_spur_sandbox.control import send
+    from pulumi_spur_sandbox.terminal.control import send
 
     if output := send(command, **arguments):
         click.echo(output)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from pulumi_spur_provider.engine.log import plain
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.log import plain
 
 if TYPE_CHECKING:
     from pulumi_spur_provider.kubernetes.reader import KubernetesView
-    from pulumi_spur_provider.sources import Source
+    from pulumi_spur_provider.run.sources import Source
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,7 +33,7 @@ def opened(
     controller: str | None, ca_certificate: str | None, caller: str | None, *, live: bool = False
 ) -> Iterator["Source"]:
     """The site, or unless `live` the snapshot that SPUR_SNAPSHOT names."""
-    from pulumi_spur_provider.session import Session
+    from pulumi_spur_provider.run.session import Session
 
     config = {"spur:controller": controller, "spur:caCertificate": ca_certificate, "spur:caller": caller}
     environment = {name: value for name, value in os.environ.items() if not (live and name == "SPUR_SNAPSHOT")}

@@ -14,7 +14,7 @@ from .site import kubernetes_of, opened, site_options
 @site_options
 def snapshot(output: str, kubeconfig: str | None, **connection: Any) -> None:
     """Save what a preview reads from Spur and Kubernetes. With SPUR_SNAPSHOT=FILE, a preview needs neither."""
-    from pulumi_spur_provider.snapshot import take
+    from pulumi_spur_provider.run.snapshot import take
 
     with opened(**connection, live=True) as source:
         taken = take(source, kubernetes_of(source, kubeconfig))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.model.census import (
     BATCH,
     CLUSTER,

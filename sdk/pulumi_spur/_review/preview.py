@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
-from pulumi_spur_provider import files
+from pulumi_spur_provider.config import files
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.specs.inputs import explain

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, Effects, PoolClaim, Receipt
 from pulumi_spur_provider.plan.syntax.diagnostics import quote

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..model.claims import ClusterClaim, Effects, Member, Rebuild
 from ..model.fleet import ClusterStatus, Machine
-from ..model.site import Site
+from ..model.observation import Observation
 from ..nodes import coredns, naming
 from ..ownership import identity
 from ..selection import selection
@@ -38,7 +38,9 @@ def warn_of_new_ca(claim: ClusterClaim, report: Report) -> None:
     )
 
 
-def plan_cluster(spec: ClusterSpec, stored: ClusterClaim | None, site: Site, report: Report) -> ClusterClaim | None:
+def plan_cluster(
+    spec: ClusterSpec, stored: ClusterClaim | None, site: Observation, report: Report
+) -> ClusterClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
     site = replace(site, node_names=spec.node_names)
     fleet = site.fleet
@@ -118,7 +120,7 @@ def _check_zone_label(
             report.error(f"zone_label: no node has {quote(spec.zone_label)}. {hint(spec.zone_label, keys, 'labels')}")
 
 
-def _check_ownership(ours: ClusterClaim | None, site: Site, report: Report) -> None:
+def _check_ownership(ours: ClusterClaim | None, site: Observation, report: Report) -> None:
     if ours is None:
         owner = site.record.holders.get(site.record.cluster or "")
         report.error(
@@ -131,7 +133,7 @@ def _check_ownership(ours: ClusterClaim | None, site: Site, report: Report) -> N
 
 
 def _members(
-    spec: ClusterSpec, ours: ClusterClaim | None, machines: Mapping[str, Machine], site: Site, report: Report
+    spec: ClusterSpec, ours: ClusterClaim | None, machines: Mapping[str, Machine], site: Observation, report: Report
 ) -> dict[str, Member]:
     fleet, status = site.fleet, site.fleet.cluster
     members = revisions.kept(spec, ours, machines, spec.zone_label, fleet.enrolled)
@@ -168,18 +170,18 @@ def _members(
     return {name: m.but(state="member") if status.active(name) else m for name, m in members.items()}
 
 
-def _owned_by_pools(site: Site) -> set[str]:
+def _owned_by_pools(site: Observation) -> set[str]:
     return {name for holder in site.record.holders.values() if holder.kind == "pool" for name in holder.nodes}
 
 
-def _inherited(members: Mapping[str, Member], site: Site) -> dict[str, Member]:
+def _inherited(members: Mapping[str, Member], site: Observation) -> dict[str, Member]:
     """The nodes that a deleted pool could not remove."""
     names = (site.record.leaving & site.fleet.enrolled) - members.keys()
     left = {name: Member(machine=site.fleet.machines.get(name, Machine())) for name in names}
     return revisions.with_leaving_state(left, members, site)
 
 
-def _adopt(claim: ClusterClaim, reason: str | None, site: Site, report: Report) -> ClusterClaim:
+def _adopt(claim: ClusterClaim, reason: str | None, site: Observation, report: Report) -> ClusterClaim:
     status = site.fleet.cluster
     if status.whole_fleet and not (claim.spec.all_nodes and site.fleet.enrolled <= claim.members.keys()):
         report.error(
@@ -199,7 +201,7 @@ def _adopt(claim: ClusterClaim, reason: str | None, site: Site, report: Report) 
 
 
 def _start(
-    claim: ClusterClaim, ours: ClusterClaim | None, reason: str | None, site: Site, report: Report
+    claim: ClusterClaim, ours: ClusterClaim | None, reason: str | None, site: Observation, report: Report
 ) -> ClusterClaim:
     """A new incarnation: the first, one after somebody took the last down, or a rebuild."""
     fleet = site.fleet
@@ -225,7 +227,7 @@ def _start(
     return claim.model_copy(update=started)
 
 
-def _check_rebuild(claim: ClusterClaim, reason: str, site: Site, report: Report) -> None:
+def _check_rebuild(claim: ClusterClaim, reason: str, site: Observation, report: Report) -> None:
     status, everything = site.fleet.cluster, hosts(site.fleet.enrolled)
     cost = f"{reason}. A rebuild wipes {everything} and everything that runs there."
     if claim.spec.allow_rebuild != frozenset(status.control_plane):
@@ -241,7 +243,7 @@ def _check_rebuild(claim: ClusterClaim, reason: str, site: Site, report: Report)
         report.warn(f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}")
 
 
-def with_roles(claim: ClusterClaim, site: Site) -> ClusterClaim:
+def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:
     status = site.fleet.cluster
     single = status.single if status.running else len(claim.members) == 1
     if status.running and claim.control_plane[0] not in status.components:  # rebooting, so Spur does not say
@@ -251,7 +253,7 @@ def with_roles(claim: ClusterClaim, site: Site) -> ClusterClaim:
     return claim.model_copy(update={"members": members})
 
 
-def _check_consequences(claim: ClusterClaim, site: Site, report: Report, *, adopting: bool) -> None:
+def _check_consequences(claim: ClusterClaim, site: Observation, report: Report, *, adopting: bool) -> None:
     effects, record = claim.effects, site.record
     control_plane.check_quorum(site.fleet.cluster, report)
     if not site.declared_pools:  # else the last pool does, which knows them all

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..model.claims import ClusterClaim, Member, PoolClaim
 from ..model.fleet import ClusterStatus, Machine
-from ..model.site import Site
+from ..model.observation import Observation
 from ..nodes import coredns, naming, node_objects
 from ..ownership import succession
 from ..ownership.availability import Availability, Neighbours, explain
@@ -16,7 +16,7 @@ from . import control_plane, revisions
 from .cluster import HOW_TO_GET_ACCESS, STARTED_ALONE, warn_of_new_ca
 
 
-def as_planned(cluster: ClusterClaim, site: Site) -> Site:
+def as_planned(cluster: ClusterClaim, site: Observation) -> Observation:
     """The site once the cluster's claim is applied, if that starts a new one: nothing of the old one counts."""
     if site.fleet.cluster.running and not control_plane.awaits_rebuild(cluster, site.fleet):
         return site
@@ -25,7 +25,7 @@ def as_planned(cluster: ClusterClaim, site: Site) -> Site:
 
 
 def plan_pool(
-    spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Site, report: Report
+    spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Observation, report: Report
 ) -> PoolClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
     cluster = neighbours.cluster
@@ -95,7 +95,7 @@ def plan_pool(
     return claim
 
 
-def _check_record(neighbours: Neighbours, site: Site, report: Report) -> None:
+def _check_record(neighbours: Neighbours, site: Observation, report: Report) -> None:
     """What the cluster's own plan cannot see, if only its pools have Kubernetes access."""
     record, cluster = site.record, neighbours.cluster
     if not neighbours.home:
@@ -113,7 +113,7 @@ def _staying(
     before: PoolClaim | None,
     offers: Availability,
     machines: Mapping[str, Machine],
-    site: Site,
+    site: Observation,
     report: Report,
 ) -> dict[str, Member]:
     members = {}
@@ -125,7 +125,7 @@ def _staying(
     return members
 
 
-def _shrunk(members: dict[str, Member], size: int, site: Site) -> dict[str, Member]:
+def _shrunk(members: dict[str, Member], size: int, site: Observation) -> dict[str, Member]:
     """Those that never joined go first, as they run no pods. Beyond that, only zone and name count."""
     zones = {name: member.zone for name, member in members.items()}
     excess = len(members) - size
@@ -191,7 +191,7 @@ def _chosen(
     return chosen
 
 
-def _with_state(name: str, member: Member, spec: PoolSpec, site: Site) -> Member:
+def _with_state(name: str, member: Member, spec: PoolSpec, site: Observation) -> Member:
     fleet = site.fleet
     entering = name not in fleet.enrolled or member.state == "joining" or node_objects.is_waiting(site.node(name))
     # While it is down nothing is known of its jobs, so it goes on waiting.
@@ -201,7 +201,7 @@ def _with_state(name: str, member: Member, spec: PoolSpec, site: Site) -> Member
 
 
 def _check_consequences(
-    claim: PoolClaim, before: PoolClaim | None, cluster: ClusterClaim, site: Site, report: Report
+    claim: PoolClaim, before: PoolClaim | None, cluster: ClusterClaim, site: Observation, report: Report
 ) -> None:
     fleet, effects, spec = site.fleet, claim.effects, claim.spec
     if effects.enrol:

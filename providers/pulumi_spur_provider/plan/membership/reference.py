@@ -2,7 +2,7 @@
 
 from ..model.claims import ClusterClaim, Member
 from ..model.fleet import Machine
-from ..model.site import Site
+from ..model.observation import Observation
 from ..selection import selection
 from ..specs.specs import ClusterSpec
 from ..syntax.diagnostics import Report
@@ -11,7 +11,9 @@ from . import control_plane, revisions
 from .cluster import with_roles
 
 
-def plan_reference(spec: ClusterSpec, before: ClusterClaim | None, site: Site, report: Report) -> ClusterClaim | None:
+def plan_reference(
+    spec: ClusterSpec, before: ClusterClaim | None, site: Observation, report: Report
+) -> ClusterClaim | None:
     status = site.fleet.cluster
     if not status.running:
         report.error("no cluster is running on this controller. Bring up the stack that owns it first.")
@@ -43,7 +45,7 @@ def plan_reference(spec: ClusterSpec, before: ClusterClaim | None, site: Site, r
     return revisions.numbered(with_roles(claim, site), before)
 
 
-def _scope(known: frozenset[str], site: Site) -> frozenset[str]:
+def _scope(known: frozenset[str], site: Observation) -> frozenset[str]:
     """The cluster's own nodes, without its pools'. What this stack's update does must not change the answer."""
     record, enrolled = site.record, site.fleet.enrolled
     if owner := record.holders.get(record.cluster or ""):

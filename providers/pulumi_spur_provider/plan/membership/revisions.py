@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ..model.claims import Claim, ClusterClaim, Member
 from ..model.fleet import Machine
-from ..model.site import Site
+from ..model.observation import Observation
 from ..nodes import node_objects, readiness, removal
 from ..selection import selection
 from ..specs.specs import MembershipSpec
@@ -51,7 +51,7 @@ def kept(
 
 
 def releasing(
-    members: Mapping[str, Member], before: Claim | None, site: Site, *, as_cluster: bool
+    members: Mapping[str, Member], before: Claim | None, site: Observation, *, as_cluster: bool
 ) -> dict[str, Member]:
     """The nodes that we have dropped, still own, and must therefore wipe."""
     if before is None:
@@ -65,12 +65,14 @@ def releasing(
     return with_leaving_state(ours, members, site)
 
 
-def with_leaving_state(dropped: Mapping[str, Member], members: Mapping[str, Member], site: Site) -> dict[str, Member]:
+def with_leaving_state(
+    dropped: Mapping[str, Member], members: Mapping[str, Member], site: Observation
+) -> dict[str, Member]:
     waiting = removal.deferred(dropped, members, site)
     return {name: member.but(state="leaving" if name in waiting else "member") for name, member in dropped.items()}
 
 
-def finish(claim: C, before: C | None, site: Site, report: Report, *, sweeps: bool) -> C:
+def finish(claim: C, before: C | None, site: Observation, report: Report, *, sweeps: bool) -> C:
     """The claim with its effects and its revision."""
     fleet = site.fleet
     enrol = frozenset(name for name in claim.owned if name in fleet.nodes and not fleet.cluster.lists(name))
@@ -144,7 +146,7 @@ def _essence(claim: Claim) -> tuple[object, ...]:
     return claim.lines, claim.model_dump(mode="json", exclude=bookkeeping)
 
 
-def _due(claim: Claim, before: Claim | None, site: Site, report: Report) -> frozenset[str]:
+def _due(claim: Claim, before: Claim | None, site: Observation, report: Report) -> frozenset[str]:
     """The nodes to be wiped by this revision."""
     removable = {name for name, member in claim.releasing.items() if member.state != "leaving"}
     if site.objects is not None or before is None:
@@ -159,7 +161,7 @@ def _due(claim: Claim, before: Claim | None, site: Site, report: Report) -> froz
     return frozenset(removable - doubtful)
 
 
-def _drift(claim: Claim, before: Claim | None, site: Site, enrol: frozenset[str]) -> tuple[str, ...]:
+def _drift(claim: Claim, before: Claim | None, site: Observation, enrol: frozenset[str]) -> tuple[str, ...]:
     if before is None or not site.fleet.cluster.running or before.incarnation != claim.incarnation:
         return ()
     found = []

@@ -6,7 +6,7 @@ from math import ceil
 
 from ..model.claims import Claim, PoolClaim
 from ..model.objects import Budget, NodeObject, Workloads
-from ..model.site import Site
+from ..model.observation import Observation
 from ..syntax import labels
 from ..syntax.diagnostics import Report
 from ..syntax.labels import Taint
@@ -35,13 +35,13 @@ def workers_lacking(untainted: int, workers: int) -> int:
     return 0 if workers <= 1 else next(filter(allows_one, count()))  # a single replica has no budget
 
 
-def new_workers(claim: Claim, site: Site) -> tuple[int, int]:
+def new_workers(claim: Claim, site: Observation) -> tuple[int, int]:
     """How many untainted workers, and how many in all, this claim has Ready before it drains any."""
     added = sum(not site.has_joined(name) for name in claim.owned if claim.members[name].role != "controller")
     return (added if tolerates(_pool_taints(claim)) else 0), added
 
 
-def blocked(names: Sequence[str], claim: Claim, site: Site, workloads: Workloads) -> dict[str, int]:
+def blocked(names: Sequence[str], claim: Claim, site: Observation, workloads: Workloads) -> dict[str, int]:
     """Of these removals, in their order, those that the budget can never allow, with the workers that it lacks."""
     budget = next(filter(is_its_budget, workloads.budgets), None)
     if budget is None or site.objects is None:
@@ -61,7 +61,7 @@ def blocked(names: Sequence[str], claim: Claim, site: Site, workloads: Workloads
     return found
 
 
-def check_room(claims: Sequence[Claim], site: Site, report: Report) -> None:
+def check_room(claims: Sequence[Claim], site: Observation, report: Report) -> None:
     """`claims` are all of the program's, the cluster first."""
     if site.objects is None and site.fleet.cluster.components:
         return
@@ -93,7 +93,7 @@ def _pool_taints(claim: Claim) -> tuple[Taint, ...]:
     return claim.spec.taints if isinstance(claim, PoolClaim) else ()
 
 
-def _taints_that_stay(node: NodeObject, site: Site) -> list[Taint]:
+def _taints_that_stay(node: NodeObject, site: Observation) -> list[Taint]:
     """Those of this stack's pools come from the program instead."""
     holder = site.record.holders.get(node.labels.get(labels.CLAIM, ""))
     return node_objects.foreign_taints(node) if holder and holder.stack == site.stack else list(node.taints)

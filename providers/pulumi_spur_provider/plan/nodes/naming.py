@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from ..model.claims import Claim
-from ..model.site import Site
+from ..model.observation import Observation
 from ..syntax.diagnostics import Report, hosts, misspelt, some
 from ..syntax.hostlist import natural
 from ..syntax.node_names import PLACEHOLDER, SAME_NAMES
 
 
-def unexplained(site: Site) -> list[str]:
+def unexplained(site: Observation) -> list[str]:
     """The Nodes, live or dead, that a kubelet has taken and that are no member's."""
     nodes = site.objects.nodes if site.objects else {}
     # One that we were resetting is explained, although Spur may have let its machine go by now.
@@ -20,13 +20,13 @@ def unexplained(site: Site) -> list[str]:
     )
 
 
-def lookalikes(names: Iterable[str], site: Site) -> dict[str, str]:
+def lookalikes(names: Iterable[str], site: Observation) -> dict[str, str]:
     """For each of these members, a live and unexplained Node that differs from it only in its domain."""
     by_host = {node.partition(".")[0]: node for node in _live_unexplained(site)}
     return {name: node for name in sorted(names, key=natural) if (node := by_host.get(name.lower().partition(".")[0]))}
 
 
-def likely_cause(names: Collection[str], site: Site) -> str | None:
+def likely_cause(names: Collection[str], site: Observation) -> str | None:
     """Why these members seem to have no Node, if that is their host name, with the setting that mends it."""
     if not (nodes := _live_unexplained(site)):
         return None
@@ -40,11 +40,11 @@ def likely_cause(names: Collection[str], site: Site) -> str | None:
     )
 
 
-def _live_unexplained(site: Site) -> list[str]:
+def _live_unexplained(site: Observation) -> list[str]:
     return [name for name in unexplained(site) if site.objects and site.objects.nodes[name].kubelet == "live"]
 
 
-def _setting(pairs: dict[str, str], site: Site) -> str | dict[str, str]:
+def _setting(pairs: dict[str, str], site: Observation) -> str | dict[str, str]:
     """A template if one fits these members and all that have joined, and else a map."""
     joined = {name: site.node_names.of(name) for name in site.fleet.enrolled if site.has_joined(name)}
     known = joined | pairs
@@ -54,7 +54,7 @@ def _setting(pairs: dict[str, str], site: Site) -> str | dict[str, str]:
     return {name: node for name, node in sorted((site.node_names.differing | known).items()) if node != name.lower()}
 
 
-def check_distinct(claim: Claim, others: Iterable[str], site: Site, report: Report) -> None:
+def check_distinct(claim: Claim, others: Iterable[str], site: Observation, report: Report) -> None:
     """`others` are the members that the program's earlier claims plan."""
     control_planes = set(site.fleet.cluster.control_plane)
     control_planes.update(name for name, member in claim.members.items() if member.role == "controller")
@@ -68,7 +68,7 @@ def check_distinct(claim: Claim, others: Iterable[str], site: Site, report: Repo
             )
 
 
-def check_change(claim: Claim, before: Claim | None, site: Site, report: Report) -> None:
+def check_change(claim: Claim, before: Claim | None, site: Observation, report: Report) -> None:
     """A live Node proves the name that it has. Under another, its pods and volumes would go unchecked."""
     new, recorded = claim.node_names, site.objects.node_names if site.objects else None
     old = recorded or (before.node_names if before else SAME_NAMES)

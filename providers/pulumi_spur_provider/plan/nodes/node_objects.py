@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..model.claims import Claim, Member, PoolClaim
 from ..model.objects import Kubelet, Marks, NodeObject
-from ..model.site import Site
+from ..model.observation import Observation
 from ..syntax import labels
 from ..syntax.labels import Taint
 from . import naming
@@ -49,7 +49,7 @@ def is_reporting(lease: Lease, heartbeat_age: float | None) -> bool | None:
     return not isinstance(lease, str) and lease < FRESH_LEASE_SECONDS
 
 
-def changes(claim: Claim, site: Site) -> list[Change]:
+def changes(claim: Claim, site: Observation) -> list[Change]:
     """What to do to the Nodes of this claim's members, and to those that it has stopped labelling."""
     if site.objects is None:
         return []
@@ -57,7 +57,7 @@ def changes(claim: Claim, site: Site) -> list[Change]:
     return sorted(found, key=lambda change: change.name)
 
 
-def orphans(site: Site) -> list[Change]:
+def orphans(site: Observation) -> list[Change]:
     """Nodes of ours that are no member's and have no kubelet."""
     if site.objects is None:
         return []
@@ -101,7 +101,7 @@ def is_waiting(node: NodeObject | None) -> bool:
     return node is not None and any(taint.key == labels.WAITING for taint in node.taints)
 
 
-def _scope_changes(claim: Claim, site: Site) -> Iterator[Change]:
+def _scope_changes(claim: Claim, site: Observation) -> Iterator[Change]:
     assert site.objects is not None
     for spur_name, member in claim.members.items():
         name, zone = site.node_names.of(spur_name), zone_label(member)
@@ -114,7 +114,7 @@ def _scope_changes(claim: Claim, site: Site) -> Iterator[Change]:
             yield Change(name, "create", "its Node is missing", NodeObject(zone, marks=Marks(made=True)))
 
 
-def _pool_changes(claim: PoolClaim, site: Site) -> Iterator[Change]:
+def _pool_changes(claim: PoolClaim, site: Observation) -> Iterator[Change]:
     assert site.objects is not None
     for spur_name, member in claim.members.items():
         name = site.node_names.of(spur_name)
@@ -135,7 +135,7 @@ def _pool_changes(claim: PoolClaim, site: Site) -> Iterator[Change]:
             yield from _edit(site.node_names.of(spur_name), node, replace(_marked(node, {}, ()), marks=None))
 
 
-def _is_phantom(node: NodeObject, site: Site) -> bool:
+def _is_phantom(node: NodeObject, site: Observation) -> bool:
     return labels.POOL in node.labels and node.labels.get(labels.CLAIM) != site.token and node.kubelet != "live"
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..model.claims import Claim
 from ..model.objects import NodeObject
-from ..model.site import Site
+from ..model.observation import Observation
 from ..syntax import labels
 from ..syntax.diagnostics import Report, hosts, hosts_are, quote
 from . import naming
@@ -33,7 +33,7 @@ def condition(node: NodeObject | None) -> Condition:
     return "Ready" if node.ready else "not Ready"
 
 
-def not_ready(names: Iterable[str], site: Site) -> dict[Condition, list[str]]:
+def not_ready(names: Iterable[str], site: Observation) -> dict[Condition, list[str]]:
     by_condition = defaultdict(list)
     for name in names:
         if (found := condition(site.node(name))) != "Ready":
@@ -41,18 +41,18 @@ def not_ready(names: Iterable[str], site: Site) -> dict[Condition, list[str]]:
     return dict(sorted(by_condition.items()))
 
 
-def describe(found: Condition, names: Collection[str], site: Site) -> str:
+def describe(found: Condition, names: Collection[str], site: Observation) -> str:
     """`not Ready: "container runtime network not ready"`, if they all give that reason."""
     reasons = {node.reason for name in names if (node := site.node(name))}
     return f"{found}: {quote(reasons.pop())}" if found == "not Ready" and len(reasons) == 1 and all(reasons) else found
 
 
-def advise(found: Condition, names: Collection[str], site: Site) -> str:
+def advise(found: Condition, names: Collection[str], site: Observation) -> str:
     cause = naming.likely_cause(names, site) if found == "never registered" else None
     return cause or ADVICE.get(found, "")
 
 
-def check_workers(workers: Collection[str], site: Site, report: Report) -> None:
+def check_workers(workers: Collection[str], site: Observation, report: Report) -> None:
     """Name the members that Spur counts, and that Kubernetes cannot use."""
     status = site.fleet.cluster
     # Until a starting cluster is ready, its workers are expected to be on their way.
@@ -72,14 +72,14 @@ def check_workers(workers: Collection[str], site: Site, report: Report) -> None:
             )
 
 
-def check_resets(names: Iterable[str], site: Site, report: Report) -> None:
+def check_resets(names: Iterable[str], site: Observation, report: Report) -> None:
     if partly_reset := [
         name for name in names if name in site.fleet.enrolled and (node := site.node(name)) and node.resetting
     ]:
         report.warn(f"a removal of {hosts(partly_reset)} did not finish, so it may be partly wiped.")
 
 
-def check_gpus(claim: Claim, site: Site, report: Report) -> None:
+def check_gpus(claim: Claim, site: Observation, report: Report) -> None:
     """Spur counts GPUs, and only a device plugin makes Kubernetes do so."""
     counted = {
         name: member.machine.gpu_count
@@ -102,5 +102,5 @@ def check_gpus(claim: Claim, site: Site, report: Report) -> None:
         report.note(f"pods cannot use the GPUs of {hosts(joining)} until its Nodes advertise them. {plugin}")
 
 
-def _has_device_plugin(site: Site) -> bool:
+def _has_device_plugin(site: Observation) -> bool:
     return site.objects is not None and any(node.gpus for node in site.objects.nodes.values())

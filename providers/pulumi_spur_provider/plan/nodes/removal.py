@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from ..model.claims import Claim, Member
 from ..model.objects import Budget, Pod, Volume, Workloads
-from ..model.site import Site
+from ..model.observation import Observation
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
 from ..syntax.hostlist import natural
@@ -21,7 +21,7 @@ class Obstacle:
     budget: Budget | None = None  # it may recover, once the pods from the node before are ready elsewhere
 
 
-def deferred(names: Iterable[str], members: Mapping[str, Member], site: Site) -> dict[str, str]:
+def deferred(names: Iterable[str], members: Mapping[str, Member], site: Observation) -> dict[str, str]:
     """The dropped nodes that must stay for now, and why. `members` are those that the program keeps."""
     fleet, found = site.fleet, {}
     if not (names := list(names)):
@@ -47,24 +47,24 @@ def warn_of_deferred(reasons: Mapping[str, str], report: Report) -> None:
         report.warn(f"{hosts_are([name for name in reasons if reasons[name] == reason])} leaving: {reason}")
 
 
-def is_unproven(name: str, member: Member, site: Site) -> bool:
+def is_unproven(name: str, member: Member, site: Observation) -> bool:
     """Whether a worker has yet to show that it can take pods."""
     joined = site.has_joined(name) if site.objects else name in site.fleet.enrolled
     return member.role != "controller" and not member.borrowed and not joined
 
 
-def may_run_pods(name: str, site: Site) -> bool:
+def may_run_pods(name: str, site: Observation) -> bool:
     """Containers outlive k0s, so with Kubernetes in view only a node that never joined is known to run none."""
     return site.has_joined(name) if site.objects else site.fleet.cluster.active(name)
 
 
-def has_lost_kubelet(name: str, site: Site) -> bool:
+def has_lost_kubelet(name: str, site: Observation) -> bool:
     """Then evicted pods never finish, and a drain that waits for them cannot end."""
     node = site.node(name)
     return not site.fleet.cluster.active(name) or (node is not None and node.reporting is False)
 
 
-def needs_force(name: str, policy: Removal, site: Site, workloads: Workloads) -> bool:
+def needs_force(name: str, policy: Removal, site: Observation, workloads: Workloads) -> bool:
     """Spur has one switch that skips its checks of jobs, of budgets and of its own drain. We make them instead."""
     if policy.ignore_disruption_budgets or (policy.ignore_jobs and site.fleet.busy(name)):
         return True
@@ -74,18 +74,18 @@ def needs_force(name: str, policy: Removal, site: Site, workloads: Workloads) ->
     return not spur_finds_it or (workloads.may_drain is True and has_lost_kubelet(name, site) and site.has_joined(name))
 
 
-def pods_to_evict(name: str, site: Site, workloads: Workloads) -> list[Pod]:
+def pods_to_evict(name: str, site: Observation, workloads: Workloads) -> list[Pod]:
     node = site.node_names.of(name)
     return [pod for pod in workloads.pods if pod.node == node and pod.controller not in _LEFT_BY_A_DRAIN]
 
 
-def bare_pods(name: str, policy: Removal, site: Site, workloads: Workloads) -> str:
+def bare_pods(name: str, policy: Removal, site: Observation, workloads: Workloads) -> str:
     """The pods that stop a drain, as nothing would make them again."""
     pods = () if policy.ignore_disruption_budgets else pods_to_evict(name, site, workloads)
     return some(str(pod) for pod in pods if pod.controller is None and not pod.terminating)
 
 
-def obstacles(name: str, policy: Removal, site: Site, workloads: Workloads, *, at_once: bool) -> list[Obstacle]:
+def obstacles(name: str, policy: Removal, site: Observation, workloads: Workloads, *, at_once: bool) -> list[Obstacle]:
     """`at_once` says that its pods are deleted together, and do not each wait for their budget."""
     found = [Obstacle(f"cannot remove {name}: {cause}.") for cause in _name_obstacles(name, policy, site, workloads)]
     if site.fleet.busy(name) and not policy.ignore_jobs:
@@ -113,7 +113,7 @@ def _waivable(name: str, cause: str, waiver: str, budget: Budget | None = None) 
     return Obstacle(f'cannot remove {name}: {cause}, or set removal={{"{waiver}": True}}.', budget)
 
 
-def _name_obstacles(name: str, policy: Removal, site: Site, workloads: Workloads) -> Iterable[str]:
+def _name_obstacles(name: str, policy: Removal, site: Observation, workloads: Workloads) -> Iterable[str]:
     """Spur drains and deletes the Node that has its own name for the machine, whichever that is."""
     node = site.node_names.of(name)
     if node == name:
@@ -130,13 +130,13 @@ def _name_obstacles(name: str, policy: Removal, site: Site, workloads: Workloads
         yield f"its Node is {node}, which Spur cannot drain, and the kubeconfig may not {right}. Grant it that"
 
 
-def local_volumes(name: str, site: Site, volumes: Iterable[Volume]) -> list[Volume]:
+def local_volumes(name: str, site: Observation, volumes: Iterable[Volume]) -> list[Volume]:
     """Under either name, as a CSI driver may know the machine by Spur's."""
     names = {site.node_names.of(name), name.lower()}
     return [volume for volume in volumes if not names.isdisjoint(volume.nodes)]
 
 
-def warn_of_data_left(names: Iterable[str], site: Site, volumes: Collection[Volume], report: Report) -> None:
+def warn_of_data_left(names: Iterable[str], site: Observation, volumes: Collection[Volume], report: Report) -> None:
     """`k0s reset` erases only k0s' own directories."""
     for name in sorted(names, key=natural):
         if paths := [f"{each.path} ({each})" for each in local_volumes(name, site, volumes) if each.path]:
@@ -146,7 +146,7 @@ def warn_of_data_left(names: Iterable[str], site: Site, volumes: Collection[Volu
             )
 
 
-def check(names: Collection[str], claim: Claim, site: Site, workloads: Workloads, report: Report) -> None:
+def check(names: Collection[str], claim: Claim, site: Observation, workloads: Workloads, report: Report) -> None:
     policy, fleet, in_turn = claim.spec.removal, site.fleet, sorted(names, key=natural)
     without_dns = coredns.blocked(in_turn, claim, site, workloads)
     for name in in_turn:
@@ -181,7 +181,7 @@ def check(names: Collection[str], claim: Claim, site: Site, workloads: Workloads
         report.note(f"removing {hosts(renamed)} takes the right to evict pods, which a snapshot does not show.")
 
 
-def _drains_itself(name: str, site: Site, workloads: Workloads) -> bool:
+def _drains_itself(name: str, site: Observation, workloads: Workloads) -> bool:
     """A snapshot does not show the right to evict. Under another name it is that, or no removal."""
     return site.node_names.of(name) != name if workloads.may_drain is None else workloads.may_drain
 

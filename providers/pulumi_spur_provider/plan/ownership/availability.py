@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..model.claims import ClusterClaim, Member, PoolClaim
 from ..model.fleet import Machine
-from ..model.site import Site
+from ..model.observation import Observation
 from ..specs.specs import PoolSpec
 from ..syntax import labels
 from ..syntax.diagnostics import hosts, is_or_are, quote
@@ -48,7 +48,7 @@ class Availability:
         spec: PoolSpec,
         before: PoolClaim | None,
         neighbours: Neighbours,
-        site: Site,
+        site: Observation,
         *,
         adopting: bool,
         inherited: Mapping[str, str],

@@ -1,11 +1,11 @@
 """Whether the running cluster is the one in our state. Spur gives a cluster no id, so each test here is indirect."""
 
 from ..model.claims import Claim, ClusterClaim, Receipt
-from ..model.site import Site
+from ..model.observation import Observation
 from ..syntax.diagnostics import hosts
 
 
-def stranger(claim: Claim, receipt: Receipt | None, site: Site) -> str | None:
+def stranger(claim: Claim, receipt: Receipt | None, site: Observation) -> str | None:
     """Why the running cluster must not be touched for this claim, and what to do about it."""
     seen = receipt if receipt and receipt.covers(claim) else None
     why = _other_kubernetes(seen, site) if seen else None
@@ -14,7 +14,7 @@ def stranger(claim: Claim, receipt: Receipt | None, site: Site) -> str | None:
     return why and _with_advice(why, claim)
 
 
-def stranger_to_claim(claim: ClusterClaim, site: Site) -> str | None:
+def stranger_to_claim(claim: ClusterClaim, site: Observation) -> str | None:
     """The part of `stranger` that needs no receipt, which a claim cannot see."""
     why = _other_owner(claim, site)
     return why and _with_advice(why, claim)
@@ -27,7 +27,7 @@ def _with_advice(why: str, claim: Claim) -> str:
     return f"{why} Set adopt=True to take it over, or {forget}."
 
 
-def _other_kubernetes(receipt: Receipt, site: Site) -> str | None:
+def _other_kubernetes(receipt: Receipt, site: Observation) -> str | None:
     if site.objects is None or receipt.identity in (None, site.objects.identity):
         return None
     return (
@@ -36,7 +36,7 @@ def _other_kubernetes(receipt: Receipt, site: Site) -> str | None:
     )
 
 
-def _other_owner(claim: ClusterClaim, site: Site) -> str | None:
+def _other_owner(claim: ClusterClaim, site: Observation) -> str | None:
     status, record = site.fleet.cluster, site.record
     if set(status.control_plane) != set(claim.control_plane):
         return (
@@ -48,7 +48,7 @@ def _other_owner(claim: ClusterClaim, site: Site) -> str | None:
     return None
 
 
-def _other_scope(claim: ClusterClaim, site: Site) -> str | None:
+def _other_scope(claim: ClusterClaim, site: Observation) -> str | None:
     """Before a start has been seen through, only the scope tells our Up from another admin's."""
     if claim.origin != "started" or not claim.founders or site.record.cluster == site.token:
         return None

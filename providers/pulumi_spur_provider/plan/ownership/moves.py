@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ..model.claims import Claim
-from ..model.site import Site
+from ..model.observation import Observation
 from ..selection import selection
 from ..syntax.diagnostics import Report, hosts, quote, some
 
@@ -16,7 +16,7 @@ class Moves:
     dropped: dict[str, str] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
 
-    def check(self, claim: Claim, before: Claim | None, site: Site, report: Report) -> None:
+    def check(self, claim: Claim, before: Claim | None, site: Observation, report: Report) -> None:
         """Whichever of the two is planned later is refused."""
         dropped = claim.releasing.keys() & before.members.keys() if before else set()
         passed_over = _passed_over(claim, before, site)
@@ -29,7 +29,7 @@ class Moves:
         self.passed_over |= dict.fromkeys(passed_over, claim.subject)
 
 
-def _passed_over(claim: Claim, before: Claim | None, site: Site) -> set[str]:
+def _passed_over(claim: Claim, before: Claim | None, site: Observation) -> set[str]:
     """Members of the cluster that this edit selects, and does not get. With a size, no one node is asked for."""
     if claim.effects.start or getattr(claim.spec, "size", None) is not None:
         return set()
@@ -38,7 +38,7 @@ def _passed_over(claim: Claim, before: Claim | None, site: Site) -> set[str]:
     return selection.matches_among(claim.spec, machines, others) - already
 
 
-def _of_deleted_pools(site: Site) -> dict[str, str]:
+def _of_deleted_pools(site: Observation) -> dict[str, str]:
     return {
         name: f"the deleted pool {quote(holder.name)}"
         for holder in site.record.holders.values()

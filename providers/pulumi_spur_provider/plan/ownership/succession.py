@@ -4,8 +4,8 @@ from collections.abc import Mapping, Set
 
 from ..model.claims import PoolClaim
 from ..model.fleet import Machine
+from ..model.observation import Observation
 from ..model.owners import Holder
-from ..model.site import Site
 from ..selection import selection
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, hosts, quote
@@ -13,7 +13,7 @@ from .availability import Neighbours
 
 
 def inheritance(
-    spec: PoolSpec, machines: Mapping[str, Machine], neighbours: Neighbours, site: Site, report: Report
+    spec: PoolSpec, machines: Mapping[str, Machine], neighbours: Neighbours, site: Observation, report: Report
 ) -> dict[str, str] | None:
     """The nodes, by token, of pools of this stack that this new one replaces. Their deletion would wipe them."""
     inherited: dict[str, str] = {}
@@ -46,6 +46,6 @@ def check_sole_heir(claim: PoolClaim, inherited: Set[str], neighbours: Neighbour
             )
 
 
-def _is_lost_self(holder: Holder, spec: PoolSpec, neighbours: Neighbours, site: Site) -> bool:
+def _is_lost_self(holder: Holder, spec: PoolSpec, neighbours: Neighbours, site: Observation) -> bool:
     """A destroy that the cluster refuses has already taken its pools out of the state."""
     return (holder.home, holder.resource, holder.name) == (neighbours.home or None, site.resource, spec.name)

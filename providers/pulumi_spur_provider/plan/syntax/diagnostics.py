@@ -2,31 +2,69 @@
 
 import difflib
 import json
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .hostlist import fold
 
 _LONGEST_HOSTLIST = 300
 _MOST_COMPARED = 5000  # difflib is slow, and a fleet can have 100,000 names
+_LINE = re.compile(r"(?P<text>.*) \[(?P<code>[a-z0-9-]+)\]")
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    severity: Severity
+    code: str  # stable, for programs to go by
+    summary: str  # what is the matter, and why
+    fix: str = ""
+    nodes: frozenset[str] = frozenset()
+    input: str | None = None  # the one to edit
+
+    def __str__(self) -> str:
+        return f"{self.summary} {self.fix}".strip()
+
+    def line(self, subject: str) -> str:
+        """For Pulumi, which carries only text from a provider to a preview's JSON. `read_line` is the other end."""
+        return f"{subject}: {' '.join(str(self).splitlines())} [{self.code}]"
+
+
+def read_line(line: str) -> tuple[str, str] | None:
+    """The code and the text, if `Diagnostic.line` wrote it."""
+    found = _LINE.fullmatch(line.strip())
+    return (found["code"], found["text"]) if found else None
 
 
 @dataclass
 class Report:
     """Everything that planning one resource found, so that all of it is shown at once."""
 
-    errors: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    errors: list[Diagnostic] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
 
-    def error(self, text: str) -> None:
-        self.errors.append(text)
+    def error(
+        self, summary: str, fix: str = "", *, code: str = "x", nodes: Iterable[str] = (), input: str | None = None
+    ) -> None:
+        self.errors.append(Diagnostic("error", code, summary, fix, frozenset(nodes), input))
 
-    def warn(self, text: str) -> None:
-        self.warnings.append(text)
+    def warn(
+        self, summary: str, fix: str = "", *, code: str = "x", nodes: Iterable[str] = (), input: str | None = None
+    ) -> None:
+        self.warnings.append(Diagnostic("warning", code, summary, fix, frozenset(nodes), input))
 
-    def note(self, text: str) -> None:
-        self.notes.append(text)
+    def note(
+        self, summary: str, fix: str = "", *, code: str = "x", nodes: Iterable[str] = (), input: str | None = None
+    ) -> None:
+        self.notes.append(Diagnostic("note", code, summary, fix, frozenset(nodes), input))
+
+
+def as_lines(diagnostics: Iterable[Diagnostic]) -> str:
+    return "\n".join(map(str, diagnostics))
 
 
 def quote(value: object) -> str:

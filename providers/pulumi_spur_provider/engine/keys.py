@@ -6,6 +6,7 @@ Users' state holds these names, so none may change.
 # Sent to `check`, and never stored.
 GIVEN = "__given"  # the user's inputs, each as JSON: the engine would drop None and turn 4 into 4.0
 CONTEXT = "__context"
+PROGRAM = "__program"  # all that the program declares
 CLUSTER = "__cluster"  # the cluster's plan
 HOME = "__home"  # the cluster's token
 POOLS = "__pools"  # the plans of other pools
@@ -17,6 +18,7 @@ TOKEN = "__token"
 OUTPUTS = "__outputs"
 REVIEW = "__review"
 RECEIPT = "__receipt"
+STALE = "__stale"  # a membership whose claim is not what the program says now
 URN = "__urn"
 REVISION = "revision"
 KUBECONFIG = "kubeconfig"

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 
 from pulumi_spur_provider.kubernetes.api import Json
 
-from .fleet import Delay, Machine
+from ..spur.fleet import Delay, Machine
 
 _GPU = "amd.com/gpu"
 

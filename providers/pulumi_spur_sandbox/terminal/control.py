@@ -16,7 +16,7 @@ import grpc
 
 from pulumi_spur_provider.errors import SpurError
 
-from .processes import LOOPBACK
+from ..host.processes import LOOPBACK
 
 VARIABLE = "PULUMI_SPUR_SANDBOX"
 

@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from . import settings
-from .errors import SpurError
-from .log import Log
-from .plan.model.owners import OwnerRecord
-from .plan.ownership.moves import Moves
-from .plan.syntax import values
+from ..config import settings
+from ..engine.log import Log
+from ..errors import SpurError
+from ..plan.model.owners import OwnerRecord
+from ..plan.ownership.moves import Moves
+from ..plan.syntax import values
+from ..spur.controller import Controller
 from .sources import Live, Source
-from .spur.controller import Controller
 
 _PREVIEWS_ONLY = "SPUR_SNAPSHOT is set, and a snapshot serves previews only. Unset it to change anything."
 

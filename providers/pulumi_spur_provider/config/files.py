@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import yaml
 
-from .errors import SpurError
+from ..errors import SpurError
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
-from pulumi_spur_provider import files
+from pulumi_spur_provider.config import files
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.specs.inputs import Count, Flag, Pairs, Spec, Word, Words, between
@@ -179,5 +179,5 @@ def validated(kind: type[S], given: Any, what: str) -> S:
         raise SpurError(f"{what} is not valid: it is not a map.")
     report = Report()
     if (found := inputs.parse(kind, given, report)) is None:
-        raise SpurError(f"{what} is not valid: {some(report.errors, separator=' ')}")
+        raise SpurError(f"{what} is not valid: {some(map(str, report.errors), separator=' ')}")
     return found

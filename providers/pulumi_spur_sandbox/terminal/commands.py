@@ -6,9 +6,9 @@ from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax import hostlist
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from .kubernetes import ADMIN_GROUP
-from .operator import expand
-from .sandbox import Sandbox
+from ..admin.operator import expand
+from ..kubernetes.control_plane import ADMIN_GROUP
+from ..sandbox import Sandbox
 
 _MACHINE_EVENTS = ("crash", "boot", "shut_down", "cut_off", "reconnect")
 

@@ -15,9 +15,9 @@ import grpc
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.spur import rpc
 
+from ..host.certificates import KeyPair
+from ..host.processes import LOOPBACK
 from .auth import Identity
-from .certificates import KeyPair
-from .processes import LOOPBACK
 
 _OWN_CALL_HEADER = "x-sandbox"
 _TIME_LIMIT_HEADER = "x-sandbox-time-limit"

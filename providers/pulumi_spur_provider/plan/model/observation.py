@@ -11,7 +11,7 @@ from .owners import OwnerRecord
 
 
 @dataclass(frozen=True)
-class Site:
+class Observation:
     fleet: Fleet
     token: str
     objects: ClusterObjects | None = None  # None: Kubernetes was not read
@@ -40,7 +40,7 @@ class Site:
         """The names of the Nodes of all members, and of those that a pool is about to enrol."""
         return frozenset(map(self.node_names.of, self.fleet.enrolled.union(self.record.owners, self.record.pools)))
 
-    def with_record(self, record: OwnerRecord) -> "Site":
+    def with_record(self, record: OwnerRecord) -> "Observation":
         return replace(self, objects=replace(self.objects or ClusterObjects(), record=record))
 
     def holds(self, name: str, *, as_cluster: bool) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import AwareDatetime
 
-from . import files
-from .errors import SpurError
-from .kubernetes.kubeconfig import Kubeconfig
-from .kubernetes.reader import KubernetesView
-from .plan.model import stored
-from .plan.model.fleet import Fleet
-from .plan.model.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
-from .plan.syntax.diagnostics import count
+from ..config import files
+from ..errors import SpurError
+from ..kubernetes.kubeconfig import Kubeconfig
+from ..kubernetes.reader import KubernetesView
+from ..plan.model import stored
+from ..plan.model.fleet import Fleet
+from ..plan.model.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from ..plan.syntax.diagnostics import count
 from .sources import Source
 
 _ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "budgets", "volumes", "storage_classes"}

@@ -10,11 +10,11 @@ from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax import hostlist
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from .auth import Signer
-from .fleet import FleetFile
-from .processes import LOOPBACK, Process, reserve_port, write_private
-from .settings import CLUSTER_NAME, Settings
-from .wire import Refusal, Remote
+from ..host.processes import LOOPBACK, Process, reserve_port, write_private
+from ..spur.auth import Signer
+from ..spur.fleet import FleetFile
+from ..spur.settings import CLUSTER_NAME, Settings
+from ..spur.wire import Refusal, Remote
 
 
 def start_spurctld(

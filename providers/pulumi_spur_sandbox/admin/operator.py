@@ -9,9 +9,9 @@ from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax import hostlist
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from .auth import NOBODY_UID, Signer
-from .standin.inventory import RUNNING
-from .wire import Remote
+from ..spur.auth import NOBODY_UID, Signer
+from ..spur.wire import Remote
+from ..standin.inventory import RUNNING
 
 Nodes = str | Iterable[str]
 """A hostlist, or several."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from .processes import LOOPBACK, Process, reserve_port
+from ..host.processes import LOOPBACK, Process, reserve_port
 
 
 def _encode(data: bytes) -> str:

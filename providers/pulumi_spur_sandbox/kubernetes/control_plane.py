@@ -15,11 +15,11 @@ import yaml
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
 
+from ..host.certificates import Authority
+from ..host.processes import LOOPBACK, Process, reserve_port, write_private
+from ..tools import ensure_kubernetes
 from . import volumes
-from .certificates import Authority
 from .etcd import Etcd
-from .processes import LOOPBACK, Process, reserve_port, write_private
-from .tools import ensure_kubernetes
 
 ADMIN_GROUP = "system:masters"
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
-from .errors import ControllerError, SpurError
-from .kubernetes.api import Api
-from .kubernetes.kubeconfig import Kubeconfig
-from .kubernetes.reader import KubernetesView, Reader
-from .plan.model.fleet import Abilities, Fleet
-from .plan.model.objects import Workloads
-from .plan.specs.specs import Removal
-from .spur.controller import Controller
+from ..errors import ControllerError, SpurError
+from ..kubernetes.api import Api
+from ..kubernetes.kubeconfig import Kubeconfig
+from ..kubernetes.reader import KubernetesView, Reader
+from ..plan.model.fleet import Abilities, Fleet
+from ..plan.model.objects import Workloads
+from ..plan.specs.specs import Removal
+from ..spur.controller import Controller
 
 
 class Source(Protocol):

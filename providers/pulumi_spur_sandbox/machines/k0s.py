@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pulumi_spur_provider.errors import KubernetesError, SpurError
 from pulumi_spur_provider.kubernetes.api import NOT_FOUND, path
 
-from . import coredns
-from .clock import Clock
-from .drain import Drain, names
-from .fleet import K0sOptions, Machine
-from .kubelet import Kubelet
-from .kubelets import LEASES, NODES, Kubelets, tolerating
-from .kubernetes import ADMIN_GROUP, LocalKubernetes
-from .wire import Call, unavailable
+from ..host.clock import Clock
+from ..kubernetes import coredns
+from ..kubernetes.control_plane import ADMIN_GROUP, LocalKubernetes
+from ..kubernetes.drain import Drain, names
+from ..kubernetes.kubelet import Kubelet
+from ..kubernetes.kubelets import LEASES, NODES, Kubelets, tolerating
+from ..spur.fleet import K0sOptions, Machine
+from ..spur.wire import Call, unavailable
 
 _DRAIN_SECONDS = 120
 _RETRY_SECONDS = 5

@@ -10,11 +10,11 @@ import grpc
 from pulumi_spur_provider.spur import rpc
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
+from ..host.processes import LOOPBACK
+from ..spur.fleet import Delay, Machine, validated
+from ..spur.wire import Endpoint, Refusal, Server
 from .agent import Agent
-from .fleet import Delay, Machine, validated
 from .k0s import DrainHold, K0s
-from .processes import LOOPBACK
-from .wire import Endpoint, Refusal, Server
 
 _GPU_MEMORY_MB = 192 * 1024
 

@@ -8,9 +8,9 @@ from typing import Any
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
-from .fleet import Machine
+from ..spur.fleet import Machine
+from ..spur.wire import IN_PROCESS, Call, timed_out, unavailable
 from .k0s import K0s
-from .wire import IN_PROCESS, Call, timed_out, unavailable
 
 
 class Agent:

@@ -8,10 +8,10 @@ from ..kubernetes import nodes
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.objects import Workloads
-from ..plan.model.site import Site
+from ..plan.model.observation import Observation
 from ..plan.nodes import removal
 from ..plan.syntax.hostlist import natural
-from ..sources import workloads
+from ..run.sources import workloads
 from . import draining
 from .task import Task, is_outage
 
@@ -83,7 +83,7 @@ class _Departure:
                 self._delete_node()
                 return None
 
-    def _is_clear(self, site: Site, seen: Workloads, *, force: bool, patience: float) -> bool:
+    def _is_clear(self, site: Observation, seen: Workloads, *, force: bool, patience: float) -> bool:
         """False while a disruption budget may yet recover. Any other obstacle raises."""
         name = self._name
         if bare := removal.bare_pods(name, self._policy, site, seen):
@@ -96,7 +96,7 @@ class _Departure:
         self._task.progress(f"waiting for disruption budget {obstacles[0].budget} before removing {name}")
         return False
 
-    def _reset(self, site: Site, seen: Workloads, *, force: bool) -> bool:
+    def _reset(self, site: Observation, seen: Workloads, *, force: bool) -> bool:
         """Call RemoveNodes once. False if it is worth calling again."""
         task, name = self._task, self._name
         pods = [pod for pod in removal.pods_to_evict(name, site, seen) if not (pod.terminating and self._drained)]
@@ -126,7 +126,7 @@ class _Departure:
             return False
         return error.timed_out or not self._task.controller.status().active(self._name)
 
-    def _after_failure(self, error: ControllerError, before: Site, *, forced: bool) -> bool:
+    def _after_failure(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
         task, name = self._task, self._name
         fleet = task.controller.fleet(only=[name])
         if name not in fleet.enrolled:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..errors import SpurError
+from ..plan.syntax import values
+from ..plan.syntax.diagnostics import closest, quote
 from . import files
-from .errors import SpurError
-from .plan.syntax import values
-from .plan.syntax.diagnostics import closest, quote
 
 DEFAULT_PORT = 6817
 SYSTEM_CONF = Path("/etc/spur/spur.conf")

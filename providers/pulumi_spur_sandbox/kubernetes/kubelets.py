@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes.api import CONFLICT, NOT_FOUND, Json, path
 
+from ..host.clock import Clock
 from . import volumes
-from .clock import Clock
+from .control_plane import LocalKubernetes
 from .kubelet import Kubelet, timestamp
-from .kubernetes import LocalKubernetes
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"

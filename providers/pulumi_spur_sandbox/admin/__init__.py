@@ -1,0 +1,1 @@
+"""What an admin runs: Spur's commands, and a real controller."""

@@ -1,0 +1,1 @@
+"""Simulated machines, with their agents and their k0s."""

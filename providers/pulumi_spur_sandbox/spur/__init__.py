@@ -1,0 +1,1 @@
+"""A Spur site's description, tokens and protocol."""

@@ -1,0 +1,1 @@
+"""Acting on a running sandbox from a second terminal."""
