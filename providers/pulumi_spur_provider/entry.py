@@ -1,10 +1,12 @@
 """The functions that `__provider` names in users' state. None may ever be renamed: a destroy calls what is stored."""
 
 import gc
+import sys
 
-gc.set_threshold(100_000)  # imports and a fleet make many objects and no garbage, so collecting only slows a preview
+if hasattr(sys.modules["__main__"], "DynamicResourceProviderServicer"):  # Pulumi's process, and not a user's test
+    gc.set_threshold(100_000)  # imports and a fleet make many objects and no garbage: collecting only slows a preview
 
-from .resources import claims, kubeconfig, membership, workloads  # noqa: E402
+from .resources import claims, kubeconfig, membership, workloads
 
 
 def cluster_claim() -> claims.ClusterClaimProvider:

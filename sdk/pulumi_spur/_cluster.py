@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any
 import pulumi
 from pulumi import Input, Output
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 
+from . import _program
 from ._dynamic import Child, after, given, secret, switch
 from ._members import Members
 from .types import Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs
 
 if TYPE_CHECKING:
     import pulumi_kubernetes
-
-    from ._pool import NodePool
 
 
 class ScopedK0sCluster(Members):
@@ -101,7 +100,8 @@ class ScopedK0sCluster(Members):
             timeout=timeout,
         )
         retained = opts.retain_on_delete if opts and opts.retain_on_delete is not None else adopts or None
-        claim = self._new_claim("ClusterClaim", inputs, retain_on_delete=retained)
+        self._declare("cluster", inputs)
+        claim = self._new_claim("ClusterClaim", retain_on_delete=retained)
         self._applied: Child | None = self._membership(
             "ClusterMembership", claim, self._access, retain_on_delete=retained
         )
@@ -129,7 +129,8 @@ class ScopedK0sCluster(Members):
         cluster._begin(resource_name, secret(kubeconfig), opts)
         cluster._applied = None
         cluster._takes_pools_along = False
-        cluster._finish(cluster._new_claim("ClusterReference", given(zone_label=zone_label)), cluster._access)
+        cluster._declare("reference", given(zone_label=zone_label))
+        cluster._finish(cluster._new_claim("ClusterReference"), cluster._access)
         return cluster
 
     @cached_property
@@ -155,17 +156,11 @@ class ScopedK0sCluster(Members):
         )
 
     def _begin(self, name: str, access: Output[str] | None, opts: pulumi.ResourceOptions | None) -> None:
-        super().__init__("ScopedK0sCluster", name, opts)
+        super().__init__("ScopedK0sCluster", name, _program.current(for_a_cluster=True), opts)
         self._access = access
-        self._pools: list[NodePool] = []
-        self._placements: list[Output[str | None]] = []
 
-    def _context(self) -> dict[str, Any]:
-        return {"pools": [pool._name_in_kubernetes for pool in self._pools]}
-
-    def _new_claim(self, kind: str, inputs: dict[str, Output[str]], **options: Any) -> Child:
-        props = {keys.GIVEN: inputs, keys.KUBECONFIG: self._access}
-        return self._child(kind, "claim", props, context=self._context, **options)
+    def _new_claim(self, kind: str, **options: Any) -> Child:
+        return self._child(kind, "claim", {keys.GIVEN: self._inputs, keys.KUBECONFIG: self._access}, **options)
 
     def _finish(self, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> None:
         self._expose(claim, self._applied)

@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 import pulumi
 from pulumi import Output
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import values
+
+from ._program import Program
 
 T = TypeVar("T")
 
@@ -39,7 +41,8 @@ class Child(pulumi.CustomResource):
         name: str,
         parent: pulumi.ComponentResource,
         props: Mapping[str, Any],
-        context: Callable[[], Mapping[str, Any]] = dict,
+        program: Program,
+        context: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         # The smallest pickle that calls a function: `c` names it, `(t` is no arguments, and `R` calls.
@@ -48,7 +51,8 @@ class Child(pulumi.CustomResource):
         facts = {"resource": parent.pulumi_resource_name, "stack": stack, "preview": pulumi.runtime.is_dry_run()}
         plumbing = {
             "__provider": base64.b64encode(pickled.encode()).decode(),
-            keys.CONTEXT: once_declared(lambda: json.dumps(facts | dict(context()))),
+            keys.CONTEXT: json.dumps(facts | dict(context or {})),
+            keys.PROGRAM: program.as_json(),
             keys.URN: without_dependency(parent.urn),
         }
         declared = dict.fromkeys((keys.PLAN, keys.TOKEN, keys.OUTPUTS))

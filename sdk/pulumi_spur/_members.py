@@ -6,9 +6,10 @@ from typing import Any
 import pulumi
 from pulumi import Output
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 
 from ._dynamic import Child, after
+from ._program import Declaration, Program
 from .types import Member
 
 
@@ -20,15 +21,22 @@ class Members(pulumi.ComponentResource):
     nodes_by_zone: Output[dict[str, list[str]]]
     """The same names by zone. Nodes without a zone are under `""`."""
 
-    def __init__(self, kind: str, name: str, opts: pulumi.ResourceOptions | None) -> None:
+    def __init__(self, kind: str, name: str, program: Program, opts: pulumi.ResourceOptions | None) -> None:
         super().__init__(f"spur:index:{kind}", name, None, opts)
+        self._program = program
         aliases = (opts and opts.aliases) or ()
         self._former_names = [a.name for a in aliases if isinstance(a, pulumi.Alias) and isinstance(a.name, str)]
+
+    def _declare(self, kind: str, inputs: dict[str, Output[str]], **facts: Any) -> None:
+        self._inputs = inputs
+        self._program.declare(Declaration(kind, self.pulumi_resource_name, inputs, self._former_names, **facts))
 
     def _child(self, kind: str, part: str, props: Mapping[str, Any], **options: Any) -> Child:
         # A refused rename leaves the new name in the state, and the engine then hands no alias down.
         aliases = [pulumi.Alias(name=f"{name}-{part}") for name in self._former_names]
-        return Child(kind, f"{self.pulumi_resource_name}-{part}", self, props, aliases=aliases, **options)
+        return Child(
+            kind, f"{self.pulumi_resource_name}-{part}", self, props, self._program, aliases=aliases, **options
+        )
 
     def _expose(self, claim: Child, membership: Child | None) -> None:
         """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be Ready."""
@@ -41,4 +49,10 @@ class Members(pulumi.ComponentResource):
     def _membership(self, kind: str, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> Child:
         props = {key: claim[key] for key in (keys.PLAN, keys.TOKEN)}
         props |= {keys.REVISION: claim.planned()[keys.REVISION]}
-        return self._child(kind, "membership", {**props, keys.KUBECONFIG: kubeconfig, keys.RECEIPT: None}, **options)
+        # With the inputs, by which it knows whether --target has left its claim out of date.
+        return self._child(
+            kind,
+            "membership",
+            {**props, keys.GIVEN: self._inputs, keys.KUBECONFIG: kubeconfig, keys.RECEIPT: None},
+            **options,
+        )

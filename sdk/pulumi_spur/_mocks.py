@@ -16,7 +16,7 @@ from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.engine.log import Kind, Log
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Job, Machine, Node
-from pulumi_spur_provider.plan.model.objects import ClusterObjects, NodeObject
+from pulumi_spur_provider.plan.model.objects import NodeObject, Seen
 from pulumi_spur_provider.run.session import Session
 from pulumi_spur_provider.run.snapshot import Kubernetes, Snapshot
 from pulumi_spur_sandbox.spur.fleet import FleetFile, load_fleet
@@ -63,7 +63,7 @@ class Mocks(pulumi.runtime.Mocks):
         provider.own_session = Session(lambda _: None, {}, _Warnings(self.warnings), source=source)
         checked = provider.check({}, news)
         if checked.failures:
-            raise SpurError("\n".join(failure.reason for failure in checked.failures))
+            raise SpurError("\n".join(failure.reason.strip() for failure in checked.failures))
         return f"{args.name}-id", ({keys.KUBECONFIG: _KUBECONFIG} if kind == "Kubeconfig" else {}) | checked.inputs
 
     def call(self, args: pulumi.runtime.MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]]]:
@@ -84,7 +84,7 @@ def _with_a_cluster(snapshot: Snapshot) -> Snapshot:
     status = ClusterStatus(
         "ready", ("control",), frozenset(["control"]), {"control": Component("controller", "active")}
     )
-    k8s = Kubernetes(objects=ClusterObjects(nodes={"worker": NodeObject()}))  # for CoreDNS
+    k8s = Kubernetes(objects=Seen(nodes={"worker": NodeObject()}))  # for CoreDNS
     return snapshot.model_copy(update={"spur": replace(snapshot.spur, cluster=status), "k8s": k8s})
 
 

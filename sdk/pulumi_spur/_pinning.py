@@ -7,10 +7,10 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import labels
 
-from . import _pod_spec
+from . import _pod_spec, _program
 from ._cluster import ScopedK0sCluster
 from ._dynamic import Child, after, given, once_declared, require, secret
 from ._pool import NodePool
@@ -94,9 +94,9 @@ class ZonePinning(pulumi.ComponentResource):
         )
         self._access = home._access if home and kubeconfig is None else secret(kubeconfig)
         props = {keys.GIVEN: inputs, keys.KUBECONFIG: self._access}
-        plan = Child(
-            "ZonePinning", f"{resource_name}-plan", self, props | _plans(pool, cluster), lambda: {"in_pool": bool(pool)}
-        )
+        program = home._program if home else _program.current()
+        props |= _plans(pool, cluster)
+        plan = Child("ZonePinning", f"{resource_name}-plan", self, props, program, {"in_pool": bool(pool)})
         self._planned = after(plan.planned(), home._planned) if home else plan.planned()
         self.pods = self._planned["pods"]
         self.zone_loss = self._planned["zone_loss"]
@@ -137,9 +137,10 @@ def _plans(pool: NodePool | None, cluster: ScopedK0sCluster | None) -> dict[str,
         return {keys.CLUSTER: pool._cluster._claim[keys.PLAN], keys.POOLS: [pool._claim[keys.PLAN]]}
     if cluster:
         # A pool that is declared later and has depends_on may be waiting for this pinning, and so may those after it.
-        known = len(cluster._pools)
+        declared = cluster._program.pools
+        known = len(declared)
         pools = once_declared(
-            lambda: cluster._pools[:known] + list(takewhile(lambda later: not later._waits, cluster._pools[known:]))
+            lambda: declared[:known] + list(takewhile(lambda later: not later._waits, declared[known:]))
         ).apply(lambda found: [p._plan_for_others for p in found])
         return {keys.CLUSTER: cluster._claim[keys.PLAN], keys.POOLS: pools.apply(Output.from_input)}
     return {}

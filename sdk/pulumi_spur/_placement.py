@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import labels
 from pulumi_spur_provider.plan.syntax.diagnostics import hint
 
@@ -57,10 +57,10 @@ class Placement(pulumi.ComponentResource):
             # The claims alone, so that the plan is made before any node has joined or left.
             keys.CLUSTER: cluster._claim[keys.PLAN],
             keys.POOLS: [pool._claim[keys.PLAN] for pool in known],
-            keys.PLACEMENTS: cluster._placements[:],
+            keys.PLACEMENTS: cluster._program.placements[:],
         }
-        plan = Child("Placement", f"{resource_name}-plan", self, props)
-        cluster._placements.append(without_dependency(plan[keys.PLAN]))
+        plan = Child("Placement", f"{resource_name}-plan", self, props, cluster._program)
+        cluster._program.placements.append(without_dependency(plan[keys.PLAN]))
         self._planned = after(plan.planned(), *(pool._planned for pool in known))
         self.assignments = self._planned["assignments"]
         self.utilization = self._planned["utilization"]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import pulumi
 from pulumi import Input, Output
 
-from pulumi_spur_provider import keys
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import labels as kubernetes
 from pulumi_spur_provider.plan.syntax import values
 
@@ -71,7 +71,7 @@ class NodePool(Members):
         require(f'pool "{resource_name}": cluster', cluster, ScopedK0sCluster)
         if isinstance(name, Output):
             raise pulumi.RunError(f'pool "{resource_name}": name must be plain text, and not an Output')
-        super().__init__("NodePool", resource_name, opts)
+        super().__init__("NodePool", resource_name, cluster._program, opts)
         self._cluster = cluster
         self._waits = bool(opts and (isinstance(opts.depends_on, Output) or opts.depends_on))
         self._name_in_kubernetes = str(resource_name if name is None else name).strip()
@@ -98,14 +98,15 @@ class NodePool(Members):
             keys.KUBECONFIG: self._access,
             keys.CLUSTER: cluster._claim[keys.PLAN],
             keys.HOME: cluster._claim[keys.TOKEN],
-            keys.POOLS: [earlier._plan_for_others for earlier in cluster._pools],
+            keys.POOLS: [earlier._plan_for_others for earlier in self._program.pools],
         }
-        cluster._pools.append(self)
+        self._program.pools.append(self)
         retained = opts.retain_on_delete if opts else None
-        along = (opts and opts.deleted_with) or (cluster._claim if cluster._takes_pools_along else None)
-        claim = self._child(
-            "PoolClaim", "claim", props, context=cluster._context, deleted_with=along, retain_on_delete=retained
+        self._declare(
+            "pool", inputs, name=self._name_in_kubernetes, retained=bool(retained or (opts and opts.deleted_with))
         )
+        along = (opts and opts.deleted_with) or (cluster._claim if cluster._takes_pools_along else None)
+        claim = self._child("PoolClaim", "claim", props, deleted_with=along, retain_on_delete=retained)
         self._plan_for_others: Output[str | None] = without_dependency(claim[keys.PLAN])
         needs = [cluster._applied] if cluster._applied else []
         self._expose(

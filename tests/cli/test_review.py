@@ -369,7 +369,7 @@ NO_PREVIEWS = {
     "steps[0].urn is required": '{"steps": [{"op": "same"}], "changeSummary": {}}',
     'operation "recycle"': document([step("PoolClaim", "lent", "recycle")]),
     "is damaged": document([step("PoolClaim", "lent", new={keys.PLAN: '{"format": 1}'})]),
-    "is no host name": document([growth(["gpu1"])]).replace('{\\"gpu1', '{\\"gpu 1'),
+    "is not a host name": document([growth(["gpu1"])]).replace('{\\"gpu1', '{\\"gpu 1'),
     "Upgrade pulumi-spur": document([step("PoolClaim", "lent", new={keys.PLAN: '{"format": 99}'})]),
 }
 

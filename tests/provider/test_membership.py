@@ -250,7 +250,7 @@ def test_host_names_with_capitals_and_dots_and_a_zone_that_is_no_label(up):
     assert kube.labels(site, "gpu01.lab")["pulumi-spur/pool"] == "p"
     preview = stack.preview()
     assert not preview.changed
-    assert '"Hall 1/A") is no Kubernetes label value' in preview.text
+    assert '"Hall 1/A") is not a Kubernetes label value' in preview.text
     kube.volume(site, "data", "gpu01.lab")
     stack.pools["p"]["size"] = 0
     with pytest.raises(PlanRefused, match="claim default/data"):

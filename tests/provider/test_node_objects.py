@@ -5,7 +5,7 @@ import pytest
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes import nodes
 from pulumi_spur_provider.kubernetes.api import Api
-from pulumi_spur_provider.plan.nodes.node_objects import Change, kubelet
+from pulumi_spur_provider.plan.nodes.node_objects import Edit, kubelet
 from support import kube
 from support.stack import ApplyFailed, Stack
 
@@ -87,7 +87,7 @@ def test_a_node_that_changed_since_it_was_judged_is_not_deleted(stack):
     kube.leftover_node(site, "old", EARLIER, 600)
     seen = kube.node(site, "old")
     kube.label(site, "old", kubelet="back")
-    assert not nodes.apply(site.kubernetes.api, Change("old", "delete", ""), seen)
+    assert not nodes.apply(site.kubernetes.api, Edit("old", "delete", ""), seen)
     assert kube.node(site, "old")
 
 

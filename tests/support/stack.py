@@ -5,10 +5,13 @@ What only the engine can show is tested with the engine, in tests/engine.
 
 import json
 import sys
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import product
 
 from pulumi_spur_provider.engine import keys
+from pulumi_spur_provider.engine.lifetime import Lifetime
 from pulumi_spur_provider.engine.log import Log
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.resources import claims, membership
@@ -69,7 +72,10 @@ class Run:
     session: Session
     preview: bool
     changed: list = field(default_factory=list)
+    targets: Callable[[tuple], bool] = lambda key: True
+    replaces: Collection[tuple] = ()
     seen: dict = field(default_factory=dict)
+    replaced: list = field(default_factory=list)
 
     @property
     def text(self):
@@ -77,7 +83,11 @@ class Run:
 
 
 class Stack:
-    """`cluster` is a ScopedK0sCluster's inputs, or None for `get`. `pools` has each NodePool's by name."""
+    """`cluster` is a ScopedK0sCluster's inputs, or None for `get`. `pools` has each NodePool's by name.
+
+    A pool's inputs may also have `aliases`, `retained`, and `unknown`: the names of those that another resource feeds.
+    A resource's key is its kind in `PROVIDERS` and its name.
+    """
 
     def __init__(self, sandbox, cluster=None, pools=None, name="platform", config=None):
         self.sandbox, self.name, self.cluster, self.pools = sandbox, name, cluster, pools or {}
@@ -94,21 +104,28 @@ class Stack:
     def members(self, name):
         return {node: member.state for node, member in self.claim(name).shown.items()}
 
-    def preview(self):
-        return self._run(True, self._program)
+    def preview(self, **flags):
+        return self._run(True, self._program, **flags)
 
-    def up(self, preview=True):
+    def up(self, preview=True, **flags):
+        """`targets` says of a key whether --target names it, and `replaces` has the keys of --replace."""
         if preview:
-            self.preview()
-        return self._run(False, self._program)
+            self.preview(**flags)
+        return self._run(False, self._program, **flags)
 
     def destroy(self):
         return self._run(False, lambda run: None)
 
-    def _run(self, preview, program):
+    def cancel(self):
+        """Ctrl-C, during a run."""
+        self.last.session.lifetime.cancelled.set()
+
+    def _run(self, preview, program, **flags):
         environment = {key: value for key, value in self.sandbox.environment.items() if key != "KUBECONFIG"}
-        with closing(Session(self.config.get, environment, Lines(), Ticks(self.sandbox))) as session:
-            run = self.last = Run(session, preview)
+        with closing(
+            Session(self.config.get, environment, Lines(), Ticks(self.sandbox), lifetime=Lifetime())
+        ) as session:
+            run = self.last = Run(session, preview, **flags)
             try:
                 program(run)
                 self._delete_the_rest(run)
@@ -116,35 +133,54 @@ class Stack:
                 vars(sys).pop("tracebacklimit", None)
         return run
 
+    def _declarations(self):
+        kind = "reference" if self.cluster is None else "cluster"
+        yield {"kind": kind, "resource": self.cluster_name, "inputs": _given(self.cluster or {}), "aliases": []}
+        for name, given in self.pools.items():
+            inputs = _given({"name": name} | given) | dict.fromkeys(given.get("unknown", ()))
+            options = {"aliases": given.get("aliases", []), "retained": given.get("retained", False)}
+            yield {"kind": "pool", "resource": name, "name": given.get("name", name), "inputs": inputs} | options
+
     def _program(self, run):
         owned = self.cluster is not None
         key = ("cluster" if owned else "reference", self.cluster_name)
-        inputs = dict(self.cluster or {})
-        access, retained = inputs.pop("kubeconfig", None), bool(inputs.get("adopt"))
+        inputs = self.cluster or {}
+        access, retained = inputs.get("kubeconfig"), bool(inputs.get("adopt"))
         cluster = self._register(run, key, _props(inputs, access), retained=retained)
-        memberships = [(key, cluster, access, retained)] if owned else []
+        memberships = [(key, inputs, cluster, access, retained)] if owned else []
         earlier = []
         for name, given in self.pools.items():
-            inputs = {"name": name} | given
-            own_access = inputs.pop("kubeconfig", access)
-            links = {keys.CLUSTER: cluster[keys.PLAN], keys.HOME: cluster[keys.TOKEN], keys.POOLS: earlier[:]}
+            inputs, kept = {"name": name} | given, given.get("retained", False)
+            for alias, kind in product(given.get("aliases", ()), ("pool", "pool-membership")):
+                if (kind, alias) in self.state:
+                    self.state[kind, name] = self.state.pop((kind, alias))
+            own_access = inputs.get("kubeconfig", access)
+            links = {keys.CLUSTER: cluster.get(keys.PLAN), keys.HOME: cluster.get(keys.TOKEN), keys.POOLS: earlier[:]}
             along = key if owned and not retained else None
-            pool = self._register(run, ("pool", name), _props(inputs, own_access) | links, goes_with=along)
-            earlier.append(pool[keys.PLAN])
-            memberships.append((("pool", name), pool, own_access, False))
-        for (kind, name), claim, kubeconfig, kept in memberships:
-            props = {keys.PLAN: claim[keys.PLAN], keys.TOKEN: claim[keys.TOKEN]}
-            props |= {keys.REVISION: json.loads(claim[keys.OUTPUTS])[keys.REVISION]}
-            props |= {keys.KUBECONFIG: kubeconfig} if kubeconfig else {}
+            pool = self._register(
+                run, ("pool", name), _props(inputs, own_access) | links, goes_with=along, retained=kept
+            )
+            earlier.append(pool.get(keys.PLAN))
+            memberships.append((("pool", name), inputs, pool, own_access, kept))
+        for (kind, name), inputs, claim, kubeconfig, kept in memberships:
+            props = _props(inputs, kubeconfig)
+            if claim:
+                props |= {keys.PLAN: claim[keys.PLAN], keys.TOKEN: claim[keys.TOKEN]}
+                props |= {keys.REVISION: json.loads(claim[keys.OUTPUTS])[keys.REVISION]}
             self._register(run, (f"{kind}-membership", name), props, retained=kept)
 
     def _register(self, run, key, props, **options):
         provider, old = PROVIDERS[key[0]](run.session), self.state.get(key)
-        context = {"resource": key[1], "stack": self.name, "preview": run.preview, "pools": list(self.pools)}
+        if not run.targets(key):
+            return run.seen.setdefault(key, old.outputs) if old else {}
+        if old and key in run.replaces:
+            run.replaced.append((key, old))
+            old = None
+        context = {"resource": key[1], "stack": self.name, "preview": run.preview}
+        program = {"declarations": list(self._declarations()), "complete": True}
+        plumbing = {keys.CONTEXT: json.dumps(context), keys.PROGRAM: json.dumps(program), keys.URN: key[1]}
         self.acting = (self.name, key[1])
-        checked = provider.check(
-            old.inputs if old else {}, props | {keys.CONTEXT: json.dumps(context), keys.URN: key[1]}
-        )
+        checked = provider.check(old.inputs if old else {}, props | plumbing)
         if checked.failures:
             raise PlanRefused("\n".join(failure.reason for failure in checked.failures))
         inputs = checked.inputs
@@ -176,23 +212,29 @@ class Stack:
             raise ApplyFailed(str(refusal)) from None
 
     def _delete_the_rest(self, run):
-        doomed = sorted(self.state.keys() - run.seen.keys(), key=lambda key: (DELETION_ORDER.index(key[0]), key[1]))
-        run.changed += doomed
-        for key in [] if run.preview else doomed:
-            resource = self.state[key]
+        absent = [key for key in self.state.keys() - run.seen.keys() if run.targets(key)]
+        run.changed += absent
+        doomed = [*run.replaced, *((key, self.state[key]) for key in absent)]
+        doomed.sort(key=lambda entry: (DELETION_ORDER.index(entry[0][0]), entry[0][1]))
+        for key, resource in [] if run.preview else doomed:
             self.acting = (self.name, key[1])
             try:
-                if not resource.retained and resource.goes_with not in doomed:
+                if not resource.retained and resource.goes_with not in absent:
                     PROVIDERS[key[0]](run.session).delete("id", resource.outputs)
             except Refused as refusal:
                 raise ApplyFailed(str(refusal)) from None
-            del self.state[key]
+            if key in absent:
+                del self.state[key]
 
     @staticmethod
     def _claim_in(key, props):
         return stored.load(PROVIDERS[key[0]].claim_type, props[keys.PLAN], "the state")
 
 
+def _given(inputs):
+    options = ("kubeconfig", "aliases", "retained", "unknown")
+    return {key: json.dumps(value) for key, value in inputs.items() if value is not None and key not in options}
+
+
 def _props(inputs, kubeconfig):
-    given = {key: json.dumps(value) for key, value in inputs.items() if value is not None}
-    return {keys.GIVEN: given} | ({keys.KUBECONFIG: kubeconfig} if kubeconfig else {})
+    return {keys.GIVEN: _given(inputs)} | ({keys.KUBECONFIG: kubeconfig} if kubeconfig else {})

@@ -29,7 +29,7 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     if claim.rebuild and control_plane.awaits_rebuild(claim, _with_abilities(task, fleet)):
         teardown.for_rebuild(task, claim.rebuild.previous, fleet)
         fleet = task.fleet()
-    started, excused = not fleet.cluster.running, joining.doubtful(fleet)
+    started, unhealthy_at_start = not fleet.cluster.running, joining.unhealthy(fleet)
     if started:
         _start(task)
     seen = receipt is not None and receipt.covers(claim)
@@ -44,7 +44,7 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
             site = _connected(task, fleet, patient=not seen)
     except KubernetesError as error:
         if is_new and task.kubeconfig:
-            # Failing here would keep the last cluster's receipt, and a destroy would take this one for a stranger.
+            # Failing here would keep the last cluster's receipt, and a destroy would take this one for another's.
             # The kubeconfig's own resource stops the update instead.
             task.warn(f"is started, and waits for a kubeconfig that works: {error}.")
             return Receipt(incarnation=claim.incarnation, adoptions=claim.adoptions, awaits_kubeconfig=True)
@@ -54,13 +54,13 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     if started:
         _refuse_another_site(task, site)
         task.edit_record(lambda record: _without_leftovers(task, record))
-    elif why := identity.stranger(claim, receipt, site):
+    elif why := identity.cluster_mismatch(claim, receipt, site):
         raise SpurError(why)
     task.edit_record(lambda record: _entered(claim, site.with_record(record), started=started))
     task.record_node_names()
     site = replace(site, node_names=claim.node_names)
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
-    return members.settle(task, site, receipt, adopted, excused)
+    return members.reconcile(task, site, receipt, adopted, unhealthy_at_start)
 
 
 def _with_abilities(task: Task[ClusterClaim], fleet: Fleet) -> Fleet:
@@ -72,6 +72,7 @@ def _start(task: Task[ClusterClaim]) -> None:
     if not claim.effects.start:
         raise SpurError("the cluster was taken down after it was planned. Run the update again to start it.")
     teardown.wait_until_gone(task)
+    task.stop_if_cancelled()
     task.progress(f"starting on {hosts(claim.founders)}")
     try:
         task.controller.up(claim.founders, claim.control_plane)
@@ -87,7 +88,11 @@ def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None
             raise SpurError("the cluster was taken down while it started. Run the update again.")
         # After a crash the record may be what shows that the cluster is ours, and that comes later.
         site = Observation(replace(fleet, cluster=status), task.token)
-        why = identity.stranger(task.claim, None, site) if certain else identity.stranger_to_claim(task.claim, site)
+        why = (
+            identity.cluster_mismatch(task.claim, None, site)
+            if certain
+            else identity.mismatch_with_claim(task.claim, site)
+        )
         if why:
             raise SpurError(why)
         if status.components:
@@ -101,7 +106,7 @@ def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None
 
 def _refuse_another_site(task: Task[ClusterClaim], site: Observation) -> None:
     """A record that we find on starting is a leftover, unless its nodes are running and unknown to this Spur."""
-    if site.objects is None or site.record.cluster in (None, task.token):
+    if site.seen is None or site.record.cluster in (None, task.token):
         return
     live = {name for name in site.record.owners if (node := site.node(name)) and node.kubelet == "live"}
     if foreign := live - task.controller.fleet(only=live).nodes.keys():
@@ -116,11 +121,11 @@ def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Obse
             return task.site(fleet)
         except SpurError as error:
             task.disconnect()
-            due = any(member.state != "leaving" for member in claim.releasing.values())
+            due = claim.effects.wipe & claim.releasing.keys()
             if patient and is_outage(error) and not task.expired:
                 task.progress(f"waiting for the Kubernetes API: {error}")
                 task.pause()
-            elif patient or due or joining.absent(claim, fleet):
+            elif patient or due or claim.takes or joining.absent(claim, fleet):
                 raise
             else:
                 task.warn(f"Node objects and the owner record are left as they are: {error}")
@@ -133,7 +138,7 @@ def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRe
     if record.cluster == task.token or not record.holders:
         return record
     others = task.controller.fleet(only=()).enrolled - task.claim.owned
-    # With no earlier cluster on record, a visitor's entry is new, and its nodes are about to be enrolled.
+    # With no earlier cluster on record, another stack's entry is new, and its nodes are about to be enrolled.
     stale = [key for key, held in record.holders.items() if (record.cluster or held.home) and not held.nodes & others]
     return reduce(OwnerRecord.without_holder, stale, record)
 
@@ -141,11 +146,13 @@ def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRe
 def _entered(claim: ClusterClaim, site: Observation, *, started: bool) -> OwnerRecord:
     record, token, enrolled = site.record, site.token, site.fleet.enrolled
     holder = members.entry(claim, site)
-    if not started and (why := identity.stranger_to_claim(claim, site)):
+    if not started and (why := identity.mismatch_with_claim(claim, site)):
         raise SpurError(why)
-    record = record.without_holder(record.cluster)
-    if not started and (conflicts := record.conflicts(token, holder, {})):
+    if record.cluster != token:
+        record = record.without_holder(record.cluster)
+    if not started and (conflicts := record.conflicts(token, holder, claim.takes)):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. Run the update again, for a new plan.")
-    record = record.with_holder(token, holder)
+    abandoned = {name: policy for name, policy in record.details.abandoned.items() if name in enrolled}
+    record = record.with_details(abandoned=abandoned).with_holder(token, holder, claim.details())
     return record.edited(cluster=token, zone_label=claim.spec.zone_label, leaving=record.leaving & enrolled)

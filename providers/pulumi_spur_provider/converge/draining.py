@@ -6,22 +6,28 @@ from ..kubernetes.api import TOO_MANY_REQUESTS, Api
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.objects import Pod, Workloads
-from ..plan.model.observation import Observation
 from ..plan.nodes import removal
+from ..plan.nodes.gate import Evidence
+from ..plan.specs.specs import Removal
 from ..plan.syntax.diagnostics import some
 from .task import Task
 
+_KUBELET_CHECK_SECONDS = 10
 
-def drain(task: Task[Claim], api: Api, name: str, site: Observation, workloads: Workloads) -> None:
+
+def drain(task: Task[Claim], api: Api, evidence: Evidence) -> None:
     """Evict the pods that the cordoned Node has now. As for kubectl, one that tolerates the cordon may come back."""
-    policy, node = task.claim.spec.removal, site.node_names.of(name)
-    kubelet_is_lost = removal.has_lost_kubelet(name, site)
-    pods = removal.pods_to_evict(name, site, workloads)
+    name, policy, site, workloads = evidence.name, evidence.policy, evidence.site, evidence.workloads
+    node, now = site.node_names.of(name), task.session.clock.now
+    pods, looked_at = removal.pods_to_evict(name, site, workloads), now()
     doomed = {pod.uid for pod in pods}
     with task.allowing(policy.drain_timeout):
         while True:
-            refusals = {pod.uid: _evict(api, pod, task, workloads) for pod in pods if not pod.terminating}
+            refusals = {pod.uid: _evict(api, pod, policy, workloads) for pod in pods if not pod.terminating}
             pods = [pod for pod in Reader(api, pods_on=node).pods if pod.uid in doomed]
+            if now() >= looked_at + _KUBELET_CHECK_SECONDS:
+                site, looked_at = task.site(task.with_status(site.fleet)), now()
+            kubelet_is_lost = removal.has_lost_kubelet(name, site)
             # Only a kubelet finishes a pod. Without one, the reset stops what is left.
             if not (pods := [pod for pod in pods if not (pod.terminating and kubelet_is_lost)]):
                 return
@@ -35,10 +41,10 @@ def drain(task: Task[Claim], api: Api, name: str, site: Observation, workloads: 
             task.pause()
 
 
-def _evict(api: Api, pod: Pod, task: Task[Claim], workloads: Workloads) -> str | None:
+def _evict(api: Api, pod: Pod, policy: Removal, workloads: Workloads) -> str | None:
     """What the pod's eviction waits for, if it was refused."""
     try:
-        eviction.evict(api, pod, past_budgets=task.claim.spec.removal.ignore_disruption_budgets)
+        eviction.evict(api, pod, past_budgets=policy.ignore_disruption_budgets)
     except KubernetesError as error:
         budgets = some(str(budget) for budget in workloads.budgets if budget.covers(pod))
         if error.status == TOO_MANY_REQUESTS and budgets:

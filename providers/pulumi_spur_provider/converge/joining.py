@@ -11,7 +11,6 @@ from ..plan.model.fleet import ClusterStatus, Fleet
 from ..plan.model.observation import Observation
 from ..plan.nodes import naming, readiness
 from ..plan.syntax.diagnostics import hosts, quote
-from ..plan.syntax.labels import is_dns_name
 from .task import Task, is_outage
 
 _NOT_STARTED = "Each node needs enabled = true under [cluster] in spur.conf, and k0s staged or a route to GitHub."
@@ -37,7 +36,7 @@ def absent(claim: Claim, fleet: Fleet) -> set[str]:
     return {name for name in claim.owned if name in fleet.nodes and not fleet.cluster.lists(name)}
 
 
-def doubtful(fleet: Fleet) -> set[str]:
+def unhealthy(fleet: Fleet) -> set[str]:
     """Nodes that were already down or held. If they turn out not to answer, that fails no update."""
     return {name for name, node in fleet.nodes.items() if node.unfit or fleet.down(name)}
 
@@ -45,6 +44,7 @@ def doubtful(fleet: Fleet) -> set[str]:
 def enrol(task: Task[Claim], fleet: Fleet) -> set[str]:
     adding = absent(task.claim, fleet)
     if adding:
+        task.stop_if_cancelled()
         task.progress(f"enrolling {hosts(adding)}")
         task.controller.add(adding)
     return adding
@@ -60,14 +60,14 @@ def wait_for_quorum(task: Task[Claim], control_plane: Collection[str]) -> None:
     raise _timed_out(task, "no quorum of control planes", pending)
 
 
-def wait_until_ready(task: Task[Claim], names: Collection[str], excused: Collection[str]) -> set[str]:
-    """Without Kubernetes access, `active` is all that can be seen. Returns the excused nodes that do not answer."""
+def wait_until_ready(task: Task[Claim], names: Collection[str], unhealthy_at_start: Collection[str]) -> set[str]:
+    """Without Kubernetes access, `active` is all that can be seen. Returns the unhealthy ones that do not answer."""
     if not names:
         return set()
     pending = _Pending()
     try:
         for status in task.polls():
-            silent = {name for name in names if name in excused and status.unreachable(name)}
+            silent = {name for name in names if name in unhealthy_at_start and status.unreachable(name)}
             pending = _in_spur([name for name in names if name not in silent], status)
             _refuse_if_failed(status, pending)
             _add_from_kubernetes(pending, task, [name for name in names if status.active(name)], status)
@@ -121,8 +121,6 @@ def _add_from_kubernetes(pending: _Pending, task: Task[Claim], active: list[str]
         pending.names["the Kubernetes API does not answer"] += workers
         pending.advice.append(f"We {error}.")
         return
-    # The plan has warned of a name under which no kubelet can register.
-    workers = [name for name in workers if is_dns_name(site.node_names.of(name))]
     for condition, names in readiness.not_ready(workers, site).items():
         pending.names[readiness.describe(condition, names, site)] += names
         pending.advice.append(readiness.advise(condition, names, site))

@@ -4,62 +4,71 @@ from collections.abc import Collection
 
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..plan.model.observation import Observation
-from ..plan.model.owners import Holder
+from ..plan.model.owners import Holder, OwnerRecord
 from ..plan.nodes import node_objects, removal
-from ..plan.syntax.diagnostics import hosts_are
-from . import joining, wiping
+from ..plan.ownership import intent
+from . import departure, joining
 from .task import Task
 
 
 def entry(claim: Claim, site: Observation) -> Holder:
     """Our entry in the owner record. Recording a dropped node must not be what makes it ours."""
-    ours = {name for name in claim.releasing if site.holds(name, as_cluster=isinstance(claim, ClusterClaim))}
+    ours = {name for name in claim.releasing if site.may_be_ours(name, as_cluster=isinstance(claim, ClusterClaim))}
     return claim.holder().model_copy(update={"nodes": claim.owned | (ours & site.fleet.enrolled)})
 
 
-def settle(
-    task: Task[Claim], site: Observation, receipt: Receipt | None, adopted: Collection[str], excused: Collection[str]
+def entered(claim: Claim, site: Observation) -> OwnerRecord:
+    return site.record.with_holder(site.token, entry(claim, site), claim.details())
+
+
+def reconcile(
+    task: Task[Claim],
+    site: Observation,
+    receipt: Receipt | None,
+    adopted: Collection[str],
+    unhealthy_at_start: Collection[str],
 ) -> Receipt:
     """Enrol, wait, release and sweep."""
     claim = task.claim
     seen_ready = receipt.members if receipt and receipt.incarnation == claim.incarnation else frozenset()
+    partly_reset = {name for name in claim.owned if (node := site.node(name)) and node.resetting}
     # Those that an update which failed had enrolled, or had begun to reset, have yet to show that they work.
-    awaited = joining.enrol(task, site.fleet) | (claim.owned - seen_ready - set(adopted))
-    awaited |= {name for name in claim.owned if (node := site.node(name)) and node.resetting}
+    awaited = joining.enrol(task, site.fleet) | (claim.owned - seen_ready - set(adopted)) | partly_reset
 
     # With no owner record, only this keeps us from wiping a node that we released and an admin has added again.
-    done = receipt.released if receipt and site.objects is None else {}
-    due = {
-        name
-        for name, member in claim.releasing.items()
-        if member.state != "leaving" and not (name in done and done[name] == member.dropped_in)
-    }
+    done = receipt.has_released(claim) if receipt and site.seen is None else frozenset()
+    due = (claim.effects.wipe & claim.releasing.keys()) - done
+    wanted = _still_wanted(task, due)
+    if claim.releasing:
+        task.edit_nodes(site.fleet, lambda now: node_objects.cordons(claim, now))
     # Pods need the new nodes before they lose the old. Those that run none go first, as they may be in the way.
     in_use = {name for name in due if removal.may_run_pods(name, site)}
-    stuck = wiping.release(task, due - in_use)
+    deferred = departure.release(task, due - in_use, wanted)
     if in_use:
         awaited |= {name for name, member in claim.members.items() if removal.is_unproven(name, member, site)}
     down = awaited - site.fleet.nodes.keys()
-    down |= joining.wait_until_ready(task, awaited - down, excused)
+    down |= joining.wait_until_ready(task, awaited - down, unhealthy_at_start)
 
     fleet = task.with_status(site.fleet) if task.api else site.fleet
-    if isinstance(claim, ClusterClaim):  # a pool's Nodes were labelled before they joined
+    if isinstance(claim, ClusterClaim) or partly_reset:  # a pool's Nodes were labelled before they joined
         task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
-    if in_use and (replacements := {name for name in down if claim.members[name].role != "controller"}):
-        task.warn(f"{hosts_are(in_use)} not removed yet: {hosts_are(replacements)} down, and must first be Ready.")
-        stuck |= in_use
-    else:
-        stuck |= wiping.release(task, in_use)
+    replacements = {name for name in awaited if claim.members[name].role != "controller"}
+    deferred |= departure.release(task, in_use, wanted, replacements)
     if task.api:
         task.edit_nodes(task.with_status(fleet) if in_use else fleet, node_objects.orphans)
 
-    pending = stuck | {name for name, member in claim.releasing.items() if member.state == "leaving"}
     carried = receipt.identity if receipt and receipt.covers(claim) else None
     return Receipt(
         incarnation=claim.incarnation,
         adoptions=claim.adoptions,
-        identity=site.objects.identity if site.objects else carried,
+        identity=site.seen.identity if site.seen else carried,
         members=claim.owned - down,
-        released={name: m.dropped_in for name, m in claim.releasing.items() if name not in pending or name in done},
-        unfinished=frozenset(stuck),
+        released={name: claim.releasing[name].dropped_in for name in (due - deferred) | done},
+        unfinished=frozenset(deferred),
     )
+
+
+def _still_wanted(task: Task[Claim], due: Collection[str]) -> dict[str, str]:
+    if not due:
+        return {}
+    return intent.in_an_update(task.claim, due, task.site(task.controller.fleet()), stale=task.claim_is_stale)

@@ -3,16 +3,17 @@
 from dataclasses import replace
 
 from ..errors import SpurError
-from ..kubernetes.reader import Reader
+from ..plan.membership.deletions import PUT_IT_BACK
+from ..plan.model.changes import CLUSTER
 from ..plan.model.claims import PoolClaim, Receipt
 from ..plan.model.fleet import Fleet
-from ..plan.model.observation import Observation
+from ..plan.model.observation import Observation, Owner
 from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import node_objects, removal
-from ..plan.ownership import identity
+from ..plan.ownership import identity, intent
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
-from ..run.sources import workloads
-from . import joining, members, wiping
+from ..run.session import Witness
+from . import departure, joining, members
 from .task import Task
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
@@ -24,7 +25,7 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
         raise SpurError("the cluster is not running. Bring it up first, or include it in this update.")
     task.connect()
     site = task.site(fleet)
-    if why := identity.stranger(task.claim, receipt, site):
+    if why := identity.cluster_mismatch(task.claim, receipt, site):
         raise SpurError(why)
     if task.claim.home_is_recorded and site.record.cluster != task.claim.home:
         raise SpurError(
@@ -35,12 +36,14 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
     busy = {name for name in entering if fleet.busy(name)}  # a job can start between the plan and now
     if busy and task.claim.spec.busy_nodes == "refuse":
         raise SpurError(f"{hosts_are(busy)} now running {fleet.describe_jobs(busy)}. {_PLAN_AGAIN}")
-    task.edit_record(lambda record: _entered(task.claim, record, site))
+    if held := [name for name in entering & task.claim.effects.newcomers if fleet.nodes[name].unfit]:
+        raise SpurError(f"{hosts_are(held)} now down, held or reserved. {_PLAN_AGAIN}")
+    task.edit_record(lambda record: _entered(task.claim, site.with_record(record)))
     task.record_node_names()
     if task.claim.records_node_names:
         site = replace(site, node_names=task.claim.node_names)
     _label(task, fleet, busy)
-    receipt = members.settle(task, site, receipt, task.claim.takes, joining.doubtful(fleet))
+    receipt = members.reconcile(task, site, receipt, task.claim.takes, joining.unhealthy(fleet))
 
     if entering and task.claim.spec.busy_nodes != "share":  # Spur goes on starting jobs until it gives out roles
         fleet = task.fleet()
@@ -58,44 +61,42 @@ def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
     task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
 
 
-def _entered(claim: PoolClaim, record: OwnerRecord, site: Observation) -> OwnerRecord:
-    site = site.with_record(record)
-    holder = members.entry(claim, site)
-    if conflicts := record.conflicts(site.token, holder, claim.takes):
+def _entered(claim: PoolClaim, site: Observation) -> OwnerRecord:
+    if conflicts := site.record.conflicts(site.token, members.entry(claim, site), claim.takes):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. {_PLAN_AGAIN}")
-    enrolled = claim.owned & site.fleet.enrolled - claim.takes.keys()
-    if added := [name for name in enrolled if not site.holds(name, as_cluster=False)]:
-        raise SpurError(f"somebody else has added {hosts(added)} to the cluster. {_PLAN_AGAIN}")
-    return record.with_holder(site.token, holder)
+    enrolled = (claim.owned & site.fleet.enrolled) - claim.takes.keys()
+    if added := [name for name in enrolled if site.owner(name) is not Owner.OURS]:
+        raise SpurError(f"{hosts_are(added)} in the cluster by now, and was added outside Pulumi. {_PLAN_AGAIN}")
+    return members.entered(claim, site)
 
 
 def check_deletion(task: Task[PoolClaim], receipt: Receipt) -> None:
     """Fail while the pool is still in the state. Once its cluster goes too, Pulumi drops its claim unasked."""
     fleet = task.controller.fleet(only=())
-    if not fleet.cluster.running or task.session.cluster is not None:
+    if not fleet.cluster.running or task.session.program.of_kind("cluster", "reference"):
         return
     named = task.claim.owned.union(task.claim.releasing.keys() - receipt.released.keys())
-    task.session.lent.update(named)
     try:
-        site = task.insist(fleet)
+        site = task.connect_with_retries(fleet)
     except SpurError:
-        return  # a broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong
-    task.session.record = site.record
+        # A broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong.
+        task.session.witnesses.append(Witness(named, None))
+        return
+    task.session.witnesses.append(Witness(named, site.record))
     known = task.token in site.record.holders or site.record.cluster == task.claim.home
     # With none of its nodes there, the cluster may be one that this stack started anew and that the pool never joined.
     elsewhere = task.claim.home_is_recorded and not named & fleet.enrolled
-    if not (known or elsewhere) and (why := identity.stranger(task.claim, receipt, site)):
+    if not (known or elsewhere) and (why := identity.cluster_mismatch(task.claim, receipt, site)):
         raise SpurError(why)
 
 
 def delete(task: Task[PoolClaim]) -> None:
     claim, token = task.claim, task.token
-    fleet = task.fleet()
+    fleet = task.controller.fleet() if task.session.program.declarations else task.fleet()
     if not fleet.cluster.running:
         return
-    # A cluster with no Kubernetes access cannot know that a node which it now names was ours.
-    named = (claim.owned.union(claim.releasing) & fleet.enrolled) - task.session.scope
+    named = claim.owned.union(claim.releasing) & fleet.enrolled
     try:
         task.connect()
         site = task.site(fleet)
@@ -104,32 +105,44 @@ def delete(task: Task[PoolClaim]) -> None:
             raise SpurError(f"cannot tell whether {hosts_are(named)} still ours to wipe: {error}") from None
         task.warn(f"has no node to give back. Its labels and its entry in the owner record stay: {error}")
         return
-    ours = frozenset(name for name in named if site.holds(name, as_cluster=False))
-    task.enforce(lambda report: _check_removals(task, ours, site, report))
+    if intent.is_replaced(claim, site):
+        return
+    ours = frozenset(name for name in named if site.owner(name) is Owner.OURS)
+    wanted = intent.in_a_deletion(ours, site)
+    if not claim.home_is_recorded:  # a cluster with no Kubernetes access takes a node over without saying so
+        ours -= {name for name, holder in wanted.items() if holder == CLUSTER}
+    if awaited := {name: wanted[name] for name in ours & wanted.keys()}:
+        raise SpurError(
+            f"is not deleted, as {some(sorted(set(awaited.values())))} may want {hosts(awaited)}, and has not been "
+            "applied. Include that in the update."
+        )
+    task.enforce(lambda report: _check_removals(claim, ours, site, report))
 
-    emptied = claim.model_copy(
-        update={"members": {}, "releasing": {n: (claim.releasing | claim.members)[n] for n in ours}}
-    )
-    task.edit_record(lambda record: record.with_holder(token, members.entry(emptied, site.with_record(record))))
-    stuck = frozenset(wiping.release(task, ours))
+    everyone = claim.releasing | claim.members
+    dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
+    task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped})
+    task.edit_record(lambda record: members.entered(emptied, site.with_record(record)))
+    deferred = departure.release(task, ours, {})
     fleet = task.with_status(fleet)
-    task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now))
-    if stuck and site.record.cluster:
-        task.warn(f"the first update of the cluster's stack that can remove {hosts(stuck)} will do so.")
-    elif stuck:
-        task.warn(f"no stack will remove {hosts(stuck)}. Once that is safe, run `spur k8s remove-nodes`.")
-    handed_over = stuck if site.record.cluster else frozenset()
-    task.edit_record(lambda record: record.without_holder(token).edited(leaving=record.leaving | handed_over))
+    task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now) + node_objects.cordons(emptied, now))
+    if deferred and site.record.cluster:
+        task.warn(f"the first update of the cluster's stack that can remove {hosts(deferred)} will do so.")
+    elif deferred:
+        task.warn(f"no stack will remove {hosts(deferred)}. Once that is safe, run `spur k8s remove-nodes`.")
+    left = dict.fromkeys(deferred if site.record.cluster else (), claim.spec.removal.model_dump(mode="json"))
+    task.edit_record(lambda record: _without_pool(record, token, left))
     task.edit_nodes(fleet, node_objects.orphans)
 
 
-def _check_removals(task: Task[PoolClaim], ours: frozenset[str], site: Observation, report: Report) -> None:
-    """All of them before the first, as no preview has."""
-    assert task.api is not None
-    policy = task.claim.spec.removal
-    removal.check_limit(ours & task.claim.owned, len(task.claim.members), policy, report)
-    if due := ours - removal.deferred(ours, {}, site).keys():
-        emptied = task.claim.model_copy(update={"members": {}})
-        removal.check(due, emptied, site, workloads(Reader(task.api), policy), report)
+def _without_pool(record: OwnerRecord, token: str, left: dict[str, dict[str, object]]) -> OwnerRecord:
+    still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == token}
+    return record.without_holder(token).with_details(abandoned=record.details.abandoned | still_ours)
+
+
+def _check_removals(claim: PoolClaim, ours: frozenset[str], site: Observation, report: Report) -> None:
+    """All of them before the first, and by the stored policy: a preview may not have known that."""
+    policy = claim.spec.removal
+    removal.check_limit(ours & claim.owned, len(claim.members), policy, report)
+    removal.check(ours - removal.deferred(ours, {}, site).keys(), policy, (), site, report)
     if report.errors:
-        report.error("A deletion goes by the settings of the last update. To change them, put the pool back first.")
+        report.error(PUT_IT_BACK, code="stored-policy")

@@ -3,20 +3,21 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from typing import Generic, TypeVar
 
 from ..errors import ControllerError, KubernetesError, SpurError
 from ..kubernetes import nodes, record
 from ..kubernetes.api import Api
 from ..kubernetes.reader import Reader
-from ..plan.model.claims import Claim
+from ..plan.model.claims import Claim, ClusterClaim
 from ..plan.model.fleet import ClusterStatus, Fleet
-from ..plan.model.objects import ClusterObjects
-from ..plan.model.observation import Observation
+from ..plan.model.observation import Observation, Unmanaged, Unreachable
 from ..plan.model.owners import OwnerRecord
-from ..plan.nodes.node_objects import Change
+from ..plan.nodes.node_objects import Edit
 from ..plan.syntax.diagnostics import Report, as_lines
 from ..run.session import Session
+from ..run.sources import workloads
 
 _POLL_SECONDS = 1.0
 _PAUSES_BEFORE_DEAD = (1, 3, 6)
@@ -31,10 +32,13 @@ def is_outage(error: SpurError) -> bool:
 
 
 class Task(Generic[C]):
-    def __init__(self, session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "") -> None:
+    def __init__(
+        self, session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "", *, stale: bool = False
+    ) -> None:
         self.session = session
         self.controller = session.controller
         self.claim = claim
+        self.claim_is_stale = stale  # --target has left it out, and the program says something else by now
         self.token = token
         self.api: Api | None = None
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
@@ -55,14 +59,33 @@ class Task(Generic[C]):
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
 
     def site(self, fleet: Fleet) -> Observation:
-        return self._site(fleet, Reader(self.api).objects if self.api else None)
+        return self._site(fleet, Reader(self.api) if self.api else None)
 
-    def _site(self, fleet: Fleet, objects: ClusterObjects | None) -> Observation:
+    def _site(self, fleet: Fleet, reader: Reader | None) -> Observation:
+        claim = self.claim
+        site = Observation(
+            fleet,
+            self.token,
+            Unreachable("it was not connected to") if self._has_access else Unmanaged(),
+            program=self.session.program,
+            resource=claim.resource,
+            stack=claim.stack,
+            anchor=claim.anchor or getattr(claim, "home", self.token),
+            node_names=claim.node_names,
+        )
+        if reader is None:
+            return site
         # The record's names come first: they may have changed since a claim that is being deleted was planned.
-        node_names = (objects and objects.node_names) or self.claim.node_names
-        return Observation(fleet, self.token, objects, stack=self.claim.stack, node_names=node_names)
+        node_names = reader.objects.node_names or claim.node_names
+        return replace(
+            site, kubernetes=reader.objects, workloads=cache(partial(workloads, reader)), node_names=node_names
+        )
 
-    def insist(self, fleet: Fleet) -> Observation:
+    @property
+    def _has_access(self) -> bool:
+        return not isinstance(self.claim, ClusterClaim) or self.claim.kubernetes
+
+    def connect_with_retries(self, fleet: Fleet) -> Observation:
         """Connect and look, for a caller that goes on without Kubernetes if it is dead. One lost reply is not that."""
         for pause in _PAUSES_BEFORE_DEAD:
             try:
@@ -84,12 +107,12 @@ class Task(Generic[C]):
         if self.api and self.claim.records_node_names:
             record.write_node_names(self.api, self.claim.node_names)
 
-    def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Change]]) -> None:
+    def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Edit]]) -> None:
         if self.api is None:
             return
         for _ in range(nodes.ATTEMPTS):
             reader = Reader(self.api)
-            changes = judge(self._site(fleet, reader.objects))
+            changes = judge(self._site(fleet, reader))
             applied = [nodes.apply(self.api, change, reader.raw_nodes.get(change.name)) for change in changes]
             if all(applied):
                 return
@@ -113,6 +136,11 @@ class Task(Generic[C]):
 
     def pause(self) -> None:
         self.session.clock.sleep(_POLL_SECONDS)
+        self.stop_if_cancelled()
+
+    def stop_if_cancelled(self) -> None:
+        if why := self.session.lifetime.why_over():
+            raise SpurError(why)
 
     def time_left(self) -> float:
         return min(self._deadline - self.session.clock.now(), self.claim.spec.timeout)

@@ -1,20 +1,20 @@
 """Taking a cluster down, if it is ours."""
 
-from collections.abc import Set
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 
-from ..errors import ControllerError, SpurError
+from ..errors import SpurError
 from ..kubernetes.kubeconfig import Kubeconfig
-from ..kubernetes.reader import Reader
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
-from ..plan.model.observation import Observation
+from ..plan.model.observation import Observation, Unreachable
 from ..plan.model.owners import OwnerRecord
-from ..plan.nodes import removal
-from ..plan.ownership import identity
-from ..plan.syntax.diagnostics import hosts, hosts_are, some
-from ..plan.syntax.hostlist import fold
+from ..plan.nodes import gate, removal
+from ..plan.ownership import identity, intent
+from ..plan.specs.specs import Removal
+from ..plan.syntax.diagnostics import hosts, hosts_are
+from . import wiping
 from .task import Task, is_outage
 
 _RUNNING = ("active", "activating", "deactivating")  # Spur wipes only a node on which it has k0s to stop
@@ -23,6 +23,10 @@ _RUNNING = ("active", "activating", "deactivating")  # Spur wipes only a node on
 def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
     """Without a receipt, this cleans up after an update that failed: the cluster may never have been ours."""
     claim = task.claim
+    if heir := intent.successor(task.session.program):
+        if why := intent.why_not_forgotten(claim, heir):
+            raise SpurError(why)
+        return
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running:
         if fleet.cluster.components.keys() & claim.members.keys():
@@ -32,39 +36,40 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         receipt = None
     if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
         claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
-    site, unreadable = _inspected(task, fleet)
-    if unreadable and not is_outage(unreadable):  # it is alive, and may be another
-        _require_permission(task, fleet, fleet.enrolled, f"cannot confirm that the cluster is ours: {unreadable}")
+    site, turned_away = _inspected(task, fleet)
     recorded = site.record.cluster == task.token
-    same_kubernetes = receipt is None or site.objects is None or receipt.identity in (None, site.objects.identity)
+    same_kubernetes = receipt is None or site.seen is None or receipt.identity in (None, site.seen.identity)
     if site.record.cluster and not recorded and same_kubernetes:
         task.note(f"the cluster belongs to {site.record.holders.get(site.record.cluster, 'another')}, and stays up.")
         _disown_pools(task, site)
         return
-    if unreadable and fleet.enrolled <= task.session.allowed_wipes:  # then its members need no other explanation
-        why = identity.stranger_to_claim(claim, site)
+    if site.unreachable and (turned_away or fleet.enrolled <= task.session.allowed_wipes):
+        mismatch = identity.mismatch_with_claim(claim, site)  # its members are for SPUR_ALLOW_WIPE to explain
     else:
-        why = None if recorded else identity.stranger(claim, receipt, site)
-    if receipt is None and (why or (claim.origin == "adopted" and not recorded)):
+        mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site)
+    if receipt is None and (mismatch or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return
-    if why:
-        raise SpurError(why)
-    if unreadable:
-        unexplained = fleet.enrolled - claim.members.keys() - task.session.lent
-        _require_permission(task, fleet, unexplained, f"cannot tell whose {hosts_are(unexplained)}: {unreadable}")
-        task.warn(f"going by the control planes alone, without checking the owner record: {unreadable}.")
-    _take_down(task, site, reset=task.claim.spec.reset_on_delete)
+    _take_down(task, claim, site, turned_away=turned_away, wanted=None, mismatch=mismatch, rebuilding=False)
 
 
-def _require_permission(task: Task[ClusterClaim], fleet: Fleet, names: Set[str], cause: str) -> None:
-    if not names <= task.session.allowed_wipes:
-        # All members, as the next attempt may no longer have this stack's pools in its state.
-        raise SpurError(
-            f"{cause}.\nNothing was wiped. Put a kubeconfig that works in place of the last one, and run "
-            "`pulumi destroy --run-program`. Or, to wipe the members whoever has them, set "
-            f"SPUR_ALLOW_WIPE='{fold(fleet.enrolled)}'."
-        )
+def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
+    with task.allowing(task.claim.spec.timeout):
+        site, turned_away = _inspected(task, fleet)
+        wanted, mismatch = intent.STALE if task.claim_is_stale else None, identity.mismatch_with_claim(previous, site)
+        _take_down(task, previous, site, turned_away=turned_away, wanted=wanted, mismatch=mismatch, rebuilding=True)
+    task.disconnect()
+
+
+def wait_until_gone(task: Task[ClusterClaim]) -> None:
+    for status in task.polls():
+        if status.running:
+            where = hosts(status.members) or "the whole fleet"
+            raise SpurError(f"somebody else has just started a cluster on {where}.")
+        if not status.components:
+            return
+        task.progress(f"waiting for {hosts(status.components)} to stop")
+    raise SpurError(f"{hosts_are(status.components)} still stopping after {task.claim.spec.timeout} s. Run this again.")
 
 
 def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
@@ -75,46 +80,21 @@ def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
         task.warn(f"{hosts(left)} of this stack's pools will stay in it, for a pool with adopt=True to take.")
 
 
-def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
-    with task.allowing(task.claim.spec.timeout):
-        site, unreadable = _inspected(task, fleet)
-        if unreadable and not is_outage(unreadable):
-            raise SpurError(f"cannot confirm that the cluster is ours: {unreadable}")
-        if why := identity.stranger_to_claim(previous, site):
-            raise SpurError(why)
-        if unreadable:
-            task.warn(f"going by the control planes alone, without checking for other stacks' pools: {unreadable}")
-        _take_down(task, site, reset=True)
-    task.disconnect()
-
-
-def wait_until_gone(task: Task[ClusterClaim]) -> None:
-    for status in task.polls():
-        if status.running:
-            raise SpurError(
-                f"somebody else has just started a cluster on {hosts(status.members) or 'the whole fleet'}."
-            )
-        if not status.components:
-            return
-        task.progress(f"waiting for {hosts(status.components)} to stop")
-    raise SpurError(f"{hosts_are(status.components)} still stopping after {task.claim.spec.timeout} s. Run this again.")
-
-
-def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Observation, SpurError | None]:
-    """The site, and why Kubernetes could not be read although the cluster has access."""
+def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Observation, bool]:
+    """The site, and whether Kubernetes turned us away: then it is alive, and may be another cluster."""
     if not task.claim.kubernetes:
-        return task.site(fleet), None
+        return task.site(fleet), False
     try:
-        return task.insist(fleet), None
+        return task.connect_with_retries(fleet), False
     except SpurError as error:
-        unreadable = error
+        failure = error
     for kubeconfig in _renewed_kubeconfigs(task):
         task.kubeconfig = kubeconfig
         with suppress(SpurError):
             task.connect()
-            return task.site(fleet), None
+            return task.site(fleet), False
     task.disconnect()
-    return task.site(fleet), unreadable
+    return replace(task.site(fleet), kubernetes=Unreachable(str(failure))), not is_outage(failure)
 
 
 def _renewed_kubeconfigs(task: Task[ClusterClaim]) -> list[str]:
@@ -129,33 +109,45 @@ def _renewed_kubeconfigs(task: Task[ClusterClaim]) -> list[str]:
     return found
 
 
-def refuse_visitors(record: OwnerRecord, token: str, stack: str) -> None:
-    if visitors := record.visitors(token, stack):
-        pools = some(f"{pool} ({hosts(pool.nodes | pool.labelled)})" for pool in visitors)
-        raise SpurError(f"cannot be taken down while it holds {pools}. Remove those first.")
-
-
-def _take_down(task: Task[ClusterClaim], site: Observation, *, reset: bool) -> None:
-    refuse_visitors(site.record if site.objects else task.session.record or site.record, task.token, task.claim.stack)
-    others = site.fleet.enrolled - task.claim.members.keys() - task.session.lent
-    if others and not (site.objects or task.session.record):
+def _take_down(
+    task: Task[ClusterClaim],
+    running: ClusterClaim,
+    site: Observation,
+    *,
+    turned_away: bool,
+    wanted: str | None,
+    mismatch: str | None,
+    rebuilding: bool,
+) -> None:
+    session, fleet = task.session, site.fleet
+    reset = rebuilding or task.claim.spec.reset_on_delete
+    witnessed = next((witness.record for witness in session.witnesses if witness.record), None)
+    record = site.record if site.seen else None if turned_away else witnessed
+    in_state = frozenset(running.members).union(*(witness.nodes for witness in session.witnesses))
+    # In a rebuild, its pools' plans have looked.
+    through_pools = running.has_pools and not rebuilding
+    unread = site.unreachable or ("its pools could not read the owner record" if through_pools else None)
+    accounted_for = session.allowed_wipes if turned_away else session.allowed_wipes | in_state
+    run_is_over = session.lifetime.why_over()
+    verdict = gate.permit_teardown(
+        gate.TeardownEvidence(site, reset, wanted, mismatch, run_is_over, record, accounted_for, unread)
+    )
+    if isinstance(verdict, gate.Denial):
+        raise SpurError(verdict.text)
+    if site.unreachable:
+        task.warn(f"going by the control planes alone, without checking the owner record: {site.unreachable}.")
+    if record is None and (others := fleet.enrolled - in_state):
         task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
-    if task.api:
-        with suppress(SpurError):
-            volumes = Reader(task.api).volumes
-            task.enforce(lambda report: removal.warn_of_data_left(site.fleet.enrolled, site, volumes, report))
-    components = site.fleet.cluster.components
-    stopped = {name for name in site.fleet.enrolled if name not in components or components[name].state not in _RUNNING}
     task.progress("taking the cluster down")
-    try:
-        task.controller.down(reset=reset)
-    except ControllerError as error:
-        if not is_outage(error) or task.controller.status().running:  # else only the reply was lost
-            raise
+    with suppress(SpurError):
+        task.enforce(lambda report: removal.warn_of_data_left(fleet.enrolled, site, site.workloads(Removal()), report))
+    wiping.take_down(task.controller, verdict)
     with suppress(SpurError):  # it matters only if etcd survives, and the API server is about to stop
         task.edit_record(lambda _: OwnerRecord())
+    components = fleet.cluster.components
+    stopped = {name for name in fleet.enrolled if name not in components or components[name].state not in _RUNNING}
     if reset and stopped:
         task.warn(f"not wiped, as k0s was not running or the node was down: {hosts(stopped)}. Run `k0s reset` there.")
     if not reset:
-        task.warn(f"without a reset, containers run on beside batch jobs until a reboot: {hosts(site.fleet.enrolled)}.")
+        task.warn(f"without a reset, containers run on beside batch jobs until a reboot: {hosts(fleet.enrolled)}.")
     wait_until_gone(task)

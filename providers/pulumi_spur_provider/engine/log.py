@@ -2,7 +2,7 @@
 
 import re
 import sys
-from functools import cached_property
+from functools import cache
 from typing import Any, Literal
 
 import grpc
@@ -26,14 +26,17 @@ class Log:
         severity = engine_pb2.WARNING if kind == "warning" else engine_pb2.INFO
         request = engine_pb2.LogRequest(severity=severity, message=plain(text), urn=urn, ephemeral=kind == "progress")
         try:
-            if self._engine:
-                self._engine.Log(request, timeout=5)
+            if engine := engine_stub():
+                engine.Log(request, timeout=5)
                 return
         except grpc.RpcError:
             pass
         print(request.message, file=sys.stderr)
 
-    @cached_property
-    def _engine(self) -> Any:
-        address = next((word for word in reversed(sys.argv) if re.fullmatch(r"127\.0\.0\.1:[0-9]+", word)), None)
-        return address and engine_pb2_grpc.EngineStub(grpc.insecure_channel(address))
+
+@cache
+def engine_stub() -> Any:
+    """The engine's address is the last argument of a provider's process. None in any other process."""
+    address = next((word for word in reversed(sys.argv) if re.fullmatch(r"127\.0\.0\.1:[0-9]+", word)), None)
+    options = [("grpc.enable_http_proxy", 0)]
+    return address and engine_pb2_grpc.EngineStub(grpc.insecure_channel(address, options))

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from ..errors import SpurError
 from ..plan.model import stored
-from ..plan.model.objects import Budget, Marks, NodeObject, Pod, StorageClass, Volume
+from ..plan.model.objects import Affinity, Budget, Marks, NodeObject, Pod, StorageClass, Toleration, Volume
 from ..plan.nodes import node_objects
 from ..plan.syntax import labels, quantity
 from ..plan.syntax.labels import Requirement, Taint
@@ -72,6 +72,32 @@ def pod(raw: Json) -> Pod:
         placement=next((t.get("value") for t in tolerations if t.get("key") == labels.PLACEMENT), None),
         uid=metadata["uid"],
         terminating="deletionTimestamp" in metadata,
+        affinity=_required_of_nodes(spec),
+        tolerations=tuple(map(_toleration, tolerations)),
+        claims=tuple(
+            f"{metadata['namespace']}/{each['persistentVolumeClaim']['claimName']}"
+            for each in spec.get("volumes") or []
+            if "persistentVolumeClaim" in each
+        ),
+    )
+
+
+def _toleration(raw: Json) -> Toleration:
+    value = None if raw.get("operator") == "Exists" else raw.get("value", "")
+    return Toleration(raw.get("key", ""), raw.get("effect", ""), value)
+
+
+def _required_of_nodes(spec: Json) -> Affinity:
+    selector = tuple(Requirement(key, "In", (value,)) for key, value in sorted(spec.get("nodeSelector", {}).items()))
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    terms = _terms(affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}))
+    return tuple(selector + term for term in terms or [()] if selector + term)
+
+
+def _terms(selector: Json) -> Affinity:
+    return tuple(
+        tuple(map(_requirement, (term.get("matchExpressions") or []) + (term.get("matchFields") or [])))
+        for term in selector.get("nodeSelectorTerms") or []
     )
 
 
@@ -120,8 +146,9 @@ def volume(raw: Json) -> Volume | None:
         return None
     nodes: set[str] = set()
     zones: set[str] = set()
-    for term in spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms") or []:
-        for requirement in map(_requirement, (term.get("matchExpressions") or []) + (term.get("matchFields") or [])):
+    affinity = _terms(spec.get("nodeAffinity", {}).get("required", {}))
+    for term in affinity:
+        for requirement in term:
             # CSI drivers have keys of their own, such as topology.topolvm.io/node.
             kind = requirement.key.rpartition("/")[2].lower()
             if requirement.operator == "In" and kind in ("hostname", "node", "nodename", "nodeid", "metadata.name"):
@@ -136,6 +163,7 @@ def volume(raw: Json) -> Volume | None:
         nodes=tuple(sorted(nodes)),
         zones=tuple(sorted(zones or (labelled[0].split("__") if labelled else ()))),
         path=(spec.get("hostPath") or spec.get("local") or {}).get("path"),
+        affinity=affinity,
     )
 
 

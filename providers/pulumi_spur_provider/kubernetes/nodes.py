@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ..errors import KubernetesError, SpurError
 from ..plan.model.objects import Marks, NodeObject
-from ..plan.nodes.node_objects import Change
+from ..plan.nodes.node_objects import Edit
 from . import decode
 from .api import CONFLICT, NOT_FOUND, Api, Json, path
 from .reader import NODES
@@ -13,7 +13,7 @@ from .reader import NODES
 ATTEMPTS = 20
 
 
-def apply(api: Api, change: Change, seen: Json | None) -> bool:
+def apply(api: Api, change: Edit, seen: Json | None) -> bool:
     """False if the Node is no longer as it was `seen`: then it must be read and judged again."""
     try:
         if seen is not None and change.action in ("delete", "replace"):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 from ..errors import KubernetesError
-from ..plan.model.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from ..plan.model.objects import Budget, NodeObject, Pod, Seen, StorageClass, Volume
 from ..plan.nodes.node_objects import Lease
 from . import decode, eviction, record
 from .api import FORBIDDEN, Api, Json
@@ -21,7 +21,7 @@ class KubernetesView(Protocol):
     @property
     def server(self) -> str: ...
     @property
-    def objects(self) -> ClusterObjects: ...
+    def objects(self) -> Seen: ...
     @property
     def nodes(self) -> dict[str, NodeObject]: ...
     @property
@@ -43,12 +43,12 @@ class Reader:
         self._pods_on = pods_on
 
     @cached_property
-    def objects(self) -> ClusterObjects:
+    def objects(self) -> Seen:
         identity = self._api.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
         # Nodes first. A pool records a node before it makes its Node, so none can then look like an orphan.
         nodes = self.nodes
         owners, node_names = record.read_with_node_names(self._api)
-        return ClusterObjects(identity, owners, nodes, node_names)
+        return Seen(identity, owners, nodes, node_names)
 
     @cached_property
     def raw_nodes(self) -> dict[str, Json]:

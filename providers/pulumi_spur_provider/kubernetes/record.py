@@ -5,13 +5,15 @@ from collections.abc import Callable
 from ..errors import KubernetesError, SpurError
 from ..plan.model import stored
 from ..plan.model.objects import RecordedNames
-from ..plan.model.owners import OwnerRecord
+from ..plan.model.owners import Details, OwnerRecord
 from ..plan.syntax.node_names import SAME_NAMES, NodeNames
 from .api import CONFLICT, NOT_FOUND, Api, Json
 
 NAME = "pulumi-spur-owners"
 KEY = "owners.json"
-NAMES_KEY = "node-names.json"  # a key of its own, as the first release drops what it does not know of the other
+# These have keys of their own, as the first release drops what it does not know of that one.
+DETAILS_KEY = "details.json"
+NAMES_KEY = "node-names.json"
 _COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 _PATH = f"{_COLLECTION}/{NAME}"
 _ATTEMPTS = 50
@@ -38,9 +40,9 @@ def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> OwnerRecord:
         raw = api.get(_PATH)
         current = _decoded(raw)
         edited = edit(current)
-        data = {KEY: edited.dump(indent=1)}
+        data = _encoded(edited)
         try:
-            if data[KEY] == current.dump(indent=1):
+            if data == _encoded(current):
                 return edited
             if raw is None:
                 api.create(_COLLECTION, {"metadata": {"name": NAME}, "data": data})
@@ -53,11 +55,19 @@ def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> OwnerRecord:
     raise SpurError(f"the ConfigMap kube-system/{NAME} keeps changing. Run the update again when others are done.")
 
 
-def _node_names(raw: Json | None) -> NodeNames | None:
-    text = ((raw or {}).get("data") or {}).get(NAMES_KEY)
-    return stored.load(RecordedNames, text, f"{NAMES_KEY} (ConfigMap kube-system/{NAME})").node_names if text else None
+def _encoded(record: OwnerRecord) -> dict[str, str]:
+    return {KEY: record.dump(indent=1, without="details"), DETAILS_KEY: record.details.dump(indent=1)}
 
 
 def _decoded(raw: Json | None) -> OwnerRecord:
-    text = ((raw or {}).get("data") or {}).get(KEY)
-    return stored.load(OwnerRecord, text, f"the owner record (ConfigMap kube-system/{NAME})") if text else OwnerRecord()
+    record, details = _document(OwnerRecord, raw, KEY) or OwnerRecord(), _document(Details, raw, DETAILS_KEY)
+    return record.edited(details=details).with_details() if details else record
+
+
+def _node_names(raw: Json | None) -> NodeNames | None:
+    return found.node_names if (found := _document(RecordedNames, raw, NAMES_KEY)) else None
+
+
+def _document(kind: type[stored.D], raw: Json | None, key: str) -> stored.D | None:
+    text = ((raw or {}).get("data") or {}).get(key)
+    return stored.load(kind, text, f"the owner record ({key} in the ConfigMap kube-system/{NAME})") if text else None

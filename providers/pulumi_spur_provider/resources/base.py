@@ -13,11 +13,13 @@ from pulumi.output import Unknown
 
 from ..config import settings
 from ..engine import keys
-from ..engine.log import plain
+from ..engine.lifetime import EngineLifetime
+from ..engine.log import Log, plain
 from ..errors import SpurError
-from ..plan.model import stored
+from ..plan.model import program, stored
+from ..plan.model.program import Program
 from ..plan.specs.inputs import Spec
-from ..plan.syntax.diagnostics import Report
+from ..plan.syntax.diagnostics import Diagnostic, Report
 from ..run.session import Session
 
 Props = dict[str, Any]
@@ -32,7 +34,7 @@ class Request:
     resource: str
     stack: str
     preview: bool
-    pools: tuple[str, ...]
+    program: Program
     in_pool: bool
     urn: str
     is_open: bool  # whether anything that the plan rests on has no value yet
@@ -50,7 +52,7 @@ class Request:
             resource=context["resource"],
             stack=context["stack"],
             preview=context["preview"],
-            pools=tuple(context.get("pools", ())),
+            program=program.read(news[keys.PROGRAM]),
             in_pool=context.get("in_pool", False),
             urn=urn_in(news),
             is_open=bool(unknown) or any(isinstance(plan, Unknown) or plan == keys.UNPLANNED for plan in plans),
@@ -85,11 +87,14 @@ class Refused(Exception):
 
 
 @contextmanager
-def speaking_for(subject: str) -> Iterator[None]:
+def speaking_for(subject: str, code: str | None = None) -> Iterator[None]:
+    """With a `code`, the error is one that a preview can meet, and so one that a review reads."""
     try:
         yield
     except SpurError as error:
         sys.tracebacklimit = 0
+        if code:
+            raise Refused(plain("\n" + Diagnostic("error", code, str(error)).line(subject))) from None
         raise Refused(plain("\n".join(f"{subject}: {line}" for line in str(error).splitlines()))) from None
 
 
@@ -102,7 +107,9 @@ class Provider(dynamic.ResourceProvider):
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         if Provider._shared is None:
             config_keys = list(getattr(req.config, "_props", ()))  # Pulumi has no public way to list them
-            Provider._shared = Session(req.config.get, os.environ, config_keys=config_keys)
+            Provider._shared = Session(
+                req.config.get, os.environ, config_keys=config_keys, lifetime=EngineLifetime(Log())
+            )
             for slip in settings.slips(config_keys):
                 Provider._shared.log.write("warning", slip)
 
@@ -111,6 +118,11 @@ class Provider(dynamic.ResourceProvider):
         session = self.own_session or Provider._shared
         assert session is not None, "the engine configures a provider before it calls one"
         return session
+
+    def request(self, news: Props) -> Request:
+        request = Request.of(news)
+        self.session.learn(request.program, previewing=request.preview)
+        return request
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Refresh changes no state: `check` finds drift. But it must not pass for a controller that is away."""
@@ -122,7 +134,6 @@ class Provider(dynamic.ResourceProvider):
         for warning in report.warnings:
             self.session.log.write("warning", warning.line(subject), urn)
         if report.errors:
-            self.session.refused = True
             # One failure, as the engine puts a preamble before each, and every error on a line of its own.
             lines = "".join(f"\n{error.line(subject)}" for error in report.errors)
             return dynamic.CheckResult({}, [dynamic.CheckFailure("", plain(lines))])

@@ -12,23 +12,21 @@ from pulumi import dynamic
 from pulumi.output import Unknown
 
 from ..converge import pool as pool_convergence
+from ..converge import teardown
 from ..engine import keys
 from ..errors import SpurError
 from ..plan.membership import cluster, pool, reference, revisions
 from ..plan.model import stored
 from ..plan.model.census import take_census
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
-from ..plan.model.objects import Workloads
-from ..plan.model.observation import Observation
-from ..plan.nodes import removal
+from ..plan.model.observation import Observation, Unmanaged
 from ..plan.ownership.availability import Neighbours
 from ..plan.selection import selection
 from ..plan.specs import inputs
 from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection
 from ..plan.syntax.diagnostics import Report, quote, some
-from ..run.sources import Source, workloads
 from ..spur.controller import within
-from .applying import applying, delete_cluster
+from .applying import applying
 from .base import Props, Provider, Request, differ, kept, last_plan, shown
 from .observing import observe
 
@@ -48,27 +46,27 @@ class ClaimProvider(Provider, Generic[C]):
     def uses_kubernetes(self, spec: Any, news: Props) -> bool:
         raise NotImplementedError
 
-    def declare(self, request: Request, report: Report) -> None:
-        """Note what the program holds, whether or not it can be planned."""
-
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
-        request, report = Request.of(news), Report()
+        request, report = self.request(news), Report()
         name = request.given.get("name", request.resource)
         # The token is random, so a preview leaves it open: `up --plan` then accepts any.
         token = olds.get(keys.TOKEN) or (pulumi.UNKNOWN if request.preview else secrets.token_hex(8))
         checked = kept(news, keys.KUBECONFIG, keys.URN) | kept(olds, "last_repair") | {keys.TOKEN: token}
-        self.declare(request, report)
+        if len(request.program.of_kind("cluster")) > 1 and self.noun == "cluster":
+            summary = "this program has more than one ScopedK0sCluster, and a controller runs only one."
+            report.error(summary, "Use pools instead.", code="two-clusters")
         spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
         if request.is_open:
             open_ends = dict.fromkeys([*request.unknown, "members", keys.OUTPUTS, _REVISION], pulumi.UNKNOWN)
             checked |= shown(spec) | open_ends | {keys.PLAN: keys.UNPLANNED}
-            report.warn("its nodes cannot be named yet, as they depend on a value that is not known in a preview.")
+            summary = "its nodes cannot be named yet, as they depend on a value that is not known in a preview."
+            report.warn(summary, code="not-known-yet")
         elif spec is not None:
             try:
                 with self.session.planning, within(lambda: spec.timeout):
                     checked |= self._planned(spec, olds, news, request, token, report)
             except SpurError as error:
-                report.error(str(error))
+                report.error(str(error), code="unreadable")
         else:
             with suppress(SpurError), self.session.planning:
                 self._check_selection(olds, request, report)
@@ -96,29 +94,30 @@ class ClaimProvider(Provider, Generic[C]):
         given = (
             isinstance(kubeconfig, str) and request.preview if isinstance(spec, PoolSpec) else kubeconfig is not None
         )
+        anchor = news.get(keys.HOME) if isinstance(spec, PoolSpec) else site.token
         site = replace(
             site,
+            program=request.program,
             resource=request.resource,
             stack=request.stack,
-            declared_pools=request.pools,
+            anchor=anchor if isinstance(anchor, str) else "",
             kubeconfig_is_given=given,
         )
+        if before is None and isinstance(spec, PoolSpec) and (lost := pool.lost_token(spec.name, site)):
+            site, token = replace(site, token=lost), lost
         claim = self.plan(spec, before, site, news, report)
         if claim is None:
             return {}
-        if not report.errors:
-            self.session.moves.check(claim, before, site, report)
-        _check_removals(claim, site, source, kubeconfig, report)
-        properties = shown(spec) | _properties(claim)
+        properties = shown(spec) | _properties(claim) | {keys.TOKEN: token}
         if before is None or claim.revision != before.revision:
             zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label
-            record = site.objects.record if site.objects else None
+            record = site.record if site.seen else None
             self.session.census = self.session.census or take_census(site.fleet, record, zone_label).dump()
             properties[keys.REVIEW] = self.session.census
-            if not report.errors and (changes := revisions.summary(claim, before)):
+            if not report.errors and (changes := revisions.summary(claim)):
                 self.session.log.write("note", f"{claim.holder().name}: {changes}", request.urn)
             for repair in claim.effects.repairs:
-                report.warn(f"drift: {repair}.")
+                report.warn(f"will {repair}.", code="drift")
         repaired = {"last_repair": some(claim.effects.repairs, 4, "; ")} if claim.effects.repairs else {}
         return properties | repaired
 
@@ -146,20 +145,8 @@ def _properties(claim: Claim) -> Props:
     }
 
 
-def _check_removals(claim: Claim, site: Observation, source: Source, kubeconfig: Any, report: Report) -> None:
-    site = replace(site, node_names=claim.node_names)
-    if names := claim.effects.wipe & claim.releasing.keys():
-        seen = workloads(source.kubernetes(kubeconfig), claim.spec.removal) if site.objects else Workloads()
-        removal.check(names, claim, site, seen, report)
-    elif claim.effects.wipe and site.objects:  # a rebuild
-        removal.warn_of_data_left(claim.effects.wipe, site, source.kubernetes(kubeconfig).volumes, report)
-
-
 class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):
     claim_type, spec_type, noun = ClusterClaim, ClusterSpec, "cluster"
-
-    def declare(self, request: Request, report: Report) -> None:
-        self.session.cluster = request.resource
 
     def uses_kubernetes(self, spec: ClusterSpec, news: Props) -> bool:
         return spec.manage_kubernetes
@@ -171,30 +158,20 @@ class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):
 
 
 class ClusterClaimProvider(ClusterReferenceProvider):
-    def declare(self, request: Request, report: Report) -> None:
-        super().declare(request, report)
-        if self.session.owner not in (None, request.urn):
-            report.error(
-                "this program has another ScopedK0sCluster, and a controller runs only one. Use pools instead."
-            )
-        self.session.owner = request.urn
-
     def plan(
         self, spec: ClusterSpec, before: ClusterClaim | None, site: Observation, news: Props, report: Report
     ) -> ClusterClaim | None:
-        claim = cluster.plan_cluster(spec, before, _with_known_access(site, before, news), report)
-        self.session.scope = claim.owned if claim and not claim.kubernetes else frozenset()
-        return claim
+        return cluster.plan_cluster(spec, before, _with_known_access(site, before, news), report)
 
     def delete(self, _id: str, props: Props) -> None:
         with applying(self.session, ClusterClaim, props, deleting=True) as task:
-            delete_cluster(task, None)
+            teardown.delete(task, None)
 
 
 def _with_known_access(site: Observation, before: ClusterClaim | None, news: Props) -> Observation:
     """Spur does not tell a caller who is no admin whether it serves a kubeconfig, so go by the last plan."""
     unknowable = site.fleet.abilities.refused_caller is not None and keys.KUBECONFIG not in news
-    return replace(site, has_access=False, trouble=None) if unknowable and before and not before.kubernetes else site
+    return replace(site, kubernetes=Unmanaged()) if unknowable and before and not before.kubernetes else site
 
 
 class PoolClaimProvider(ClaimProvider[PoolClaim]):

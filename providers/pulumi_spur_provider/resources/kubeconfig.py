@@ -4,7 +4,6 @@ from contextlib import closing
 
 from pulumi import dynamic
 
-from ..converge.teardown import refuse_visitors
 from ..engine import keys
 from ..errors import KubernetesError, SpurError
 from ..kubernetes import record
@@ -13,8 +12,10 @@ from ..plan.membership.cluster import how_to_renew_kubeconfig
 from ..plan.model import stored
 from ..plan.model.claims import Receipt
 from ..plan.model.owners import OwnerRecord
+from ..plan.nodes.gate import holds_foreign_pools
+from ..plan.ownership.intent import successor
 from ..plan.syntax.diagnostics import Report
-from .base import Props, Provider, Request, differ, kept, speaking_for
+from .base import Props, Provider, differ, kept, speaking_for
 from .claims import cluster_in
 
 _SUBJECT = "the cluster's kubeconfig"
@@ -23,28 +24,32 @@ _GIVEN = "from_program"
 
 class KubeconfigProvider(Provider):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        request = self.request(news)
         checked, report = kept(news, "cluster", "incarnation", "available", keys.KUBECONFIG), Report()
         if isinstance(receipt := news.get(keys.RECEIPT), str):
             with speaking_for(_SUBJECT):
                 if stored.load(Receipt, receipt, "the cluster's state").awaits_kubeconfig:
-                    report.error(f"does not open the new cluster. {how_to_renew_kubeconfig(cluster_in(news))}")
+                    fix = how_to_renew_kubeconfig(cluster_in(news))
+                    report.error("does not open the new cluster.", fix, code="new-ca", input="kubeconfig")
         if keys.KUBECONFIG in news:
             checked |= {_GIVEN: True, "available": True}
         elif olds.get("available") and not olds.get(_GIVEN) and not differ(olds, news, "incarnation"):
             checked["available"] = True  # what was fetched still works, even if the controller has stopped serving one
         if isinstance(given := news.get(keys.KUBECONFIG), str):
             try:
-                source = self.session.source(preview=Request.of(news).preview)
+                source = self.session.source(preview=request.preview)
                 checked[keys.KUBECONFIG] = source.kubeconfig_text(given) or olds.get(keys.KUBECONFIG, given)
             except SpurError as error:
-                report.error(str(error))
+                report.error(str(error), code="invalid-input", input="kubeconfig")
         return self.conclude(_SUBJECT, report, checked, "")
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         if keys.CONTEXT in news:  # a refresh, which does not call `check`
             return dynamic.DiffResult(changes=False)
         # Never a replacement: in passing one on to the Kubernetes provider, the engine closes that provider too early.
-        watched = ["cluster", "incarnation", "available", _GIVEN] + [keys.KUBECONFIG] * (_GIVEN in news)
+        watched = ["cluster", "incarnation", "available", _GIVEN]
+        if _GIVEN in news:
+            watched.append(keys.KUBECONFIG)
         return dynamic.DiffResult(changes=differ(olds, news, *watched))
 
     def create(self, props: Props) -> dynamic.CreateResult:
@@ -63,8 +68,11 @@ class KubeconfigProvider(Provider):
         """Pulumi deletes this before it drops the pools' claims, so a destroy that cannot succeed stops here."""
         with speaking_for("the cluster"):
             self.session.controller.ping()
-            if self.session.cluster is None and (found := _record(props[keys.KUBECONFIG])).cluster == props["cluster"]:
-                refuse_visitors(found, props["cluster"], found.holders[props["cluster"]].stack)
+            token = props["cluster"]
+            if successor(self.session.program) or (found := _record(props[keys.KUBECONFIG])).cluster != token:
+                return
+            if why := holds_foreign_pools(found, token, found.holders[token].stack):
+                raise SpurError(why)
 
     def _with_value(self, props: Props) -> Props:
         if props.get(_GIVEN):

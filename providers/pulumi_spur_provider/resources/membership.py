@@ -4,7 +4,7 @@ from typing import Any, Generic, TypeVar
 
 from pulumi import dynamic
 
-from ..converge import cluster, pool
+from ..converge import cluster, pool, teardown
 from ..converge.task import Task
 from ..engine import keys
 from ..errors import SpurError
@@ -12,10 +12,11 @@ from ..plan.membership import control_plane
 from ..plan.model import stored
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim, Receipt
 from ..plan.model.observation import Observation
+from ..plan.model.program import Declaration
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import Report
-from .applying import applying, delete_cluster
-from .base import Props, Provider, Request, differ, kept, speaking_for, urn_in
+from .applying import applying
+from .base import Props, Provider, differ, kept, speaking_for, urn_in
 from .observing import observe
 
 C = TypeVar("C", bound=Claim)
@@ -29,20 +30,25 @@ class MembershipProvider(Provider, Generic[C]):
 
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
         checked = kept(news, keys.REVISION, keys.KUBECONFIG, keys.PLAN, keys.TOKEN, keys.URN)
-        self.session.previewing = Request.of(news).preview
-        report, subject = Report(), "pulumi-spur"
+        request, report, subject = self.request(news), Report(), "pulumi-spur"
         try:
             if keys.PLAN not in news:
                 raise SpurError("a membership cannot be made without its claim. Target the whole cluster or pool.")
-            if not olds and (claim := self._claim(news)) and (site := self._site(claim, news)):
+            claim = self._claim(news)
+            declared = Declaration(
+                "pool" if self.claim_type is PoolClaim else "cluster", "", request.given, request.unknown
+            )
+            if claim and not declared.agrees_with(claim.spec):
+                checked[keys.STALE] = True
+            if not olds and claim and (site := self._site(claim, news)):
                 subject = claim.subject
-                _refuse_stranger(claim, None, site)
+                _refuse_mismatch(claim, None, site)
         except SpurError as error:
-            report.error(str(error))
+            report.error(str(error), code="cluster-mismatch" if subject != "pulumi-spur" else "unreadable")
         return self.conclude(subject, report, checked, urn_in(news))
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        if self.session.previewing is None or keys.CONTEXT in news:  # a refresh, which does not call `check`
+        if keys.CONTEXT in news or not self.session.program.declarations:  # a refresh, which does not call `check`
             return dynamic.DiffResult(changes=False)
         changed = differ(olds, news, keys.REVISION, keys.KUBECONFIG, keys.TOKEN)
         with speaking_for("pulumi-spur"):
@@ -50,12 +56,12 @@ class MembershipProvider(Provider, Generic[C]):
         changed = changed or receipt.awaits_kubeconfig
         if claim is None:
             return dynamic.DiffResult(changes=changed)
-        with speaking_for(claim.subject):
+        # A claim that was replaced counts its revisions anew.
+        changed = changed or (claim.effects.has_work and differ(olds, news, keys.PLAN))
+        with speaking_for(claim.subject, code="cluster-mismatch"):
             if site := self._site(claim, news):
-                _refuse_stranger(claim, receipt, site)
-                changed = changed or any(
-                    not site.fleet.down(name) for name in receipt.unfinished & claim.releasing.keys()
-                )
+                _refuse_mismatch(claim, receipt, site)
+                changed |= any(not site.fleet.down(name) for name in receipt.unfinished & claim.releasing.keys())
         if isinstance(claim, ClusterClaim) and claim.rebuild and claim.effects.start and not receipt.covers(claim):
             # As a replacement, which a reviewer cannot miss and which `protect` refuses.
             return dynamic.DiffResult(changes=True, replaces=[keys.REVISION], delete_before_replace=True)
@@ -81,7 +87,7 @@ class MembershipProvider(Provider, Generic[C]):
         token: Any = props.get(keys.TOKEN)
         with self.session.planning:
             site = observe(
-                self.session.source(preview=bool(self.session.previewing)),
+                self.session.source(preview=self.session.previewing),
                 token if isinstance(token, str) else "",
                 props.get(keys.KUBECONFIG),
                 uses_kubernetes=not isinstance(claim, ClusterClaim) or claim.kubernetes,
@@ -94,8 +100,8 @@ def _receipt(props: Props) -> Receipt:
     return stored.load(Receipt, props[keys.RECEIPT], "this resource's state")
 
 
-def _refuse_stranger(claim: Claim, receipt: Receipt | None, site: Observation) -> None:
-    if why := identity.stranger(claim, receipt, site):
+def _refuse_mismatch(claim: Claim, receipt: Receipt | None, site: Observation) -> None:
+    if why := identity.cluster_mismatch(claim, receipt, site):
         raise SpurError(why)
 
 
@@ -107,7 +113,7 @@ class ClusterMembershipProvider(MembershipProvider[ClusterClaim]):
 
     def delete(self, _id: str, props: Props) -> None:
         with applying(self.session, ClusterClaim, props, deleting=True) as task:
-            delete_cluster(task, _receipt(props))
+            teardown.delete(task, _receipt(props))
 
 
 class PoolMembershipProvider(MembershipProvider[PoolClaim]):

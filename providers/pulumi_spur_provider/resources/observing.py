@@ -1,10 +1,12 @@
 """What a claim's plan gets to see."""
 
+from functools import cache, partial
+
 from pulumi.output import Unknown
 
 from ..errors import SpurError
-from ..plan.model.observation import Observation
-from ..run.sources import Source
+from ..plan.model.observation import NotStarted, Observation, Unmanaged, Unreachable
+from ..run.sources import Source, workloads
 
 
 def observe(
@@ -14,10 +16,12 @@ def observe(
     if isinstance(kubeconfig, str):
         source.kubeconfig_text(kubeconfig)  # refuses a broken one, also while there is no cluster to try it on
     fleet = source.fleet
-    has_access = uses_kubernetes and (kubeconfig is not None or fleet.abilities.serves_kubeconfig)
-    if not has_access or not fleet.cluster.running or isinstance(kubeconfig, Unknown):
-        return Observation(fleet, token, has_access=has_access)
+    if not uses_kubernetes or (kubeconfig is None and not source.serves_kubeconfig):
+        return Observation(fleet, token, Unmanaged())
+    if not fleet.cluster.running or isinstance(kubeconfig, Unknown):
+        return Observation(fleet, token, NotStarted())
     try:
-        return Observation(fleet, token, source.kubernetes(kubeconfig).objects)
+        view = source.kubernetes(kubeconfig)
+        return Observation(fleet, token, view.objects, cache(partial(workloads, view)))
     except SpurError as error:
-        return Observation(fleet, token, trouble=str(error))
+        return Observation(fleet, token, Unreachable(str(error)))

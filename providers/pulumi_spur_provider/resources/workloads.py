@@ -39,13 +39,15 @@ class PlanProvider(Provider):
         raise NotImplementedError
 
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
-        request, report = Request.of(news), Report()
+        request, report = self.request(news), Report()
         spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
         checked = shown(spec)
         if request.is_open:
             checked |= dict.fromkeys([*request.unknown, *self.visible, keys.OUTPUTS], pulumi.UNKNOWN)
             checked[keys.PLAN] = keys.UNPLANNED
-            report.warn("cannot be checked yet, as it depends on a value that is not known in a preview.")
+            report.warn(
+                "cannot be checked yet, as it depends on a value that is not known in a preview.", code="not-known-yet"
+            )
         elif spec is not None:
             try:
                 with self.session.planning:
@@ -54,7 +56,7 @@ class PlanProvider(Provider):
                     checked |= {key: getattr(plan, key) for key in self.visible}
                     checked |= {keys.PLAN: plan.dump(), keys.OUTPUTS: json.dumps(plan.outputs())}
             except SpurError as error:
-                report.error(str(error))
+                report.error(str(error), code="unreadable")
         return self.conclude(f"{self.noun} {quote(request.resource)}", report, checked, request.urn)
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -79,9 +81,9 @@ def surroundings(source: Source, news: Props) -> tuple[ClusterClaim, Fleet, Kube
     cluster, kubeconfig = cluster_in(news), news.get(keys.KUBECONFIG)
     site = observe(source, "", kubeconfig, uses_kubernetes=kubeconfig is not None or cluster.kubernetes)
     planned = pool.as_planned(cluster, site)
-    if planned.objects is not None:
+    if planned.seen is not None:
         return cluster, planned.fleet, source.kubernetes(kubeconfig), ""
-    unseen = _NOT_RUNNING if planned is not site else site.trouble or _unseen(kubeconfig)
+    unseen = _NOT_RUNNING if planned is not site else site.unreachable or _unseen(kubeconfig)
     return cluster, planned.fleet, None, unseen
 
 
@@ -128,7 +130,7 @@ class PlacementProvider(PlanProvider):
         pools = pools_in(news)
         cluster, fleet, view, unseen = surroundings(self.session.source(preview=request.preview), news)
         if view is None and unseen != _NOT_RUNNING:
-            report.warn(f"other people's pods were not counted, as {unseen}.")
+            report.warn(f"other people's pods were not counted, as {unseen}.", code="pods-unchecked")
         live = view.nodes if view else {}
         hosts = {name: host for claim in pools for name, host in hosting.of_pool(claim, fleet, live).items()}
         targets = {claim.spec.name: Target(node_type=claim.spec.type_name, taints=claim.taints) for claim in pools}

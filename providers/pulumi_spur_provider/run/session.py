@@ -3,14 +3,17 @@
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 from ..config import settings
+from ..engine.lifetime import Lifetime
 from ..engine.log import Log
 from ..errors import SpurError
 from ..plan.model.owners import OwnerRecord
-from ..plan.ownership.moves import Moves
+from ..plan.model.program import Program
 from ..plan.syntax import values
+from ..plan.syntax.diagnostics import Diagnostic
 from ..spur.controller import Controller
 from .sources import Live, Source
 
@@ -25,6 +28,14 @@ class Clock:
         time.sleep(seconds)
 
 
+@dataclass(frozen=True)
+class Witness:
+    """What a pool knew as it was deleted. A cluster that cannot read Kubernetes itself has nothing else to go by."""
+
+    nodes: frozenset[str]
+    record: OwnerRecord | None
+
+
 class Session:
     def __init__(
         self,
@@ -34,9 +45,11 @@ class Session:
         clock: Clock | None = None,
         source: Source | None = None,
         config_keys: Iterable[str] = (),
+        lifetime: Lifetime | None = None,
     ) -> None:
         self.log = log or Log()
         self.clock = clock or Clock()
+        self.lifetime = lifetime or Lifetime()
         self._config = config
         self._config_keys = tuple(config_keys)
         self._environment = environment
@@ -47,23 +60,17 @@ class Session:
         """Held while the shared observations are read."""
         self.removing = threading.Lock()
         """One node at a time, also across pools: two drains could spend one disruption budget twice."""
-        self.previewing: bool | None = None
-        """None until the program has said, which in a refresh or a destroy it never does."""
-        self.refused = False
-        """Whether a plan was refused. A rename's deletion can still follow, under --continue-on-error."""
+        self.program = Program()
+        """Empty in a destroy or a refresh, where no resource is checked."""
+        self.previewing = False
         self.census: str | None = None
         """The fleet as the run found it, for reviews."""
-        self.moves = Moves()
-        self.scope: frozenset[str] = frozenset()
-        """The nodes that the program's cluster claims for itself."""
-        self.record: OwnerRecord | None = None
-        """As a pool saw it in this destroy. Its cluster may have no access of its own."""
-        self.lent: set[str] = set()
-        """The nodes that this stack's pools account for in this destroy."""
-        self.cluster: str | None = None
-        """The resource by which the program of this run declares the cluster, or refers to it."""
-        self.owner: str | None = None
-        """The same, if the program owns it."""
+        self.witnesses: list[Witness] = []
+
+    def learn(self, program: Program, *, previewing: bool) -> None:
+        """Every resource sends the same program, unless some are declared late: then the last has them all."""
+        self.program = max(program, self.program, key=lambda each: len(each.declarations))
+        self.previewing = previewing
 
     @cached_property
     def controller(self) -> Controller:
@@ -105,7 +112,7 @@ class Session:
         if found.age > oldest:
             limit = f"spur:snapshotMaxAge is {snapshot.in_words(oldest)}"
             raise SpurError(f"will not plan from {about}: {limit}. Take a new one with `pulumi-spur snapshot`.")
-        self.log.write("note", f"pulumi-spur: planned from {about}.")
+        self.log.write("note", Diagnostic("note", "snapshot", f"planned from {about}.").line("pulumi-spur"))
         return found
 
     def close(self) -> None:

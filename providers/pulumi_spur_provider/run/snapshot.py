@@ -1,6 +1,7 @@
 """A file that stands in for the controller and Kubernetes in a preview. It holds what plans read, and no secret."""
 
 import json
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView
 from ..plan.model import stored
 from ..plan.model.fleet import Fleet
-from ..plan.model.objects import Budget, ClusterObjects, NodeObject, Pod, StorageClass, Volume
+from ..plan.model.objects import Budget, NodeObject, Pod, Seen, StorageClass, Volume
 from ..plan.syntax.diagnostics import count
 from .sources import Source
 
@@ -21,7 +22,7 @@ _ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "budgets", "vol
 
 class Kubernetes(stored.Part):
     server: str = ""
-    objects: ClusterObjects = ClusterObjects()
+    objects: Seen = Seen()
     pods: tuple[Pod, ...] = ()
     budgets: tuple[Budget, ...] = ()
     volumes: tuple[Volume, ...] = ()
@@ -44,6 +45,10 @@ class Snapshot(stored.Document):
     @property
     def fleet(self) -> Fleet:
         return self.spur
+
+    @property
+    def serves_kubeconfig(self) -> bool:
+        return self.spur.abilities.serves_kubeconfig
 
     @property
     def age(self) -> float:
@@ -69,7 +74,8 @@ class Snapshot(stored.Document):
 
 def take(source: Source, view: KubernetesView | None) -> Snapshot:
     now = datetime.now(timezone.utc).replace(microsecond=0)
-    return Snapshot.model_construct(taken_at=now, spur=source.fleet, k8s=_copy(view) if view else None)
+    fleet = replace(source.fleet, abilities=replace(source.fleet.abilities, serves_kubeconfig=source.serves_kubeconfig))
+    return Snapshot.model_construct(taken_at=now, spur=fleet, k8s=_copy(view) if view else None)
 
 
 def read(path: str) -> Snapshot:

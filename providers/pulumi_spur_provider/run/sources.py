@@ -18,6 +18,9 @@ class Source(Protocol):
     @property
     def fleet(self) -> Fleet: ...
 
+    @property
+    def serves_kubeconfig(self) -> bool: ...
+
     def kubeconfig_text(self, text_or_path: str) -> str | None:
         """Refuses one that could never work. None if this source reads no kubeconfig."""
 
@@ -34,11 +37,15 @@ class Live:
     @cached_property
     def fleet(self) -> Fleet:
         changes_members, refused_caller = self._connect().probe()
+        return self._connect().fleet(abilities=Abilities(changes_members, refused_caller=refused_caller))
+
+    @property
+    def serves_kubeconfig(self) -> bool:
+        """Asked only if that kubeconfig would be used, as each call mints an admin's credentials."""
+        if self.fleet.abilities.refused_caller is not None:  # Spur does not tell a caller who is no admin
+            return True
         served = self._admin_kubeconfig
-        denied = isinstance(served, ControllerError) and served.code in ("PERMISSION_DENIED", "UNIMPLEMENTED")
-        # To a caller who is no admin, Spur does not say whether it would serve one.
-        abilities = Abilities(changes_members, refused_caller is not None or not denied, refused_caller)
-        return self._connect().fleet(abilities=abilities)
+        return not (isinstance(served, ControllerError) and served.code in ("PERMISSION_DENIED", "UNIMPLEMENTED"))
 
     def kubeconfig_text(self, text_or_path: str) -> str | None:
         return Kubeconfig(text_or_path).text

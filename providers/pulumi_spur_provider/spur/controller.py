@@ -76,7 +76,13 @@ class Controller:
 
     def admin_kubeconfig(self) -> str:
         # Not repeated: UNAVAILABLE here is about a control plane, and it is up to the caller to wait for one.
-        return str(self._change("ClusterKubeconfig", admin=True).kubeconfig)
+        try:
+            return str(self._change("ClusterKubeconfig", admin=True).kubeconfig)
+        except ControllerError as error:
+            if error.code != "UNAVAILABLE":
+                raise
+        self.ping()
+        raise ControllerError("no control plane answers the controller's request for a kubeconfig", "UNAVAILABLE")
 
     def probe(self) -> tuple[bool, str | None]:
         """Whether a running cluster's members can change, and the caller's name if it is no admin. Changes nothing."""

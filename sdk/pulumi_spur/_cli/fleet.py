@@ -37,7 +37,7 @@ def fleet(
 
     --nodes, --partition and --selector try out a selection. They are a union, as in a program.
     """
-    from pulumi_spur_provider.plan.model.observation import Observation
+    from pulumi_spur_provider.plan.model.observation import Observation, Unmanaged
     from pulumi_spur_provider.plan.selection import selection
     from pulumi_spur_provider.plan.specs import inputs
     from pulumi_spur_provider.plan.specs.specs import Selection
@@ -53,7 +53,9 @@ def fleet(
     with opened(**connection) as source:
         view = kubernetes_of(source, kubeconfig)
         objects = view.objects if view else None
-        site = Observation(source.fleet, "", objects, node_names=(objects and objects.node_names) or SAME_NAMES)
+        site = Observation(
+            source.fleet, "", objects or Unmanaged(), node_names=(objects and objects.node_names) or SAME_NAMES
+        )
     machines, status = selection.inventory(site.fleet), site.fleet.cluster
     shown = list(machines)
     heading = f"The fleet has {count(len(machines), 'node')}, and " + (
@@ -92,7 +94,7 @@ def _rows(site: "Observation", names: list[str]) -> Iterator[tuple[str, ...]]:
     from .._review.model import holder_order
 
     fleet = site.fleet
-    held, groups = holders(fleet, site.record if site.objects else None), defaultdict(list)
+    held, groups = holders(fleet, site.record if site.seen else None), defaultdict(list)
     for name in names:
         zone = fleet.nodes[name].machine.zone(site.record.zone_label) if name in fleet.nodes else None
         groups[held[name], zone or "-", _state(site, name)].append(name)
@@ -110,7 +112,7 @@ def _state(site: "Observation", name: str) -> str:
     state += f" ({quote(reason)})" if reason else ""
     if k0s and k0s.state != "active":
         return f"{state}, k0s {k0s.state}"
-    if k0s and k0s.role != "controller" and site.objects and (found := readiness.condition(site.node(name))) != "Ready":
+    if k0s and k0s.role != "controller" and site.seen and (found := readiness.condition(site.node(name))) != "Ready":
         return f"{state}, {found}"
     return state
 

@@ -1,50 +1,58 @@
 """From a preview to its review: who holds each node before and after, and what follows from that."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pulumi_spur_provider.engine import keys
-from pulumi_spur_provider.plan.model.census import (
-    BATCH,
-    CLUSTER,
-    CONTROL_PLANE,
-    NOBODY,
-    UNKNOWN,
-    Capacity,
-    Census,
-    pool_holder,
-)
-from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, Member
+from pulumi_spur_provider.plan.model.census import Capacity, Census
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, UNKNOWN, Action, NodeChange, nodes_of
+from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member
+from pulumi_spur_provider.plan.syntax.diagnostics import Severity, read_line
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
-from .model import Balance, Effect, Node, Partition, Pod, Review
+from .model import Balance, Effect, Finding, Node, Partition, Pod, Resource, Review
 from .preview import Preview
 from .transitions import Transition, transitions
 
 _POD_KEYS = {"ZonePinning": "pods", "Placement": "assignments"}
-_LIST_OF_NODES = re.compile(r"[^\n]*?: [-+] ")  # a claim's own note of who joins and leaves
+_EFFECTS: dict[Action, Effect] = {
+    "enrol": "join",
+    "relabel": "move",
+    "hand over": "move",
+    "wipe": "wipe",
+    "defer": "wipe-later",
+}
+_SEVERITIES: dict[str, Severity] = {"error": "error", "warning": "warning", "info": "note"}
 
 
 def assess(preview: Preview) -> Review:
-    changes, census = transitions(preview), _census(preview)
-    claims = [claim for change in changes for claim in (change.old, change.new) if claim]
+    found, census = list(transitions(preview)), _census(preview)
+    claims = [each.claim for each in found if each.claim]
     members = {name: member for claim in claims for name, member in (claim.releasing | claim.members).items()}
-    nodes = _nodes(changes, census, members)
-    jobs = {job.id: job for change in changes for job in change.effects.jobs}
+    nodes = _nodes(found, census, members)
+    changing = {node.name for node in nodes if node.effect}
+    planned = [each.claim for each in found if each.claim and each.resource.action not in ("delete", "forget")]
+    jobs = {job.id: job for claim in planned for job in claim.effects.jobs if job.nodes & changing}
+    wiped = {node.before for node in nodes if node.effect in ("wipe", "wipe-later", "stop")}
     return Review(
-        resources=tuple(change.resource for change in changes),
+        resources=tuple(_resource(each, wiped) for each in found),
         nodes=nodes,
         whole_fleet=census is not None,
         partitions=_partitions(nodes, members, census),
         jobs=tuple(jobs[number] for number in sorted(jobs)),
-        zones=_balance(nodes, {holder for claim in claims for holder in _holders(claim).values()}),
+        zones=_balance(nodes, {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}),
         pods=tuple(sorted(_pods(preview), key=lambda pod: None in (pod.before, pod.after))),
-        errors=_messages(preview, "error"),
-        warnings=_messages(preview, "warning"),
-        notes=tuple(note for note in _messages(preview, "info") if not _LIST_OF_NODES.match(note)),
+        findings=_findings(preview),
         operations={op: number for op, number in sorted(preview.summary.items()) if op not in ("same", "read")},
     )
+
+
+def _resource(transition: Transition, wiped: set[str]) -> Resource:
+    """A deleted pool whose nodes all go to others only leaves the stack."""
+    claim, resource = transition.claim, transition.resource
+    handed_over = claim and claim.owned and resource.kind == "pool" and claim.in_words not in wiped
+    return replace(resource, action="forget") if resource.action == "delete" and handed_over else resource
 
 
 def _census(preview: Preview) -> Census | None:
@@ -53,68 +61,48 @@ def _census(preview: Preview) -> Census | None:
     return next(filter(None, found), None)
 
 
-def _holders(claim: Claim) -> dict[str, str]:
-    if isinstance(claim, ClusterClaim):
-        return dict.fromkeys(claim.releasing | claim.members, CLUSTER) | dict.fromkeys(
-            claim.control_plane, CONTROL_PLANE
-        )
-    return dict.fromkeys(claim.releasing | claim.members, pool_holder(claim.holder().name))
-
-
-def _nodes(changes: list[Transition], census: Census | None, members: dict[str, Member]) -> tuple[Node, ...]:
+def _nodes(found: list[Transition], census: Census | None, members: dict[str, Member]) -> tuple[Node, ...]:
     zones = {name: member.zone or "" for name, member in members.items()}
-    before = _remembered(changes)
+    before = {name: each.claim.holder_of(name) for each in found if each.claim for name in each.claim.members}
+    changes = _in_order(found)
+    before |= {name: change.source for change in reversed(changes) for name in change.nodes}
     for zone, held in census.zones.items() if census else ():
         for holder, names in held.items():
             zones.update((name, zone) for name in names if zone)
             before.update((name, holder) for name in names if holder != UNKNOWN or name not in before)
 
-    leaves: dict[str, Effect] = {name: effect for change in changes for name, effect in change.leaves.items()}
-    after = before | {name: CLUSTER for change in changes for name in _unlabelled(change)}
-    after |= dict.fromkeys(leaves, BATCH)
+    nodes = {name: Node(name, zones.get(name, ""), holder, holder, None) for name, holder in before.items()}
+    spared = any(
+        isinstance(each.claim, ClusterClaim)
+        and each.resource.action == "delete"
+        and not each.claim.spec.reset_on_delete
+        for each in found
+    )
+    rebuilt = nodes_of((change for change in changes if change.reason == "rebuilt"), "wipe")
     for change in changes:
-        after |= _arrivals(change, before)
-
-    def node(name: str) -> Node:
-        old, new = before.get(name, UNKNOWN), after[name]
-        effect = leaves.get(name) or (None if old == new else "join" if old == BATCH else "move")
-        return Node(name, zones.get(name, ""), old, new, effect)
-
-    return tuple(map(node, sorted(after, key=natural)))
-
-
-def _remembered(changes: list[Transition]) -> dict[str, str]:
-    """Who holds each node now, going by the claims alone."""
-    before: dict[str, str] = {}
-    for change in changes:
-        if claim := change.new:
-            holders = _holders(claim)
-            before |= {name: holders[name] for name in change.leaves.keys() & claim.releasing.keys()}
-            before |= {name: BATCH if name in change.effects.enrol else holders[name] for name in claim.members}
-    for change in changes:
-        if claim := change.old:
-            holders = _holders(claim)
-            before |= {name: holders[name] for name in holders if name in claim.members or name in change.leaves}
-    return before
+        for name in change.nodes:
+            effect = "stop" if spared and change.action == "wipe" else _EFFECTS[change.action]
+            if name in rebuilt:  # it is wiped, wherever it goes then
+                effect = "wipe"
+            moves = effect != "move" or before[name] != change.target
+            nodes[name] = replace(
+                nodes[name], after=change.target, effect=effect if moves else None, reason=change.reason
+            )
+    return tuple(nodes[name] for name in sorted(nodes, key=natural))
 
 
-def _unlabelled(change: Transition) -> set[str]:
-    """The workers of the cluster's scope that a pool may be giving up. Those that it keeps arrive again."""
-    if change.old is None or change.resource.action in ("forget", "unknown"):
-        return set()
-    return change.old.members.keys() - change.old.owned
+def _in_order(found: list[Transition]) -> list[NodeChange]:
+    """Of two changes to one node the later holds: a label is dropped, the node leaves, and then it arrives."""
+    deleted = {each.claim.in_words for each in found if each.claim and each.resource.action == "delete"}
+    planned = [each.claim for each in found if each.claim and each.resource.action not in ("delete", "forget")]
+    foreseen = [change for claim in planned for change in claim.effects.deletions if change.source in deleted]
 
+    def turn(change: NodeChange) -> int:
+        if change.action == "relabel":
+            return 0 if change.target == CLUSTER else 3
+        return 1 if change.target == BATCH else 2
 
-def _arrivals(change: Transition, before: dict[str, str]) -> dict[str, str]:
-    if (claim := change.new) is None:
-        return {}
-    holders = _holders(claim)
-    return {
-        name: holders[name]
-        for name in claim.members
-        # A cluster does not take back a worker that a pool has labelled.
-        if change.resource.kind == "pool" or name in change.effects.enrol or before[name] in (NOBODY, UNKNOWN)
-    }
+    return sorted([*(change for each in found for change in each.changes), *foreseen], key=turn)
 
 
 def _partitions(nodes: tuple[Node, ...], members: dict[str, Member], census: Census | None) -> tuple[Partition, ...]:
@@ -152,11 +140,19 @@ def _pods(preview: Preview) -> Iterator[Pod]:
                     yield Pod(step.component, name, before, after)
 
 
-def _messages(preview: Preview, severity: str) -> tuple[str, ...]:
-    """Any resource's errors and warnings, but only our own notes: what a program prints is a note too."""
-    texts = (
-        found.message.strip().removeprefix(f"{severity}: ")
-        for found in preview.diagnostics
-        if found.severity == severity and (severity != "info" or found.is_ours)
-    )
-    return tuple(dict.fromkeys(texts))
+def _findings(preview: Preview) -> tuple[Finding, ...]:
+    """Ours by their codes, and anyone else's errors and warnings as they are. What a program prints is a note too."""
+    ours, others, of_the_stack = [], [], []
+    for each in preview.diagnostics:
+        if (severity := _SEVERITIES.get(each.severity)) is None:
+            continue
+        message = each.message.strip().removeprefix(f"{each.severity}: ")
+        if each.may_be_ours and (lines := list(filter(None, map(read_line, message.splitlines())))):
+            ours += [Finding(severity, code, text) for code, text in lines]
+        elif severity != "note":
+            (of_the_stack if each.is_of_the_stack and severity == "error" else others).append(
+                Finding(severity, None, message)
+            )
+    # Beside an error of ours, those of the stack only say that the program was stopped.
+    explained = any(finding.severity == "error" for finding in ours)
+    return tuple(dict.fromkeys(ours + others + ([] if explained else of_the_stack)))

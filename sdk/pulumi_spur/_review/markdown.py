@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from pulumi_spur_provider.plan.model.census import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 
 from .model import DESTRUCTIVE, EFFECTS, Action, Balance, Review
@@ -63,7 +63,7 @@ class _Comment:
         yield from self.table("Batch jobs on these nodes", "Job | Name | User | Nodes", self.jobs())
         yield from self.table("Balance over zones", "Held by | Nodes in each zone", self.balance())
         yield from self.table("Pods and services", "Resource | Pod | From | To", self.pods())
-        for title, texts in (("Warnings", review.warnings), ("Notes", review.notes)):
+        for title, texts in (("Warnings", review.warnings), ("Notes", review.texts("note"))):
             if texts:
                 yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
         if review.operations and not review.errors:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pulumi_spur_provider.plan.model.census import BATCH, CLUSTER, CONTROL_PLANE, Capacity
+from pulumi_spur_provider.plan.model.census import Capacity
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE
 from pulumi_spur_provider.plan.model.fleet import Job
-from pulumi_spur_provider.plan.syntax.diagnostics import count
+from pulumi_spur_provider.plan.syntax.diagnostics import Severity, count
 
 Effect = Literal["wipe", "wipe-later", "stop", "join", "move"]
 Action = Literal["create", "update", "retry", "rebuild", "delete", "forget", "unknown"]
@@ -20,6 +21,13 @@ EFFECTS: dict[Effect, str] = {  # the gravest first
     "move": "reassigned without a wipe",
 }
 DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
+_UNSETTLED = {
+    "node-joining": "joining",
+    "node-leaving": "leaving",
+    "node-not-ready": "not Ready",
+    "node-down": "down",
+    "control-plane-down": "down",
+}
 
 
 def holder_order(holder: str) -> int:
@@ -34,6 +42,7 @@ class Node:
     before: str  # who holds it, in the words of the census
     after: str
     effect: Effect | None
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,15 @@ class Pod:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """An error, a warning or a note. Only ours have a code."""
+
+    severity: Severity
+    code: str | None
+    text: str
+
+
+@dataclass(frozen=True)
 class Review:
     resources: tuple[Resource, ...]
     nodes: tuple[Node, ...]  # changed or not, in natural order
@@ -78,9 +96,7 @@ class Review:
     jobs: tuple[Job, ...]
     zones: tuple[Balance, ...]
     pods: tuple[Pod, ...]
-    errors: tuple[str, ...]
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
     operations: dict[str, int]  # Pulumi's count of changed resources, of any provider
 
     @cached_property
@@ -89,6 +105,17 @@ class Review:
         for node in self.nodes:
             by_effect[node.effect].append(node)
         return {effect: by_effect[effect] for effect in EFFECTS if effect in by_effect}
+
+    def texts(self, severity: Severity) -> list[str]:
+        return [finding.text for finding in self.findings if finding.severity == severity]
+
+    @property
+    def errors(self) -> list[str]:
+        return self.texts("error")
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.texts("warning")
 
     def does(self, action: Action, kind: str | None = None) -> int:
         return sum(resource.action == action and kind in (None, resource.kind) for resource in self.resources)
@@ -120,5 +147,10 @@ class Review:
         }
         parts = [event for event, happens in events.items() if happens]
         parts += [f"{count(len(nodes), 'node')} {EFFECTS[effect]}" for effect, nodes in self.changes.items()]
-        line = "; ".join(parts) or ("no node changes hands" if self.operations else "no changes")
+        codes = {finding.code for finding in self.findings}
+        if not parts:
+            unsettled = dict.fromkeys(words for code, words in _UNSETTLED.items() if code in codes)
+            parts = ["no node changes hands" if self.operations or unsettled else "no changes"]
+            parts += [f"some are {words}" for words in unsettled]
+        line = "; ".join(parts)
         return line[0].upper() + line[1:]

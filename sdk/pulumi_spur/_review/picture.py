@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from html import escape
 from math import ceil
 
-from pulumi_spur_provider.plan.model.census import BATCH
+from pulumi_spur_provider.plan.model.changes import BATCH
 from pulumi_spur_provider.plan.syntax.diagnostics import count
 from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 

@@ -24,5 +24,6 @@ def render(review: Review) -> str:
         "pods": [asdict(pod) for pod in review.pods],
         "errors": review.errors,
         "warnings": review.warnings,
+        "diagnostics": [asdict(finding) for finding in review.findings],
     }
     return json.dumps(document, indent=2) + "\n"

@@ -6,10 +6,13 @@ from typing import Any, TypeVar
 from pydantic import Field, ValidationError
 
 from pulumi_spur_provider.config import files
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model import stored
+from pulumi_spur_provider.plan.model.claims import Claim
 from pulumi_spur_provider.plan.specs.inputs import explain
 from pulumi_spur_provider.plan.syntax.diagnostics import quote
+from pulumi_spur_provider.plan.syntax.hostlist import HostlistError, fold
 
 from .._dynamic import TYPE_PREFIX
 
@@ -49,16 +52,20 @@ class Step(stored.Part):
     def writes(self) -> bool:
         return self.op in _WRITES
 
-    @property
-    def deletes(self) -> bool:
-        return self.op in _DELETES
-
     def document(self, kind: type[D], properties: dict[str, Any], key: str) -> D | None:
         """None if it is absent, or a marker stands in its place: it is unplanned, unknown or secret."""
         text = properties.get(key)
         if not isinstance(text, str) or not text.startswith("{"):
             return None
         return stored.load(kind, text, f"the preview's {key} of {quote(self.component)}")
+
+    def claim(self, kind: type[Claim], properties: dict[str, Any]) -> Claim | None:
+        claim = self.document(kind, properties, keys.PLAN)
+        try:
+            fold((claim.members | claim.releasing) if claim else ())
+        except HostlistError as error:
+            raise SpurError(f"the preview's plan of {quote(self.component)} is damaged: {error}") from None
+        return claim
 
 
 class Diagnostic(stored.Part):
@@ -67,8 +74,12 @@ class Diagnostic(stored.Part):
     urn: str = ""
 
     @property
-    def is_ours(self) -> bool:
-        return "spur:index:" in self.urn or self.message.startswith("pulumi-spur: ")
+    def is_of_the_stack(self) -> bool:
+        return not self.urn or "::pulumi:pulumi:Stack::" in self.urn
+
+    @property
+    def may_be_ours(self) -> bool:
+        return self.is_of_the_stack or "spur:index:" in self.urn
 
 
 class Preview(stored.Part):
@@ -78,6 +89,19 @@ class Preview(stored.Part):
 
     def of_kind(self, *kinds: str) -> list[Step]:
         return [step for step in self.steps if step.kind in kinds]
+
+    def children(self, kind: str) -> list[tuple[Step | None, Step | None]]:
+        """The steps of the claim and of the membership, for each `Cluster` or `Pool` in which either changes."""
+        claims, memberships = (
+            {
+                (step.urn.rpartition("$")[0], step.component): step
+                # Of the three steps that a replacement may be shown as, the one called `replace` has both states.
+                for step in sorted(self.of_kind(kind + part), key=lambda step: (step.op == "replace", step.writes))
+                if step.writes or step.op == "delete"
+            }
+            for part in ("Claim", "Membership")
+        )
+        return [(claims.get(key), memberships.get(key)) for key in sorted(claims.keys() | memberships)]
 
 
 def parse(text: str, what: str) -> Preview:

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..model import changes
+from ..model.census import holders
+from ..model.changes import BATCH, UNKNOWN
 from ..model.claims import ClusterClaim, Effects, Member, Rebuild
 from ..model.fleet import ClusterStatus, Machine
 from ..model.observation import Observation
-from ..nodes import coredns, naming
-from ..ownership import identity
+from ..nodes import naming, removal
+from ..ownership import allocation, identity
 from ..selection import selection
 from ..specs.specs import ClusterSpec
 from ..syntax import labels
@@ -34,7 +37,10 @@ def how_to_renew_kubeconfig(claim: ClusterClaim) -> str:
 def warn_of_new_ca(claim: ClusterClaim, report: Report) -> None:
     report.warn(
         "a new cluster has a new CA, so the kubeconfig that the program gives is not expected to work. "
-        f"This update then stops once the control plane runs. {how_to_renew_kubeconfig(claim)}"
+        "This update then stops once the control plane runs.",
+        how_to_renew_kubeconfig(claim),
+        code="new-ca",
+        input="kubeconfig",
     )
 
 
@@ -61,6 +67,7 @@ def plan_cluster(
     ):
         # Their order only chose the etcd seed.
         spec = spec.model_copy(update={"control_plane_nodes": ours.spec.control_plane_nodes})
+    ours = ours and revisions.with_recorded_nodes(ours, spec, spec.zone_label, site)
     machines = selection.inventory(fleet, *((ours.releasing, ours.members) if ours else ()))
     selection.check(spec, ours.spec if ours else None, machines, report)
     _check_zone_label(spec, ours, machines, report)
@@ -69,9 +76,9 @@ def plan_cluster(
     if report.errors:
         return None
 
-    members = _members(spec, ours, machines, site, report)
+    members, takes = _members(spec, ours, machines, site, report)
     if not members:
-        report.error(f"has no nodes: all that match {spec.in_words} are excluded or in a pool.")
+        report.error(f"has no nodes: all that match {spec.in_words} are excluded or in a pool.", code="too-few-nodes")
         return None
     present = fleet.cluster.control_plane or (ours.control_plane if ours else ())
     chosen = control_plane.choose(spec, present, members, fleet, report)
@@ -84,7 +91,10 @@ def plan_cluster(
             "resource": site.resource,
             "stack": site.stack,
             "members": members,
-            "releasing": revisions.releasing(members, ours, site, as_cluster=True) | _inherited(members, site),
+            "releasing": _inherited(members, site) | revisions.releasing(spec, members, ours, site),
+            "takes": takes,
+            "anchor": site.token,
+            "has_pools": bool(site.program.of_kind("pool")),
             "control_plane": chosen,
             "takes_from": None if ours is None or site.record.cluster == site.token else ours.takes_from,
             "rebuild": None,
@@ -94,15 +104,17 @@ def plan_cluster(
             "node_names": spec.node_names,
         }
     )
+    if ours is not None and before is stored:
+        before = stored = ours
     incarnation = (stored.incarnation if stored else 0) + 1
     reason = control_plane.rebuild_reason(chosen, members, claim.releasing, fleet)
     if adopting:
         claim = _adopt(claim, reason, site, report).model_copy(update={"incarnation": incarnation})
     elif reason or not fleet.cluster.running:
         claim = _start(claim, ours, reason, site, report).model_copy(update={"incarnation": incarnation})
-        site = replace(site, fleet=replace(fleet, cluster=ClusterStatus()), objects=None, trouble=None)
+        site = site.of_a_new_cluster(replace(fleet, cluster=ClusterStatus()))
     claim = with_roles(claim, site)
-    claim = revisions.finish(claim, before, site, report, sweeps=True)
+    claim = revisions.with_effects(claim, before, (), site, report)
     if before is not stored and stored is not None:  # going back from a rebuild is a change, too
         claim = claim.model_copy(update={"revision": stored.revision + 1})
     naming.check_distinct(claim, (), site, report)
@@ -117,7 +129,8 @@ def _check_zone_label(
     if spec.zone_label and not (ours and ours.spec.zone_label == spec.zone_label):
         keys = {key for machine in machines.values() for key in machine.labels}
         if spec.zone_label not in keys:
-            report.error(f"zone_label: no node has {quote(spec.zone_label)}. {hint(spec.zone_label, keys, 'labels')}")
+            summary, fix = f"zone_label: no node has {quote(spec.zone_label)}.", hint(spec.zone_label, keys, "labels")
+            report.error(summary, fix, code="unknown-label", input="zone_label")
 
 
 def _check_ownership(ours: ClusterClaim | None, site: Observation, report: Report) -> None:
@@ -125,49 +138,67 @@ def _check_ownership(ours: ClusterClaim | None, site: Observation, report: Repor
         owner = site.record.holders.get(site.record.cluster or "")
         report.error(
             f"a cluster that this resource did not start is running on {hosts(site.fleet.enrolled)}"
-            f"{f', and belongs to {owner}' if owner else ''}. Set adopt=True to take it over, or use "
-            "ScopedK0sCluster.get() to add pools to it. If you renamed the resource, give it an alias."
+            f"{f', and belongs to {owner}' if owner else ''}.",
+            "Set adopt=True to take it over, or use ScopedK0sCluster.get() to add pools to it. If you renamed the "
+            "resource, give it an alias.",
+            code="cluster-mismatch",
         )
-    elif why := identity.stranger_to_claim(ours, site):
-        report.error(why)
+    elif why := identity.mismatch_with_claim(ours, site):
+        report.error(why, code="cluster-mismatch")
 
 
 def _members(
     spec: ClusterSpec, ours: ClusterClaim | None, machines: Mapping[str, Machine], site: Observation, report: Report
-) -> dict[str, Member]:
-    fleet, status = site.fleet, site.fleet.cluster
+) -> tuple[dict[str, Member], dict[str, str]]:
+    """The scope, and the pool's token for each node that it takes from one."""
+    fleet, status, record = site.fleet, site.fleet.cluster, site.record
     members = revisions.kept(spec, ours, machines, spec.zone_label, fleet.enrolled)
-    others = {name: str(site.record.holders[site.record.owners[name]]) for name in _owned_by_pools(site)}
+    # Following the fleet must never be what rebuilds a cluster.
+    can_follow = spec.follow_fleet and fleet.abilities.changes_members and not status.single
+    edited = ours is None or spec.terms != ours.spec.terms
+    matches = [name for name in selection.matches(spec, machines) if name not in members]
+    in_pools = _owned_by_pools(site)
+    takes = {name: token for name, token in (ours.takes if ours else {}).items() if record.owners.get(name) == token}
+    if ours and (edited or can_follow) and (wanted := in_pools.intersection(matches)):
+        found = allocation.allocate(site)
+        takes |= {
+            n: found.dropped[n]
+            for n in wanted & found.dropped.keys()
+            if edited or found.dropped[n] not in found.deleted
+        }
+    others = {name: str(record.holders[record.owners[name]]) for name in in_pools - takes.keys()}
     if lost := members.keys() & others.keys():
-        report.warn(f"{hosts_are(lost)} now in a pool, and no longer in the cluster's own scope.")
+        summary = f"{hosts_are(lost)} now in a pool, and no longer in the cluster's own scope."
+        report.warn(summary, code="node-lost", nodes=lost)
     members = {name: member for name, member in members.items() if name not in lost}
     named = selection.newly_named(spec, ours.spec if ours else None)
-    if ours and site.objects is None:
+    if ours and site.seen is None:
         unexplained = fleet.enrolled - ours.members.keys() - ours.releasing.keys()
-        if not (site.declared_pools or site.has_access) and (taken := unexplained & named):
-            report.warn(f"takes over {hosts(taken)}, and cannot see whether another stack's pool has enrolled it.")
+        if not (site.program.of_kind("pool") or site.has_access) and (taken := unexplained & named):
+            summary = f"takes over {hosts(taken)}, and cannot see whether another stack's pool has enrolled it."
+            report.warn(summary, code="takeover", nodes=taken)
             unexplained -= taken
         others |= dict.fromkeys(unexplained, "the cluster already, perhaps for a pool, which cannot be seen from here")
 
-    new = {name: machines[name] for name in selection.matches(spec, machines) if name not in members}
-    for name in sorted(named & others.keys() & new.keys()):
-        report.error(f"{name} is in {others[name]}. Give it back from there first, in an update of its own.")
-    new = {name: machine for name, machine in new.items() if name not in others}
-    if not status.running:
-        new = {name: machine for name, machine in new.items() if name in fleet.nodes}
-    # Following the fleet must never be what rebuilds a cluster.
-    can_follow = spec.follow_fleet and fleet.abilities.changes_members and not status.single
-    if ours is None or spec.terms != ours.spec.terms or can_follow or status.whole_fleet:
-        for name, machine in new.items():
+    for holder in sorted({others[name] for name in named & others.keys() & {*matches}}):
+        held = [name for name in named & {*matches} if others.get(name) == holder]
+        report.error(
+            f"{hosts_are(held)} in {holder}.", "Drop it there, to move it.", code="node-unavailable", nodes=held
+        )
+    new = [name for name in matches if name not in others and (status.running or name in fleet.nodes)]
+    if edited or can_follow or status.whole_fleet:
+        for name in new:
             members[name] = Member(
-                machine=machine,
-                zone=machine.zone(spec.zone_label),
+                machine=machines[name],
+                zone=machines[name].zone(spec.zone_label),
                 state="joining" if fleet.down(name) and name not in fleet.enrolled else "member",
             )
-    elif waiting := new.keys() - fleet.enrolled:
-        report.note(f"{hosts(waiting)} also match now. Edit the selection, or set follow_fleet=True, to take them.")
+    elif waiting := set(new) - fleet.enrolled:
+        fix = "Edit the selection, or set follow_fleet=True, to take them."
+        report.note(f"{hosts(waiting)} also match now.", fix, code="new-matches", nodes=waiting)
     selection.check_members(members, report, in_pool=False)
-    return {name: m.but(state="member") if status.active(name) else m for name, m in members.items()}
+    members = {name: m.but(state="member") if status.active(name) else m for name, m in members.items()}
+    return members, {name: token for name, token in takes.items() if name in members}
 
 
 def _owned_by_pools(site: Observation) -> set[str]:
@@ -176,27 +207,32 @@ def _owned_by_pools(site: Observation) -> set[str]:
 
 def _inherited(members: Mapping[str, Member], site: Observation) -> dict[str, Member]:
     """The nodes that a deleted pool could not remove."""
-    names = (site.record.leaving & site.fleet.enrolled) - members.keys()
-    left = {name: Member(machine=site.fleet.machines.get(name, Machine())) for name in names}
-    return revisions.with_leaving_state(left, members, site)
+    record = site.record
+    names = [n for n in record.abandoned & site.fleet.enrolled if record.owners.get(n, site.token) == site.token]
+    machines = site.fleet.machines
+    return {
+        n: Member(machine=machines.get(n, Machine()), dropped_for="pool deleted") for n in names if n not in members
+    }
 
 
 def _adopt(claim: ClusterClaim, reason: str | None, site: Observation, report: Report) -> ClusterClaim:
     status = site.fleet.cluster
     if status.whole_fleet and not (claim.spec.all_nodes and site.fleet.enrolled <= claim.members.keys()):
-        report.error(
-            "the running cluster has the whole fleet, and Spur cannot change that. Adopt it with all_nodes=True."
-        )
+        summary = "the running cluster has the whole fleet, and Spur cannot change that."
+        report.error(summary, "Adopt it with all_nodes=True.", code="cannot-adopt", input="all_nodes")
     elif outside := set(status.control_plane) - claim.members.keys():
-        report.error(
-            f"the running control plane {hosts_are(outside)} not in the selection. Add it, to adopt the cluster."
-        )
+        summary = f"the running control plane {hosts_are(outside)} not in the selection."
+        report.error(summary, "Add it, to adopt the cluster.", code="cannot-adopt", nodes=outside)
     elif reason and not (status.phase == "degraded" and claim.control_plane == status.control_plane):
-        report.error(f"adopt takes the cluster as it is, and {reason}. Describe it as it is first.")
-    if site.trouble and status.phase == "ready":
-        report.error(f"cannot adopt the cluster without reading its owner record: {site.trouble}")
+        report.error(
+            f"adopt takes the cluster as it is, and {reason}.", "Describe it as it is first.", code="cannot-adopt"
+        )
+    if site.unreachable and status.phase == "ready":
+        summary = f"cannot adopt the cluster without reading its owner record: {site.unreachable}"
+        report.error(summary, code="kubernetes-unreachable")
     if others := site.fleet.enrolled - claim.members.keys() - _owned_by_pools(site):
-        report.note(f"{hosts_are(others)} in the cluster and not in the selection, and will be left alone.")
+        summary = f"{hosts_are(others)} in the cluster and not in the selection, and will be left alone."
+        report.note(summary, code="members-left-alone", nodes=others)
     return claim.model_copy(update={"origin": "adopted", "takes_from": site.record.cluster, "releasing": {}})
 
 
@@ -208,22 +244,33 @@ def _start(
     founders = frozenset(claim.members.keys() & fleet.nodes.keys())
     missing = claim.members.keys() - founders
     if missing & set(claim.control_plane) or (missing and (len(founders) == 1 or not fleet.abilities.changes_members)):
-        report.error(f"cannot start while {hosts_are(missing)} missing from the fleet. Wait for them, or exclude them.")
-    started: dict[str, object] = {"origin": "started", "founders": founders, "releasing": {}, "takes_from": None}
+        summary = f"cannot start while {hosts_are(missing)} missing from the fleet."
+        report.error(summary, "Wait for them, or exclude them.", code="node-down", nodes=missing)
+    started: dict[str, object] = {
+        "origin": "started",
+        "founders": founders,
+        "releasing": {},
+        "takes": {},
+        "takes_from": None,
+    }
     effects = Effects(start=True, outdates_kubeconfig=site.kubeconfig_is_given)
     if ours and reason:
         _check_rebuild(claim, reason, site, report)
         # With no founders it needs no proof of being ours: its membership, which had that, is replaced first.
         previous = ours.model_copy(update={"rebuild": None, "founders": frozenset()})
         started |= {"rebuild": Rebuild(previous=previous, drops=frozenset(claim.releasing)), "rebuild_spent": True}
-        effects = effects.model_copy(update={"wipe": fleet.enrolled})
+        held = holders(fleet, site.record if site.seen else None)
+        wipes = changes.grouped((name, "wipe", "rebuilt", held.get(name, UNKNOWN), BATCH) for name in fleet.enrolled)
+        effects = effects.model_copy(update={"changes": wipes})
+        removal.warn_of_data_left(fleet.enrolled, site, site.workloads(claim.spec.removal), report)
     elif ours:
-        effects = effects.model_copy(update={"repairs": ("the cluster is down, to be started",)})
+        effects = effects.model_copy(update={"repairs": ("start the cluster, which is down",)})
     started["effects"] = effects
     if effects.outdates_kubeconfig:
         warn_of_new_ca(claim, report)
     if ours and site.has_access:
-        report.note("its workloads are gone, which Pulumi does not know. Run `pulumi up --refresh` next.")
+        summary = "its workloads are gone, which Pulumi does not know."
+        report.note(summary, "Run `pulumi up --refresh` next.", code="workloads-gone")
     return claim.model_copy(update=started)
 
 
@@ -231,16 +278,22 @@ def _check_rebuild(claim: ClusterClaim, reason: str, site: Observation, report: 
     status, everything = site.fleet.cluster, hosts(site.fleet.enrolled)
     cost = f"{reason}. A rebuild wipes {everything} and everything that runs there."
     if claim.spec.allow_rebuild != frozenset(status.control_plane):
-        report.error(f'{cost} Undo the edit, or allow it with allow_rebuild="{hosts(status.control_plane)}".')
+        fix = f'Undo the edit, or allow it with allow_rebuild="{hosts(status.control_plane)}".'
+        report.error(cost, fix, code="needs-rebuild", input="allow_rebuild")
     elif claim.rebuild_spent:
-        report.error(f"{cost} allow_rebuild was spent on the last one. Take it out for one update, then set it again.")
-    elif visitors := site.record.visitors(site.token, site.stack):
-        report.error(f"cannot be rebuilt while it holds {some(map(str, visitors))}. Remove those first.")
-    elif site.trouble and status.phase == "ready" and all(map(status.active, status.control_plane)):
-        report.error(f"cannot be rebuilt without checking for other stacks' pools: {site.trouble}")
+        fix = "allow_rebuild was spent on the last one. Take it out for one update, then set it again."
+        report.error(cost, fix, code="needs-rebuild", input="allow_rebuild")
+    elif foreign := site.record.foreign_pools(site.token, site.stack):
+        summary = f"cannot be rebuilt while it holds {some(map(str, foreign))}."
+        report.error(summary, "Remove those first.", code="foreign-pools")
+    elif site.unreachable and status.phase == "ready" and all(map(status.active, status.control_plane)):
+        summary = f"cannot be rebuilt without checking for other stacks' pools: {site.unreachable}"
+        report.error(summary, code="kubernetes-unreachable")
     else:
-        unchecked = "" if site.objects else " Whether other stacks have pools there could not be checked."
-        report.warn(f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}")
+        unchecked = "" if site.seen else " Whether other stacks have pools there could not be checked."
+        fix = "Members outside its scope must be named in SPUR_ALLOW_WIPE." if site.unreachable else ""
+        summary = f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}"
+        report.warn(summary, fix, code="rebuild", nodes=site.fleet.enrolled)
 
 
 def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:
@@ -256,23 +309,30 @@ def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:
 def _check_consequences(claim: ClusterClaim, site: Observation, report: Report, *, adopting: bool) -> None:
     effects, record = claim.effects, site.record
     control_plane.check_quorum(site.fleet.cluster, report)
-    if not site.declared_pools:  # else the last pool does, which knows them all
-        coredns.check_room([claim], site, report)
     if busy := [name for name in effects.enrol if site.fleet.busy(name)]:
-        report.warn(f"takes {hosts(busy)}, which will go on running {site.fleet.describe_jobs(busy)}.")
-    if odd := [name for name in effects.enrol if not labels.is_dns_name(site.node_names.of(name))]:
-        report.warn(f"{hosts(odd)} cannot be the name of a Kubernetes Node, so give its host name in node_names.")
+        summary = f"takes {hosts(busy)}, which will go on running {site.fleet.describe_jobs(busy)}."
+        report.warn(summary, code="shared-with-jobs", nodes=busy)
+    workers = [name for name in effects.enrol if claim.members[name].role != "controller"]
+    if odd := [name for name in workers if not labels.is_dns_name(site.node_names.of(name))]:
+        say = report.error if site.has_access else report.warn
+        summary = f"{hosts(odd)} cannot be the name of a Kubernetes Node."
+        say(summary, "Give its host name in node_names, or exclude it.", code="invalid-node-name", nodes=odd)
     if len(claim.members) > 1 and claim.members[claim.control_plane[0]].role == "single":
-        report.warn(f"runs as a cluster of one node. {STARTED_ALONE}")
-    for holder in record.visitors(site.token, site.stack):
+        report.warn("runs as a cluster of one node.", STARTED_ALONE, code="single-node")
+    for holder in record.foreign_pools(site.token, site.stack):
         if used := holder.labelled & claim.releasing.keys():
-            report.error(f"cannot drop {hosts(used)}, which {holder} uses. Exclude it there first.")
+            summary = f"cannot drop {hosts(used)}, which {holder} uses."
+            report.error(summary, "Exclude it there first.", code="node-in-use", nodes=used)
     if not site.has_access and claim.spec.manage_kubernetes:
-        report.warn(f"manages membership only, as it has no Kubernetes access. {HOW_TO_GET_ACCESS}")
+        summary = "manages membership only, as it has no Kubernetes access."
+        report.warn(summary, HOW_TO_GET_ACCESS, code="no-kubernetes-access", input="kubeconfig")
     elif not site.has_access and effects.enrol:
-        report.note("manages membership only. For pools and checked removals, leave out manage_kubernetes=False.")
-    if site.trouble and not adopting:
-        if (effects.enrol or effects.wipe) and site.fleet.cluster.phase == "ready":
-            report.error(f"cannot change members without reading the owner record: {site.trouble}")
+        fix = "For pools and checked removals, leave out manage_kubernetes=False."
+        report.note("manages membership only.", fix, code="no-kubernetes-access", input="manage_kubernetes")
+    if site.unreachable and not adopting:
+        if (effects.enrol or effects.due) and site.fleet.cluster.phase == "ready":
+            summary = f"cannot change members without reading the owner record: {site.unreachable}"
+            report.error(summary, code="kubernetes-unreachable")
         else:
-            report.warn(f"Node objects and the owner record were not checked: {site.trouble}")
+            summary = f"Node objects and the owner record were not checked: {site.unreachable}"
+            report.warn(summary, code="kubernetes-unreachable")

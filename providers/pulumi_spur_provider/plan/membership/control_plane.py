@@ -17,12 +17,18 @@ def choose(
         if spec.control_plane_replicas not in (None, len(named)):
             report.error(
                 f"control_plane_nodes names {count(len(named), 'node')}, and control_plane_replicas is "
-                f"{spec.control_plane_replicas}. Leave one of them out."
+                f"{spec.control_plane_replicas}.",
+                "Leave one of them out.",
+                code="conflicting-inputs",
+                input="control_plane_replicas",
             )
         if outside := set(named) - members.keys():
             report.error(
-                f"control_plane_nodes: {hosts_are(outside)} not in the cluster's scope ({hosts(members)}). "
-                "Add them to the selection, or name others."
+                f"control_plane_nodes: {hosts_are(outside)} not in the cluster's scope ({hosts(members)}).",
+                "Add them to the selection, or name others.",
+                code="control-plane-outside-scope",
+                nodes=outside,
+                input="control_plane_nodes",
             )
         return present if set(present) == set(named) else named
 
@@ -44,8 +50,11 @@ def choose(
         unfit = members.keys() - set(chosen)
         report.error(
             f"needs {count(wanted, 'control plane')}, and its scope has {count(len(chosen), 'healthy node')}"
-            f"{f' ({hosts_are(unfit)} down, held or reserved)' if unfit else ''}. "
-            "Select more nodes, or lower control_plane_replicas."
+            f"{f' ({hosts_are(unfit)} down, held or reserved)' if unfit else ''}.",
+            "Select more nodes, or lower control_plane_replicas.",
+            code="too-few-nodes",
+            nodes=unfit,
+            input="control_plane_replicas",
         )
     return tuple(chosen)
 
@@ -64,14 +73,17 @@ def check_quorum(status: ClusterStatus, report: Report) -> None:
             f" {status.control_plane[0]} is the first: Spur starts no node without it, and with the default CNI "
             "workers and kubeconfigs know no other."
         )
-    report.warn(f"control plane {hosts_are(down)} down. {outlook}")
+    report.warn(f"control plane {hosts_are(down)} down. {outlook}", code="control-plane-down", nodes=down)
 
 
 def check_can_enrol(names: Collection[str], status: ClusterStatus, report: Report) -> None:
     if names and status.phase == "ready" and not status.active(first := status.control_plane[0]):
         report.error(
             f"cannot add {hosts(names)} while the first control plane, {first}, is down: Spur starts no node "
-            "without it. Bring it back first."
+            "without it.",
+            "Bring it back first.",
+            code="control-plane-down",
+            nodes=[first],
         )
 
 
@@ -93,7 +105,7 @@ def rebuild_reason(
     if status.single and adds:
         return f"no node ({hosts(adds)}) can join a cluster that was started on one node"
     if not fleet.abilities.changes_members and (adds or removes):
-        return f"this controller (Spur v0.8.0) cannot add or remove members ({hosts(adds | removes)})"
+        return f"this controller cannot add or remove members ({hosts(adds | removes)})"
     return None
 
 

@@ -1,14 +1,16 @@
 """The plan of a NodePool."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 
-from ..model.claims import ClusterClaim, Member, PoolClaim
+from ..model.changes import pool_holder
+from ..model.claims import Claim, ClusterClaim, Member, PoolClaim
 from ..model.fleet import ClusterStatus, Machine
-from ..model.observation import Observation
-from ..nodes import coredns, naming, node_objects
-from ..ownership import succession
-from ..ownership.availability import Availability, Neighbours, explain
+from ..model.observation import Observation, Owner
+from ..nodes import naming, node_objects
+from ..ownership import allocation, renames
+from ..ownership.availability import Availability, Neighbours, Refusal, explain
 from ..selection import selection, spread
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
@@ -21,7 +23,20 @@ def as_planned(cluster: ClusterClaim, site: Observation) -> Observation:
     if site.fleet.cluster.running and not control_plane.awaits_rebuild(cluster, site.fleet):
         return site
     status = ClusterStatus("provisioning", cluster.control_plane, frozenset(cluster.members))
-    return replace(site, fleet=site.fleet.with_cluster(status), objects=None, trouble=None)
+    return site.of_a_new_cluster(site.fleet.with_cluster(status))
+
+
+def lost_token(name: str, site: Observation) -> str | None:
+    """The token that this pool has on record, although Pulumi has no state of it.
+
+    That is so when its claim is being replaced, and after a destroy that the cluster refused.
+    """
+    for declaration, token in allocation.tokens_of(site).items():
+        holder, details = site.record.holders[token], site.record.details.holders.get(token)
+        if declaration.holder == pool_holder(name) and holder.resource == site.resource:
+            anchor = holder.home or (details.anchor if details else site.anchor)
+            return token if anchor == site.anchor else None
+    return None
 
 
 def plan_pool(
@@ -34,161 +49,226 @@ def plan_pool(
     if planned is not site and site.kubeconfig_is_given and not cluster.effects.outdates_kubeconfig:
         warn_of_new_ca(cluster, report)
     site = replace(planned, node_names=cluster.node_names)
+    before = _with_what_the_record_knows(spec, before, cluster, site)
     machines = selection.inventory(site.fleet, cluster.members, *((before.releasing, before.members) if before else ()))
     if not site.has_access:
-        report.error(
-            f"needs Kubernetes access, to label its Nodes and to record that it owns them. {HOW_TO_GET_ACCESS}"
-        )
+        summary = "needs Kubernetes access, to label its Nodes and to record that it owns them."
+        report.error(summary, HOW_TO_GET_ACCESS, code="no-kubernetes-access", input="kubeconfig")
     if any(earlier.spec.name == spec.name for earlier in neighbours.earlier):
-        report.error("another pool in this program has the same name. Give one of them name=.")
+        summary = "another pool in this program has the same name."
+        report.error(summary, "Give one of them name=.", code="duplicate-name", input="name")
     problems = len(report.errors)
     selection.check(spec, before.spec if before else None, machines, report)
     if len(report.errors) > problems:
         return None
 
-    adopting = spec.adopt and not (before and before.spec.adopt)
-    inherited = {} if before else succession.inheritance(spec, machines, neighbours, site, report)
-    if inherited is None:
-        return None
-    offers = Availability(spec, before, neighbours, site, adopting=adopting, inherited=inherited)
-    members = _staying(spec, before, offers, machines, site, report)
-    matching = selection.matches_among(spec, machines, inherited)
-    members |= {name: offers.member(name, machines.get(name, Machine()), name in matching) for name in inherited}
-    if spec.size is not None and len(members) > spec.size:
-        members = _shrunk(members, spec.size, site)
-    if dropped := inherited.keys() - members.keys() | inherited.keys() & spec.exclude:
-        report.error(
-            f"would drop {hosts(dropped)} while taking the pool over. Keep all {len(inherited)} in this update."
-        )
-    for name in _growth(spec, before, members, machines, offers, report):
-        members[name] = offers.member(name, machines[name], True)
-    members = {name: _with_state(name, member, spec, site) for name, member in members.items()}
+    choice = _Choice(spec, before, neighbours, machines, site, report)
+    members = {name: _with_state(name, member, spec, site) for name, member in choice.members().items()}
     selection.check_members(members, report, in_pool=True)
-
-    releasing = revisions.releasing(members, before, site, as_cluster=False)
-    if site.objects is None:  # nothing shows that these are still ours
+    releasing = revisions.releasing(spec, members, before, site)
+    if site.seen is None:  # nothing shows that these are still ours
         releasing = {name: member for name, member in releasing.items() if name not in cluster.members}
 
+    declared = next((each for each in site.program.of_kind("pool") if each.name == spec.name), None)
     claim = PoolClaim(
         spec=spec,
         resource=site.resource,
         stack=site.stack,
+        anchor=site.anchor,
+        retained=bool(declared and declared.retained),
+        late=bool(declared and declared.late),
         incarnation=cluster.incarnation if neighbours.home is not None else 1,
         home=neighbours.home or "",
         home_is_recorded=neighbours.home is not None and cluster.kubernetes,
-        adoptions=(before.adoptions if before else 0) + adopting,
+        adoptions=(before.adoptions if before else 0) + choice.availability.adopting,
         sweeps=not neighbours.earlier and (neighbours.home is None or not cluster.kubernetes),
         members=members,
         releasing=releasing,
-        takes=offers.takes(members),
+        takes=choice.availability.takes(members),
+        declined=choice.declined(members, open_inputs=bool(declared and declared.unknown)),
         node_names=cluster.node_names,
     )
-    claim = revisions.finish(claim, before, site, report, sweeps=claim.sweeps)
-    succession.check_sole_heir(claim, inherited.keys(), neighbours, report)
-    planned_earlier = [name for earlier in (cluster, *neighbours.earlier) for name in earlier.members]
-    naming.check_distinct(claim, planned_earlier, site, report)
+    earlier = choice.earlier
+    claim = revisions.with_effects(claim, before, earlier, site, report)
+    if before is None and site.seen:
+        after = allocation.allocate(site, [*earlier, claim])
+        renames.check(claim, after.deleted, after.takers.keys() | after.undecided.keys(), site, report)
+    naming.check_distinct(claim, [name for each in earlier for name in each.members], site, report)
     if claim.records_node_names:
         naming.check_change(claim, before, site, report)
-    if site.declared_pools[-1:] == (spec.name,):
-        coredns.check_room([cluster, *neighbours.earlier, claim], site, report)
-    _check_consequences(claim, before, cluster, site, report)
+    _check_can_enrol(claim, cluster, site, report)
+    _check_neighbours(claim, neighbours, site, report)
+    _check_consequences(claim, before, site, report)
     return claim
 
 
-def _check_record(neighbours: Neighbours, site: Observation, report: Report) -> None:
-    """What the cluster's own plan cannot see, if only its pools have Kubernetes access."""
-    record, cluster = site.record, neighbours.cluster
-    if not neighbours.home:
-        return
-    if record.cluster not in (None, neighbours.home, cluster.takes_from) and cluster.origin == "started":
-        owner = record.holders.get(record.cluster or "", "another stack")
-        report.error(f"its kubeconfig leads to {owner}, and not to this stack's cluster. Check where it points.")
-    visitors = record.visitors(neighbours.home, site.stack)
-    if visitors and control_plane.awaits_rebuild(cluster, site.fleet):
-        report.error(f"its cluster cannot be rebuilt while that holds {some(map(str, visitors))}. Remove those first.")
+def _with_what_the_record_knows(
+    spec: PoolSpec, before: PoolClaim | None, cluster: ClusterClaim, site: Observation
+) -> PoolClaim | None:
+    if before is None and (holder := site.record.holders.get(site.token)):
+        old = site.record.spec_of(site.token)
+        labelled = {name: Member(machine=Machine(), borrowed=True) for name in holder.labelled}
+        before = PoolClaim(spec=old if isinstance(old, PoolSpec) else spec, resource="", stack="", members=labelled)
+    return before and revisions.with_recorded_nodes(before, spec, cluster.spec.zone_label, site)
 
 
-def _staying(
-    spec: PoolSpec,
-    before: PoolClaim | None,
-    offers: Availability,
-    machines: Mapping[str, Machine],
-    site: Observation,
-    report: Report,
-) -> dict[str, Member]:
-    members = {}
-    for name, member in revisions.kept(spec, before, machines, offers.zone_label, site.fleet.enrolled).items():
-        if rival := offers.lost_to(name):
-            report.warn(f"{name} is {rival}, and no longer in this pool.")
-        else:
-            members[name] = offers.member(name, member.machine, member.matches).but(state=member.state)
-    return members
+class _Choice:
+    """Who the members are: those that stay, then those that it grows by."""
+
+    def __init__(
+        self,
+        spec: PoolSpec,
+        before: PoolClaim | None,
+        neighbours: Neighbours,
+        machines: Mapping[str, Machine],
+        site: Observation,
+        report: Report,
+    ) -> None:
+        self.availability = Availability(spec, before, neighbours, site)
+        self.earlier: list[Claim] = [neighbours.cluster, *neighbours.earlier]
+        self._spec, self._before, self._machines, self._site, self._report = spec, before, machines, site, report
+        self._cluster, self._home = neighbours.cluster, neighbours.home
+        self._lost_a_planned_node = False
+
+    def members(self) -> dict[str, Member]:
+        members, size = self._staying(), self._spec.size
+        if size is not None and len(members) >= size:
+            staying = allocation.shrunk({name: member.zone for name, member in members.items()}, size, self._site)
+            return {name: members[name] for name in staying}
+        rest = [name for name in selection.matches(self._spec, self._machines) if name not in members]
+        refusals = self.availability.refusals(rest)
+        free = [name for name in rest if name not in refusals]
+        added = (
+            self._all_matches(members, free, refusals) if size is None else self._up_to(size, members, free, refusals)
+        )
+        if moving := [name for name in added if name in self._site.fleet.enrolled and name in self._offered]:
+            self.availability.agreed |= {name: self._offered[name] for name in moving}
+        matching = {*rest}
+        return members | {
+            n: self.availability.member(n, self._machines.get(n, Machine()), n in matching) for n in added
+        }
+
+    def declined(self, members: Collection[str], *, open_inputs: bool) -> frozenset[str]:
+        """What other resources hold back for this one, as they cannot tell what it asks for."""
+        ours = pool_holder(self._spec.name)
+        held_back = {name for each in self.earlier for name, member in each.releasing.items() if member.taker == ours}
+        if open_inputs or (self._site.seen and self._site.token not in self._site.record.details.holders):
+            held_back |= {name for name, holder in self._allocation.undecided.items() if holder == ours}
+        return frozenset(held_back.difference(members))
+
+    @cached_property
+    def _allocation(self) -> allocation.Allocation:
+        return allocation.allocate(self._site, self.earlier)
+
+    @cached_property
+    def _offered(self) -> dict[str, str]:
+        """What the program's other resources drop, less what an earlier plan takes or already wipes."""
+        closed = {name for each in self.earlier for name, member in each.releasing.items() if not member.taker}
+        closed.update(name for each in self.earlier[1:] for name in each.members)
+        dropped = self._allocation.dropped
+        return {name: token for name, token in dropped.items() if name not in closed and token != self._site.token}
+
+    @cached_property
+    def _inherited(self) -> set[str]:
+        if self._before is not None or not self._spec.adopt:
+            return set()
+        return renames.inheritance(self._spec, self._allocation.deleted, self._site) & self._offered.keys()
+
+    def _staying(self) -> dict[str, Member]:
+        site, availability, members = self._site, self.availability, {}
+        kept = revisions.kept(self._spec, self._before, self._machines, availability.zone_label, site.fleet.enrolled)
+        for name in kept.keys() & self._cluster.releasing.keys():
+            if self._cluster.releasing[name].taker:  # it was only labelled, and the scope lets it go
+                availability.agreed[name] = self._home or ""
+        # A node that was planned and is not enrolled has nothing to lose, so it must qualify anew.
+        outside = availability.refusals(name for name in kept.keys() - site.fleet.enrolled if not kept[name].borrowed)
+        for name, member in kept.items():
+            if rival := availability.lost_to(name):
+                self._report.warn(f"{name} is {rival}, and no longer in this pool.", code="node-lost", nodes=[name])
+            elif name in outside and (outside[name].busy or self._was_only_planned(name)):
+                self._lost_a_planned_node = True
+            else:
+                members[name] = availability.member(name, member.machine, member.matches).but(state=member.state)
+        return members
+
+    def _was_only_planned(self, name: str) -> bool:
+        if self._site.seen is None:
+            return (
+                self._before is not None
+                and self._before.incarnation == self._cluster.incarnation
+                and name in self._before.effects.enrol
+            )
+        return self._site.owner(name) is not Owner.OURS or not self._site.has_joined(name)
+
+    def _up_to(
+        self, size: int, members: Mapping[str, Member], free: list[str], refusals: dict[str, Refusal]
+    ) -> list[str]:
+        """The nodes that passing over would wipe come first, and those that another resource drops come last."""
+        availability = self.availability
+        enrolled = self._site.fleet.enrolled.intersection(free)
+        first = {name for name in enrolled if availability.is_ours_or_adopted(name) or not availability.can_enrol}
+        tiers: list[Collection[str]] = [first | self._inherited, [name for name in free if name not in first]]
+        if len(members) + len(free) < size:
+            tiers.append((refusals.keys() & self._offered.keys()) - self._inherited)
+        chosen: list[str] = []
+        for names in tiers:
+            present = [member.zone for member in members.values()] + list(map(self._zone, chosen))
+            candidates = ((name, self._zone(name)) for name in names)
+            chosen += spread.grow(present, candidates, size - len(members) - len(chosen), availability.cost)
+        if (qualifying := len(members) + len(chosen)) < size:
+            total = len(members) + len(free) + len(refusals)
+            refusals = {name: refusal for name, refusal in refusals.items() if name not in chosen}
+            why = f" Of {total} matching {self._spec.in_words}: {explain(refusals)}." if refusals else ""
+            self._report.error(
+                f"wants {count(size, 'node')}, {qualifying} qualify.{why}",
+                f"Lower size, or {_advice(refusals)}.",
+                code="too-few-nodes",
+                nodes=refusals,
+                input="size",
+            )
+        return chosen
+
+    def _all_matches(self, members: Collection[str], free: list[str], refusals: dict[str, Refusal]) -> list[str]:
+        spec, before, report, availability = self._spec, self._before, self._report, self.availability
+        edited = before is None or allocation.is_edited(spec, before.spec) or availability.adopting
+        if not (edited or self._lost_a_planned_node):
+            return self._following(free, refusals)
+        moving = (refusals.keys() & self._offered.keys()) | self._inherited if refusals or spec.adopt else set()
+        refusals = {name: refusal for name, refusal in refusals.items() if name not in moving}
+        named = (
+            (spec.nodes or frozenset())
+            if self._lost_a_planned_node
+            else selection.newly_named(spec, before.spec if before else None)
+        )
+        fatal = {name: refusal for name, refusal in refusals.items() if name in named or refusal.busy}
+        if fatal or not (members or free or moving):
+            why = explain(fatal or refusals) or "all of them are excluded"
+            summary = f"cannot take what matches {spec.in_words}: {why}."
+            report.error(summary, f"Exclude those, or {_advice(refusals)}.", code="node-unavailable", nodes=fatal)
+        elif refusals:
+            summary = f"leaves out some of what matches {spec.in_words}: {explain(refusals)}."
+            report.warn(summary, code="matches-left-out", nodes=refusals)
+        return [*free, *moving]
+
+    def _following(self, free: list[str], refusals: dict[str, Refusal]) -> list[str]:
+        if not self._spec.follow_fleet:
+            if free:
+                fix = "Edit the selection, or set follow_fleet=True, to take them."
+                self._report.note(f"{hosts(free)} also match now.", fix, code="new-matches", nodes=free)
+            return []
+        if busy := [name for name, refusal in refusals.items() if refusal.busy]:
+            summary = f"{hosts(busy)} also match now, and will be taken by an update that finds them idle."
+            self._report.note(summary, code="new-matches", nodes=busy)
+        # That a pool is absent from the program is never, alone, a reason to take its nodes.
+        moving = [n for n in refusals if n in self._offered and self._offered[n] not in self._allocation.deleted]
+        return [name for name in free if self.availability.can_enrol or self.availability.borrows(name)] + moving
+
+    def _zone(self, name: str) -> str | None:
+        return self._machines[name].zone(self.availability.zone_label)
 
 
-def _shrunk(members: dict[str, Member], size: int, site: Observation) -> dict[str, Member]:
-    """Those that never joined go first, as they run no pods. Beyond that, only zone and name count."""
-    zones = {name: member.zone for name, member in members.items()}
-    excess = len(members) - size
-    outside = members.keys() - site.fleet.enrolled
-    unjoined = {name for name in members.keys() - outside if site.objects and not site.has_joined(name)}
-    going: list[str] = []
-    for names in (outside, unjoined, members.keys() - outside - unjoined):
-        going += spread.shrink({name: zones[name] for name in names}, excess - len(going))
-    return {name: members[name] for name in members.keys() - set(going)}
-
-
-def _growth(
-    spec: PoolSpec,
-    before: PoolClaim | None,
-    members: Mapping[str, Member],
-    machines: Mapping[str, Machine],
-    offers: Availability,
-    report: Report,
-) -> list[str]:
-    if spec.size is not None and len(members) >= spec.size:
-        return []
-    rest = [name for name in selection.matches(spec, machines) if name not in members]
-    refusals = offers.refusals(rest)
-    free = [name for name in rest if name not in refusals]
-    advice = 'set busy_nodes="wait"' if any(refusal.busy for refusal in refusals.values()) else "widen the selection"
-
-    if spec.size is not None:
-        if (qualifying := len(members) + len(free)) < spec.size:
-            total = len(members) + len(rest)
-            why = f"Of {total} matching {spec.in_words}: {explain(refusals)}. " if refusals else ""
-            report.error(f"wants {count(spec.size, 'node')}, {qualifying} qualify. {why}Lower size, or {advice}.")
-        return _chosen(members, free, machines, spec.size - len(members), offers)
-
-    edited = before is None or spec.terms != before.spec.terms or before.spec.size is not None or offers.adopting
-    if not edited:
-        if free and not spec.follow_fleet:
-            report.note(f"{hosts(free)} also match now. Edit the selection, or set follow_fleet=True, to take them.")
-        elif spec.follow_fleet and (busy := [name for name, refusal in refusals.items() if refusal.busy]):
-            report.note(f"{hosts(busy)} also match now, and will be taken by an update that finds them idle.")
-        return [name for name in free if spec.follow_fleet and (offers.can_enrol or offers.borrows(name))]
-    named = selection.newly_named(spec, before.spec if before else None)
-    fatal = {name: refusal for name, refusal in refusals.items() if name in named or refusal.busy}
-    if fatal or not (members or free):
-        why = explain(fatal or refusals) or "all of them are excluded"
-        report.error(f"cannot take what matches {spec.in_words}: {why}. Exclude those, or {advice}.")
-    elif refusals:
-        report.warn(f"leaves out some of what matches {spec.in_words}: {explain(refusals)}.")
-    return free
-
-
-def _chosen(
-    members: Mapping[str, Member], free: list[str], machines: Mapping[str, Machine], number: int, offers: Availability
-) -> list[str]:
-    """Before balance come the nodes that passing over would wipe, and those of a cluster that can take no others."""
-    enrolled = offers.enrolled.intersection(free)
-    first = {name for name in enrolled if offers.is_ours_or_adopted(name) or not offers.can_enrol}
-    zones = [member.zone for member in members.values()]
-    chosen: list[str] = []
-    for names in (first, [name for name in free if name not in first]):
-        present = zones + [machines[name].zone(offers.zone_label) for name in chosen]
-        candidates = ((name, machines[name].zone(offers.zone_label)) for name in names)
-        chosen += spread.grow(present, candidates, number - len(chosen), offers.cost)
-    return chosen
+def _advice(refusals: Mapping[str, Refusal]) -> str:
+    return 'set busy_nodes="wait"' if any(refusal.busy for refusal in refusals.values()) else "widen the selection"
 
 
 def _with_state(name: str, member: Member, spec: PoolSpec, site: Observation) -> Member:
@@ -200,50 +280,75 @@ def _with_state(name: str, member: Member, spec: PoolSpec, site: Observation) ->
     return member.but(state="joining" if waits else "member")
 
 
-def _check_consequences(
-    claim: PoolClaim, before: PoolClaim | None, cluster: ClusterClaim, site: Observation, report: Report
-) -> None:
-    fleet, effects, spec = site.fleet, claim.effects, claim.spec
-    if effects.enrol:
-        if any(member.role == "single" for member in cluster.members.values()):
-            advice = "Give the cluster two or more." if len(cluster.members) == 1 else STARTED_ALONE
-            report.error(f"cannot add {hosts(effects.enrol)} to a cluster of one node. {advice}")
-        elif not fleet.abilities.changes_members:
-            report.error(
-                f"cannot add {hosts(effects.enrol)}: this controller (Spur v0.8.0) cannot add nodes to a cluster. "
-                "Put them in the cluster's own scope, where a pool only labels them, or upgrade Spur."
-            )
+def _check_record(neighbours: Neighbours, site: Observation, report: Report) -> None:
+    """What the cluster's own plan cannot see, if only its pools have Kubernetes access."""
+    record, cluster = site.record, neighbours.cluster
+    if not neighbours.home:
+        return
+    if record.cluster not in (None, neighbours.home, cluster.takes_from) and cluster.origin == "started":
+        owner = record.holders.get(record.cluster or "", "another stack")
+        summary = f"its kubeconfig leads to {owner}, and not to this stack's cluster."
+        report.error(summary, "Check where it points.", code="cluster-mismatch", input="kubeconfig")
+    foreign = record.foreign_pools(neighbours.home, site.stack)
+    if foreign and control_plane.awaits_rebuild(cluster, site.fleet):
+        summary = f"its cluster cannot be rebuilt while that holds {some(map(str, foreign))}."
+        report.error(summary, "Remove those first.", code="foreign-pools")
+
+
+def _check_can_enrol(claim: PoolClaim, cluster: ClusterClaim, site: Observation, report: Report) -> None:
+    fleet, enrol = site.fleet, claim.effects.enrol
+    if enrol and any(member.role == "single" for member in cluster.members.values()):
+        advice = "Give the cluster two or more." if len(cluster.members) == 1 else STARTED_ALONE
+        report.error(f"cannot add {hosts(enrol)} to a cluster of one node.", advice, code="single-node", nodes=enrol)
+    elif enrol and not fleet.abilities.changes_members:
+        report.error(
+            f"cannot add {hosts(enrol)}: this controller cannot add nodes to a running cluster.",
+            "Put them in the cluster's own scope, where a pool only labels them, or upgrade Spur.",
+            code="members-are-fixed",
+            nodes=enrol,
+        )
     if fleet.cluster.whole_fleet and (outside := claim.owned):
-        report.error(f"cannot own {hosts(outside)}: Spur allows no change to a cluster that has the whole fleet.")
-    if fleet.cluster.phase == "degraded" and (effects.enrol or effects.wipe):
-        report.error("cannot change members while the cluster is degraded. Its owner must rebuild it.")
-    if busy := [name for name in effects.enrol if fleet.busy(name)]:
-        jobs = fleet.describe_jobs(busy)
-        if spec.busy_nodes == "refuse":
-            report.error(f'{hosts_are(busy)} running {jobs}. Wait, exclude them, or set busy_nodes="wait".')
-        elif spec.busy_nodes == "share":
-            report.warn(f"pods will share {hosts(busy)} with {jobs}.")
+        summary = f"cannot own {hosts(outside)}: Spur allows no change to a cluster that has the whole fleet."
+        report.error(summary, code="members-are-fixed", nodes=outside)
+    if fleet.cluster.phase == "degraded" and (enrol or claim.effects.due):
+        summary = "cannot change members while the cluster is degraded."
+        report.error(summary, "Its owner must rebuild it.", code="cluster-degraded")
+
+
+def _check_neighbours(claim: PoolClaim, neighbours: Neighbours, site: Observation, report: Report) -> None:
+    cluster = neighbours.cluster
+    if taken := (claim.members.keys() & cluster.releasing.keys() & site.fleet.enrolled) - claim.owned:
+        summary = f"uses {hosts(taken)}, which the cluster drops from its scope."
+        report.error(summary, "Exclude it here too, or keep it there.", code="node-in-use", nodes=taken)
+    rivals: list[Claim] = [*neighbours.earlier] if cluster.origin == "referenced" else [cluster, *neighbours.earlier]
+    for rival in rivals:
+        if both := (claim.owned if rival is cluster else claim.members.keys()) & rival.members.keys():
+            summary = f"keeps {hosts(both)}, which {rival.subject} takes too."
+            report.error(summary, "Exclude it from one of them.", code="two-owners", nodes=both)
+    for token, holder in site.record.holders.items():
+        if holder.in_words == claim.in_words and token != site.token and not site.is_of_this_stack(token):
+            summary = f"{holder} has the same name, so pods that ask for one may land in the other."
+            report.warn(summary, code="duplicate-name", input="name")
+
+
+def _check_consequences(claim: PoolClaim, before: PoolClaim | None, site: Observation, report: Report) -> None:
+    fleet, spec = site.fleet, claim.spec
+    if spec.busy_nodes == "share" and (busy := [name for name in claim.effects.enrol if fleet.busy(name)]):
+        report.warn(
+            f"pods will share {hosts(busy)} with {fleet.describe_jobs(busy)}.", code="shared-with-jobs", nodes=busy
+        )
     if waiting := [name for name, member in claim.members.items() if member.state == "joining"]:
         jobs = fleet.describe_jobs(waiting)
-        report.warn(f"{hosts_are(waiting)} joining, and tainted until an update finds no job there. Now: {jobs}.")
-    evicting = [
-        str(taint)
-        for taint in spec.taints
-        if taint.effect == "NoExecute" and before and taint not in before.spec.taints
-    ]
+        summary = f"{hosts_are(waiting)} joining, and tainted until an update finds no job there. Now: {jobs}."
+        report.warn(summary, code="node-joining", nodes=waiting)
+    old_taints = before.spec.taints if before else spec.taints
+    evicting = [str(taint) for taint in spec.taints if taint.effect == "NoExecute" and taint not in old_taints]
     if evicting and before and (tainted := claim.members.keys() & before.members.keys()):
-        report.warn(f"the new taint {some(evicting)} evicts every pod on {hosts(tainted)} that does not tolerate it.")
-    if taken := claim.members.keys() & cluster.releasing.keys() & fleet.enrolled - claim.owned:
-        report.error(
-            f"uses {hosts(taken)}, which the cluster drops from its scope. Exclude it here too, or keep it there."
-        )
-    if both := claim.owned & cluster.members.keys() if cluster.origin != "referenced" else None:
-        report.error(f"owns {hosts(both)}, which the cluster's scope takes too. Exclude it from one of them.")
-    for token, holder in site.record.holders.items():
-        if (holder.kind, holder.name) == ("pool", spec.name) and token != site.token and holder.stack != site.stack:
-            report.warn(f"{holder} has the same name, so pods that ask for one may land in the other.")
-    if site.trouble:
+        summary = f"the new taint {some(evicting)} evicts every pod on {hosts(tainted)} that does not tolerate it."
+        report.warn(summary, code="pods-evicted", nodes=tainted, input="taints")
+    if site.unreachable:
         if (before is None or claim.revision != before.revision) and fleet.cluster.phase == "ready":
-            report.error(f"cannot be changed without Kubernetes: {site.trouble}")
+            report.error(f"cannot be changed without Kubernetes: {site.unreachable}", code="kubernetes-unreachable")
         else:
-            report.warn(f"Node objects and the owner record were not checked: {site.trouble}")
+            summary = f"Node objects and the owner record were not checked: {site.unreachable}"
+            report.warn(summary, code="kubernetes-unreachable")

@@ -16,15 +16,17 @@ def plan_reference(
 ) -> ClusterClaim | None:
     status = site.fleet.cluster
     if not status.running:
-        report.error("no cluster is running on this controller. Bring up the stack that owns it first.")
+        report.error(
+            "no cluster is running on this controller.", "Bring up the stack that owns it first.", code="no-cluster"
+        )
         return None
-    if site.trouble:
-        report.warn(f"the owner record was not read: {site.trouble}")
+    if site.unreachable:
+        report.warn(f"the owner record was not read: {site.unreachable}", code="kubernetes-unreachable")
     control_plane.check_quorum(status, report)
     same = before is not None and before.control_plane == status.control_plane
     known = before.members if before and same else {}
-    zone_label = spec.zone_label or (before.spec.zone_label if before and not site.objects else site.record.zone_label)
-    recorded = site.objects.node_names if site.objects else None
+    zone_label = spec.zone_label or (before.spec.zone_label if before and not site.seen else site.record.zone_label)
+    recorded = site.seen.node_names if site.seen else None
     node_names = recorded or (before.node_names if before and same else SAME_NAMES)
     machines = selection.inventory(site.fleet, known)
     members = {}
@@ -42,7 +44,7 @@ def plan_reference(
         origin="referenced",
         kubernetes=site.has_access,
     )
-    return revisions.numbered(with_roles(claim, site), before)
+    return revisions.with_revision(with_roles(claim, site), before)
 
 
 def _scope(known: frozenset[str], site: Observation) -> frozenset[str]:
@@ -52,7 +54,7 @@ def _scope(known: frozenset[str], site: Observation) -> frozenset[str]:
         return owner.nodes
     if site.fleet.cluster.whole_fleet:
         return enrolled | known
-    if site.objects is None and known:
-        return known if site.trouble else known & enrolled
-    adopted = {name for name in known & record.owners.keys() if record.holders[record.owners[name]].stack == site.stack}
+    if site.seen is None and known:
+        return known if site.unreachable else known & enrolled
+    adopted = {name for name in known & record.owners.keys() if site.is_of_this_stack(record.owners[name])}
     return enrolled - (record.owners.keys() - adopted)

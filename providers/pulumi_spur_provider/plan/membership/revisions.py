@@ -1,26 +1,52 @@
-"""What clusters and pools plan alike: who stays, who is released, what has drifted, and whether anything changes."""
+"""What clusters and pools plan alike: who stays, who is released, and whether anything changes."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from ..model import changes
+from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, Action, Reason
 from ..model.claims import Claim, ClusterClaim, Member
 from ..model.fleet import Machine
 from ..model.observation import Observation
-from ..nodes import node_objects, readiness, removal
+from ..nodes import coredns, moves, readiness, removal
+from ..ownership.allocation import allocate
 from ..selection import selection
 from ..specs.specs import MembershipSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, quote
-from ..syntax.node_names import SAME_NAMES
-from . import control_plane
+from . import control_plane, deletions, drift
 
 POD_NETWORK_MEMBERS = 256
 WIDER_POD_NETWORK = (
     'It takes a pod_cidr wider than /16 and cni = "calico" in spur.conf, from the cluster\'s start: '
     "with the default CNI, k0s keeps a /16 of its own."
 )
+# These may move on with no update, as they ask for no work.
+_BOOKKEEPING = {
+    *("revision", "members", "releasing", "takes", "takes_from", "effects", "rebuild", "founders", "sweeps"),
+    *("anchor", "retained", "late", "declined", "has_pools"),
+}
 
 C = TypeVar("C", bound=Claim)
+
+
+def with_recorded_nodes(before: C, spec: MembershipSpec, zone_label: str | None, site: Observation) -> C:
+    """The last claim, with the nodes that the record gives it and that an imported or replaced state has forgotten."""
+    holder, details = site.record.holders.get(site.token), site.record.details.holders.get(site.token)
+    known = before.members.keys() | before.releasing.keys() | site.record.abandoned
+    if holder is None or not (forgotten := (holder.nodes & site.fleet.enrolled) - known):
+        return before
+    members, releasing, size = dict(before.members), dict(before.releasing), getattr(spec, "size", None)
+    for name in sorted(forgotten):
+        machine = site.fleet.machines.get(name, Machine())
+        member = Member(machine=machine, zone=machine.zone(zone_label))
+        # Where the state has members of its own, those come before any that only the record remembers.
+        surplus = size is not None and bool(before.members) and len(members) >= size
+        if surplus or (details and name in details.releasing):
+            releasing[name] = member.but(dropped_in=before.revision + 1, dropped_for="resized")
+        else:
+            members[name] = member
+    # Its revision rises, as the stored outputs lack them.
+    return before.model_copy(update={"members": members, "releasing": releasing, "revision": before.revision + 1})
 
 
 def kept(
@@ -37,9 +63,9 @@ def kept(
     if getattr(spec, "size", None) is None:  # an exclusion is undone also for a node that no longer matches
         spared = before.releasing.keys() & enrolled & before.spec.exclude
         had |= {
-            n: m.but(state="member", dropped_in=None)
-            for n, m in before.releasing.items()
-            if n in spared and not m.matches
+            name: member.but(state="member", dropped_in=None, taker=None)
+            for name, member in before.releasing.items()
+            if name in spared and not member.matches
         }
     today = {name: machines[name] for name in had}
     matching = selection.matches_among(spec, machines, had)
@@ -51,146 +77,177 @@ def kept(
 
 
 def releasing(
-    members: Mapping[str, Member], before: Claim | None, site: Observation, *, as_cluster: bool
+    spec: MembershipSpec, members: Mapping[str, Member], before: Claim | None, site: Observation
 ) -> dict[str, Member]:
-    """The nodes that we have dropped, still own, and must therefore wipe."""
+    """The nodes that we have dropped, and still own."""
     if before is None:
         return {}
-    dropped = {name: before.members[name].but(dropped_in=before.revision + 1) for name in before.owned}
-    ours = {
+    dropped = {
+        name: before.members[name].but(dropped_in=before.revision + 1, dropped_for=_why_dropped(name, spec, before))
+        for name in before.owned - members.keys()
+    }
+    as_cluster = isinstance(before, ClusterClaim)
+    return {
         name: member
         for name, member in (before.releasing | dropped).items()
-        if name not in members and name in site.fleet.enrolled and site.holds(name, as_cluster=as_cluster)
+        if name not in members and name in site.fleet.enrolled and site.may_be_ours(name, as_cluster=as_cluster)
     }
-    return with_leaving_state(ours, members, site)
 
 
-def with_leaving_state(
-    dropped: Mapping[str, Member], members: Mapping[str, Member], site: Observation
-) -> dict[str, Member]:
-    waiting = removal.deferred(dropped, members, site)
-    return {name: member.but(state="leaving" if name in waiting else "member") for name, member in dropped.items()}
+def _why_dropped(name: str, spec: MembershipSpec, before: Claim) -> Reason:
+    if name in spec.exclude:
+        return "excluded"
+    return "reselected" if selection.drops(spec, before.spec, name, before.members[name].machine) else "resized"
 
 
-def finish(claim: C, before: C | None, site: Observation, report: Report, *, sweeps: bool) -> C:
-    """The claim with its effects and its revision."""
+def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
+    """The claim with its changes and its revision, checked. `earlier` are the program's claims before it."""
     fleet = site.fleet
-    enrol = frozenset(name for name in claim.owned if name in fleet.nodes and not fleet.cluster.lists(name))
+    claim = claim.model_copy(update={"releasing": _with_fates(claim, earlier, site, report)})
+    own = changes.grouped([*_arrivals(claim, before, site), *_departures(claim, before, site, report)])
+    claim = claim.with_effects(changes=claim.effects.changes + own)
+    repairs = claim.effects.repairs + drift.found(claim, before, site, unedited=not _differs(claim, before))
+    is_last = site.program.ends_with(claim.in_words)
+    deleted = deletions.check([*earlier, claim], site, report) if is_last else ()
+    jobs = fleet.jobs_on(claim.effects.enrol | claim.effects.wipe | changes.nodes_of(deleted, "wipe"))
+    claim = claim.with_effects(repairs=repairs, deletions=deleted, jobs=tuple(jobs))
+
     if before is not None:
         dropped = claim.releasing.keys() & before.members.keys()
         removal.check_limit(dropped, len(before.members), claim.spec.removal, report)
-    wipe = claim.effects.wipe | _due(claim, before, site, report)
-    repairs = claim.effects.repairs + _drift(claim, before, site, enrol)
-    repairs += _grouped(node_objects.orphans(site)) if sweeps else ()
-    jobs = tuple(fleet.jobs_on(enrol | wipe))
-    effects = claim.effects.model_copy(update={"enrol": enrol, "wipe": wipe, "jobs": jobs, "repairs": repairs})
-    claim = claim.model_copy(update={"effects": effects})
-
-    removal.warn_of_deferred(removal.deferred(claim.releasing, claim.members, site), report)
-    readiness.check_workers([name for name, m in claim.members.items() if m.role != "controller"], site, report)
-    readiness.check_resets([*claim.members, *claim.releasing], site, report)
-    readiness.check_gpus(claim, site, report)
-    control_plane.check_can_enrol(enrol, fleet.cluster, report)
-    if down := [name for name in claim.members if fleet.down(name) and name not in fleet.cluster.control_plane]:
-        report.warn(f"{hosts_are(down)} down, and stays a member. To replace it, exclude it.")
-    if enrol and (total := len(fleet.enrolled | claim.owned)) > POD_NETWORK_MEMBERS:
-        report.warn(
-            f"the cluster would have {total} members, and Spur's default pod_cidr has room for {POD_NETWORK_MEMBERS}. "
-            f"Past that it starts nothing and gives no reason. {WIDER_POD_NETWORK}"
-        )
-    if (enrol or wipe) and fleet.abilities.refused_caller is not None:
-        report.error(
-            f"Spur refuses {quote(fleet.abilities.refused_caller)}, who is no cluster admin. "
-            "Use a token of root or an accounting admin, or set spur:caller."
-        )
-
-    return numbered(claim, before)
+    due = {name for name in claim.effects.due & claim.releasing.keys() if not claim.releasing[name].inherited}
+    removal.check(due, claim.spec.removal, [claim], site, report)
+    moves.check(claim, before, site, report)
+    if is_last:
+        coredns.check_room([*earlier, claim], changes.nodes_of(deleted, "wipe", "defer"), site, report)
+    _check_health(claim, site, report)
+    _check_spur_allows(claim, site, report)
+    return with_revision(claim, before, also_if=drift.has_news_for_record(claim, before, site))
 
 
-def numbered(claim: C, before: C | None) -> C:
+def with_revision(claim: C, before: C | None, *, also_if: bool = False) -> C:
     """The claim with its revision, which rises if there is anything to apply."""
-    effects = claim.effects
-    changed = (
-        before is None or bool(effects.enrol or effects.wipe or effects.repairs) or _essence(claim) != _essence(before)
-    )
+    changed = also_if or claim.effects.has_work or _differs(claim, before)
     return claim.model_copy(update={"revision": (before.revision if before else 0) + changed})
 
 
-def summary(claim: Claim, before: Claim | None) -> str:
+def summary(claim: Claim) -> str:
     """One line for a preview without --diff: `+ gpu07, - gpu02 (to be wiped)`."""
-    had = before.members.keys() if before else set()
-    gone = had - claim.members.keys()
-    stuck = {name for name in gone if name in claim.releasing and claim.releasing[name].state == "leaving"}
-    parts = (
-        ("+ {}", claim.members.keys() - had),
-        ("- {} (to be wiped)", claim.effects.wipe),
-        ("- {} (leaving)", stuck),
-        ("- {} (not wiped)", gone - claim.effects.wipe - stuck),
-    )
-    return ", ".join(form.format(hosts(names)) for form, names in parts if names)
+    ours, parts = (claim.in_words, CONTROL_PLANE), dict[str, set[str]]()
+    for change in claim.effects.changes:
+        if change.action in ("wipe", "defer"):
+            form = "- {} (to be wiped)" if change.action == "wipe" else "- {} (leaving)"
+        elif change.target in ours:
+            form = f"+ {{}} (from {change.source})" if change.action == "hand over" else "+ {}"
+        else:
+            form = f"- {{}} (to {change.target}, not wiped)"
+        if change.reason != "unfinished":
+            parts.setdefault(form, set()).update(change.nodes)
+    return ", ".join(form.format(hosts(names)) for form, names in sorted(parts.items()))
 
 
-def _essence(claim: Claim) -> tuple[object, ...]:
-    """What, if it differs, is a change. The rest is bookkeeping, which may move on silently."""
-    bookkeeping = {
-        "revision",
-        "members",
-        "releasing",
-        "takes",
-        "takes_from",
-        "effects",
-        "rebuild",
-        "founders",
-        "sweeps",
+def _differs(claim: Claim, before: Claim | None) -> bool:
+    return before is None or _fields_that_count(claim) != _fields_that_count(before)
+
+
+def _fields_that_count(claim: Claim) -> tuple[object, ...]:
+    return claim.shown_states, claim.model_dump(mode="json", exclude=_BOOKKEEPING)
+
+
+def _with_fates(claim: Claim, earlier: Sequence[Claim], site: Observation, report: Report) -> dict[str, Member]:
+    """Each dropped node moves to another resource, must wait, or is wiped now."""
+    if not claim.releasing:
+        return {}
+    allocation = allocate(site, [*earlier, claim])
+    takers = {name: allocation.takers[name] for name in claim.releasing.keys() & allocation.takers.keys()}
+    undecided = {
+        n: allocation.undecided[n] for n in (claim.releasing.keys() & allocation.undecided.keys()) - takers.keys()
     }
-    return claim.lines, claim.model_dump(mode="json", exclude=bookkeeping)
+    waiting = removal.deferred(claim.releasing.keys() - takers.keys(), claim.members, site)
+    waiting |= {
+        name: f"{holder} may ask for it, which only its own plan can tell. If it does not, the next update wipes it."
+        for name, holder in undecided.items()
+    }
+    for name, member in claim.releasing.items():
+        if member.inherited and name not in takers and name not in waiting:
+            policy = site.record.policy_of_abandoned(name)
+            if obstacles := removal.foreseen_obstacles([name], policy, [claim], site)[name]:
+                waiting[name] = f"its pool was deleted, and {obstacles[0].cause}. It goes once that is no longer so."
+    removal.warn_of_deferred(waiting, report)
+    return {
+        name: member.but(state="leaving" if name in waiting else "member", taker=(undecided | takers).get(name))
+        for name, member in claim.releasing.items()
+    }
 
 
-def _due(claim: Claim, before: Claim | None, site: Observation, report: Report) -> frozenset[str]:
-    """The nodes to be wiped by this revision."""
-    removable = {name for name, member in claim.releasing.items() if member.state != "leaving"}
-    if site.objects is not None or before is None:
-        return frozenset(removable)
-    # With no record, a removal that failed looks like a node that an admin added again. The membership knows which.
-    doubtful = {name for name in removable if name in before.releasing and before.releasing[name].state != "leaving"}
-    if doubtful:
+def _arrivals(claim: Claim, before: Claim | None, site: Observation) -> Iterator[tuple[str, Action, Reason, str, str]]:
+    fleet, record, had = site.fleet, site.record, before.members if before else {}
+    edit: Reason = "reselected" if getattr(claim.spec, "size", None) is None else "resized"
+    for name, member in claim.members.items():
+        target = claim.holder_of(name)
+        if name in claim.takes:
+            giver = record.holders.get(claim.takes[name])
+            yield name, "hand over", edit, giver.in_words if giver else NOBODY, target
+        elif member.borrowed:
+            if name not in had:
+                yield name, "relabel", edit, CLUSTER, target
+        elif name in fleet.nodes and not fleet.cluster.lists(name):
+            yield name, "enrol", "drift" if name in had else edit, BATCH, target
+        elif name not in had and site.seen and name in fleet.enrolled and name not in record.owners:
+            yield name, "hand over", edit, NOBODY, target
+
+
+def _departures(
+    claim: Claim, before: Claim | None, site: Observation, report: Report
+) -> Iterator[tuple[str, Action, Reason, str, str]]:
+    unsure = []
+    for name, member in claim.releasing.items():
+        if member.state == "leaving":
+            yield name, "defer", member.dropped_for, claim.in_words, BATCH
+        elif member.taker:
+            yield name, "hand over", member.dropped_for, claim.in_words, member.taker
+        elif site.seen is None and before and name in before.releasing and before.releasing[name].state != "leaving":
+            # With no record, a removal that failed looks like a node that an admin added again. The receipt knows.
+            unsure.append(name)
+            yield name, "wipe", "unfinished", claim.in_words, BATCH
+        else:
+            yield name, "wipe", member.dropped_for, claim.in_words, BATCH
+    if before is not None:
+        for name in before.members.keys() - before.owned - claim.members.keys():
+            yield name, "relabel", _why_dropped(name, claim.spec, before), claim.in_words, CLUSTER
+    if unsure:
         report.warn(
-            f"{hosts_are(doubtful)} dropped and still enrolled. If a removal did not finish, this update finishes it. "
-            "If an admin has enrolled the node again, it is left alone."
+            f"{hosts_are(unsure)} dropped and still enrolled. If a removal did not finish, this update finishes it. "
+            "If an admin has enrolled the node again, it is left alone.",
+            code="removal-unconfirmed",
+            nodes=unsure,
         )
-    return frozenset(removable - doubtful)
 
 
-def _drift(claim: Claim, before: Claim | None, site: Observation, enrol: frozenset[str]) -> tuple[str, ...]:
-    if before is None or not site.fleet.cluster.running or before.incarnation != claim.incarnation:
-        return ()
-    found = []
-    if absent := enrol & before.members.keys():
-        found.append(f"{hosts(absent)}: not in the cluster, to be enrolled")
-    if site.objects is None:
-        return tuple(found)
-    if unfinished := {name for name, member in claim.releasing.items() if member.state != "leaving"} - {
-        *before.members
-    }:
-        found.append(f"{hosts(unfinished)}: dropped and still in the cluster, to be removed")
-    # Drift is measured against the last plan, so that an edit of the program is not called drift.
-    last = before.model_copy(update={"releasing": claim.releasing})
-    ours = set(map(site.node_names.of, before.members.keys() - claim.members.keys()))
-    found += _grouped([change for change in node_objects.changes(last, site) if change.name not in ours])
-    holder = site.record.holders.get(site.token)
-    expected = claim.holder()
-    recorded = holder and (holder.nodes, holder.labelled) == (expected.nodes, expected.labelled)
-    if isinstance(claim, ClusterClaim):
-        recorded = recorded and site.record.cluster == site.token and not site.record.leaving
-    if claim.records_node_names:
-        recorded = recorded and (site.objects.node_names or SAME_NAMES) == claim.node_names
-    if not recorded and _essence(claim) == _essence(before):
-        found.append("the owner record, to be set right")
-    return tuple(found)
+def _check_health(claim: Claim, site: Observation, report: Report) -> None:
+    fleet = site.fleet
+    workers = [name for name, member in claim.members.items() if member.role != "controller"]
+    readiness.check_workers(workers, site, report)
+    readiness.check_resets([*claim.members, *claim.releasing], site, report)
+    readiness.check_gpus(claim, site, report)
+    if down := [name for name in workers if fleet.down(name) and name not in fleet.cluster.control_plane]:
+        fix = "To replace it, exclude it."
+        report.warn(f"{hosts_are(down)} down, and stays a member.", fix, code="node-down", nodes=down)
 
 
-def _grouped(changes: list[node_objects.Change]) -> tuple[str, ...]:
-    by_reason = defaultdict(list)
-    for change in changes:
-        by_reason[change.why].append(change.name)
-    return tuple(f"{hosts(names)}: {why}" for why, names in by_reason.items())
+def _check_spur_allows(claim: Claim, site: Observation, report: Report) -> None:
+    fleet, enrol = site.fleet, claim.effects.enrol
+    control_plane.check_can_enrol(enrol, fleet.cluster, report)
+    if enrol and (total := len(fleet.enrolled | claim.owned)) > POD_NETWORK_MEMBERS:
+        report.warn(
+            f"the cluster would have {total} members, and Spur's default pod_cidr has room for {POD_NETWORK_MEMBERS}. "
+            "Past that it starts nothing and gives no reason.",
+            WIDER_POD_NETWORK,
+            code="pod-network-full",
+        )
+    if (enrol or claim.effects.due) and fleet.abilities.refused_caller is not None:
+        report.error(
+            f"Spur refuses {quote(fleet.abilities.refused_caller)}, who is no cluster admin.",
+            "Use a token of root or an accounting admin, or set spur:caller.",
+            code="not-an-admin",
+        )

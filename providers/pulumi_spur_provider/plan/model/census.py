@@ -3,19 +3,10 @@
 from collections import defaultdict
 
 from ..specs.inputs import Names
+from .changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
 from .fleet import Fleet
 from .owners import OwnerRecord
 from .stored import Document, Part
-
-BATCH = "batch"
-CONTROL_PLANE = "control plane"
-CLUSTER = "cluster"
-NOBODY = "nobody's member"
-UNKNOWN = "member"  # the owner record could not be read
-
-
-def pool_holder(name: str) -> str:
-    return f"pool {name}"
 
 
 def holders(fleet: Fleet, record: OwnerRecord | None) -> dict[str, str]:
@@ -29,7 +20,7 @@ def holders(fleet: Fleet, record: OwnerRecord | None) -> dict[str, str]:
         elif token := record.pools.get(name):
             found[name] = pool_holder(record.holders[token].name)
         else:
-            found[name] = CLUSTER if name in record.owners or name in record.leaving else NOBODY
+            found[name] = CLUSTER if name in record.owners or name in record.abandoned else NOBODY
     return found
 
 

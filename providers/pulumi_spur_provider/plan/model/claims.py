@@ -1,16 +1,21 @@
 """A claim: the plan of a cluster or pool, as Pulumi's state keeps it. It is there before anything is touched."""
 
 from collections import defaultdict
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+from pydantic import computed_field
 
 from ..specs.inputs import Names, Naming
 from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec
 from ..syntax.diagnostics import quote
-from ..syntax.hostlist import fold, natural
+from ..syntax.hostlist import expand, fold, natural
 from ..syntax.node_names import SAME_NAMES
+from .changes import BATCH, CLUSTER, CONTROL_PLANE, NodeChange, Reason, nodes_of, pool_holder
 from .fleet import Job, Machine
-from .owners import Holder
+from .owners import Holder, HolderDetails
 from .stored import Document, Part
+
+C = TypeVar("C", bound="Claim")
 
 
 class Member(Part):
@@ -21,6 +26,13 @@ class Member(Part):
     matches: bool = True
     borrowed: bool = False  # a worker of the cluster's scope, which a pool only labels
     dropped_in: int | None = None  # the revision in which the program dropped it
+    dropped_for: Reason = "reselected"
+    taker: str | None = None  # the holder that asks for it now. If it is leaving, one that may
+
+    @property
+    def inherited(self) -> bool:
+        """Of one that is being released: no program of this stack dropped it, but a deleted pool left it behind."""
+        return self.dropped_in is None
 
     def but(self, **changes: Any) -> "Member":
         return self.model_copy(update=changes)
@@ -45,10 +57,33 @@ class Effects(Part):
 
     start: bool = False  # a new cluster
     outdates_kubeconfig: bool = False  # the program gives one, and a new cluster has a new CA
-    enrol: Names = frozenset()
-    wipe: Names = frozenset()
-    jobs: tuple[Job, ...] = ()  # those on the nodes above
+    changes: tuple[NodeChange, ...] = ()
+    deletions: tuple[NodeChange, ...] = ()  # what this update's deleted pools will do, for a review to show
+    jobs: tuple[Job, ...] = ()  # those on the nodes that are enrolled or wiped
     repairs: tuple[str, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def enrol(self) -> Names:
+        return nodes_of(self.changes, "enrol")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def wipe(self) -> Names:
+        return nodes_of(self.changes, "wipe")
+
+    @property
+    def newcomers(self) -> frozenset[str]:
+        return nodes_of((change for change in self.changes if change.reason != "drift"), "enrol")
+
+    @property
+    def due(self) -> frozenset[str]:
+        """The wipes that are known to be still to do."""
+        return nodes_of((change for change in self.changes if change.reason != "unfinished"), "wipe")
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.enrol or self.due or self.repairs)
 
 
 class Claim(Document):
@@ -61,9 +96,32 @@ class Claim(Document):
     adoptions: int = 0  # rises when a pool's `adopt` is switched on, which accepts whatever cluster is there
     members: dict[str, Member] = {}
     releasing: dict[str, Member] = {}  # dropped by the program, and not yet seen to be gone
-    takes: dict[str, str] = {}  # nodes being adopted, to the token that has them, or ""
+    takes: dict[str, str] = {}  # nodes being adopted or moved here, to the token that has them, or ""
     effects: Effects = Effects.model_construct()
     node_names: Naming = SAME_NAMES  # the cluster's
+    anchor: str = ""
+    retained: bool = False
+    late: bool = False
+    declined: Names = frozenset()
+
+    @classmethod
+    def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 had sets of names in place of changes."""
+        effects, releasing = data.get("effects", {}), data.get("releasing", {})
+        holder = pool_holder(data["spec"]["name"]) if "name" in data.get("spec", {}) else CLUSTER
+        leaving = [name for name, member in releasing.items() if member["state"] == "leaving"]
+        wiped = expand(effects.get("wipe", ""))
+        rows = (
+            (expand(effects.get("enrol", "")), "enrol", "reselected", BATCH, holder),
+            (wiped, "wipe", "rebuilt" if effects.get("start") else "reselected", holder, BATCH),
+            (sorted(releasing.keys() - {*leaving, *wiped}), "wipe", "unfinished", holder, BATCH),
+            (leaving, "defer", "reselected", holder, BATCH),
+        )
+        changes = [dict(zip(NodeChange.model_fields, row, strict=True)) for row in rows if row[0]]
+        return data | {"effects": effects | {"changes": changes}}
+
+    def with_effects(self: C, **changes: Any) -> C:
+        return self.model_copy(update={"effects": self.effects.model_copy(update=changes)})
 
     @property
     def owned(self) -> frozenset[str]:
@@ -76,13 +134,39 @@ class Claim(Document):
         return {name: everyone[name] for name in sorted(everyone, key=natural)}
 
     @property
+    def shown_states(self) -> dict[str, tuple[object, ...]]:
+        """What a diff says of each member, in values and not in words."""
+        return {
+            name: (m.role, m.zone, m.state, m.matches, m.borrowed, m.machine.gpus or m.machine.cpus)
+            for name, m in self.shown.items()
+        }
+
+    @property
     def lines(self) -> dict[str, str]:
         return {name: str(member) for name, member in self.shown.items()}
 
     @property
     def subject(self) -> str:
-        holder = self.holder()
-        return f"{holder.kind} {quote(holder.name)}"
+        raise NotImplementedError
+
+    @property
+    def in_words(self) -> str:
+        """As the source or the target of a change."""
+        raise NotImplementedError
+
+    def holder_of(self, name: str) -> str:
+        is_control_plane = isinstance(self, ClusterClaim) and name in self.control_plane
+        return CONTROL_PLANE if is_control_plane else self.in_words
+
+    def details(self) -> HolderDetails:
+        return HolderDetails(
+            inputs=self.spec.model_dump(mode="json", exclude_defaults=True),
+            anchor=self.anchor,
+            retained=self.retained,
+            late=self.late,
+            releasing=frozenset(self.releasing),
+            declined=self.declined,
+        )
 
     @property
     def records_node_names(self) -> bool:
@@ -121,6 +205,15 @@ class ClusterClaim(Claim):
     rebuild: Rebuild | None = None
     rebuild_spent: bool = False  # allow_rebuild has been used, which matters where the control planes stayed the same
     kubernetes: bool = False  # whether it has access
+    has_pools: bool = False  # which have access, even if it has none
+
+    @property
+    def subject(self) -> str:
+        return f"cluster {quote(self.resource)}"
+
+    @property
+    def in_words(self) -> str:
+        return CLUSTER
 
     @property
     def records_node_names(self) -> bool:
@@ -143,6 +236,14 @@ class PoolClaim(Claim):
     home: str = ""  # the token of the cluster, if that is in this stack
     home_is_recorded: bool = False  # whether that cluster writes its token into the owner record
     sweeps: bool = False  # one resource in a stack looks for orphaned Nodes
+
+    @property
+    def subject(self) -> str:
+        return f"pool {quote(self.spec.name)}"
+
+    @property
+    def in_words(self) -> str:
+        return pool_holder(self.spec.name)
 
     @property
     def records_node_names(self) -> bool:
@@ -179,6 +280,10 @@ class Receipt(Document):
     released: dict[str, int | None] = {}  # node to the revision that dropped it
     unfinished: Names = frozenset()  # turned out to have to wait when their turn came
     awaits_kubeconfig: bool = False  # the cluster was started, and the program's kubeconfig does not open it
+
+    def has_released(self, claim: Claim) -> frozenset[str]:
+        """Those of the claim's dropped nodes that are gone."""
+        return frozenset(n for n, member in claim.releasing.items() if (n, member.dropped_in) in self.released.items())
 
     def covers(self, claim: Claim) -> bool:
         """Whether this claim is still about the cluster that we saw."""

@@ -1,36 +1,107 @@
-"""Where a claim stands: what was observed, and who is asking."""
+"""What a plan is made from: the program, the fleet, what could be seen of Kubernetes, and who is asking."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 
+from ..specs.specs import Removal
 from ..syntax.labels import CLAIM
 from ..syntax.node_names import SAME_NAMES, NodeNames
 from .fleet import Fleet
-from .objects import ClusterObjects, NodeObject
+from .objects import NodeObject, Seen, Workloads
 from .owners import OwnerRecord
+from .program import Program
+
+
+@dataclass(frozen=True)
+class Unmanaged:
+    """There is no Kubernetes access."""
+
+
+@dataclass(frozen=True)
+class Unreachable:
+    why: str
+
+
+@dataclass(frozen=True)
+class NotStarted:
+    """There is access, and no cluster to read yet, or no kubeconfig until the update runs."""
+
+
+class Owner(Enum):
+    OURS = auto()
+    THEIRS = auto()
+    NOBODY = auto()
+    UNKNOWN = auto()
 
 
 @dataclass(frozen=True)
 class Observation:
     fleet: Fleet
-    token: str
-    objects: ClusterObjects | None = None  # None: Kubernetes was not read
-    has_access: bool = True  # there is a kubeconfig, or the controller serves one
-    trouble: str | None = None  # why Kubernetes could not be read, although there is access
+    token: str  # the id of the claim that is asking
+    kubernetes: Seen | Unmanaged | Unreachable | NotStarted = NotStarted()
+    workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
+    program: Program = field(default_factory=Program)
     resource: str = ""
     stack: str = ""
-    declared_pools: tuple[str, ...] = ()
+    anchor: str = ""  # the token of this stack's cluster or reference, which outlasts a change of the stack's name
     node_names: NodeNames = SAME_NAMES
     kubeconfig_is_given: bool = False  # by the program, and so perhaps from before this cluster
-    _no_record: OwnerRecord = field(default_factory=OwnerRecord, repr=False)
 
     @property
+    def seen(self) -> Seen | None:
+        return self.kubernetes if isinstance(self.kubernetes, Seen) else None
+
+    @property
+    def unreachable(self) -> str | None:
+        return self.kubernetes.why if isinstance(self.kubernetes, Unreachable) else None
+
+    @property
+    def has_access(self) -> bool:
+        return not isinstance(self.kubernetes, Unmanaged)
+
+    @cached_property
     def record(self) -> OwnerRecord:
-        return self.objects.record if self.objects else self._no_record
+        """The entries that are known, which are none unless Kubernetes was seen. `owner` tells that from no entry."""
+        return self.seen.record if self.seen else OwnerRecord()
+
+    def with_record(self, record: OwnerRecord) -> "Observation":
+        return replace(self, kubernetes=replace(self.seen or Seen(), record=record))
+
+    def of_a_new_cluster(self, fleet: Fleet) -> "Observation":
+        return replace(self, fleet=fleet, kubernetes=NotStarted() if self.has_access else Unmanaged())
+
+    def owner(self, name: str, *, as_cluster: bool = False) -> Owner:
+        """Of a node that our claim names."""
+        if self.seen is None:
+            return Owner.UNKNOWN
+        record = self.seen.record
+        if token := record.owners.get(name):
+            return Owner.OURS if token == self.token else Owner.THEIRS
+        unrecorded = self.token not in record.holders
+        if as_cluster:  # a cluster's scope is enrolled before there is a place to record it
+            return Owner.OURS if unrecorded or name in record.abandoned else Owner.NOBODY
+        # With the record lost, a pool's label is the evidence: it is set after the record and before AddNodes.
+        labelled = (node := self.node(name)) is not None and node.labels.get(CLAIM) == self.token
+        return Owner.OURS if unrecorded and labelled else Owner.NOBODY
+
+    def may_be_ours(self, name: str, *, as_cluster: bool = False) -> bool:
+        """Enough to go on naming a node, and never enough to wipe it."""
+        return self.owner(name, as_cluster=as_cluster) in (Owner.OURS, Owner.UNKNOWN)
+
+    def is_of_this_stack(self, token: str) -> bool:
+        holder, details = self.record.holders[token], self.record.details.holders.get(token)
+        if self.anchor and self.anchor in (token, holder.home, details and details.anchor):
+            return True
+        # Stacks in different backends can share a name, but only one of them owns the cluster.
+        owns_cluster = holder.kind == "cluster" or bool(holder.home)
+        known = self.program.of_kind("cluster", "reference")
+        return holder.stack == self.stack and (not known or owns_cluster == bool(self.program.of_kind("cluster")))
 
     def node(self, name: str) -> NodeObject | None:
         """The Node of the machine that Spur knows by this name."""
-        return self.objects.nodes.get(self.node_names.of(name)) if self.objects else None
+        return self.seen.nodes.get(self.node_names.of(name)) if self.seen else None
 
     def has_joined(self, name: str) -> bool:
         return (node := self.node(name)) is not None and node.joined
@@ -39,18 +110,3 @@ class Observation:
     def nodes_in_use(self) -> frozenset[str]:
         """The names of the Nodes of all members, and of those that a pool is about to enrol."""
         return frozenset(map(self.node_names.of, self.fleet.enrolled.union(self.record.owners, self.record.pools)))
-
-    def with_record(self, record: OwnerRecord) -> "Observation":
-        return replace(self, objects=replace(self.objects or ClusterObjects(), record=record))
-
-    def holds(self, name: str, *, as_cluster: bool) -> bool:
-        """Whether a node that our claim names is ours to wipe."""
-        if self.objects is None:
-            return True
-        if owner := self.record.owners.get(name):
-            return owner == self.token
-        if as_cluster:  # a cluster's scope is enrolled before there is a place to record it
-            return self.token not in self.record.holders or name in self.record.leaving
-        # With the record lost, a pool's label is the evidence: it is set after the record and before AddNodes.
-        node = self.node(name)
-        return self.token not in self.record.holders and node is not None and node.labels.get(CLAIM) == self.token

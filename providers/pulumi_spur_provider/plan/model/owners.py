@@ -3,12 +3,15 @@
 from functools import cached_property
 from typing import Any, Literal
 
+from ..specs import inputs
 from ..specs.inputs import Names
-from ..syntax.diagnostics import quote
-from .stored import Document, Part
+from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Removal
+from ..syntax.diagnostics import Report, quote
+from .changes import CLUSTER, pool_holder
+from .stored import SharedDocument, SharedPart
 
 
-class Holder(Part):
+class Holder(SharedPart):
     """One claim's entry."""
 
     kind: Literal["cluster", "pool"]
@@ -23,12 +26,36 @@ class Holder(Part):
     def __str__(self) -> str:
         return f"{self.kind} {quote(self.name)} of stack {self.stack}"
 
+    @property
+    def in_words(self) -> str:
+        return pool_holder(self.name) if self.kind == "pool" else CLUSTER
 
-class OwnerRecord(Document):
+
+class HolderDetails(SharedPart):
+    """What other resources need to know of a claim, as no `check` gets any state but its own."""
+
+    inputs: dict[str, Any] = {}  # as last applied
+    anchor: str = ""
+    retained: bool = False
+    late: bool = False
+    releasing: Names = frozenset()  # those of its nodes that its program has dropped
+    declined: Names = frozenset()  # nodes that others dropped, and that it did not ask for
+
+
+class Details(SharedDocument):
+    """It has a key of its own in the ConfigMap, as the first release drops what it does not know of the other."""
+
+    holders: dict[str, HolderDetails] = {}
+    removing: dict[str, str] = {}  # node to the token that is removing it now, so that nobody adopts it meanwhile
+    abandoned: dict[str, dict[str, Any]] = {}  # a node that its deleted pool could not remove, to that pool's policy
+
+
+class OwnerRecord(SharedDocument):
     cluster: str | None = None  # the token of the claim that may take the cluster down
     zone_label: str | None = None
     holders: dict[str, Holder] = {}
-    leaving: Names = frozenset()  # down when their pool was deleted; the cluster's claim removes them
+    leaving: Names = frozenset()  # as `details.abandoned`, from the first release and so without a policy
+    details: Details = Details.model_construct(holders={}, removing={}, abandoned={})
 
     @cached_property
     def owners(self) -> dict[str, str]:
@@ -45,7 +72,22 @@ class OwnerRecord(Document):
             for name in holder.nodes | holder.labelled
         }
 
-    def visitors(self, token: str, stack: str) -> list[Holder]:
+    @property
+    def abandoned(self) -> frozenset[str]:
+        """The nodes of deleted pools, which the cluster's claim removes."""
+        return self.leaving.union(self.details.abandoned)
+
+    def spec_of(self, token: str) -> MembershipSpec | None:
+        """None if an earlier release wrote the entry, or a later one with inputs that this one does not know."""
+        if (details := self.details.holders.get(token)) is None:
+            return None
+        return inputs.parse(PoolSpec if self.holders[token].kind == "pool" else ClusterSpec, details.inputs, Report())
+
+    def policy_of_abandoned(self, name: str) -> Removal:
+        """Its pool's, and where that is not known one that waives nothing."""
+        return inputs.parse(Removal, self.details.abandoned.get(name, {}), Report()) or Removal()
+
+    def foreign_pools(self, token: str, stack: str) -> list[Holder]:
         """The pools that other stacks have in this cluster."""
         return [
             holder
@@ -55,32 +97,66 @@ class OwnerRecord(Document):
         ]
 
     def conflicts(self, token: str, holder: Holder, takes: dict[str, str]) -> dict[str, Holder]:
-        """The nodes of this entry that another claim has. `takes` names whom a node may be adopted from."""
+        """The nodes of this entry that another claim has. `takes` names whom a node may be taken from."""
         rivals = {name: self.owners.get(name) for name in holder.nodes}
         rivals |= {name: self.pools.get(name) for name in holder.labelled}
         return {
             name: self.holders[rival]
             for name, rival in rivals.items()
-            if rival is not None and rival not in (token, takes.get(name))
+            if rival is not None and rival != token
+            if rival != takes.get(name) or self._is_being_removed_by_another_stack(name, rival, holder)
         }
 
-    def with_holder(self, token: str, holder: Holder) -> "OwnerRecord":
-        """Enter a claim, and take its nodes from every other. A pool that this empties has been replaced."""
+    def _is_being_removed_by_another_stack(self, name: str, rival: str, holder: Holder) -> bool:
+        """Within a stack, the run that takes a node is the only one that could be removing it."""
+        return self.details.removing.get(name) == rival and self.holders[rival].stack != holder.stack
+
+    def with_holder(self, token: str, holder: Holder, details: HolderDetails) -> "OwnerRecord":
+        """Enter a claim, and take its nodes from every other. Another stack's pool that this empties is replaced."""
+        in_this_pool = (holder.nodes | holder.labelled) if holder.kind == "pool" else frozenset()
         others = {}
         for key, other in self.holders.items():
-            left = {"nodes": other.nodes - holder.nodes, "labelled": other.labelled - holder.labelled}
-            if any(left.values()) or not (other.nodes or other.labelled) or other.kind == "cluster":
+            left = {"nodes": other.nodes - holder.nodes, "labelled": other.labelled - in_this_pool}
+            emptied = other.kind == "pool" and (other.nodes or other.labelled) and not any(left.values())
+            if not emptied or other.stack == holder.stack:
                 others[key] = other.model_copy(update=left)
-        return self.edited(holders=others | {token: holder}, leaving=self.leaving - holder.nodes)
+        if token in self.holders:
+            holder = self.holders[token].model_copy(update=vars(holder))  # with what a later release has added
+            details = self.details.holders.get(token, details).model_copy(update=vars(details))
+        kept = holder.nodes - details.releasing
+        return self.edited(holders=others | {token: holder}, leaving=self.leaving - holder.nodes).with_details(
+            holders=self.details.holders | {token: details},
+            removing={name: remover for name, remover in self.details.removing.items() if name not in holder.nodes},
+            abandoned={name: policy for name, policy in self.details.abandoned.items() if name not in kept},
+        )
+
+    def with_removal(self, token: str, name: str, *, under_way: bool) -> "OwnerRecord":
+        removing = {
+            node: remover for node, remover in self.details.removing.items() if (node, remover) != (name, token)
+        }
+        announces = under_way and self.owners.get(name) == token
+        return self.with_details(removing=(removing | {name: token}) if announces else removing)
 
     def without_node(self, token: str, name: str) -> "OwnerRecord":
-        holder = self.holders.get(token)
-        return self.with_holder(token, holder.model_copy(update={"nodes": holder.nodes - {name}})) if holder else self
+        if self.owners.get(name) != token:
+            return self
+        holder = self.holders[token].model_copy(update={"nodes": self.holders[token].nodes - {name}})
+        abandoned = {node: policy for node, policy in self.details.abandoned.items() if node != name}
+        return self.edited(holders=self.holders | {token: holder}).with_details(abandoned=abandoned)
 
     def without_holder(self, token: str | None) -> "OwnerRecord":
-        return self.edited(holders={key: holder for key, holder in self.holders.items() if key != token})
+        return self.edited(holders={key: holder for key, holder in self.holders.items() if key != token}).with_details()
+
+    def with_details(self, **changes: Any) -> "OwnerRecord":
+        """Less the details of entries and nodes that are gone, which the first release leaves behind."""
+        details = self.details.model_copy(update=changes)
+        current = {
+            "holders": {token: each for token, each in details.holders.items() if token in self.holders},
+            "removing": {name: token for name, token in details.removing.items() if self.owners.get(name) == token},
+        }
+        return self.edited(details=details.model_copy(update=current))
 
     def edited(self, **changes: Any) -> "OwnerRecord":
         # Not model_copy, which would carry the cached indexes over.
         fields = {name: getattr(self, name) for name in OwnerRecord.model_fields}
-        return OwnerRecord.model_construct(**fields | changes)
+        return OwnerRecord.model_construct(**(self.model_extra or {}) | fields | changes)

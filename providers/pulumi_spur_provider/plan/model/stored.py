@@ -1,12 +1,13 @@
 """Documents that outlive a release. Each kind has a format number, and a later release opens every earlier one."""
 
 import json
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...errors import SpurError
 from ..specs.inputs import explain
+from ..specs.specs import STORED
 
 
 class NewerFormatError(SpurError):
@@ -20,9 +21,24 @@ class Part(BaseModel):
 class Document(Part):
     format: int = 1  # a kind raises this default when it gains a field that an earlier release must not pass over
 
-    def dump(self, indent: int | None = None) -> str:
-        separators = None if indent else (",", ":")
-        return json.dumps(self.model_dump(mode="json"), indent=indent, separators=separators, sort_keys=True)
+    def dump(self, indent: int | None = None, without: str = "") -> str:
+        data = self.model_dump(mode="json", exclude={without})
+        return json.dumps(data, indent=indent, separators=None if indent else (",", ":"), sort_keys=True)
+
+    @classmethod
+    def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """The raw data of an earlier format, in today's. A field that is only added needs nothing here."""
+        return data
+
+
+class SharedPart(Part):
+    """Stacks on different releases write it in turn, so each carries along the fields that it does not know."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class SharedDocument(Document, SharedPart):
+    pass
 
 
 D = TypeVar("D", bound=Document)
@@ -41,6 +57,9 @@ def load(kind: type[D], text: str, what: str) -> D:
             f"{what} has format {data['format']}, and this release reads {newest}. Upgrade pulumi-spur."
         )
     try:
-        return kind.model_validate(data | {"format": newest})  # so far, formats only add fields that have defaults
+        current = data if data["format"] == newest else kind.upgraded(data) | {"format": newest}
+        return kind.model_validate(current, context=STORED)
     except ValidationError as invalid:
         raise SpurError(f"{what} is damaged: {explain(kind, invalid.errors()[0])}") from None
+    except (AttributeError, KeyError, TypeError) as error:
+        raise SpurError(f"{what} is damaged: it is not laid out as format {data['format']} is ({error})") from None

@@ -35,21 +35,26 @@ def workers_lacking(untainted: int, workers: int) -> int:
     return 0 if workers <= 1 else next(filter(allows_one, count()))  # a single replica has no budget
 
 
-def new_workers(claim: Claim, site: Observation) -> tuple[int, int]:
-    """How many untainted workers, and how many in all, this claim has Ready before it drains any."""
-    added = sum(not site.has_joined(name) for name in claim.owned if claim.members[name].role != "controller")
-    return (added if tolerates(_pool_taints(claim)) else 0), added
+def new_workers(growing: Sequence[Claim], site: Observation) -> tuple[int, int]:
+    """How many untainted workers, and how many in all, these claims have yet to make Ready."""
+    added = [
+        tolerates(_pool_taints(claim))
+        for claim in growing
+        for name in claim.owned
+        if claim.members[name].role != "controller" and not site.has_joined(name)
+    ]
+    return sum(added), len(added)
 
 
-def blocked(names: Sequence[str], claim: Claim, site: Observation, workloads: Workloads) -> dict[str, int]:
+def blocked(names: Sequence[str], growing: Sequence[Claim], site: Observation, workloads: Workloads) -> dict[str, int]:
     """Of these removals, in their order, those that the budget can never allow, with the workers that it lacks."""
     budget = next(filter(is_its_budget, workloads.budgets), None)
-    if budget is None or site.objects is None:
+    if budget is None or site.seen is None:
         return {}
-    joined = {name: node for name, node in site.objects.nodes.items() if node.joined}
+    joined = {name: node for name, node in site.seen.nodes.items() if node.joined}
     running = {pod.node for pod in workloads.pods if budget.covers(pod) and pod.ready}
     usable = {name for name, node in joined.items() if name in running or _takes_a_replica(node)}
-    untainted, workers = new_workers(claim, site)
+    untainted, workers = new_workers(growing, site)
     untainted, workers = untainted + len(usable), workers + len(joined)
     found = {}
     for name in names:
@@ -61,17 +66,13 @@ def blocked(names: Sequence[str], claim: Claim, site: Observation, workloads: Wo
     return found
 
 
-def check_room(claims: Sequence[Claim], site: Observation, report: Report) -> None:
+def check_room(claims: Sequence[Claim], of_deleted_pools: Iterable[str], site: Observation, report: Report) -> None:
     """`claims` are all of the program's, the cluster first."""
-    if site.objects is None and site.fleet.cluster.components:
+    if site.seen is None and site.fleet.cluster.components:
         return
-    nodes = {name: node for name, node in (site.objects.nodes if site.objects else {}).items() if node.joined}
+    nodes = {name: node for name, node in (site.seen.nodes if site.seen else {}).items() if node.joined}
     taints = {name: _taints_that_stay(node, site) for name, node in nodes.items()}
-    going = {name for claim in claims for name in claim.releasing}
-    for holder in site.record.holders.values():
-        if holder.kind == "pool" and holder.stack == site.stack and holder.name not in site.declared_pools:
-            going |= holder.nodes
-    for name in going:
+    for name in {name for claim in claims for name in claim.releasing}.union(of_deleted_pools):
         taints.pop(site.node_names.of(name), None)
     for claim in claims:
         for name, member in claim.members.items():
@@ -81,7 +82,9 @@ def check_room(claims: Sequence[Claim], site: Observation, report: Report) -> No
     if (taints or had_room) and not any(map(tolerates, taints.values())):
         report.warn(
             "the cluster is left with no untainted worker, and CoreDNS tolerates no pool's taint, so pods would have "
-            "no DNS. Add two workers to the cluster's scope, or a pool without taints."
+            "no DNS.",
+            "Add two workers to the cluster's scope, or a pool without taints.",
+            code="no-dns",
         )
 
 
@@ -95,5 +98,6 @@ def _pool_taints(claim: Claim) -> tuple[Taint, ...]:
 
 def _taints_that_stay(node: NodeObject, site: Observation) -> list[Taint]:
     """Those of this stack's pools come from the program instead."""
-    holder = site.record.holders.get(node.labels.get(labels.CLAIM, ""))
-    return node_objects.foreign_taints(node) if holder and holder.stack == site.stack else list(node.taints)
+    token = node.labels.get(labels.CLAIM, "")
+    is_ours = token in site.record.holders and site.is_of_this_stack(token)
+    return node_objects.foreign_taints(node) if is_ours else list(node.taints)

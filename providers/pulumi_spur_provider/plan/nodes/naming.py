@@ -13,11 +13,29 @@ from ..syntax.node_names import PLACEHOLDER, SAME_NAMES
 
 def unexplained(site: Observation) -> list[str]:
     """The Nodes, live or dead, that a kubelet has taken and that are no member's."""
-    nodes = site.objects.nodes if site.objects else {}
+    nodes = site.seen.nodes if site.seen else {}
     # One that we were resetting is explained, although Spur may have let its machine go by now.
     return sorted(
         name for name, node in nodes.items() if node.joined and not node.resetting and name not in site.nodes_in_use
     )
+
+
+def doubt(name: str, site: Observation) -> str | None:
+    """Why we cannot tell which Node is this member's. It never joined only if the members explain every Node."""
+    if site.seen is None or site.has_joined(name) or not (strange := unexplained(site)):
+        return None
+    remedy = likely_cause([name], site) or (
+        f"No member explains the Node {some(strange, 4)}. If that is its host name, set node_names on the "
+        "cluster. If it is left over, delete it."
+    )
+    return f"it seems never to have joined, but may run pods under another name. {remedy}"
+
+
+def unjoined(site: Observation) -> list[str]:
+    """All the cluster's workers that seem never to have joined, whoever has them."""
+    return [
+        name for name in site.fleet.enrolled.difference(site.fleet.cluster.control_plane) if not site.has_joined(name)
+    ]
 
 
 def lookalikes(names: Iterable[str], site: Observation) -> dict[str, str]:
@@ -28,11 +46,14 @@ def lookalikes(names: Iterable[str], site: Observation) -> dict[str, str]:
 
 def likely_cause(names: Collection[str], site: Observation) -> str | None:
     """Why these members seem to have no Node, if that is their host name, with the setting that mends it."""
-    if not (nodes := _live_unexplained(site)):
+    everyone = unjoined(site)
+    others = set(lookalikes(set(everyone) - set(names), site).values())
+    if not (nodes := [node for node in _live_unexplained(site) if node not in others]):
         return None
     pairs = lookalikes(names, site)
-    if not pairs and len(names) == len(nodes) == 1:
-        pairs = dict(zip(names, nodes, strict=True))
+    if not pairs and len(everyone) == len(nodes) == 1:  # else a guess could give it another member's Node
+        pairs = dict(zip(everyone, nodes, strict=True))
+    pairs = pairs and (lookalikes(everyone, site) | pairs)
     setting = _setting(pairs, site) if pairs else {min(names, key=natural): "its host name"}
     return (
         f"No member explains the live Node {some(nodes, 4)}, so the likely cause is a host name that is not Spur's "
@@ -41,7 +62,7 @@ def likely_cause(names: Collection[str], site: Observation) -> str | None:
 
 
 def _live_unexplained(site: Observation) -> list[str]:
-    return [name for name in unexplained(site) if site.objects and site.objects.nodes[name].kubelet == "live"]
+    return [name for name in unexplained(site) if site.seen and site.seen.nodes[name].kubelet == "live"]
 
 
 def _setting(pairs: dict[str, str], site: Observation) -> str | dict[str, str]:
@@ -63,23 +84,24 @@ def check_distinct(claim: Claim, others: Iterable[str], site: Observation, repor
         by_node[claim.node_names.of(name)].append(name)
     for node, twins in by_node.items():
         if len(twins) > 1:
-            report.error(
-                f"{' and '.join(twins)} would both be the Kubernetes Node {node}. Exclude one, or correct node_names."
-            )
+            summary = f"{' and '.join(twins)} would both be the Kubernetes Node {node}."
+            report.error(summary, "Exclude one, or correct node_names.", code="shared-node", nodes=twins)
 
 
 def check_change(claim: Claim, before: Claim | None, site: Observation, report: Report) -> None:
     """A live Node proves the name that it has. Under another, its pods and volumes would go unchecked."""
-    new, recorded = claim.node_names, site.objects.node_names if site.objects else None
+    new, recorded = claim.node_names, site.seen.node_names if site.seen else None
     old = recorded or (before.node_names if before else SAME_NAMES)
     if new == old:
         return
     absent = [name for name in new.differing if name not in site.fleet.nodes]
     if probably := set(misspelt(absent, site.fleet.nodes)) - new.differing.keys():
-        report.warn(f"node_names has names that are not in the fleet, and lacks {hosts(probably)}. Did you mean that?")
-    if site.trouble and site.fleet.cluster.phase == "ready":
-        report.error(f"cannot change node_names without seeing the Nodes: {site.trouble}")
-    nodes = site.objects.nodes if site.objects else {}
+        summary = f"node_names has names that are not in the fleet, and lacks {hosts(probably)}."
+        report.warn(summary, "Did you mean that?", code="misspelt-name", nodes=probably, input="node_names")
+    if site.unreachable and site.fleet.cluster.phase == "ready":
+        summary = f"cannot change node_names without seeing the Nodes: {site.unreachable}"
+        report.error(summary, code="kubernetes-unreachable", input="node_names")
+    nodes = site.seen.nodes if site.seen else {}
     moved = {
         name: old.of(name)
         for name in sorted(site.fleet.enrolled, key=natural)
@@ -88,6 +110,10 @@ def check_change(claim: Claim, before: Claim | None, site: Observation, report: 
     if moved:
         changes = some((f"{name} from {node} to {new.of(name)}" for name, node in moved.items()), 3)
         report.error(
-            f"node_names would point {changes}, although a kubelet is live on the first. Keep the present name: "
-            f"the setting was {json.dumps(old.as_written())}. To rename a host, give it back first."
+            f"node_names would point {changes}, although a kubelet is live on the first.",
+            f"Keep the present name: the setting was {json.dumps(old.as_written())}. "
+            "To rename a host, give it back first.",
+            code="node-renamed",
+            nodes=moved,
+            input="node_names",
         )

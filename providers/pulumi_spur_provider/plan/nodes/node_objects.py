@@ -9,7 +9,7 @@ from ..model.objects import Kubelet, Marks, NodeObject
 from ..model.observation import Observation
 from ..syntax import labels
 from ..syntax.labels import Taint
-from . import naming
+from . import naming, readiness
 
 LEASE_SECONDS = 90
 FRESH_LEASE_SECONDS = 40  # its duration. A kubelet renews it every 10
@@ -20,10 +20,10 @@ Lease = float | Literal["absent", "forbidden", "unrenewed", "unreadable"]  # its
 
 
 @dataclass(frozen=True)
-class Change:
+class Edit:
     name: str
     action: Literal["create", "edit", "replace", "delete"]
-    why: str
+    why: str  # completes "will ...", with {} for the Node
     becomes: NodeObject | None = None
 
 
@@ -49,32 +49,62 @@ def is_reporting(lease: Lease, heartbeat_age: float | None) -> bool | None:
     return not isinstance(lease, str) and lease < FRESH_LEASE_SECONDS
 
 
-def changes(claim: Claim, site: Observation) -> list[Change]:
+def changes(claim: Claim, site: Observation) -> list[Edit]:
     """What to do to the Nodes of this claim's members, and to those that it has stopped labelling."""
-    if site.objects is None:
+    if site.seen is None:
         return []
     found = _pool_changes(claim, site) if isinstance(claim, PoolClaim) else _scope_changes(claim, site)
     return sorted(found, key=lambda change: change.name)
 
 
-def orphans(site: Observation) -> list[Change]:
+def orphans(site: Observation) -> list[Edit]:
     """Nodes of ours that are no member's and have no kubelet."""
-    if site.objects is None:
+    if site.seen is None:
         return []
     record = site.record
     # A Node that was made under Spur's name, for a machine whose host name has turned out to be another.
-    ghosts = {name.lower() for name, token in record.owners.items() if record.holders[token].stack == site.stack}
+    ghosts = {name.lower() for name, token in record.owners.items() if site.is_of_this_stack(token)}
+    # While a member seems never to have joined, a dead Node that nobody explains may be its own.
+    in_doubt = naming.unexplained(site) if naming.unjoined(site) else []
     found = []
-    for name, node in sorted(site.objects.nodes.items()):
-        if name in site.nodes_in_use:
+    for name, node in sorted(site.seen.nodes.items()):
+        if name in site.nodes_in_use or name in in_doubt:
             continue
-        holder = record.holders.get(node.labels.get(labels.CLAIM, ""))
+        token = node.labels.get(labels.CLAIM, "")
         marked = labels.POOL in node.labels or node.resetting or (node.marks is not None and node.marks.made)
         if name in ghosts and not node.joined:
-            found.append(Change(name, "delete", "a Node that no kubelet ever took, to be deleted"))
-        elif marked and (holder is None or holder.stack == site.stack) and node.kubelet != "live":
-            found.append(Change(name, "delete", "an orphaned Node with no kubelet, to be deleted"))
+            found.append(Edit(name, "delete", "delete the Node {}, which no kubelet ever took"))
+        elif marked and (token not in record.holders or site.is_of_this_stack(token)) and node.kubelet != "live":
+            found.append(Edit(name, "delete", "delete the orphaned Node {}, which has no kubelet"))
     return found
+
+
+def cordons(claim: Claim, site: Observation) -> list[Edit]:
+    """A dropped node that is down must take no pod, and no volume, between its boot and its removal."""
+    found = []
+    for name, member in claim.releasing.items():
+        node = site.node(name)
+        if (
+            node
+            and not node.cordoned
+            and site.fleet.down(name)
+            and not member.taker
+            and site.record.owners.get(name) == site.token
+        ):
+            marks = (node.marks or Marks()).model_copy(update={"draining": True})
+            found.append(Edit(site.node_names.of(name), "edit", "cordon {}", replace(node, cordoned=True, marks=marks)))
+    return found
+
+
+def as_member(node: NodeObject, claim: Claim, name: str, token: str) -> NodeObject:
+    """The Node with the labels and taints of this claim, in place of those of any pool that it comes from."""
+    member = claim.members[name]
+    if isinstance(claim, PoolClaim):
+        waiting = (Taint(labels.WAITING, "NoSchedule"),) if member.state == "joining" else ()
+        return _marked(node, pool_labels(claim, member) | {labels.CLAIM: token}, claim.spec.taints + waiting)
+    if name in claim.takes:
+        node = _marked(node, {}, ())
+    return replace(node, labels=node.labels | zone_label(member))
 
 
 def pool_labels(claim: PoolClaim, member: Member) -> dict[str, str]:
@@ -101,33 +131,31 @@ def is_waiting(node: NodeObject | None) -> bool:
     return node is not None and any(taint.key == labels.WAITING for taint in node.taints)
 
 
-def _scope_changes(claim: Claim, site: Observation) -> Iterator[Change]:
-    assert site.objects is not None
+def _scope_changes(claim: Claim, site: Observation) -> Iterator[Edit]:
+    assert site.seen is not None
     for spur_name, member in claim.members.items():
         name, zone = site.node_names.of(spur_name), zone_label(member)
         if member.role == "controller" or not labels.is_dns_name(name):
             continue
-        if node := site.objects.nodes.get(name):
-            yield from _edit(name, node, _uncordoned(replace(node, labels=node.labels | zone)))
+        if node := site.seen.nodes.get(name):
+            yield from _edit(name, node, _uncordoned(as_member(node, claim, spur_name, site.token), spur_name, site))
         elif zone and site.fleet.cluster.active(spur_name) and not naming.unexplained(site):
             # A kubelet does not register again when its Node is deleted, but it takes a new one over.
-            yield Change(name, "create", "its Node is missing", NodeObject(zone, marks=Marks(made=True)))
+            yield Edit(name, "create", "create the missing Node {}", NodeObject(zone, marks=Marks(made=True)))
 
 
-def _pool_changes(claim: PoolClaim, site: Observation) -> Iterator[Change]:
-    assert site.objects is not None
-    for spur_name, member in claim.members.items():
+def _pool_changes(claim: PoolClaim, site: Observation) -> Iterator[Edit]:
+    assert site.seen is not None
+    for spur_name in claim.members:
         name = site.node_names.of(spur_name)
-        wanted = pool_labels(claim, member) | {labels.CLAIM: site.token}
-        taints = claim.spec.taints + ((Taint(labels.WAITING, "NoSchedule"),) if member.state == "joining" else ())
-        node = site.objects.nodes.get(name)
-        made = _marked(NodeObject(marks=Marks(made=True)), wanted, taints)
+        node = site.seen.nodes.get(name)
+        made = as_member(NodeObject(marks=Marks(made=True)), claim, spur_name, site.token)
         if node is None:
-            yield Change(name, "create", "its Node is missing", made)
+            yield Edit(name, "create", "create the missing Node {}", made)
         elif _is_phantom(node, site) and spur_name not in site.fleet.enrolled:
-            yield Change(name, "replace", "its Node is left from an earlier pool", made)
+            yield Edit(name, "replace", "replace the Node {}, which is left from an earlier pool", made)
         else:
-            yield from _edit(name, node, _uncordoned(_marked(node, wanted, taints)))
+            yield from _edit(name, node, _uncordoned(as_member(node, claim, spur_name, site.token), spur_name, site))
     # A Node that has left the cluster keeps its labels, by which a later sweep knows it.
     for spur_name in site.fleet.enrolled - claim.members.keys() - claim.releasing.keys():
         node = site.node(spur_name)
@@ -154,17 +182,19 @@ def _marked(node: NodeObject, wanted: dict[str, str], taints: tuple[Taint, ...])
     )
 
 
-def _uncordoned(node: NodeObject) -> NodeObject:
+def _uncordoned(node: NodeObject, name: str, site: Observation) -> NodeObject:
     """The Node of a member that stays after all, without what our removal left on it."""
-    if node.marks is None:
+    works = site.fleet.cluster.active(name) and readiness.condition(node) == "Ready"
+    if node.marks is None or (node.resetting and not works):
         return node
     marks = node.marks.model_copy(update={"draining": False, "resetting": False})
     return replace(node, cordoned=node.cordoned and not node.marks.draining, marks=marks)
 
 
-def _edit(name: str, node: NodeObject, wanted: NodeObject) -> Iterator[Change]:
+def _edit(name: str, node: NodeObject, wanted: NodeObject) -> Iterator[Edit]:
     differing = [f"label {key}" for key in sorted({key for key, _ in node.labels.items() ^ wanted.labels.items()})]
     differing += [f"taint {slot}" for slot in sorted({taint.slot for taint in {*node.taints} ^ {*wanted.taints}})]
-    differing += ["the cordon from an unfinished removal"] if node.cordoned != wanted.cordoned else []
+    if node.cordoned != wanted.cordoned:
+        differing.append("the cordon from an unfinished removal")
     if differing or node.marks != wanted.marks:
-        yield Change(name, "edit", f"{', '.join(differing) or 'our annotation'} to be set right", wanted)
+        yield Edit(name, "edit", f"correct {', '.join(differing) or 'our annotation'} on {{}}", wanted)

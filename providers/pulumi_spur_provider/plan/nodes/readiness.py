@@ -56,19 +56,22 @@ def check_workers(workers: Collection[str], site: Observation, report: Report) -
     """Name the members that Spur counts, and that Kubernetes cannot use."""
     status = site.fleet.cluster
     # Until a starting cluster is ready, its workers are expected to be on their way.
-    if site.objects is None or status.phase != "ready":
+    if site.seen is None or status.phase != "ready":
         return
     stopped = defaultdict(list)
     for name in workers:
         if name in status.components and not status.active(name) and not status.unreachable(name):
             stopped[status.components[name].state].append(name)
     for state, names in sorted(stopped.items()):
-        report.warn(f"k0s is {state} on {hosts(names)}. {_LOOK_AT_K0S}. To give it back, exclude it.")
+        fix = f"{_LOOK_AT_K0S}. To give it back, exclude it."
+        report.warn(f"k0s is {state} on {hosts(names)}.", fix, code="node-not-ready", nodes=names)
     for found, names in not_ready(filter(status.active, workers), site).items():
         if found in ADVICE:
             report.warn(
-                f"{hosts_are(names)} active in Spur, and of no use to Kubernetes ({describe(found, names, site)}). "
-                f"{advise(found, names, site)} To give it back, exclude it."
+                f"{hosts_are(names)} active in Spur, and of no use to Kubernetes ({describe(found, names, site)}).",
+                f"{advise(found, names, site)} To give it back, exclude it.",
+                code="node-not-ready",
+                nodes=names,
             )
 
 
@@ -76,7 +79,8 @@ def check_resets(names: Iterable[str], site: Observation, report: Report) -> Non
     if partly_reset := [
         name for name in names if name in site.fleet.enrolled and (node := site.node(name)) and node.resetting
     ]:
-        report.warn(f"a removal of {hosts(partly_reset)} did not finish, so it may be partly wiped.")
+        summary = f"a removal of {hosts(partly_reset)} did not finish, so it may be partly wiped."
+        report.warn(summary, code="partly-wiped", nodes=partly_reset)
 
 
 def check_gpus(claim: Claim, site: Observation, report: Report) -> None:
@@ -96,11 +100,15 @@ def check_gpus(claim: Claim, site: Observation, report: Report) -> None:
     if short:
         report.warn(
             f"Spur counts {sum(counted[name] for name in short):,} GPUs on {hosts(short)}, and Kubernetes has "
-            f"{sum(short.values()):,} {labels.GPU_RESOURCE} there, so pods that ask for more stay Pending. {plugin}"
+            f"{sum(short.values()):,} {labels.GPU_RESOURCE} there, so pods that ask for more stay Pending.",
+            plugin,
+            code="gpus-not-advertised",
+            nodes=short,
         )
     elif (joining := counted.keys() & claim.effects.enrol) and not _has_device_plugin(site):
-        report.note(f"pods cannot use the GPUs of {hosts(joining)} until its Nodes advertise them. {plugin}")
+        summary = f"pods cannot use the GPUs of {hosts(joining)} until its Nodes advertise them."
+        report.note(summary, plugin, code="needs-device-plugin", nodes=joining)
 
 
 def _has_device_plugin(site: Observation) -> bool:
-    return site.objects is not None and any(node.gpus for node in site.objects.nodes.values())
+    return site.seen is not None and any(node.gpus for node in site.seen.nodes.values())

@@ -1,8 +1,8 @@
-"""The checks before a node is wiped. They run in the preview, and again before each call that could wipe it."""
+"""What stands in the way of wiping a node. The preview and the gate both go by this."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 from ..model.claims import Claim, Member
 from ..model.objects import Budget, Pod, Volume, Workloads
@@ -10,52 +10,58 @@ from ..model.observation import Observation
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
 from ..syntax.hostlist import natural
-from . import coredns, naming
+from . import coredns, naming, node_objects
 
 _LEFT_BY_A_DRAIN = ("DaemonSet", "Node")
+_BUDGET_WAIVER = 'set removal={"ignore_disruption_budgets": True}'
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    text: str
+    code: str
+    cause: str  # completes "cannot remove NODE: "
+    fix: str
     budget: Budget | None = None  # it may recover, once the pods from the node before are ready elsewhere
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.fix}"
 
 
 def deferred(names: Iterable[str], members: Mapping[str, Member], site: Observation) -> dict[str, str]:
     """The dropped nodes that must stay for now, and why. `members` are those that the program keeps."""
-    fleet, found = site.fleet, {}
     if not (names := list(names)):
         return {}
-    strange = naming.unexplained(site)
+    fleet, found = site.fleet, {}
     awaited = [name for name, member in members.items() if fleet.down(name) and is_unproven(name, member, site)]
     for name in names:
         if fleet.down(name):
             found[name] = "Spur cannot remove a node that is down. A later update will."
-        elif site.objects and strange and not site.has_joined(name):
-            remedy = naming.likely_cause([name], site) or (
-                f"No member explains the dead Node {some(strange, 4)}. If that is its host name, set node_names on the "
-                "cluster. If it is left over, delete it."
-            )
-            found[name] = f"it seems never to have joined, but may run pods under another name. {remedy}"
+        elif doubt := naming.doubt(name, site):
+            found[name] = doubt
         elif awaited and may_run_pods(name, site):
-            found[name] = f"{hosts_are(awaited)} down, and must first be Ready in its place. Wait, or exclude that."
+            found[name] = awaits_replacement(awaited)
     return found
+
+
+def awaits_replacement(down: Collection[str]) -> str:
+    return f"{hosts_are(down)} down, and must first be Ready in its place. Wait, or exclude that."
 
 
 def warn_of_deferred(reasons: Mapping[str, str], report: Report) -> None:
     for reason in dict.fromkeys(reasons.values()):
-        report.warn(f"{hosts_are([name for name in reasons if reasons[name] == reason])} leaving: {reason}")
+        names = [name for name in reasons if reasons[name] == reason]
+        report.warn(f"{hosts_are(names)} leaving: {reason}", code="node-leaving", nodes=names)
 
 
 def is_unproven(name: str, member: Member, site: Observation) -> bool:
     """Whether a worker has yet to show that it can take pods."""
-    joined = site.has_joined(name) if site.objects else name in site.fleet.enrolled
+    joined = site.has_joined(name) if site.seen else name in site.fleet.enrolled
     return member.role != "controller" and not member.borrowed and not joined
 
 
 def may_run_pods(name: str, site: Observation) -> bool:
     """Containers outlive k0s, so with Kubernetes in view only a node that never joined is known to run none."""
-    return site.has_joined(name) if site.objects else site.fleet.cluster.active(name)
+    return site.has_joined(name) if site.seen else site.fleet.cluster.active(name)
 
 
 def has_lost_kubelet(name: str, site: Observation) -> bool:
@@ -66,17 +72,21 @@ def has_lost_kubelet(name: str, site: Observation) -> bool:
 
 def needs_force(name: str, policy: Removal, site: Observation, workloads: Workloads) -> bool:
     """Spur has one switch that skips its checks of jobs, of budgets and of its own drain. We make them instead."""
-    if policy.ignore_disruption_budgets or (policy.ignore_jobs and site.fleet.busy(name)):
+    if policy.ignore_disruption_budgets or (site.fleet.busy(name) and _may_go_under_jobs(name, policy, site)):
         return True
-    if site.objects is None:
+    if site.seen is None:
         return False
     spur_finds_it = site.node_names.of(name) == name and site.node(name) is not None
     return not spur_finds_it or (workloads.may_drain is True and has_lost_kubelet(name, site) and site.has_joined(name))
 
 
+def _may_go_under_jobs(name: str, policy: Removal, site: Observation) -> bool:
+    """A node that still waits for its jobs was never taken from them. Calling its join off stops only k0s."""
+    return policy.ignore_jobs or node_objects.is_waiting(site.node(name))
+
+
 def pods_to_evict(name: str, site: Observation, workloads: Workloads) -> list[Pod]:
-    node = site.node_names.of(name)
-    return [pod for pod in workloads.pods if pod.node == node and pod.controller not in _LEFT_BY_A_DRAIN]
+    return [pod for pod in workloads.pods_on(site.node_names.of(name)) if pod.controller not in _LEFT_BY_A_DRAIN]
 
 
 def bare_pods(name: str, policy: Removal, site: Observation, workloads: Workloads) -> str:
@@ -85,15 +95,18 @@ def bare_pods(name: str, policy: Removal, site: Observation, workloads: Workload
     return some(str(pod) for pod in pods if pod.controller is None and not pod.terminating)
 
 
-def obstacles(name: str, policy: Removal, site: Observation, workloads: Workloads, *, at_once: bool) -> list[Obstacle]:
-    """`at_once` says that its pods are deleted together, and do not each wait for their budget."""
-    found = [Obstacle(f"cannot remove {name}: {cause}.") for cause in _name_obstacles(name, policy, site, workloads)]
-    if site.fleet.busy(name) and not policy.ignore_jobs:
-        cause = f"it is running {site.fleet.describe_jobs([name])}. Let them finish"
-        found.append(_waivable(name, cause, "ignore_jobs"))
-    if not policy.allow_volume_loss and (volumes := local_volumes(name, site, workloads.volumes)):
-        cause = f"it holds the data of {some(map(str, volumes))}, which pods would lose. Move the data and delete that"
-        found.append(_waivable(name, cause, "allow_volume_loss"))
+def obstacles(
+    name: str, going: Collection[str], policy: Removal, site: Observation, workloads: Workloads, *, at_once: bool
+) -> list[Obstacle]:
+    """`going` are all that go in this update. `at_once` says that pods are deleted together, with no eviction."""
+    found = list(name_obstacles(name, policy, site, workloads))
+    if site.fleet.busy(name) and not _may_go_under_jobs(name, policy, site):
+        fix = 'Let them finish, or set removal={"ignore_jobs": True}.'
+        found.append(Obstacle("batch-jobs", f"it is running {site.fleet.describe_jobs([name])}", fix))
+    if not policy.allow_volume_loss and (volumes := local_volumes(name, going, site, workloads)):
+        cause = f"it holds the data of {some(map(str, volumes))}, which pods would lose"
+        fix = 'Move the data and delete that, or set removal={"allow_volume_loss": True}.'
+        found.append(Obstacle("local-volume", cause, fix))
     pods = [pod for pod in pods_to_evict(name, site, workloads) if not pod.terminating]
     for budget in () if policy.ignore_disruption_budgets else workloads.budgets:
         covered = [pod for pod in pods if budget.covers(pod) and (pod.ready or not budget.evicts_unready)]
@@ -103,82 +116,128 @@ def obstacles(name: str, policy: Removal, site: Observation, workloads: Workload
                 advice = "k0s resets that budget if it is edited. Have more untainted workers Ready for CoreDNS"
             cause = (
                 f"disruption budget {budget} allows {count(budget.allowed, 'eviction')} and "
-                f"covers {some((f'pod {pod.name}' for pod in covered), 3)} there. {advice}"
+                f"covers {some((f'pod {pod.name}' for pod in covered), 3)} there"
             )
-            found.append(_waivable(name, cause, "ignore_disruption_budgets", budget))
+            found.append(Obstacle("disruption-budget", cause, f"{advice}, or {_BUDGET_WAIVER}.", budget))
     return found
 
 
-def _waivable(name: str, cause: str, waiver: str, budget: Budget | None = None) -> Obstacle:
-    return Obstacle(f'cannot remove {name}: {cause}, or set removal={{"{waiver}": True}}.', budget)
-
-
-def _name_obstacles(name: str, policy: Removal, site: Observation, workloads: Workloads) -> Iterable[str]:
+def name_obstacles(name: str, policy: Removal, site: Observation, workloads: Workloads) -> Iterator[Obstacle]:
     """Spur drains and deletes the Node that has its own name for the machine, whichever that is."""
     node = site.node_names.of(name)
     if node == name:
         return
-    if site.objects is None:
-        yield f"its Node is {node}, which Spur cannot drain. Give the cluster Kubernetes access, so that we can"
-    elif (namesake := site.objects.nodes.get(name)) and namesake.joined:
-        yield (
-            f"its Node is {node}, and Spur would drain and delete the Node {name} instead. "
-            "Give that machine back first, or delete that Node if it is left over"
-        )
+    undrainable = f"its Node is {node}, which Spur cannot drain"
+    if site.seen is None:
+        yield Obstacle("cannot-drain", undrainable, "Give the cluster Kubernetes access, so that we can.")
+    elif (namesake := site.seen.nodes.get(name)) and namesake.joined:
+        cause = f"its Node is {node}, and Spur would drain and delete the Node {name} instead"
+        yield Obstacle("namesake-node", cause, "Give that machine back first, or delete that Node if it is left over.")
     elif site.has_joined(name) and workloads.may_drain is False:
         right = "delete pods" if policy.ignore_disruption_budgets else "create pods/eviction"
-        yield f"its Node is {node}, which Spur cannot drain, and the kubeconfig may not {right}. Grant it that"
+        yield Obstacle("cannot-drain", undrainable, f"We would, but the kubeconfig may not {right}. Grant it that.")
 
 
-def local_volumes(name: str, site: Observation, volumes: Iterable[Volume]) -> list[Volume]:
-    """Under either name, as a CSI driver may know the machine by Spur's."""
-    names = {site.node_names.of(name), name.lower()}
-    return [volume for volume in volumes if not names.isdisjoint(volume.nodes)]
+def local_volumes(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> list[Volume]:
+    """The volumes whose data is on this machine, or that no Node can reach once those `going` have gone."""
+    own_name, nodes = site.node_names.of(name), site.seen.nodes if site.seen else {}
+    gone = {own_name, *map(site.node_names.of, going)}
+    mounted = {claim for pod in workloads.pods_on(own_name) for claim in pod.claims}
+
+    def is_tied(volume: Volume) -> bool:
+        if own_name in volume.nodes or name.lower() in volume.nodes:  # a CSI driver may know it by Spur's name
+            return True
+        if not volume.affinity:
+            return volume.path is not None and volume.claim in mounted
+        if own_name not in nodes or not volume.is_reachable_from(own_name, nodes[own_name]):
+            return False
+        if volume.path is not None:
+            return True
+        others = (other for other, node in nodes.items() if other not in gone and volume.is_reachable_from(other, node))
+        return not volume.is_zonal and not any(others)
+
+    return list(filter(is_tied, workloads.volumes))
 
 
-def warn_of_data_left(names: Iterable[str], site: Observation, volumes: Collection[Volume], report: Report) -> None:
+def warn_of_data_left(names: Collection[str], site: Observation, workloads: Workloads, report: Report) -> None:
     """`k0s reset` erases only k0s' own directories."""
     for name in sorted(names, key=natural):
-        if paths := [f"{each.path} ({each})" for each in local_volumes(name, site, volumes) if each.path]:
+        if paths := [f"{each.path} ({each})" for each in local_volumes(name, (), site, workloads) if each.path]:
             report.warn(
                 f"{name} goes back to batch with data that a wipe does not erase, and that batch users may be able "
-                f"to read: {some(paths)}. Erase it there."
+                f"to read: {some(paths)}.",
+                "Erase it there.",
+                code="data-left-behind",
+                nodes=[name],
             )
 
 
-def check(names: Collection[str], claim: Claim, site: Observation, workloads: Workloads, report: Report) -> None:
-    policy, fleet, in_turn = claim.spec.removal, site.fleet, sorted(names, key=natural)
-    without_dns = coredns.blocked(in_turn, claim, site, workloads)
+def foreseen_obstacles(
+    names: Collection[str], policy: Removal, growing: Sequence[Claim], site: Observation
+) -> dict[str, list[Obstacle]]:
+    """As a preview sees them. The `growing` claims have their new nodes Ready before the first of these is drained."""
+    workloads, in_turn = site.workloads(policy), sorted(names, key=natural)
+    lacking = coredns.blocked(in_turn, growing, site, workloads)
+    found = {}
     for name in in_turn:
-        # Where the budget of CoreDNS only lacks workers, what it will allow is known better than what it does now.
-        foreseen = name in without_dns or coredns.new_workers(claim, site)[0] > 0
         at_once = needs_force(name, policy, site, workloads) and not _drains_itself(name, site, workloads)
-        for obstacle in obstacles(name, policy, site, workloads, at_once=at_once):
-            if not (foreseen and obstacle.budget and coredns.is_its_budget(obstacle.budget)):
-                report.error(obstacle.text)
-        if bare := bare_pods(name, policy, site, workloads):
-            report.warn(f"{name} runs {bare}, which no controller owns. A drain stops at such a pod: delete it.")
-        if fleet.busy(name) and policy.ignore_jobs:
-            report.warn(f"{name} is removed although it is running {fleet.describe_jobs([name])}.")
-        if policy.allow_volume_loss and (volumes := local_volumes(name, site, workloads.volumes)):
-            bound = some(map(str, (volume for volume in volumes if volume.bound)))
-            dangling = f" Delete {bound} afterwards: it stays bound to the missing Node, and its pods stay Pending."
-            report.warn(f"removing {name} loses the data of {some(map(str, volumes))}.{dangling if bound else ''}")
-    if without_dns:
-        cause = (
-            "the disruption budget kube-system/coredns could never allow it, as CoreDNS runs one replica to a worker "
-            f"and only on untainted ones. First add {count(max(without_dns.values()), 'untainted worker')} to the "
-            "cluster's scope or a pool"
-        )
-        report.error(_waivable(hosts(without_dns), cause, "ignore_disruption_budgets").text)
-    if policy.allow_volume_loss:
-        warn_of_data_left(names, site, workloads.volumes, report)
-    if site.objects is None:
-        report.warn(
+        found[name] = obstacles(name, names, policy, site, workloads, at_once=at_once)
+        # Where the budget of CoreDNS only lacks workers, what it will allow is known better than what it does now.
+        if name in lacking or coredns.new_workers(growing, site)[0]:
+            found[name] = [each for each in found[name] if not (each.budget and coredns.is_its_budget(each.budget))]
+        if name in lacking:
+            cause = (
+                "the disruption budget kube-system/coredns could never allow it, as CoreDNS runs one replica to a "
+                "worker and only on untainted ones"
+            )
+            workers = count(max(lacking.values()), "untainted worker")
+            fix = f"First add {workers} to the cluster's scope or a pool, or {_BUDGET_WAIVER}."
+            found[name].append(Obstacle("coredns-budget", cause, fix))
+    return found
+
+
+def check(names: Collection[str], policy: Removal, growing: Sequence[Claim], site: Observation, report: Report) -> None:
+    if not names:
+        return
+    alike: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, found in foreseen_obstacles(names, policy, growing, site).items():
+        for obstacle in found:
+            alike[obstacle.code, obstacle.fix][obstacle.cause].append(name)
+    for (code, fix), by_cause in alike.items():
+        nodes = {name for group in by_cause.values() for name in group}
+        causes = [f"{hosts(group)}: {cause}" for cause, group in by_cause.items()]
+        detail = next(iter(by_cause)) if len(by_cause) == 1 else some(causes, 5, "; ")
+        report.error(f"cannot remove {hosts(nodes)}: {detail}.", fix, code=code, nodes=nodes, input="removal")
+    _warn_of_what_is_waived(names, policy, site, report)
+    if site.seen is None:
+        unchecked = (
             f"without Kubernetes access, local volumes and disruption budgets on {hosts(names)} were not checked."
         )
-    elif workloads.may_drain is None and (renamed := [name for name in names if site.node_names.of(name) != name]):
-        report.note(f"removing {hosts(renamed)} takes the right to evict pods, which a snapshot does not show.")
+        report.warn(unchecked, code="removal-unchecked", nodes=names)
+    elif site.workloads(policy).may_drain is None and (renamed := [n for n in names if site.node_names.of(n) != n]):
+        summary = f"removing {hosts(renamed)} takes the right to evict pods, which a snapshot does not show."
+        report.note(summary, code="rights-unknown", nodes=renamed)
+
+
+def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+    workloads, fleet = site.workloads(policy), site.fleet
+    if bare := {
+        name: pods for name in sorted(names, key=natural) if (pods := bare_pods(name, policy, site, workloads))
+    }:
+        where = some((f"{name} runs {pods}" for name, pods in bare.items()), 5, "; ")
+        fix = "A drain stops at such a pod: delete it."
+        report.warn(f"{where}, which no controller owns.", fix, code="bare-pods", nodes=bare)
+    if policy.ignore_jobs and (busy := [name for name in names if fleet.busy(name)]):
+        summary = f"{hosts_are(busy)} removed although running {fleet.describe_jobs(busy)}."
+        report.warn(summary, code="removed-under-jobs", nodes=busy)
+    if policy.allow_volume_loss:
+        lost = {name: found for name in sorted(names) if (found := local_volumes(name, names, site, workloads))}
+        if volumes := list(dict.fromkeys(volume for found in lost.values() for volume in found)):
+            bound = some(str(volume) for volume in volumes if volume.bound)
+            fix = f"Delete {bound} afterwards: it stays bound to the missing Node, and its pods stay Pending."
+            summary = f"removing {hosts(lost)} loses the data of {some(map(str, volumes))}."
+            report.warn(summary, fix if bound else "", code="volume-lost", nodes=lost)
+        warn_of_data_left(names, site, workloads, report)
 
 
 def _drains_itself(name: str, site: Observation, workloads: Workloads) -> bool:
@@ -187,9 +246,12 @@ def _drains_itself(name: str, site: Observation, workloads: Workloads) -> bool:
 
 
 def check_limit(names: Collection[str], out_of: int, policy: Removal, report: Report) -> None:
-    limit = policy.max_nodes
-    if limit is not None and len(names) > (limit if isinstance(limit, int) else Fraction(limit[:-1]) * out_of / 100):
+    if len(names) > policy.most_of(out_of):
         report.error(
-            f"would remove {len(names)} of {count(out_of, 'node')} ({hosts(names)}), and removal.max_nodes is {limit}. "
-            "Remove fewer in each update, or raise it."
+            f"would remove {len(names)} of {count(out_of, 'node')} ({hosts(names)}), and removal.max_nodes is "
+            f"{policy.max_nodes}.",
+            "Remove fewer in each update, or raise it.",
+            code="too-many-nodes",
+            nodes=names,
+            input="removal",
         )

@@ -5,7 +5,7 @@ from ..model.observation import Observation
 from ..syntax.diagnostics import hosts
 
 
-def stranger(claim: Claim, receipt: Receipt | None, site: Observation) -> str | None:
+def cluster_mismatch(claim: Claim, receipt: Receipt | None, site: Observation) -> str | None:
     """Why the running cluster must not be touched for this claim, and what to do about it."""
     seen = receipt if receipt and receipt.covers(claim) else None
     why = _other_kubernetes(seen, site) if seen else None
@@ -14,8 +14,8 @@ def stranger(claim: Claim, receipt: Receipt | None, site: Observation) -> str | 
     return why and _with_advice(why, claim)
 
 
-def stranger_to_claim(claim: ClusterClaim, site: Observation) -> str | None:
-    """The part of `stranger` that needs no receipt, which a claim cannot see."""
+def mismatch_with_claim(claim: ClusterClaim, site: Observation) -> str | None:
+    """The part of `cluster_mismatch` that needs no receipt, which a claim cannot see."""
     why = _other_owner(claim, site)
     return why and _with_advice(why, claim)
 
@@ -28,11 +28,11 @@ def _with_advice(why: str, claim: Claim) -> str:
 
 
 def _other_kubernetes(receipt: Receipt, site: Observation) -> str | None:
-    if site.objects is None or receipt.identity in (None, site.objects.identity):
+    if site.seen is None or receipt.identity in (None, site.seen.identity):
         return None
     return (
         f"the running cluster is not the one in this stack's state: its kube-system has the UID "
-        f"{site.objects.identity}, and ours had {receipt.identity}. Check where the kubeconfig points."
+        f"{site.seen.identity}, and ours had {receipt.identity}. Check where the kubeconfig points."
     )
 
 

@@ -1,9 +1,12 @@
 """The inputs of a cluster and of a pool."""
 
+import math
 import re
+from collections.abc import Callable
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo
 
 from ..syntax import labels as kubernetes
 from ..syntax.diagnostics import hosts, quote
@@ -28,6 +31,12 @@ from .inputs import (
 )
 
 CONTROL_PLANE_SIZES = (1, 3, 5)
+STORED = "stored"  # the context in which a spec is read back from state
+
+
+def _rule(check: Callable[[Any], Any]) -> Callable[[Any, ValidationInfo], Any]:
+    """For users' input only. A later release may tighten it, and must still open what an earlier one accepted."""
+    return lambda value, info: value if info.context == STORED else check(value)
 
 
 def _not_empty(value: Any) -> Any:
@@ -50,7 +59,7 @@ def _count_or_percentage(value: Any) -> int | str:
         return whole_number(value)
     if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?\s*%", written) or float(written[:-1]) > 100:
         raise ValueError(f"{quote(value)} is no percentage from 0% to 100%")
-    return f"{float(written[:-1]):g}%"
+    return f"{Decimal(written[:-1]).normalize():f}%"
 
 
 def _quorum_size(size: int) -> int:
@@ -82,18 +91,25 @@ class Requires(Spec):
 
 class Removal(Spec):
     drain_timeout: Seconds = 120
-    max_nodes: Annotated[int | str, PlainValidator(_count_or_percentage)] | None = None
+    max_nodes: Annotated[int | str, PlainValidator(_rule(_count_or_percentage))] | None = None
     allow_volume_loss: Flag = False
     ignore_jobs: Flag = False
     ignore_disruption_budgets: Flag = False
 
+    def most_of(self, members: int) -> float:
+        """How many of so many may go in one update. Any share above 0% allows one."""
+        if self.max_nodes is None or isinstance(self.max_nodes, int):
+            return math.inf if self.max_nodes is None else self.max_nodes
+        share = Decimal(self.max_nodes[:-1])
+        return max(int(share * members / 100), 1) if share else 0
+
 
 class Selection(Spec):
-    nodes: Annotated[Names, AfterValidator(_not_empty)] | None = None
+    nodes: Annotated[Names, AfterValidator(_rule(_not_empty))] | None = None
     partition: Word | None = None
-    selector: Annotated[Pairs, AfterValidator(_not_empty)] | None = None
+    selector: Annotated[Pairs, AfterValidator(_rule(_not_empty))] | None = None
     requires: Requires = Requires.model_construct()
-    exclude: Annotated[Names, BeforeValidator(_only_names)] = frozenset()
+    exclude: Annotated[Names, BeforeValidator(_rule(_only_names))] = frozenset()
 
     @property
     def everything(self) -> bool:
@@ -123,8 +139,8 @@ class MembershipSpec(Selection):
 
 class ClusterSpec(MembershipSpec):
     all_nodes: Flag = False
-    control_plane_replicas: Annotated[Count, AfterValidator(_quorum_size)] | None = None
-    control_plane_nodes: Annotated[NamesInOrder, AfterValidator(_quorum)] | None = None
+    control_plane_replicas: Annotated[Count, AfterValidator(_rule(_quorum_size))] | None = None
+    control_plane_nodes: Annotated[NamesInOrder, AfterValidator(_rule(_quorum))] | None = None
     zone_label: Word | None = None
     node_names: Naming = SAME_NAMES
     manage_kubernetes: Flag = True
@@ -140,8 +156,8 @@ class PoolSpec(MembershipSpec):
     name: LabelValue
     size: Count | None = None
     node_type: LabelValue | None = None
-    labels: Annotated[Labels, AfterValidator(_not_reserved)] = {}
-    taints: Annotated[Taints, AfterValidator(_not_reserved)] = ()
+    labels: Annotated[Labels, AfterValidator(_rule(_not_reserved))] = {}
+    taints: Annotated[Taints, AfterValidator(_rule(_not_reserved))] = ()
     busy_nodes: Annotated[Literal["refuse", "wait", "share"], one_of("refuse", "wait", "share")] = "refuse"
 
     @property

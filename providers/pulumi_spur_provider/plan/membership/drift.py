@@ -1,0 +1,73 @@
+"""Where Spur, the Nodes and the owner record have come to differ from the last plan."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from ..model.changes import nodes_of
+from ..model.claims import Claim, ClusterClaim, PoolClaim
+from ..model.observation import Observation
+from ..nodes import node_objects
+from ..syntax.diagnostics import hosts
+from ..syntax.node_names import SAME_NAMES
+
+
+def found(claim: Claim, before: Claim | None, site: Observation, *, unedited: bool) -> tuple[str, ...]:
+    """Each repair, to complete "will ..."."""
+    sweeps = not isinstance(claim, PoolClaim) or claim.sweeps
+    orphans = _in_words(node_objects.orphans(site)) if sweeps else []
+    if before is None or not site.fleet.cluster.running or before.incarnation != claim.incarnation:
+        return tuple(orphans)
+    return (*_since(before, claim, site, unedited=unedited), *orphans)
+
+
+def _since(before: Claim, claim: Claim, site: Observation, *, unedited: bool) -> Iterator[str]:
+    if absent := claim.effects.enrol & before.members.keys():
+        yield f"enrol {hosts(absent)}, which is not in the cluster"
+    if site.seen is None:
+        return
+    if unfinished := claim.effects.due - before.members.keys():
+        yield f"remove {hosts(unfinished)}, which was dropped and is still in the cluster"
+    # It is measured against the last plan, so that an edit of the program is not called drift.
+    last = before.model_copy(update={"releasing": claim.releasing, "takes": {}})
+    not_ours = set(map(site.node_names.of, (before.members.keys() - claim.members.keys()).union(claim.takes)))
+    yield from _in_words(change for change in node_objects.changes(last, site) if change.name not in not_ours)
+    if unedited and (problem := _wrong_in_record(claim, site)):
+        yield f"update the owner record, which {problem}"
+
+
+def _wrong_in_record(claim: Claim, site: Observation) -> str | None:
+    assert site.seen is not None
+    record, expected = site.record, claim.holder()
+    holder = record.holders.get(site.token)
+    listed, wanted = (holder.nodes | holder.labelled) if holder else frozenset(), expected.nodes | expected.labelled
+    if missing := wanted - listed:
+        return f"does not list {hosts(missing)}"
+    if surplus := listed - wanted:
+        return f"still lists {hosts(surplus)}"
+    if holder is None or holder.nodes != expected.nodes:
+        return f"is out of date for this {expected.kind}"
+    if isinstance(claim, ClusterClaim) and (record.cluster != site.token or record.abandoned - holder.nodes):
+        return "is out of date for this cluster"
+    if claim.records_node_names and (site.seen.node_names or SAME_NAMES) != claim.node_names:
+        return "has other node_names"
+    return None
+
+
+def has_news_for_record(claim: Claim, before: Claim | None, site: Observation) -> bool:
+    """Whether other resources, or a review, need something that only an update of this claim can bring them."""
+    told = nodes_of(before.effects.deletions, "wipe", "defer") if before else frozenset()
+    if nodes_of(claim.effects.deletions, "wipe", "defer") - told:
+        return True
+    if isinstance(claim, ClusterClaim) and isinstance(before, ClusterClaim) and not claim.kubernetes:
+        return claim.has_pools and not before.has_pools
+    details = site.record.details.holders.get(site.token)
+    if details is None:  # an entry of the first release stays as it is until there is other work
+        return bool(claim.declined)
+    return (details.retained, details.late) != (claim.retained, claim.late) or not claim.declined <= details.declined
+
+
+def _in_words(edits: Iterable[node_objects.Edit]) -> list[str]:
+    by_reason = defaultdict(list)
+    for edit in edits:
+        by_reason[edit.why].append(edit.name)
+    return [why.replace("{}", hosts(names), 1) for why, names in by_reason.items()]

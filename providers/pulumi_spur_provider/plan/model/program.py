@@ -1,0 +1,65 @@
+"""All the clusters, references and pools that the program of this run declares, as far as their inputs are known."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+from ..specs import inputs
+from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec
+from ..syntax.diagnostics import Report
+from .changes import CLUSTER, pool_holder
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    kind: Literal["cluster", "reference", "pool"]
+    resource: str
+    given: dict[str, Any] = field(default_factory=dict)
+    unknown: frozenset[str] = frozenset()  # the inputs that wait for another resource
+    aliases: tuple[str, ...] = ()
+    name: str = ""  # a pool's, in Kubernetes
+    retained: bool = False  # deleting it gives no node back
+    late: bool = False  # declared in an `apply`, so that other resources may not see it
+
+    @cached_property
+    def spec(self) -> MembershipSpec | None:
+        """Of the known inputs. None if one is malformed, which its own plan reports."""
+        return inputs.parse(PoolSpec if self.kind == "pool" else ClusterSpec, self.given, Report())
+
+    @property
+    def holder(self) -> str:
+        return pool_holder(self.name) if self.kind == "pool" else CLUSTER
+
+    def agrees_with(self, planned: MembershipSpec) -> bool:
+        """Whether that spec is this one, in all the inputs that are known."""
+        if self.spec is None or type(self.spec) is not type(planned):
+            return False
+        ours, theirs = (spec.model_dump(mode="json", exclude={*self.unknown}) for spec in (self.spec, planned))
+        for dumped in (ours, theirs):  # their order only chose the etcd seed
+            dumped["control_plane_nodes"] = sorted((dumped.get("control_plane_nodes") or "").split(","))
+        return ours == theirs
+
+
+@dataclass(frozen=True)
+class Program:
+    declarations: tuple[Declaration, ...] = ()
+    complete: bool = False  # else its body is still running, and a pool that is absent may yet come
+
+    def of_kind(self, *kinds: str) -> list[Declaration]:
+        return [declaration for declaration in self.declarations if declaration.kind in kinds]
+
+    def ends_with(self, holder: str) -> bool:
+        """Whether this is the last claim to be planned, and so the one that knows all the others."""
+        return self.complete and [each.holder for each in self.of_kind("cluster", "pool")[-1:]] == [holder]
+
+
+@lru_cache(maxsize=8)  # every resource sends it
+def read(text: str) -> Program:
+    document = json.loads(text)
+    return Program(tuple(_declaration(**each) for each in document["declarations"]), document["complete"])
+
+
+def _declaration(inputs: dict[str, str | None], aliases: list[str], **facts: Any) -> Declaration:
+    given = {key: json.loads(value) for key, value in inputs.items() if value is not None}
+    return Declaration(given=given, unknown=frozenset(inputs.keys() - given.keys()), aliases=tuple(aliases), **facts)

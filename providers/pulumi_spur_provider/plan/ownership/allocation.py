@@ -1,0 +1,170 @@
+"""One plan for the whole program: which nodes its resources drop, and which of those another one asks for."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..model.claims import Claim
+from ..model.fleet import Machine
+from ..model.observation import Observation
+from ..model.program import Declaration
+from ..selection import selection, spread
+from ..specs.specs import MembershipSpec, PoolSpec
+from . import renames
+
+_TERMS = frozenset(("nodes", "partition", "selector", "all_nodes"))
+_CHOOSING = _TERMS | {"requires", "exclude", "size", "follow_fleet", "adopt"}
+
+
+@dataclass(frozen=True)
+class Allocation:
+    dropped: dict[str, str] = field(default_factory=dict)  # node to the token that has it on record
+    deleted: tuple[str, ...] = ()  # the tokens of this stack's pools that the program no longer declares
+    takers: dict[str, str] = field(default_factory=dict)  # a dropped node to the holder that asks for it
+    undecided: dict[str, str] = field(default_factory=dict)  # to one that may, once its own plan is made
+
+
+def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: str | None = None) -> Allocation:
+    """The claims that are `planned` in this run count as they are. The others are foreseen from the owner record."""
+    record, tokens = site.record, tokens_of(site)
+    declared = site.program.of_kind("cluster", "pool")
+    absent = [token for token in sorted(record.holders) if token not in tokens.values()]
+    deleted = tuple(token for token in absent if token == also_deleted or _is_deleted(token, site))
+    by_holder = {claim.in_words: claim for claim in planned}
+    plans = {each: claim for each in declared if (claim := by_holder.get(each.holder)) and each.agrees_with(claim.spec)}
+    keeps = {
+        each: plans[each].members.keys() if each in plans else _kept(each, tokens.get(each), site) for each in declared
+    }
+
+    dropped = {name: token for token in deleted for name in renames.held_by(token, site)}
+    for each, token in sorted(tokens.items(), key=lambda item: item[0].kind == "cluster"):  # an owner before a labeller
+        dropped |= dict.fromkeys(renames.held_by(token, site).difference(keeps[each]), token)
+    if record.cluster in tokens.values():
+        dropped |= dict.fromkeys((record.abandoned & site.fleet.enrolled) - record.owners.keys(), record.cluster or "")
+    allocation = Allocation(dropped, deleted)
+    for each in declared if dropped else ():
+        others = {name for name, token in dropped.items() if token != tokens.get(each)} - allocation.takers.keys()
+        asked, possible = others.intersection(keeps[each]), set[str]()
+        if each not in plans:
+            spoken_for = {name for other in declared for name in keeps[other] if other.kind == "pool"}
+            more, possible = _asks(each, tokens.get(each), keeps[each], others - asked, spoken_for, allocation, site)
+            keeps[each] = {*keeps[each], *more}
+            asked |= more & others
+        allocation.takers.update(dict.fromkeys(asked, each.holder))
+        allocation.undecided.update(dict.fromkeys(possible, each.holder))
+    return allocation
+
+
+def _is_deleted(token: str, site: Observation) -> bool:
+    """A pool that is declared in an `apply`, or after an invoke, may only be absent so far."""
+    details = site.record.details.holders.get(token)
+    certain = site.program.complete and not (details and details.late)
+    return certain and site.record.holders[token].kind == "pool" and site.is_of_this_stack(token)
+
+
+def tokens_of(site: Observation) -> dict[Declaration, str]:
+    """The entry that each declaration has in the owner record. Two resources can share a name, and two pools cannot."""
+    left = {token: holder for token, holder in sorted(site.record.holders.items()) if site.is_of_this_stack(token)}
+    found: dict[Declaration, str] = {}
+    for exactly in (True, False):
+        for each in site.program.of_kind("cluster", "pool"):
+            for token, holder in left.items():
+                named = holder.resource in (each.resource, *each.aliases) or (token, each.resource) == (
+                    site.token,
+                    site.resource,
+                )
+                if (
+                    each not in found
+                    and holder.kind == each.kind
+                    and named
+                    and (not exactly or holder.in_words == each.holder)
+                ):
+                    found[each] = token
+            left.pop(found.get(each, ""), None)
+    return found
+
+
+def shrunk(zones: Mapping[str, str | None], size: int, site: Observation) -> set[str]:
+    """The members that stay. Those that never joined go first, as they run no pods; then only zone and name count."""
+    outside = zones.keys() - site.fleet.enrolled
+    unjoined = {name for name in zones.keys() - outside if site.seen and not site.has_joined(name)}
+    going: list[str] = []
+    for names in (outside, unjoined, zones.keys() - outside - unjoined):
+        going += spread.shrink({name: zones[name] for name in names}, max(len(zones) - size - len(going), 0))
+    return zones.keys() - set(going)
+
+
+def _kept(declaration: Declaration, token: str | None, site: Observation) -> Collection[str]:
+    if token is None:
+        return ()
+    spec, old, details = declaration.spec, site.record.spec_of(token), site.record.details.holders.get(token)
+    held = renames.held_by(token, site) - (details.releasing if details else frozenset())
+    if spec is None or declaration.unknown & _CHOOSING:
+        return held
+    machines = {name: site.fleet.machines.get(name, Machine()) for name in held}
+    if old is None and site.record.holders[token].selects not in ("", spec.in_words):
+        kept = selection.matches_among(spec, machines, held)
+    else:
+        kept = {name for name in held if not selection.drops(spec, old or spec, name, machines[name])}
+    if isinstance(spec, PoolSpec) and spec.size is not None:
+        return shrunk({name: machines[name].zone(site.record.zone_label) for name in kept}, spec.size, site)
+    return kept
+
+
+def _asks(
+    declaration: Declaration,
+    token: str | None,
+    kept: Collection[str],
+    offered: set[str],
+    spoken_for: set[str],
+    allocation: Allocation,
+    site: Observation,
+) -> tuple[set[str], set[str]]:
+    """The nodes that a resource will add, and those `offered` that it may add, as far as its inputs tell."""
+    spec, old = declaration.spec, site.record.spec_of(token or "")
+    if token and old and declaration.agrees_with(old):
+        offered = offered - site.record.details.holders[token].declined
+    if spec is None or declaration.unknown & _TERMS:
+        return set(), offered
+    matching = selection.matches_among(spec, site.fleet.machines, offered)
+    if declaration.unknown & _CHOOSING:
+        return set(), matching
+    inherited = offered & renames.inheritance(spec, allocation.deleted, site) if token is None else set()
+    if isinstance(spec, PoolSpec) and spec.size is not None:
+        free = [name for name in selection.matches(spec, site.fleet.machines) if _is_free(name, spec, site)]
+        in_order = (inherited if spec.adopt else (), set(free) - spoken_for, matching)
+        return set(_chosen(kept, in_order, spec.size, site)), inherited
+    if token is None or (old is not None and is_edited(spec, old)):
+        return matching | (inherited if spec.adopt else set()), inherited
+    if old is not None:
+        return {
+            name for name in matching if spec.follow_fleet and allocation.dropped[name] not in allocation.deleted
+        }, set()
+    # The first release recorded too little to show every edit.
+    edited = site.record.holders[token].selects not in ("", spec.in_words)
+    return {name for name in matching if edited or name in (spec.nodes or ())}, matching
+
+
+def is_edited(spec: MembershipSpec, old: MembershipSpec) -> bool:
+    """Whether a selection with no size takes all its matches in this update."""
+    return spec.terms != old.terms or getattr(old, "size", None) is not None
+
+
+def _is_free(name: str, spec: PoolSpec, site: Observation) -> bool:
+    fleet, record = site.fleet, site.record
+    if name in fleet.enrolled:  # a worker of the scope, which a pool can label
+        in_scope = record.cluster is not None and record.owners.get(name) == record.cluster
+        return in_scope and name not in record.pools and name not in fleet.cluster.control_plane
+    busy = spec.busy_nodes == "refuse" and fleet.busy(name)
+    return not (name in record.owners or fleet.nodes[name].unfit or fleet.down(name) or busy)
+
+
+def _chosen(members: Collection[str], tiers: Sequence[Collection[str]], size: int, site: Observation) -> list[str]:
+    def zone(name: str) -> str | None:
+        return site.fleet.machines.get(name, Machine()).zone(site.record.zone_label)
+
+    chosen: list[str] = []
+    for names in tiers:
+        candidates = [(name, zone(name)) for name in names if name not in chosen]
+        wanted = max(size - len(members) - len(chosen), 0)
+        chosen += spread.grow(map(zone, [*members, *chosen]), candidates, wanted, site.fleet.busy)
+    return chosen

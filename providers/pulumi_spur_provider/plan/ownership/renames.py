@@ -1,0 +1,47 @@
+"""A new pool that takes the place of one that the same update deletes: a rename without an alias."""
+
+from collections.abc import Collection, Iterable
+
+from ..model.claims import PoolClaim
+from ..model.observation import Observation
+from ..selection import selection
+from ..specs.specs import MembershipSpec
+from ..syntax.diagnostics import Report, hosts, quote
+
+
+def held_by(token: str, site: Observation) -> frozenset[str]:
+    holder = site.record.holders[token]
+    return (holder.nodes | holder.labelled) & site.fleet.enrolled
+
+
+def inheritance(spec: MembershipSpec, deleted: Iterable[str], site: Observation) -> set[str]:
+    """The nodes of deleted pools that a new pool resembles: all of a namesake or a twin, and of others its matches."""
+    found: set[str] = set()
+    for token in deleted:
+        holder, names, machines = site.record.holders[token], held_by(token, site), site.fleet.machines
+        suits = all(selection.meets(spec.requires, machines[name]) for name in names if name in machines)
+        if holder.name == getattr(spec, "name", None) or (holder.selects == spec.in_words and suits):
+            found |= names - spec.exclude
+        else:
+            found |= selection.matches_among(spec, machines, names)
+    return found
+
+
+def check(claim: PoolClaim, deleted: Iterable[str], taken: Collection[str], site: Observation, report: Report) -> None:
+    """Of a new pool. `taken` are the dropped nodes that some resource asks for. A split or a merge is no rename."""
+    for token in deleted:
+        holder, names = site.record.holders[token], held_by(token, site)
+        if not (inherited := inheritance(claim.spec, [token], site)):
+            continue
+        if claim.spec.adopt:
+            if wiped := names.difference(taken):
+                summary = f"would drop {hosts(wiped)} while taking pool {quote(holder.name)} over."
+                report.error(summary, f"Keep all {len(names)} in this update.", code="rename-drops-nodes", nodes=wiped)
+        elif holder.name == claim.spec.name or inherited.difference(taken) or claim.takes.keys() == names:
+            report.error(
+                f"looks like a rename of pool {quote(holder.name)}, which has {hosts(names)}.",
+                f"Give it aliases=[pulumi.Alias(name={quote(holder.resource)})], or set adopt=True. "
+                "If it is a different pool, delete the old one in an update of its own.",
+                code="rename-without-alias",
+                nodes=names,
+            )
