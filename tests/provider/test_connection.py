@@ -1,12 +1,14 @@
 """Finding the controller and Kubernetes, from settings as people keep them."""
 
 import base64
+import io
 import json
 import socket
 import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -16,9 +18,10 @@ from pulumi_spur_provider.engine.log import plain
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
+from pulumi_spur_provider.retry import retry
 from pulumi_spur_provider.spur.controller import Controller
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +44,10 @@ def connect(**config):
         ("http://a:1/, HTTPS://b\nc:3", "a:1 https://b:6817 c:3"),
         (["a", "b"], "a:6817 b:6817"),
         ('["a","[::1]:2"]', "a:6817 [::1]:2"),
+        (
+            "Ctl_1.example:07000 grpcs://::1/ [fe80::1%eth0]",
+            "Ctl_1.example:7000 https://[::1]:6817 [fe80::1%eth0]:6817",
+        ),
         ("::1", "[::1]:6817"),
         ("https://[fd00::2]:7000", "https://[fd00::2]:7000"),
     ],
@@ -49,7 +56,29 @@ def test_addresses(typed, addresses):
     assert list(map(str, resolve(controller=typed).addresses)) == addresses.split()
 
 
-@pytest.mark.parametrize("typed", ["", " , ", "a:0", "a:99999", "unix:///run/x", "ftp://a", "a/b", "user:hunter2@a"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "",
+        " , ",
+        "a:0",
+        "a:99999",
+        "unix:///run/x",
+        "ftp://a",
+        "a/b",
+        "user:hunter2@a",
+        "user:hunter2@a:1",
+        "a:",
+        "a:x",
+        "a?b",
+        "a#b",
+        "[::1",
+        "[::1]x",
+        "[a]",
+        "https://",
+        "://a",
+    ],
+)
 def test_what_is_no_address(typed):
     with pytest.raises(SpurError, match="spur:controller") as refusal:
         resolve(controller=typed)
@@ -165,6 +194,36 @@ def test_a_broken_kubeconfig_is_refused_without_being_quoted(text):
     with pytest.raises(SpurError, match="kubeconfig") as refusal:
         Kubeconfig(text)
     assert "SECRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("boms", [0, 1, 2])
+@pytest.mark.parametrize("text", ["", "a", "a\u0100: \u00e9\n"])
+def test_every_encoding_is_read(encoding, boms, text):
+    data = ("\ufeff" * boms + text).encode(encoding)
+    assert files.read_stream(io.BytesIO(data), "it", files.SMALL) == text
+
+
+@pytest.mark.parametrize(("data", "position"), [(b"caf\xe9s", 3), (b"\xef\xbb\xbfcaf\xe9s", 6)])
+def test_another_encoding_is_refused_with_the_position(data, position):
+    with pytest.raises(SpurError, match=rf"at byte {position}\)"):
+        files.read_stream(io.BytesIO(data), "it", files.SMALL)
+
+
+def test_retry_pauses_between_attempts_and_raises_the_last_error():
+    slept, call = [], Mock(side_effect=[SpurError(n) for n in "abcde"])
+    with pytest.raises(SpurError, match="d"):
+        retry(call, on=SpurError, pauses=(1, 0, 6), sleep=slept.append)
+    assert (slept, call.call_count) == ([1, 6], 4)
+    assert retry(Mock(side_effect=[SpurError(), "done"]), on=SpurError, pauses=(0, 0)) == "done"
+
+
+@pytest.mark.parametrize("error", [SpurError("refused"), KeyError("conflict")])
+def test_retry_raises_other_errors_at_once(error):
+    call = Mock(side_effect=error)
+    with pytest.raises(type(error)):
+        retry(call, on=SpurError, when=lambda error: "conflict" in str(error), pauses=(0, 0))
+    assert call.call_count == 1
 
 
 def test_huge_and_deep_files_are_refused_at_once(tmp_path):

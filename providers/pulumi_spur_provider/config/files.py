@@ -1,8 +1,6 @@
 """Reading the files that users bring, however their editor or shell encoded them."""
 
-import codecs
 import json
-import re
 import sys
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,15 +18,6 @@ MIB = 1024 * 1024
 SMALL = 4 * MIB  # what people write: settings, tokens, kubeconfigs, fleets
 LARGE = 256 * MIB  # what programs write: snapshots and previews
 MAX_DEPTH = 64
-
-_PASTED = {"^```": "a Markdown fence", "\u00a0": "a no-break space"}
-_IN_YAML = {"^ *\t": "a tab in its indent", r"\{[^\"'\n]*\w\[": "a hostlist inside braces, where it needs quotes"}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: str | Path, what: str, limit: int = SMALL) -> str:
@@ -51,9 +40,12 @@ def read_stream(stream: BinaryIO, what: str, limit: int) -> str:
         if len(data) > limit:
             raise _too_large(what, limit)
     try:
-        return data.decode(_encoding(data)).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        text = data.decode(json.detect_encoding(data))  # UTF-8, UTF-16 or UTF-32, with or without a BOM
     except UnicodeDecodeError as error:
-        raise SpurError(f"{what} is neither UTF-8 nor UTF-16 (at byte {error.start}). Save it as UTF-8.") from None
+        position = len(data) - len(error.object) + error.start  # the codec may not count the BOM
+        raise SpurError(f"{what} is neither UTF-8 nor UTF-16 (at byte {position}). Save it as UTF-8.") from None
+    # A file that was converted twice starts with a second BOM.
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_json(text: str, what: str) -> Any:
@@ -71,7 +63,7 @@ def parse_toml(text: str, what: str) -> dict[str, Any]:
     except RecursionError:
         raise _too_deep(what) from None
     except ValueError as error:
-        raise SpurError(f"{what} is not TOML: {error}{_unseen(text, _PASTED)}") from None
+        raise SpurError(f"{what} is not TOML: {error}") from None
 
 
 def parse_yaml(text: str, what: str) -> Any:
@@ -85,22 +77,21 @@ def parse_yaml(text: str, what: str) -> Any:
         except (ValueError, RecursionError):
             pass
     try:
-        _check_shape(text, what)
+        _check_limits(text, what)
         return yaml.load(text, _TextLoader)
     except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
         cause = f": {error.problem}" if isinstance(error, _RepeatedKey) else ""
-        raise SpurError(f"{what} is not valid YAML{where}{cause or _unseen(text, _PASTED | _IN_YAML)}") from None
+        raise SpurError(f"{what} is not valid YAML{_position(error)}{cause}") from None
 
 
-def _unseen(text: str, slips: dict[str, str]) -> str:
-    """A likely cause that an editor does not show, or that came along in pasting."""
-    for pattern, slip in slips.items():
-        if found := re.search(pattern, text, re.MULTILINE):
-            line = text.count("\n", 0, found.start()) + 1
-            return f". Line {line} has {slip}."
-    return ""
+def _position(error: Exception) -> str:
+    """Where the parser stopped. If it was inside something that began on an earlier line, also that line."""
+    if not isinstance(error, yaml.MarkedYAMLError) or not (stop := error.problem_mark):
+        return ""
+    where = f"line {stop.line + 1}, column {stop.column + 1}"
+    if (start := error.context_mark) and start.line < stop.line:
+        where += f", in what starts on line {start.line + 1}"
+    return f" ({where})"
 
 
 class _RepeatedKey(yaml.MarkedYAMLError):
@@ -124,7 +115,7 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
 
-def _check_shape(text: str, what: str) -> None:
+def _check_limits(text: str, what: str) -> None:
     """Refuse deep nesting, and aliases that multiply, before anything is built."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
@@ -140,16 +131,6 @@ def _check_shape(text: str, what: str) -> None:
             raise _too_deep(what)
         if size > SMALL:
             raise SpurError(f"{what} has aliases that stand for more than {SMALL:,} values")
-
-
-def _encoding(data: bytearray) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Every format that we read starts with an ASCII character, so a zero beside it is UTF-16 without a mark.
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8"
 
 
 def _too_large(what: str, limit: int) -> SpurError:

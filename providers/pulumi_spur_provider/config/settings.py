@@ -7,7 +7,9 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from ipaddress import IPv6Address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ..errors import SpurError
 from ..plan.syntax import values
@@ -21,10 +23,7 @@ KEYS = ("spur:controller", "spur:token", "spur:caller", "spur:caCertificate", "s
 
 Config = Callable[[str], object]
 
-_ADDRESS = re.compile(
-    r"(?:(?P<scheme>[A-Za-z]+)://)?"
-    r"(?:(?P<host>\[[0-9A-Fa-f:.%\w]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?|(?P<ipv6>[0-9A-Fa-f.]*(?::[0-9A-Fa-f.]*){2,}))/?"
-)
+_TLS_BY_SCHEME = {"": False, "http": False, "grpc": False, "https": True, "grpcs": True}
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,8 @@ def resolve(config: Config, environment: Mapping[str, str]) -> Settings:
         )
     warnings: list[str] = []
     token, token_source = _token(config, environment, warnings)
-    authority = setting(config, "spur:caCertificate")
-    if authority and not all(address.tls for address in addresses):
+    ca_certificate = setting(config, "spur:caCertificate")
+    if ca_certificate and not all(address.tls for address in addresses):
         warnings.append("spur:caCertificate is set, but a controller's address without https:// is used in plain text.")
     return Settings(
         addresses=addresses,
@@ -74,19 +73,15 @@ def resolve(config: Config, environment: Mapping[str, str]) -> Settings:
         caller=setting(config, "spur:caller") or subject(token) or _os_user(),
         token=token,
         token_source=token_source,
-        ca_certificate=_certificate(authority) if authority else None,
+        ca_certificate=_certificate(ca_certificate) if ca_certificate else None,
         warnings=tuple(warnings),
     )
 
 
 def slips(keys: Iterable[str]) -> list[str]:
-    """A misspelt key would quietly send us to whatever controller the environment names."""
+    """A warning for each misspelt key. Ignored silently, one could send us to the environment's controller."""
     meant = {key: closest(key, KEYS) for key in keys if key.startswith("spur:") and key not in KEYS}
-    return [
-        f"the stack's {quote(key)} is no setting of ours. Did you mean {known}?"
-        for key, known in meant.items()
-        if known
-    ]
+    return [f"unknown stack config key {quote(key)}. Did you mean {known}?" for key, known in meant.items() if known]
 
 
 def setting(config: Config, key: str) -> str:
@@ -100,17 +95,32 @@ def setting(config: Config, key: str) -> str:
 
 
 def parse_address(text: str, source: str) -> Address:
-    match = _ADDRESS.fullmatch(text)
-    scheme = (match["scheme"] or "http").lower() if match else ""
-    port = int(match["port"] or DEFAULT_PORT) if match else 0
-    if not match or scheme not in ("http", "https", "grpc", "grpcs") or not 0 < port < 65536:
+    try:
+        return _split_address(text)
+    except ValueError:
         shown = quote(text.rpartition("@")[2])  # without a password
-        raise SpurError(f"{source} has {shown}, which is no address. Write host, host:port or https://host:port.")
-    return Address(f"{match['host'] or '[' + match['ipv6'] + ']'}:{port}", tls=scheme.endswith("s"))
+        raise SpurError(
+            f"{source} has {shown}, which is not an address. Write host, host:port or https://host:port."
+        ) from None
+
+
+def _split_address(text: str) -> Address:
+    url = urlsplit(text if "://" in text else f"//{text}")
+    if url.netloc.count(":") > 1 and "[" not in url.netloc:  # IPv6 without brackets, and so without a port
+        url = url._replace(netloc=f"[{url.netloc}]")
+    port = DEFAULT_PORT if url.port is None else url.port
+    host = url.netloc if url.port is None else url.netloc.rpartition(":")[0]  # as typed, unlike `hostname`
+    if host.startswith("[") and host.endswith("]"):
+        IPv6Address(host[1:-1])
+    elif not re.fullmatch(r"[\w.-]+", host):
+        raise ValueError("not a host name")
+    if url.scheme not in _TLS_BY_SCHEME or port == 0 or url.path not in ("", "/") or url.query or url.fragment:
+        raise ValueError("not the URL of a server")
+    return Address(f"{host}:{port}", tls=_TLS_BY_SCHEME[url.scheme])
 
 
 def subject(token: str | None) -> str | None:
-    """Whom a JWT speaks for. The controller verifies it; we only read it."""
+    """The user that a JWT names, unverified: verifying it is the controller's job."""
     try:
         name = json.loads(base64.urlsafe_b64decode((token or "").split(".")[1] + "=="))["sub"]
     except (IndexError, KeyError, TypeError, ValueError):
@@ -147,7 +157,7 @@ def _token(config: Config, environment: Mapping[str, str], warnings: list[str]) 
             token, source = files.read_text(file, "the token file").strip(), str(file)
     token = token.lstrip("\ufeff").removeprefix("Bearer ").strip()
     if token and not re.fullmatch(r"[!-~]+", token):
-        raise SpurError(f"the token from {source} has a space, a line break or a letter that no token has")
+        raise SpurError(f"the token from {source} has a space, a line break or a non-ASCII character. Copy it again.")
     return (token, source) if token else (None, None)
 
 

@@ -11,16 +11,16 @@ from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 Kind = Literal["note", "warning", "progress"]
 
 # Control characters, and the opening of Pulumi's own colour codes.
-_NOT_TEXT = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]|(?<=<\{)%")
+_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]|(?<=<\{)%")
 
 
 def plain(text: str) -> str:
-    """Job names and drain reasons are other people's words, and must not steer a terminal."""
-    return _NOT_TEXT.sub("?", text)
+    """Replace control characters. Job names and drain reasons come from other users, and could steer a terminal."""
+    return _CONTROL_CODES.sub("?", text)
 
 
 class Log:
-    """Writes through the engine, so that a line stands by its resource. `pulumi.log` cannot, in a provider."""
+    """Writes through the engine, which shows a line under its resource. `pulumi.log` cannot do that in a provider."""
 
     def write(self, kind: Kind, text: str, urn: str = "") -> None:
         severity = engine_pb2.WARNING if kind == "warning" else engine_pb2.INFO

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     import httpx2
 
 _FILE_FIELDS = {"cluster": ("certificate-authority",), "user": ("client-certificate", "client-key", "tokenFile")}
-_FLAGS = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
+_BOOLEAN_FIELDS = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
 _PLUGIN_SECONDS = 120
-_IMPORTING = threading.Lock()  # two threads that import one package can deadlock, or find it half made
+_IMPORT_LOCK = threading.Lock()  # one import at a time: two threads can deadlock, or see a half-imported package
 
 Json = dict[str, Any]
 
@@ -39,7 +39,7 @@ class Kubeconfig:
             self._cluster = self._entry(document, "cluster", self._context.get("cluster"))
             self._user = self._entry(document, "user", self._context["user"]) if self._context.get("user") else {}
         except (AttributeError, KeyError, TypeError):
-            raise SpurError("the kubeconfig is not laid out as one: it needs clusters, contexts and users") from None
+            raise SpurError("the kubeconfig is malformed: it needs clusters, contexts and users") from None
         if not isinstance(self._cluster.get("server"), str) or not self._cluster["server"]:
             raise SpurError("the kubeconfig's cluster has no server")
         self._has_context = bool(document.get("current-context"))
@@ -61,18 +61,18 @@ class Kubeconfig:
         return yaml.safe_dump(self._document(self._user))
 
     def connect(self, timeout: float) -> "httpx2.Client":
-        with _IMPORTING:  # these are slow to import, and there may be no cluster yet
+        with _IMPORT_LOCK:  # imported late, as they are slow to load and there may be no cluster yet
             import httpx2
             from lightkube.config import client_adapter
             from lightkube.config.kubeconfig import KubeConfig
 
-        user = self._from_plugin() if self._user.get("exec") else self._user
+        user = self._run_exec_plugin() if self._user.get("exec") else self._user
         parameters = client_adapter.ConnectionParams(timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)))
         parameters.proxy = self._cluster.get("proxy-url")
         try:
             config = KubeConfig.from_dict(self._document(user), Path.cwd() / "kubeconfig").get()
             assert config is not None
-            with _IMPORTING:  # the first client imports its transport
+            with _IMPORT_LOCK:  # the first client imports its transport
                 return client_adapter.Client(config, parameters)
         except Exception as error:  # lightkube, msgspec, ssl and base64 each raise their own
             raise SpurError(f"the kubeconfig's certificates or credentials cannot be used: {error}") from None
@@ -90,8 +90,8 @@ class Kubeconfig:
     def _entry(self, document: Json, kind: str, name: str | None) -> Json:
         entries = {entry["name"]: entry[kind] or {} for entry in document.get(kind + "s") or []}
         if name not in entries:
-            raise SpurError(f'the kubeconfig\'s context names the {kind} "{name}", which it does not hold')
-        entry: Json = _with_flags(entries[name])
+            raise SpurError(f'the kubeconfig\'s context names the {kind} "{name}", which is not defined')
+        entry: Json = _with_booleans(entries[name])
         for field in _FILE_FIELDS[kind]:
             if entry.get(field) and self._directory:
                 entry[field] = str(self._directory / entry[field])
@@ -99,7 +99,7 @@ class Kubeconfig:
             plugin["command"] = str(self._directory / plugin["command"])
         return entry
 
-    def _from_plugin(self) -> Json:
+    def _run_exec_plugin(self) -> Json:
         """Run the exec plugin ourselves: lightkube takes neither version v1 nor a certificate from one."""
         plugin = self._user["exec"]
         command = plugin.get("command")
@@ -136,8 +136,8 @@ class Kubeconfig:
 
 
 def _directory_of(path: str) -> Path:
-    if not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 - these raise on no text
-        # A long line with no slash is more likely a token, or a kubeconfig in base64, than a path.
+    if not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 - Path's own methods raise on text that cannot be a path
+        # Quote only what looks like a path. A long line with no slash may be a token, or a kubeconfig in base64.
         shown = f' "{path}"' if len(path) < 30 or (len(path) < 200 and "/" in path) else ""
         raise SpurError(f"kubeconfig{shown} is neither the text of a kubeconfig nor the path of a file")
     return Path(path).expanduser().absolute().parent
@@ -155,10 +155,12 @@ def _current_context(document: Json) -> Json:
     return contexts[current]
 
 
-def _with_flags(entry: Json) -> Json:
-    """YAML scalars are read as text, so turn the few that are booleans back."""
-    return {
-        key: str(value).lower() == "true" if key in _FLAGS else _with_flags(value) if key == "exec" and value else value
-        for key, value in entry.items()
-        if value is not None
-    }
+def _with_booleans(entry: Json) -> Json:
+    """The entry without nulls, and with its boolean fields converted, as `parse_yaml` leaves every scalar text."""
+    converted = {key: value for key, value in entry.items() if value is not None}
+    for key, value in converted.items():
+        if key in _BOOLEAN_FIELDS:
+            converted[key] = str(value).lower() == "true"
+        elif key == "exec" and value:
+            converted[key] = _with_booleans(value)
+    return converted

@@ -1,5 +1,6 @@
 """One connection to whichever controller answers: failover, TLS, the token, deadlines and retries."""
 
+import itertools
 import ssl
 import threading
 import time
@@ -11,10 +12,11 @@ import grpc
 
 from ..config.settings import Address, Settings
 from ..errors import ControllerError
+from ..retry import retry
 from . import rpc
 
 CONNECT_SECONDS = 2  # for each address, as Spur's own tools
-ATTEMPTS = 3
+RETRY_PAUSES = (0.5, 1)
 
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _OPTIONS = (
@@ -42,32 +44,47 @@ class Connection:
         """
         deadline = time.monotonic() + seconds
         request = rpc.CONTROLLER[method].request(**fields)
-        for attempt in range(1, ATTEMPTS + 1):
-            channel = None
+        connect_timeouts = itertools.count(CONNECT_SECONDS, CONNECT_SECONDS)  # longer at each attempt
+        sent = False
+
+        def attempt() -> Any:
+            nonlocal sent
+            sent = False
+            channel = self._connect(next(connect_timeouts), deadline)
+            sent = True
             try:
-                channel = self._connected(CONNECT_SECONDS * attempt, deadline)
-                return rpc.CONTROLLER[method].on(channel)(request, timeout=_until(deadline), metadata=self._metadata)
+                return rpc.CONTROLLER[method].on(channel)(
+                    request, timeout=_seconds_until(deadline), metadata=self._metadata
+                )
             except grpc.RpcError as error:
-                if channel is not None and error.code() in _NO_ANSWER:
-                    self._move_on(channel)
-                may_repeat = channel is None or (repeatable and error.code() == grpc.StatusCode.UNAVAILABLE)
-                if attempt == ATTEMPTS or not may_repeat or not _until(deadline):
-                    raise self._explained(method if channel else None, error) from None
-            self._sleep(attempt / 2)
-        raise AssertionError("unreachable")
+                if error.code() in _NO_ANSWER:
+                    self._fail_over(channel)
+                raise
+
+        def may_retry(error: grpc.RpcError) -> bool:
+            is_safe = not sent or (repeatable and error.code() == grpc.StatusCode.UNAVAILABLE)
+            return is_safe and _seconds_until(deadline) > 0
+
+        try:
+            return retry(attempt, on=grpc.RpcError, when=may_retry, pauses=RETRY_PAUSES, sleep=self._sleep)
+        except grpc.RpcError as error:
+            raise self._controller_error(method if sent else None, error) from None
 
     def close(self) -> None:
         if self._channel is not None:
             self._channel.close()
 
-    def _connected(self, patience: float, deadline: float) -> grpc.Channel:
+    def _connect(self, timeout: float, deadline: float) -> grpc.Channel:
+        """The open channel, or a new one to the first address that answers a Ping."""
         with self._lock:
             untried = len(self._addresses)
             while self._channel is None:
                 channel = self._open(self._addresses[0])
                 ping = rpc.CONTROLLER["Ping"]
                 try:
-                    ping.on(channel)(ping.request(), timeout=min(patience, _until(deadline)), metadata=self._metadata)
+                    ping.on(channel)(
+                        ping.request(), timeout=min(timeout, _seconds_until(deadline)), metadata=self._metadata
+                    )
                 except grpc.RpcError as error:
                     if error.code() in _NO_ANSWER:
                         channel.close()
@@ -78,7 +95,7 @@ class Connection:
                 self._channel = channel
             return self._channel
 
-    def _move_on(self, channel: grpc.Channel) -> None:
+    def _fail_over(self, channel: grpc.Channel) -> None:
         """Try the next address first. The channel is left open, as another thread may be in a drain on it."""
         with self._lock:
             if self._channel is channel:
@@ -92,7 +109,7 @@ class Connection:
         roots = self._settings.ca_certificate or _system_roots()
         return grpc.secure_channel(target, grpc.ssl_channel_credentials(roots), _OPTIONS)
 
-    def _explained(self, method: str | None, error: grpc.RpcError) -> ControllerError:
+    def _controller_error(self, method: str | None, error: grpc.RpcError) -> ControllerError:
         settings, code = self._settings, error.code()
         details = (error.details() or code.name).replace(settings.token or "\0", "[token]")
         if code in _NO_ANSWER:
@@ -103,7 +120,7 @@ class Connection:
                 f"Check that spurctld runs there, or set spur:controller or SPUR_CONTROLLER_ADDR.{tls}"
             )
         elif code == grpc.StatusCode.UNAUTHENTICATED:
-            problem = f"does not accept {settings.credential}" if settings.token else "needs a token, and we have none"
+            problem = f"does not accept {settings.credential}" if settings.token else "needs a token, and none is set"
             message = (
                 f"Spur's controller at {settings.where} {problem}: {details}. "
                 "Set a valid one with `pulumi config set --secret spur:token`, or in SPUR_AUTH_TOKEN. "
@@ -114,11 +131,11 @@ class Connection:
         return ControllerError(message, code.name)
 
 
-def _until(deadline: float) -> float:
+def _seconds_until(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0)
 
 
 def _system_roots() -> bytes | None:
-    """gRPC would use roots of its own, which lack a site's CA."""
+    """The system's CA bundle. gRPC's own roots lack a site's private CA."""
     bundle = ssl.get_default_verify_paths().cafile
     return Path(bundle).read_bytes() if bundle else None
