@@ -16,19 +16,19 @@ _SIZES = 8
 
 
 @dataclass(frozen=True)
-class Verdict:
+class BoundsResult:
     surplus: frozenset[int]
-    """Items without which no bound would object. Unless it is empty, no packing exists."""
+    """Items to leave out so that every bound holds. If there are any, no packing exists."""
     shortfall: Shortfall | None
 
 
-def check_bounds(items: Sequence[Item], capacities: Sequence[Vector]) -> Verdict:
+def check_bounds(items: Sequence[Item], capacities: Sequence[Vector]) -> BoundsResult:
     # Sets of bins are bit masks here, since most of the work is asking whether one lies within another.
     allowed = {bins: sum(1 << bin_ for bin_ in bins) for bins in {item.allowed for item in items}}
     large_enough = _large_enough(items, capacities)
     open_to = [allowed[item.allowed] & large for item, large in zip(items, large_enough, strict=True)]
     reach = [
-        bins if item.previous is None else bins | (large & 1 << item.previous)
+        bins if item.previous is None else bins | (large & (1 << item.previous))
         for item, bins, large in zip(items, open_to, large_enough, strict=True)
     ]
     surplus = {index for index, bins in enumerate(reach) if not bins}
@@ -36,8 +36,8 @@ def check_bounds(items: Sequence[Item], capacities: Sequence[Vector]) -> Verdict
 
     regions = [
         (
-            [bin_ for bin_ in range(len(capacities)) if region >> bin_ & 1],
-            [index for index, bins in enumerate(reach) if bins | region == region],
+            [bin_ for bin_ in range(len(capacities)) if (region >> bin_) & 1],
+            [index for index, bins in enumerate(reach) if (bins | region) == region],
         )
         for region in _regions([allowed[item.allowed] for item in items], open_to, reach)
     ]
@@ -51,7 +51,7 @@ def check_bounds(items: Sequence[Item], capacities: Sequence[Vector]) -> Verdict
                     shortfall = Shortfall(wanting, frozenset(bins), resource, needed, sum(rooms))
                 first_to_go = sorted(demands, key=lambda i: (items[i].previous is not None, -demands[i], -i))
                 surplus.update(bound({index: demands[index] for index in first_to_go if demands[index]}, rooms))
-    return Verdict(frozenset(surplus), shortfall)
+    return BoundsResult(frozenset(surplus), shortfall)
 
 
 def _large_enough(items: Sequence[Item], capacities: Sequence[Vector]) -> list[int]:
@@ -66,7 +66,7 @@ def _large_enough(items: Sequence[Item], capacities: Sequence[Vector]) -> list[i
 
 
 def _regions(allowed: list[int], open_to: list[int], reach: list[int]) -> list[int]:
-    """Sets of bins that many items are confined to. The smallest come first, as they make the most telling proofs."""
+    """Sets of bins that many items are confined to. The smallest come first, as their proofs are the most specific."""
     regions = {bins for masks in (allowed, open_to) for bins, _ in Counter(masks).most_common(_REGIONS)}
     regions |= {reduce(or_, masks, 0) for masks in (open_to, reach)}
     return sorted(regions, key=lambda bins: (bins.bit_count(), bins))

@@ -1,19 +1,19 @@
-"""Branch and bound, which settles small problems for good."""
+"""Branch and bound, which solves small problems exactly."""
 
 from itertools import accumulate
 
-from .budget import Budget
 from .layout import Flaws, Layout
 from .model import Vector, fits, plus, total
+from .step_limit import StepLimit
 
 
-def perfect(layout: Layout, budget: Budget) -> bool:
-    """Lessen the layout's flaws as far as the budget allows. Returns whether it is proved that not all items fit."""
+def branch_and_bound(layout: Layout, limit: StepLimit) -> bool:
+    """Reduce the layout's flaws as far as the limit allows. Returns whether it is proved that not all items fit."""
     tree = _Tree(layout)
-    # Looking only for full packings prunes far more, so the proof gets a pass of its own.
-    finished = tree.explore(min(layout.flaws(), Flaws(0, 1, 0, 0)), budget)
+    # First look only for layouts that place every item. That prunes far more, so it can finish and be a proof.
+    finished = tree.explore(min(layout.flaws(), Flaws(0, 1, 0, 0)), limit)
     if layout.unplaced():
-        tree.explore(layout.flaws(), budget.portion(budget.steps // 4))
+        tree.explore(layout.flaws(), limit.portion(limit.steps // 4))
     return finished and bool(layout.unplaced())
 
 
@@ -33,21 +33,21 @@ class _Tree:
             for bin_, capacity in enumerate(result.capacities)
         ]
 
-    def explore(self, to_beat: Flaws, budget: Budget) -> bool:
+    def explore(self, to_beat: Flaws, limit: StepLimit) -> bool:
         """Write the best layout with lesser flaws to the result. Returns whether the whole tree was seen."""
-        self._to_beat, self._budget = to_beat, budget
+        self._to_beat, self._step_limit = to_beat, limit
         self._descend(0, Flaws(0, 0, 0, 0))
-        return bool(budget)
+        return bool(limit)
 
     def _descend(self, depth: int, flaws: Flaws) -> None:
         trial = self._trial
-        if flaws >= self._to_beat or not self._budget:
+        if flaws >= self._to_beat or not self._step_limit:
             return
         if depth == len(self._order):
             self._to_beat = flaws
             self._result.restore(trial.bin_of)
             return
-        self._budget.spend(20 + 3 * len(trial.free))
+        self._step_limit.spend(20 + 3 * len(trial.free))
         stopped, unplaced, moved, clashes = flaws
         usable = total(room for room in trial.free if fits(self._least_from[depth], room))
         if not fits(self._demand_from[depth], usable) and (stopped, unplaced + 1, moved, clashes) >= self._to_beat:

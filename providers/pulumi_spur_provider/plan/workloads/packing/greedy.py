@@ -14,58 +14,58 @@ _SHORTLIST = 8
 def fill(layout: Layout) -> None:
     """Place every unplaced item that fits as things are, the hardest first."""
 
-    def urgency(index: int) -> tuple[bool, bool, int, float]:
+    def priority(index: int) -> tuple[bool, bool, int, float]:
         item = layout.items[index]
         return item.previous is None, not item.demand[GPUS], len(item.allowed), -layout.sizes[index]
 
-    refit(layout, sorted(layout.unplaced(), key=urgency))
+    refit(layout, sorted(layout.unplaced(), key=priority))
 
 
 def refit(layout: Layout, indexes: Iterable[int]) -> None:
     """Give each item in turn the best bin that has room for it, which may be the one that it is in."""
-    shelves = _Shelves(layout)
+    sorted_bins = _SortedBins(layout)
     for index in indexes:
         if layout.bin_of[index] is not None:
-            shelves.move(index, None)
-        shelves.move(index, shelves.best_bin(index))
+            sorted_bins.move(index, None)
+        sorted_bins.move(index, sorted_bins.best_bin(index))
 
 
-class _Shelves:
+class _SortedBins:
     """Bins from the fullest to the emptiest, so that a look-up skips those with too little room and stops early.
 
-    Bins with GPUs are on a second shelf, which other items reach only after the first.
+    Bins with GPUs are in a second list, which items without GPUs try last.
     """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._shelves: tuple[list[tuple[float, int]], ...] = ([], [])
+        self._lists: tuple[list[tuple[float, int]], ...] = ([], [])
         for bin_ in range(len(layout.free)):
             insort(*self._slot(bin_))
 
     def move(self, index: int, target: int | None) -> None:
         touched = [bin_ for bin_ in (self._layout.bin_of[index], target) if bin_ is not None]
-        for shelf, entry in map(self._slot, touched):
-            del shelf[bisect_left(shelf, entry)]
+        for bins, entry in map(self._slot, touched):
+            del bins[bisect_left(bins, entry)]
         self._layout.move(index, target)
-        for shelf, entry in map(self._slot, touched):
-            insort(shelf, entry)
+        for bins, entry in map(self._slot, touched):
+            insort(bins, entry)
 
     def best_bin(self, index: int) -> int | None:
         layout, item = self._layout, self._layout.items[index]
         if item.previous is not None and fits(item.demand, layout.free[item.previous]):
             return item.previous
         shared: list[int] = []
-        for shelf in self._shelves[1:] if item.demand[GPUS] else self._shelves:
-            if shortlist := list(islice(self._apart(index, shelf, shared), _SHORTLIST)):
+        for bins in self._lists[1:] if item.demand[GPUS] else self._lists:
+            if shortlist := list(islice(self._apart(index, bins, shared), _SHORTLIST)):
                 return min(shortlist, key=lambda bin_: self._leftover(index, bin_))
-        return min(shared, key=layout.hosts[item.group].__getitem__, default=None)
+        return min(shared, key=layout.group_counts[item.group].__getitem__, default=None)
 
-    def _apart(self, index: int, shelf: list[tuple[float, int]], shared: list[int]) -> Iterator[int]:
+    def _apart(self, index: int, bins: list[tuple[float, int]], shared: list[int]) -> Iterator[int]:
         """The bins with room for the item and none of its group. Those with some are added to `shared`."""
         layout, item = self._layout, self._layout.items[index]
-        free, allowed, peers_in = layout.free, item.allowed, layout.hosts[item.group].get
+        free, allowed, peers_in = layout.free, item.allowed, layout.group_counts[item.group].get
         cpu, memory, gpus = item.demand
-        for _, bin_ in islice(shelf, bisect_left(shelf, (layout.sizes[index], 0)), None):
+        for _, bin_ in islice(bins, bisect_left(bins, (layout.sizes[index], 0)), None):
             if bin_ in allowed and cpu <= (room := free[bin_])[0] and memory <= room[1] and gpus <= room[2]:
                 if peers_in(bin_):
                     shared.append(bin_)
@@ -80,4 +80,4 @@ class _Shelves:
 
     def _slot(self, bin_: int) -> tuple[list[tuple[float, int]], tuple[float, int]]:
         layout = self._layout
-        return self._shelves[layout.capacities[bin_][GPUS] > 0], (layout.worth(layout.free[bin_]), bin_)
+        return self._lists[layout.capacities[bin_][GPUS] > 0], (layout.worth(layout.free[bin_]), bin_)

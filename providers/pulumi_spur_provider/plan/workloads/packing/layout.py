@@ -8,7 +8,7 @@ from .model import Item, Vector, fits, minus, plus, total
 
 
 class Flaws(NamedTuple):
-    """What is wrong with a layout, the gravest first, so that the lesser tuple is the better layout."""
+    """What is wrong with a layout, the most serious first, so that the smaller tuple is the better layout."""
 
     stopped: int
     """Running items that have no bin."""
@@ -28,7 +28,9 @@ class Layout:
         self.members: list[list[int]] = [[] for _ in capacities]
         self.free = list(capacities)
         # For each group, how many of its items each bin holds. Items with no group are not counted.
-        self.hosts: dict[str | None, Counter[int]] = {group: Counter() for group in {None, *(i.group for i in items)}}
+        self.group_counts: dict[str | None, Counter[int]] = {
+            group: Counter() for group in {None, *(i.group for i in items)}
+        }
         # Resources become comparable as shares of the demand for them. One that nobody asks for is worth nothing.
         self.prices = [len(items) / amount if amount else 0.0 for amount in total(item.demand for item in items)]
         self.sizes = [self.worth(item.demand) for item in items]
@@ -44,12 +46,12 @@ class Layout:
             self.members[source].remove(index)
             self.free[source] = plus(self.free[source], item.demand)
             if item.group is not None:
-                self.hosts[item.group][source] -= 1
+                self.group_counts[item.group][source] -= 1
         if target is not None:
             self.members[target].append(index)
             self.free[target] = minus(self.free[target], item.demand)
             if item.group is not None:
-                self.hosts[item.group][target] += 1
+                self.group_counts[item.group][target] += 1
 
     def restore(self, bins: Iterable[int | None]) -> None:
         for index, bin_ in enumerate(bins):
@@ -72,13 +74,13 @@ class Layout:
         cpu, memory, gpus = minus(self.items[index].demand, self.free[bin_])
         return self.worth((max(cpu, 0), max(memory, 0), max(gpus, 0)))
 
-    def is_home(self, index: int) -> bool:
+    def is_unmoved(self, index: int) -> bool:
         """Whether the item is in the bin that it runs on."""
         return self.bin_of[index] is not None and self.bin_of[index] == self.items[index].previous
 
     def peers(self, index: int, bin_: int) -> int:
         """How many other items of this one's group the bin holds."""
-        count = self.hosts[self.items[index].group].get(bin_, 0)
+        count = self.group_counts[self.items[index].group].get(bin_, 0)
         return count - 1 if count and self.bin_of[index] == bin_ else count
 
     def flaws(self) -> Flaws:
@@ -87,5 +89,5 @@ class Layout:
             stopped=sum(now is None for _, now in running),
             unplaced=self.bin_of.count(None),
             moved=sum(now not in (None, before) for before, now in running),
-            clashes=sum(count * (count - 1) // 2 for hosts in self.hosts.values() for count in hosts.values()),
+            clashes=sum(count * (count - 1) // 2 for counts in self.group_counts.values() for count in counts.values()),
         )

@@ -1,25 +1,25 @@
-"""Winning back, once everything fits, the preferences that were given up on the way."""
+"""Improving a layout in which everything fits: fewer moves, and groups further apart."""
 
 from collections.abc import Iterator
 from functools import cache
 
-from .budget import Budget
 from .greedy import refit
 from .layout import Layout
 from .model import GPUS, fits, total
 from .repair import Repair
+from .step_limit import StepLimit
 
 _STEPS_PER_TRY = 20_000
 
 
-def bring_home(layout: Layout, budget: Budget) -> None:
+def undo_moves(layout: Layout, limit: StepLimit) -> None:
     """Undo each move of a running item for which no other running item has to leave its bin."""
     for index, item in enumerate(layout.items):
-        if budget and item.previous is not None and not layout.is_home(index):
-            _try_move(layout, index, item.previous, Repair(layout, pinned=True), budget)
+        if limit and item.previous is not None and not layout.is_unmoved(index):
+            _try_move(layout, index, item.previous, Repair(layout, keep_running=True), limit)
 
 
-def take_free_gains(layout: Layout) -> None:
+def improve_greedily(layout: Layout) -> None:
     """Move items for which a better bin has room, for as long as that lessens the flaws."""
     while candidates := sorted({*_misplaced(layout), *_crowded(layout)}):
         before = layout.flaws()
@@ -28,17 +28,17 @@ def take_free_gains(layout: Layout) -> None:
             return
 
 
-def spread_groups(layout: Layout, budget: Budget) -> None:
-    """Part items of one group, and have other new items make room for that."""
+def spread_groups(layout: Layout, limit: StepLimit) -> None:
+    """Separate items of one group, moving other new items to make room."""
     for index in _crowded(layout):
         allowed, source = layout.items[index].allowed, layout.bin_of[index]
-        if not budget or source is None or layout.is_home(index) or not (peers := layout.peers(index, source)):
+        if not limit or source is None or layout.is_unmoved(index) or not (peers := layout.peers(index, source)):
             continue
-        budget.spend(25 * len(allowed))
+        limit.spend(25 * len(allowed))
         targets = [b for b in sorted(allowed) if layout.peers(index, b) < peers and _could_hold(layout, index, b)]
         if targets:
             target = min(targets, key=lambda bin_: layout.overload_with(index, bin_))
-            _try_move(layout, index, target, Repair(layout, pinned=True, apart=True), budget)
+            _try_move(layout, index, target, Repair(layout, keep_running=True, apart=True), limit)
 
 
 def _misplaced(layout: Layout) -> Iterator[int]:
@@ -47,7 +47,7 @@ def _misplaced(layout: Layout) -> Iterator[int]:
     only_gpu_bins = cache(gpu_bins.issuperset)
     for index, (item, bin_) in enumerate(zip(layout.items, layout.bin_of, strict=True)):
         wastes_gpus = bin_ in gpu_bins and not item.demand[GPUS] and not only_gpu_bins(item.allowed)
-        if not layout.is_home(index) and (bin_ is None or item.previous is not None or wastes_gpus):
+        if not layout.is_unmoved(index) and (bin_ is None or item.previous is not None or wastes_gpus):
             yield index
 
 
@@ -56,7 +56,7 @@ def _crowded(layout: Layout) -> list[int]:
 
     @cache
     def fewest(group: str | None, allowed: frozenset[int]) -> int:
-        return min(layout.hosts[group].get(bin_, 0) for bin_ in allowed)
+        return min(layout.group_counts[group].get(bin_, 0) for bin_ in allowed)
 
     return [
         index
@@ -68,16 +68,16 @@ def _crowded(layout: Layout) -> list[int]:
 
 def _could_hold(layout: Layout, index: int, bin_: int) -> bool:
     """Whether the item would fit if all but the bin's running items left."""
-    movable = (layout.items[member].demand for member in layout.members[bin_] if not layout.is_home(member))
+    movable = (layout.items[member].demand for member in layout.members[bin_] if not layout.is_unmoved(member))
     return fits(layout.items[index].demand, total((layout.free[bin_], *movable)))
 
 
-def _try_move(layout: Layout, index: int, target: int, repair: Repair, budget: Budget) -> None:
+def _try_move(layout: Layout, index: int, target: int, repair: Repair, limit: StepLimit) -> None:
     """Force the item into the bin, and take that back unless the overload can be repaired."""
     if not _could_hold(layout, index, target):
         return
     before = layout.bin_of[:]
-    budget.spend(len(before))
+    limit.spend(len(before))
     layout.move(index, target)
-    if not repair.run(budget.portion(_STEPS_PER_TRY)):
+    if not repair.run(limit.portion(_STEPS_PER_TRY)):
         layout.restore(before)

@@ -7,48 +7,49 @@ overload. When it finds none its weights grow, until passing the overload on to 
 from collections.abc import Sequence
 from itertools import combinations
 from math import inf
+from random import Random
 
-from .budget import Budget
 from .layout import Layout
 from .model import RESOURCES, total
+from .step_limit import StepLimit
 
 _Bundle = tuple[float, float, float, tuple[int, ...]]
 """The demand of some items that change bins together, and their indexes."""
 _Exchange = tuple[int, tuple[int, ...], tuple[int, ...]]
 """The other bin, the items that go to it, and those that come from it."""
 
-_PATIENCE = 1500
+_STEPS_PER_EXCHANGE = 1500
 """The steps for which a bin looks for a gain before its weights grow."""
 _GROWTH = 1.5
-_HEAVIEST = 1e30
+_MAX_GROWTH = 1e30
 """When a weight has grown by this factor, all start afresh, long before a float would overflow."""
 _PAIRS_UP_TO = 6
 """Bins with more items than this offer enough choice one item at a time."""
-_TOLL = 3.0
+_MOVE_COST = 3.0
 """The cost of moving a running item, in the units of `Layout.worth`."""
-_NOISE = 1e-9
+_ROUNDING_ERROR = 1e-9
 """A gain of less than this share is a rounding error."""
 
 
 class Repair:
-    """With `pinned`, items stay in the bin that they run on. With `apart`, none joins another of its group."""
+    """With `keep_running`, running items stay in their bins. With `apart`, no item joins another of its group."""
 
-    def __init__(self, layout: Layout, *, pinned: bool, apart: bool = False) -> None:
-        self._layout, self._pinned, self._apart = layout, pinned, apart
+    def __init__(self, layout: Layout, *, keep_running: bool, apart: bool = False) -> None:
+        self._layout, self._keep_running, self._apart = layout, keep_running, apart
         self._weights: dict[int, list[float]] = {}
         self._bundles: dict[int, list[_Bundle]] = {}
         self._ordered: dict[frozenset[int], list[int]] = {}
-        self._seed = 0
+        self._random = Random(0)
 
-    def run(self, budget: Budget) -> bool:
+    def run(self, limit: StepLimit) -> bool:
         """Returns whether all overload is gone. If not, the layout is left as it was with the fewest overfull bins."""
         layout = self._layout
         overfull = [bin_ for bin_ in range(len(layout.free)) if layout.is_overfull(bin_)]
         fewest, best = len(overfull), layout.bin_of[:]
-        budget.spend(len(layout.free))
-        while overfull and budget:
-            source = overfull.pop(self._draw(len(overfull)))
-            if exchange := self._find_exchange(source, budget):
+        limit.spend(len(layout.free))
+        while overfull and limit:
+            source = overfull.pop(self._random_below(len(overfull)))
+            if exchange := self._find_exchange(source, limit):
                 target, outgoing, incoming = exchange
                 self._send(outgoing, target)
                 self._send(incoming, source)
@@ -56,14 +57,14 @@ class Repair:
                     overfull.remove(target)
                 overfull += filter(layout.is_overfull, (source, target))
             else:
-                self._reweigh(source)
+                self._raise_weights(source)
                 overfull.append(source)
             if len(overfull) < fewest:
                 fewest, best = len(overfull), layout.bin_of[:]
         layout.restore(best)
         return not fewest
 
-    def _find_exchange(self, source: int, budget: Budget) -> _Exchange | None:
+    def _find_exchange(self, source: int, limit: StepLimit) -> _Exchange | None:
         offers = self._bundles_of(source)[1:]
         steps, exchange = 20, None
         for target in self._targets(offers):
@@ -72,21 +73,21 @@ class Repair:
             returns = self._bundles_of(target)
             steps += 10 + len(offers) * len(returns)
             exchange = self._best_exchange(source, offers, target, returns)
-            if exchange or steps > _PATIENCE:
+            if exchange or steps > _STEPS_PER_EXCHANGE:
                 break
-        budget.spend(steps)
+        limit.spend(steps)
         return exchange
 
     def _best_exchange(
         self, source: int, offers: list[_Bundle], target: int, returns: list[_Bundle]
     ) -> _Exchange | None:
-        """Nearly all of the time is spent here, so the three resources are written out."""
+        """The exchange that lowers the cost most. The resources are written out, as nearly all time is spent here."""
         layout = self._layout
         s0, s1, s2 = map(float, layout.free[source])
         t0, t1, t2 = map(float, layout.free[target])
         v0, v1, v2 = self._weights.get(source, layout.prices)
         w0, w1, w2 = self._weights.get(target, layout.prices)
-        least = (self._penalty(source) + self._penalty(target)) * (1 - _NOISE)
+        least = (self._penalty(source) + self._penalty(target)) * (1 - _ROUNDING_ERROR)
         best = None
         for out0, out1, out2, outgoing in offers:
             # What comes back must be at most `high` for the source to hold it, and at least `low` to spare the target.
@@ -107,7 +108,7 @@ class Repair:
                 if in2 < low2:
                     cost += (low2 - in2) * w2
                 if cost < least:
-                    cost += self._toll(outgoing, target) + self._toll(incoming, source)
+                    cost += self._move_cost(outgoing, target) + self._move_cost(incoming, source)
                     if cost < least:
                         least, best = cost, (target, outgoing, incoming)
         return best
@@ -119,44 +120,44 @@ class Repair:
         weights = self._weights.get(bin_, self._layout.prices)
         return max(-cpu, 0) * weights[0] + max(-memory, 0) * weights[1] + max(-gpus, 0) * weights[2]
 
-    def _toll(self, indexes: tuple[int, ...], target: int) -> float:
+    def _move_cost(self, indexes: tuple[int, ...], target: int) -> float:
         """What moving the items costs apart from overload. It is infinite if one of them may not go there."""
-        layout, toll = self._layout, 0.0
+        layout, cost = self._layout, 0.0
         for index in indexes:
             item = layout.items[index]
             if target == item.previous:
-                toll -= _TOLL
+                cost -= _MOVE_COST
             elif target not in item.allowed or (self._apart and layout.peers(index, target)):
                 return inf
             elif item.previous == layout.bin_of[index]:
-                toll += _TOLL
-        return toll
+                cost += _MOVE_COST
+        return cost
 
-    def _reweigh(self, bin_: int) -> None:
+    def _raise_weights(self, bin_: int) -> None:
         prices, free = self._layout.prices, self._layout.free[bin_]
         weights = self._weights.setdefault(bin_, prices[:])
         for r in RESOURCES:
             if free[r] < 0:
                 weights[r] *= _GROWTH
-                if weights[r] > prices[r] * _HEAVIEST:
+                if weights[r] > prices[r] * _MAX_GROWTH:
                     self._weights.clear()
 
     def _targets(self, offers: list[_Bundle]) -> Sequence[int]:
         """The bins that one of the offered items may use, starting anywhere."""
         if not offers:
             return ()
-        item = self._layout.items[offers[self._draw(len(offers))][3][0]]
+        item = self._layout.items[offers[self._random_below(len(offers))][3][0]]
         if item.allowed not in self._ordered:
             self._ordered[item.allowed] = sorted(item.allowed)
         bins = self._ordered[item.allowed]
-        start = self._draw(len(bins) or 1)
+        start = self._random_below(len(bins) or 1)
         return ([] if item.previous is None else [item.previous]) + bins[start:] + bins[:start]
 
     def _bundles_of(self, bin_: int) -> list[_Bundle]:
         """What the bin can give: first nothing, then one item, then two."""
         if bin_ not in self._bundles:
             layout = self._layout
-            movable = [index for index in layout.members[bin_] if not (self._pinned and layout.is_home(index))]
+            movable = [index for index in layout.members[bin_] if not (self._keep_running and layout.is_unmoved(index))]
             bundles = self._bundles[bin_] = []
             for count in range(3 if len(movable) <= _PAIRS_UP_TO else 2):
                 for indexes in combinations(movable, count):
@@ -165,11 +166,10 @@ class Repair:
         return self._bundles[bin_]
 
     def _send(self, indexes: tuple[int, ...], target: int) -> None:
-        del self._bundles[target]  # Both sides of an exchange are sent, so both are forgotten.
+        del self._bundles[target]  # drop the cached bundles; the source's go when the other side is sent
         for index in indexes:
             self._layout.move(index, target)
 
-    def _draw(self, count: int) -> int:
-        """A number below `count`, from a 64-bit linear congruential generator."""
-        self._seed = (self._seed * 6364136223846793005 + 1442695040888963407) % (1 << 64)
-        return (self._seed >> 32) % count
+    def _random_below(self, count: int) -> int:
+        """Uses `random()`, the only method whose sequence Python promises to keep in every version."""
+        return int(self._random.random() * count)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from .bounds import check_bounds
-from .budget import Budget
-from .eviction import make_room, shed_overload
-from .exact import perfect
+from .displacement import make_room, unplace_overload
+from .exact import branch_and_bound
 from .greedy import fill
 from .layout import Layout
 from .model import Item, Packing, Vector
-from .preferences import bring_home, spread_groups, take_free_gains
+from .preferences import improve_greedily, spread_groups, undo_moves
 from .repair import Repair
+from .step_limit import StepLimit
 
-_MOST_STEPS = 20_000_000
+_MAX_STEPS = 20_000_000
 _STEPS_PER_PAIR = 2_000
 _EXACT_UP_TO = 24
 _EXACT_STEPS = 1_500_000
@@ -22,44 +22,44 @@ _EFFORT_WHEN_IMPOSSIBLE = 0.02
 def pack(items: Sequence[Item], capacities: Sequence[Vector], *, effort: float = 1.0) -> Packing:
     """Give each item a bin, moving as few running items and keeping groups as far apart as can be found.
 
-    `effort` scales every search budget, and at 0 leaves only best fit and the bounds. A negative capacity counts as 0.
+    `effort` scales every step limit, and at 0 leaves only best fit and the bounds. A negative capacity counts as 0.
     """
     layout = _first_attempt(items, [(max(cpu, 0), max(memory, 0), max(gpus, 0)) for cpu, memory, gpus in capacities])
     impossible, shortfall = False, None
     if layout.unplaced():
-        verdict = check_bounds(items, layout.capacities)
-        impossible, shortfall = bool(verdict.surplus), verdict.shortfall
+        bounds = check_bounds(items, layout.capacities)
+        impossible, shortfall = bool(bounds.surplus), bounds.shortfall
         if impossible:
             effort *= _EFFORT_WHEN_IMPOSSIBLE
-            _search_without(layout, verdict.surplus, effort)
+            _search_without(layout, bounds.surplus, effort)
         else:
             _search(layout, effort)
-    _polish(layout, effort)
+    _improve(layout, effort)
     if len(items) <= _EXACT_UP_TO and any(layout.flaws()):
-        impossible |= perfect(layout, Budget(int(effort * _EXACT_STEPS)))
-        take_free_gains(layout)
+        impossible |= branch_and_bound(layout, StepLimit(int(effort * _EXACT_STEPS)))
+        improve_greedily(layout)
     return Packing(tuple(layout.bin_of), impossible, shortfall)
 
 
 def _first_attempt(items: Sequence[Item], capacities: Sequence[Vector]) -> Layout:
     layout = Layout(items, capacities)
     layout.restore(item.previous for item in items)
-    shed_overload(layout)
+    unplace_overload(layout)
     fill(layout)
     return layout
 
 
 def _search(layout: Layout, effort: float) -> None:
     """Place what best fit left out, moving running items only after the search around them has failed."""
-    loose = [index for index in range(len(layout.items)) if not layout.is_home(index)]
-    if len(loose) == len(layout.items):
-        _squeeze_in(layout, _budget(layout, len(loose), effort), pinned=True)
+    movable = [index for index in range(len(layout.items)) if not layout.is_unmoved(index)]
+    if len(movable) == len(layout.items):
+        _force_and_repair(layout, _step_limit(layout, len(movable), effort), keep_running=True)
         return
-    if _may_fit_around_running(layout, loose):
-        _squeeze_in(layout, _budget(layout, len(loose), effort / 2), pinned=True)
-    budget = _budget(layout, len(layout.items), effort / 2)
-    make_room(layout, budget.portion(budget.steps // 4))
-    _squeeze_in(layout, budget, pinned=False)
+    if _may_fit_around_running(layout, movable):
+        _force_and_repair(layout, _step_limit(layout, len(movable), effort / 2), keep_running=True)
+    limit = _step_limit(layout, len(layout.items), effort / 2)
+    make_room(layout, limit.portion(limit.steps // 4))
+    _force_and_repair(layout, limit, keep_running=False)
 
 
 def _search_without(layout: Layout, surplus: frozenset[int], effort: float) -> None:
@@ -74,24 +74,24 @@ def _search_without(layout: Layout, surplus: frozenset[int], effort: float) -> N
     _keep_better(layout, attempt)
 
 
-def _may_fit_around_running(layout: Layout, loose: list[int]) -> bool:
+def _may_fit_around_running(layout: Layout, movable: list[int]) -> bool:
     running = Layout(layout.items, layout.capacities)
-    running.restore(bin_ if layout.is_home(index) else None for index, bin_ in enumerate(layout.bin_of))
-    return not check_bounds([layout.items[index] for index in loose], running.free).surplus
+    running.restore(bin_ if layout.is_unmoved(index) else None for index, bin_ in enumerate(layout.bin_of))
+    return not check_bounds([layout.items[index] for index in movable], running.free).surplus
 
 
-def _squeeze_in(layout: Layout, budget: Budget, *, pinned: bool) -> None:
+def _force_and_repair(layout: Layout, limit: StepLimit, *, keep_running: bool) -> None:
     """Force the unplaced items into the bins that they overload least, and repair that."""
     attempt = Layout(layout.items, layout.capacities)
     attempt.restore(layout.bin_of)
     for index in sorted(layout.unplaced(), key=lambda index: -layout.sizes[index]):
-        if not budget:
+        if not limit:
             break
         bins = layout.bins_for(index)
         attempt.move(index, min(bins, key=lambda bin_: attempt.overload_with(index, bin_), default=None))
-        budget.spend(len(layout.capacities) + 6 * len(bins))
-    Repair(attempt, pinned=pinned).run(budget)
-    shed_overload(attempt)
+        limit.spend(len(layout.capacities) + 6 * len(bins))
+    Repair(attempt, keep_running=keep_running).run(limit)
+    unplace_overload(attempt)
     _keep_better(layout, attempt)
 
 
@@ -101,16 +101,16 @@ def _keep_better(layout: Layout, attempt: Layout) -> None:
         layout.restore(attempt.bin_of)
 
 
-def _polish(layout: Layout, effort: float) -> None:
-    take_free_gains(layout)
+def _improve(layout: Layout, effort: float) -> None:
+    improve_greedily(layout)
     if layout.unplaced():
         return
-    budget = _budget(layout, len(layout.items), effort / 5)
-    bring_home(layout, budget)
-    spread_groups(layout, budget)
-    take_free_gains(layout)
+    limit = _step_limit(layout, len(layout.items), effort / 5)
+    undo_moves(layout, limit)
+    spread_groups(layout, limit)
+    improve_greedily(layout)
 
 
-def _budget(layout: Layout, movable: int, effort: float) -> Budget:
-    """It grows with the number of moves and exchanges that there are, up to a few seconds' worth."""
-    return Budget(int(effort * min(_MOST_STEPS, _STEPS_PER_PAIR * movable * (movable + len(layout.capacities)))))
+def _step_limit(layout: Layout, movable: int, effort: float) -> StepLimit:
+    """A limit that grows with the number of possible moves and exchanges, up to a few seconds' worth."""
+    return StepLimit(int(effort * min(_MAX_STEPS, _STEPS_PER_PAIR * movable * (movable + len(layout.capacities)))))
