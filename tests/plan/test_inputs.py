@@ -92,7 +92,7 @@ def test_zero_and_false_are_set():
         ({"follow_fleet": "maybe"}, "is neither true nor false"),
         ({"timeout": 0}, "timeout: 0 is out of range"),
         ({"busy_nodes": "wiat"}, 'Did you mean "wait"?'),
-        ({"requires": {"min_gpu": 1}}, 'requires.min_gpu is no input. Did you mean "min_gpus"?'),
+        ({"requires": {"min_gpu": 1}}, 'unknown input "requires.min_gpu". Did you mean "min_gpus"?'),
         ({"requires": "mi300x"}, 'requires: "mi300x" is not a map'),
         ({"requires": {"min_memory": "8GB"}}, 'Write "8Gi" for powers of 1024, or "8G" for powers of 1000'),
         ({"requires": {"min_memory": 512}}, 'is only 512 bytes. Did you mean "512Mi" or "512Gi"?'),
@@ -101,9 +101,9 @@ def test_zero_and_false_are_set():
         ({"taints": ["gpu"]}, "needs an effect"),
         ({"taints": ["gpu:NoSchedul"]}, 'Did you mean "NoSchedule"?'),
         ({"taints": "a=1:NoSchedule,a=2:NoSchedule"}, "the same key and effect"),
-        ({"labels": {"a b": "c"}}, '"a b" is no Kubernetes label key'),
+        ({"labels": {"a b": "c"}}, '"a b" is not a Kubernetes label key'),
         ({"labels": {"pulumi-spur/pool": "c"}}, "is set for you"),
-        ({"name": "GPU pool"}, 'name: "GPU pool" is no Kubernetes label value'),
+        ({"name": "GPU pool"}, 'name: "GPU pool" is not a Kubernetes label value'),
     ],
 )
 def test_forms_that_are_refused(given, message):
@@ -111,6 +111,27 @@ def test_forms_that_are_refused(given, message):
     assert spec is None
     assert len(errors) == 1
     assert message in errors[0]
+
+
+def test_diagnostics_are_data_and_a_repeated_mistake_is_reported_once():
+    report = Report()
+    services = {"a": {"memroy": 1}, "b": {"memroy": 1, "memory": 512}}
+    inputs.parse(PlacementSpec, {"services": services, "expires": 1}, report)
+    assert [(error.code, error.input, error.summary, error.fix) for error in report.errors] == [
+        (
+            "unknown-input",
+            "services",
+            'unknown inputs "services.a.memroy", "services.b.memroy".',
+            'Did you mean "memory"?',
+        ),
+        (
+            "invalid-input",
+            "services.b.memory",
+            "services.b.memory: 512 is only 512 bytes.",
+            'Did you mean "512Mi" or "512Gi"?',
+        ),
+        ("unknown-input", "expires", 'unknown input "expires".', "The inputs here are reserve, services."),
+    ]
 
 
 json_values = st.recursive(

@@ -67,8 +67,8 @@ def test_growth_moves_no_pod_and_zone_loss_is_what_it_says(zones, shards, replic
         ({"zones": [f"z{n}" for n in range(33)]}, "takes 1 to 32"),
         ({"zones": ["a", "a"]}, 'lists "a" more than once'),
         ({"zones": ["a", ""]}, "is blank"),
-        ({"zones": ["a", "-b"]}, "is no Kubernetes label value"),
-        ({"zones": ["a", "z" * 64]}, "is no Kubernetes label value"),
+        ({"zones": ["a", "-b"]}, "is not a Kubernetes label value"),
+        ({"zones": ["a", "z" * 64]}, "is not a Kubernetes label value"),
         ({"shards": 0}, "out of range"),
         ({"shards": 1_000_000}, "out of range"),
         ({"shards": 5000, "replicas_per_shard": 5000}, "the limit is 10,000"),
@@ -94,7 +94,7 @@ def test_growth_moves_no_pod_and_zone_loss_is_what_it_says(zones, shards, replic
         ),
         ({"zones": ["a", "b", "e"]}, 'zone "e" has no node in the cluster'),
         ({"storage": {"claim_name": "data-{shard}"}}, "gives several pods one claim"),
-        ({"storage": {"claim_name": "{pod}"}}, "makes no Kubernetes name"),
+        ({"storage": {"claim_name": "{pod}"}}, "does not give a Kubernetes name"),
         (
             {"storage": STORAGE, "volumes": [Volume("v", "default/data-0-1", zones=("a",))]},
             "pod 0-1 is pinned to zone b",
@@ -119,7 +119,7 @@ def test_errors(given, message):
         ({"affinity": {"pod_anti_affinity": {REQUIRED: [{"topology_key": ZONE, "namespaces": ["x"]}]}}}, "puts 2 in"),
         ({"shards": 4}, "some primaries share a zone"),
         ({"storage": STORAGE, "volumes": None}, "volumes could not be checked"),
-        ({"node_selector": {"disk": "ssd"}}, "no node in zone a has the labels yet"),
+        ({"node_selector": {"disk": "ssd"}}, "no node in zone a, b or c has the labels yet"),
     ],
 )
 def test_what_is_allowed(given, warning):
@@ -137,6 +137,26 @@ def test_an_edit_of_zones_lists_the_moves_and_the_stranded_volumes_but_off_and_o
     off = pin(before, zones=None).accepted
     assert off.pods == {}
     assert pin(off, zones=["c", "b"]).accepted.pods["0-0"] == "c"
+
+
+@pytest.mark.parametrize(
+    ("given", "code", "parts"),
+    [
+        ({"zones": ["a", "x", "y"]}, "zone-has-no-node", ['zones "x", "y" have no node']),
+        ({"replicas_per_shard": 0}, "shard-in-one-zone", ["zone a", "zone b", "zone c"]),
+        ({"affinity": node_affinity([named("kubernetes.io/hostname")])}, "affinity-excludes-zone", ["zone b or c"]),
+        (
+            {"storage": STORAGE, "volumes": [Volume("v", f"default/data-{n}-0", zones=("d",)) for n in range(3)]},
+            "volume-in-wrong-zone",
+            ["data-0-0", "data-1-0", "data-2-0"],
+        ),
+    ],
+)
+def test_like_problems_share_one_diagnostic(given, code, parts):
+    report = pin(**given).report
+    (diagnostic,) = report.errors + report.warnings
+    assert diagnostic.code == code
+    assert all(part in diagnostic.summary for part in parts)
 
 
 def test_a_zone_that_this_same_update_empties():

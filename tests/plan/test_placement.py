@@ -106,7 +106,7 @@ def test_other_peoples_pods_count_but_push_nothing_out_and_our_own_do_not():
         ({"cpu": 20, "replicas": 4}, {}, ["s-3 needs 20 CPU", "8 CPU short", "one more node in pool general"]),
         ({"cpu": 31}, {"reserve": {"cpu": 2}}, ["1 CPU short"]),
         ({"replicas": 1_000_000}, {}, ["the limit is 50,000"]),
-        ({"memroy": "1Gi"}, {}, ['services.s.memroy is no input. Did you mean "memory"?']),
+        ({"memroy": "1Gi"}, {}, ['unknown input "services.s.memroy". Did you mean "memory"?']),
         ({"cpu": "500M"}, {}, ['as in "500m"']),
     ],
 )
@@ -114,6 +114,12 @@ def test_a_failure_says_what_is_short_and_what_would_fix_it(service, more, messa
     error = place({"s": service}, **more).error
     for message in messages:
         assert message in error
+
+
+def test_services_with_the_same_problem_share_one_diagnostic():
+    (error,) = place({name: {"node_selector": "disk=hdd"} for name in "ab"}).report.errors
+    assert (error.code, error.input, error.nodes) == ("no-node-has-label", "services", {"cpu1", "cpu2", "cpu3"})
+    assert error.summary.startswith('each of the services "a", "b" needs the label disk=hdd')
 
 
 def test_the_architecture_passes_until_a_kubelet_has_said_it():

@@ -236,7 +236,7 @@ def test_bad_options(options, message):
 
 @pytest.mark.parametrize(
     ("name", "machine", "message"),
-    [("n1", {}, "already has"), ("m[1-2]", {}, "not the name of one node"), ("m1", {"cpu": 1}, "cpu is no input")],
+    [("n1", {}, "already has"), ("m[1-2]", {}, "not the name of one node"), ("m1", {"cpu": 1}, 'unknown input "cpu"')],
 )
 def test_bad_new_nodes(name, machine, message, start):
     with pytest.raises(SpurError, match=message):

@@ -19,7 +19,7 @@ from ..plan.syntax.diagnostics import Report, quote
 from ..plan.workloads import hosting
 from ..plan.workloads.pinning import Pinning, Surroundings, plan_pinning
 from ..plan.workloads.pinning_spec import PinningSpec
-from ..plan.workloads.placement import as_planned, plan_placement
+from ..plan.workloads.placement import plan_placement, with_planned_pods
 from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from ..run.sources import Source
 from .base import Props, Provider, Request, differ, last_plan, shown, speaking_for
@@ -136,4 +136,4 @@ class PlacementProvider(PlanProvider):
         earlier = [
             stored.load(Placement, text, "a placement's state") for text in news.get(keys.PLACEMENTS, ()) if text
         ]
-        return plan_placement(plan, before, hosts, as_planned(view.pods if view else (), earlier), report)
+        return plan_placement(plan, before, hosts, with_planned_pods(view.pods if view else (), earlier), report)

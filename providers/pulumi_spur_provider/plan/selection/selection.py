@@ -14,6 +14,7 @@ Criterion = tuple[str, Callable[[Machine], bool]]
 
 
 def in_union(selection: Selection, name: str, machine: Machine) -> bool:
+    """Whether `nodes`, `partition` or `selector` takes the node, before `requires` and `exclude` narrow that."""
     return (
         selection.everything
         or (selection.nodes is not None and name in selection.nodes)
@@ -76,65 +77,110 @@ def drops(new: Selection, old: Selection, name: str, machine: Machine) -> bool:
         return True
     if in_union(new, name, machine):
         return False
-    # One that had stopped matching goes only with every term that it can have come in by.
+    # A member that matches neither selection may have joined through the old partition or the old selector.
+    # So it is dropped only if the edit keeps neither of them. A selector that is made wider counts as kept.
     same_partition = old.partition is not None and old.partition == new.partition
-    as_wide = old.selector is not None and new.selector is not None and new.selector.items() <= old.selector.items()
-    replaced = (old.partition or old.selector) is not None and not (same_partition or as_wide)
+    same_or_wider = (
+        old.selector is not None and new.selector is not None and new.selector.items() <= old.selector.items()
+    )
+    replaced = (old.partition or old.selector) is not None and not (same_partition or same_or_wider)
     return replaced or in_union(old, name, machine)
 
 
 def newly_named(new: Selection, old: Selection | None) -> frozenset[str]:
-    had = (old.nodes or frozenset()) - old.exclude if old else frozenset()
+    """The names that the edit adds to `nodes`, or stops excluding from it."""
+    had = ((old.nodes or frozenset()) - old.exclude) if old else frozenset()
     return (new.nodes or frozenset()) - new.exclude - had
 
 
 def check(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
-    """Each term must match something. One that did is not asked again: its nodes may only be rebooting."""
+    """Report each new or edited term that matches nothing. An unchanged one passes: its nodes may be rebooting."""
     errors = len(report.errors)
-    given = [term for term in ("nodes", "partition", "selector") if getattr(new, term) is not None]
-    if new.everything and given:
-        report.error(f"all_nodes already takes every node. Leave out either it or {' and '.join(given)}.")
-    if not new.everything and not given:
-        whole = ", or say all_nodes=True" if hasattr(new, "all_nodes") else ""
-        report.error(f"selects no nodes. Give nodes, partition or selector{whole}.")
-    if unknown := newly_named(new, old) - machines.keys():
-        meant = {closest(name, machines) for name in sorted(unknown)[:5]}
-        advice = "Check the names, and that their agents run."
-        if guesses := [name for name in meant if name and name not in (new.nodes or ())]:
-            advice = f"Did you mean {hosts(guesses)}?"
-        report.error(f"nodes: {hosts_are(unknown)} not in the fleet. {advice}")
-    absent = [name for name in new.exclude - (old.exclude if old else frozenset()) if name not in machines]
-    if probably := set(misspelt(absent, machines)) - new.exclude:
-        report.warn(f"exclude has names that are not in the fleet, and lacks {hosts(probably)}. Did you mean that?")
+    _check_has_terms(new, report)
+    _check_nodes(new, old, machines, report)
+    _check_exclude(new, old, machines, report)
     if new.partition is not None and (old is None or old.partition != new.partition):
-        partitions = {partition for machine in machines.values() for partition in machine.partitions}
-        if new.partition not in partitions:
-            advice = hint(new.partition, partitions, "partitions with nodes")
-            report.error(f"partition {quote(new.partition)} has no nodes. {advice}")
+        _check_partition(new.partition, machines, report)
     if new.selector is not None and (old is None or old.selector != new.selector):
         _check_selector(new.selector, machines, report)
     if len(report.errors) == errors and (old is None or old.requires != new.requires):
         _check_requires(new, machines, report)
 
 
+def _check_has_terms(selection: Selection, report: Report) -> None:
+    given = [term for term in ("nodes", "partition", "selector") if getattr(selection, term) is not None]
+    if selection.everything and given:
+        report.error(
+            "all_nodes already takes every node.",
+            f"Leave out either it or {' and '.join(given)}.",
+            code="conflicting-selection",
+            input="all_nodes",
+        )
+    if not selection.everything and not given:
+        whole = ", or say all_nodes=True" if hasattr(selection, "all_nodes") else ""
+        report.error("selects no nodes.", f"Give nodes, partition or selector{whole}.", code="missing-selection")
+
+
+def _check_nodes(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
+    if unknown := newly_named(new, old) - machines.keys():
+        meant = {closest(name, machines) for name in sorted(unknown)[:5]}
+        fix = "Check the names, and that their agents run."
+        if guesses := [name for name in meant if name and name not in (new.nodes or ())]:
+            fix = f"Did you mean {hosts(guesses)}?"
+        report.error(
+            f"nodes: {hosts_are(unknown)} not in the fleet.", fix, code="unknown-node", nodes=unknown, input="nodes"
+        )
+
+
+def _check_exclude(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
+    added = (new.exclude - old.exclude) if old else new.exclude
+    absent = [name for name in added if name not in machines]
+    if meant := set(misspelt(absent, machines)) - new.exclude:
+        report.warn(
+            f"exclude has names that are not in the fleet, and lacks {hosts(meant)}.",
+            "Did you mean that?",
+            code="misspelt-exclude",
+            nodes=meant,
+            input="exclude",
+        )
+
+
+def _check_partition(partition: str, machines: Mapping[str, Machine], report: Report) -> None:
+    known = {name for machine in machines.values() for name in machine.partitions}
+    if partition not in known:
+        report.error(
+            f"partition {quote(partition)} has no nodes.",
+            hint(partition, known, "partitions with nodes"),
+            code="partition-matches-nothing",
+            input="partition",
+        )
+
+
 def _check_selector(selector: dict[str, str], machines: Mapping[str, Machine], report: Report) -> None:
     if any(selector.items() <= machine.labels.items() for machine in machines.values()):
         return
-    why = _label_hint(selector, list(machines.values())) or "Each pair matches some node, and no node has them all."
-    report.error(f"selector {','.join(map('='.join, selector.items()))} matches no node. {why}")
+    why, fix = _missing_label(selector, list(machines.values()))
+    report.error(
+        f"selector {','.join(map('='.join, selector.items()))} matches no node. "
+        + (why or "Each pair matches some node, and no node has them all."),
+        fix or "Leave a pair out.",
+        code="selector-matches-nothing",
+        input="selector",
+    )
 
 
-def _label_hint(wanted: dict[str, str], machines: list[Machine]) -> str:
+def _missing_label(wanted: dict[str, str], machines: list[Machine]) -> tuple[str, str]:
+    """A sentence on the first wanted label that no machine has, and a hint. Both are empty if there is none."""
     values = defaultdict(set)
     for machine in machines:
         for key, value in machine.labels.items():
             values[key].add(value)
     for key, value in wanted.items():
         if key not in values:
-            return f"None has the label {quote(key)}. {hint(key, values, 'labels')}"
+            return f"None has the label {quote(key)}.", hint(key, values, "labels")
         if value not in values[key]:
-            return f"None has {key}={value}. {hint(value, values[key], f'values of {key}')}"
-    return ""
+            return f"None has {key}={value}.", hint(value, values[key], f"values of {key}")
+    return "", ""
 
 
 def _check_requires(selection: Selection, machines: Mapping[str, Machine], report: Report) -> None:
@@ -143,31 +189,51 @@ def _check_requires(selection: Selection, machines: Mapping[str, Machine], repor
     passed = [selection.in_words]
     for criterion, holds in criteria(requires):
         if not any(map(holds, left)):
-            advice = {
-                "label": _label_hint(requires.labels, left),
-                "feature": hint(criterion.partition(" ")[2], {f for m in left for f in m.features}, "features there"),
-                "gpu_type": hint(requires.gpu_type or "", {kind for m in left for kind in m.gpus}, "GPU types there"),
-                "min_gpus": f"The most is {max((_gpus(m, requires.gpu_type) for m in left), default=0)}.",
-                "min_cpus": f"The most is {max((m.cpus for m in left), default=0)}.",
-                "min_memory": f"The most is {show_memory(max((m.memory_mb for m in left), default=0) * MIB)}.",
-            }[criterion.split()[0]]
-            report.error(f"requires {criterion}, which none of the {len(left)} matching {some(passed)} has. {advice}")
+            kind, _, wanted = criterion.partition(" ")
+            why, fix = (
+                _missing_label(requires.labels, left) if kind == "label" else _unmet(kind, wanted, requires, left)
+            )
+            report.error(
+                f"requires {criterion}, which none of the {len(left)} matching {some(passed)} has. {why}".strip(),
+                fix,
+                code="requires-matches-nothing",
+                input="requires",
+            )
             return
         left = list(filter(holds, left))
         passed.append(criterion)
 
 
+def _unmet(kind: str, wanted: str, requires: Requires, machines: list[Machine]) -> tuple[str, str]:
+    """What the machines have in place of a required feature, GPU type or minimum, and what to do."""
+    if kind == "feature":
+        return "", hint(wanted, {feature for machine in machines for feature in machine.features}, "features there")
+    if kind == "gpu_type":
+        return "", hint(wanted, {gpu_type for machine in machines for gpu_type in machine.gpus}, "GPU types there")
+    most = {
+        "min_gpus": max((_gpus(machine, requires.gpu_type) for machine in machines), default=0),
+        "min_cpus": max((machine.cpus for machine in machines), default=0),
+        "min_memory": show_memory(max((machine.memory_mb for machine in machines), default=0) * MIB),
+    }
+    return f"The most is {most[kind]}.", f"Lower {kind}, or select other nodes."
+
+
 def check_members(members: Mapping[str, Member], report: Report, *, in_pool: bool) -> None:
-    """Say what is odd about the chosen nodes."""
-    if strays := [name for name, member in members.items() if not member.matches]:
+    """Warn of members that no longer match, and of zones that cannot be Node labels."""
+    if unmatched := [name for name, member in members.items() if not member.matches]:
         without = ", without the node type" if in_pool else ""
         report.warn(
-            f"{hosts_are(strays)} no longer matched by the selection, and will stay{without}. "
-            f'To remove and wipe, add "{hosts(strays)}" to exclude.'
+            f"{hosts_are(unmatched)} no longer matched by the selection, and will stay{without}.",
+            f'To remove and wipe, add "{hosts(unmatched)}" to exclude.',
+            code="member-no-longer-matches",
+            nodes=unmatched,
+            input="exclude",
         )
-    odd_zones = {name: m.zone for name, m in members.items() if m.zone and not labels.is_value(m.zone)}
-    if odd_zones:
+    if invalid := {name: m.zone for name, m in members.items() if m.zone and not labels.is_value(m.zone)}:
         report.warn(
-            f"the zone of {hosts(odd_zones)} ({some(map(quote, sorted(set(odd_zones.values()))))}) is no Kubernetes "
-            f"label value, so their Nodes get no {labels.ZONE}. Relabel them in Spur, or set zone_label."
+            f"the zone of {hosts(invalid)} ({some(map(quote, sorted(set(invalid.values()))))}) is not a Kubernetes "
+            f"label value, so their Nodes get no {labels.ZONE}.",
+            "Relabel them in Spur, or set zone_label.",
+            code="invalid-zone-label",
+            nodes=invalid,
         )

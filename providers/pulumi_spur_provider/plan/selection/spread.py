@@ -16,7 +16,8 @@ def grow(
     by_zone = defaultdict(list)
     for name, zone in candidates:
         by_zone[zone or ""].append(name)
-    # A zone's n-th best node is picked when that zone holds n more, so one sort does what a loop would.
+    # Rank each node by how many its zone would hold when its turn comes. One sort then gives the same order as
+    # picking from the emptiest zone again and again.
     ranked = [
         (counts[zone] + place, *rank)
         for zone, names in by_zone.items()

@@ -3,7 +3,9 @@
 Each type writes itself back in one form that it also reads, so `n[1-2]` and `n2,n1` are no change.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -12,13 +14,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     PlainSerializer,
+    PlainValidator,
     ValidationError,
     model_validator,
 )
-from pydantic import PlainValidator as Reads
 
 from ..syntax import hostlist, labels, node_names, quantity, values
-from ..syntax.diagnostics import Report, hint, quote
+from ..syntax.diagnostics import Report, hint, is_or_are, quote, some
 from ..syntax.labels import Taint
 from ..syntax.node_names import NodeNames
 
@@ -42,26 +44,62 @@ def parse(kind: type[S], given: Mapping[str, Any], report: Report, unknown: froz
     try:
         return kind.model_validate(dict(given))
     except ValidationError as invalid:
-        for problem in invalid.errors():
-            if not problem["loc"] or problem["loc"][0] not in unknown:
-                report.error(explain(kind, problem))
-        return None
+        errors = [error for error in invalid.errors() if not error["loc"] or error["loc"][0] not in unknown]
+    # The same mistake in several entries of one input, such as in every service, is reported once.
+    paths: dict[tuple[str, _Problem], list[str]] = defaultdict(list)
+    for error in errors:
+        paths[str(error["loc"][0]) if error["loc"] else "", _problem(kind, error)].append(_path(error))
+    for (outermost, problem), where in paths.items():
+        to_edit = where[0] if len(where) == 1 else outermost
+        report.error(problem.summary(where), problem.fix, code=problem.code, input=to_edit or None)
+    return None
 
 
 def explain(kind: type[BaseModel], problem: Any) -> str:
-    path = [part for part in problem["loc"] if part != "[key]"]
-    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-    if problem["type"] == "extra_forbidden":
-        return f"{where} is no input. {hint(str(path[-1]), _keys_at(kind, path[:-1]), 'inputs here')}"
-    if problem["type"] == "missing":
-        return f"{where} is required."
-    if problem["type"] == "value_error":
-        reason = str(problem["ctx"]["error"])
-    elif problem["type"] in ("model_type", "dict_type"):
-        reason = f"{quote(problem['input'])} is not a map"
-    else:
-        reason = f"{quote(problem['input'])} {problem['msg'].replace('Input should', 'should')}"
-    return (f"{where}: " if where else "") + reason + ("" if reason.endswith(("?", ".")) else ".")
+    """One of the errors of pydantic's `ValidationError`, as text."""
+    found = _problem(kind, problem)
+    return f"{found.summary([_path(problem)])} {found.fix}".strip()
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """What is wrong with an input, apart from where it is."""
+
+    code: str
+    reason: str = ""
+    fix: str = ""
+
+    def summary(self, paths: list[str]) -> str:
+        if self.code == "unknown-input":
+            return f"unknown {'input' if len(paths) == 1 else 'inputs'} {some(map(quote, paths))}."
+        if self.code == "missing-input":
+            return f"{some(paths)} {is_or_are(len(paths))} required."
+        reason = self.reason if self.reason.endswith(("?", ".")) else f"{self.reason}."
+        return f"{some(paths)}: {reason}" if any(paths) else reason
+
+
+def _problem(kind: type[BaseModel], error: Any) -> _Problem:
+    if error["type"] == "extra_forbidden":
+        *parents, key = _location(error)
+        return _Problem("unknown-input", fix=hint(str(key), _keys_at(kind, parents), "inputs here"))
+    if error["type"] == "missing":
+        return _Problem("missing-input")
+    if error["type"] == "value_error":
+        cause = error["ctx"]["error"]
+        if isinstance(cause, values.InputError):
+            return _Problem("invalid-input", cause.summary, cause.fix)
+        return _Problem("invalid-input", str(cause))
+    if error["type"] in ("model_type", "dict_type"):
+        return _Problem("invalid-input", f"{quote(error['input'])} is not a map")
+    return _Problem("invalid-input", f"{quote(error['input'])} {error['msg'].replace('Input should', 'should')}")
+
+
+def _location(error: Any) -> list[str | int]:
+    return [part for part in error["loc"] if part != "[key]"]
+
+
+def _path(error: Any) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in _location(error)).lstrip(".")
 
 
 def _keys_at(kind: Any, path: list[Any]) -> list[str]:
@@ -90,31 +128,37 @@ def one_of(*choices: str) -> Any:
     def choose(value: Any) -> str:
         by_spelling = {choice.lower(): choice for choice in choices}
         if (written := values.text(value)).lower() not in by_spelling:
-            raise ValueError(f"{quote(value)} is none of {', '.join(choices)}. {hint(written, choices, 'choices')}")
+            raise values.InputError(
+                f"{quote(value)} is not one of {', '.join(choices)}", hint(written, choices, "choices")
+            )
         return by_spelling[written.lower()]
 
     return BeforeValidator(choose)
 
 
-Word = Annotated[str, Reads(values.word)]
+Word = Annotated[str, PlainValidator(values.word)]
 Words = Annotated[
     tuple[str, ...],
-    Reads(lambda value: tuple(sorted({values.word(entry) for entry in values.items(value)}))),
+    PlainValidator(lambda value: tuple(sorted({values.word(entry) for entry in values.items(value)}))),
     PlainSerializer(list),
 ]
-Count = Annotated[int, Reads(values.whole_number)]
-Flag = Annotated[bool, Reads(values.flag)]
-Seconds = Annotated[int, Reads(values.seconds)]
-Pairs = Annotated[dict[str, str], Reads(values.pairs)]
+Count = Annotated[int, PlainValidator(values.whole_number)]
+Flag = Annotated[bool, PlainValidator(values.flag)]
+Seconds = Annotated[int, PlainValidator(values.seconds)]
+Pairs = Annotated[dict[str, str], PlainValidator(values.pairs)]
 Names = Annotated[
-    frozenset[str], Reads(lambda value: frozenset(values.names_in_order(value))), PlainSerializer(hostlist.fold, str)
+    frozenset[str],
+    PlainValidator(lambda value: frozenset(values.names_in_order(value))),
+    PlainSerializer(hostlist.fold, str),
 ]
-NamesInOrder = Annotated[tuple[str, ...], Reads(values.names_in_order), PlainSerializer(",".join, str)]
-LabelValue = Annotated[str, Reads(lambda value: labels.checked_value(values.word(value)))]
-Labels = Annotated[dict[str, str], Reads(values.kubernetes_labels)]
+NamesInOrder = Annotated[tuple[str, ...], PlainValidator(values.names_in_order), PlainSerializer(",".join, str)]
+LabelValue = Annotated[str, PlainValidator(lambda value: labels.checked_value(values.word(value)))]
+Labels = Annotated[dict[str, str], PlainValidator(values.kubernetes_labels)]
 Taints = Annotated[
-    tuple[Taint, ...], Reads(values.taints), PlainSerializer(lambda taints: list(map(str, taints)), list[str])
+    tuple[Taint, ...], PlainValidator(values.taints), PlainSerializer(lambda taints: list(map(str, taints)), list[str])
 ]
-Naming = Annotated[NodeNames, Reads(node_names.read), PlainSerializer(NodeNames.as_written, str | dict[str, str])]
-Millicores = Annotated[int, Reads(values.cpu), PlainSerializer(quantity.show_cpu, str)]
-Bytes = Annotated[int, Reads(values.memory), PlainSerializer(quantity.show_memory, str)]
+Naming = Annotated[
+    NodeNames, PlainValidator(node_names.read), PlainSerializer(NodeNames.as_written, str | dict[str, str])
+]
+Millicores = Annotated[int, PlainValidator(values.cpu), PlainSerializer(quantity.show_cpu, str)]
+Bytes = Annotated[int, PlainValidator(values.memory), PlainSerializer(quantity.show_memory, str)]

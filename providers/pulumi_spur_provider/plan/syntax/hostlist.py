@@ -17,7 +17,7 @@ _TERM = re.compile(r"(?:[^\s,\[\]]+|\[[^\[\]]*\])+|[\[\]]")
 _BRACKET = re.compile(r"\[([^\]]*)\]")
 _RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
 _NUMBER = re.compile(r"([0-9]+)")
-_NO_NAME = re.compile(r"[\s,\[\]]")
+_NOT_IN_A_NAME = re.compile(r"[\s,\[\]]")
 
 _Range = tuple[int, int, int]  # first, last, width
 _Term = tuple[list[str], list[list[_Range]]]  # the brackets, and the texts around them
@@ -115,7 +115,7 @@ def _ranges(body: str, term: str) -> list[_Range]:
 
 
 def _repeats_nothing(term: _Term) -> bool:
-    """Ascending ranges with text between them, as nearly every hostlist has, need no search for repeats."""
+    """Whether the term cannot give a name twice: its ranges ascend, and text separates its brackets."""
     texts, brackets = term
     ascending = all(before[1] < after[0] for ranges in brackets for before, after in pairwise(ranges))
     return ascending and all(text[:1] not in _DIGITS for text in texts[1:-1])
@@ -136,7 +136,7 @@ def _names(term: _Term) -> list[str]:
 
 
 def _blocks(first: int, last: int, width: int, text: str) -> Iterator[tuple[str, list[str]]]:
-    """A range as starts and their endings. Each full thousand shares its endings, so few numbers are formatted."""
+    """A range as prefixes, each with its endings. Full thousands share their endings, so few numbers are formatted."""
     thousands = range(max(-(-first // 1000), 1), (last + 1) // 1000)
     before, after = (thousands.start * 1000, thousands.stop * 1000) if thousands else (last + 1, last + 1)
     yield "", [str(number).zfill(width) + text for number in range(first, before)]
@@ -153,8 +153,8 @@ def _by_last_number(names: list[str]) -> dict[tuple[str, str | None], list[str]]
     groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for stem, group in by_stem.items():
         lengths = set(map(len, group))
-        if _NO_NAME.search(stem) or not 0 < min(lengths) <= max(lengths) <= MAX_NAME_LENGTH:
-            raise HostlistError(f"{_quote(max(group, key=len) if stem else min(group))} is no host name")
+        if _NOT_IN_A_NAME.search(stem) or not 0 < min(lengths) <= max(lengths) <= MAX_NAME_LENGTH:
+            raise HostlistError(f"{_quote(max(group, key=len) if stem else min(group))} is not a host name")
         if len(stem) < min(lengths) and max(lengths) <= len(stem) + _MAX_DIGITS:
             groups[stem, ""] += group
             continue
@@ -180,12 +180,13 @@ def _bracket(names: list[str], before: int, after: int) -> str:
 
     runs, first = [], 0
     while first < len(names):
-        # Among numbers of one width, only an unbroken run ends where it should. So it is safe to leap.
+        # Find the end of the run by exponential search. The numbers are sorted and distinct, so among those of one
+        # width, a number that is as far from the first as its index says has no gap before it.
         last, step = first, 1
         while step:
             same_width = last + step < len(names) and len(names[last + step]) == len(names[last])
-            leaps = (same_width or step == 1) and continues(first, last + step)
-            last, step = (last + step, step * 2) if leaps else (last, step // 2)
+            in_run = (same_width or step == 1) and continues(first, last + step)
+            last, step = (last + step, step * 2) if in_run else (last, step // 2)
         runs.append(number(first) if last == first else f"{number(first)}-{number(last)}")
         first = last + 1
     return runs[0] if len(names) == 1 else f"[{','.join(runs)}]"

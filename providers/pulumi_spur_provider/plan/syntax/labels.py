@@ -35,11 +35,12 @@ class Taint:
 
     @property
     def repels(self) -> bool:
+        """Whether it keeps out the pods that do not tolerate it."""
         return self.effect != "PreferNoSchedule"
 
     @property
     def slot(self) -> str:
-        """A Node has at most one taint for each key and effect."""
+        """Its key and effect, which identify it: a Node has at most one taint for each such pair."""
         return f"{self.key}:{self.effect}"
 
 
@@ -77,12 +78,14 @@ def is_dns_name(text: str) -> bool:
 
 def checked_value(text: str) -> str:
     if not is_value(text):
-        raise ValueError(f"{quote(text)} is no Kubernetes label value ({_VALUE_RULE})")
+        raise ValueError(f"{quote(text)} is not a Kubernetes label value ({_VALUE_RULE})")
     return text
 
 
 def checked_key(text: str) -> str:
     prefix, slash, name = text.rpartition("/")
     if not name or not is_value(name) or (slash and not is_dns_name(prefix)):
-        raise ValueError(f'{quote(text)} is no Kubernetes label key (an optional DNS name and "/", then {_VALUE_RULE})')
+        raise ValueError(
+            f'{quote(text)} is not a Kubernetes label key (an optional DNS name and "/", then {_VALUE_RULE})'
+        )
     return text

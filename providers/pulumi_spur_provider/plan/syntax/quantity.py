@@ -8,8 +8,8 @@ from math import ceil
 from .diagnostics import quote
 
 MIB = 2**20
-_LARGEST = 2**63 - 1  # as Kubernetes
-_LONGEST = 64
+_MAX_VALUE = 2**63 - 1  # as Kubernetes
+_MAX_LENGTH = 64
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", 1)}
 _UNITS: dict[str, int | Fraction] = {
@@ -21,18 +21,18 @@ _UNITS: dict[str, int | Fraction] = {
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,2})|\s*([A-Za-z]*))")
 
 
-@lru_cache(maxsize=1024)  # services repeat a few sizes, and fractions are slow
+@lru_cache(maxsize=1024)  # cached, as services repeat a few sizes and fractions are slow
 def parse(text: str) -> Fraction:
     """The exact value, or a `ValueError` that says how to write it."""
-    if len(text) > _LONGEST or not (match := _QUANTITY.fullmatch(text.strip())):
-        raise ValueError(f'{quote(text)} is no quantity. Write one such as "500m", "1.5" or "8Gi"')
+    if len(text) > _MAX_LENGTH or not (match := _QUANTITY.fullmatch(text.strip())):
+        raise ValueError(f'{quote(text)} is not a quantity. Write one such as "500m", "1.5" or "8Gi"')
     number, exponent, unit = match[1], int(match[2] or 0), match[3] or ""
     if unit not in _UNITS:
         raise ValueError(f"{quote(text)} has a unit that Kubernetes does not know. {_unit_hint(number, unit)}")
     value = Fraction(number) * Fraction(10) ** exponent * _UNITS[unit]
     if value < 0:
         raise ValueError(f"{quote(text)} is negative")
-    if value > _LARGEST:
+    if value > _MAX_VALUE:
         raise ValueError(f"{quote(text)} is more than Kubernetes can count")
     return value
 

@@ -12,10 +12,18 @@ from .labels import Taint
 MAX_PINNED_PODS = 10_000
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_LONGEST_WAIT = 366 * 86400
+_MAX_SECONDS = 366 * 86400
 _DURATION = re.compile(r"(?:[0-9]{1,9}\s*[smhd]\s*){1,4}")
-_LARGEST_COUNT = 10**9
+_MAX_COUNT = 10**9
 _TAINT_PARTS = ("key", "value", "effect")
+
+
+class InputError(ValueError):
+    """A bad value, with what is wrong and what to do kept apart, as a diagnostic has them."""
+
+    def __init__(self, summary: str, fix: str) -> None:
+        super().__init__(f"{summary}. {fix}")
+        self.summary, self.fix = summary, fix
 
 
 def text(value: Any) -> str:
@@ -30,7 +38,7 @@ def text(value: Any) -> str:
 
 def word(value: Any) -> str:
     if not (written := text(value)):
-        raise ValueError("is blank. Give it a value, or leave it out")
+        raise InputError("is blank", "Give it a value, or leave it out.")
     return written
 
 
@@ -38,7 +46,7 @@ def whole_number(value: Any) -> int:
     written = text(value).removesuffix(".0")
     if not re.fullmatch(r"[+-]?[0-9]{1,30}", written):
         raise ValueError(f"{quote(value)} is not a whole number")
-    if not 0 <= int(written) <= _LARGEST_COUNT:
+    if not 0 <= int(written) <= _MAX_COUNT:
         raise ValueError(f"{written} is {'negative' if int(written) < 0 else 'too large'}")
     return int(written)
 
@@ -57,8 +65,10 @@ def seconds(value: Any) -> int:
     elif re.fullmatch(r"[0-9]{1,12}(\.0)?", written):
         total = int(float(written))
     else:
-        raise ValueError(f'{quote(value)} is no time. Write whole seconds, or such as "90s", "15m" or "1h30m"')
-    if not 0 < total <= _LONGEST_WAIT:
+        raise InputError(
+            f"{quote(value)} is not a duration", 'Write whole seconds, or use units: "90s", "15m", "1h30m".'
+        )
+    if not 0 < total <= _MAX_SECONDS:
         raise ValueError(f"{quote(value)} is out of range: the limits are a second and a year")
     return total
 
@@ -76,11 +86,11 @@ def items(value: Any) -> list[Any]:
 
 
 def hostlists(value: Any) -> list[str]:
-    """From one, from a list, or from a list that has lists in it, as an Output among its entries may give."""
-    return [text(entry) for part in _listed(value) for entry in _listed(part)]
+    """The hostlists in a text or a list. The list may hold lists, as an Output among its entries can resolve to one."""
+    return [text(entry) for part in _as_list(value) for entry in _as_list(part)]
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
@@ -93,7 +103,7 @@ def pairs(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
         given = list(value.items())
     else:
-        written = [entry for part in _listed(value) for entry in re.split(r"[,\n]", text(part))]
+        written = [entry for part in _as_list(value) for entry in re.split(r"[,\n]", text(part))]
         given = [_pair(text(entry)) for entry in written if text(entry)]
     found: dict[str, str] = {}
     for key, entry in given:
@@ -109,7 +119,7 @@ def pairs(value: Any) -> dict[str, str]:
 def _pair(written: str) -> tuple[str, str]:
     key, equals, value = written.replace("==", "=", 1).partition("=")
     if not equals or key.endswith("!"):
-        raise ValueError(f"{quote(written)} is not key=value, the only kind of term there is")
+        raise ValueError(f"{quote(written)} is not key=value, the only supported form")
     return key, value
 
 
@@ -130,20 +140,19 @@ def _taint(value: Any) -> Taint:
     effects = {known.lower(): known for known in labels.EFFECTS}
     if effect.strip().lower() not in effects:
         problem = "has an unknown" if effect else "needs an"
-        raise ValueError(
-            f"the taint {quote(value)} {problem} effect. Write such as key=value:NoSchedule. "
-            f"{hint(effect, labels.EFFECTS, 'effects')}"
+        raise InputError(
+            f"the taint {quote(value)} {problem} effect",
+            f"Write it like key=value:NoSchedule. {hint(effect, labels.EFFECTS, 'effects')}",
         )
     return Taint(labels.checked_key(key.strip()), effects[effect.strip().lower()], labels.checked_value(entry.strip()))
 
 
 def taints(value: Any) -> tuple[Taint, ...]:
     if isinstance(value, Mapping):  # one taint, or key to "value:Effect"
-        value = (
-            [value]
-            if "key" in value
-            else [f"{key}={entry}" if ":" in entry else f"{key}:{entry}" for key, entry in pairs(value).items()]
-        )
+        if "key" in value:
+            value = [value]
+        else:
+            value = [f"{key}={entry}" if ":" in entry else f"{key}:{entry}" for key, entry in pairs(value).items()]
     found = sorted({_taint(entry) for entry in items(value)})
     for first, second in pairwise(found):
         if first.slot == second.slot:
@@ -155,12 +164,12 @@ def memory(value: Any) -> int:
     size = quantity.byte_count(written := text(value))
     if 0 < size < quantity.MIB:
         number = written.rstrip("munkKiM ")
-        raise ValueError(f'{quote(value)} is only {size:,} bytes. Did you mean "{number}Mi" or "{number}Gi"?')
+        raise InputError(f"{quote(value)} is only {size:,} bytes", f'Did you mean "{number}Mi" or "{number}Gi"?')
     return size
 
 
 def cpu(value: Any) -> int:
     millis = quantity.millicores(written := text(value))
     if written.endswith(("M", "Mi", "G", "Gi")):
-        raise ValueError(f'{quote(value)} is millions of CPUs. Thousandths are written with a small m, as in "500m"')
+        raise InputError(f"{quote(value)} is millions of CPUs", 'Write millicores with a small m, as in "500m".')
     return millis

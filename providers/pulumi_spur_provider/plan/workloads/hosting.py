@@ -25,7 +25,7 @@ class Host:
         return self.labels.get(labels.ZONE)
 
     def has(self, selector: Mapping[str, str]) -> bool:
-        """Every kubelet sets the architecture, which is not known until it has registered, and so passes."""
+        """Whether the labels match. A missing architecture does: every kubelet sets it, but only on registering."""
         return all(
             self.labels.get(key, value if key == labels.ARCH else None) == value for key, value in selector.items()
         )

@@ -32,7 +32,7 @@ def _spread_modes(value: Any, depth: int = 0) -> tuple[str, ...]:
         parts = value.values() if isinstance(value, dict) else value
         return tuple(sorted({mode for part in parts if part is not None for mode in _spread_modes(part, depth + 1)}))
     if (mode := values.text(value).lower()) not in _SPREAD_MODES:
-        raise ValueError(f"{quote(value)} is none of Disabled, Preferred and Required")
+        raise ValueError(f"{quote(value)} is not one of Disabled, Preferred, Required")
     return () if mode == "disabled" else (mode.title(),)
 
 
@@ -47,7 +47,7 @@ def _manifest(value: Any, key: str = "", depth: int = 0) -> Any:
     if key in _NUMBERS:
         return values.whole_number(value)
     if key == "operator" and value not in _OPERATORS:
-        raise ValueError(f"has the operator {quote(value)}, which is none of {', '.join(_OPERATORS)}")
+        raise ValueError(f"has the operator {quote(value)}, which is not one of {', '.join(_OPERATORS)}")
     if isinstance(value, dict):
         camel = {values.camel_case(name): v for name, v in value.items() if v is not None}
         return {name: _manifest(entry, name, depth + 1) for name, entry in sorted(camel.items())}
@@ -70,12 +70,15 @@ def _constraints(value: Any) -> list[dict[str, Any]]:
 
 def _claim_name(value: Any) -> str:
     template = values.word(value)
-    if not labels.is_dns_name(claim_of(template, 0, 0)):
-        raise ValueError(f'{quote(template)} makes no Kubernetes name. Write such as "data-cache-{{shard}}-{{node}}-0"')
+    if not labels.is_dns_name(pvc_name(template, 0, 0)):
+        raise values.InputError(
+            f"{quote(template)} does not give a Kubernetes name", 'Write it like "data-cache-{shard}-{node}-0".'
+        )
     return template
 
 
-def claim_of(template: str, shard: int, node: int) -> str:
+def pvc_name(template: str, shard: int, node: int) -> str:
+    """The name of a pod's PersistentVolumeClaim."""
     return template.replace("{shard}", str(shard)).replace("{node}", str(node))
 
 

@@ -11,6 +11,7 @@ from ..specs.inputs import Bytes, Count, Labels, LabelValue, Millicores, Naming,
 from ..syntax import hostlist, labels
 from ..syntax.node_names import SAME_NAMES
 from ..syntax.quantity import show_cpu, show_memory
+from ..syntax.values import InputError
 from .packing import Vector
 
 MAX_REPLICAS = 50_000
@@ -33,7 +34,7 @@ class Service(Spec):
     @model_validator(mode="after")
     def _one_type(self) -> "Service":
         if self.node_type and self.node_selector.get(labels.NODE_TYPE, self.node_type) != self.node_type:
-            raise ValueError(f"node_selector asks for another type than node_type does. Leave {labels.NODE_TYPE} out")
+            raise InputError("node_selector and node_type ask for different types", f"Leave {labels.NODE_TYPE} out.")
         return self
 
     @property
@@ -80,7 +81,7 @@ class Placement(Document):
 
     @cached_property
     def marker(self) -> str:
-        """Pods carry it in a toleration, which is how a later plan tells them from other people's."""
+        """The value of the toleration that this placement's pods carry, so that a later plan can recognize them."""
         return self.name if labels.is_value(self.name) else hashlib.sha256(self.name.encode()).hexdigest()[:16]
 
     def pools_for(self, service: Service) -> list[str]:

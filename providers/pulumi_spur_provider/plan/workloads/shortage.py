@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..syntax.diagnostics import count, hosts, quote, some
+from ..syntax.diagnostics import Report, count, hosts, quote, some
 from ..syntax.quantity import show_cpu, show_memory
 from .packing import Item, Packing, Vector, pack
 
@@ -23,7 +23,9 @@ class Nodes:
     capacities: list[Vector]
 
 
-def explain(replicas: Sequence[tuple[str, int]], items: Sequence[Item], nodes: Nodes, packing: Packing) -> str:
+def report_shortage(
+    replicas: Sequence[tuple[str, int]], items: Sequence[Item], nodes: Nodes, packing: Packing, report: Report
+) -> None:
     unplaced = [index for index, place in enumerate(packing.bins) if place is None]
     services = dict.fromkeys(replicas[index][0] for index in unplaced)
     left_out = some((f"{replicas[index][0]}-{replicas[index][1]}" for index in unplaced), 5)
@@ -37,12 +39,15 @@ def explain(replicas: Sequence[tuple[str, int]], items: Sequence[Item], nodes: N
         )
     else:
         first = shortfall.items[0] if shortfall else unplaced[0]
-        free = nodes.capacities if shortfall else _left(items, nodes, packing)
+        free = nodes.capacities if shortfall else _free_after(items, nodes, packing)
         why = _nearest_miss(f"{replicas[first][0]}-{replicas[first][1]}", items[first], nodes, free)
     verdict = "It is proved that no packing exists" if packing.impossible else "No packing was found, but one may exist"
-    return (
-        f"cannot place service {some(map(quote, services), 5)} ({left_out}): {why}. {verdict}. "
-        f"{_remedy(items, unplaced, nodes)}."
+    report.error(
+        f"cannot place service {some(map(quote, services), 5)} ({left_out}): {why}. {verdict}.",
+        f"{_remedy(items, unplaced, nodes)}.",
+        code="insufficient-capacity" if packing.impossible else "no-packing-found",
+        nodes={nodes.names[place] for item in {items[index] for index in unplaced} for place in _usable_nodes(item)},
+        input="services",
     )
 
 
@@ -50,7 +55,7 @@ def _amount(resource: int, amount: int) -> str:
     return (f"{show_cpu(amount)} CPU", f"{show_memory(amount)} of memory", count(amount, "GPU"))[resource]
 
 
-def _left(items: Sequence[Item], nodes: Nodes, packing: Packing) -> list[Vector]:
+def _free_after(items: Sequence[Item], nodes: Nodes, packing: Packing) -> list[Vector]:
     left = list(nodes.capacities)
     for item, place in zip(items, packing.bins, strict=True):
         if place is not None:
@@ -59,7 +64,7 @@ def _left(items: Sequence[Item], nodes: Nodes, packing: Packing) -> list[Vector]
     return left
 
 
-def _places(item: Item) -> list[int]:
+def _usable_nodes(item: Item) -> list[int]:
     return sorted(item.allowed.union(() if item.previous is None else [item.previous]))
 
 
@@ -67,7 +72,7 @@ def _nearest_miss(replica: str, item: Item, nodes: Nodes, free: Sequence[Vector]
     def lacks(place: int) -> list[tuple[float, int]]:
         return [((need - free[place][r]) / need, r) for r, need in enumerate(item.demand) if need > free[place][r]]
 
-    nearest = min(_places(item), key=lambda place: max(lacks(place), default=(0.0, 0)))
+    nearest = min(_usable_nodes(item), key=lambda place: max(lacks(place), default=(0.0, 0)))
     return " and ".join(
         f"{replica} needs {_amount(r, item.demand[r])}, and the nearest fit, {nodes.names[nearest]}, has "
         f"{_amount(r, free[nearest][r])} free: {_amount(r, item.demand[r] - free[nearest][r])} short"
@@ -76,29 +81,29 @@ def _nearest_miss(replica: str, item: Item, nodes: Nodes, free: Sequence[Vector]
 
 
 def _remedy(items: Sequence[Item], unplaced: list[int], nodes: Nodes) -> str:
-    """New nodes are taken to be like the first of the pool that could hold the replica."""
+    """How many more nodes would do. A new node is assumed to be like its pool's first that can hold the replica."""
     like: dict[str, int] = {}
     extra: dict[int, list[Item]] = defaultdict(list)
     for item in (items[index] for index in unplaced):
         roomy = [
             p
-            for p in _places(item)
+            for p in _usable_nodes(item)
             if all(need <= room for need, room in zip(item.demand, nodes.gross[p], strict=True))
         ]
         if not roomy:
             return "More nodes of the same size would not help: lower its requests or the reserve, or use larger nodes"
-        model = like.setdefault(nodes.pools[roomy[0]], roomy[0])
-        extra[model if model in roomy else roomy[0]].append(item)
-    needed = {model: _nodes_for(group, nodes.gross[model]) for model, group in extra.items()}
-    for model in sorted(needed)[:_ATTEMPTS]:  # packing everything anew may take fewer
+        template = like.setdefault(nodes.pools[roomy[0]], roomy[0])
+        extra[template if template in roomy else roomy[0]].append(item)
+    needed = {template: _nodes_for(group, nodes.gross[template]) for template, group in extra.items()}
+    for template in sorted(needed)[:_ATTEMPTS]:  # packing everything anew may take fewer
         for _ in range(_ATTEMPTS):
-            if needed[model] == 1 or not _fits(items, nodes, needed | {model: needed[model] - 1}):
+            if needed[template] == 1 or not _fits(items, nodes, needed | {template: needed[template] - 1}):
                 break
-            needed[model] -= 1
+            needed[template] -= 1
     additions = [
-        f"{_NUMBERS[number - 1] if number <= len(_NUMBERS) else number} more node{'s' * (number > 1)} in pool "
-        f"{nodes.pools[model]} (like {nodes.names[model]})"
-        for model, number in sorted(needed.items())
+        f"{_NUMBERS[number - 1] if number <= len(_NUMBERS) else number} more {'node' if number == 1 else 'nodes'} in pool "
+        f"{nodes.pools[template]} (like {nodes.names[template]})"
+        for template, number in sorted(needed.items())
     ]
     return f"It would fit with {' and '.join(additions)}"
 
@@ -110,13 +115,13 @@ def _nodes_for(items: list[Item], capacity: Vector) -> int:
 
 
 def _fits(items: Sequence[Item], nodes: Nodes, needed: dict[int, int]) -> bool:
-    models = [model for model, number in sorted(needed.items()) for _ in range(number)]
+    templates = [template for template, number in sorted(needed.items()) for _ in range(number)]
     first = len(nodes.names)
     wider = {
-        allowed: allowed.union(first + offset for offset, model in enumerate(models) if model in allowed)
+        allowed: allowed.union(first + offset for offset, template in enumerate(templates) if template in allowed)
         for allowed in {item.allowed for item in items}
     }
-    capacities = nodes.capacities + [nodes.gross[model] for model in models]
+    capacities = nodes.capacities + [nodes.gross[template] for template in templates]
     return (
         None
         not in pack([replace(item, allowed=wider[item.allowed]) for item in items], capacities, effort=_EFFORT).bins
