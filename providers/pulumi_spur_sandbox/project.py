@@ -13,7 +13,7 @@ from pulumi_spur_provider.errors import SpurError
 from .host.processes import Process
 from .tools import pulumi_environment
 
-_OF_A_REAL_SITE = ("SPUR_", "PULUMI_", "KUBE")
+_REAL_SITE_PREFIXES = ("SPUR_", "PULUMI_", "KUBE")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Project:
     def __init__(self, directory: Path, state: Path, environment: Mapping[str, str], stack: str = "dev") -> None:
         self.directory = directory
         self._state = state
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(_OF_A_REAL_SITE)}
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(_REAL_SITE_PREFIXES)}
         self.environment = inherited | pulumi_environment(state) | dict(environment)
         self.run("stack", "select", "--create", stack)
         self.environment["PULUMI_STACK"] = stack

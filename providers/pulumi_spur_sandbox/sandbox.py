@@ -25,7 +25,7 @@ from .standin.controller import Intercept, StandIn
 
 __all__ = ["Intercept", "Refusal", "Sandbox"]
 
-_KUBELET_REST_SECONDS = 0.1
+_KUBELET_SYNC_SECONDS = 0.1
 _SPURCTLD_SECONDS = 30
 
 
@@ -202,7 +202,7 @@ class Sandbox:
         self._clock.start()
         self._stack.callback(self._clock.stop)
         if self._clock.speed and self._k0s.kubelets:
-            self._stack.callback(Repeater(self._k0s.kubelets.sync, _KUBELET_REST_SECONDS).stop)
+            self._stack.callback(Repeater(self._k0s.kubelets.sync, _KUBELET_SYNC_SECONDS).stop)
 
     def _boot(self, name: str, machine: Machine) -> SimulatedNode:
         port = reserve_port(self._stack) if self._agent_servers else None

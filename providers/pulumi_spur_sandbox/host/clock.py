@@ -12,7 +12,7 @@ _STEPPED_PAUSE = 0.01  # real seconds, in which Kubernetes' own controllers get 
 
 
 class Repeater:
-    """Calls `work` on a thread, with a rest between calls. What `work` raises ends it, and is raised by `check`."""
+    """Calls `work` on a thread, with a pause between calls. What `work` raises ends it, and is raised by `check`."""
 
     def __init__(self, work: Callable[[], None], rest: float) -> None:
         self._stopping = threading.Event()
@@ -68,7 +68,7 @@ class Clock:
             time.sleep(0.005)
 
     def pause(self, seconds: float) -> None:
-        """Sit out simulated seconds. A stepped clock grants them at once, as its owner may be the one who waits."""
+        """Sleep for simulated seconds. A stepped clock returns at once, as the caller may be the one who steps it."""
         time.sleep(seconds / self.speed if self.speed else _STEPPED_PAUSE)
 
     def _between_ticks(self) -> int:

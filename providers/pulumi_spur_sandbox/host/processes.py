@@ -17,7 +17,7 @@ LOOPBACK = "127.0.0.1"
 # The shell leaves a watcher on a pipe from us, and becomes the program. However we end, SIGKILL included, the pipe
 # closes and the watcher kills the process group. PR_SET_PDEATHSIG would spare grandchildren, and fires when the
 # starting thread ends.
-_TETHER = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -9 0) & exec "$@" 3<&-'
+_KILL_WITH_PARENT = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -9 0) & exec "$@" 3<&-'
 
 
 class Process:
@@ -34,7 +34,7 @@ class Process:
         self._log = log
         with log.open("wb") as output:
             self._child = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, self._name, *command],
+                ["/bin/sh", "-c", _KILL_WITH_PARENT, self._name, *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -78,7 +78,7 @@ class Process:
             self.kill()
 
     def kill(self) -> None:
-        """No grace: nothing here has state worth saving, and kube-apiserver takes seconds to heed SIGTERM."""
+        """Send SIGKILL. Nothing here has state worth saving, and kube-apiserver takes seconds to act on SIGTERM."""
         assert self._child.stdin
         if not self._child.stdin.closed:
             # Pulumi's plugins lead process groups of their own, but stay in the session.

@@ -84,7 +84,7 @@ class LocalKubernetes:
         return self._kubeconfig(self._authority, user, groups)
 
     def replace_ca(self) -> None:
-        """Go under a new CA. Returns once the API server, which watches these files, has read them."""
+        """Switch to a new CA. Returns once the API server, which watches these files, has read them."""
         with self._api_server_lock:
             self._authority = Authority()
             serving = self._authority.server()

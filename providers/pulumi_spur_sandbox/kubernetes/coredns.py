@@ -4,7 +4,7 @@ import math
 
 from pulumi_spur_provider.kubernetes.api import CONFLICT, NOT_FOUND, Api, Json, path
 
-from .kubelets import NODES, OS_LABEL, tolerating
+from .kubelets import NODES, OS_LABEL, ignoring_status
 from .volumes import HOSTNAME_LABEL
 
 _DEPLOYMENTS = "/apis/apps/v1/namespaces/kube-system/deployments"
@@ -26,7 +26,7 @@ def reconcile(api: Api) -> None:
     deployment = api.get(path(_DEPLOYMENTS, _NAME))
     if deployment and deployment["spec"]["replicas"] == replicas:
         return
-    with tolerating(CONFLICT, NOT_FOUND):  # the budget goes first, so that a failure here is met by another pass
+    with ignoring_status(CONFLICT, NOT_FOUND):  # the budget first, so that the next pass retries a failure
         if replicas > 1:
             api.create(_BUDGETS, {"metadata": _METADATA, "spec": {"minAvailable": "50%", "selector": _SELECTOR}})
         else:
@@ -38,7 +38,7 @@ def reconcile(api: Api) -> None:
 
 
 def _deployment(replicas: int) -> Json:
-    """k0s drops the anti-affinity for one replica. Here it stays, so that no rollout races with a test."""
+    """The Deployment. Unlike k0s', it keeps its anti-affinity at one replica, so no rollout races with a test."""
     one_to_a_node = [{"topologyKey": HOSTNAME_LABEL, "labelSelector": _SELECTOR}]
     pod = {
         "priorityClassName": "system-cluster-critical",

@@ -6,13 +6,13 @@ kubectl itself would wait on the wall clock, and takes longer to start than a wh
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.kubernetes.api import NOT_FOUND, Api, Json, path
 
-from .kubelets import NODES, PODS, pod_path, tolerating
+from .kubelets import NODES, PODS, ignoring_status, pod_path
 
-_BUDGET_FORBIDS = 429
+_TOO_MANY_REQUESTS = 429  # the answer to an eviction that a disruption budget forbids
 
 
 class Drain:
-    """Making one cordons the node, for good, and settles which pods must go. Every failure is a `SpurError`."""
+    """Creating one cordons the node, which stays so, and lists the pods to evict. Every failure is a `SpurError`."""
 
     def __init__(self, api: Api, node: str, force: bool) -> None:
         self._api, self._node, self._force = api, node, force
@@ -29,7 +29,7 @@ class Drain:
     def evict(self) -> None:
         """Ask each remaining pod to go. Only `force` gets past a disruption budget."""
         for pod in self.remaining():
-            with tolerating(NOT_FOUND, _BUDGET_FORBIDS):
+            with ignoring_status(NOT_FOUND, _TOO_MANY_REQUESTS):
                 if self._force:
                     self._api.request("DELETE", pod_path(pod))
                 else:

@@ -22,7 +22,7 @@ class Kubelet:
     started_at: int = 0
     """On the simulated clock."""
     starting: bool = False
-    """It is sitting out its delay."""
+    """It has started, and waits for its delay to pass before it registers."""
     registered: bool = False
     has_device_plugin: bool = False
     node_uid: str = ""

@@ -34,7 +34,7 @@ def pod_path(pod: Json) -> str:
 
 
 @contextlib.contextmanager
-def tolerating(*statuses: int) -> Iterator[None]:
+def ignoring_status(*statuses: int) -> Iterator[None]:
     try:
         yield
     except KubernetesError as error:
@@ -82,12 +82,12 @@ class Kubelets:
 
     def report(self, kubelet: Kubelet) -> None:
         """Show a change in a kubelet's state on its Node now, and not only at the next renewal."""
-        with self._lock, self._retried_later():
+        with self._lock, self._ignoring_transient_errors():
             kubelet.reported_at = None
             if kubelet.cut_off or (kubelet.registered and kubelet in self._live):
-                self._keep_node(kubelet, self._api.get(path(NODES, kubelet.node_name)))
+                self._sync_node(kubelet, self._api.get(path(NODES, kubelet.node_name)))
             elif kubelet in self._live:
-                self._keep_node(kubelet, None)
+                self._sync_node(kubelet, None)
 
     def sync(self, *, renew: bool = False) -> None:
         """Do whatever is due. With `renew`, Leases are due."""
@@ -96,18 +96,18 @@ class Kubelets:
                 return
             if renew or time.monotonic() - self._renewed_at > _RENEW_SECONDS:
                 self._renewed_at = time.monotonic()
-                with self._retried_later():
-                    self._keep_nodes()
+                with self._ignoring_transient_errors():
+                    self._sync_nodes()
             if (revision := self._kubernetes.revision()) != self._seen_revision:
                 self._seen_revision = revision
-                with self._retried_later():
-                    self._keep_pods()
+                with self._ignoring_transient_errors():
+                    self._sync_pods()
                     if self._kubernetes.workloads:
                         volumes.provision(self._api, self._connected())
 
     @contextlib.contextmanager
-    def _retried_later(self) -> Iterator[None]:
-        """A kubelet outlasts an API server that is down, and a write that someone else got in before."""
+    def _ignoring_transient_errors(self) -> Iterator[None]:
+        """Ignore an API server outage or a write conflict, as a kubelet does: the next sync tries again."""
         try:
             yield
         except KubernetesError as error:
@@ -131,13 +131,13 @@ class Kubelets:
         kubelet.registered = True
         self._renew(node, kubelet)
 
-    def _keep_nodes(self) -> None:
+    def _sync_nodes(self) -> None:
         nodes = {node["metadata"]["name"]: node for node in self._api.list(NODES)}
         for kubelet in self._live:
-            with self._retried_later():
-                self._keep_node(kubelet, nodes.get(kubelet.node_name))
+            with self._ignoring_transient_errors():
+                self._sync_node(kubelet, nodes.get(kubelet.node_name))
 
-    def _keep_node(self, kubelet: Kubelet, node: Json | None) -> None:
+    def _sync_node(self, kubelet: Kubelet, node: Json | None) -> None:
         if kubelet.cut_off:
             if node and node["metadata"]["uid"] == kubelet.node_uid and kubelet.reported_at is None:
                 self._mark_unreachable(kubelet)
@@ -150,7 +150,7 @@ class Kubelets:
     def _mark_unreachable(self, kubelet: Kubelet) -> None:
         """Leave the Node and its Lease as ten minutes of silence would."""
         last_heard = timestamp(_CUT_OFF_SECONDS)
-        with tolerating(NOT_FOUND):
+        with ignoring_status(NOT_FOUND):
             self._api.patch(path(LEASES, kubelet.node_name), {"spec": {"renewTime": last_heard}})
         unknown = {
             "type": "Ready",
@@ -174,25 +174,25 @@ class Kubelets:
             "metadata": {"name": name, "ownerReferences": [owner]},
             "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp()},
         }
-        with tolerating(NOT_FOUND):
+        with ignoring_status(NOT_FOUND):
             self._api.patch(path(LEASES, name), lease)
             return
         self._api.create(LEASES, lease)
 
-    def _keep_pods(self) -> None:
+    def _sync_pods(self) -> None:
         connected = self._connected()
         with_plugin = set()
         for pod in self._api.list(PODS):
             if pod["spec"].get("nodeName") in connected:
-                with self._retried_later():
-                    if self._keep_pod(pod) and _is_device_plugin(pod):
+                with self._ignoring_transient_errors():
+                    if self._sync_pod(pod) and _is_device_plugin(pod):
                         with_plugin.add(pod["spec"]["nodeName"])
         for name, kubelet in connected.items():
             if kubelet.has_device_plugin != (self._device_plugin or name in with_plugin):
                 kubelet.has_device_plugin = not kubelet.has_device_plugin
                 self.report(kubelet)
 
-    def _keep_pod(self, pod: Json) -> bool:
+    def _sync_pod(self, pod: Json) -> bool:
         """Start a new pod, or finish one that is being deleted. True if it runs afterwards."""
         same_pod = {"uid": pod["metadata"]["uid"]}
         if pod["metadata"].get("deletionGracePeriodSeconds"):

@@ -43,13 +43,13 @@ class Agent:
     def power_off(self) -> None:
         with self._lock:
             self.powered = False
-            self._halt("inactive")
+            self._stop_component("inactive")
 
     def set_failing(self, failing: bool) -> None:
         with self._lock:
             self.failing = failing
             if failing and self.state == "active":
-                self._halt("failed")
+                self._stop_component("failed")
 
     def StartClusterComponent(self, request: pb.StartComponentRequest, call: Call) -> pb.StartComponentResponse:
         with self._lock:
@@ -63,7 +63,7 @@ class Agent:
             self._on_wipe(self._name)
         with self._lock:
             self._enabled = False
-            self._halt("inactive")
+            self._stop_component("inactive")
             if request.reset:
                 self._reset(call)
         return pb.StopComponentResponse(stopped=True)
@@ -120,6 +120,6 @@ class Agent:
         self.partly_reset, self._reset_progress = False, 0
         self.wipes += 1
 
-    def _halt(self, state: str) -> None:
+    def _stop_component(self, state: str) -> None:
         self._k0s.stop(self.kubelet)
         self.state = state

@@ -14,7 +14,7 @@ from ..kubernetes import coredns
 from ..kubernetes.control_plane import ADMIN_GROUP, LocalKubernetes
 from ..kubernetes.drain import Drain, names
 from ..kubernetes.kubelet import Kubelet
-from ..kubernetes.kubelets import LEASES, NODES, Kubelets, tolerating
+from ..kubernetes.kubelets import LEASES, NODES, Kubelets, ignoring_status
 from ..spur.fleet import K0sOptions, Machine
 from ..spur.wire import Call, unavailable
 
@@ -99,7 +99,7 @@ class K0s:
 
     def drain(self, name: str, seconds: int, force: bool, call: Call) -> None:
         """Raises `SpurError` if the node cannot be emptied."""
-        drain = Drain(self._kubernetes.api, self._spurs_node_name(name), force) if self._kubernetes else None
+        drain = Drain(self._kubernetes.api, self._node_name_spur_expects(name), force) if self._kubernetes else None
         if hold := self.drain_holds.get(name):
             hold.reached.set()
             while not hold.released.wait(0.01):
@@ -122,11 +122,11 @@ class K0s:
     def delete_node(self, name: str) -> None:
         if self._kubernetes:
             for collection in (NODES, LEASES):  # there may be no garbage collector to take the Lease
-                with tolerating(NOT_FOUND):
-                    self._kubernetes.api.request("DELETE", path(collection, self._spurs_node_name(name)))
+                with ignoring_status(NOT_FOUND):
+                    self._kubernetes.api.request("DELETE", path(collection, self._node_name_spur_expects(name)))
 
-    def _spurs_node_name(self, name: str) -> str:
-        """Spur looks for a Node of its own name. Only a machine with no `hostname` is forgiven its capitals."""
+    def _node_name_spur_expects(self, name: str) -> str:
+        """The Node that Spur looks for: its own name for the machine, in lower case only if there is no `hostname`."""
         return name if name in self._with_hostname else name.lower()
 
     def _wipe(self) -> None:

@@ -1,4 +1,4 @@
-"""A simulated machine, and what can befall it."""
+"""A simulated machine, and the failures that a test can give it."""
 
 import contextlib
 import threading
@@ -134,7 +134,7 @@ class SimulatedNode:
             self.crash()
 
     def crash(self) -> None:
-        """Stop without a word."""
+        """Stop without telling the controller."""
         with self._power:
             self.agent.power_off()
             if self._server:

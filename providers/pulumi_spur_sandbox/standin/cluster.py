@@ -48,7 +48,7 @@ class ClusterCalls:
 
     def ClusterAddNodes(self, request: pb.ClusterAddNodesRequest, call: Call) -> pb.ClusterChangeResponse:
         with self._lock:
-            intent = self._changeable(request.caller)
+            intent = self._require_changeable(request.caller)
             if not (names := scope.select(request, self._inventory.records)):
                 raise invalid("no node was named")
             _refuse_control_planes(names, intent)
@@ -99,8 +99,8 @@ class ClusterCalls:
         if caller != "root" and (caller or not self._settings.first_generation):
             raise denied(f'the caller "{caller}" is no admin of the cluster')
 
-    def _changeable(self, caller: str) -> Intent:
-        """The gate of AddNodes and RemoveNodes, which believe `caller` whatever the token says."""
+    def _require_changeable(self, caller: str) -> Intent:
+        """The checks that AddNodes and RemoveNodes share. Both trust `caller`, whatever the token says."""
         if self._settings.first_generation:
             raise Refusal(grpc.StatusCode.UNIMPLEMENTED, "")
         self._require_admin(caller)
@@ -112,7 +112,7 @@ class ClusterCalls:
         return intent
 
     def _removable(self, request: pb.ClusterRemoveNodesRequest) -> list[str]:
-        intent = self._changeable(request.caller)
+        intent = self._require_changeable(request.caller)
         if not (names := expand(request.nodes)):
             raise invalid("no node was named")
         if intent.members.issubset(names):

@@ -1,4 +1,4 @@
-"""The stand-in's front door: authentication, the record of calls, and the hook around them."""
+"""The stand-in's entry point: authentication, the record of calls, and the hook around them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -54,7 +54,7 @@ class StandIn:
 
     def start(self) -> None:
         with self._reconciler.lock:
-            self._inventory.excuse_silence()
+            self._inventory.reset_heartbeats()
             self._server.start()
 
     def stop(self) -> None:

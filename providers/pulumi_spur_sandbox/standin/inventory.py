@@ -13,7 +13,7 @@ from ..spur.wire import Call, denied, invalid, not_found, premature
 
 PENDING, RUNNING, CANCELLED, NODE_FAIL = 0, 1, 5, 7
 
-_SILENCE_SECONDS = 90
+_HEARTBEAT_TIMEOUT_SECONDS = 90
 _WORKING = (pb.IDLE, pb.MIXED, pb.ALLOCATED)
 
 
@@ -67,15 +67,15 @@ class Inventory:
         for record in self.records.values():
             if record.heard_at is None:
                 continue
-            if self._clock.now - record.heard_at > _SILENCE_SECONDS:
+            if self._clock.now - record.heard_at > _HEARTBEAT_TIMEOUT_SECONDS:
                 if record.info.state not in (pb.DOWN, pb.DRAIN):
                     self._mark_down(record, "Not responding")
             elif record.info.state == pb.DOWN and not record.held:
                 self._set_state(record, pb.IDLE, "")
         self._schedule()
 
-    def excuse_silence(self) -> None:
-        """After an outage of the controller, nodes get their full time to be heard again."""
+    def reset_heartbeats(self) -> None:
+        """Restart every node's heartbeat timeout, so that an outage of the controller marks none down."""
         for record in self.records.values():
             if record.info.state != pb.DOWN:
                 record.heard_at = self._clock.now

@@ -66,17 +66,17 @@ class Reconciler:
                 if ready:
                     self._leave_provisioning(intent, "ready")
                 elif overdue:
-                    self._give_up()
+                    self._mark_degraded()
                     self._leave_provisioning(intent, "degraded")
 
     def remove(self, name: str, drain_seconds: int, force: bool, call: Call) -> str | None:
         """Drain, reset and forget a worker. Returns what went wrong, if anything did."""
         request = pb.DrainK8sNodeRequest(node=name, timeout_secs=drain_seconds, force=force)
-        problem = _problem("drained", lambda: self.ask_control_plane("DrainK8sNode", request, call))
+        problem = _step_failure("drained", lambda: self.ask_control_plane("DrainK8sNode", request, call))
         call.end_if_abandoned()
         with self._turn:
             if force or not problem:
-                problem = _problem("stopped", lambda: self._reset_in_time(name)) or _problem(
+                problem = _step_failure("stopped", lambda: self._reset_in_time(name)) or _step_failure(
                     "deleted", lambda: self.ask_control_plane("DeleteK8sNode", pb.DeleteK8sNodeRequest(node=name))
                 )
             if record := self._inventory.records.get(name):
@@ -142,7 +142,7 @@ class Reconciler:
                 request.join_token = answer.join_token
             self._ask(name, "StartClusterComponent", request)
 
-    def _give_up(self) -> None:
+    def _mark_degraded(self) -> None:
         for name, record in self._with_roles().items():
             if (state := self._component(name)[0]) != "active":
                 record.k0s_error = (
@@ -194,7 +194,7 @@ class Reconciler:
         return self._local_agent(name)(method, request, call)
 
 
-def _problem(outcome: str, step: Callable[[], Any]) -> str | None:
+def _step_failure(outcome: str, step: Callable[[], Any]) -> str | None:
     """Why a step of a removal failed. `outcome` is the flag by which the agent's response reports success."""
     try:
         response = step()

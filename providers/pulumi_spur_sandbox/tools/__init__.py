@@ -34,7 +34,7 @@ def pulumi_environment(directory: Path) -> dict[str, str]:
     for path in (state, home):
         path.mkdir(parents=True, exist_ok=True)
     tools = ensure_tools()
-    return pulumi_cli.furnish_home(home, tools) | {
+    return pulumi_cli.install_plugin_in_home(home, tools) | {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), str(tools), *os.get_exec_path()]),
         "PULUMI_PYTHON_CMD": sys.executable,
         "PULUMI_BACKEND_URL": f"file://{state}",

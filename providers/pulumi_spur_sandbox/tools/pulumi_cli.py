@@ -49,10 +49,10 @@ def programs(progress: Progress) -> dict[str, Path]:
             progress(f"That did not work: {str(error).splitlines()[0]}")
             _build(directory / "bin", progress)
 
-    if found := _with_companions(cache.on_path("pulumi")):
+    if found := _with_language_host(cache.on_path("pulumi")):
         return found
     directory = cache.entry(f"pulumi-{_VERSION}", install, progress)
-    if installed := _with_companions(cache.on_path("pulumi", directory / "bin")):
+    if installed := _with_language_host(cache.on_path("pulumi", directory / "bin")):
         return installed
     raise SpurError(f"the Pulumi in {directory} is incomplete. Delete that directory, and run this again.")
 
@@ -78,7 +78,7 @@ def kubernetes_plugin(pulumi: Path, progress: Progress) -> Path:
     )
 
 
-def furnish_home(home: Path, tools: Path) -> dict[str, str]:
+def install_plugin_in_home(home: Path, tools: Path) -> dict[str, str]:
     """Put the plugin in a PULUMI_HOME, as the CLI warns on every run that takes it from PATH. Returns the variables."""
     (home / _PLUGIN_IN_HOME).mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
@@ -87,7 +87,7 @@ def furnish_home(home: Path, tools: Path) -> dict[str, str]:
     return {"PULUMI_HOME": str(home), "PULUMI_IGNORE_AMBIENT_PLUGINS": str(side_by_side).lower()}
 
 
-def _with_companions(pulumi: Path | None) -> dict[str, Path] | None:
+def _with_language_host(pulumi: Path | None) -> dict[str, Path] | None:
     """None unless all are there. They lie beside the real CLI or on PATH; the host's script lies beside the host."""
     if not pulumi:
         return None
