@@ -100,11 +100,11 @@ def _remedy(items: Sequence[Item], unplaced: list[int], nodes: Nodes) -> str:
             if needed[template] == 1 or not _fits(items, nodes, needed | {template: needed[template] - 1}):
                 break
             needed[template] -= 1
-    additions = [
-        f"{_NUMBERS[number - 1] if number <= len(_NUMBERS) else number} more {'node' if number == 1 else 'nodes'} in pool "
-        f"{nodes.pools[template]} (like {nodes.names[template]})"
-        for template, number in sorted(needed.items())
-    ]
+    additions = []
+    for template, number in sorted(needed.items()):
+        in_words = _NUMBERS[number - 1] if number <= len(_NUMBERS) else number
+        noun = "node" if number == 1 else "nodes"
+        additions.append(f"{in_words} more {noun} in pool {nodes.pools[template]} (like {nodes.names[template]})")
     return f"It would fit with {' and '.join(additions)}"
 
 
