@@ -262,7 +262,7 @@ def test_the_hash_seed_changes_nothing():
     program = """
 from dataclasses import replace
 from bench.packing_instances import plant
-from pulumi_spur_provider.plan.packing import pack
+from pulumi_spur_provider.plan.workloads.packing import pack
 for problem in map(plant, range(0, 24, 2)):
     items = [replace(item, group=f"group-{index % 7}") for index, item in enumerate(problem.items)]
     print(pack(items, problem.capacities, effort=0.02))

@@ -39,7 +39,7 @@ class Repair:
         self._weights: dict[int, list[float]] = {}
         self._bundles: dict[int, list[_Bundle]] = {}
         self._ordered: dict[frozenset[int], list[int]] = {}
-        self._random = Random(0)
+        self._random = Random(1)
 
     def run(self, limit: StepLimit) -> bool:
         """Returns whether all overload is gone. If not, the layout is left as it was with the fewest overfull bins."""
