@@ -22,7 +22,7 @@ with Sandbox():
 """
 CHILD_AND_GRANDCHILD = """
 import pathlib, sys, tempfile
-from pulumi_spur_sandbox.processes import Process
+from pulumi_spur_sandbox.host.processes import Process
 log = pathlib.Path(tempfile.gettempdir(), "log")
 process = Process(["sh", "-c", "trap '' TERM; sleep 600 & echo started; wait"], log)
 process.wait_until(log.read_text)
