@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from pulumi_spur._cli import main
+from pulumi_spur_provider.plan.syntax.diagnostics import read_line
 from support.stack import PlanRefused, Stack
 
 
@@ -79,7 +80,7 @@ def test_a_bad_selection_gets_the_message_that_a_program_does(stepped, name, val
         Stack(site, {name: value}).preview()
     result = fleet(site, f"--{name}", value)
     assert (result.exit_code, result.stdout) == (1, "")
-    assert result.stderr.strip() == str(refusal.value).replace('cluster "main"', "Error")
+    assert result.stderr.strip() == read_line(str(refusal.value))[1].replace('cluster "main"', "Error")
 
 
 def test_other_peoples_words_do_not_steer_the_terminal(stepped):

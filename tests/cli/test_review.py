@@ -11,6 +11,7 @@ from pulumi_spur._cli import main
 from pulumi_spur.hostlist import expand, fold
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.model.census import take_census
+from pulumi_spur_provider.plan.model.changes import NodeChange
 from pulumi_spur_provider.plan.model.claims import Effects, Member, PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Job, Machine, Node
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
@@ -60,12 +61,13 @@ def previewed(stack, *, destroy=False):
 def growth(names, *, name="training", zone=lambda index: "abc"[index % 3], others=(), jobs=(), effect="enrol"):
     """The step of a pool on a fleet that is too large, or too odd, for the sandbox."""
     machines = {node: Machine(labels={"zone": zone(index)}, **GPU) for index, node in enumerate([*names, *others])}
+    ends = dict(zip(("source", "target"), ("batch", "pool training")[:: 1 if effect == "enrol" else -1], strict=True))
     claim = PoolClaim(
         spec=PoolSpec(name="training", partition="gpu"),
         resource=name,
         stack="dev",
         members={node: Member(machine=machines[node], zone=machines[node].zone(None)) for node in names},
-        effects=Effects(jobs=jobs, **{effect: list(names)}),
+        effects=Effects(jobs=jobs, changes=[NodeChange(nodes=list(names), action=effect, reason="resized", **ends)]),
     )
     census = take_census(Fleet({node: Node(machine) for node, machine in machines.items()}), None, None)
     return step("PoolClaim", name, new={keys.PLAN: claim.dump(), keys.REVIEW: census.dump()})
@@ -274,12 +276,12 @@ def test_warnings_are_listed_and_can_fail():
 
 def test_our_own_notes_are_shown_and_what_a_program_prints_is_not():
     notes = [
-        {"message": "pulumi-spur: planned from the snapshot s.json, which is 2 hours old."},
+        {"message": "pulumi-spur: planned from the snapshot s.json, which is 2 hours old. [snapshot]"},
         {"message": "lent: + gpu05", "urn": "urn:pulumi:dev::site::spur:index:NodePool::lent"},
         {"message": "printed"},
     ]
     comment = review(json.dumps({"diagnostics": [note | {"severity": "info"} for note in notes]})).stdout
-    assert re.findall("^- `(.*)`", comment, re.MULTILINE) == [notes[0]["message"]]
+    assert re.findall("^- `(.*)`", comment, re.MULTILINE) == [notes[0]["message"].removesuffix(" [snapshot]")]
 
 
 def test_pods_that_move_come_before_those_that_come_or_go():

@@ -92,9 +92,9 @@ def test_drift_is_named_in_the_preview_and_repaired(running, engine, eventually)
     kube.label(site, "gpu01", **{"pulumi-spur/node-type": "other", "theirs": "kept"})
     kube.leftover_node(site, "gpu09", {"pulumi-spur/pool": "gone"}, lease_age=600)
     preview = stack.preview("--save-plan", "plan.json")
-    assert "drift: gpu02: not in the cluster, to be enrolled" in preview
-    assert "drift: gpu01: label pulumi-spur/node-type to be set right" in preview
-    assert "drift: gpu09: an orphaned Node" in preview
+    assert "will enrol gpu02, which is not in the cluster. [drift]" in preview
+    assert "will correct label pulumi-spur/node-type on gpu01" in preview
+    assert "will delete the orphaned Node gpu09" in preview
     stack.up("--plan", "plan.json")
     assert {"pulumi-spur/node-type": "training", "theirs": "kept"}.items() <= kube.labels(site, "gpu01").items()
     assert kube.node(site, "gpu09") is None
@@ -102,7 +102,7 @@ def test_drift_is_named_in_the_preview_and_repaired(running, engine, eventually)
 
     site.operator.down()
     eventually(lambda: not site.operator.roles())
-    assert "drift: the cluster is down, to be started" in stack.preview("--save-plan", "plan.json")
+    assert "will start the cluster, which is down" in stack.preview("--save-plan", "plan.json")
     stack.up("--plan", "plan.json")
     assert site.operator.members() == {"svc1", "svc2", "gpu01", "gpu02"}
     stack.settled()

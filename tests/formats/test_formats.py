@@ -30,6 +30,8 @@ def holds(whole, part):
     """Later formats may add fields."""
     if isinstance(part, dict):
         return all(holds(whole[key], value) for key, value in part.items() if key != "format")
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
 
 

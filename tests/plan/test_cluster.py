@@ -82,8 +82,8 @@ def test_control_planes_stay_once_chosen():
         ("svc[1-3]", {"nodes": "svc[1-3]", "control_plane_replicas": 3}, False, "cannot change the control planes"),
         ("svc[1-3]", {"nodes": "svc[2-3]"}, False, "cannot change the control planes from svc1 to svc2"),
         ("svc1", {"nodes": "svc[1-2]"}, False, "can join a cluster that was started on one node"),
-        ("svc[1-3]", {"nodes": "svc[1-4]"}, True, "(Spur v0.8.0) cannot add or remove members (svc4)"),
-        ("svc[1-3]", {"nodes": "svc[1-2]"}, True, "(Spur v0.8.0) cannot add or remove members (svc3)"),
+        ("svc[1-3]", {"nodes": "svc[1-4]"}, True, "this controller cannot add or remove members (svc4)"),
+        ("svc[1-3]", {"nodes": "svc[1-2]"}, True, "this controller cannot add or remove members (svc3)"),
     ],
 )
 def test_a_rebuild_needs_the_present_control_planes_named(first, edit, v080, reason):

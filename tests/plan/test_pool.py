@@ -65,7 +65,8 @@ def test_only_an_edit_drops_a_member(today, edit, members, wiped):
     first = {"selector": {"kind": "gpu"}, "size": 4}
     before = pool(**first).accepted
     outcome = pool(running(fleet(**today), HOME, before), before, **first | edit)
-    assert (outcome.names, fold(outcome.claim.effects.wipe)) == (members, wiped)
+    assert (fold(outcome.claim.members), fold(outcome.claim.effects.wipe)) == (members, wiped)
+    assert [error.code for error in outcome.report.errors] == (["batch-jobs"] if "busy" in today else [])
 
 
 def test_a_dropped_node_that_is_down_is_leaving_and_comes_back_if_the_edit_is_undone():
@@ -136,7 +137,7 @@ def test_a_worker_of_the_scope_is_only_labelled():
         (fleet(), HOME, {"nodes": "svc1"}, "1 is in the control plane (svc1)"),
         (fleet(busy="gpu01"), HOME, GPUS, '1 is running batch jobs (gpu01: job 1 ("train" of "nobody"))'),
         (fleet(), cluster(nodes="svc1").accepted, GPUS, "to a cluster of one node"),
-        (fleet(v080=True), HOME, GPUS, "(Spur v0.8.0) cannot add nodes"),
+        (fleet(v080=True), HOME, GPUS, "this controller cannot add nodes"),
         (running(fleet(), HOME, also="gpu01"), HOME, {"nodes": "gpu01"}, "free only to a pool with adopt=True"),
         (fleet(nodes=NODES | machines("GPU01", "gpu", 8)), HOME, GPUS, "would both be the Kubernetes Node gpu01"),
         (fleet(nodes=NODES | machines("a_b", "x", 8)), HOME, {"nodes": "a_b"}, "named as no Kubernetes Node can be"),

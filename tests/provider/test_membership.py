@@ -69,7 +69,7 @@ def test_a_drain_that_fails_with_status_ok_is_an_error_and_is_retried_by_the_nex
     with pytest.raises(ApplyFailed, match=r"gpu02 was not removed\. Spur did not complete"):
         stack.up()
     site.nodes["gpu02"].undrainable = False
-    assert "gpu02: dropped and still in the cluster, to be removed" in stack.up().text
+    assert "will remove gpu02, which was dropped and is still in the cluster" in stack.up().text
     assert wiped(site) == {"gpu02"}
     assert not any(request.force for method, request in site.calls if method == "ClusterRemoveNodes")
 
@@ -197,20 +197,6 @@ def test_a_job_that_starts_after_the_plan_is_noticed(up):
     assert "gpu01" not in site.operator.members()
 
 
-def test_a_node_moves_between_pools_and_the_scope_in_two_updates_or_is_refused(up):
-    site, stack = up(pools={"a": {"nodes": "gpu[01-02]"}})
-    stack.pools = {"b": {"nodes": "gpu02"}, "a": {"nodes": "gpu01"}}
-    with pytest.raises(PlanRefused, match='1 is in pool "a"'):
-        stack.preview()
-    stack.pools, stack.cluster = {"a": {"nodes": "gpu01"}}, {"nodes": "svc[1-2],gpu02"}
-    with pytest.raises(PlanRefused, match="Give it back from there first"):
-        stack.preview()
-    for scope in (SCOPE, stack.cluster):
-        stack.cluster = scope
-        stack.up()
-    assert kube.owners(site)["gpu02"] == ("platform", "main")
-
-
 def test_another_stack_adopts_a_pool_and_the_old_owner_wipes_nothing(up):
     site, stack = up()
     team = Stack(site, None, {"mine": {"nodes": "gpu[01-02]", "adopt": True}}, name="team")
@@ -227,7 +213,7 @@ def test_a_lost_record_is_written_again_and_a_newer_one_is_left_alone(up):
     owners, api = kube.owners(site), site.kubernetes.api
     path = f"/api/v1/namespaces/kube-system/configmaps/{record.NAME}"
     api.request("DELETE", path)
-    assert "drift: the owner record" in stack.up().text
+    assert "will update the owner record, which does not list gpu[01-02]" in stack.up().text
     assert kube.owners(site) == owners
     api.patch(path, {"data": {record.KEY: '{"format": 2}'}})
     stack.pools["p"]["size"] = 1

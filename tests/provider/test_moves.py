@@ -1,82 +1,202 @@
-"""Moving nodes between a stack's resources works, or is refused in preview: promises 6 and 7."""
+"""A move wipes nothing, and a rename is no accident: promises 6 and 7."""
 
 import pytest
 
-from support.engine import wiped
-from support.stack import PlanRefused, Stack
+from pulumi_spur.hostlist import fold
+from support import kube
+from support.engine import changes, wiped
+from support.stack import ApplyFailed, PlanRefused, Stack
 
-SCOPE = {"nodes": "svc[1-2]"}
+FLEET = {
+    "partitions": {"svc": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-4]"}, "cpu": {"nodes": "c[1-2]"}},
+    "nodes": {"s[1-2]": {}, "g[1-4]": {"gpus": 8, "labels": {"class": "gpu"}}, "c[1-2]": {}},
+}
+SCOPE = {"nodes": "s[1-2]"}
 GPUS = {"partition": "gpu"}
-CPU = {"nodes": "cpu01"}
 
 
-def but(names):
-    return GPUS | {"exclude": names}
+def on(nodes, **rest):
+    return {"nodes": nodes} | rest
+
+
+def sized(size, **rest):
+    return GPUS | {"size": size} | rest
+
+
+# The scope's additions and the pools, before and after, and what each pool has in the end.
+MOVES = {
+    "to a later pool": ({}, {"p": on("g[1-2]"), "q": on("g3")}, {}, {"p": on("g1"), "q": on("g[2-3]")}, "g1 g[2-3]"),
+    "to an earlier pool": ({}, {"q": on("g3"), "p": on("g[1-2]")}, {}, {"q": on("g[2-3]"), "p": on("g1")}, "g[2-3] g1"),
+    "a swap": ({}, {"p": on("g1"), "q": on("g2")}, {}, {"p": on("g2"), "q": on("g1")}, "g2 g1"),
+    "a split": ({}, {"p": GPUS}, {}, {"p": GPUS | {"exclude": "g4"}, "q": on("g4")}, "g[1-3] g4"),
+    "a split in two new": ({}, {"p": on("g[1-2]")}, {}, {"a": on("g1"), "b": on("g2")}, "g1 g2"),
+    "a split by size": ({}, {"p": sized(2)}, {}, {"a": sized(1, adopt=True), "b": sized(1, adopt=True)}, "g1 g2"),
+    "a merge": ({}, {"p": on("g1"), "q": on("g2")}, {}, {"p": on("g[1-2]")}, "g[1-2]"),
+    "a merge in a new": ({}, {"p": on("g1"), "q": on("g2")}, {}, {"r": on("g[1-2]")}, "g[1-2]"),
+    "no other to take": ({}, {"p": sized(3), "q": sized(1)}, {}, {"p": sized(1), "q": sized(3)}, "g1 g[2-4]"),
+    "the same, earlier": ({}, {"p": sized(1), "q": sized(3)}, {}, {"p": sized(3), "q": sized(1)}, "g[1,3-4] g2"),
+    "by a selection": ({}, {"p": GPUS, "q": on("c1")}, {}, {"p": sized(2), "q": on("c1") | GPUS}, "g[1-2] c1,g[3-4]"),
+    "to the scope": ({}, {"p": on("g[1-2]")}, on("s[1-2],g2"), {"p": on("g1")}, "g1"),
+    "a deleted pool to the scope": ({}, {"p": GPUS}, GPUS, {}, ""),
+    "from the scope": (GPUS, {"q": on("c1")}, {}, {"q": on("c1") | GPUS}, "c1,g[1-4]"),
+    "a labelled worker from the scope": (on("s[1-2],g1"), {"p": on("g1")}, {}, {"p": on("g1")}, "g1"),
+    "a labelled worker": ({}, {"q": on("g1"), "p": on("s2,g2")}, {}, {"q": on("g1,s2"), "p": on("g2")}, "g1,s2 g2"),
+}
+
+
+def tainted(pools):
+    return {name: inputs | {"taints": f"{name}:NoSchedule"} for name, inputs in pools.items()}
+
+
+@pytest.mark.parametrize(("scope", "pools", "new_scope", "new_pools", "members"), MOVES.values(), ids=MOVES)
+def test_a_move_changes_only_labels_and_taints(stepped, scope, pools, new_scope, new_pools, members):
+    site = stepped(FLEET)
+    stack = Stack(site, SCOPE | scope, tainted(pools))
+    stack.up()
+    site.calls.clear()
+    stack.cluster, stack.pools = SCOPE | new_scope, tainted(new_pools)
+    assert "to be wiped" not in stack.up().text
+    assert (changes(site), wiped(site)) == ([], set())
+    assert [fold(stack.members(name)) for name in new_pools] == members.split()
+    pool_of = {node: name for name in new_pools for node in stack.members(name)}
+    for node in kube.node_names(site):
+        pool = pool_of.get(node)
+        assert (kube.labels(site, node).get("pulumi-spur/pool"), kube.taints(site, node)) == (pool, {pool} - {None})
+        assert kube.owners(site)[node] == ("platform", "main" if node in stack.members("main") else pool)
+    assert not (again := stack.preview()).changed, again.text
+
+
+@pytest.fixture
+def two_pools(stepped):
+    """Their next update moves g2 from p to q."""
+    stack = Stack(stepped(FLEET), SCOPE, {"p": on("g[1-2]"), "q": on("g3")})
+    stack.up()
+    stack.pools = {"p": on("g1"), "q": on("g[2-3]")}
+    return stack.sandbox, stack
+
+
+def test_sized_pools_with_nodes_to_spare_do_not_move(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, SCOPE, {"p": sized(2), "q": sized(1)})
+    stack.up()
+    stack.pools = {"p": sized(1), "q": sized(2)}
+    stack.up()
+    assert (wiped(site), fold(stack.members("q"))) == ({"g2"}, "g[3-4]")
+
+
+@pytest.mark.parametrize("taker_first", [False, True])
+def test_a_node_waits_for_a_taker_that_is_not_targeted(two_pools, taker_first):
+    site, stack = two_pools
+    stack.pools = dict(reversed(stack.pools.items())) if taker_first else stack.pools
+    for _ in range(2):
+        stack.up(targets=lambda key: key[1] == "p")
+    assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "p"))
+    stack.up()
+    assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "q"))
+
+
+def test_a_deleted_pool_is_not_wiped_while_its_taker_is_left_out(two_pools):
+    site, stack = two_pools
+    stack.pools = {"q": on("g[1-3]")}
+    with pytest.raises(ApplyFailed, match=r"pool q may want g\[1-2\], and has not been applied"):
+        stack.up(targets=lambda key: key[1] != "q")
+    stack.up()
+    assert (wiped(site), len(stack.members("q"))) == (set(), 3)
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_a_node_waits_for_a_pool_whose_input_is_unknown(two_pools, asks):
+    site, stack = two_pools
+    stack.pools["q"] = on("g[2-3]" if asks else "g3", unknown=["nodes"])
+    assert "g2 is leaving: pool q may ask for it" in stack.up().text
+    assert wiped(site) == set()
+    stack.up()
+    assert (wiped(site), "g2" in stack.members("q")) == (set() if asks else {"g2"}, asks)
+    assert not stack.preview().changed
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "move"),
+    ("obstacle", "message", "waiver"),
     [
-        (({}, {"p": GPUS}), (GPUS, {}), 'gpu[01-09] cannot move from the deleted pool "p" to cluster "main"'),
-        (({}, {"p": GPUS}), (GPUS, {"p": but("gpu01")}), 'gpu01 cannot move from pool "p" to cluster "main"'),
-        ((GPUS, {"q": CPU}), ({}, {"q": CPU | GPUS}), 'gpu[01-09] cannot move from cluster "main" to pool "q"'),
-        (({}, {"p": GPUS}), ({}, {"p": but("gpu01"), "q": GPUS | CPU}), 'gpu01 cannot move from pool "p" to pool "q"'),
-        (({}, {"q": CPU, "p": GPUS}), ({}, {"q": CPU | GPUS, "p": but("gpu01")}), 'gpu01 cannot move from pool "p" to'),
-        (({}, {"p": GPUS, "q": CPU}), ({}, {"q": CPU | GPUS | {"adopt": True}}), 'from the deleted pool "p" to pool'),
+        ("volume", 'cannot take g2 from pool "p": the pods of claim default/data', {"allow_volume_loss": True}),
+        ("budget", "would evict default/web-1 at once, and disruption budget", {"ignore_disruption_budgets": True}),
+        ("limit", "removal.max_nodes is 0", {}),
     ],
 )
-def test_a_move_in_one_update_is_refused(stepped, before, after, move):
-    stack = Stack(stepped(), SCOPE | before[0], before[1])
-    stack.up()
-    stack.cluster, stack.pools = SCOPE | after[0], after[1]
+def test_a_move_passes_the_givers_checks(two_pools, obstacle, message, waiver):
+    site, stack = two_pools
+    kube.pod(site, "web-1", "g2", {"app": "web"})
+    kube.budget(site, "web", {"app": "web"})
+    stack.preview()
+    if obstacle == "volume":
+        kube.volume(site, "data", "g2")
+    stack.pools["q"]["taints"] = "q:NoExecute" if obstacle == "budget" else None
+    stack.pools["p"]["removal"] = {"max_nodes": 0} if obstacle == "limit" else None
     with pytest.raises(PlanRefused) as refusal:
         stack.preview()
-    assert move in str(refusal.value)
+    assert message in str(refusal.value)
+    stack.pools["p"]["removal"] = waiver
+    stack.up()
 
 
-def test_a_move_in_two_updates_works_and_selections_may_overlap(stepped):
-    site = stepped()
-    stack = Stack(site, SCOPE, {"q": CPU, "p": GPUS | {"size": 2}})
-    stack.up()
-    stack.pools["q"] = CPU | but("gpu[02,09]")
-    stack.up()
-    stack.pools["p"] = GPUS | {"size": 1}
-    stack.up()
-    stack.pools["q"] = CPU | but("gpu09")
-    stack.up()
-    assert (list(stack.members("p")), wiped(site)) == (["gpu01"], {"gpu02"})
-    assert "gpu02" in stack.members("q")
+def test_the_pods_that_no_longer_belong_are_named(two_pools):
+    site, stack = two_pools
+    kube.pod(site, "pinned", "g2", nodeSelector={"pulumi-spur/pool": "p"})
+    kube.pod(site, "anywhere", "g2")
+    text = stack.preview().text
+    assert "default/pinned will run on, but no longer belong on g2" in text
+    assert "anywhere" not in text
+    assert ("p: - g2 (to pool q, not wiped)" in text, "q: + g2 (from pool p)" in text) == (True, True)
 
 
-@pytest.mark.parametrize("mishap", ["rebooting", "relabelled"])
-def test_a_rename_is_known_although_no_member_matches(stepped, mishap):
-    site, inputs = stepped(generation="august"), {"selector": {"class": "gpu"}, "size": 1}
-    stack = Stack(site, SCOPE, {"p": inputs})
+@pytest.mark.parametrize("mishap", ["rebooting", "relabelled", "the stack is renamed"])
+@pytest.mark.parametrize("owns_cluster", [True, False])
+def test_a_rename_is_known_although(stepped, mishap, owns_cluster):
+    site, inputs = stepped(FLEET, generation="august"), {"selector": {"class": "gpu"}, "size": 1}
+    platform = Stack(site, SCOPE)
+    platform.up()
+    stack = platform if owns_cluster else Stack(site, name="team")
+    stack.pools = {"p": inputs}
     stack.up()
-    site.nodes["gpu01"].shut_down() if mishap == "rebooting" else site.operator.relabel("gpu01", {"class": "lent"})
+    if mishap == "rebooting":
+        site.nodes["g1"].shut_down()
+    elif mishap == "relabelled":
+        site.operator.relabel("g1", {"class": "lent"})
+    else:
+        stack.name = "renamed"
     site.tick(4)
     stack.pools = {"q": inputs}
     with pytest.raises(PlanRefused, match='looks like a rename of pool "p"'):
         stack.preview()
     stack.pools = {"q": inputs | {"adopt": True}}
     stack.up()
-    site.nodes["gpu01"].boot()
+    site.nodes["g1"].boot()
     site.tick(3)
     stack.up()
-    assert (stack.members("q"), wiped(site)) == ({"gpu01": "member"}, set())
+    assert (stack.members("q"), wiped(site)) == ({"g1": "member"}, set())
 
 
 @pytest.mark.parametrize(
-    "pools",
+    ("successor", "message"),
     [
-        {"a": {"nodes": "gpu01", "adopt": True}, "b": {"nodes": "gpu02", "adopt": True}},
-        {"p": {"nodes": "gpu[01-02]", "name": "old"}, "q": {"nodes": "gpu03", "name": "p", "adopt": True}},
-        {"q": {"nodes": "gpu03", "name": "p", "adopt": True}, "p": {"nodes": "gpu[01-02]", "name": "old"}},
+        (on("g[1-2]"), "looks like a rename"),
+        (sized(1), "looks like a rename"),
+        (on("c1", name="p"), "looks like a rename"),
+        (on("g1", adopt=True), 'would drop g2 while taking pool "p" over'),
     ],
 )
-def test_two_pools_cannot_both_succeed_one(stepped, pools):
-    stack = Stack(stepped(), SCOPE, {"p": {"nodes": "gpu[01-02]"}})
+def test_a_new_pool_that_resembles_a_deleted_one(stepped, successor, message):
+    stack = Stack(stepped(FLEET), SCOPE, {"p": on("g[1-2]")})
     stack.up()
-    stack.pools = pools
-    with pytest.raises(PlanRefused, match=r"would share gpu\[01-02\]"):
+    stack.pools = {"q": successor}
+    with pytest.raises(PlanRefused, match=message):
         stack.preview()
+
+
+def test_a_pool_that_requires_other_gpus_is_no_rename(stepped):
+    site = stepped(FLEET | {"nodes": {"s[1-2]": {}, "g[1-2]": {"gpus": 8}, "g[3-4]": {"gpus": 8, "gpu_type": "mi250"}}})
+    stack = Stack(site, SCOPE, {"new": sized(1, requires={"gpu_type": "mi300x"})})
+    stack.up()
+    stack.pools = {"old": sized(1, requires={"gpu_type": "mi250"})}
+    stack.up()
+    assert (wiped(site), list(stack.members("old"))) == ({"g1"}, ["g3"])

@@ -87,7 +87,8 @@ def test_a_node_that_changed_since_it_was_judged_is_not_deleted(stack):
     kube.leftover_node(site, "old", EARLIER, 600)
     seen = kube.node(site, "old")
     kube.label(site, "old", kubelet="back")
-    assert not nodes.apply(site.kubernetes.api, Edit("old", "delete", ""), seen)
+    with pytest.raises(KubernetesError, match=r"Precondition failed|precondition"):
+        nodes.apply(site.kubernetes.api, Edit("old", "delete", ""), seen)
     assert kube.node(site, "old")
 
 

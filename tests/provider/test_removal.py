@@ -63,7 +63,7 @@ def test_a_drain_that_a_budget_stops_leaves_no_cordon_but_an_admins(shrinking, r
     for name in ("web-1", "web-2"):
         kube.pod(site, name, "w2", WEB)
     kube.budget(site, "web", WEB, allowed=1)
-    with pytest.raises(ApplyFailed, match=r"(?s)pod default/web-2.*w2 is not wiped"):
+    with pytest.raises(ApplyFailed, match=r"(?s)pod default/web-2.*has not wiped w2"):
         stack.up()
     assert (wiped(site), kube.is_cordoned(site, "w2")) == (set(), cordoned_before)
     if role == kube.ROLE:
@@ -133,7 +133,7 @@ def test_a_reset_that_outlasts_the_timeout_is_never_called_untouched(shrinking, 
     site.nodes["w2"].reset_seconds = 32
     with pytest.raises(ApplyFailed, match=r"(?s)reset of w2 did not finish in 60 s.*may be partly wiped") as failure:
         stack.up()
-    assert "not wiped" not in str(failure.value)
+    assert "has not wiped" not in str(failure.value)
     assert (site.nodes["w2"].partly_reset, kube.is_cordoned(site, "w2")) == (True, True)
     stack.pools["p"] = {"nodes": "w1" if then == "goes on" else "w[1-2]"}
     assert "a removal of w2 did not finish, so it may be partly wiped" in stack.preview().text
@@ -163,7 +163,7 @@ def test_a_call_that_spur_refuses_is_not_repeated_and_leaves_the_node_as_it_was(
         return proceed()
 
     site.intercept = refuse
-    with pytest.raises(ApplyFailed, match="w2 is not wiped"):
+    with pytest.raises(ApplyFailed, match="has not wiped w2"):
         stack.up()
     assert (changes(site)[-2][0], kube.is_cordoned(site, "w2")) == ("ClusterAddNodes", False)
     assert "partly" not in stack.preview().text

@@ -52,7 +52,7 @@ def test_it_is_destroyed_if_all_its_members_are_named(stopped):
     site, stack, _ = stopped
     for named in ("", "s1"):
         site.environment["SPUR_ALLOW_WIPE"] = named
-        with pytest.raises(ApplyFailed, match=r"(?s)cannot confirm that the cluster is ours.*WIPE='s\[1-2\]'"):
+        with pytest.raises(ApplyFailed, match=r"(?s)cannot tell whose s.1-2. are.*new CA.*WIPE='s\[1-2\]'"):
             stack.destroy()
     site.environment["SPUR_ALLOW_WIPE"] = "s[1-"
     with pytest.raises(ApplyFailed, match=r"SPUR_ALLOW_WIPE: .*unmatched"):

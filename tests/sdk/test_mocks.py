@@ -148,7 +148,7 @@ def test_a_planned_node_is_only_a_preference():
                     services={"a": {"node_type": "p", "node_selector": {"pulumi-spur/node-type": "q"}}},
                 ).assignments
             ),
-            "another type than node_type",
+            "node_selector and node_type ask for different types",
         ),
         (lambda: stateful_set({"node_selector": {"disk": "hdd"}}), "node_selector has disk, which pinning sets"),
         (lambda: spur.NodePool("p", cluster="platform"), "cluster must be a ScopedK0sCluster"),

@@ -98,7 +98,7 @@ def delete_volume(sandbox, claim):
         api.request("DELETE", f"{VOLUMES}/pv-{claim}")
 
 
-def pod(sandbox, name, on, labels=None, cpu="0"):
+def pod(sandbox, name, on, labels=None, cpu="0", **spec):
     """A ready pod that some controller owns."""
     api = sandbox.kubernetes.api
     if not api.get("/api/v1/namespaces/default/serviceaccounts/default"):
@@ -107,7 +107,7 @@ def pod(sandbox, name, on, labels=None, cpu="0"):
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": uid, "controller": True}
     container = {"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu}}}
     metadata = {"name": name, "labels": labels or {}, "ownerReferences": [owner]}
-    api.create(PODS, {"metadata": metadata, "spec": {"nodeName": on, "containers": [container]}})
+    api.create(PODS, {"metadata": metadata, "spec": {"nodeName": on, "containers": [container]} | spec})
     api.patch(
         f"{PODS}/{name}/status", {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
     )

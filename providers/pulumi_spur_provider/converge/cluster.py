@@ -115,21 +115,14 @@ def _refuse_another_site(task: Task[ClusterClaim], site: Observation) -> None:
 
 def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Observation:
     claim = task.claim
-    while claim.kubernetes:
+    if claim.kubernetes:
         try:
-            task.connect()
-            return task.site(fleet)
+            return task.connect_and_look(fleet, task.pauses_until_timeout() if patient else ())
         except SpurError as error:
             task.disconnect()
-            due = claim.effects.wipe & claim.releasing.keys()
-            if patient and is_outage(error) and not task.expired:
-                task.progress(f"waiting for the Kubernetes API: {error}")
-                task.pause()
-            elif patient or due or claim.takes or joining.absent(claim, fleet):
+            if patient or claim.takes or (claim.effects.wipe & claim.releasing.keys()) or joining.absent(claim, fleet):
                 raise
-            else:
-                task.warn(f"Node objects and the owner record are left as they are: {error}")
-                break
+            task.warn(f"Node objects and the owner record are left as they are: {error}")
     return task.site(fleet)
 
 

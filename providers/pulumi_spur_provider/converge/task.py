@@ -1,6 +1,6 @@
 """One claim's connections, deadline and voice, while it is applied or deleted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from ..errors import ControllerError, KubernetesError, SpurError
 from ..kubernetes import nodes, record
-from ..kubernetes.api import Api
+from ..kubernetes.api import Api, compare_and_swap
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim, ClusterClaim
 from ..plan.model.fleet import ClusterStatus, Fleet
@@ -16,6 +16,7 @@ from ..plan.model.observation import Observation, Unmanaged, Unreachable
 from ..plan.model.owners import OwnerRecord
 from ..plan.nodes.node_objects import Edit
 from ..plan.syntax.diagnostics import Report, as_lines
+from ..retry import retry
 from ..run.session import Session
 from ..run.sources import workloads
 
@@ -87,17 +88,23 @@ class Task(Generic[C]):
 
     def connect_with_retries(self, fleet: Fleet) -> Observation:
         """Connect and look, for a caller that goes on without Kubernetes if it is dead. One lost reply is not that."""
-        for pause in _PAUSES_BEFORE_DEAD:
-            try:
-                self.connect()
-                return self.site(fleet)
-            except SpurError as error:
-                if not is_outage(error):
-                    raise
-            self.progress("waiting for the Kubernetes API")
-            self.session.clock.sleep(pause)
-        self.connect()
-        return self.site(fleet)
+        return self.connect_and_look(fleet, _PAUSES_BEFORE_DEAD)
+
+    def connect_and_look(self, fleet: Fleet, pauses: Iterable[float]) -> Observation:
+        def attempt() -> Observation:
+            self.connect()
+            return self.site(fleet)
+
+        def worth_waiting(error: SpurError) -> bool:
+            if is_outage(error):
+                self.progress(f"waiting for the Kubernetes API: {error}")
+            return is_outage(error)
+
+        return retry(attempt, on=SpurError, when=worth_waiting, pauses=pauses, sleep=self.pause)
+
+    def pauses_until_timeout(self) -> Iterator[float]:
+        while not self.expired:
+            yield _POLL_SECONDS
 
     def edit_record(self, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
         if self.api:
@@ -108,15 +115,13 @@ class Task(Generic[C]):
             record.write_node_names(self.api, self.claim.node_names)
 
     def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Edit]]) -> None:
-        if self.api is None:
-            return
-        for _ in range(nodes.ATTEMPTS):
-            reader = Reader(self.api)
-            changes = judge(self._site(fleet, reader))
-            applied = [nodes.apply(self.api, change, reader.raw_nodes.get(change.name)) for change in changes]
-            if all(applied):
-                return
-        raise SpurError("Node objects keep changing while they are edited. Run the update again.")
+        def attempt(api: Api) -> None:
+            reader = Reader(api)
+            for edit in judge(self._site(fleet, reader)):
+                nodes.apply(api, edit, reader.raw_nodes.get(edit.name))
+
+        if self.api:
+            compare_and_swap(partial(attempt, self.api), "a Node")
 
     def with_status(self, fleet: Fleet) -> Fleet:
         return replace(fleet, cluster=self.controller.status())
@@ -134,8 +139,8 @@ class Task(Generic[C]):
                 return
             self.pause()
 
-    def pause(self) -> None:
-        self.session.clock.sleep(_POLL_SECONDS)
+    def pause(self, seconds: float = _POLL_SECONDS) -> None:
+        self.session.clock.sleep(seconds)
         self.stop_if_cancelled()
 
     def stop_if_cancelled(self) -> None:

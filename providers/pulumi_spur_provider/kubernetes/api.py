@@ -4,12 +4,13 @@ lightkube reads the kubeconfig and sets up TLS. Requests are ours, because a del
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
-from ..errors import KubernetesError
+from ..errors import KubernetesError, SpurError
+from ..retry import retry
 from .kubeconfig import Kubeconfig
 
 if TYPE_CHECKING:
@@ -17,12 +18,29 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
+T = TypeVar("T")
+
 PAGE_SIZE = 500
+_RACES = 50
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS = 401, 403, 404, 409, 429
 
 
 def path(collection: str, name: str) -> str:
     return f"{collection}/{quote(name, safe='')}"
+
+
+def compare_and_swap(attempt: Callable[[], T], what: str) -> T:
+    """Call `attempt`, which reads and then writes with a precondition, until nobody else has written in between."""
+
+    def is_race(error: KubernetesError) -> bool:
+        return error.status in (CONFLICT, NOT_FOUND)
+
+    try:
+        return retry(attempt, on=KubernetesError, when=is_race, pauses=[0] * _RACES)
+    except KubernetesError as error:
+        if is_race(error):
+            raise SpurError(f"{what} keeps changing. Run the update again when others are done.") from None
+        raise
 
 
 class Api:

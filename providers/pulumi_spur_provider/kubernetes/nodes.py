@@ -3,31 +3,23 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..errors import KubernetesError, SpurError
+from ..errors import KubernetesError
 from ..plan.model.objects import Marks, NodeObject
 from ..plan.nodes.node_objects import Edit
 from . import decode
-from .api import CONFLICT, NOT_FOUND, Api, Json, path
+from .api import Api, Json, compare_and_swap, path
 from .reader import NODES
 
-ATTEMPTS = 20
 
-
-def apply(api: Api, change: Edit, seen: Json | None) -> bool:
-    """False if the Node is no longer as it was `seen`: then it must be read and judged again."""
-    try:
-        if seen is not None and change.action in ("delete", "replace"):
-            preconditions = {key: seen["metadata"][key] for key in ("uid", "resourceVersion")}
-            api.request("DELETE", path(NODES, change.name), {"preconditions": preconditions})
-        if change.becomes is not None and seen is not None and change.action == "edit":
-            api.patch(path(NODES, change.name), _patch(seen, change.becomes))
-        elif change.becomes is not None:
-            api.create(NODES, _new(change.name, change.becomes))
-    except KubernetesError as error:
-        if error.status in (CONFLICT, NOT_FOUND):
-            return False
-        raise
-    return True
+def apply(api: Api, edit: Edit, seen: Json | None) -> None:
+    """It fails as a lost race if the Node is no longer as it was `seen`: then it must be read and judged again."""
+    if seen is not None and edit.action in ("delete", "replace"):
+        preconditions = {key: seen["metadata"][key] for key in ("uid", "resourceVersion")}
+        api.request("DELETE", path(NODES, edit.name), {"preconditions": preconditions})
+    if edit.becomes is not None and seen is not None and edit.action == "edit":
+        api.patch(path(NODES, edit.name), _patch(seen, edit.becomes))
+    elif edit.becomes is not None:
+        api.create(NODES, _new(edit.name, edit.becomes))
 
 
 def cordon(api: Api, name: str) -> None:
@@ -53,7 +45,8 @@ def delete_after_reset(api: Api, name: str) -> None:
 
 def _edit(api: Api, name: str, edit: Callable[[bool, Marks], tuple[bool, dict[str, bool]]]) -> None:
     """`edit` gives whether the Node is to be cordoned, and the changes to our annotation."""
-    for _ in range(ATTEMPTS):
+
+    def attempt() -> None:
         if (raw := api.get(path(NODES, name))) is None:
             return
         marks = decode.marks(raw) or Marks()
@@ -62,14 +55,9 @@ def _edit(api: Api, name: str, edit: Callable[[bool, Marks], tuple[bool, dict[st
             "resourceVersion": raw["metadata"]["resourceVersion"],
             "annotations": {decode.MARKS: marks.model_copy(update=changes).dump()},
         }
-        try:
-            api.patch(path(NODES, name), {"metadata": metadata, "spec": {"unschedulable": cordoned or None}})
-        except KubernetesError as error:
-            if error.status not in (CONFLICT, NOT_FOUND):
-                raise
-        else:
-            return
-    raise SpurError(f"the Node {name} keeps changing while it is edited.")
+        api.patch(path(NODES, name), {"metadata": metadata, "spec": {"unschedulable": cordoned or None}})
+
+    compare_and_swap(attempt, f"the Node {name}")
 
 
 def _new(name: str, node: NodeObject) -> Json:

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-from ..errors import KubernetesError, SpurError
 from ..plan.model import stored
 from ..plan.model.objects import RecordedNames
 from ..plan.model.owners import Details, OwnerRecord
 from ..plan.syntax.node_names import SAME_NAMES, NodeNames
-from .api import CONFLICT, NOT_FOUND, Api, Json
+from .api import Api, Json, compare_and_swap
 
 NAME = "pulumi-spur-owners"
 KEY = "owners.json"
@@ -16,7 +15,6 @@ DETAILS_KEY = "details.json"
 NAMES_KEY = "node-names.json"
 _COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 _PATH = f"{_COLLECTION}/{NAME}"
-_ATTEMPTS = 50
 
 
 def read(api: Api) -> OwnerRecord:
@@ -34,25 +32,20 @@ def write_node_names(api: Api, node_names: NodeNames) -> None:
         api.patch(_PATH, {"data": {NAMES_KEY: RecordedNames(node_names=node_names).dump(indent=1)}})
 
 
-def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> OwnerRecord:
+def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
     """Apply `edit` to the newest record. It is called again whenever somebody else writes first."""
-    for _ in range(_ATTEMPTS):
+
+    def attempt() -> None:
         raw = api.get(_PATH)
         current = _decoded(raw)
-        edited = edit(current)
-        data = _encoded(edited)
-        try:
-            if data == _encoded(current):
-                return edited
-            if raw is None:
-                api.create(_COLLECTION, {"metadata": {"name": NAME}, "data": data})
-            else:
-                api.patch(_PATH, {"metadata": {"resourceVersion": raw["metadata"]["resourceVersion"]}, "data": data})
-            return edited
-        except KubernetesError as error:
-            if error.status not in (CONFLICT, NOT_FOUND):
-                raise
-    raise SpurError(f"the ConfigMap kube-system/{NAME} keeps changing. Run the update again when others are done.")
+        if (data := _encoded(edit(current))) == _encoded(current):
+            return
+        if raw is None:
+            api.create(_COLLECTION, {"metadata": {"name": NAME}, "data": data})
+        else:
+            api.patch(_PATH, {"metadata": {"resourceVersion": raw["metadata"]["resourceVersion"]}, "data": data})
+
+    compare_and_swap(attempt, f"the ConfigMap kube-system/{NAME}")
 
 
 def _encoded(record: OwnerRecord) -> dict[str, str]:

@@ -28,7 +28,7 @@ _SEVERITIES: dict[str, Severity] = {"error": "error", "warning": "warning", "inf
 
 def assess(preview: Preview) -> Review:
     found, census = list(transitions(preview)), _census(preview)
-    claims = [each.claim for each in found if each.claim]
+    claims = [claim for each in found for claim in (each.previous, each.claim) if claim]
     members = {name: member for claim in claims for name, member in (claim.releasing | claim.members).items()}
     nodes = _nodes(found, census, members)
     changing = {node.name for node in nodes if node.effect}
@@ -142,7 +142,7 @@ def _pods(preview: Preview) -> Iterator[Pod]:
 
 def _findings(preview: Preview) -> tuple[Finding, ...]:
     """Ours by their codes, and anyone else's errors and warnings as they are. What a program prints is a note too."""
-    ours, others, of_the_stack = [], [], []
+    ours, others, of_the_stack = list[Finding](), list[Finding](), list[Finding]()
     for each in preview.diagnostics:
         if (severity := _SEVERITIES.get(each.severity)) is None:
             continue

@@ -17,6 +17,7 @@ class Transition:
     resource: Resource
     claim: Claim | None = None  # the new one, or that which is deleted
     changes: tuple[NodeChange, ...] = ()
+    previous: Claim | None = None  # for what it remembers of the machines that go
 
 
 def transitions(preview: Preview) -> Iterator[Transition]:
@@ -31,7 +32,9 @@ def transitions(preview: Preview) -> Iterator[Transition]:
             assert step is not None
             claim: Claim | None = step.claim(claim_type, step.new.inputs if step.writes else step.old.outputs)
             if step.writes:
-                yield _written(Resource(kind.lower(), step.component, _action(step, claim)), claim, membership, receipt)
+                found = _still_to_do(claim, membership, receipt) if claim else ()
+                resource = Resource(kind.lower(), step.component, _action(step, claim))
+                yield Transition(resource, claim, found, step.claim(claim_type, step.old.inputs))
             elif claim_step or kind == "Cluster":  # deleting either child takes a cluster down
                 spared = (
                     step.old.retained or step.old.deleted_with in deleted or (kind == "Cluster" and still_has_cluster)
@@ -50,14 +53,12 @@ def _action(step: Step, claim: Claim | None) -> Action:
     return "retry" if step.kind.endswith("Membership") else "create" if step.op == "create" else "update"
 
 
-def _written(resource: Resource, claim: Claim | None, membership: Step | None, receipt: Receipt | None) -> Transition:
-    if claim is None:
-        return Transition(resource)
-    # A plan goes on naming the nodes that it dropped. Only the receipt knows which of them are gone.
+def _still_to_do(claim: Claim, membership: Step | None, receipt: Receipt | None) -> tuple[NodeChange, ...]:
+    """A plan goes on naming the nodes that it dropped. Only the receipt knows which of them are gone."""
     gone = receipt.has_released(claim) if receipt else frozenset()
     stale = membership is not None and keys.STALE in membership.new.inputs
     found = (each.model_copy(update={"nodes": each.nodes - gone}) for each in claim.effects.changes)
-    return Transition(resource, claim, tuple(each for each in found if not (stale and each.action == "wipe")))
+    return tuple(each for each in found if not (stale and each.action == "wipe"))
 
 
 def _of_a_deletion(claim: Claim, receipt: Receipt | None) -> tuple[NodeChange, ...]:

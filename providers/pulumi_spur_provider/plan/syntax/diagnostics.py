@@ -48,17 +48,17 @@ class Report:
     notes: list[Diagnostic] = field(default_factory=list)
 
     def error(
-        self, summary: str, fix: str = "", *, code: str = "x", nodes: Iterable[str] = (), input: str | None = None
+        self, summary: str, fix: str = "", *, code: str, nodes: Iterable[str] = (), input: str | None = None
     ) -> None:
         self.errors.append(Diagnostic("error", code, summary, fix, frozenset(nodes), input))
 
     def warn(
-        self, summary: str, fix: str = "", *, code: str = "x", nodes: Iterable[str] = (), input: str | None = None
+        self, summary: str, fix: str = "", *, code: str, nodes: Iterable[str] = (), input: str | None = None
     ) -> None:
         self.warnings.append(Diagnostic("warning", code, summary, fix, frozenset(nodes), input))
 
     def note(
-        self, summary: str, fix: str = "", *, code: str = "x", nodes: Iterable[str] = (), input: str | None = None
+        self, summary: str, fix: str = "", *, code: str, nodes: Iterable[str] = (), input: str | None = None
     ) -> None:
         self.notes.append(Diagnostic("note", code, summary, fix, frozenset(nodes), input))
 
