@@ -1,4 +1,4 @@
-"""A crash, a lost reply or somebody else's update, at any call to Spur or Kubernetes."""
+"""A crash, a lost reply, Ctrl-C or somebody else's update at any call, or no Kubernetes for a whole run."""
 
 from contextlib import contextmanager
 from unittest import mock
@@ -7,7 +7,8 @@ from pulumi_spur_provider.errors import ControllerError, KubernetesError
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.spur.connection import Connection
 
-KINDS = ("crash before", "crash after", "lost reply", "race")
+KINDS = ("crash before", "crash after", "lost reply", "race", "cancel")
+UNREACHABLE = "unreachable"
 
 
 class Crash(BaseException):
@@ -18,12 +19,12 @@ class Faults:
     def __init__(self):
         self.arm(None)
 
-    def arm(self, kind, skip=0, writes_only=False, race=None):
+    def arm(self, kind, skip=0, writes_only=False, race=None, cancel=None):
         """Strike once, after letting `skip` calls through."""
-        self._kind, self._skip, self._writes_only, self._race = kind, skip, writes_only, race
+        self._kind, self._skip, self._writes_only, self._race, self._cancel = kind, skip, writes_only, race, cancel
 
     def around(self, call, writes, lost):
-        if self._kind is None or (self._writes_only and not writes):
+        if self._kind in (None, UNREACHABLE) or (self._writes_only and not writes):
             return call()
         if self._skip:
             self._skip -= 1
@@ -32,6 +33,11 @@ class Faults:
         if kind == "race":
             self._race()
             return call()
+        if kind == "cancel":  # while the call is on its way
+            try:
+                return call()
+            finally:
+                self._cancel()
         if kind != "crash before":
             call()
         raise lost if kind == "lost reply" else Crash
@@ -55,6 +61,8 @@ class Faults:
                 pass
 
             def request(self, method, *rest, **named):
+                if faults._kind == UNREACHABLE:
+                    raise KubernetesError("cannot reach Kubernetes: its name does not resolve")
                 lost = KubernetesError("the reply was lost")
                 return faults.around(lambda: Api.request(self, method, *rest, **named), method != "GET", lost)
 

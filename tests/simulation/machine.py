@@ -3,17 +3,19 @@
 import re
 from collections import Counter
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.syntax.hostlist import expand
 from pulumi_spur_sandbox.sandbox import Sandbox
 from support import kube
 from support.stack import ApplyFailed, PlanRefused, Stack
 
-from .faults import KINDS, Crash, Faults
-from .referee import ADMIN, Referee
+from .faults import KINDS, UNREACHABLE, Crash, Faults
+from .referee import ADMIN, Referee, names, owner, stem
 
 WORKERS = [f"w{number}" for number in range(1, 7)]
 FLEET = {
@@ -26,23 +28,46 @@ FLEET = {
 PATIENCE = {"timeout": 150, "removal": {"drain_timeout": 30}}
 POOLS = {"first": "platform", "second": "platform", "guest": "team"}
 
+HARSH = [("kubelet_delay", 60), ("kubelet_delay", "never"), ("reset_seconds", 12)]
+
 # What may still be refused once faults have stopped: a program that asks for what is not there to be had.
 IMPOSSIBLE = re.compile(
-    r"wants \d+ nodes?, \d+ qualify|cannot take what matches|matches no node|Give it back from there first"
-    r"|which the cluster drops from its scope|Exclude it there first|looks like a rename|taking the pool over"
+    r"\[(too-few-nodes|node-unavailable|selector-matches-nothing|node-in-use|two-owners|rename-without-alias"
+    r"|rename-drops-nodes)]"
 )
 ANOTHER_CLUSTER = re.compile(
     r"is not the one in this stack's state|did not start is running|started by someone else|no cluster is running"
 )
 
+
+class Run(NamedTuple):
+    """How an update goes."""
+
+    fault: tuple | None = None
+    part: tuple | None = None  # a flag, and the number of the resource that it names
+    undo: str = "never"  # when the edit is taken back afterwards
+
+
 some_node = st.integers(0, 5)
+some_pool = st.sampled_from(list(POOLS))
+some_stack = st.sampled_from(["platform", "team"])
 selections = st.one_of(
     st.builds(lambda size: {"selector": {"class": "w"}, "size": size}, st.integers(0, 3)),
     st.builds(lambda names: {"nodes": sorted(names)}, st.sets(st.sampled_from(WORKERS), min_size=1, max_size=2)),
+    st.sampled_from([{"selector": {"class": "w", "zone": "b"}}, {"nodes": ["s2", "w1"]}]),
 )
-faults = st.none() | st.one_of(
-    st.tuples(st.sampled_from(KINDS), st.integers(0, 4), st.just(True)),
-    st.tuples(st.sampled_from(KINDS), st.integers(0, 50), st.just(False)),
+faults = st.one_of(
+    st.tuples(st.sampled_from(KINDS), st.integers(0, 8), st.just(True)),
+    st.tuples(st.sampled_from(KINDS), st.integers(0, 70), st.just(False)),
+    st.sampled_from([(UNREACHABLE,), None]),
+)
+FLAGS = ["target claim", "target membership", "target both", "replace claim", "replace membership"]
+parts = st.tuples(st.sampled_from(FLAGS), st.integers(0, 3))
+undos = st.sampled_from(["if refused", "never", "always"])
+runs = st.one_of(
+    st.builds(Run, st.none(), st.none(), undos),
+    st.builds(Run, faults, st.none(), undos),
+    st.builds(Run, st.none() | faults, parts, undos),
 )
 
 
@@ -56,7 +81,7 @@ class Site(RuleBasedStateMachine):
         self.cleanup = ExitStack()
         self.sandbox = None
 
-    @initialize(generation=st.sampled_from(["august", "september"]), size=st.integers(1, 2), fault=faults)
+    @initialize(generation=st.sampled_from(["august", "september"]), size=st.integers(1, 3), fault=st.none() | faults)
     def first_update(self, generation, size, fault):
         sandbox = Sandbox(FLEET, generation=generation, speed=None, kubernetes=self.api_server)
         self.sandbox = self.cleanup.enter_context(sandbox)
@@ -65,58 +90,121 @@ class Site(RuleBasedStateMachine):
         self.cleanup.enter_context(self.faults.installed(self.api_server.api))
         self.referee = Referee(self.sandbox)
         self.off, self.released, self.muddled = set(), [], False
+        self.endless, self.late, self.aliased, self.applied = set(), set(), set(), {}
         first = {"selector": {"class": "w"}, "size": size} | PATIENCE
         self.stacks = {
             "platform": Stack(self.sandbox, {"nodes": ["s1", "s2"]} | PATIENCE, {"first": first}),
             "team": Stack(self.sandbox, None, {}, name="team"),
         }
         for stack in self.stacks.values():
-            stack.on_claim = lambda key, before, after, s=stack: self.referee.claim_stored(s, key[1], before, after)
+            stack.on_claim = lambda key, before, after, s=stack: self.referee.claim_stored(s, key[1], after)
         self.sandbox.on_wipe = self.released.append
-        self.update("platform", fault)
+        self.update("platform", Run(fault))
 
     # What people do to their programs
 
-    @rule(
-        pool=st.sampled_from(list(POOLS)), selection=selections, busy=st.sampled_from(["refuse", "wait"]), fault=faults
-    )
-    def set_pool(self, pool, selection, busy, fault):
-        self.stacks[POOLS[pool]].pools[pool] = selection | {"busy_nodes": busy} | PATIENCE
-        self.update(POOLS[pool], fault)
+    @rule(pool=some_pool, selection=selections, busy=st.sampled_from(["refuse", "wait"]), run=runs)
+    def set_pool(self, pool, selection, busy, run):
+        self.edit(POOLS[pool], run, {self.name_of(pool): selection | {"busy_nodes": busy} | PATIENCE})
 
-    @rule(index=some_node, fault=faults, regret=st.booleans())
-    def exclude_a_member(self, index, fault, regret):
+    @rule(index=some_node, run=runs, kubelet=st.sampled_from([0, 60, "never"]))
+    def exclude_a_member(self, index, run, kubelet):
         name = self.member(index)
-        stack, pool = self.referee.lender.get(name, ADMIN)
-        if stack in self.stacks and (inputs := self.stacks[stack].pools.get(pool)):
-            self.stacks[stack].pools[pool] = inputs | {"exclude": [name]}
-            self.update(stack, fault)
-            if regret:
-                self.stacks[stack].pools[pool] = inputs
+        stack, pool = self.holder(name)
+        if pool:
+            for spare in sorted({*WORKERS} - self.referee.enrolled())[:2] if kubelet else ():
+                self.harden(spare, ("kubelet_delay", kubelet))
+            self.edit(stack, run, {pool: self.stacks[stack].pools[pool] | {"exclude": [name]}})
 
-    @rule(pool=st.sampled_from(list(POOLS)), fault=faults)
-    def delete_pool(self, pool, fault):
-        if self.stacks[POOLS[pool]].pools.pop(pool, None):
-            self.update(POOLS[pool], fault)
+    @rule(pool=some_pool, run=runs)
+    def delete_pool(self, pool, run):
+        if (name := self.name_of(pool)) in self.stacks[POOLS[pool]].pools:
+            self.edit(POOLS[pool], run, {name: None})
 
-    @rule(extra=st.sets(st.sampled_from(["s2", "w1", "w6"]), min_size=1, max_size=2), fault=faults)
-    def set_scope(self, extra, fault):
-        self.stacks["platform"].cluster = {"nodes": sorted({"s1"} | extra), "control_plane_nodes": "s1"} | PATIENCE
-        self.update("platform", fault)
+    @rule(extra=st.sets(st.sampled_from(["s2", "w1", "w6"]), min_size=1, max_size=2), run=runs)
+    def set_scope(self, extra, run):
+        self.edit("platform", run, {}, scope={"s1"} | extra)
 
-    @rule(stack=st.sampled_from(["platform", "team"]), fault=faults)
-    def update(self, stack, fault):
-        self.run(self.stacks[stack], fault)
+    @rule(index=some_node, to=st.sampled_from(["second", "first", "scope"]), merge=st.booleans(), run=runs)
+    def move(self, index, to, merge, run):
+        """A node goes to another resource, which may be new. In a merge, all its pool does."""
+        name, stack = self.member(index), self.stacks["platform"]
+        (holder, giver), taker = self.holder(name), self.name_of(to)
+        scope, edits, moving = set(stack.cluster["nodes"]), {}, {name}
+        if holder != "platform" or giver == taker or not (giver or (name in scope and to != "scope")):
+            return
+        if not giver:
+            scope.remove(name)
+        elif merge:
+            edits[giver], moving = None, self.lent("platform", giver)
+        else:
+            edits[giver] = self.without(stack.pools[giver], name)
+        if to == "scope":
+            scope |= moving
+        else:
+            edits[taker] = {"nodes": sorted(self.lent("platform", taker) | moving)} | PATIENCE
+        if len(scope) == 1:
+            scope.add("w6")
+        self.edit("platform", run, edits, scope=scope)
 
-    @rule(stack=st.sampled_from(["platform", "team"]), fault=faults)
+    @rule(first=st.integers(0, 6), reverse=st.booleans(), run=runs)
+    def share_out_the_fleet(self, first, reverse, run):
+        """With no node to spare, what one pool gains must come from the other."""
+        stack, total = self.stacks["platform"], len(WORKERS) - len(self.lent("team", self.name_of("guest")))
+        if reverse:
+            stack.pools = dict(reversed(stack.pools.items()))
+        sizes = {"first": min(first, total), "second": max(total - first, 0)}
+        edits = {self.name_of(pool): {"selector": {"class": "w"}, "size": n} | PATIENCE for pool, n in sizes.items()}
+        self.edit("platform", run, edits)
+
+    @rule(pool=some_pool, how=st.sampled_from(["alias", "adopt", "neither"]), run=runs)
+    def rename_pool(self, pool, how, run):
+        stack, old = POOLS[pool], self.name_of(pool)
+        if not (inputs := self.stacks[stack].pools.get(old)):
+            return
+        if how == "alias":
+            self.aliased.add(stem(old))
+            new = stem(old) if "-" in old else f"{old}-b"
+        else:
+            new, inputs = f"{pool}2" if stem(old) == pool else pool, inputs | {"adopt": how == "adopt"}
+        if self.applied.get(stack) == self.stacks[stack].pools:
+            self.referee.renamed = self.lent(stack, old) & self.stacks[stack].claim(old).owned
+        self.edit(stack, run, {old: None, new: inputs})
+        self.referee.renamed = set()
+
+    @rule(stack=some_stack)
+    def rename_stack(self, stack):
+        self.stacks[stack].name += "-b"
+
+    @rule(index=some_node, run=runs)
+    def adopt(self, index, run):
+        name = self.member(index)
+        pool = "second" if self.holder(name)[0] == "team" else "guest"
+        nodes = sorted(self.lent(POOLS[pool], self.name_of(pool)) | {name})
+        self.edit(POOLS[pool], run, {self.name_of(pool): {"nodes": nodes, "adopt": True} | PATIENCE})
+
+    @rule(stack=some_stack, run=runs)
+    def update(self, stack, run):
+        self.run(stack, run)
+
+    @rule(stack=some_stack, fault=st.none() | st.just((UNREACHABLE,)) | faults)
     def destroy(self, stack, fault):
-        self.run(self.stacks[stack], fault, destroy=True)
+        self.run(stack, Run(fault), destroy=True)
 
     @rule(size=st.integers(1, 2), at=st.integers(0, 2))
     def race_for_nodes(self, size, at):
         for pool in ("second", "guest"):
-            self.stacks[POOLS[pool]].pools[pool] = {"selector": {"class": "w"}, "size": size} | PATIENCE
-        self.update("platform", ("race", at, True))
+            self.stacks[POOLS[pool]].pools[self.name_of(pool)] = {"selector": {"class": "w"}, "size": size} | PATIENCE
+        self.run("platform", Run(("race", at, True)))
+
+    @rule(pool=some_pool, name=st.sampled_from(WORKERS), run=runs)
+    def wait_for_a_job_that_does_not_end(self, pool, name, run):
+        if name not in self.referee.jobs:
+            self.start_or_end_job(name)
+        if name in self.referee.jobs:
+            self.endless.add(name)
+            nodes = sorted(self.lent(POOLS[pool], self.name_of(pool)) | {name})
+            self.edit(POOLS[pool], run, {self.name_of(pool): {"nodes": nodes, "busy_nodes": "wait"} | PATIENCE})
 
     # What happens to the fleet
 
@@ -133,13 +221,20 @@ class Site(RuleBasedStateMachine):
     @rule(index=some_node, labels=st.sampled_from([{"class": "other"}, {"class": "w"}, {"zone": "c"}]))
     def relabel(self, index, labels):
         with suppress(SpurError):
-            self.operator.relabel(self.member(index), labels)
+            self.operator.relabel(name := self.member(index), labels)
+            self.referee.relabelled.add(name)
+
+    @rule(name=st.sampled_from(WORKERS), switch=st.sampled_from(HARSH))
+    def harden(self, name, switch):
+        setattr(self.sandbox.nodes[name], *switch)
+        if switch[0] == "kubelet_delay":
+            self.late.add(name)
 
     @rule(name=st.sampled_from(WORKERS))
     def start_or_end_job(self, name):
-        if name in self.referee.jobs:
+        if name in self.referee.jobs.keys() - self.endless:
             self.operator.cancel(self.referee.jobs.pop(name))
-        elif name not in self.off | self.referee.enrolled() | self.operator.roles().keys():
+        elif name not in self.off | self.endless | self.referee.enrolled() | self.operator.roles().keys():
             with suppress(SpurError):
                 self.referee.jobs[name] = self.operator.submit(name)
 
@@ -174,7 +269,7 @@ class Site(RuleBasedStateMachine):
         self.referee.cluster_gone()
         self.sandbox.tick(2)
         self.forget_wiped_volumes()
-        if then_starts and "w5" not in self.off:
+        if then_starts and "w5" not in self.off and not self.operator.roles():
             self.operator.up("s1,w5", "s1")
             self.referee.starter, self.referee.lender = "admin", {"s1": ADMIN, "w5": ADMIN}
             self.sandbox.tick(2)
@@ -198,42 +293,54 @@ class Site(RuleBasedStateMachine):
                 self.tally["histories"] += 1
 
     def once_faults_stop(self):
-        for name in sorted(self.off):
+        for name in self.late:
+            self.sandbox.nodes[name].kubelet_delay = 0
+        for name in sorted(self.off | (self.late - self.referee.jobs.keys())):
             self.sandbox.nodes[name].boot()
-        for job in self.referee.jobs.values():
-            self.operator.cancel(job)
+        for name in self.referee.jobs.keys() - self.endless:
+            self.operator.cancel(self.referee.jobs.pop(name))
         for name in self.referee.volumes:
             kube.delete_volume(self.sandbox, name)
-        self.referee.jobs, self.referee.volumes = {}, set()
+        self.referee.volumes = set()
         self.sandbox.tick(2)
         for stack in self.stacks.values():
-            if stack.name == "team" and not (stack.pools or stack.state):
+            if stack.cluster is None and not (stack.pools or stack.state):
                 continue
             try:
-                self.as_actor(stack, lambda: stack.up(preview=False))  # noqa: B023
+                last = self.as_actor(stack, lambda: stack.up(preview=False))  # noqa: B023
+                if "If it does not, the next update wipes it" in last.text:
+                    self.as_actor(stack, lambda: stack.up(preview=False))  # noqa: B023
             except PlanRefused as refusal:
                 self.judge_refusal(stack, str(refusal))
                 self.tally["ended in a refusal"] += 1
+                continue
+            except ApplyFailed as failure:
+                # A node that missed a teardown runs the old cluster's k0s, until somebody resets it by hand.
+                stuck = re.search(r"(\S+) \(never registered\)", str(failure))
+                if not (stuck and self.referee.unreset.issuperset(expand(stuck[1]))):
+                    raise
+                self.tally["ended with a node to reset"] += 1
                 continue
             self.tally["converged"] += 1
             active = {node.node for node in self.operator.status().nodes if node.component_state == "active"}
             for name in [*stack.pools, *([stack.cluster_name] if stack.cluster else [])]:
                 claim = stack.claim(name)
-                assert claim.owned == self.referee.lent_by((stack.name, name)) - self.inherited(stack, name), (
-                    f"{name} has not what it owned"
-                )
+                lent = self.lent(stack.name, name) - self.inherited(stack, name)
+                assert claim.owned == lent, f"{name} has not what it owned: {sorted(claim.owned)}, {sorted(lent)}"
                 assert claim.members.keys() <= active
             assert not (again := self.as_actor(stack, stack.preview)).changed, again.text
 
     def judge_refusal(self, stack, text):
-        replaced = self.referee.starter != "platform" or self.muddled or stack.name == "team"
+        replaced = self.referee.starter != "platform" or self.muddled or stack.cluster is None
         # Spur's own doing, if all founders but one are missing as it gives out roles.
         alone = "single" in self.operator.roles().values() and "Its other nodes were missing" in text
-        assert IMPOSSIBLE.search(text) or alone or (replaced and ANOTHER_CLUSTER.search(text)), text
+        sharing = {name for name in self.endless & self.referee.enrolled() if not self.referee.is_waiting(name)}
+        busy = sharing and "[batch-jobs]" in text
+        assert IMPOSSIBLE.search(text) or alone or busy or (replaced and ANOTHER_CLUSTER.search(text)), text
 
     def inherited(self, stack, name):
         """Nodes of an earlier pool of this name, which are the cluster's to remove."""
-        return self.referee.dropped["deleted", (stack.name, name)] - stack.claim(name).owned
+        return self.referee.dropped["deleted", owner(stack.name, name)] - stack.claim(name).owned
 
     # Plumbing
 
@@ -241,28 +348,86 @@ class Site(RuleBasedStateMachine):
         members = sorted(self.referee.enrolled() - {"s1"}) or WORKERS
         return members[index % len(members)]
 
-    def run(self, stack, fault, destroy=False):
-        other = self.stacks["team" if stack.name == "platform" else "platform"]
-        self.faults.arm(*fault or (None,), race=lambda: self.run(other, None))
+    def lent(self, stack, resource):
+        return self.referee.lent_by(owner(stack, resource))
+
+    def name_of(self, pool):
+        """What the program calls it by now."""
+        declared = (name for stack in self.stacks.values() for name in stack.pools)
+        return next((name for name in declared if name.startswith(pool)), pool)
+
+    def holder(self, node):
+        """The stack that lent it, and its pool if the program has that."""
+        stack, resource = self.referee.lender.get(node, ADMIN)
+        pools = self.stacks[stack].pools if stack in self.stacks else ()
+        return stack, next((name for name in pools if stem(name) == resource), None)
+
+    @staticmethod
+    def without(inputs, node):
+        if names(inputs, node) and len(inputs["nodes"]) > 1:
+            return inputs | {"nodes": [name for name in inputs["nodes"] if name != node]}
+        size = {"size": max(inputs["size"] - 1, 0)} if "size" in inputs else {}
+        return inputs | {"exclude": [*inputs.get("exclude", ()), node]} | size
+
+    def edit(self, name, run, pools, scope=None):
+        """A pool whose inputs are None is deleted."""
+        stack = self.stacks[name]
+        before = stack.cluster, stack.pools
+        stack.pools = {pool: inputs for pool, inputs in (stack.pools | pools).items() if inputs}
+        if scope and scope != set(stack.cluster["nodes"]):
+            stack.cluster = {"nodes": sorted(scope), "control_plane_nodes": "s1"} | PATIENCE
+        refused = isinstance(self.run(name, run), PlanRefused)
+        if run.undo == "always" or (run.undo == "if refused" and refused):
+            stack.cluster, stack.pools = before
+
+    def run(self, name, run, destroy=False):
+        """Returns what stopped it."""
+        stack, other = self.stacks[name], "team" if name == "platform" else "platform"
+        flags, self.applied[name] = self.flags(stack, *run.part) if run.part else {}, None
+        self.faults.arm(*run.fault or (None,), race=lambda: self.run(other, Run()), cancel=stack.cancel)
         try:
-            self.as_actor(stack, stack.destroy if destroy else lambda: stack.up(preview=False), destroy)
-            self.tally["updates that succeeded"] += 1
+            self.as_actor(stack, stack.destroy if destroy else lambda: stack.up(preview=False, **flags), destroy)
         except (PlanRefused, ApplyFailed, Crash) as stop:
             self.tally[f"updates that stopped: {type(stop).__name__}"] += 1
-        self.faults.arm(None)
-        self.forget_wiped_volumes()
+            return stop
+        finally:
+            self.faults.arm(None)
+            self.forget_wiped_volumes()
+        self.tally["updates that succeeded"] += 1
+        self.applied[name] = None if flags or destroy else dict(stack.pools)
+        return None
+
+    @staticmethod
+    def flags(stack, flag, index):
+        pools = sorted({*stack.pools, *(name for kind, name in stack.state if kind == "pool")})
+        resources = [*(("pool", name) for name in pools), ("cluster" if stack.cluster else "reference", "main")]
+        claim = kind, name = resources[index % len(resources)]
+        membership = (f"{kind}-membership", name)
+        keys = {"claim": [claim], "membership": [membership], "both": [claim, membership]}[flag.split()[1]]
+        if flag.startswith("replace"):
+            return {"replaces": keys}
+        if kind == "pool" and name not in stack.pools and claim in keys:
+            keys = [claim, membership]  # the engine deletes nothing from under its dependents
+        return {"targets": keys.__contains__}
 
     def as_actor(self, stack, action, destroy=False):
         referee = self.referee
+        for name, inputs in stack.pools.items():
+            if stem(name) in self.aliased:
+                stack.pools[name] = inputs | {"aliases": [stem(name) if "-" in name else f"{name}-b"]}
+            elif "aliases" in inputs:
+                stack.pools[name] = inputs | {"aliases": []}
         for kind, name in stack.state:
-            if kind == "pool" and (destroy or name not in stack.pools):
-                referee.dropped["deleted", (stack.name, name)] |= referee.lent_by((stack.name, name))
-        outer = referee.actor, referee.destroying
-        referee.actor, referee.destroying = stack, destroy
+            if kind == "pool" and (destroy or stem(name) not in map(stem, stack.pools)):
+                referee.dropped["deleted", owner(stack.name, name)] |= self.lent(stack.name, name)
+        referee.settle_takeovers()
+        outer = referee.actor, referee.destroying, referee.added
+        referee.actor, referee.destroying, referee.added = stack, destroy, set()
         try:
             return action()
         finally:
-            referee.actor, referee.destroying = outer
+            referee.actor, referee.destroying, referee.added = outer
+            referee.settle_takeovers()
 
     def forget_wiped_volumes(self):
         if self.referee.volumes:

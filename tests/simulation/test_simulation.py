@@ -8,8 +8,9 @@ import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from pulumi_spur_provider.engine.lifetime import Lifetime
 from pulumi_spur_provider.plan.membership import revisions
-from pulumi_spur_provider.plan.model import observation, owners
+from pulumi_spur_provider.plan.model import owners
 from pulumi_spur_provider.plan.nodes import removal
 from pulumi_spur_provider.plan.ownership import identity
 from pulumi_spur_provider.plan.selection import selection
@@ -43,8 +44,8 @@ def test_no_history_does_harm(api_server):
     assert Site.tally["converged"] > HISTORIES / 2, "too many histories end in a refusal to show anything"
 
 
-def forget_unfinished(members, before, site, *, as_cluster, real=revisions.releasing):
-    return real(members, before and before.model_copy(update={"releasing": {}}), site, as_cluster=as_cluster)
+def forget_unfinished(spec, members, before, site, real=revisions.releasing):
+    return real(spec, members, before and before.model_copy(update={"releasing": {}}), site)
 
 
 def drop_what_stops_matching(new, old, name, machine):
@@ -54,20 +55,17 @@ def drop_what_stops_matching(new, old, name, machine):
 # Each guard, what stands in its place, and the harm that must then be found.
 GUARDS = {
     "only an edit drops a member": ([(selection, "drops", drop_what_stops_matching)], "which no program dropped"),
-    "only the owner wipes": (
-        [(observation.Observation, "holds", lambda *_, **__: True)],
-        "which belongs to",
-    ),
     "the record is compared before it is swapped": (
-        [(owners.OwnerRecord, "conflicts", lambda *_: {}), (observation.Observation, "holds", lambda *_, **__: True)],
+        [(owners.OwnerRecord, "conflicts", lambda *_: {})],
         "two owners|which belongs to|owned",
     ),
+    "a cancel stops the run": ([(Lifetime, "why_over", lambda _: None)], "after a cancel"),
     "the checks before a removal": ([(removal, "obstacles", lambda *_, **__: [])], "local volume|batch job"),
     "the cluster's identity": (
-        [(identity, "stranger", lambda *_: None), (identity, "stranger_to_claim", lambda *_: None)],
+        [(identity, "cluster_mismatch", lambda *_: None), (identity, "mismatch_with_claim", lambda *_: None)],
         "that admin started|which belongs to",
     ),
-    "other stacks' pools": ([(owners.OwnerRecord, "visitors", lambda *_: [])], "of another stack"),
+    "other stacks' pools": ([(owners.OwnerRecord, "foreign_pools", lambda *_: [])], "of another stack"),
     "the claim keeps what is not yet released": ([(revisions, "releasing", forget_unfinished)], "owned"),
     "the scope is sent as names": ([(controller, "_never_empty", lambda _: "")], "sent an empty scope"),
 }
