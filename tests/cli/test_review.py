@@ -27,6 +27,7 @@ TYPES = {
 }
 CLUSTER = {"partition": "services", "control_plane_replicas": 3}
 HOSTILE = "@team [x](https://example.com) <b>&amp; `` ``` a\\|b | #1 :+1: \x1b[31m\u202e\ud800\n# no heading"
+UNSETTLED = ("[node-leaving]", "[node-joining]", "[node-not-ready]")
 GPU = {"partitions": ("gpu",), "cpus": 128, "gpus": {"mi300x": 8}}
 
 
@@ -55,7 +56,8 @@ def previewed(stack, *, destroy=False):
             along = urn(TYPES[old.goes_with[0]], old.goes_with[1]) if old.goes_with else ""
             options = {"retainOnDelete": old.retained, "deletedWith": along}
             steps[-1]["oldState"] = {"inputs": old.inputs, "outputs": old.outputs} | options
-    return document(steps)
+    logged = run.session.log.lines if run else ()
+    return document(steps, warning=[line for line in logged if line.endswith(UNSETTLED)])
 
 
 def growth(names, *, name="training", zone=lambda index: "abc"[index % 3], others=(), jobs=(), effect="enrol"):
@@ -125,11 +127,13 @@ def test_real_previews_of_an_edit_a_deleted_pool_and_a_destroy(running, engine):
     deletion = stack.program(program.format(3, 3)).preview("--json")
     assert facts(deletion)["verdict"] == "1 pool deleted; 1 node wiped"
     assert changes(deletion) == {"gpu01": ("wipe", "pool training", "batch")}
+    assert "| `gpu` | **+128** (1,024 → 1,152) | **+8** (64 → 72) |" in review(deletion).stdout
 
     refused = stack.program(program.format(30, 3)).run("preview", "--json", check=False).output
     result = review(refused[: refused.rindex("}") + 1])  # the log has standard error too
     assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "## The preview failed")
-    assert "wants 30 nodes" in result.stdout
+    (error,) = facts(refused[: refused.rindex("}") + 1])["diagnostics"]
+    assert (error["code"], error["text"][:31]) == ("too-few-nodes", 'pool "general": wants 30 nodes,')
 
     destroy = stack.run("destroy", "--preview-only", "--json").output
     assert facts(destroy)["verdict"] == "The cluster is deleted; 2 pools deleted; 6 nodes wiped"
@@ -161,6 +165,11 @@ def renamed_cluster(stack):
     stack.cluster_name, stack.cluster["adopt"] = "other", True
 
 
+def moved(stack):
+    stack.pools["general"]["size"] = 2
+    stack.pools["web"] = {"nodes": "cpu03"}
+
+
 def renamed_pool(stack):
     stack.pools["lent"] = stack.pools.pop("training") | {"adopt": True}
 
@@ -173,6 +182,7 @@ EDITS = {
     "deleted pool": (lambda stack: stack.pools.pop("general"), "1 pool deleted; 3 nodes wiped"),
     "smaller scope": (lambda stack: stack.cluster.update(exclude="svc4"), "1 node wiped"),
     "renamed pool": (renamed_pool, "2 nodes reassigned without a wipe"),
+    "move": (moved, "1 node reassigned without a wipe"),
     "renamed cluster": (renamed_cluster, "No node changes hands"),
     "labelling pool": (lambda stack: stack.pools.update(web={"nodes": "svc4"}), "1 node reassigned without a wipe"),
     "rebuild": (
@@ -219,7 +229,33 @@ def test_a_node_that_is_down_is_wiped_later_and_that_counts(stack):
     preview = previewed(stack)
     assert "> **Leaving, wiped by a later update (1):** `cpu03`" in review(preview).stdout
     assert facts(preview)["partitions"] == []
-    assert failing(preview) == {"wipe"}
+    assert failing(preview) == {"wipe", "warning"}
+    stack.up()
+    stack.sandbox.nodes["cpu01"].cut_off()
+    assert facts(previewed(stack))["verdict"] == "No node changes hands; some are leaving; some are not Ready"
+
+
+def test_a_deleted_pools_jobs_are_shown(stack, monkeypatch, tmp_path):
+    job = stack.sandbox.operator.submit("gpu07", "tune", "nobody")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    del stack.sandbox.environment["SPUR_AUTH_TOKEN"]
+    stack.config["spur:caller"] = "root"
+    stack.pools["extra"] = {"nodes": "gpu07", "busy_nodes": "share", "removal": {"ignore_jobs": True}}
+    stack.up()
+    del stack.pools["extra"]
+    assert [each["id"] for each in facts(previewed(stack))["jobs"]] == [job]
+
+
+def test_a_replaced_claim_wipes_nothing(stack):
+    claim = stack.state["pool", "training"]
+    replaced = step(
+        "PoolClaim",
+        "training",
+        "replace",
+        claim.inputs,
+        stack.preview(replaces=[("pool", "training")]).seen["pool", "training"],
+    )
+    assert facts(document([replaced]))["verdict"] == "No node changes hands"
 
 
 def test_a_retry_shows_what_its_membership_will_do(stack):

@@ -73,7 +73,7 @@ def test_a_rename_is_refused_or_wipes_nothing(running, engine):
     assert site.operator.members() == {"svc1", "svc2"}, "an adopted cluster is retained, and its pools are not"
 
 
-def test_target_and_replace_take_no_node_from_its_owner(running, engine):
+def test_target_and_replace_wipe_only_what_the_program_drops(running, engine):
     site = running()
     pools = """
         first = spur.NodePool("first", cluster=cluster, nodes="{}")
@@ -83,11 +83,32 @@ def test_target_and_replace_take_no_node_from_its_owner(running, engine):
     stack.up()
     site.calls.clear()
     stack.up("--replace", stack.urn("platform-membership"), "--replace", stack.urn("first-claim"))
+    stack.up("--target-replace", stack.urn("second-claim"))
+    stack.up("--target-replace", stack.urn("platform-membership"))
     stack.program(CLUSTER, pools.format("gpu[01-02]", "gpu03"))
-    assert '1 is in pool "second" (gpu02)' in stack.fails("up", "--target", "**first*")
-    assert changes(site) == []
+    assert "second: - gpu02 (to pool first, not wiped)" in stack.up("--target", "**second*")
+    stack.up()
+    assert (changes(site), kube.owners(site)["gpu02"][1]) == ([], "first")
     stack.destroy("--target", "**first*")
-    assert site.operator.members() == {"svc1", "svc2", "gpu02", "gpu03"}
+    assert site.operator.members() == {"svc1", "svc2", "gpu03"}
+
+
+def test_the_program_is_planned_as_a_whole_whatever_its_references_and_outputs(running, engine):
+    site = running()
+    engine(site).program(CLUSTER).up()
+    team = engine(site, stack="team")
+    program = """
+        one, two = spur.ScopedK0sCluster.get("one"), spur.ScopedK0sCluster.get("two")
+        a = spur.NodePool("{a}", cluster=one, partition="gpu", size=pulumi.Output.from_input({size}))
+        b = spur.NodePool("b", cluster=two, partition="gpu", size=2)
+        rest = spur.NodePool("rest", cluster=two, nodes="gpu[03-04]", exclude=a.hostlist.apply(lambda _: "gpu04"), size=0)
+    """
+    team.program(program.format(a="a", size=2)).up()
+    assert (list(team.states("a")), list(team.states("b"))) == (["gpu01", "gpu02"], ["gpu03", "gpu04"])
+    team.run("stack", "rename", "renamed")
+    team.environment["PULUMI_STACK"] = "renamed"
+    assert 'looks like a rename of pool "a"' in team.program(program.format(a="c", size=2)).fails("preview")
+    assert wiped(site) == set()
 
 
 def test_a_cluster_that_somebody_replaced_is_neither_updated_nor_deleted(running, engine, eventually):

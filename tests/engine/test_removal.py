@@ -31,7 +31,7 @@ def test_a_removal_is_refused_for_a_job_a_volume_a_budget_and_max_nodes(running,
     assert "cannot remove gpu03: disruption budget default/web allows 0 evictions" in output
     assert "would remove 3 of 3 nodes (gpu[01-03]), and removal.max_nodes is 50%" in output
 
-    assert "cannot remove gpu02" in stack.program(CLUSTER).fails("up"), "a deletion is guarded at apply"
+    assert "cannot remove gpu02" in stack.program(CLUSTER).fails("preview"), "a deletion is checked too"
     assert wiped(site) == set()
 
     waivers = '{"ignore_jobs": True, "allow_volume_loss": True, "ignore_disruption_budgets": True}'

@@ -79,7 +79,7 @@ def leftover_node(sandbox, name, labels, lease_age):
     return made["metadata"]["uid"]
 
 
-def volume(sandbox, claim, values, key="kubernetes.io/hostname"):
+def volume(sandbox, claim, values, key="kubernetes.io/hostname", **overrides):
     term = {"matchExpressions": [{"key": key, "operator": "In", "values": [values]}]}
     spec = {
         "capacity": {"storage": "1Gi"},
@@ -88,7 +88,7 @@ def volume(sandbox, claim, values, key="kubernetes.io/hostname"):
         "claimRef": {"namespace": "default", "name": claim},
         "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
     }
-    sandbox.kubernetes.api.create(VOLUMES, {"metadata": {"name": f"pv-{claim}"}, "spec": spec})
+    sandbox.kubernetes.api.create(VOLUMES, {"metadata": {"name": f"pv-{claim}"}, "spec": spec | overrides})
 
 
 def delete_volume(sandbox, claim):

@@ -24,6 +24,8 @@ KEYS = ("spur:controller", "spur:token", "spur:caller", "spur:caCertificate", "s
 Config = Callable[[str], object]
 
 _TLS_BY_SCHEME = {"": False, "http": False, "grpc": False, "https": True, "grpcs": True}
+Spelling = Callable[[str], str]
+"""What the user calls a key: a command has flags in place of the stack's config."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Settings:
     token_source: str | None = None
     ca_certificate: bytes | None = None
     warnings: tuple[str, ...] = ()
+    spelt: Spelling = str
 
     @property
     def where(self) -> str:
@@ -54,9 +57,9 @@ class Settings:
         return f"the token from {self.token_source}" if self.token else "no token"
 
 
-def resolve(config: Config, environment: Mapping[str, str]) -> Settings:
+def resolve(config: Config, environment: Mapping[str, str], spelt: Spelling = str) -> Settings:
     """`config` looks up a key of the stack's, such as `spur:token`."""
-    listed, address_source = _address_list(config, environment)
+    listed, address_source = _address_list(config, environment, spelt)
     addresses = tuple(parse_address(entry, address_source) for entry in listed.replace(",", " ").split())
     if not addresses:
         raise SpurError(
@@ -66,14 +69,15 @@ def resolve(config: Config, environment: Mapping[str, str]) -> Settings:
     token, token_source = _token(config, environment, warnings)
     ca_certificate = setting(config, "spur:caCertificate")
     if ca_certificate and not all(address.tls for address in addresses):
-        warnings.append("spur:caCertificate is set, but a controller's address without https:// is used in plain text.")
+        warnings.append(f"{spelt('spur:caCertificate')} is set, but an address without https:// is used in plain text.")
     return Settings(
         addresses=addresses,
         address_source=address_source,
-        caller=setting(config, "spur:caller") or subject(token) or _os_user(),
+        caller=setting(config, "spur:caller") or subject(token) or _os_user(spelt("spur:caller")),
+        spelt=spelt,
         token=token,
         token_source=token_source,
-        ca_certificate=_certificate(ca_certificate) if ca_certificate else None,
+        ca_certificate=_certificate(ca_certificate, spelt("spur:caCertificate")) if ca_certificate else None,
         warnings=tuple(warnings),
     )
 
@@ -128,9 +132,9 @@ def subject(token: str | None) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _address_list(config: Config, environment: Mapping[str, str]) -> tuple[str, str]:
+def _address_list(config: Config, environment: Mapping[str, str], spelt: Spelling) -> tuple[str, str]:
     if config("spur:controller") is not None:
-        return setting(config, "spur:controller"), "spur:controller"
+        return setting(config, "spur:controller"), spelt("spur:controller")
     if listed := environment.get("SPUR_CONTROLLER_ADDR", "").strip():
         return listed, "SPUR_CONTROLLER_ADDR"
     conf = environment.get("SPUR_CONF") or (str(SYSTEM_CONF) if SYSTEM_CONF.exists() else None)
@@ -161,15 +165,15 @@ def _token(config: Config, environment: Mapping[str, str], warnings: list[str]) 
     return (token, source) if token else (None, None)
 
 
-def _certificate(text_or_path: str) -> bytes:
-    text = text_or_path if "-----BEGIN" in text_or_path else files.read_text(text_or_path, "spur:caCertificate")
+def _certificate(text_or_path: str, key: str) -> bytes:
+    text = text_or_path if "-----BEGIN" in text_or_path else files.read_text(text_or_path, key)
     if "-----BEGIN CERTIFICATE-----" not in text:
-        raise SpurError("spur:caCertificate holds no PEM certificate. Give its text, or the path of a file with it.")
+        raise SpurError(f"{key} holds no PEM certificate. Give its text, or the path of a file with it.")
     return text.encode() + b"\n"
 
 
-def _os_user() -> str:
+def _os_user(key: str) -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
-        raise SpurError("this process has no user name to give to Spur. Set spur:caller or a token.") from None
+        raise SpurError(f"this process has no user name to give to Spur. Set {key} or a token.") from None

@@ -46,11 +46,13 @@ class Session:
         source: Source | None = None,
         config_keys: Iterable[str] = (),
         lifetime: Lifetime | None = None,
+        spelt: settings.Spelling = str,
     ) -> None:
         self.log = log or Log()
         self.clock = clock or Clock()
         self.lifetime = lifetime or Lifetime()
         self._config = config
+        self._spelt = spelt
         self._config_keys = tuple(config_keys)
         self._environment = environment
         self._given_source = source
@@ -76,7 +78,7 @@ class Session:
     def controller(self) -> Controller:
         if self._snapshot_path:
             raise SpurError(_PREVIEWS_ONLY)
-        resolved = settings.resolve(self._config, self._environment)
+        resolved = settings.resolve(self._config, self._environment, self._spelt)
         for warning in resolved.warnings:
             self.log.write("warning", warning)
         return Controller(resolved, self.clock.sleep)

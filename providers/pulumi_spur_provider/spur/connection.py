@@ -113,11 +113,12 @@ class Connection:
         settings, code = self._settings, error.code()
         details = (error.details() or code.name).replace(settings.token or "\0", "[token]")
         if code in _NO_ANSWER:
-            tls = " For a private CA, set spur:caCertificate." if any(a.tls for a in settings.addresses) else ""
+            uses_tls = any(address.tls for address in settings.addresses)
+            tls = f" For a private CA, set {settings.spelt('spur:caCertificate')}." if uses_tls else ""
             problem = f"got no answer to {method} from" if method else "cannot reach"
             message = (
                 f"{problem} Spur's controller at {settings.where}, with {settings.credential}: {details}. "
-                f"Check that spurctld runs there, or set spur:controller or SPUR_CONTROLLER_ADDR.{tls}"
+                f"Check that spurctld runs there, or set {settings.spelt('spur:controller')} or SPUR_CONTROLLER_ADDR.{tls}"
             )
         elif code == grpc.StatusCode.UNAUTHENTICATED:
             problem = f"does not accept {settings.credential}" if settings.token else "needs a token, and none is set"

@@ -43,6 +43,10 @@ class Process:
                 start_new_session=True,
             )
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
     def wait_until(self, ready: Callable[[], object], seconds: float = 120) -> None:
         deadline = time.monotonic() + seconds
         while not ready():

@@ -37,18 +37,15 @@ def opened(
 
     config = {"spur:controller": controller, "spur:caCertificate": ca_certificate, "spur:caller": caller}
     environment = {name: value for name, value in os.environ.items() if not (live and name == "SPUR_SNAPSHOT")}
-    with closing(Session(config.get, environment)) as session:
-        try:
-            yield session.source(preview=True)
-        except SpurError as error:
-            text = str(error)
-            for key, flag in zip(config, ("--controller", "--ca-certificate", "--caller"), strict=True):
-                text = text.replace(key, flag)
-            raise SpurError(text) from None
+    flags = dict(zip(config, ("--controller", "--ca-certificate", "--caller"), strict=True))
+    with closing(Session(config.get, environment, spelt=flags.__getitem__)) as session:
+        yield session.source(preview=True)
 
 
 def kubernetes_of(source: "Source", kubeconfig: str | None) -> "KubernetesView | None":
     """None if no cluster runs, or, with a warning, if there is no access to it."""
+    from pulumi_spur_provider.run.sources import Live
+
     if not source.fleet.cluster.running:
         return None
     try:
@@ -57,7 +54,7 @@ def kubernetes_of(source: "Source", kubeconfig: str | None) -> "KubernetesView |
     except SpurError as error:
         if kubeconfig:
             raise
-        advice = "" if "--kubeconfig" in str(error) else " Pass --kubeconfig."
+        advice = " Pass --kubeconfig." if isinstance(source, Live) else ""
         click.echo(plain(f"Warning: going on without Kubernetes, as {error}.{advice}"), err=True)
         return None
     return view
