@@ -35,14 +35,14 @@ def pages_with(language, but=None):
 def test_python_blocks_are_planned_without_an_error(page):
     names = {}
 
-    @pulumi.runtime.test
-    def run():
-        pulumi.runtime.set_mocks(spur.testing.Mocks())
-        for language, _, text in blocks(page):
-            if language == "python" and "set_mocks" not in text:
-                exec(text, names)
-
-    run()
+    programs = []  # a block that declares a cluster begins one
+    for text in [text for language, _, text in blocks(page) if language == "python" and "set_mocks" not in text]:
+        if "spur.ScopedK0sCluster" in text or not programs:
+            programs.append("")
+        programs[-1] += text
+    pulumi.runtime.set_mocks(spur.testing.Mocks())
+    for program in programs:
+        pulumi.runtime.test(lambda program=program: exec(program, names))()
     for text in [text for _, _, text in blocks(page) if "set_mocks" in text]:
         exec(text, names)
         next(test for name, test in names.items() if name.startswith("test_"))()

@@ -31,7 +31,7 @@ class NodePool(Members):
         selector: Spur labels that a node must all have.
         requires: Narrows the selection.
         exclude: A hostlist. A member that it names is removed, and a pool with a `size` takes another.
-        size: How many nodes. The default is every match. 0 is the way to preview emptying the pool.
+        size: How many nodes. The default is every match.
         follow_fleet: Without a `size`, take nodes that come to match.
         node_type: The label `pulumi-spur/node-type`, which services ask for. The default is the pool's name.
         labels: Kubernetes labels for its Nodes.

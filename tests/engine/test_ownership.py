@@ -101,7 +101,7 @@ def test_the_program_is_planned_as_a_whole_whatever_its_references_and_outputs(r
         one, two = spur.ScopedK0sCluster.get("one"), spur.ScopedK0sCluster.get("two")
         a = spur.NodePool("{a}", cluster=one, partition="gpu", size=pulumi.Output.from_input({size}))
         b = spur.NodePool("b", cluster=two, partition="gpu", size=2)
-        rest = spur.NodePool("rest", cluster=two, nodes="gpu[03-04]", exclude=a.hostlist.apply(lambda _: "gpu04"), size=0)
+        rest = spur.NodePool("rest", cluster=two, partition="gpu", exclude=a.hostlist, size=0)
     """
     team.program(program.format(a="a", size=2)).up()
     assert (list(team.states("a")), list(team.states("b"))) == (["gpu01", "gpu02"], ["gpu03", "gpu04"])

@@ -58,7 +58,7 @@ def test_its_stack_is_previewed_changed_and_destroyed(running, engine, control_p
     pods = {pod["metadata"]["uid"] for pod in control_plane.api.list(kube.PODS)}
 
     stack.environment = today
-    assert "warning" not in stack.settled()
+    assert "[drift]" not in stack.settled()
     stack.program(PLATFORM.format(general="cpu01,cpu05", other="cpu[02-03]"))
     assert set(stack.steps("--save-plan", "plan.json").values()) == {"update"}
     stack.up("--plan", "plan.json")

@@ -118,6 +118,24 @@ def test_a_node_under_another_host_name_is_found_guarded_drained_and_deleted(lab
     assert not site.machines["w2"].runs_k0s()
 
 
+def test_a_move_restarts_no_pod_and_a_join_is_called_off_under_a_job(lab, engine):
+    site = lab({name: {} for name in ("svc1", "svc2", "w1", "w2")})
+    job = site.operator.submit("w2", script="#!/bin/sh\nexec sleep 86401\n")
+    lent = 'spur.NodePool("lent", cluster=cluster, nodes="w2", busy_nodes="wait", size={})'
+    stack = engine(site).program(program('nodes="w1"'), lent.format(1))
+    assert "w2 is joining" in stack.up()
+    pods, process = site.items("pods").keys(), site.machines["w2"].run("pgrep", "-xf", "sleep 86401")
+
+    taker = 'spur.NodePool("other", cluster=cluster, nodes="w1")'
+    output = stack.program(program('nodes="svc2"'), lent.format(0), taker).up()
+    assert "will run on, but no longer belong on w1" in output
+    assert site.items("nodes")["w1"]["metadata"]["labels"]["pulumi-spur/pool"] == "other"
+    assert (site.items("pods").keys(), site.running_pods()) == (pods, ["w1", "w1"])
+    assert site.operator.members() == {"svc1", "svc2", "w1"}
+    assert site.machines["w2"].run("pgrep", "-xf", "sleep 86401") == process
+    site.operator.cancel(job)
+
+
 def test_a_stored_kubeconfig_meets_a_new_ca(lab, engine):
     site = lab({"svc1": {}, "svc2": {}, "w1": {}}, conf="")
     cluster = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]", kubeconfig=pulumi.Config().get("access"))'

@@ -103,6 +103,35 @@ def test_a_later_placement_works_around_an_earlier_one():
     assert resolved(program) == [{"llm-0": "gpu01"}, {"llm-0": "gpu02"}]
 
 
+def test_a_whole_program_is_planned_as_the_engine_does():
+    def program():
+        references = [spur.ScopedK0sCluster.get(name) for name in ("one", "two")]
+        return [
+            spur.NodePool(f"p{n}", cluster=each, partition="gpu", size=2).hostlist for n, each in enumerate(references)
+        ]
+
+    assert resolved(program) == ["gpu[01-02]", "gpu[03-04]"]
+    with pytest.raises(spur.SpurError, match="more than one ScopedK0sCluster"):
+        resolved(lambda: [spur.ScopedK0sCluster(name, partition="services").hostlist for name in "ab"])
+
+
+def test_mocks_that_are_set_once_serve_many_programs_and_leave_the_process_alone():
+    script = """
+import gc, sys, threading, pulumi, pulumi_spur as spur
+def process():
+    return gc.get_threshold(), getattr(sys, "tracebacklimit", None), [t for t in threading.enumerate() if t.daemon]
+before = process()
+pulumi.runtime.set_mocks(spur.testing.Mocks())
+@pulumi.runtime.test
+def program():
+    cluster = spur.ScopedK0sCluster("c", partition="services")
+    return spur.NodePool("p", cluster=cluster, partition="gpu", size=1).hostlist.apply(print)
+program(), program()
+print(process() == before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["gpu01", "gpu01", "True"]
+
+
 def test_a_stateful_set_keeps_fields_whose_names_have_acronyms():
     spec = resolved(lambda: stateful_set({"host_ipc": True, "set_hostname_as_fqdn": True}))
     assert (spec["host_ipc"], spec["set_hostname_as_fqdn"]) == (True, True)

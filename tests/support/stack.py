@@ -4,7 +4,6 @@ What only the engine can show is tested with the engine, in tests/engine.
 """
 
 import json
-import sys
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -126,11 +125,8 @@ class Stack:
             Session(self.config.get, environment, Lines(), Ticks(self.sandbox), lifetime=Lifetime())
         ) as session:
             run = self.last = Run(session, preview, **flags)
-            try:
-                program(run)
-                self._delete_the_rest(run)
-            finally:
-                vars(sys).pop("tracebacklimit", None)
+            program(run)
+            self._delete_the_rest(run)
         return run
 
     def _declarations(self):

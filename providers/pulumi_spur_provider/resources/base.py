@@ -92,7 +92,8 @@ def speaking_for(subject: str, code: str | None = None) -> Iterator[None]:
     try:
         yield
     except SpurError as error:
-        sys.tracebacklimit = 0
+        if Provider.serves_engine():
+            sys.tracebacklimit = 0
         if code:
             raise Refused(plain("\n" + Diagnostic("error", code, str(error)).line(subject))) from None
         raise Refused(plain("\n".join(f"{subject}: {line}" for line in str(error).splitlines()))) from None
@@ -112,6 +113,10 @@ class Provider(dynamic.ResourceProvider):
             )
             for slip in settings.slips(config_keys):
                 Provider._shared.log.write("warning", slip)
+
+    @classmethod
+    def serves_engine(cls) -> bool:
+        return cls._shared is not None
 
     @property
     def session(self) -> Session:

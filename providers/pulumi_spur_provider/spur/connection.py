@@ -118,7 +118,8 @@ class Connection:
             problem = f"got no answer to {method} from" if method else "cannot reach"
             message = (
                 f"{problem} Spur's controller at {settings.where}, with {settings.credential}: {details}. "
-                f"Check that spurctld runs there, or set {settings.spelt('spur:controller')} or SPUR_CONTROLLER_ADDR.{tls}"
+                "Check that spurctld runs there, "
+                f"or set {settings.spelt('spur:controller')} or SPUR_CONTROLLER_ADDR.{tls}"
             )
         elif code == grpc.StatusCode.UNAUTHENTICATED:
             problem = f"does not accept {settings.credential}" if settings.token else "needs a token, and none is set"

@@ -69,13 +69,15 @@ class Operator:
             "UpdateNode", pb.UpdateNodeRequest(name=node, labels=kept, remove_labels=labels.keys() - kept.keys())
         )
 
-    def submit(self, node: str, name: str = "train", user: str = "nobody", cpus: int = 1) -> int:
+    def submit(
+        self, node: str, name: str = "train", user: str = "nobody", cpus: int = 1, script: str = "#!/bin/sh\n"
+    ) -> int:
         """Start a batch job on a node, and return its id once it runs."""
         if not (record := self.inventory(node).get(node)):
             raise SpurError(f'job "{name}" cannot run on {node}: no such node is registered')
         # With a token, a real controller looks the user up on this machine. So go without where that is allowed.
         as_user = replace(self._call, token=self._signer.issue(user) if self._signer else None)
-        spec = pb.JobSpec(name=name, user=user, uid=NOBODY_UID, gid=NOBODY_UID, script="#!/bin/sh\n", work_dir="/tmp")
+        spec = pb.JobSpec(name=name, user=user, uid=NOBODY_UID, gid=NOBODY_UID, script=script, work_dir="/tmp")
         spec.MergeFrom(pb.JobSpec(nodelist=node, num_nodes=1, num_tasks=1, cpus_per_task=cpus))
         spec.partition = next(iter(record.partitions), "")
         job_id: int = as_user("SubmitJob", pb.SubmitJobRequest(spec=spec)).job_id

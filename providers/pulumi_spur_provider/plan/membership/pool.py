@@ -92,7 +92,7 @@ def plan_pool(
     claim = revisions.with_effects(claim, before, earlier, site, report)
     if before is None and site.seen:
         after = allocation.allocate(site, [*earlier, claim])
-        renames.check(claim, after.deleted, after.takers.keys() | after.undecided.keys(), site, report)
+        renames.check(claim, after.deleted, after.takers, site, report)
     naming.check_distinct(claim, [name for each in earlier for name in each.members], site, report)
     if claim.records_node_names:
         naming.check_change(claim, before, site, report)

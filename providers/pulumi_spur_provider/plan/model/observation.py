@@ -91,13 +91,22 @@ class Observation:
         return self.owner(name, as_cluster=as_cluster) in (Owner.OURS, Owner.UNKNOWN)
 
     def is_of_this_stack(self, token: str) -> bool:
-        holder, details = self.record.holders[token], self.record.details.holders.get(token)
-        if self.anchor and self.anchor in (token, holder.home, details and details.anchor):
-            return True
+        holder = self.record.holders[token]
         # Stacks in different backends can share a name, but only one of them owns the cluster.
         owns_cluster = holder.kind == "cluster" or bool(holder.home)
-        known = self.program.of_kind("cluster", "reference")
-        return holder.stack == self.stack and (not known or owns_cluster == bool(self.program.of_kind("cluster")))
+        alike = not self.program.declarations or owns_cluster == bool(self.program.of_kind("cluster"))
+        return self._is_anchored_here(token) or (alike and holder.stack in self._stack_names)
+
+    @cached_property
+    def _stack_names(self) -> set[str]:
+        """Today's, and the one on record if the stack has been renamed."""
+        return {self.stack} | {
+            each.stack for token, each in self.record.holders.items() if self._is_anchored_here(token)
+        }
+
+    def _is_anchored_here(self, token: str) -> bool:
+        details = self.record.details.holders.get(token)
+        return bool(self.anchor) and self.anchor in (token, self.record.holders[token].home, details and details.anchor)
 
     def node(self, name: str) -> NodeObject | None:
         """The Node of the machine that Spur knows by this name."""
