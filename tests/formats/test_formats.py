@@ -72,3 +72,6 @@ def test_the_owner_record_and_a_node_as_kubernetes_holds_them(sample, stepped):
     assert owners.owners["svc4"] == owners.cluster
     assert decode.marks(objects["Node"]).taints == ("amd.com/gpu:NoSchedule",)
     assert objects["Node"]["metadata"]["labels"]["pulumi-spur/claim"] == owners.owners["gpu01"]
+    if sample.name != "1":
+        assert owners.spec_of(owners.owners["gpu01"]).removal.max_nodes == "50%"
+        assert record.read_with_node_names(api)[1].of("gpu01") == objects["Node"]["metadata"]["name"] == "host-17"

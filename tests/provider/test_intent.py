@@ -245,6 +245,15 @@ def test_a_planned_node_that_is_lost_before_it_joins_gives_way_to_another(steppe
     assert site.operator.members() == {"s1", "s2", "w2"}
 
 
+def test_a_member_that_an_admin_took_out_for_repair_keeps_its_place(up):
+    site, stack = up()
+    site.operator.remove("w2")
+    site.operator.drain("w2", "bad DIMM")
+    site.nodes["w2"].crash()
+    stack.up()
+    assert list(stack.members("p")) == ["w1", "w2"]
+
+
 @pytest.mark.parametrize(("size", "members", "gone"), [(5, 5, set()), (3, 3, {"w4", "w5"})])
 def test_an_older_state_takes_back_what_the_record_gives_it(up, size, members, gone):
     site, stack = up(3)

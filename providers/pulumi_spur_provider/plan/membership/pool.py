@@ -192,13 +192,13 @@ class _Choice:
         return members
 
     def _was_only_planned(self, name: str) -> bool:
-        if self._site.seen is None:
-            return (
-                self._before is not None
-                and self._before.incarnation == self._cluster.incarnation
-                and name in self._before.effects.enrol
-            )
-        return self._site.owner(name) is not Owner.OURS or not self._site.has_joined(name)
+        """A pool records a node just before it enrols it."""
+        if self._site.seen:
+            return self._site.owner(name) is not Owner.OURS
+        before = self._before
+        return (
+            before is not None and before.incarnation == self._cluster.incarnation and name in before.effects.newcomers
+        )
 
     def _up_to(
         self, size: int, members: Mapping[str, Member], free: list[str], refusals: dict[str, Refusal]
