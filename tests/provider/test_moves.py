@@ -200,3 +200,46 @@ def test_a_pool_that_requires_other_gpus_is_no_rename(stepped):
     stack.pools = {"old": sized(1, requires={"gpu_type": "mi250"})}
     stack.up()
     assert (wiped(site), list(stack.members("old"))) == ({"g1"}, ["g3"])
+
+
+def test_a_pool_declines_one_drop_and_not_the_next(two_pools):
+    site, stack = two_pools
+    for first, second in (("g1", "g3"), ("g[1-2]", "g3"), ("g1", "g[2-3]")):
+        stack.pools = {"p": on(first), "q": on(second, unknown=["nodes"])}
+        assert "[drift]" not in stack.up(preview=False).text
+    assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "q"))
+
+
+def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_by_accident(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, SCOPE, {"p": on("g[1-2]"), "q": on("g3", late=True)})
+    stack.up()
+    stack.pools = {"p": on("g1"), "q": on("g[2-3]", late=True)}
+    stack.up(preview=False)
+    assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "q"))
+    stack.pools = {"p": on("g1"), "r": sized(2, late=True)}
+    with pytest.raises(PlanRefused, match='looks like a rename of pool "q"'):
+        stack.preview()
+
+
+def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, SCOPE, {"red": on("g1", resource="pool")})
+    stack.up()
+    kube.volume(site, "data", "g1")
+    stack.pools = {"blue": on("c1", resource="pool", removal={"allow_volume_loss": True})}
+    with pytest.raises(PlanRefused, match='deleted pool "red": cannot remove g1'):
+        stack.preview()
+
+
+def test_a_pool_that_has_left_the_state_can_be_put_back_and_retained(stepped):
+    site, pool = stepped(FLEET), on("g[1-2]", removal={"max_nodes": 1})
+    stack = Stack(site, SCOPE, {"p": pool})
+    stack.up()
+    del stack.state["pool", "p"], stack.state["pool-membership", "p"], stack.pools["p"]
+    with pytest.raises(PlanRefused, match="put it back once with retain_on_delete=True"):
+        stack.preview()
+    for pools in ({"p": pool | {"retained": True}}, {}, {}):
+        stack.pools = pools
+        stack.up()
+    assert wiped(site) == set()

@@ -84,7 +84,8 @@ class Run:
 class Stack:
     """`cluster` is a ScopedK0sCluster's inputs, or None for `get`. `pools` has each NodePool's by name.
 
-    A pool's inputs may also have `aliases`, `retained`, and `unknown`: the names of those that another resource feeds.
+    A pool's inputs may also have `aliases`, `retained`, `late` if it is declared in an `apply`, `resource` for a name
+    that another shares, and `unknown`: the names of those that another resource feeds.
     A resource's key is its kind in `PROVIDERS` and its name.
     """
 
@@ -129,13 +130,24 @@ class Stack:
             self._delete_the_rest(run)
         return run
 
-    def _declarations(self):
+    def _declarations(self, reached):
         kind = "reference" if self.cluster is None else "cluster"
         yield {"kind": kind, "resource": self.cluster_name, "inputs": _given(self.cluster or {}), "aliases": []}
         for name, given in self.pools.items():
             inputs = _given({"name": name} | given) | dict.fromkeys(given.get("unknown", ()))
-            options = {"aliases": given.get("aliases", []), "retained": given.get("retained", False)}
-            yield {"kind": "pool", "resource": name, "name": given.get("name", name), "inputs": inputs} | options
+            options = {
+                "aliases": given.get("aliases", []),
+                "retained": given.get("retained", False),
+                "late": given.get("late", False),
+            }
+            if given.get("late") and name not in reached:
+                continue
+            yield {
+                "kind": "pool",
+                "resource": given.get("resource", name),
+                "name": given.get("name", name),
+                "inputs": inputs,
+            } | options
 
     def _program(self, run):
         owned = self.cluster is not None
@@ -172,8 +184,15 @@ class Stack:
         if old and key in run.replaces:
             run.replaced.append((key, old))
             old = None
-        context = {"resource": key[1], "stack": self.name, "preview": run.preview}
-        program = {"declarations": list(self._declarations()), "complete": True}
+        context = {
+            "resource": self.pools.get(key[1], {}).get("resource", key[1]),
+            "stack": self.name,
+            "preview": run.preview,
+        }
+        program = {
+            "declarations": list(self._declarations({key[1], *(name for _, name in run.seen)})),
+            "complete": True,
+        }
         plumbing = {keys.CONTEXT: json.dumps(context), keys.PROGRAM: json.dumps(program), keys.URN: key[1]}
         self.acting = (self.name, key[1])
         checked = provider.check(old.inputs if old else {}, props | plumbing)
@@ -228,7 +247,7 @@ class Stack:
 
 
 def _given(inputs):
-    options = ("kubeconfig", "aliases", "retained", "unknown")
+    options = ("kubeconfig", "aliases", "retained", "unknown", "late", "resource")
     return {key: json.dumps(value) for key, value in inputs.items() if value is not None and key not in options}
 
 

@@ -70,6 +70,7 @@ class Task(Generic[C]):
             Unreachable("it was not connected to") if self._has_access else Unmanaged(),
             program=self.session.program,
             resource=claim.resource,
+            holder=claim.in_words,
             stack=claim.stack,
             anchor=claim.anchor or getattr(claim, "home", self.token),
             node_names=claim.node_names,

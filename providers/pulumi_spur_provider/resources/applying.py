@@ -20,6 +20,8 @@ def applying(session: Session, kind: type[C], props: Props, *, deleting: bool = 
     with speaking_for("pulumi-spur"):
         claim = stored.load(kind, props[keys.PLAN], "this resource's state")
     with speaking_for(claim.subject):
+        if deleting:
+            session.refuse_deletion_if_cut_short(late=claim.late)
         # The row of a resource that is being deleted may be gone, so those lines go to the stack's.
         urn = "" if deleting else urn_in(props)
         task = Task(session, claim, props[keys.TOKEN], props.get(keys.KUBECONFIG), urn, stale=keys.STALE in props)

@@ -18,6 +18,7 @@ from ..errors import SpurError
 from ..plan.membership import cluster, pool, reference, revisions
 from ..plan.model import stored
 from ..plan.model.census import take_census
+from ..plan.model.changes import CLUSTER, pool_holder
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.model.observation import Observation, Unmanaged
 from ..plan.ownership.availability import Neighbours
@@ -99,6 +100,7 @@ class ClaimProvider(Provider, Generic[C]):
             site,
             program=request.program,
             resource=request.resource,
+            holder=pool_holder(spec.name) if isinstance(spec, PoolSpec) else CLUSTER,
             stack=request.stack,
             anchor=anchor if isinstance(anchor, str) else "",
             kubeconfig_is_given=given,

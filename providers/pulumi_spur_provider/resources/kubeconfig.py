@@ -67,6 +67,7 @@ class KubeconfigProvider(Provider):
     def delete(self, _id: str, props: Props) -> None:
         """Pulumi deletes this before it drops the pools' claims, so a destroy that cannot succeed stops here."""
         with speaking_for("the cluster"):
+            self.session.refuse_deletion_if_cut_short()
             self.session.controller.ping()
             token = props["cluster"]
             if successor(self.session.program) or (found := _record(props[keys.KUBECONFIG])).cluster != token:

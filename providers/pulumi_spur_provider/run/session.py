@@ -12,6 +12,7 @@ from ..engine.log import Log
 from ..errors import SpurError
 from ..plan.model.owners import OwnerRecord
 from ..plan.model.program import Program
+from ..plan.ownership import intent
 from ..plan.syntax import values
 from ..plan.syntax.diagnostics import Diagnostic
 from ..spur.controller import Controller
@@ -68,6 +69,10 @@ class Session:
         self.census: str | None = None
         """The fleet as the run found it, for reviews."""
         self.witnesses: list[Witness] = []
+
+    def refuse_deletion_if_cut_short(self, *, late: bool = False) -> None:
+        if self.lifetime.continues_on_error and (why := intent.may_be_cut_short(self.program, late=late)):
+            raise SpurError(why)
 
     def learn(self, program: Program, *, previewing: bool) -> None:
         """Every resource sends the same program, unless some are declared late: then the last has them all."""

@@ -34,7 +34,7 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
         subject = f"deleted pool {quote(holder.name)}"
         report.warnings += [_about(subject, each, "") for each in own.warnings]
         if spec:
-            advice = f"{PUT_IT_BACK} If it is no longer in the stack's state, name its nodes in another pool."
+            advice = f"{PUT_IT_BACK} If Pulumi is not deleting it, put it back once with retain_on_delete=True."
             report.errors += [_about(subject, each, advice) for each in own.errors]
         else:
             advice = "Its policy is not on record, and may waive that: the deletion goes by the stored one."
@@ -45,4 +45,4 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
 
 
 def _about(subject: str, diagnostic: Diagnostic, advice: str) -> Diagnostic:
-    return replace(diagnostic, summary=f"{subject}: {diagnostic.summary}", fix=f"{diagnostic.fix} {advice}".strip())
+    return replace(diagnostic, subject=subject, fix=f"{diagnostic.fix} {advice}".strip())

@@ -25,14 +25,19 @@ def _since(before: Claim, claim: Claim, site: Observation, *, unedited: bool) ->
         yield f"enrol {hosts(absent)}, which is not in the cluster"
     if site.seen is None:
         return
-    if unfinished := claim.effects.due - before.members.keys():
+    if unfinished := {name for name in claim.effects.due - before.members.keys() if not _was_held_back(name, before)}:
         yield f"remove {hosts(unfinished)}, which was dropped and is still in the cluster"
     # It is measured against the last plan, so that an edit of the program is not called drift.
     last = before.model_copy(update={"releasing": claim.releasing, "takes": {}})
-    not_ours = set(map(site.node_names.of, (before.members.keys() - claim.members.keys()).union(claim.takes)))
+    not_ours = set(map(site.node_names.of, (before.members.keys() ^ claim.members.keys()).union(claim.takes)))
     yield from _in_words(change for change in node_objects.changes(last, site) if change.name not in not_ours)
     if unedited and (problem := _wrong_in_record(claim, site)):
         yield f"update the owner record, which {problem}"
+
+
+def _was_held_back(name: str, before: Claim) -> bool:
+    """For a pool that has declined it since. Its removal is then as planned."""
+    return name in before.releasing and before.releasing[name].taker is not None
 
 
 def _wrong_in_record(claim: Claim, site: Observation) -> str | None:

@@ -33,7 +33,7 @@ def lost_token(name: str, site: Observation) -> str | None:
     """
     for declaration, token in allocation.tokens_of(site).items():
         holder, details = site.record.holders[token], site.record.details.holders.get(token)
-        if declaration.holder == pool_holder(name) and holder.resource == site.resource:
+        if declaration.holder == holder.in_words == pool_holder(name) and holder.resource == site.resource:
             anchor = holder.home or (details.anchor if details else site.anchor)
             return token if anchor == site.anchor else None
     return None
@@ -91,7 +91,7 @@ def plan_pool(
     earlier = choice.earlier
     claim = revisions.with_effects(claim, before, earlier, site, report)
     if before is None and site.seen:
-        after = allocation.allocate(site, [*earlier, claim])
+        after = allocation.allocate(site, [*earlier, claim], choice.predecessors)
         renames.check(claim, after.deleted, after.takers, site, report)
     naming.check_distinct(claim, [name for each in earlier for name in each.members], site, report)
     if claim.records_node_names:
@@ -158,7 +158,20 @@ class _Choice:
 
     @cached_property
     def _allocation(self) -> allocation.Allocation:
-        return allocation.allocate(self._site, self.earlier)
+        return allocation.allocate(self._site, self.earlier, self.predecessors)
+
+    @cached_property
+    def predecessors(self) -> list[str]:
+        """For a new pool, the absent ones that it may replace although they may only be declared later."""
+        if self._before is not None:
+            return []
+        site, spec = self._site, self._spec
+        is_late = any(each.late and each.name == spec.name for each in site.program.declarations)
+        return [
+            token
+            for token in allocation.absent_pools(site)
+            if renames.is_twin(spec, token, site) or (is_late and renames.inheritance(spec, [token], site))
+        ]
 
     @cached_property
     def _offered(self) -> dict[str, str]:

@@ -44,6 +44,7 @@ class Observation:
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
     program: Program = field(default_factory=Program)
     resource: str = ""
+    holder: str = ""  # what the program calls it now, in the words of a change
     stack: str = ""
     anchor: str = ""  # the token of this stack's cluster or reference, which outlasts a change of the stack's name
     node_names: NodeNames = SAME_NAMES

@@ -124,8 +124,13 @@ class OwnerRecord(SharedDocument):
             holder = self.holders[token].model_copy(update=vars(holder))  # with what a later release has added
             details = self.details.holders.get(token, details).model_copy(update=vars(details))
         kept = holder.nodes - details.releasing
+        # A pool declines one drop of a node, and not the next.
+        earlier = {
+            key: each.model_copy(update={"declined": each.declined - kept})
+            for key, each in self.details.holders.items()
+        }
         return self.edited(holders=others | {token: holder}, leaving=self.leaving - holder.nodes).with_details(
-            holders=self.details.holders | {token: details},
+            holders=earlier | {token: details},
             removing={name: remover for name, remover in self.details.removing.items() if name not in holder.nodes},
             abandoned={name: policy for name, policy in self.details.abandoned.items() if name not in kept},
         )

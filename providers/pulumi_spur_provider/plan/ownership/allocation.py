@@ -23,12 +23,12 @@ class Allocation:
     undecided: dict[str, str] = field(default_factory=dict)  # to one that may, once its own plan is made
 
 
-def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: str | None = None) -> Allocation:
+def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: Collection[str] = ()) -> Allocation:
     """The claims that are `planned` in this run count as they are. The others are foreseen from the owner record."""
     record, tokens = site.record, tokens_of(site)
     declared = site.program.of_kind("cluster", "pool")
-    absent = [token for token in sorted(record.holders) if token not in tokens.values()]
-    deleted = tuple(token for token in absent if token == also_deleted or _is_deleted(token, site))
+    absent = absent_pools(site)
+    deleted = tuple(token for token in absent if token in also_deleted or not _may_yet_be_declared(token, site))
     by_holder = {claim.in_words: claim for claim in planned}
     plans = {each: claim for each in declared if (claim := by_holder.get(each.holder)) and each.agrees_with(claim.spec)}
     keeps = {
@@ -51,35 +51,40 @@ def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: str
             asked |= more & others
         allocation.takers.update(dict.fromkeys(asked, each.holder))
         allocation.undecided.update(dict.fromkeys(possible, each.holder))
+    for token in absent if dropped else ():
+        details = record.details.holders.get(token)
+        if token not in deleted and not (details and details.retained):
+            open_to_it = dropped.keys() - (details.declined if details else frozenset())
+            allocation.undecided.update(dict.fromkeys(open_to_it, record.holders[token].in_words))
     return allocation
 
 
-def _is_deleted(token: str, site: Observation) -> bool:
-    """A pool that is declared in an `apply`, or after an invoke, may only be absent so far."""
+def absent_pools(site: Observation) -> list[str]:
+    """The tokens of this stack's pools that are on record and not in the program."""
+    declared = set(tokens_of(site).values())
+    pools = [token for token, holder in sorted(site.record.holders.items()) if holder.kind == "pool"]
+    return [token for token in pools if token not in declared and (token == site.token or site.is_of_this_stack(token))]
+
+
+def _may_yet_be_declared(token: str, site: Observation) -> bool:
+    """In an `apply`, or after an invoke."""
     details = site.record.details.holders.get(token)
-    certain = site.program.complete and not (details and details.late)
-    return certain and site.record.holders[token].kind == "pool" and site.is_of_this_stack(token)
+    return not site.program.complete or (details is not None and details.late)
 
 
 def tokens_of(site: Observation) -> dict[Declaration, str]:
-    """The entry that each declaration has in the owner record. Two resources can share a name, and two pools cannot."""
+    """Each declaration's entry in the owner record. A resource's name alone is not enough: two can share one."""
     left = {token: holder for token, holder in sorted(site.record.holders.items()) if site.is_of_this_stack(token)}
     found: dict[Declaration, str] = {}
-    for exactly in (True, False):
-        for each in site.program.of_kind("cluster", "pool"):
-            for token, holder in left.items():
-                named = holder.resource in (each.resource, *each.aliases) or (token, each.resource) == (
-                    site.token,
-                    site.resource,
-                )
-                if (
-                    each not in found
-                    and holder.kind == each.kind
-                    and named
-                    and (not exactly or holder.in_words == each.holder)
-                ):
-                    found[each] = token
-            left.pop(found.get(each, ""), None)
+    for each in site.program.of_kind("cluster", "pool"):
+        same = [t for t, holder in left.items() if (holder.resource, holder.in_words) == (each.resource, each.holder)]
+        renamed = [t for t, holder in left.items() if holder.kind == each.kind and holder.resource in each.aliases]
+        asking = (
+            [site.token] if site.token in left and (each.resource, each.holder) == (site.resource, site.holder) else []
+        )
+        if tokens := asking or same or renamed:
+            found[each] = tokens[0]
+            del left[tokens[0]]
     return found
 
 

@@ -13,6 +13,13 @@ STALE = (
 )
 
 
+def may_be_cut_short(program: Program, *, late: bool) -> str | None:
+    """In an update that continues on errors, why a resource's absence does not show that the program has dropped it."""
+    if program.complete and program.of_kind("cluster", "reference") and not late:
+        return None
+    return "is not deleted, as a failure may have kept the program from declaring it. Leave out --continue-on-error."
+
+
 def in_an_update(claim: Claim, names: Collection[str], site: Observation, *, stale: bool) -> dict[str, str]:
     """The dropped nodes that must stay, and why. A stored plan says what an earlier run wanted."""
     if stale:
@@ -23,7 +30,7 @@ def in_an_update(claim: Claim, names: Collection[str], site: Observation, *, sta
 
 def in_a_deletion(names: Collection[str], site: Observation) -> dict[str, str]:
     """A deleted pool's nodes that another holder asks for, or may, and has not taken: each to that holder."""
-    allocation = allocate(site, also_deleted=site.token)
+    allocation = allocate(site, also_deleted=[site.token])
     holders = allocation.undecided | allocation.takers
     return {name: holders[name] for name in names if name in holders}
 

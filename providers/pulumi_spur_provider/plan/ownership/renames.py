@@ -14,16 +14,23 @@ def held_by(token: str, site: Observation) -> frozenset[str]:
     return (holder.nodes | holder.labelled) & site.fleet.enrolled
 
 
+def is_twin(spec: MembershipSpec, token: str, site: Observation) -> bool:
+    """Whether a new pool has this one's name, or its selection."""
+    holder, machines = site.record.holders[token], site.fleet.machines
+    suits = all(selection.meets(spec.requires, machines[name]) for name in held_by(token, site) if name in machines)
+    return holder.name == getattr(spec, "name", None) or (holder.selects == spec.in_words and suits)
+
+
 def inheritance(spec: MembershipSpec, deleted: Iterable[str], site: Observation) -> set[str]:
-    """The nodes of deleted pools that a new pool resembles: all of a namesake or a twin, and of others its matches."""
+    """The nodes of deleted pools that a new pool resembles: all of a twin's, and of others its matches."""
     found: set[str] = set()
     for token in deleted:
-        holder, names, machines = site.record.holders[token], held_by(token, site), site.fleet.machines
-        suits = all(selection.meets(spec.requires, machines[name]) for name in names if name in machines)
-        if holder.name == getattr(spec, "name", None) or (holder.selects == spec.in_words and suits):
-            found |= names - spec.exclude
-        else:
-            found |= selection.matches_among(spec, machines, names)
+        names = held_by(token, site)
+        found |= (
+            (names - spec.exclude)
+            if is_twin(spec, token, site)
+            else selection.matches_among(spec, site.fleet.machines, names)
+        )
     return found
 
 

@@ -24,13 +24,14 @@ class Diagnostic:
     fix: str = ""
     nodes: frozenset[str] = frozenset()
     input: str | None = None  # the one to edit
+    subject: str | None = None  # if it is not about the resource that reports it
 
     def __str__(self) -> str:
         return f"{self.summary} {self.fix}".strip()
 
     def line(self, subject: str) -> str:
         """For Pulumi, which carries only text from a provider to a preview's JSON. `read_line` is the other end."""
-        return f"{subject}: {' '.join(str(self).splitlines())} [{self.code}]"
+        return f"{self.subject or subject}: {' '.join(str(self).splitlines())} [{self.code}]"
 
 
 def read_line(line: str) -> tuple[str, str] | None:
