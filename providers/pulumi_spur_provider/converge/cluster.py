@@ -143,7 +143,7 @@ def _entered(claim: ClusterClaim, site: Observation, *, started: bool) -> OwnerR
         raise SpurError(why)
     if record.cluster != token:
         record = record.without_holder(record.cluster)
-    if not started and (conflicts := record.conflicts(token, holder, claim.takes)):
+    if not started and (conflicts := record.conflicts(token, holder, claim.takes, claim.anchor)):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. Run the update again, for a new plan.")
     abandoned = {name: policy for name, policy in record.details.abandoned.items() if name in enrolled}

@@ -62,7 +62,7 @@ def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
 
 
 def _entered(claim: PoolClaim, site: Observation) -> OwnerRecord:
-    if conflicts := site.record.conflicts(site.token, members.entry(claim, site), claim.takes):
+    if conflicts := site.record.conflicts(site.token, members.entry(claim, site), claim.takes, claim.anchor):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. {_PLAN_AGAIN}")
     enrolled = (claim.owned & site.fleet.enrolled) - claim.takes.keys()

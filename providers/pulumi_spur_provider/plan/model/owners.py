@@ -96,7 +96,7 @@ class OwnerRecord(SharedDocument):
             if not holder.home or (holder.home != token and holder.stack != stack)
         ]
 
-    def conflicts(self, token: str, holder: Holder, takes: dict[str, str]) -> dict[str, Holder]:
+    def conflicts(self, token: str, holder: Holder, takes: dict[str, str], anchor: str) -> dict[str, Holder]:
         """The nodes of this entry that another claim has. `takes` names whom a node may be taken from."""
         rivals = {name: self.owners.get(name) for name in holder.nodes}
         rivals |= {name: self.pools.get(name) for name in holder.labelled}
@@ -104,12 +104,16 @@ class OwnerRecord(SharedDocument):
             name: self.holders[rival]
             for name, rival in rivals.items()
             if rival is not None and rival != token
-            if rival != takes.get(name) or self._is_being_removed_by_another_stack(name, rival, holder)
+            if rival != takes.get(name) or self._is_being_removed_by_another_stack(name, rival, holder, anchor)
         }
 
-    def _is_being_removed_by_another_stack(self, name: str, rival: str, holder: Holder) -> bool:
+    def _is_being_removed_by_another_stack(self, name: str, rival: str, holder: Holder, anchor: str) -> bool:
         """Within a stack, the run that takes a node is the only one that could be removing it."""
-        return self.details.removing.get(name) == rival and self.holders[rival].stack != holder.stack
+        if self.details.removing.get(name) != rival:
+            return False
+        # A stack's name can change, and stacks in different backends can share one.
+        theirs = self.details.holders[rival].anchor if rival in self.details.holders else ""
+        return theirs != anchor if theirs and anchor else self.holders[rival].stack != holder.stack
 
     def with_holder(self, token: str, holder: Holder, details: HolderDetails) -> "OwnerRecord":
         """Enter a claim, and take its nodes from every other. Another stack's pool that this empties is replaced."""
