@@ -154,6 +154,9 @@ class _Choice:
         held_back = {name for each in self.earlier for name, member in each.releasing.items() if member.taker == ours}
         if open_inputs or (self._site.seen and self._site.token not in self._site.record.details.holders):
             held_back |= {name for name, holder in self._allocation.undecided.items() if holder == ours}
+            if details := self._site.record.details.holders.get(self._site.token):
+                # Those are no longer undecided. Left out, they would be so again, and wait in turns for ever.
+                held_back |= details.declined & self._allocation.dropped.keys()
         return frozenset(held_back.difference(members))
 
     @cached_property
