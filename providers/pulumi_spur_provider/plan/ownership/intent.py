@@ -17,8 +17,11 @@ def in_an_update(claim: Claim, names: Collection[str], site: Observation, *, sta
     """The dropped nodes that must stay, and why. A stored plan says what an earlier run wanted."""
     if stale:
         return dict.fromkeys(names, STALE)
-    takers = allocate(site, [claim]).takers
-    return {name: f"{takers[name]} asks for it. Include that in the update." for name in names if name in takers}
+    allocation = allocate(site, [claim])
+    # One that only may ask can be newer than a stored plan, which then holds nothing back for it.
+    askers = {name: f"{holder} may ask" for name, holder in allocation.undecided.items()}
+    askers |= {name: f"{holder} asks" for name, holder in allocation.takers.items()}
+    return {name: f"{askers[name]} for it. Include that in the update." for name in names if name in askers}
 
 
 def in_a_deletion(names: Collection[str], site: Observation) -> dict[str, str]:
