@@ -1,0 +1,147 @@
+"""One seeded history: edits, runs, faults and another stack's adoptions, and at last some quiet updates."""
+
+from collections import Counter
+from random import Random
+
+from pulumi_spur_provider.plan.model.owners import Holder, HolderDetails
+
+from .programs import CONTROL_PLANE, WORKERS, Author
+from .referee import Referee
+from .stack import Stack
+from .world import OUR_CLUSTER, THEIR_CLUSTER, THEIR_POOL, World
+
+_STEPS = 3
+_QUIET_UPDATES = 4  # a node may wait for an unknown input, then be abandoned, and then wait again
+_THEIR_DETAILS = HolderDetails(anchor="their-reference")
+
+
+class History:
+    def __init__(self, seed: int, tally: Counter, sought: str = "") -> None:
+        self._lines: list[tuple] = []
+        self._random = random = Random(seed)
+        self._tally, self._author = tally, Author(random)
+        self._world = world = World(has_node_names=random.random() < 0.4, may_drain=random.random() < 0.8)
+        self._referee = Referee(world, tally, sought)
+        self._stack = Stack(world, self._referee, random, tally, self._log, self._before_look, self._before_reset)
+        self._their_stack = random.choice(["lab", "lab", self._stack.name])  # two backends can share a name
+        self._quiet = False
+
+    def __str__(self) -> str:
+        return "\n".join(" ".join(map(str, line)) for line in self._lines)
+
+    def play(self) -> None:
+        random, world, author = self._random, self._world, self._author
+        for name in random.sample(WORKERS, random.choice([0, 0, 0, 1, 2])):
+            world.hosts[name].host_name = f"host-{name}"
+        self._log("Node names", [host.host_name for host in world.hosts.values()], "known:", world.has_node_names)
+        for _ in range(random.choice([1, 2, 2])):
+            author.add()
+        self._update()
+        for _ in range(_STEPS):
+            for _ in range(random.choice([0, 1, 1, 1, 2])):
+                self._tally[f"edit: {author.edit()}"] += 1
+            for _ in range(random.choice([0, 0, 1, 2])):
+                self._fault(random.choice(WORKERS))
+            self._run()
+            world.cancelled, world.api = False, "up"
+        if random.random() < 0.35:
+            self._take_down()
+        else:
+            self._settle()
+
+    def _run(self) -> None:
+        chance = self._random.random()
+        if chance < 0.05:
+            self._stack.name += "-renamed"
+            self._log("the stack is renamed")
+        if chance < 0.9:
+            self._update(partial=chance > 0.5)
+        else:
+            self._log("\nREPLACE in", list(self._author.pools))
+            self._stack.replace_pool(self._author.pools)
+
+    def _update(self, *, partial: bool = False) -> bool:
+        self._log("\nPARTIAL UPDATE" if partial else "\nUPDATE", list(self._author.pools))
+        return self._stack.update(self._author.pools, partial=partial)
+
+    def _take_down(self) -> None:
+        random, world = self._random, self._world
+        if random.random() < 0.15:
+            holder = Holder(kind="cluster", name="k8s", resource="k8s", stack=self._their_stack, nodes=CONTROL_PLANE)
+            record = world.record.without_holder(OUR_CLUSTER).with_holder(THEIR_CLUSTER, holder, _THEIR_DETAILS)
+            world.record, world.cluster_owner = record.edited(cluster=THEIR_CLUSTER), THEIR_CLUSTER
+            self._log("the other stack adopts the cluster")
+        world.api = random.choice(["up", "up", "up", "out", "turns us away"])
+        reason = random.choice(["destroy"] * 4 + ["replacement", "stale rebuild"])
+        self._log("\nTAKE DOWN for a", reason, "with the API", world.api)
+        self._stack.take_down(self._author.pools, reason)
+
+    def _settle(self) -> None:
+        if not self._referee.leftovers(self._author.pools):
+            return
+        self._quiet = True
+        self._world.mend()
+        self._log("\nall faults end")
+        for _ in range(_QUIET_UPDATES):
+            if not self._update():
+                self._tally["programs that cannot be applied"] += 1
+                return
+            if not self._referee.leftovers(self._author.pools):
+                break
+        self._referee.faults_are_over()
+        self._tally["settled"] += 1
+
+    def _before_look(self, name: str) -> None:
+        random, world = self._random, self._world
+        if self._quiet or random.random() > 0.15:
+            return
+        chance = random.random()
+        if chance < 0.2 or not name:
+            world.cancelled = True
+            self._log("cancelled")
+        elif chance < 0.45:
+            if chance < 0.3:
+                self._adopt(name)
+            world.api = "out"
+            self._log("the API server goes out")
+        else:
+            self._fault(name)
+
+    def _before_reset(self, name: str) -> None:
+        """Nothing can guard against a job or a cancellation after the last look. The record can against this."""
+        if not self._quiet and self._random.random() < 0.15:
+            self._adopt(name)
+
+    def _fault(self, name: str) -> None:
+        host = self._world.hosts[name]
+        fault = self._random.choice(["down", "job", "volume", "volume", "budget", "kubelet", "kubelet", "adopt"])
+        if fault == "adopt":
+            self._adopt(name)
+        elif fault == "kubelet":
+            kubelet = self._random.choice(["not Ready", "never registers"])
+            spare = [host for host in self._world.hosts.values() if not host.lender]
+            for host in spare:
+                host.kubelet = kubelet
+            self._log([host.name for host in spare], "once enrolled:", kubelet)
+        elif fault in ("down", "job") or host.runs_pods:
+            setattr(host, fault, not getattr(host, fault))
+            self._log(name, fault, getattr(host, fault))
+
+    def _adopt(self, name: str) -> None:
+        """The other stack's pool takes a node, from one of our pools or from batch, if the record lets it."""
+        world, record = self._world, self._world.record
+        owner = record.owners.get(name)
+        if world.api != "up" or owner == OUR_CLUSTER or (owner is None and name in record.abandoned):
+            return
+        nodes = {name, *(each for each, host in world.hosts.items() if host.lender == THEIR_POOL)}
+        holder = Holder(kind="pool", name="theirs", resource="theirs", stack=self._their_stack, nodes=sorted(nodes))
+        if record.conflicts(THEIR_POOL, holder, {name: owner or ""}, _THEIR_DETAILS.anchor):
+            self._tally["adoptions refused"] += 1
+            return
+        world.record = record.with_holder(THEIR_POOL, holder, _THEIR_DETAILS)
+        world.enrol(name, THEIR_POOL)
+        self._tally["adoptions"] += 1
+        self._log("stack", self._their_stack, "adopts", name)
+
+    def _log(self, *words: object) -> None:
+        self._lines.append(words)
