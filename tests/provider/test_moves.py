@@ -115,6 +115,15 @@ def test_a_node_waits_for_a_pool_whose_input_is_unknown(two_pools, asks):
     assert not stack.preview().changed
 
 
+def test_a_pool_whose_input_is_unknown_does_not_hold_back_what_it_has_declined(two_pools):
+    site, stack = two_pools
+    stack.pools["q"] = on("g3", unknown=["nodes"])
+    stack.up()
+    del stack.pools["p"]
+    stack.up()
+    assert wiped(site) == {"g1", "g2"}
+
+
 @pytest.mark.parametrize(
     ("obstacle", "message", "waiver"),
     [

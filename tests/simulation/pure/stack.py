@@ -41,7 +41,7 @@ class Stack:
     program: Program = field(default_factory=Program)
 
     def update(self, pools: Sequence[Pool], *, partial: bool = False) -> bool:
-        """Whether the program could be planned. A partial one leaves out claims, memberships and deletions at random."""
+        """Whether the program could be planned. `partial` leaves out claims, memberships and deletions at random."""
         self.referee.run_begins(pools)
         self.program = planner.program_of(pools)
         try:
