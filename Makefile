@@ -28,7 +28,7 @@ stubs: $(VENV)/.installed
 	$(BIN)/python scripts/regenerate_stubs.py
 
 simulate: tools
-	HISTORIES=$(or $(HISTORIES),2000) MUTANTS=all $(BIN)/pytest -s tests/simulation
+	PURE_HISTORIES=$(or $(PURE_HISTORIES),100000) HISTORIES=$(or $(HISTORIES),1000) MUTANTS=all $(BIN)/pytest -s tests/simulation
 
 lab: tools
 	unshare --net --mount $(BIN)/pytest -v tests/lab $(if $(ONLY),-k '$(ONLY)')

@@ -119,7 +119,8 @@ def test_a_node_under_another_host_name_is_found_guarded_drained_and_deleted(lab
 
 
 def test_a_move_restarts_no_pod_and_a_join_is_called_off_under_a_job(lab, engine):
-    site = lab({name: {} for name in ("svc1", "svc2", "w1", "w2")})
+    conf = 'allow_admin_kubeconfig = true\n[[partitions]]\nname = "batch"\nnodes = "w[1-2]"'
+    site = lab({name: {} for name in ("svc1", "svc2", "w1", "w2")}, conf)
     job = site.operator.submit("w2", script="#!/bin/sh\nexec sleep 86401\n")
     lent = 'spur.NodePool("lent", cluster=cluster, nodes="w2", busy_nodes="wait", size={})'
     stack = engine(site).program(program('nodes="w1"'), lent.format(1))
