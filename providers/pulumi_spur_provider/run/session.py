@@ -12,6 +12,7 @@ from ..engine.log import Log
 from ..errors import SpurError
 from ..plan.model.owners import OwnerRecord
 from ..plan.model.program import Program
+from ..plan.ownership import intent
 from ..plan.syntax import values
 from ..plan.syntax.diagnostics import Diagnostic
 from ..spur.controller import Controller
@@ -46,11 +47,13 @@ class Session:
         source: Source | None = None,
         config_keys: Iterable[str] = (),
         lifetime: Lifetime | None = None,
+        spelt: settings.Spelling = str,
     ) -> None:
         self.log = log or Log()
         self.clock = clock or Clock()
         self.lifetime = lifetime or Lifetime()
         self._config = config
+        self._spelt = spelt
         self._config_keys = tuple(config_keys)
         self._environment = environment
         self._given_source = source
@@ -67,6 +70,10 @@ class Session:
         """The fleet as the run found it, for reviews."""
         self.witnesses: list[Witness] = []
 
+    def refuse_deletion_if_cut_short(self, *, late: bool = False) -> None:
+        if self.lifetime.continues_on_error and (why := intent.may_be_cut_short(self.program, late=late)):
+            raise SpurError(why)
+
     def learn(self, program: Program, *, previewing: bool) -> None:
         """Every resource sends the same program, unless some are declared late: then the last has them all."""
         self.program = max(program, self.program, key=lambda each: len(each.declarations))
@@ -76,7 +83,7 @@ class Session:
     def controller(self) -> Controller:
         if self._snapshot_path:
             raise SpurError(_PREVIEWS_ONLY)
-        resolved = settings.resolve(self._config, self._environment)
+        resolved = settings.resolve(self._config, self._environment, self._spelt)
         for warning in resolved.warnings:
             self.log.write("warning", warning)
         return Controller(resolved, self.clock.sleep)

@@ -33,7 +33,7 @@ def lost_token(name: str, site: Observation) -> str | None:
     """
     for declaration, token in allocation.tokens_of(site).items():
         holder, details = site.record.holders[token], site.record.details.holders.get(token)
-        if declaration.holder == pool_holder(name) and holder.resource == site.resource:
+        if declaration.holder == holder.in_words == pool_holder(name) and holder.resource == site.resource:
             anchor = holder.home or (details.anchor if details else site.anchor)
             return token if anchor == site.anchor else None
     return None
@@ -91,8 +91,8 @@ def plan_pool(
     earlier = choice.earlier
     claim = revisions.with_effects(claim, before, earlier, site, report)
     if before is None and site.seen:
-        after = allocation.allocate(site, [*earlier, claim])
-        renames.check(claim, after.deleted, after.takers.keys() | after.undecided.keys(), site, report)
+        after = allocation.allocate(site, [*earlier, claim], choice.predecessors)
+        renames.check(claim, after.deleted, after.takers, site, report)
     naming.check_distinct(claim, [name for each in earlier for name in each.members], site, report)
     if claim.records_node_names:
         naming.check_change(claim, before, site, report)
@@ -154,11 +154,27 @@ class _Choice:
         held_back = {name for each in self.earlier for name, member in each.releasing.items() if member.taker == ours}
         if open_inputs or (self._site.seen and self._site.token not in self._site.record.details.holders):
             held_back |= {name for name, holder in self._allocation.undecided.items() if holder == ours}
+            if details := self._site.record.details.holders.get(self._site.token):
+                # Those are no longer undecided. Left out, they would be so again, and wait in turns for ever.
+                held_back |= details.declined & self._allocation.dropped.keys()
         return frozenset(held_back.difference(members))
 
     @cached_property
     def _allocation(self) -> allocation.Allocation:
-        return allocation.allocate(self._site, self.earlier)
+        return allocation.allocate(self._site, self.earlier, self.predecessors)
+
+    @cached_property
+    def predecessors(self) -> list[str]:
+        """For a new pool, the absent ones that it may replace although they may only be declared later."""
+        if self._before is not None:
+            return []
+        site, spec = self._site, self._spec
+        is_late = any(each.late and each.name == spec.name for each in site.program.declarations)
+        return [
+            token
+            for token in allocation.absent_pools(site)
+            if renames.is_twin(spec, token, site) or (is_late and renames.inheritance(spec, [token], site))
+        ]
 
     @cached_property
     def _offered(self) -> dict[str, str]:
@@ -192,13 +208,13 @@ class _Choice:
         return members
 
     def _was_only_planned(self, name: str) -> bool:
-        if self._site.seen is None:
-            return (
-                self._before is not None
-                and self._before.incarnation == self._cluster.incarnation
-                and name in self._before.effects.enrol
-            )
-        return self._site.owner(name) is not Owner.OURS or not self._site.has_joined(name)
+        """A pool records a node just before it enrols it."""
+        if self._site.seen:
+            return self._site.owner(name) is not Owner.OURS
+        before = self._before
+        return (
+            before is not None and before.incarnation == self._cluster.incarnation and name in before.effects.newcomers
+        )
 
     def _up_to(
         self, size: int, members: Mapping[str, Member], free: list[str], refusals: dict[str, Refusal]

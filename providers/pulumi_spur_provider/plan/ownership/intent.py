@@ -13,17 +13,27 @@ STALE = (
 )
 
 
+def may_be_cut_short(program: Program, *, late: bool) -> str | None:
+    """In an update that continues on errors, why a resource's absence does not show that the program has dropped it."""
+    if program.complete and program.of_kind("cluster", "reference") and not late:
+        return None
+    return "is not deleted, as a failure may have kept the program from declaring it. Leave out --continue-on-error."
+
+
 def in_an_update(claim: Claim, names: Collection[str], site: Observation, *, stale: bool) -> dict[str, str]:
     """The dropped nodes that must stay, and why. A stored plan says what an earlier run wanted."""
     if stale:
         return dict.fromkeys(names, STALE)
-    takers = allocate(site, [claim]).takers
-    return {name: f"{takers[name]} asks for it. Include that in the update." for name in names if name in takers}
+    allocation = allocate(site, [claim])
+    # One that only may ask can be newer than a stored plan, which then holds nothing back for it.
+    askers = {name: f"{holder} may ask" for name, holder in allocation.undecided.items()}
+    askers |= {name: f"{holder} asks" for name, holder in allocation.takers.items()}
+    return {name: f"{askers[name]} for it. Include that in the update." for name in names if name in askers}
 
 
 def in_a_deletion(names: Collection[str], site: Observation) -> dict[str, str]:
     """A deleted pool's nodes that another holder asks for, or may, and has not taken: each to that holder."""
-    allocation = allocate(site, also_deleted=site.token)
+    allocation = allocate(site, also_deleted=[site.token])
     holders = allocation.undecided | allocation.takers
     return {name: holders[name] for name in names if name in holders}
 
