@@ -145,6 +145,7 @@ class _Departure:
             task.controller.add([name])
         if task.api and self._node:
             nodes.note_reset(task.api, self._node)
+        task.stop_if_cancelled()  # the permit is some calls old
         drain_seconds = evidence.policy.drain_timeout
         begun_before, self._reset_begun = self._reset_begun, True  # until the answer shows otherwise
         try:

@@ -141,6 +141,7 @@ def _take_down(
     task.progress("taking the cluster down")
     with suppress(SpurError):
         task.enforce(lambda report: removal.warn_of_data_left(fleet.enrolled, site, site.workloads(Removal()), report))
+    task.stop_if_cancelled()  # the permit is some calls old
     wiping.take_down(task.controller, verdict)
     with suppress(SpurError):  # it matters only if etcd survives, and the API server is about to stop
         task.edit_record(lambda _: OwnerRecord())
