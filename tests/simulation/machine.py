@@ -81,8 +81,13 @@ class Site(RuleBasedStateMachine):
         self.cleanup = ExitStack()
         self.sandbox = None
 
-    @initialize(generation=st.sampled_from(["august", "september"]), size=st.integers(1, 3), fault=st.none() | faults)
-    def first_update(self, generation, size, fault):
+    @initialize(
+        generation=st.sampled_from(["august", "september"]),
+        size=st.integers(1, 3),
+        guest=st.booleans(),
+        fault=st.none() | faults,
+    )
+    def first_update(self, generation, size, guest, fault):
         sandbox = Sandbox(FLEET, generation=generation, speed=None, kubernetes=self.api_server)
         self.sandbox = self.cleanup.enter_context(sandbox)
         self.operator = self.sandbox.operator
@@ -100,6 +105,8 @@ class Site(RuleBasedStateMachine):
             stack.on_claim = lambda key, before, after, s=stack: self.referee.claim_stored(s, key[1], after)
         self.sandbox.on_wipe = self.released.append
         self.update("platform", Run(fault))
+        if guest:
+            self.edit("team", Run(), {"guest": first | {"size": 1}})
 
     # What people do to their programs
 
@@ -407,7 +414,9 @@ class Site(RuleBasedStateMachine):
         if flag.startswith("replace"):
             return {"replaces": keys}
         if kind == "pool" and name not in stack.pools and claim in keys:
-            keys = [claim, membership]  # the engine deletes nothing from under its dependents
+            # The engine deletes nothing from under its dependents. And with no declared resource among the targets,
+            # no provider gets to see the program, so that the run is a destroy of that pool.
+            keys = [claim, membership, resources[-1]]
         return {"targets": keys.__contains__}
 
     def as_actor(self, stack, action, destroy=False):

@@ -69,7 +69,7 @@ GUARDS = {
     "the claim keeps what is not yet released": ([(revisions, "releasing", forget_unfinished)], "owned"),
     "the scope is sent as names": ([(controller, "_never_empty", lambda _: "")], "sent an empty scope"),
 }
-IN_CI = ["other stacks' pools", "the scope is sent as names"]
+IN_CI = ["the scope is sent as names", "other stacks' pools"]
 
 
 @pytest.mark.timeout(0)
