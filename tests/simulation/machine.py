@@ -261,14 +261,14 @@ class Site(RuleBasedStateMachine):
                 self.operator.add(name)
                 self.referee.admin_added(name)
                 # Until a start is recorded, only its scope shows whose it is.
-                self.muddled |= not kube.owners(self.sandbox)
+                self.muddled |= not self.referee.start_is_recorded()
                 self.sandbox.tick()
 
     @rule(index=some_node)
     def admin_removes(self, index):
         with suppress(SpurError):
             self.operator.remove(self.member(index))
-            self.muddled |= not kube.owners(self.sandbox)
+            self.muddled |= not self.referee.start_is_recorded()
 
     @rule(then_starts=st.booleans())
     def admin_takes_down(self, then_starts):

@@ -81,9 +81,13 @@ class Referee:
         if node in self.dropped["deleted", giver]:
             return True
         if giver[0] != taker[0]:
-            return adopts and giver[1] != stack.cluster_name
+            # Until its start is recorded, a cluster looks like one made by hand, whose workers can be adopted.
+            return adopts and (giver[1] != stack.cluster_name or not self.start_is_recorded())
         inputs = inputs_of(stack, giver[1])
         return inputs is None or node in self.dropped[giver] or edit_drops(inputs, self.claims[giver], node)
+
+    def start_is_recorded(self):
+        return "s1" in kube.owners(self.sandbox)
 
     def settle_takeovers(self):
         """A node changes hands with no call to Spur. The record is believed only where the programs allow it."""
