@@ -1,20 +1,19 @@
 """The plan of a NodePool."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
 
 from ..model.changes import pool_holder
 from ..model.claims import Claim, ClusterClaim, Member, PoolClaim
 from ..model.fleet import ClusterStatus, Machine
-from ..model.observation import Observation, Owner
+from ..model.observation import Observation
 from ..nodes import naming, node_objects
 from ..ownership import allocation, renames
-from ..ownership.availability import Availability, Neighbours, Refusal, explain
-from ..selection import selection, spread
+from ..ownership.availability import Neighbours
+from ..selection import selection
 from ..specs.specs import PoolSpec
-from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
+from ..syntax.diagnostics import Report, hosts, hosts_are, some
 from . import control_plane, revisions
+from .choice import Choice
 from .cluster import HOW_TO_GET_ACCESS, STARTED_ALONE, warn_of_new_ca
 
 
@@ -62,7 +61,7 @@ def plan_pool(
     if len(report.errors) > problems:
         return None
 
-    choice = _Choice(spec, before, neighbours, machines, site, report)
+    choice = Choice(spec, before, neighbours, machines, site, report)
     members = {name: _with_state(name, member, spec, site) for name, member in choice.members().items()}
     selection.check_members(members, report, in_pool=True)
     releasing = revisions.releasing(spec, members, before, site)
@@ -110,181 +109,6 @@ def _with_what_the_record_knows(
         labelled = {name: Member(machine=Machine(), borrowed=True) for name in holder.labelled}
         before = PoolClaim(spec=old if isinstance(old, PoolSpec) else spec, resource="", stack="", members=labelled)
     return before and revisions.with_recorded_nodes(before, spec, cluster.spec.zone_label, site)
-
-
-class _Choice:
-    """Who the members are: those that stay, then those that it grows by."""
-
-    def __init__(
-        self,
-        spec: PoolSpec,
-        before: PoolClaim | None,
-        neighbours: Neighbours,
-        machines: Mapping[str, Machine],
-        site: Observation,
-        report: Report,
-    ) -> None:
-        self.availability = Availability(spec, before, neighbours, site)
-        self.earlier: list[Claim] = [neighbours.cluster, *neighbours.earlier]
-        self._spec, self._before, self._machines, self._site, self._report = spec, before, machines, site, report
-        self._cluster, self._home = neighbours.cluster, neighbours.home
-        self._lost_a_planned_node = False
-
-    def members(self) -> dict[str, Member]:
-        members, size = self._staying(), self._spec.size
-        if size is not None and len(members) >= size:
-            staying = allocation.shrunk({name: member.zone for name, member in members.items()}, size, self._site)
-            return {name: members[name] for name in staying}
-        rest = [name for name in selection.matches(self._spec, self._machines) if name not in members]
-        refusals = self.availability.refusals(rest)
-        free = [name for name in rest if name not in refusals]
-        added = (
-            self._all_matches(members, free, refusals) if size is None else self._up_to(size, members, free, refusals)
-        )
-        if moving := [name for name in added if name in self._site.fleet.enrolled and name in self._offered]:
-            self.availability.agreed |= {name: self._offered[name] for name in moving}
-        matching = {*rest}
-        return members | {
-            n: self.availability.member(n, self._machines.get(n, Machine()), n in matching) for n in added
-        }
-
-    def declined(self, members: Collection[str], *, open_inputs: bool) -> frozenset[str]:
-        """What other resources hold back for this one, as they cannot tell what it asks for."""
-        ours = pool_holder(self._spec.name)
-        held_back = {name for each in self.earlier for name, member in each.releasing.items() if member.taker == ours}
-        if open_inputs or (self._site.seen and self._site.token not in self._site.record.details.holders):
-            held_back |= {name for name, holder in self._allocation.undecided.items() if holder == ours}
-            if details := self._site.record.details.holders.get(self._site.token):
-                # Those are no longer undecided. Left out, they would be so again, and wait in turns for ever.
-                held_back |= details.declined & self._allocation.dropped.keys()
-        return frozenset(held_back.difference(members))
-
-    @cached_property
-    def _allocation(self) -> allocation.Allocation:
-        return allocation.allocate(self._site, self.earlier, self.predecessors)
-
-    @cached_property
-    def predecessors(self) -> list[str]:
-        """For a new pool, the absent ones that it may replace although they may only be declared later."""
-        if self._before is not None:
-            return []
-        site, spec = self._site, self._spec
-        is_late = any(each.late and each.name == spec.name for each in site.program.declarations)
-        return [
-            token
-            for token in allocation.absent_pools(site)
-            if renames.is_twin(spec, token, site) or (is_late and renames.inheritance(spec, [token], site))
-        ]
-
-    @cached_property
-    def _offered(self) -> dict[str, str]:
-        """What the program's other resources drop, less what an earlier plan takes or already wipes."""
-        closed = {name for each in self.earlier for name, member in each.releasing.items() if not member.taker}
-        closed.update(name for each in self.earlier[1:] for name in each.members)
-        dropped = self._allocation.dropped
-        return {name: token for name, token in dropped.items() if name not in closed and token != self._site.token}
-
-    @cached_property
-    def _inherited(self) -> set[str]:
-        if self._before is not None or not self._spec.adopt:
-            return set()
-        return renames.inheritance(self._spec, self._allocation.deleted, self._site) & self._offered.keys()
-
-    def _staying(self) -> dict[str, Member]:
-        site, availability, members = self._site, self.availability, {}
-        kept = revisions.kept(self._spec, self._before, self._machines, availability.zone_label, site.fleet.enrolled)
-        for name in kept.keys() & self._cluster.releasing.keys():
-            if self._cluster.releasing[name].taker:  # it was only labelled, and the scope lets it go
-                availability.agreed[name] = self._home or ""
-        # A node that was planned and is not enrolled has nothing to lose, so it must qualify anew.
-        outside = availability.refusals(name for name in kept.keys() - site.fleet.enrolled if not kept[name].borrowed)
-        for name, member in kept.items():
-            if rival := availability.lost_to(name):
-                self._report.warn(f"{name} is {rival}, and no longer in this pool.", code="node-lost", nodes=[name])
-            elif name in outside and (outside[name].busy or self._was_only_planned(name)):
-                self._lost_a_planned_node = True
-            else:
-                members[name] = availability.member(name, member.machine, member.matches).but(state=member.state)
-        return members
-
-    def _was_only_planned(self, name: str) -> bool:
-        """A pool records a node just before it enrols it."""
-        if self._site.seen:
-            return self._site.owner(name) is not Owner.OURS
-        before = self._before
-        return (
-            before is not None and before.incarnation == self._cluster.incarnation and name in before.effects.newcomers
-        )
-
-    def _up_to(
-        self, size: int, members: Mapping[str, Member], free: list[str], refusals: dict[str, Refusal]
-    ) -> list[str]:
-        """The nodes that passing over would wipe come first, and those that another resource drops come last."""
-        availability = self.availability
-        enrolled = self._site.fleet.enrolled.intersection(free)
-        first = {name for name in enrolled if availability.is_ours_or_adopted(name) or not availability.can_enrol}
-        tiers: list[Collection[str]] = [first | self._inherited, [name for name in free if name not in first]]
-        if len(members) + len(free) < size:
-            tiers.append((refusals.keys() & self._offered.keys()) - self._inherited)
-        chosen: list[str] = []
-        for names in tiers:
-            present = [member.zone for member in members.values()] + list(map(self._zone, chosen))
-            candidates = ((name, self._zone(name)) for name in names)
-            chosen += spread.grow(present, candidates, size - len(members) - len(chosen), availability.cost)
-        if (qualifying := len(members) + len(chosen)) < size:
-            total = len(members) + len(free) + len(refusals)
-            refusals = {name: refusal for name, refusal in refusals.items() if name not in chosen}
-            why = f" Of {total} matching {self._spec.in_words}: {explain(refusals)}." if refusals else ""
-            self._report.error(
-                f"wants {count(size, 'node')}, {qualifying} qualify.{why}",
-                f"Lower size, or {_advice(refusals)}.",
-                code="too-few-nodes",
-                nodes=refusals,
-                input="size",
-            )
-        return chosen
-
-    def _all_matches(self, members: Collection[str], free: list[str], refusals: dict[str, Refusal]) -> list[str]:
-        spec, before, report, availability = self._spec, self._before, self._report, self.availability
-        edited = before is None or allocation.is_edited(spec, before.spec) or availability.adopting
-        if not (edited or self._lost_a_planned_node):
-            return self._following(free, refusals)
-        moving = (refusals.keys() & self._offered.keys()) | self._inherited if refusals or spec.adopt else set()
-        refusals = {name: refusal for name, refusal in refusals.items() if name not in moving}
-        named = (
-            (spec.nodes or frozenset())
-            if self._lost_a_planned_node
-            else selection.newly_named(spec, before.spec if before else None)
-        )
-        fatal = {name: refusal for name, refusal in refusals.items() if name in named or refusal.busy}
-        if fatal or not (members or free or moving):
-            why = explain(fatal or refusals) or "all of them are excluded"
-            summary = f"cannot take what matches {spec.in_words}: {why}."
-            report.error(summary, f"Exclude those, or {_advice(refusals)}.", code="node-unavailable", nodes=fatal)
-        elif refusals:
-            summary = f"leaves out some of what matches {spec.in_words}: {explain(refusals)}."
-            report.warn(summary, code="matches-left-out", nodes=refusals)
-        return [*free, *moving]
-
-    def _following(self, free: list[str], refusals: dict[str, Refusal]) -> list[str]:
-        if not self._spec.follow_fleet:
-            if free:
-                fix = "Edit the selection, or set follow_fleet=True, to take them."
-                self._report.note(f"{hosts(free)} also match now.", fix, code="new-matches", nodes=free)
-            return []
-        if busy := [name for name, refusal in refusals.items() if refusal.busy]:
-            summary = f"{hosts(busy)} also match now, and will be taken by an update that finds them idle."
-            self._report.note(summary, code="new-matches", nodes=busy)
-        # That a pool is absent from the program is never, alone, a reason to take its nodes.
-        moving = [n for n in refusals if n in self._offered and self._offered[n] not in self._allocation.deleted]
-        return [name for name in free if self.availability.can_enrol or self.availability.borrows(name)] + moving
-
-    def _zone(self, name: str) -> str | None:
-        return self._machines[name].zone(self.availability.zone_label)
-
-
-def _advice(refusals: Mapping[str, Refusal]) -> str:
-    return 'set busy_nodes="wait"' if any(refusal.busy for refusal in refusals.values()) else "widen the selection"
 
 
 def _with_state(name: str, member: Member, spec: PoolSpec, site: Observation) -> Member:
