@@ -64,6 +64,28 @@ def test_without_the_setting_the_update_names_it_and_with_it_the_ghost_goes(step
     assert not stack.preview().changed
 
 
+def test_with_two_strange_host_names_the_advice_does_not_guess_which_is_whose(stepped):
+    site = stepped({"nodes": {"s[1-2]": {}, "w1": {"hostname": "zebra"}, "w2": {"hostname": "aardvark"}}})
+    with pytest.raises(ApplyFailed) as failure:
+        Stack(site, SCOPE, {"p": {"nodes": "w[1-2]", "timeout": 90}}).up()
+    assert "the live Node aardvark, zebra" in str(failure.value)
+    assert 'Set node_names={"w1": "its host name"}' in str(failure.value)
+
+
+def test_a_dead_node_of_ours_is_kept_while_it_may_be_a_members(stepped):
+    site = stepped({"nodes": {"s[1-2]": {}, "w1": {"kubelet_delay": "never"}}})
+    stack = Stack(site, SCOPE, {"p": {"nodes": "w1", "timeout": 60}})
+    with pytest.raises(ApplyFailed):
+        stack.up()
+    kube.leftover_node(site, "host-17", {"pulumi-spur/pool": "p"}, lease_age=600)
+    assert "delete the orphaned Node" not in stack.preview().text
+    site.nodes["w1"].kubelet_delay = 0
+    site.nodes["w1"].boot()
+    stack.up()
+    stack.up()
+    assert kube.node_names(site) == {"s2", "w1"}
+
+
 def test_ghosts_that_the_first_release_made_are_repaired(stepped, monkeypatch):
     site = stepped(FLEET)
     stack = Stack(site, dict(SCOPE), {"p": {"nodes": "w1"}})
