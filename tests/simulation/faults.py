@@ -23,6 +23,10 @@ class Faults:
         """Strike once, after letting `skip` calls through."""
         self._kind, self._skip, self._writes_only, self._race, self._cancel = kind, skip, writes_only, race, cancel
 
+    @property
+    def kubernetes_is_unreachable(self):
+        return self._kind == UNREACHABLE
+
     def around(self, call, writes, lost):
         if self._kind in (None, UNREACHABLE) or (self._writes_only and not writes):
             return call()
@@ -61,7 +65,7 @@ class Faults:
                 pass
 
             def request(self, method, *rest, **named):
-                if faults._kind == UNREACHABLE:
+                if faults.kubernetes_is_unreachable:
                     raise KubernetesError("cannot reach Kubernetes: its name does not resolve")
                 lost = KubernetesError("the reply was lost")
                 return faults.around(lambda: Api.request(self, method, *rest, **named), method != "GET", lost)

@@ -93,7 +93,7 @@ class Site(RuleBasedStateMachine):
         self.operator = self.sandbox.operator
         self.faults = Faults()
         self.cleanup.enter_context(self.faults.installed(self.api_server.api))
-        self.referee = Referee(self.sandbox)
+        self.referee = Referee(self.sandbox, self.faults)
         self.off, self.released, self.muddled = set(), [], False
         self.endless, self.late, self.aliased, self.applied = set(), set(), set(), {}
         first = {"selector": {"class": "w"}, "size": size} | PATIENCE

@@ -35,8 +35,8 @@ def edit_drops(inputs, before, node):
 
 
 class Referee:
-    def __init__(self, sandbox):
-        self.sandbox = sandbox
+    def __init__(self, sandbox, faults):
+        self.sandbox, self.faults = sandbox, faults
         self.harm = []
         self.actor = None  # the stack whose providers are running
         self.destroying = False
@@ -141,9 +141,16 @@ class Referee:
             self._expect(self.destroying, "took the cluster down, and the program has it")
             self._expect(self.starter == acting[0], f"took down a cluster that {self.starter} started")
             visitors = {node for node in self.enrolled() if self.lender.get(node, ADMIN)[0] not in (acting[0], "admin")}
+            if self.faults.kubernetes_is_unreachable:  # a stated limit: the state shows no adoption since
+                visitors -= {node for kind, name in stack.state if kind == "pool" for node in self._held(stack, name)}
             self._expect(not visitors, f"wiped {visitors} of another stack")
             self.cluster_gone()
         return proceed()
+
+    @staticmethod
+    def _held(stack, pool):
+        claim = stack.claim(pool)
+        return claim.members.keys() | claim.releasing.keys()
 
     def _judge_removal(self, stack, acting, name):
         lender = self.lender.get(name)
