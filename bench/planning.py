@@ -15,10 +15,10 @@ from pulumi_spur_provider.plan.model.claims import PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Machine, Node
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.ownership.availability import Neighbours
+from pulumi_spur_provider.plan.scheduling import hosting
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
 from pulumi_spur_provider.plan.syntax import labels
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
-from pulumi_spur_provider.plan.workloads import hosting
 from pulumi_spur_provider.plan.workloads.placement import plan_placement
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes

@@ -7,6 +7,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [pods, persistentvolumes], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]} # without it, Spur drains
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]} # without it, those to come are not counted
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 ---

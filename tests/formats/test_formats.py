@@ -16,7 +16,7 @@ from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.kubernetes import decode, record
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.model.claims import ClusterClaim, PoolClaim, Receipt
-from pulumi_spur_provider.plan.workloads.pinning import Pinning
+from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 from pulumi_spur_provider.run import snapshot
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Machine, Node
-from pulumi_spur_provider.plan.model.objects import Budget, NodeObject, Pod, Seen, Volume, Workloads
+from pulumi_spur_provider.plan.model.objects import NodeObject, Seen, Volume, Workloads
 from pulumi_spur_provider.plan.model.observation import Observation, Unreachable
 from pulumi_spur_provider.plan.model.owners import Details, Holder, HolderDetails, OwnerRecord
+from pulumi_spur_provider.plan.model.pods import Budget, Pod
 from pulumi_spur_provider.plan.nodes import gate
 from pulumi_spur_provider.plan.specs.specs import Removal
 

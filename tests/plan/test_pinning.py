@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pulumi_spur_provider.plan.model.objects import NodeObject, StorageClass, Volume
+from pulumi_spur_provider.plan.scheduling import hosting
+from pulumi_spur_provider.plan.scheduling.hosting import Host
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.syntax.labels import ZONE
-from pulumi_spur_provider.plan.workloads import hosting
-from pulumi_spur_provider.plan.workloads.hosting import Host
-from pulumi_spur_provider.plan.workloads.pinning import Pinning, Surroundings, plan_pinning
-from pulumi_spur_provider.plan.workloads.pinning_spec import PinningSpec
+from pulumi_spur_provider.plan.workloads.pinning import Surroundings, plan_pinning
+from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning, PinningSpec
 from support import plans
 from support.plans import Outcome
 
@@ -157,6 +157,29 @@ def test_like_problems_share_one_diagnostic(given, code, parts):
     (diagnostic,) = report.errors + report.warnings
     assert diagnostic.code == code
     assert all(part in diagnostic.summary for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("given", "rule"),
+    [
+        ({"affinity": {"pod_anti_affinity": {REQUIRED: [{"topology_key": "rack"}]}}}, "pod anti-affinity by rack"),
+        ({"affinity": {"pod_affinity": {REQUIRED: [{"topology_key": "rack"}]}}}, "pod affinity by rack"),
+        ({"topology_spread_constraints": [{"topology_key": "rack"}]}, "spread over rack"),
+    ],
+)
+def test_a_required_constraint_that_is_not_checked_is_named(given, rule):
+    assert f"did not check the required {rule}" in pin(**given).note
+
+
+def test_a_preference_is_not_named():
+    preferred = [{"topology_key": "rack", "when_unsatisfiable": "ScheduleAnyway"}]
+    assert pin(topology_spread_constraints=preferred).note == ""
+
+
+def test_pods_that_must_be_apart_need_as_many_nodes_in_their_zone():
+    term = {"topology_key": "kubernetes.io/hostname"}
+    assert "zone a has 1 value for 2 pods" in pin(affinity={"pod_anti_affinity": {REQUIRED: [term]}}).warning
+    assert pin(affinity={"pod_anti_affinity": {REQUIRED: [term | {"match_label_keys": ["shard"]}]}}).warning == ""
 
 
 def test_a_zone_that_this_same_update_empties():

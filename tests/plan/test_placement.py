@@ -1,9 +1,10 @@
 import pytest
 
-from pulumi_spur_provider.plan.model.objects import NodeObject, Pod
+from pulumi_spur_provider.plan.model.objects import NodeObject
+from pulumi_spur_provider.plan.model.pods import Pod
+from pulumi_spur_provider.plan.scheduling import hosting
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
-from pulumi_spur_provider.plan.workloads import hosting
 from pulumi_spur_provider.plan.workloads.placement import plan_placement
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from support import plans

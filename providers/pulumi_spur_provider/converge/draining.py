@@ -5,7 +5,8 @@ from ..kubernetes import eviction
 from ..kubernetes.api import TOO_MANY_REQUESTS, Api
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
-from ..plan.model.objects import Pod, Workloads
+from ..plan.model.objects import Workloads
+from ..plan.model.pods import Pod
 from ..plan.nodes import removal
 from ..plan.nodes.gate import Evidence
 from ..plan.specs.specs import Removal

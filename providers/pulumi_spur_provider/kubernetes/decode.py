@@ -1,14 +1,15 @@
-"""Kubernetes' JSON, turned into the terms of `plan`."""
+"""Nodes and volumes, from Kubernetes' JSON into the terms of `plan`."""
 
 from datetime import datetime
 
 from ..errors import SpurError
-from ..plan.model import stored
-from ..plan.model.objects import Affinity, Budget, Marks, NodeObject, Pod, StorageClass, Toleration, Volume
+from ..plan.model import constraints, stored
+from ..plan.model.objects import Marks, NodeObject, StorageClass, Volume
 from ..plan.nodes import node_objects
-from ..plan.syntax import labels, quantity
-from ..plan.syntax.labels import Requirement, Taint
+from ..plan.syntax import labels
+from ..plan.syntax.labels import Taint
 from .api import Json
+from .decode_pods import amount
 
 MARKS = labels.PREFIX + "managed"
 
@@ -25,6 +26,7 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
     heartbeat = ready.get("lastHeartbeatTime")
     heartbeat_age = age(heartbeat, now) if heartbeat else None
     ours = marks(raw)
+    allocatable = {resource: amount(resource, text) for resource, text in (status.get("allocatable") or {}).items()}
     # The node controller makes up a Ready condition for a Node that no kubelet has reported on.
     reported = status.get("nodeInfo", {}).get("kubeletVersion") or (
         ready and ready.get("reason") != "NodeStatusNeverUpdated"
@@ -39,7 +41,8 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         registered=bool(reported) or lease not in ("absent", "forbidden"),
         reporting=node_objects.is_reporting(lease, heartbeat_age),
         reason="" if ready.get("status") == "True" else ready.get("message") or ready.get("reason") or "",
-        gpus=int(quantity.parse((status.get("allocatable") or {}).get(labels.GPU_RESOURCE, "0"))),
+        gpus=allocatable.get(labels.GPU_RESOURCE, 0),
+        allocatable={resource: number for resource, number in allocatable.items() if number},
     )
 
 
@@ -57,88 +60,6 @@ def taint(raw: Json) -> Taint:
     return Taint(raw["key"], raw["effect"], raw.get("value", ""))
 
 
-def pod(raw: Json) -> Pod:
-    metadata, spec = raw["metadata"], raw["spec"]
-    conditions = raw.get("status", {}).get("conditions") or []
-    tolerations = spec.get("tolerations") or []
-    return Pod(
-        namespace=metadata["namespace"],
-        name=metadata["name"],
-        node=spec["nodeName"],
-        labels=metadata.get("labels") or {},
-        controller=next((o["kind"] for o in metadata.get("ownerReferences") or [] if o.get("controller")), None),
-        ready=any(c["type"] == "Ready" and c["status"] == "True" for c in conditions),
-        requests=_requests(spec),
-        placement=next((t.get("value") for t in tolerations if t.get("key") == labels.PLACEMENT), None),
-        uid=metadata["uid"],
-        terminating="deletionTimestamp" in metadata,
-        affinity=_required_of_nodes(spec),
-        tolerations=tuple(map(_toleration, tolerations)),
-        claims=tuple(
-            f"{metadata['namespace']}/{each['persistentVolumeClaim']['claimName']}"
-            for each in spec.get("volumes") or []
-            if "persistentVolumeClaim" in each
-        ),
-    )
-
-
-def _toleration(raw: Json) -> Toleration:
-    value = None if raw.get("operator") == "Exists" else raw.get("value", "")
-    return Toleration(raw.get("key", ""), raw.get("effect", ""), value)
-
-
-def _required_of_nodes(spec: Json) -> Affinity:
-    selector = tuple(Requirement(key, "In", (value,)) for key, value in sorted(spec.get("nodeSelector", {}).items()))
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
-    terms = _terms(affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}))
-    return tuple(selector + term for term in terms or [()] if selector + term)
-
-
-def _terms(selector: Json) -> Affinity:
-    return tuple(
-        tuple(map(_requirement, (term.get("matchExpressions") or []) + (term.get("matchFields") or [])))
-        for term in selector.get("nodeSelectorTerms") or []
-    )
-
-
-def _requests(spec: Json) -> tuple[int, int, int]:
-    """What the scheduler sets aside: the containers and sidecars, or the largest init container if that is more."""
-
-    def total(resource: str, scale: int) -> int:
-        def amount(requests: Json | None) -> int:
-            return int(quantity.parse((requests or {}).get(resource, "0")) * scale)
-
-        sidecars = largest = 0
-        for container in spec.get("initContainers") or []:
-            need = amount(container.get("resources", {}).get("requests"))
-            largest = max(largest, sidecars + need)
-            sidecars += need if container.get("restartPolicy") == "Always" else 0
-        running = sidecars + sum(amount(c.get("resources", {}).get("requests")) for c in spec["containers"])
-        whole_pod = amount(spec.get("resources", {}).get("requests"))
-        return (whole_pod or max(running, largest)) + amount(spec.get("overhead"))
-
-    return total("cpu", 1000), total("memory", 1), total(labels.GPU_RESOURCE, 1)
-
-
-def budget(raw: Json) -> Budget | None:
-    spec, status = raw.get("spec", {}), raw.get("status", {})
-    if (selector := spec.get("selector")) is None:  # it covers nothing, whereas an empty one covers everything
-        return None
-    terms = [Requirement(key, "In", (value,)) for key, value in sorted((selector.get("matchLabels") or {}).items())]
-    healthy = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
-    return Budget(
-        namespace=raw["metadata"]["namespace"],
-        name=raw["metadata"]["name"],
-        selector=(*terms, *map(_requirement, selector.get("matchExpressions") or [])),
-        allowed=status.get("disruptionsAllowed", 0),
-        evicts_unready=healthy or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
-    )
-
-
-def _requirement(raw: Json) -> Requirement:
-    return Requirement(raw["key"], raw["operator"], tuple(raw.get("values") or ()))
-
-
 def volume(raw: Json) -> Volume | None:
     spec = raw["spec"]
     claim, released = spec.get("claimRef"), raw.get("status", {}).get("phase") in ("Released", "Failed")
@@ -146,7 +67,7 @@ def volume(raw: Json) -> Volume | None:
         return None
     nodes: set[str] = set()
     zones: set[str] = set()
-    affinity = _terms(spec.get("nodeAffinity", {}).get("required", {}))
+    affinity = constraints.node_selector(spec.get("nodeAffinity", {}).get("required", {}))
     for term in affinity:
         for requirement in term:
             # CSI drivers have keys of their own, such as topology.topolvm.io/node.

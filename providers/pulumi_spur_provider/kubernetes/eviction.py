@@ -1,7 +1,7 @@
 """Taking pods off a Node."""
 
 from ..errors import KubernetesError
-from ..plan.model.objects import Pod
+from ..plan.model.pods import Pod
 from .api import CONFLICT, FORBIDDEN, NOT_FOUND, Api, path
 
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

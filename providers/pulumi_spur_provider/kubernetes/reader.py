@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Protocol
 
 from ..errors import KubernetesError
-from ..plan.model.objects import Budget, NodeObject, Pod, Seen, StorageClass, Volume
+from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
+from ..plan.model.pods import Budget, Pod
 from ..plan.nodes.node_objects import Lease
-from . import decode, eviction, record
+from . import decode, decode_pods, eviction, record
 from .api import FORBIDDEN, Api, Json
 
 NODES = "/api/v1/nodes"
@@ -26,6 +27,10 @@ class KubernetesView(Protocol):
     def nodes(self) -> dict[str, NodeObject]: ...
     @property
     def pods(self) -> tuple[Pod, ...]: ...
+    @property
+    def daemon_sets(self) -> tuple[Pod, ...] | None:
+        """None without the right to list them."""
+
     @property
     def budgets(self) -> tuple[Budget, ...]: ...
     @property
@@ -62,13 +67,22 @@ class Reader:
 
     @cached_property
     def pods(self) -> tuple[Pod, ...]:
-        where = f"spec.nodeName={self._pods_on}" if self._pods_on else "spec.nodeName!="
-        listed = self._api.list("/api/v1/pods", fieldSelector=f"{where},status.phase!=Succeeded,status.phase!=Failed")
-        return tuple(map(decode.pod, listed))
+        where = f"spec.nodeName={self._pods_on}," if self._pods_on else ""
+        listed = self._api.list("/api/v1/pods", fieldSelector=f"{where}status.phase!=Succeeded,status.phase!=Failed")
+        return tuple(map(decode_pods.pod, listed))
+
+    @cached_property
+    def daemon_sets(self) -> tuple[Pod, ...] | None:
+        try:
+            return tuple(map(decode_pods.daemon_set, self._api.list("/apis/apps/v1/daemonsets")))
+        except KubernetesError as error:
+            if error.status == FORBIDDEN:
+                return None
+            raise
 
     @cached_property
     def budgets(self) -> tuple[Budget, ...]:
-        return tuple(filter(None, map(decode.budget, self._api.list("/apis/policy/v1/poddisruptionbudgets"))))
+        return tuple(filter(None, map(decode_pods.budget, self._api.list("/apis/policy/v1/poddisruptionbudgets"))))
 
     @cached_property
     def volumes(self) -> tuple[Volume, ...]:

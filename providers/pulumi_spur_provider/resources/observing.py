@@ -22,6 +22,6 @@ def observe(
         return Observation(fleet, token, NotStarted())
     try:
         view = source.kubernetes(kubeconfig)
-        return Observation(fleet, token, view.objects, cache(partial(workloads, view)))
+        return Observation(fleet, token, view.objects, cache(partial(workloads, view)), lambda: view.daemon_sets)
     except SpurError as error:
         return Observation(fleet, token, Unreachable(str(error)))

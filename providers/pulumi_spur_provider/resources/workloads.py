@@ -14,11 +14,11 @@ from ..plan.membership import pool
 from ..plan.model import stored
 from ..plan.model.claims import ClusterClaim, PoolClaim
 from ..plan.model.fleet import Fleet
+from ..plan.scheduling import hosting
 from ..plan.specs import inputs
 from ..plan.syntax.diagnostics import Report, quote
-from ..plan.workloads import hosting
-from ..plan.workloads.pinning import Pinning, Surroundings, plan_pinning
-from ..plan.workloads.pinning_spec import PinningSpec
+from ..plan.workloads.pinning import Surroundings, plan_pinning
+from ..plan.workloads.pinning_spec import Pinning, PinningSpec
 from ..plan.workloads.placement import plan_placement, with_planned_pods
 from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from ..run.sources import Source
@@ -113,7 +113,7 @@ class PinningProvider(PlanProvider):
         try:
             if keys.CLUSTER not in news and isinstance(kubeconfig, str):
                 view = source.kubernetes(kubeconfig, of_spur=False)
-                hosts = {name: hosting.Host(name, node.labels) for name, node in view.nodes.items()}
+                hosts = {name: hosting.as_it_is(name, node) for name, node in view.nodes.items()}
             if view and (spec.storage or (before and before.spec.storage)):
                 volumes, classes = view.volumes, view.storage_classes
         except SpurError as error:

@@ -13,17 +13,19 @@ from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView
 from ..plan.model import stored
 from ..plan.model.fleet import Fleet
-from ..plan.model.objects import Budget, NodeObject, Pod, Seen, StorageClass, Volume
+from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
+from ..plan.model.pods import Budget, Pod
 from ..plan.syntax.diagnostics import count
 from .sources import Source
 
-_ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "budgets", "volumes", "storage_classes"}
+_ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "daemon_sets", "budgets", "volumes", "storage_classes"}
 
 
 class Kubernetes(stored.Part):
     server: str = ""
     objects: Seen = Seen()
     pods: tuple[Pod, ...] = ()
+    daemon_sets: tuple[Pod, ...] | None = None
     budgets: tuple[Budget, ...] = ()
     volumes: tuple[Volume, ...] = ()
     storage_classes: tuple[StorageClass, ...] = ()
@@ -93,6 +95,7 @@ def _copy(view: KubernetesView) -> Kubernetes:
         server=view.server,
         objects=view.objects,
         pods=tuple(sorted(view.pods, key=lambda pod: (pod.namespace, pod.name))),
+        daemon_sets=view.daemon_sets,
         budgets=view.budgets,
         volumes=view.volumes,
         storage_classes=view.storage_classes,

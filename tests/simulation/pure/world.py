@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Machine, Node
-from pulumi_spur_provider.plan.model.objects import Budget, NodeObject, Pod, Seen, Volume, Workloads
+from pulumi_spur_provider.plan.model.objects import NodeObject, Seen, Volume, Workloads
 from pulumi_spur_provider.plan.model.observation import Unreachable
 from pulumi_spur_provider.plan.model.owners import OwnerRecord
+from pulumi_spur_provider.plan.model.pods import Budget, Pod
 from pulumi_spur_provider.plan.syntax.node_names import NodeNames
 
 from .programs import CONTROL_PLANE, PARTITIONS, WORKERS

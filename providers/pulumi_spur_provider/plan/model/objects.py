@@ -7,14 +7,13 @@ from functools import cached_property
 from typing import Literal
 
 from ..specs.inputs import Naming, Taints
-from ..syntax.labels import Requirement, Taint
+from ..syntax.labels import Taint
+from .constraints import Affinity, admits, repelling
 from .owners import OwnerRecord
+from .pods import Budget, Pod
 from .stored import Document, SharedDocument
 
 Kubelet = Literal["live", "dead", "never"]
-Affinity = tuple[tuple[Requirement, ...], ...]  # a Node must meet all of one term
-
-NODE_NAME = "metadata.name"
 
 
 class Marks(SharedDocument):
@@ -39,10 +38,20 @@ class NodeObject:
     reporting: bool | None = True  # its Lease is fresh. None if Leases could not be read
     reason: str = ""  # why it is not Ready
     gpus: int | None = None  # those that it advertises. None in a snapshot of format 1
+    allocatable: dict[str, int] | None = None  # None in a snapshot that has too little to tell where pods fit
 
     @property
     def joined(self) -> bool:
         return self.registered and self.kubelet != "never"
+
+    @property
+    def lasting_taints(self) -> tuple[Taint, ...]:
+        """Kubernetes' own stand for a cordon or a condition, and go with that."""
+        return tuple(taint for taint in self.taints if not taint.key.startswith("node.kubernetes.io/"))
+
+    def suits(self, pod: Pod) -> bool:
+        """Of a pod that runs there."""
+        return admits(pod.affinity, pod.node, self.labels) and not repelling(self.lasting_taints, pod.tolerations)
 
     @property
     def resetting(self) -> bool:
@@ -65,66 +74,6 @@ class Seen:
     node_names: Naming | None = None  # as on record
 
 
-def _admits(affinity: Affinity, name: str, node: NodeObject) -> bool:
-    facts = node.labels | {NODE_NAME: name}
-    return not affinity or any(all(requirement.holds(facts) for requirement in term) for term in affinity)
-
-
-@dataclass(frozen=True)
-class Toleration:
-    key: str = ""  # any, if empty
-    effect: str = ""  # the same
-    value: str | None = None  # the same, if None
-
-    def covers(self, taint: Taint) -> bool:
-        return self.key in ("", taint.key) and self.effect in ("", taint.effect) and self.value in (None, taint.value)
-
-
-@dataclass(frozen=True)
-class Pod:
-    """A pod that is bound to a node and has not finished."""
-
-    namespace: str
-    name: str
-    node: str
-    labels: dict[str, str] = field(default_factory=dict)
-    controller: str | None = "ReplicaSet"  # the kind that owns it
-    ready: bool = True
-    requests: tuple[int, int, int] = (0, 0, 0)  # millicores, bytes, GPUs
-    placement: str | None = None  # the Placement whose scheduling() it carries
-    uid: str = ""
-    terminating: bool = False
-    affinity: Affinity = ()  # what it requires of a Node, its selector included
-    tolerations: tuple[Toleration, ...] = ()
-    claims: tuple[str, ...] = ()  # namespace/name
-
-    def tolerates(self, taint: Taint) -> bool:
-        return any(toleration.covers(taint) for toleration in self.tolerations)
-
-    def belongs_on(self, name: str, node: NodeObject) -> bool:
-        """Kubernetes' own taints pass, so they do not count."""
-        repelling = (taint for taint in node.taints if taint.repels and not taint.key.startswith("node.kubernetes.io/"))
-        return _admits(self.affinity, name, node) and all(map(self.tolerates, repelling))
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-@dataclass(frozen=True)
-class Budget:
-    namespace: str
-    name: str
-    selector: tuple[Requirement, ...]
-    allowed: int
-    evicts_unready: bool = True
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-    def covers(self, pod: Pod) -> bool:
-        return pod.namespace == self.namespace and all(term.holds(pod.labels) for term in self.selector)
-
-
 @dataclass(frozen=True)
 class Volume:
     """A PersistentVolume that is, or was, bound to a claim."""
@@ -142,7 +91,7 @@ class Volume:
         return all(each.key.lower().endswith(("zone", "region")) for term in self.affinity for each in term)
 
     def is_reachable_from(self, name: str, node: NodeObject) -> bool:
-        return _admits(self.affinity, name, node)
+        return admits(self.affinity, name, node.labels)
 
     def __str__(self) -> str:
         return f"claim {self.claim}" if self.bound else f"volume {self.name} (retained from claim {self.claim})"

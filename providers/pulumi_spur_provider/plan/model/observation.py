@@ -1,6 +1,6 @@
 """What a plan is made from: the program, the fleet, what could be seen of Kubernetes, and who is asking."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -11,6 +11,7 @@ from ..syntax.node_names import SAME_NAMES, NodeNames
 from .fleet import Fleet
 from .objects import NodeObject, Seen, Workloads
 from .owners import OwnerRecord
+from .pods import Pod
 from .program import Program
 
 
@@ -42,6 +43,7 @@ class Observation:
     token: str  # the id of the claim that is asking
     kubernetes: Seen | Unmanaged | Unreachable | NotStarted = NotStarted()
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
+    daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None if they may not be read
     program: Program = field(default_factory=Program)
     resource: str = ""
     holder: str = ""  # what the program calls it now, in the words of a change

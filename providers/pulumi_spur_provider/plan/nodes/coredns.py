@@ -5,8 +5,9 @@ from itertools import count
 from math import ceil
 
 from ..model.claims import Claim, PoolClaim
-from ..model.objects import Budget, NodeObject, Workloads
+from ..model.objects import NodeObject, Workloads
 from ..model.observation import Observation
+from ..model.pods import Budget
 from ..syntax import labels
 from ..syntax.diagnostics import Report
 from ..syntax.labels import Taint

@@ -99,7 +99,7 @@ def replacement(evidence: Evidence) -> Denial | None:
 
 def safety(evidence: Evidence) -> Denial | None:
     name, policy, site, workloads = evidence.name, evidence.policy, evidence.site, evidence.workloads
-    if bare := removal.bare_pods(name, policy, site, workloads):
+    if not policy.ignore_disruption_budgets and (bare := removal.bare_pods(name, site, workloads)):
         return Denial("refuse", f"cannot drain {name}: no controller would make {bare} again. Delete that pod.")
     at_once = evidence.force and (evidence.drained or not workloads.may_drain)
     if not (obstacles := removal.obstacles(name, evidence.going, policy, site, workloads, at_once=at_once)):

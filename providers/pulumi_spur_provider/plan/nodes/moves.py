@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from ..model.claims import Claim
-from ..model.objects import NodeObject, Pod
+from ..model.objects import NodeObject
 from ..model.observation import Observation
+from ..model.pods import Pod
 from ..ownership import allocation, renames
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, count, hosts, quote, some
@@ -70,11 +71,9 @@ def _check_pods(claim: Claim, names: list[str], policy: Removal, site: Observati
             continue
         becomes = node_objects.as_member(node, claim, name, site.token)
         for pod in _pods([name], site, policy):
-            if _is_evicted(pod, node, becomes):
+            if is_evicted(pod, node, becomes):
                 evicted.append(pod)
-            elif pod.belongs_on(site.node_names.of(name), node) and not pod.belongs_on(
-                site.node_names.of(name), becomes
-            ):
+            elif is_displaced(pod, node, becomes):
                 displaced.append(pod)
     for budget in () if policy.ignore_disruption_budgets else site.workloads(policy).budgets:
         if len(covered := [pod for pod in evicted if budget.covers(pod) and pod.ready]) > budget.allowed:
@@ -103,5 +102,10 @@ def _pods(names: Collection[str], site: Observation, policy: Removal) -> list[Po
     return [pod for name in names for pod in removal.pods_to_evict(name, site, workloads) if not pod.terminating]
 
 
-def _is_evicted(pod: Pod, node: NodeObject, becomes: NodeObject) -> bool:
+def is_evicted(pod: Pod, node: NodeObject, becomes: NodeObject) -> bool:
     return any(t.effect == "NoExecute" and t not in node.taints and not pod.tolerates(t) for t in becomes.taints)
+
+
+def is_displaced(pod: Pod, node: NodeObject, becomes: NodeObject) -> bool:
+    """Whether it runs on, although it could no longer be put there."""
+    return node.suits(pod) and not becomes.suits(pod)

@@ -5,14 +5,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..model.claims import Claim, Member
-from ..model.objects import Budget, Pod, Volume, Workloads
+from ..model.objects import Volume, Workloads
 from ..model.observation import Observation
+from ..model.pods import Budget, Pod
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
 from ..syntax.hostlist import natural
 from . import coredns, naming, node_objects
 
-_LEFT_BY_A_DRAIN = ("DaemonSet", "Node")
+_DRAIN_MARGIN_SECONDS = 30
 _BUDGET_WAIVER = 'set removal={"ignore_disruption_budgets": True}'
 
 
@@ -86,12 +87,12 @@ def _may_go_under_jobs(name: str, policy: Removal, site: Observation) -> bool:
 
 
 def pods_to_evict(name: str, site: Observation, workloads: Workloads) -> list[Pod]:
-    return [pod for pod in workloads.pods_on(site.node_names.of(name)) if pod.controller not in _LEFT_BY_A_DRAIN]
+    return [pod for pod in workloads.pods_on(site.node_names.of(name)) if not pod.stays_in_a_drain]
 
 
-def bare_pods(name: str, policy: Removal, site: Observation, workloads: Workloads) -> str:
-    """The pods that stop a drain, as nothing would make them again."""
-    pods = () if policy.ignore_disruption_budgets else pods_to_evict(name, site, workloads)
+def bare_pods(name: str, site: Observation, workloads: Workloads) -> str:
+    """The pods that nothing would make again. They stop a drain, unless that deletes pods past their budgets."""
+    pods = pods_to_evict(name, site, workloads)
     return some(str(pod) for pod in pods if pod.controller is None and not pod.terminating)
 
 
@@ -107,9 +108,21 @@ def obstacles(
         cause = f"it holds the data of {some(map(str, volumes))}, which pods would lose"
         fix = 'Move the data and delete that, or set removal={"allow_volume_loss": True}.'
         found.append(Obstacle("local-volume", cause, fix))
-    pods = [pod for pod in pods_to_evict(name, site, workloads) if not pod.terminating]
-    for budget in () if policy.ignore_disruption_budgets else workloads.budgets:
-        covered = [pod for pod in pods if budget.covers(pod) and (pod.ready or not budget.evicts_unready)]
+    if not policy.ignore_disruption_budgets:
+        found += _budget_obstacles(pods_to_evict(name, site, workloads), workloads.budgets, at_once=at_once)
+    return found
+
+
+def _budget_obstacles(pods: Sequence[Pod], budgets: Sequence[Budget], *, at_once: bool) -> Iterator[Obstacle]:
+    overlaps = defaultdict(list)
+    for pod in pods:
+        if len(covering := [str(budget) for budget in budgets if budget.covers(pod)]) > 1:
+            overlaps[" and ".join(covering)].append(f"pod {pod.name}")
+    for overlapping, names in overlaps.items():
+        cause = f"disruption budgets {overlapping} overlap on {some(names, 3)}, and Kubernetes never evicts such a pod"
+        yield Obstacle("overlapping-budgets", cause, f"Leave each pod under one budget, or {_BUDGET_WAIVER}.")
+    for budget in budgets:
+        covered = budget.spent_on(pods)
         if covered and budget.allowed < (len(covered) if at_once else 1):
             advice = "Add replicas or relax the budget"
             if coredns.is_its_budget(budget):
@@ -118,8 +131,7 @@ def obstacles(
                 f"disruption budget {budget} allows {count(budget.allowed, 'eviction')} and "
                 f"covers {some((f'pod {pod.name}' for pod in covered), 3)} there"
             )
-            found.append(Obstacle("disruption-budget", cause, f"{advice}, or {_BUDGET_WAIVER}.", budget))
-    return found
+            yield Obstacle("disruption-budget", cause, f"{advice}, or {_BUDGET_WAIVER}.", budget)
 
 
 def name_obstacles(name: str, policy: Removal, site: Observation, workloads: Workloads) -> Iterator[Obstacle]:
@@ -209,6 +221,7 @@ def check(names: Collection[str], policy: Removal, growing: Sequence[Claim], sit
         detail = next(iter(by_cause)) if len(by_cause) == 1 else some(causes, 5, "; ")
         report.error(f"cannot remove {hosts(nodes)}: {detail}.", fix, code=code, nodes=nodes, input="removal")
     _warn_of_what_is_waived(names, policy, site, report)
+    _warn_of_slow_pods(names, policy, site, report)
     if site.seen is None:
         unchecked = (
             f"without Kubernetes access, local volumes and disruption budgets on {hosts(names)} were not checked."
@@ -221,11 +234,11 @@ def check(names: Collection[str], policy: Removal, growing: Sequence[Claim], sit
 
 def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
     workloads, fleet = site.workloads(policy), site.fleet
-    if bare := {
-        name: pods for name in sorted(names, key=natural) if (pods := bare_pods(name, policy, site, workloads))
-    }:
+    if bare := {name: pods for name in sorted(names, key=natural) if (pods := bare_pods(name, site, workloads))}:
         where = some((f"{name} runs {pods}" for name, pods in bare.items()), 5, "; ")
         fix = "A drain stops at such a pod: delete it."
+        if policy.ignore_disruption_budgets:
+            fix = "Such a pod is deleted, and nothing makes it again."
         report.warn(f"{where}, which no controller owns.", fix, code="bare-pods", nodes=bare)
     if policy.ignore_jobs and (busy := [name for name in names if fleet.busy(name)]):
         summary = f"{hosts_are(busy)} removed although running {fleet.describe_jobs(busy)}."
@@ -238,6 +251,26 @@ def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Obser
             summary = f"removing {hosts(lost)} loses the data of {some(map(str, volumes))}."
             report.warn(summary, fix if bound else "", code="volume-lost", nodes=lost)
         warn_of_data_left(names, site, workloads, report)
+
+
+def _warn_of_slow_pods(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+    workloads = site.workloads(policy)
+    slow = {
+        (name, pod.workload or f"pod {pod}"): pod.grace
+        for name in sorted(names, key=natural)
+        for pod in pods_to_evict(name, site, workloads)
+        if pod.grace > policy.drain_timeout and not has_lost_kubelet(name, site)
+    }
+    if slow:
+        nodes, longest = {name for name, _ in slow}, max(slow.values())
+        report.warn(
+            f"{some(dict.fromkeys(workload for _, workload in slow))} may take up to {longest:,} s to stop on "
+            f"{hosts(nodes)}, and a drain fails after {policy.drain_timeout:,} s.",
+            f'Set removal={{"drain_timeout": {longest + _DRAIN_MARGIN_SECONDS}}}.',
+            code="slow-pods",
+            nodes=nodes,
+            input="removal",
+        )
 
 
 def _drains_itself(name: str, site: Observation, workloads: Workloads) -> bool:

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -93,6 +93,10 @@ def is_or_are(number: int) -> str:
 def some(items: Iterable[str], most: int = 8, separator: str = ", ") -> str:
     listed = list(items)
     return separator.join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def either(words: Sequence[str]) -> str:
+    return f"{', '.join(words[:-1])} or {words[-1]}" if len(words) > 1 else words[0]
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

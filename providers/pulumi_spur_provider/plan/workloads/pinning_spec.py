@@ -1,10 +1,11 @@
-"""The inputs of a ZonePinning, with the admission rules that need nothing but them."""
+"""The inputs of a ZonePinning, with the admission rules that need nothing but them, and what it stores."""
 
 from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
+from ..model.stored import Document
 from ..specs.inputs import Count, Labels, Spec, Word, between
 from ..syntax import labels, values
 from ..syntax.diagnostics import quote, some
@@ -97,3 +98,39 @@ class PinningSpec(Spec):
     topology_spread_constraints: Annotated[list[dict[str, Any]], PlainValidator(_constraints)] | None = None
     zone_spread: Annotated[tuple[str, ...], PlainValidator(_spread_modes), PlainSerializer(list)] = ()
     storage: Storage | None = None
+
+
+PodIndex = tuple[int, int]  # shard and node; node 0 is the primary
+
+
+class Pinning(Document):
+    spec: PinningSpec
+    pool: str | None = None
+
+    @property
+    def zones(self) -> dict[PodIndex, str]:
+        """Each pod's zone. It depends on the pod's own numbers alone, so more shards or replicas move no pod."""
+        zones = self.spec.zones or ()
+        pods = [(s, n) for s in range(self.spec.shards) for n in range(self.spec.replicas_per_shard + 1)]
+        return {pod: zones[sum(pod) % len(zones)] for pod in pods} if zones else {}
+
+    @property
+    def pods(self) -> dict[str, str]:
+        return {pod_name(pod): zone for pod, zone in self.zones.items()}
+
+    @property
+    def zone_loss(self) -> dict[str, list[int]]:
+        """For each zone, the shards that have every copy in it."""
+        zones = self.spec.zones or ()
+        lost: dict[str, list[int]] = {zone: [] for zone in zones}
+        if zones and (len(zones) == 1 or not self.spec.replicas_per_shard):  # else a shard's first two differ
+            for shard in range(self.spec.shards):
+                lost[zones[shard % len(zones)]].append(shard)
+        return lost
+
+    def outputs(self) -> dict[str, Any]:
+        return {"pods": self.pods, "zone_loss": self.zone_loss} | self.spec.model_dump(mode="json")
+
+
+def pod_name(pod: PodIndex) -> str:
+    return f"{pod[0]}-{pod[1]}"

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..model.objects import Pod
+from ..model.pods import Pod
+from ..scheduling.hosting import Host
 from ..syntax import labels
 from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote, some
 from ..syntax.hostlist import natural
 from ..syntax.quantity import MIB
 from . import shortage
-from .hosting import Host
 from .packing import Item, Vector, pack
 from .placement_spec import MAX_REPLICAS, Placement, Service
 

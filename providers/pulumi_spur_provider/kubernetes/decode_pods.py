@@ -1,0 +1,138 @@
+"""Pods, DaemonSets and disruption budgets, from Kubernetes' JSON into the terms of `plan`."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
+from math import ceil
+
+from ..plan.model import constraints
+from ..plan.model.constraints import NAMESPACE_NAME, Peers, Toleration
+from ..plan.model.pods import CPU, MEMORY, Budget, Pod
+from ..plan.syntax import labels, quantity
+from .api import Json
+
+_PROTECTIONS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+
+
+def pod(raw: Json) -> Pod:
+    metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+    namespace, own_labels = metadata["namespace"], metadata.get("labels") or {}
+    owner = next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), None)
+    tolerations, volumes = spec.get("tolerations") or (), spec.get("volumes") or ()
+    annotations, requests = metadata.get("annotations") or {}, _requests(spec)
+    near = constraints.required_of_pods(spec, "podAffinity", namespace)
+    apart = constraints.required_of_pods(spec, "podAntiAffinity", namespace)
+    return Pod(
+        namespace=namespace,
+        name=metadata["name"],
+        node=spec.get("nodeName", ""),
+        labels=own_labels,
+        controller=owner["kind"] if owner else None,
+        ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions") or ()),
+        requests=(requests.pop(CPU, 0), requests.pop(MEMORY, 0), requests.pop(labels.GPU_RESOURCE, 0)),
+        placement=next((t.get("value") for t in tolerations if t.get("key") == labels.PLACEMENT), None),
+        uid=metadata["uid"],
+        terminating="deletionTimestamp" in metadata,
+        affinity=constraints.required_of_nodes(spec),
+        tolerations=tuple(map(_toleration, tolerations)),
+        claims=tuple(
+            f"{namespace}/{each['persistentVolumeClaim']['claimName']}"
+            for each in volumes
+            if "persistentVolumeClaim" in each
+        ),
+        workload=_workload(metadata, owner),
+        pending=status.get("phase") == "Pending",
+        grace=spec.get("terminationGracePeriodSeconds", 30),
+        other_requests=dict(requests),
+        ports=_host_ports(spec),
+        near=near,
+        apart=apart,
+        spread=constraints.required_spread(spec, namespace, own_labels),
+        scratch=tuple(each["name"] for each in volumes if "emptyDir" in each),
+        protection=next((key for key, value in _PROTECTIONS.items() if annotations.get(key) == value), ""),
+        unchecked=_unchecked(spec, near + apart),
+    )
+
+
+def daemon_set(raw: Json) -> Pod:
+    metadata, template = raw["metadata"], raw["spec"]["template"]
+    like = {key: metadata[key] for key in ("namespace", "name", "uid")} | {"labels": template["metadata"].get("labels")}
+    found = pod({"metadata": like, "spec": template["spec"]})
+    return replace(found, node="", controller="DaemonSet", workload=f"DaemonSet {found}")
+
+
+def budget(raw: Json) -> Budget | None:
+    spec, status = raw.get("spec", {}), raw.get("status", {})
+    if spec.get("selector") is None:
+        return None
+    healthy = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
+    return Budget(
+        namespace=raw["metadata"]["namespace"],
+        name=raw["metadata"]["name"],
+        selector=constraints.label_selector(spec["selector"]),
+        allowed=status.get("disruptionsAllowed", 0),
+        evicts_unready=healthy or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
+    )
+
+
+@lru_cache(maxsize=1024)
+def amount(resource: str, text: str) -> int:
+    """CPU in millicores, and all else in its own unit."""
+    return ceil(quantity.parse(text) * (1000 if resource == CPU else 1))
+
+
+def _workload(metadata: Json, owner: Json | None) -> str:
+    kind, name = (owner["kind"], owner["name"]) if owner else ("pod", metadata["name"])
+    revision = (metadata.get("labels") or {}).get("pod-template-hash")
+    if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
+        kind, name = "Deployment", name.removesuffix(f"-{revision}")
+    return f"{kind} {metadata['namespace']}/{name}"
+
+
+def _toleration(raw: Json) -> Toleration:
+    value = None if raw.get("operator") == "Exists" else raw.get("value", "")
+    return Toleration(raw.get("key", ""), raw.get("effect", ""), value)
+
+
+def _requests(spec: Json) -> dict[str, int]:
+    """What the scheduler sets aside: the containers and sidecars, or the largest init container if that is more."""
+
+    def of(part: Json) -> Counter[str]:
+        resources = part.get("resources", {})
+        # In a template, a limit has yet to be made the default of its request.
+        return _amounts(resources.get("limits", {}) | resources.get("requests", {}))
+
+    running, largest = Counter[str](), Counter[str]()
+    for container in spec.get("initContainers") or ():
+        largest |= running + of(container)
+        if container.get("restartPolicy") == "Always":
+            running += of(container)
+    for container in spec["containers"]:
+        running += of(container)
+    whole_pod = _amounts(spec.get("resources", {}).get("requests", {}))
+    return Counter({**(running | largest), **whole_pod}) + _amounts(spec.get("overhead", {}))
+
+
+def _amounts(quantities: Json) -> Counter[str]:
+    return Counter({resource: amount(resource, text) for resource, text in quantities.items()})
+
+
+def _host_ports(spec: Json) -> tuple[tuple[str, str], ...]:
+    sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
+    return tuple(
+        (f"{port.get('protocol', 'TCP')}/{number}", "" if port.get("hostIP") == "0.0.0.0" else port.get("hostIP", ""))
+        for container in spec["containers"] + sidecars
+        for port in container.get("ports", ())
+        if (number := port.get("hostPort") or (spec.get("hostNetwork") and port["containerPort"]))
+    )
+
+
+def _unchecked(spec: Json, peers: tuple[Peers, ...]) -> tuple[str, ...]:
+    found = []
+    if (scheduler := spec.get("schedulerName", "default-scheduler")) != "default-scheduler":
+        found.append(f"its scheduler, {scheduler}")
+    if spec.get("resourceClaims"):
+        found.append("its resource claims")
+    if any(each.key != NAMESPACE_NAME for term in peers for each in term.namespace_selector or ()):
+        found.append("a pod affinity that selects namespaces by their labels")
+    return tuple(found)

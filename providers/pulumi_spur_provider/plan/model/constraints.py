@@ -1,0 +1,133 @@
+"""What a pod requires of its Node, and of the pods around it. Every check of that goes through these."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..syntax.labels import Requirement, Taint
+
+Selector = tuple[Requirement, ...]  # all must hold
+Affinity = tuple[Selector, ...]  # a Node must meet one term, if there are any
+Manifest = Mapping[str, Any]  # a piece of a Kubernetes object
+
+NODE_NAME = "metadata.name"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_NOTHING: Selector = (Requirement(NODE_NAME, "In"),)
+
+
+def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return all(requirement.holds(labels) for requirement in selector)
+
+
+def admits(affinity: Affinity, node: str, labels: Mapping[str, str], unread: Collection[str] = ()) -> bool:
+    """A label that is missing and `unread` may yet turn out to be there, so it rules nothing out."""
+    facts = {**labels, NODE_NAME: node}
+    return not affinity or any(
+        all(each.holds(facts) or (each.key in unread and each.key not in facts) for each in term) for term in affinity
+    )
+
+
+def in_words(affinity: Affinity) -> str:
+    return " or ".join(" and ".join(map(str, term)) for term in affinity)
+
+
+@dataclass(frozen=True)
+class Toleration:
+    key: str = ""  # any, if empty
+    effect: str = ""  # the same
+    value: str | None = None  # the same, if None
+
+    def covers(self, taint: Taint) -> bool:
+        return self.key in ("", taint.key) and self.effect in ("", taint.effect) and self.value in (None, taint.value)
+
+
+def repelling(taints: Iterable[Taint], tolerations: Collection[Toleration]) -> list[Taint]:
+    return [taint for taint in taints if taint.repels and not any(each.covers(taint) for each in tolerations)]
+
+
+@dataclass(frozen=True)
+class Peers:
+    """Some pods, and the Node label by which it is told who is near them."""
+
+    topology_key: str
+    selector: Selector
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None  # of more namespaces, by the label that has their name
+
+    def include(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        chosen = self.namespace_selector is not None and selects(self.namespace_selector, {NAMESPACE_NAME: namespace})
+        return (chosen or namespace in self.namespaces) and selects(self.selector, labels)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A topology spread constraint that the scheduler may not break."""
+
+    peers: Peers
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+def equal_to(labels: Mapping[str, str]) -> Selector:
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
+def label_selector(raw: Manifest | None) -> Selector:
+    """One that is absent selects nothing, whereas an empty one selects everything."""
+    if raw is None:
+        return _NOTHING
+    return equal_to(raw.get("matchLabels") or {}) + tuple(map(_requirement, raw.get("matchExpressions") or ()))
+
+
+def node_selector(raw: Manifest) -> Affinity:
+    return tuple(
+        tuple(map(_requirement, (term.get("matchExpressions") or []) + (term.get("matchFields") or []))) or _NOTHING
+        for term in raw.get("nodeSelectorTerms") or ()
+    )
+
+
+def required_of_nodes(spec: Manifest) -> Affinity:
+    """A pod spec's node selector and required node affinity, in one."""
+    selector = equal_to(spec.get("nodeSelector") or {})
+    terms = node_selector((spec.get("affinity") or {}).get("nodeAffinity", {}).get(REQUIRED, {}))
+    return tuple(selector + term for term in terms or [()] if selector + term)
+
+
+def required_of_pods(spec: Manifest, kind: str, namespace: str) -> tuple[Peers, ...]:
+    """`kind` is podAffinity or podAntiAffinity."""
+    return tuple(
+        Peers(
+            term["topologyKey"],
+            label_selector(term.get("labelSelector")),
+            tuple(term.get("namespaces") or (() if "namespaceSelector" in term else (namespace,))),
+            label_selector(term["namespaceSelector"]) if "namespaceSelector" in term else None,
+        )
+        for term in (spec.get("affinity") or {}).get(kind, {}).get(REQUIRED, ())
+    )
+
+
+def required_spread(spec: Manifest, namespace: str, labels: Mapping[str, str]) -> tuple[Spread, ...]:
+    return tuple(
+        Spread(
+            Peers(
+                each["topologyKey"],
+                label_selector(each.get("labelSelector"))
+                + equal_to({key: labels[key] for key in each.get("matchLabelKeys", ()) if key in labels}),
+                (namespace,),
+            ),
+            each.get("maxSkew", 1),
+            each.get("minDomains", 1),
+            each.get("nodeAffinityPolicy") != "Ignore",
+            each.get("nodeTaintsPolicy") == "Honor",
+        )
+        for each in spec.get("topologySpreadConstraints") or ()
+        if each.get("whenUnsatisfiable") != "ScheduleAnyway"
+    )
+
+
+def _requirement(raw: Manifest) -> Requirement:
+    return Requirement(raw["key"], raw["operator"], tuple(raw.get("values") or ()))
