@@ -2,7 +2,7 @@
 
 import sys
 
-from . import engine, hostlists, planning
+from . import engine, hostlists, planning, scale_ins
 
 BENCHMARKS = {
     "preview": engine.preview,
@@ -10,6 +10,8 @@ BENCHMARKS = {
     "scale": planning.scale,
     "hostlists": hostlists.hostlists,
     "placement": planning.placement,
+    "scale-ins": scale_ins.agreement,
+    "pods": engine.with_pods,
     "return": engine.returning,
     "import": engine.importing,
 }

@@ -9,16 +9,19 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pulumi_spur
 import pulumi_spur_provider
+from pulumi_spur_provider.kubernetes.api import Json
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
 from pulumi_spur_sandbox.host.clock import Repeater
 from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.project import Project
 from pulumi_spur_sandbox.sandbox import Sandbox
 
+from . import crowd
 from .timing import Row, medians, shown
 
 _FLEET = {
@@ -48,11 +51,11 @@ _UP = ("up", "--yes", "--skip-preview")
 
 
 @contextmanager
-def _site() -> Iterator[tuple[Sandbox, Path]]:
+def _site(fleet: Json = _FLEET) -> Iterator[tuple[Sandbox, Path]]:
     """Its time stands still unless it is made to pass, so that it takes no processor from what is measured."""
     with (
         LocalKubernetes(workloads=False) as kubernetes,
-        Sandbox(_FLEET, speed=None, kubernetes=kubernetes) as site,
+        Sandbox(fleet, speed=None, kubernetes=kubernetes) as site,
         tempfile.TemporaryDirectory() as directory,
     ):
         yield site, Path(directory)
@@ -87,6 +90,28 @@ def preview() -> Iterator[Row]:
             yield "Its provider's peak memory", f"{_provider_megabytes(ours):.0f} MB", "", "", "250 MB at most"
             _up(site, ours)
             nothing.run(*_UP)
+
+
+def with_pods() -> Iterator[Row]:
+    fleet = {"nodes": {"svc[1-3]": {}, "gpu[001-250]": {"cpus": 128, "gpus": 8, "labels": {"class": "gpu"}}}}
+    program = """
+import pulumi_spur as spur
+cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-3]")
+spur.NodePool("p", cluster=cluster, selector={{"class": "gpu"}}, size={})
+"""
+    with _site(fleet) as crowded, _site(fleet) as empty:
+        projects = []
+        for site, root in (crowded, empty):
+            assert site.kubernetes
+            _up(site, _project(site, root, "ours", program.format(250)))
+            projects.append(_project(site, root, "ours", program.format(225)))
+            crowd.keep_ready(site.kubernetes.api)
+        assert crowded[0].kubernetes
+        crowd.run(crowded[0].kubernetes.api, [f"gpu{number:03}" for number in range(1, 251)], pods=10_000)
+        assert "they fit elsewhere" in projects[0].run("preview").output
+        ours, bare = medians(*(partial(project.run, "preview") for project in projects), rounds=7)
+        work = "Previewing a scale-in of 25 of 250 nodes, with 10,000 pods"
+        yield work, shown(ours), f"with no pods: {shown(bare)}", f"{ours / bare:.2f} x", "1.5 x at most"
 
 
 def _provider_megabytes(project: Project) -> float:

@@ -84,7 +84,7 @@ def _with_a_cluster(snapshot: Snapshot) -> Snapshot:
     status = ClusterStatus(
         "ready", ("control",), frozenset(["control"]), {"control": Component("controller", "active")}
     )
-    k8s = Kubernetes(objects=Seen(nodes={"worker": NodeObject()}))  # for CoreDNS
+    k8s = Kubernetes(objects=Seen(nodes={"worker": NodeObject()}), daemon_sets=())  # for CoreDNS
     return snapshot.model_copy(update={"spur": replace(snapshot.spur, cluster=status), "k8s": k8s})
 
 

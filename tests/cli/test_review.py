@@ -15,6 +15,7 @@ from pulumi_spur_provider.plan.model.changes import NodeChange
 from pulumi_spur_provider.plan.model.claims import Effects, Member, PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Job, Machine, Node
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
+from support import kube
 from support.engine import wiped
 from support.stack import Stack
 
@@ -123,9 +124,11 @@ def test_real_previews_of_an_edit_a_deleted_pool_and_a_destroy(running, engine):
     assert changes(edit) == {"cpu03": ("wipe", "pool general", "batch"), "gpu02": ("join", "batch", "pool training")}
     assert facts(edit)["pods"] == [{"resource": "services", "name": "api-2", "before": "cpu03", "after": None}]
     assert "| `gpu` | **-128** (1,024 → 896) | **-8** (64 → 56) |" in review(edit).stdout
+    assert not facts(edit)["conditions"]["pending"]
 
+    kube.pod(site, "trainer", "gpu01", cpu="100")
     deletion = stack.program(program.format(3, 3)).preview("--json")
-    assert facts(deletion)["verdict"] == "1 pool deleted; 1 node wiped"
+    assert facts(deletion)["verdict"] == "1 pool deleted; 1 node wiped; some pods find no room"
     assert changes(deletion) == {"gpu01": ("wipe", "pool training", "batch")}
     assert "| `gpu` | **+128** (1,024 → 1,152) | **+8** (64 → 72) |" in review(deletion).stdout
 
@@ -308,6 +311,23 @@ def test_warnings_are_listed_and_can_fail():
     preview = document(warning=["cpu01 is down"])
     assert "- `cpu01 is down`" in review(preview).stdout
     assert failing(preview) == {"warning"}
+
+
+def test_pods_that_find_no_room_lead_the_review_and_can_fail():
+    wipe = [growth(["gpu01"], effect="wipe")]
+    pending = document(wipe, warning=["evictions: Deployment default/web will stay Pending. [pods-pending]"])
+    text = review(pending).stdout
+    assert text.startswith("## 1 node wiped; some pods find no room\n")
+    assert "### Evictions\n\n- **Warning:** `evictions: Deployment default/web will stay Pending.`" in text
+    for preview, code in (
+        (pending, 3),
+        (document(wipe, info=["evictions: it fits. [pods-rescheduled]"]), 0),
+        (document(wipe, info=["evictions: none. [no-evictions]"]), 0),
+        (document(wipe, info=["a. [pods-rescheduled]"], warning=["b. [evictions-unchecked]"]), 3),
+        (document(wipe), 3),  # nothing was said of its pods
+        (document([growth(["gpu01"])]), 0),
+    ):
+        assert review(preview, "--fail-on", "pending").exit_code == code
 
 
 def test_our_own_notes_are_shown_and_what_a_program_prints_is_not():

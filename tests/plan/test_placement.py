@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from pulumi_spur_provider.plan.model.objects import NodeObject
@@ -5,6 +7,7 @@ from pulumi_spur_provider.plan.model.pods import Pod
 from pulumi_spur_provider.plan.scheduling import hosting
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.syntax.labels import Requirement, Taint
 from pulumi_spur_provider.plan.workloads.placement import plan_placement
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec, Target
 from support import plans
@@ -15,12 +18,22 @@ TRAINING = plans.pool(name="training", partition="gpu", size=2, taints="amd.com/
 RUNNING = plans.running(plans.fleet(), HOME, GENERAL, TRAINING)
 
 
-def place(services, before=None, pools=(GENERAL, TRAINING), on=RUNNING, live=None, pods=(), **given):
+def nodes(cpu=32_000, slots=110, **more):
+    allocatable = {"cpu": cpu, "memory": 128 << 30, "pods": slots}
+    return {name: NodeObject(allocatable=allocatable, **more) for name in GENERAL.members}
+
+
+def daemon(cpu, node="", **more):
+    return Pod("x", "agent", node, controller="DaemonSet", requests=(cpu, 0, 0), workload="DaemonSet x/agent", **more)
+
+
+def place(services, before=None, pools=(GENERAL, TRAINING), on=RUNNING, live=None, pods=(), daemons=(), **given):
     report = Report()
     spec = inputs.parse(PlacementSpec, {"services": services} | given, report)
     hosts = {name: host for pool in pools for name, host in hosting.of_pool(pool, on, live or {}).items()}
     targets = {pool.spec.name: Target(node_type=pool.spec.type_name, taints=pool.taints) for pool in pools}
-    plan = spec and plan_placement(Placement(spec=spec, name="services", pools=targets), before, hosts, pods, report)
+    plan = spec and Placement(spec=spec, name="services", pools=targets)
+    plan = plan and plan_placement(plan, before, hosts, pods, report, daemons)
     return Outcome(plan, report)
 
 
@@ -106,6 +119,12 @@ def test_other_peoples_pods_count_but_push_nothing_out_and_our_own_do_not():
         ),
         ({"cpu": 20, "replicas": 4}, {}, ["s-3 needs 20 CPU", "8 CPU short", "one more node in pool general"]),
         ({"cpu": 31}, {"reserve": {"cpu": 2}}, ["1 CPU short"]),
+        (
+            {"cpu": "10m", "replicas": 335},
+            {},
+            ["335 replicas need 335 pod slots on cpu[1-3]", "5 pod slots short", "one more node in pool general"],
+        ),
+        ({}, {"live": nodes(taints=(Taint("theirs", "NoSchedule"),))}, ["are tainted with theirs:NoSchedule"]),
         ({"replicas": 1_000_000}, {}, ["the limit is 50,000"]),
         ({"memroy": "1Gi"}, {}, ['unknown input "services.s.memroy". Did you mean "memory"?']),
         ({"cpu": "500M"}, {}, ['as in "500m"']),
@@ -132,3 +151,41 @@ def test_the_architecture_passes_until_a_kubelet_has_said_it():
 
 def test_a_diff_shows_the_pools_types_and_taints():
     assert place({}).accepted.node_types == {"general": "general", "training": "training, amd.com/gpu:NoSchedule"}
+
+
+@pytest.mark.parametrize(("live", "most"), [({}, 110), (nodes(slots=50), 50)])
+def test_a_node_holds_110_pods_or_what_its_node_says(live, most):
+    plan = place({"tiny": {"cpu": "10m", "replicas": 115}}, live=live).accepted
+    assert len(plan.assignments) == 115
+    assert max(Counter(plan.assignments.values()).values()) == most
+
+
+@pytest.mark.parametrize(
+    ("site", "largest"),
+    [
+        ({"live": nodes(31_000)}, 31),
+        ({"live": {"cpu1": nodes(31_000)["cpu1"]}}, 31),  # the others are like it
+        ({"daemons": [daemon(2000)]}, 30),
+        ({"daemons": [daemon(2000, affinity=((Requirement("disk", "In", ("hdd",)),),))]}, 32),
+        ({"daemons": [daemon(2000)], "pods": [daemon(2000, name) for name in GENERAL.members]}, 30),
+        ({"live": nodes(31_000), "daemons": [daemon(2000)], "reserve": {"cpu": 2}}, 29),
+        ({"live": nodes(31_000), "pods": [daemon(2000, name) for name in GENERAL.members], "reserve": {"cpu": 4}}, 28),
+    ],
+)
+def test_the_larger_of_the_reserve_and_what_kubernetes_takes_is_taken_off(site, largest):
+    assert place({"a": {"cpu": largest}}, **site).accepted.assignments
+    assert "1 CPU short" in place({"a": {"cpu": largest + 1}}, **site).error
+
+
+@pytest.mark.parametrize("site", [{"live": nodes(31_000)}, {"live": nodes(slots=1)}, {"daemons": [daemon(2000)]}])
+def test_new_knowledge_only_warns_of_replicas_that_are_planned_already(site):
+    services = {"a": {"cpu": 16, "replicas": 6}}
+    before = place(services).accepted
+    outcome = place(services, before, **site)
+    assert outcome.accepted == before
+    assert [each.code for each in outcome.report.warnings] == ["node-overcommitted"]
+
+
+def test_daemon_sets_that_cannot_be_listed_are_said_not_to_be_counted():
+    assert "did not count the DaemonSets that will run on cpu[1-3]" in place({}, pools=[GENERAL], daemons=None).note
+    assert place({}, pools=[GENERAL], live=nodes(), daemons=None).note == ""

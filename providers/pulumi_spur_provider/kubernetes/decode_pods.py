@@ -130,7 +130,7 @@ def _host_ports(spec: Json) -> tuple[tuple[str, str], ...]:
 def _unchecked(spec: Json, peers: tuple[Peers, ...]) -> tuple[str, ...]:
     found = []
     if (scheduler := spec.get("schedulerName", "default-scheduler")) != "default-scheduler":
-        found.append(f"its scheduler, {scheduler}")
+        found.append(f"the rules of its scheduler {scheduler}")
     if spec.get("resourceClaims"):
         found.append("its resource claims")
     if any(each.key != NAMESPACE_NAME for term in peers for each in term.namespace_selector or ()):

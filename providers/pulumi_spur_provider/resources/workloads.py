@@ -138,4 +138,5 @@ class PlacementProvider(PlanProvider):
         earlier = [
             stored.load(Placement, text, "a placement's state") for text in news.get(keys.PLACEMENTS, ()) if text
         ]
-        return plan_placement(plan, before, hosts, with_planned_pods(view.pods if view else (), earlier), report)
+        pods = with_planned_pods(view.pods if view else (), earlier)
+        return plan_placement(plan, before, hosts, pods, report, view.daemon_sets if view else ())

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 
-from .model import DESTRUCTIVE, EFFECTS, Action, Balance, Review
+from .model import DESTRUCTIVE, EFFECTS, EVICTIONS, Action, Balance, Finding, Review
 from .text import printable, shortened
 
 T = TypeVar("T")
@@ -63,14 +63,19 @@ class _Comment:
         yield from self.table("Batch jobs on these nodes", "Job | Name | User | Nodes", self.jobs())
         yield from self.table("Balance over zones", "Held by | Nodes in each zone", self.balance())
         yield from self.table("Pods and services", "Resource | Pod | From | To", self.pods())
-        for title, texts in (("Warnings", review.warnings), ("Notes", review.texts("note"))):
-            if texts:
+        if evictions := [each for each in review.findings if each.code in EVICTIONS]:
+            yield "### Evictions\n\n" + "\n".join(map(self.eviction, self.first(evictions)))
+        for title, severity in (("Warnings", "warning"), ("Notes", "note")):
+            if texts := [f.text for f in review.findings if f.severity == severity and f.code not in EVICTIONS]:
                 yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
         if review.operations and not review.errors:
             counts = self.first(list(review.operations.items()))
             yield "Pulumi's resources: " + ", ".join(f"{number:,} to {self.code(op)}" for op, number in counts) + "."
         if self.cut:
             yield "**Details were cut** to fit a comment. `pulumi-spur review --format json` has them all."
+
+    def eviction(self, finding: Finding) -> str:
+        return f"- {'**Warning:** ' if finding.severity == 'warning' else ''}{self.code(finding.text)}"
 
     def error(self, text: str) -> str:
         lines = "\n".join(printable(line) for line in text.splitlines() if line.strip())

@@ -21,6 +21,10 @@ EFFECTS: dict[Effect, str] = {  # the gravest first
     "move": "reassigned without a wipe",
 }
 DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
+_CHECKED = {"pods-rescheduled", "no-evictions"}
+EVICTIONS = _CHECKED | {
+    *("pods-pending", "evictions-unchecked", "pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost"),
+}
 _UNSETTLED = {
     "node-joining": "joining",
     "node-leaving": "leaving",
@@ -131,8 +135,21 @@ class Review:
         return {
             "wipe": bool(destroys) or not self.complete,
             "rebuild": bool(self.does("rebuild")) or not self.complete,
+            "pending": self._may_leave_pods_pending or not self.complete,
             "warning": bool(self.warnings) or not self.complete,
         }
+
+    @cached_property
+    def codes(self) -> set[str | None]:
+        return {finding.code for finding in self.findings}
+
+    @property
+    def _may_leave_pods_pending(self) -> bool:
+        """No pod outlives its cluster. Elsewhere, a wipe with no word on its pods was not checked."""
+        if self.does("delete", "cluster") or self.does("rebuild"):
+            return False
+        wipes = any(effect in self.changes for effect in DESTRUCTIVE)
+        return bool(self.codes & {"pods-pending", "evictions-unchecked"}) or (wipes and not self.codes & _CHECKED)
 
     @property
     def verdict(self) -> str:
@@ -147,10 +164,11 @@ class Review:
         }
         parts = [event for event, happens in events.items() if happens]
         parts += [f"{count(len(nodes), 'node')} {EFFECTS[effect]}" for effect, nodes in self.changes.items()]
-        codes = {finding.code for finding in self.findings}
         if not parts:
-            unsettled = dict.fromkeys(words for code, words in _UNSETTLED.items() if code in codes)
+            unsettled = dict.fromkeys(words for code, words in _UNSETTLED.items() if code in self.codes)
             parts = ["no node changes hands" if self.operations or unsettled else "no changes"]
             parts += [f"some are {words}" for words in unsettled]
+        if "pods-pending" in self.codes:
+            parts.append("some pods find no room")
         line = "; ".join(parts)
         return line[0].upper() + line[1:]

@@ -9,6 +9,7 @@ from ..model.observation import Observation
 from ..nodes import naming, node_objects
 from ..ownership import allocation, renames
 from ..ownership.availability import Neighbours
+from ..scheduling import cheaper
 from ..selection import selection
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, some
@@ -89,6 +90,8 @@ def plan_pool(
     )
     earlier = choice.earlier
     claim = revisions.with_effects(claim, before, earlier, site, report)
+    if before and site.seen:
+        cheaper.suggest(claim, before, earlier, site, report)
     if before is None and site.seen:
         after = allocation.allocate(site, [*earlier, claim], choice.predecessors)
         renames.check(claim, after.deleted, after.takers, site, report)

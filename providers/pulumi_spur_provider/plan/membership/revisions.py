@@ -10,6 +10,7 @@ from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..nodes import coredns, moves, readiness, removal
 from ..ownership.allocation import allocate
+from ..scheduling import evictions
 from ..selection import selection
 from ..specs.specs import MembershipSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, quote
@@ -119,7 +120,9 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     removal.check(due, claim.spec.removal, [claim], site, report)
     moves.check(claim, before, site, report)
     if is_last:
-        coredns.check_room([*earlier, claim], changes.nodes_of(deleted, "wipe", "defer"), site, report)
+        of_deleted_pools = changes.nodes_of(deleted, "wipe", "defer")
+        coredns.check_room([*earlier, claim], of_deleted_pools, site, report)
+        evictions.check([*earlier, claim], of_deleted_pools, site, report)
     _check_health(claim, site, report)
     _check_spur_allows(claim, site, report)
     return with_revision(claim, before, also_if=drift.has_news_for_record(claim, before, site))

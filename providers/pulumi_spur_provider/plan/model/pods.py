@@ -3,11 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ..syntax.diagnostics import count
 from ..syntax.labels import GPU_RESOURCE, Taint
+from ..syntax.quantity import show_cpu, show_memory
 from .constraints import Affinity, Peers, Selector, Spread, Toleration, selects
 
 CPU, MEMORY, SLOTS = "cpu", "memory", "pods"
 DEFAULT_SLOTS = 110  # a kubelet's
+
+
+def in_words(resource: str, amount: int) -> str:
+    words = {
+        CPU: f"{show_cpu(amount)} CPU",
+        MEMORY: f"{show_memory(amount)} of memory",
+        SLOTS: count(amount, "pod slot"),
+        GPU_RESOURCE: count(amount, "GPU"),
+    }
+    return words.get(resource, f"{show_memory(amount)} of {resource}")
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from itertools import count
 from math import ceil
 
 from ..model.claims import Claim, PoolClaim
+from ..model.constraints import repelling
 from ..model.objects import NodeObject, Workloads
 from ..model.observation import Observation
-from ..model.pods import Budget
+from ..model.pods import Budget, Pod
 from ..syntax import labels
 from ..syntax.diagnostics import Report
 from ..syntax.labels import Taint
@@ -22,8 +23,13 @@ def is_its_budget(budget: Budget) -> bool:
     return (budget.namespace, budget.name) == ("kube-system", "coredns")
 
 
+def is_its_pod(pod: Pod) -> bool:
+    """k0s changes their number with that of the workers, so whether they fit goes by the rules here."""
+    return pod.workload == "Deployment kube-system/coredns"
+
+
 def tolerates(taints: Iterable[Taint]) -> bool:
-    return not any(taint.repels and not taint.key.startswith(_NO_OBSTACLE) for taint in taints)
+    return all(taint.key.startswith(_NO_OBSTACLE) for taint in repelling(taints, ()))
 
 
 def workers_lacking(untainted: int, workers: int) -> int:

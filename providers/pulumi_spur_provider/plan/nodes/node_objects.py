@@ -103,8 +103,12 @@ def as_member(node: NodeObject, claim: Claim, name: str, token: str) -> NodeObje
         waiting = (Taint(labels.WAITING, "NoSchedule"),) if member.state == "joining" else ()
         return _marked(node, pool_labels(claim, member) | {labels.CLAIM: token}, claim.spec.taints + waiting)
     if name in claim.takes:
-        node = _marked(node, {}, ())
+        node = in_no_pool(node)
     return replace(node, labels=node.labels | zone_label(member))
+
+
+def in_no_pool(node: NodeObject) -> NodeObject:
+    return _marked(node, {}, ())
 
 
 def pool_labels(claim: PoolClaim, member: Member) -> dict[str, str]:
@@ -160,7 +164,7 @@ def _pool_changes(claim: PoolClaim, site: Observation) -> Iterator[Edit]:
     for spur_name in site.fleet.enrolled - claim.members.keys() - claim.releasing.keys():
         node = site.node(spur_name)
         if node and node.labels.get(labels.CLAIM) == site.token:
-            yield from _edit(site.node_names.of(spur_name), node, replace(_marked(node, {}, ()), marks=None))
+            yield from _edit(site.node_names.of(spur_name), node, replace(in_no_pool(node), marks=None))
 
 
 def _is_phantom(node: NodeObject, site: Observation) -> bool:

@@ -7,7 +7,7 @@ from ..model import constraints
 from ..model.claims import Claim, ClusterClaim, Member, PoolClaim
 from ..model.constraints import Affinity, Toleration
 from ..model.fleet import Fleet, Machine
-from ..model.objects import NodeObject
+from ..model.objects import NodeObject, Volume
 from ..model.pods import CPU, DEFAULT_SLOTS, MEMORY, SLOTS, Pod
 from ..nodes import node_objects, readiness
 from ..syntax import labels
@@ -35,6 +35,10 @@ class Host:
 
     def has(self, selector: Mapping[str, str], unread: Collection[str] = ()) -> bool:
         return self.meets((constraints.equal_to(selector),), unread)
+
+    def reaches(self, volume: Volume) -> bool:
+        in_zone = not volume.zones or bool(volume.affinity) or self.zone in volume.zones  # by its label alone
+        return in_zone and self.meets(volume.affinity)
 
     def repels(self, tolerations: Collection[Toleration]) -> list[Taint]:
         return constraints.repelling(self.taints, tolerations)
@@ -72,8 +76,12 @@ def of_cluster(
     }
     nodes = {name: node_name(name) for name in fleet.enrolled - going}
     hosts = {name: as_it_is(node, live[node]) for name, node in nodes.items() if node in live}
-    for claim in claims:
-        hosts |= _of_claim(claim, fleet, live)
+    # A worker of the scope that one of these pools has labelled stays so only if that still wants it.
+    names = {pool.spec.name for pool in pools}
+    plain = {name: node_objects.in_no_pool(node) if _pool_of(node) in names else node for name, node in live.items()}
+    hosts |= _of_claim(cluster, fleet, plain)
+    for pool in pools:
+        hosts |= _of_claim(pool, fleet, live)
     return hosts
 
 
@@ -111,7 +119,8 @@ def _size(machine: Machine) -> tuple[int, int, int]:
 
 def _as_spur_counts(machine: Machine) -> dict[str, int]:
     cpus, memory_mb, gpus = _size(machine)
-    return {CPU: cpus * 1000, MEMORY: memory_mb * MIB, labels.GPU_RESOURCE: gpus, SLOTS: DEFAULT_SLOTS}
+    counted = {CPU: cpus * 1000, MEMORY: memory_mb * MIB, labels.GPU_RESOURCE: gpus}
+    return counted | {SLOTS: DEFAULT_SLOTS}
 
 
 def _pool_of(node: NodeObject | None) -> str | None:

@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ..model.constraints import Toleration
 from ..model.pods import Pod
 from ..scheduling.hosting import Host
 from ..syntax import labels
 from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote, some
 from ..syntax.hostlist import natural
-from ..syntax.quantity import MIB
-from . import shortage
-from .packing import Item, Vector, pack
+from . import room, shortage
+from .packing import Item
 from .placement_spec import MAX_REPLICAS, Placement, Service
+from .room import Room
 
 _RESOURCES = ("cpu", "memory", "gpus")
 
@@ -28,7 +29,12 @@ class _Unschedulable:
 
 
 def plan_placement(
-    plan: Placement, before: Placement | None, nodes: Mapping[str, Host], pods: Sequence[Pod], report: Report
+    plan: Placement,
+    before: Placement | None,
+    nodes: Mapping[str, Host],
+    pods: Sequence[Pod],
+    report: Report,
+    daemon_sets: Sequence[Pod] | None = (),
 ) -> Placement:
     """`plan` with its assignments. They must not be used if the report has errors."""
     services = plan.spec.services
@@ -40,28 +46,27 @@ def plan_placement(
             input="services",
         )
         return plan
+    nodes = {name: _as_services_find_it(host, plan) for name, host in nodes.items()}
     names = sorted(nodes, key=natural)
     by_index = [nodes[name] for name in names]
     replicas, items = _items(plan, before, names, by_index, report)
     if report.errors:
         return plan
 
-    gross = [_capacity(host, plan) for host in by_index]
+    gross = [room.as_reserved(host, plan.spec.reserve)[:3] for host in by_index]
     unchanged = [
         item.previous is not None and before is not None and before.spec.services[service].demand == item.demand
         for (service, _), item in zip(replicas, items, strict=True)
     ]
     kept = [item for item, is_unchanged in zip(items, unchanged, strict=True) if is_unchanged]
-    capacities = _subtract_other_pods(
-        {name: nodes[name].node for name in names},
-        gross,
-        kept,
-        [pod for pod in pods if pod.placement != plan.marker],
-        report,
-    )
-    packing = pack(items, capacities)
+    empty, free = _rooms(plan, by_index, [pod for pod in pods if pod.placement != plan.marker], daemon_sets)
+    if daemon_sets is None and (new := [name for name in names if not nodes[name].seen]):
+        summary = f"did not count the DaemonSets that will run on {hosts(new)}, as they could not be listed."
+        report.note(summary, "Cover them with reserve.", code="daemon-sets-unchecked", nodes=new)
+    free = _with_room_for_kept(plan, dict(zip(names, by_index, strict=True)), free, kept, report)
+    packing = room.pack_into(items, free)
     if None in packing.bins:
-        candidates = shortage.Nodes(names, [host.labels[labels.POOL] for host in by_index], gross, capacities)
+        candidates = shortage.Nodes(names, [host.labels[labels.POOL] for host in by_index], empty, free)
         shortage.report_shortage(replicas, items, candidates, packing, report)
         return plan
 
@@ -96,6 +101,12 @@ def with_planned_pods(pods: Sequence[Pod], placements: Sequence[Placement]) -> l
         for placement in placements
         for replica, node in placement.assignments.items()
     ]
+
+
+def _as_services_find_it(host: Host, plan: Placement) -> Host:
+    """They tolerate its pool's taints, and no others."""
+    taints = plan.pools[host.labels[labels.POOL]].taints
+    return replace(host, unready=host.obstacle([Toleration(**taint) for taint in taints]))
 
 
 def _items(
@@ -142,11 +153,8 @@ def _items(
 
 def _may_qualify(service: Service, plan: Placement, host: Host) -> bool:
     """Whether the node qualifies if unread labels count as matching, so that an outage moves no replica."""
-    unknown = {} if host.seen else service.node_selector
-    return (
-        host.labels[labels.POOL] in plan.pools_for(service)
-        and service.selector.items() <= (unknown | host.labels).items()
-    )
+    unread = () if host.seen else service.node_selector
+    return host.labels[labels.POOL] in plan.pools_for(service) and host.has(service.selector, unread)
 
 
 def _why_unschedulable(service: Service, plan: Placement, nodes: Mapping[str, Host]) -> _Unschedulable:
@@ -191,42 +199,45 @@ def _describe_unready(nodes: Mapping[str, Host]) -> str:
     return ", ".join(f"{hosts_are(group)} {cause}" for cause, group in by_cause.items())
 
 
-def _capacity(host: Host, plan: Placement) -> Vector:
-    assert host.member is not None
-    machine, reserve = host.member.machine, plan.spec.reserve
-    return (
-        max(machine.cpus * 1000 - reserve.cpu, 0),
-        max(machine.memory_mb * MIB - reserve.memory, 0),
-        machine.gpu_count,
-    )
-
-
-def _subtract_other_pods(
-    nodes: Mapping[str, str], gross: list[Vector], kept: list[Item], others: list[Pod], report: Report
-) -> list[Vector]:
-    """Each node's capacity less other pods' requests, but never less than its `kept` replicas need, so those stay."""
-    taken: dict[str, list[Vector]] = defaultdict(list)
+def _rooms(
+    plan: Placement, nodes: list[Host], others: list[Pod], daemon_sets: Sequence[Pod] | None
+) -> tuple[list[Room], list[Room]]:
+    """Each node's with only DaemonSets' pods, and with everybody else's too."""
+    by_node = defaultdict(list)
     for pod in others:
-        taken[pod.node].append(pod.requests)
-    ours: dict[int | None, list[Vector]] = defaultdict(list)
+        by_node[pod.node].append(pod)
+    empty, free = [], []
+    for host in nodes:
+        there = by_node[host.node]
+        daemons = [pod for pod in there if pod.stays_in_a_drain] + host.daemons_to_come(daemon_sets, there)
+        empty.append(room.when_empty(host, plan.spec.reserve, daemons))
+        free.append(empty[-1].less(room.taken_by(pod.requests for pod in there if not pod.stays_in_a_drain)))
+    return empty, free
+
+
+def _with_room_for_kept(
+    plan: Placement, nodes: Mapping[str, Host], free: list[Room], kept: list[Item], report: Report
+) -> list[Room]:
+    """What Kubernetes shows never moves a replica that is planned already. Only an edit of the program does."""
+    demands = defaultdict(list)
     for item in kept:
-        ours[item.previous].append(item.demand)
-    capacities, crowded = list(gross), []
-    for index, (name, node) in enumerate(nodes.items()):
-        if theirs := taken.get(node):
-            free = [max(gross[index][r] - sum(pod[r] for pod in theirs), 0) for r in range(3)]
-            held = [min(gross[index][r], sum(demand[r] for demand in ours[index])) for r in range(3)]
-            cpu, memory, gpus = map(max, free, held)
-            capacities[index] = cpu, memory, gpus
-            if any(need > room for need, room in zip(held, free, strict=True)):
+        demands[item.previous].append(item.demand)
+    rooms, crowded = list(free), []
+    for index, (name, host) in enumerate(nodes.items()):
+        if index in demands:
+            needed = room.taken_by(demands[index])
+            held = Room(*map(min, needed, room.as_reserved(host, plan.spec.reserve)))._replace(slots=needed.slots)
+            rooms[index] = Room(*map(max, free[index], held))
+            if rooms[index] != free[index]:
                 crowded.append(name)
     if crowded:
         report.warn(
-            f"other pods have taken room on {hosts(crowded)} that is planned for services. These may run elsewhere.",
+            f"other pods have taken room on {hosts(crowded)} that is planned for services, or the kubelet offers less "
+            "than was planned. These may run elsewhere.",
             code="node-overcommitted",
             nodes=crowded,
         )
-    return capacities
+    return rooms
 
 
 def _report_assignments(

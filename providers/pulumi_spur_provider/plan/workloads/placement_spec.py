@@ -12,7 +12,6 @@ from ..syntax import hostlist, labels
 from ..syntax.node_names import SAME_NAMES
 from ..syntax.quantity import show_cpu, show_memory
 from ..syntax.values import InputError
-from .packing import Vector
 
 MAX_REPLICAS = 50_000
 
@@ -38,7 +37,7 @@ class Service(Spec):
         return self
 
     @property
-    def demand(self) -> Vector:
+    def demand(self) -> tuple[int, int, int]:
         return self.cpu, self.memory, self.gpus
 
     @property

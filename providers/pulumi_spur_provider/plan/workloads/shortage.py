@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..model.pods import CPU, MEMORY, SLOTS, in_words
 from ..syntax.diagnostics import Report, count, hosts, quote, some
-from ..syntax.quantity import show_cpu, show_memory
-from .packing import Item, Packing, Vector, pack
+from ..syntax.labels import GPU_RESOURCE
+from .packing import Item, Packing, Vector
+from .room import Room, pack_into
 
 _EFFORT = 0.1  # advice is worth a short search only
 _ATTEMPTS = 3
@@ -19,8 +21,8 @@ class Nodes:
 
     names: list[str]
     pools: list[str]
-    gross: list[Vector]  # with no pods at all
-    capacities: list[Vector]
+    empty: list[Room]  # with no pods but DaemonSets'
+    free: list[Room]
 
 
 def report_shortage(
@@ -39,7 +41,7 @@ def report_shortage(
         )
     else:
         first = shortfall.items[0] if shortfall else unplaced[0]
-        free = nodes.capacities if shortfall else _free_after(items, nodes, packing)
+        free = nodes.free if shortfall else _free_after(items, nodes, packing)
         why = _nearest_miss(f"{replicas[first][0]}-{replicas[first][1]}", items[first], nodes, free)
     verdict = "It is proved that no packing exists" if packing.impossible else "No packing was found, but one may exist"
     report.error(
@@ -52,16 +54,19 @@ def report_shortage(
 
 
 def _amount(resource: int, amount: int) -> str:
-    return (f"{show_cpu(amount)} CPU", f"{show_memory(amount)} of memory", count(amount, "GPU"))[resource]
+    return in_words((CPU, MEMORY, GPU_RESOURCE, SLOTS)[resource], amount)
 
 
 def _free_after(items: Sequence[Item], nodes: Nodes, packing: Packing) -> list[Vector]:
-    left = list(nodes.capacities)
+    left: list[Vector] = list(nodes.free)
     for item, place in zip(items, packing.bins, strict=True):
         if place is not None:
-            cpu, memory, gpus = (room - need for room, need in zip(left[place], item.demand, strict=True))
-            left[place] = cpu, memory, gpus
+            left[place] = tuple(room - need for room, need in zip(left[place], _needs(item), strict=True))
     return left
+
+
+def _needs(item: Item) -> Room:
+    return Room(*item.demand)._replace(slots=1)
 
 
 def _usable_nodes(item: Item) -> list[int]:
@@ -69,13 +74,15 @@ def _usable_nodes(item: Item) -> list[int]:
 
 
 def _nearest_miss(replica: str, item: Item, nodes: Nodes, free: Sequence[Vector]) -> str:
+    needs = _needs(item)
+
     def lacks(place: int) -> list[tuple[float, int]]:
-        return [((need - free[place][r]) / need, r) for r, need in enumerate(item.demand) if need > free[place][r]]
+        return [((need - free[place][r]) / need, r) for r, need in enumerate(needs) if need > free[place][r]]
 
     nearest = min(_usable_nodes(item), key=lambda place: max(lacks(place), default=(0.0, 0)))
     return " and ".join(
-        f"{replica} needs {_amount(r, item.demand[r])}, and the nearest fit, {nodes.names[nearest]}, has "
-        f"{_amount(r, free[nearest][r])} free: {_amount(r, item.demand[r] - free[nearest][r])} short"
+        f"{replica} needs {_amount(r, needs[r])}, and the nearest fit, {nodes.names[nearest]}, has "
+        f"{_amount(r, free[nearest][r])} free: {_amount(r, needs[r] - free[nearest][r])} short"
         for _, r in lacks(nearest)
     )
 
@@ -88,13 +95,13 @@ def _remedy(items: Sequence[Item], unplaced: list[int], nodes: Nodes) -> str:
         roomy = [
             p
             for p in _usable_nodes(item)
-            if all(need <= room for need, room in zip(item.demand, nodes.gross[p], strict=True))
+            if all(need <= room for need, room in zip(_needs(item), nodes.empty[p], strict=True))
         ]
         if not roomy:
             return "More nodes of the same size would not help: lower its requests or the reserve, or use larger nodes"
         template = like.setdefault(nodes.pools[roomy[0]], roomy[0])
         extra[template if template in roomy else roomy[0]].append(item)
-    needed = {template: _nodes_for(group, nodes.gross[template]) for template, group in extra.items()}
+    needed = {template: _nodes_for(group, nodes.empty[template]) for template, group in extra.items()}
     for template in sorted(needed)[:_ATTEMPTS]:  # packing everything anew may take fewer
         for _ in range(_ATTEMPTS):
             if needed[template] == 1 or not _fits(items, nodes, needed | {template: needed[template] - 1}):
@@ -108,9 +115,9 @@ def _remedy(items: Sequence[Item], unplaced: list[int], nodes: Nodes) -> str:
     return f"It would fit with {' and '.join(additions)}"
 
 
-def _nodes_for(items: list[Item], capacity: Vector) -> int:
+def _nodes_for(items: list[Item], room: Room) -> int:
     anywhere = frozenset(range(len(items)))
-    packing = pack([Item(item.demand, anywhere) for item in items], [capacity] * len(items), effort=_EFFORT)
+    packing = pack_into([Item(item.demand, anywhere) for item in items], [room] * len(items), _EFFORT)
     return len(set(packing.bins))
 
 
@@ -121,8 +128,5 @@ def _fits(items: Sequence[Item], nodes: Nodes, needed: dict[int, int]) -> bool:
         allowed: allowed.union(first + offset for offset, template in enumerate(templates) if template in allowed)
         for allowed in {item.allowed for item in items}
     }
-    capacities = nodes.capacities + [nodes.gross[template] for template in templates]
-    return (
-        None
-        not in pack([replace(item, allowed=wider[item.allowed]) for item in items], capacities, effort=_EFFORT).bins
-    )
+    rooms = nodes.free + [nodes.empty[template] for template in templates]
+    return None not in pack_into([replace(item, allowed=wider[item.allowed]) for item in items], rooms, _EFFORT).bins

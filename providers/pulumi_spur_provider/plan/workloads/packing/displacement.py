@@ -16,7 +16,7 @@ def unplace_overload(layout: Layout) -> None:
     for bin_, members in enumerate(layout.members):
         if not layout.is_overfull(bin_):
             continue
-        lack = minus((0, 0, 0), layout.free[bin_])
+        lack = minus((0, 0, 0, 0), layout.free[bin_])
         new_items = [index for index in members if layout.items[index].previous is None]
         for index in _fewest(layout, new_items if fits(lack, _demand(layout, new_items)) else members, lack):
             layout.move(index, None)
@@ -50,8 +50,7 @@ def _fewest(layout: Layout, candidates: Sequence[int], lack: Vector) -> Sequence
 
 
 def _lack_covered(layout: Layout, index: int, lack: Vector) -> float:
-    cpu, memory, gpus = (min(layout.items[index].demand[r], max(lack[r], 0)) for r in RESOURCES)
-    return layout.worth((cpu, memory, gpus))
+    return layout.worth(tuple(min(layout.items[index].demand[r], max(lack[r], 0)) for r in RESOURCES))
 
 
 def _openings(layout: Layout, index: int, limit: StepLimit) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -76,4 +76,4 @@ class _Tree:
 
 
 def _least(a: Vector, b: Vector) -> Vector:
-    return min(a[0], b[0]), min(a[1], b[1]), min(a[2], b[2])
+    return tuple(map(min, a, b))

@@ -64,9 +64,8 @@ class _SortedBins:
         """The bins with room for the item and none of its group. Those with some are added to `shared`."""
         layout, item = self._layout, self._layout.items[index]
         free, allowed, peers_in = layout.free, item.allowed, layout.group_counts[item.group].get
-        cpu, memory, gpus = item.demand
         for _, bin_ in islice(bins, bisect_left(bins, (layout.sizes[index], 0)), None):
-            if bin_ in allowed and cpu <= (room := free[bin_])[0] and memory <= room[1] and gpus <= room[2]:
+            if bin_ in allowed and fits(item.demand, free[bin_]):
                 if peers_in(bin_):
                     shared.append(bin_)
                 else:
@@ -75,8 +74,8 @@ class _SortedBins:
     def _leftover(self, index: int, bin_: int) -> float:
         """Squared, because much left of one resource and none of another is of no use to anyone."""
         left, prices = minus(self._layout.free[bin_], self._layout.items[index].demand), self._layout.prices
-        cpu, memory, gpus = left[0] * prices[0], left[1] * prices[1], left[2] * prices[2]
-        return cpu * cpu + memory * memory + gpus * gpus
+        cpu, memory, gpus, slots = left[0] * prices[0], left[1] * prices[1], left[2] * prices[2], left[3] * prices[3]
+        return cpu * cpu + memory * memory + gpus * gpus + slots * slots
 
     def _slot(self, bin_: int) -> tuple[list[tuple[float, int]], tuple[float, int]]:
         layout = self._layout

@@ -37,7 +37,8 @@ class Layout:
 
     def worth(self, vector: Vector) -> float:
         """The vector as one number, in which the average item counts 1 for each resource in use."""
-        return vector[0] * self.prices[0] + vector[1] * self.prices[1] + vector[2] * self.prices[2]
+        prices = self.prices
+        return vector[0] * prices[0] + vector[1] * prices[1] + vector[2] * prices[2] + vector[3] * prices[3]
 
     def move(self, index: int, target: int | None) -> None:
         item, source = self.items[index], self.bin_of[index]
@@ -71,8 +72,8 @@ class Layout:
 
     def overload_with(self, index: int, bin_: int) -> float:
         """The worth of what the bin lacks to take the item."""
-        cpu, memory, gpus = minus(self.items[index].demand, self.free[bin_])
-        return self.worth((max(cpu, 0), max(memory, 0), max(gpus, 0)))
+        cpu, memory, gpus, slots = minus(self.items[index].demand, self.free[bin_])
+        return self.worth((max(cpu, 0), max(memory, 0), max(gpus, 0), max(slots, 0)))
 
     def is_unmoved(self, index: int) -> bool:
         """Whether the item is in the bin that it runs on."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-Vector = tuple[int, int, int]
-"""Millicores, bytes and GPUs."""
+Vector = tuple[int, ...]
+"""Millicores, bytes and GPUs. Inside the packer, pod slots follow."""
 
-RESOURCES = range(3)
-GPUS = 2
+RESOURCES = range(4)
+GPUS, SLOTS = 2, 3
 
 
 @dataclass(frozen=True)
@@ -52,21 +52,22 @@ class Packing:
 
 
 def fits(demand: Vector, room: Vector) -> bool:
-    return demand[0] <= room[0] and demand[1] <= room[1] and demand[2] <= room[2]
+    return demand[0] <= room[0] and demand[1] <= room[1] and demand[2] <= room[2] and demand[3] <= room[3]
 
 
 def plus(a: Vector, b: Vector) -> Vector:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
 
 
 def minus(a: Vector, b: Vector) -> Vector:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
 
 
 def total(vectors: Iterable[Vector]) -> Vector:
-    cpu = memory = gpus = 0
+    cpu = memory = gpus = slots = 0
     for vector in vectors:
         cpu += vector[0]
         memory += vector[1]
         gpus += vector[2]
-    return cpu, memory, gpus
+        slots += vector[3]
+    return cpu, memory, gpus, slots

@@ -13,7 +13,7 @@ from .layout import Layout
 from .model import RESOURCES, total
 from .step_limit import StepLimit
 
-_Bundle = tuple[float, float, float, tuple[int, ...]]
+_Bundle = tuple[float, float, float, float, tuple[int, ...]]
 """The demand of some items that change bins together, and their indexes."""
 _Exchange = tuple[int, tuple[int, ...], tuple[int, ...]]
 """The other bin, the items that go to it, and those that come from it."""
@@ -83,17 +83,17 @@ class Repair:
     ) -> _Exchange | None:
         """The exchange that lowers the cost most. The resources are written out, as nearly all time is spent here."""
         layout = self._layout
-        s0, s1, s2 = map(float, layout.free[source])
-        t0, t1, t2 = map(float, layout.free[target])
-        v0, v1, v2 = self._weights.get(source, layout.prices)
-        w0, w1, w2 = self._weights.get(target, layout.prices)
+        s0, s1, s2, s3 = map(float, layout.free[source])
+        t0, t1, t2, t3 = map(float, layout.free[target])
+        v0, v1, v2, v3 = self._weights.get(source, layout.prices)
+        w0, w1, w2, w3 = self._weights.get(target, layout.prices)
         least = (self._penalty(source) + self._penalty(target)) * (1 - _ROUNDING_ERROR)
         best = None
-        for out0, out1, out2, outgoing in offers:
+        for out0, out1, out2, out3, outgoing in offers:
             # What comes back must be at most `high` for the source to hold it, and at least `low` to spare the target.
-            high0, high1, high2 = s0 + out0, s1 + out1, s2 + out2
-            low0, low1, low2 = out0 - t0, out1 - t1, out2 - t2
-            for in0, in1, in2, incoming in returns:
+            high0, high1, high2, high3 = s0 + out0, s1 + out1, s2 + out2, s3 + out3
+            low0, low1, low2, low3 = out0 - t0, out1 - t1, out2 - t2, out3 - t3
+            for in0, in1, in2, in3, incoming in returns:
                 cost = (in0 - high0) * v0 if in0 > high0 else 0.0
                 if in0 < low0:
                     cost += (low0 - in0) * w0
@@ -107,6 +107,10 @@ class Repair:
                     cost += (in2 - high2) * v2
                 if in2 < low2:
                     cost += (low2 - in2) * w2
+                if in3 > high3:
+                    cost += (in3 - high3) * v3
+                if in3 < low3:
+                    cost += (low3 - in3) * w3
                 if cost < least:
                     cost += self._move_cost(outgoing, target) + self._move_cost(incoming, source)
                     if cost < least:
@@ -114,11 +118,11 @@ class Repair:
         return best
 
     def _penalty(self, bin_: int) -> float:
-        cpu, memory, gpus = self._layout.free[bin_]
-        if cpu >= 0 and memory >= 0 and gpus >= 0:
+        cpu, memory, gpus, slots = self._layout.free[bin_]
+        if cpu >= 0 and memory >= 0 and gpus >= 0 and slots >= 0:
             return 0.0
-        weights = self._weights.get(bin_, self._layout.prices)
-        return max(-cpu, 0) * weights[0] + max(-memory, 0) * weights[1] + max(-gpus, 0) * weights[2]
+        w0, w1, w2, w3 = self._weights.get(bin_, self._layout.prices)
+        return max(-cpu, 0) * w0 + max(-memory, 0) * w1 + max(-gpus, 0) * w2 + max(-slots, 0) * w3
 
     def _move_cost(self, indexes: tuple[int, ...], target: int) -> float:
         """What moving the items costs apart from overload. It is infinite if one of them may not go there."""
@@ -146,7 +150,7 @@ class Repair:
         """The bins that one of the offered items may use, starting anywhere."""
         if not offers:
             return ()
-        item = self._layout.items[offers[self._random_below(len(offers))][3][0]]
+        item = self._layout.items[offers[self._random_below(len(offers))][-1][0]]
         if item.allowed not in self._ordered:
             self._ordered[item.allowed] = sorted(item.allowed)
         bins = self._ordered[item.allowed]
@@ -161,8 +165,8 @@ class Repair:
             bundles = self._bundles[bin_] = []
             for count in range(3 if len(movable) <= _PAIRS_UP_TO else 2):
                 for indexes in combinations(movable, count):
-                    cpu, memory, gpus = total(layout.items[index].demand for index in indexes)
-                    bundles.append((float(cpu), float(memory), float(gpus), indexes))
+                    cpu, memory, gpus, slots = total(layout.items[index].demand for index in indexes)
+                    bundles.append((float(cpu), float(memory), float(gpus), float(slots), indexes))
         return self._bundles[bin_]
 
     def _send(self, indexes: tuple[int, ...], target: int) -> None:

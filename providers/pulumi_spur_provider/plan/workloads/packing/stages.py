@@ -1,5 +1,6 @@
 """The order in which the methods are tried: the cheapest and least disruptive first."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from .bounds import check_bounds
@@ -19,12 +20,30 @@ _EXACT_STEPS = 1_500_000
 _EFFORT_WHEN_IMPOSSIBLE = 0.02
 
 
-def pack(items: Sequence[Item], capacities: Sequence[Vector], *, effort: float = 1.0) -> Packing:
+def pack(
+    items: Sequence[Item], capacities: Sequence[Vector], slots: Sequence[int] = (), *, effort: float = 1.0
+) -> Packing:
     """Give each item a bin, moving as few running items and keeping groups as far apart as can be found.
 
-    `effort` scales every step limit, and at 0 leaves only best fit and the bounds. A negative capacity counts as 0.
+    `slots` has how many items each bin holds, if that is limited. `effort` scales every step limit, and at 0 leaves
+    only best fit and the bounds. A negative capacity counts as 0.
     """
-    layout = _first_attempt(items, [(max(cpu, 0), max(memory, 0), max(gpus, 0)) for cpu, memory, gpus in capacities])
+
+    def solved(slots_taken: int, slots_free: Sequence[int]) -> Packing:
+        padded = [Item((*each.demand, slots_taken), each.allowed, each.group, each.previous) for each in items]
+        rooms = [
+            tuple(max(room, 0) for room in (*each, free)) for each, free in zip(capacities, slots_free, strict=True)
+        ]
+        return _solved(padded, rooms, effort)
+
+    # Slots are seldom scarce, and counting them would distort what the search takes an item's size to be.
+    packing = solved(0, [0] * len(capacities))
+    held = Counter(packing.bins)
+    return solved(1, slots) if any(held[bin_] > max(free, 0) for bin_, free in enumerate(slots)) else packing
+
+
+def _solved(items: Sequence[Item], capacities: Sequence[Vector], effort: float) -> Packing:
+    layout = _first_attempt(items, capacities)
     impossible, shortfall = False, None
     if layout.unplaced():
         bounds = check_bounds(items, layout.capacities)

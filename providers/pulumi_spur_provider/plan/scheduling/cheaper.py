@@ -1,0 +1,79 @@
+"""A pool shrinks by zone and name, so that its plan stays put. This says where other nodes would cost less."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import chain, islice
+
+from ..model.claims import Claim, PoolClaim
+from ..model.observation import Observation
+from ..nodes import removal
+from ..syntax.diagnostics import Report, count, hosts
+from ..syntax.hostlist import fold, natural
+from .forecast import Forecast, going_nodes
+
+_WORTH_SAYING = 0.75  # if only the number of pods differs, the share that it must fall to
+
+
+def suggest(claim: PoolClaim, before: PoolClaim, earlier: Sequence[Claim], site: Observation, report: Report) -> None:
+    """The others are in the same zones, so that the pool stays as balanced."""
+    resized = {name for name in claim.effects.due & before.owned if claim.releasing[name].dropped_for == "resized"}
+    if not (dropped := set(filter(site.has_joined, resized))):
+        return
+    costs = _Costs(claim, site)
+    kept = {name for name in claim.owned if site.has_joined(name) and not site.fleet.down(name)}
+    others = set[str]()
+    for zone, number in Counter(claim.releasing[name].zone for name in dropped).items():
+        there = [name for name in dropped | kept if (claim.members.get(name) or claim.releasing[name]).zone == zone]
+        there.sort(key=lambda name: (costs.of_pods([name]), name not in dropped, natural(name)))
+        unobstructed = (name for name in there if not costs.is_obstructed(name))
+        others.update(islice(chain(unobstructed, (name for name in there if costs.is_obstructed(name))), number))
+    if others == dropped or not (gain := _gain(costs, dropped, others, [*earlier, claim], site)):
+        return
+    say = report.warn if report.errors else report.note  # a refused plan shows no notes
+    say(
+        f"giving back {hosts(others - dropped)} in place of {hosts(dropped - others)} would {gain}.",
+        f'To pick those, set exclude="{fold(claim.spec.exclude | others | (resized - dropped))}".',
+        code="cheaper-nodes",
+        nodes=others,
+        input="exclude",
+    )
+
+
+class _Costs:
+    def __init__(self, claim: PoolClaim, site: Observation) -> None:
+        self._policy, self._site, self._workloads = claim.spec.removal, site, site.workloads(claim.spec.removal)
+        self._obstructed: dict[str, bool] = {}
+
+    def of_pods(self, names: Collection[str]) -> tuple[int, int]:
+        """How many ask not to be disrupted, and how many there are."""
+        pods = [pod for name in names for pod in removal.pods_to_evict(name, self._site, self._workloads)]
+        return sum(bool(pod.protection) for pod in pods), len(pods)
+
+    def is_obstructed(self, name: str) -> bool:
+        if name not in self._obstructed:
+            site, workloads = self._site, self._workloads
+            obstacles = removal.obstacles(name, [name], self._policy, site, workloads, at_once=False)
+            self._obstructed[name] = bool(obstacles or removal.bare_pods(name, site, workloads))
+        return self._obstructed[name]
+
+
+def _gain(costs: _Costs, dropped: set[str], others: set[str], claims: Sequence[Claim], site: Observation) -> str | None:
+    """It completes "would ..."."""
+
+    def pending(going: set[str]) -> int:
+        forecast = Forecast(claims, (going_nodes(claims, site) - dropped) | going, site)
+        return sum(forecast.trials(1)[0].pending.values()) if forecast.knows_room else 0
+
+    (protected, pods), (fewer_protected, fewer_pods) = costs.of_pods(dropped), costs.of_pods(others)
+    if any(map(costs.is_obstructed, others)):
+        return None
+    if any(map(costs.is_obstructed, dropped)):
+        return "meet no obstacle"
+    if fewer_protected < protected:
+        gain = f"evict {count(fewer_protected, 'pod')} that ask not to be disrupted, and not {protected:,}"
+    elif fewer_pods <= pods * _WORTH_SAYING:
+        gain = f"evict {count(fewer_pods, 'pod')}, and not {pods:,}"
+    else:
+        return None
+    left = pending(others)
+    return gain if not left or left <= pending(dropped) else None

@@ -1,0 +1,107 @@
+"""Telling what an update does to running pods. They come and go, so none of this is stored in a plan."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from ..model.claims import Claim
+from ..model.observation import Observation
+from ..model.pods import Pod
+from ..syntax.diagnostics import Report, count, hosts, some
+from .forecast import Forecast, Trial, going_nodes, workload_of
+
+_SUBJECT = "evictions"
+_MOST_LINES = 25  # of one code, after which workloads share a line
+_MAKE_ROOM = "Keep or add a node that it can use, or first change its replicas or what it requires."
+
+
+def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], site: Observation, report: Report) -> None:
+    """`claims` are all of the program's, the cluster first."""
+    if site.seen is None:
+        return
+    going = going_nodes(claims, site).union(of_deleted_pools)
+    forecast, own = Forecast(claims, going, site), Report()
+    evicted = forecast.drained + forecast.tainted_out if forecast.touches_pods else []
+    if going and not any(pod.controller for pod in evicted):
+        own.note(f"no workload loses a pod on {hosts(going)}.", code="no-evictions", nodes=going)
+    if evicted and not forecast.knows_room:
+        own.warn(
+            f"whether {some(_by_workload(evicted))} would fit elsewhere was not checked, as the snapshot is too old to "
+            "have the facts.",
+            "Take a new one with `pulumi-spur snapshot`.",
+            code="evictions-unchecked",
+        )
+    elif forecast.touches_pods and forecast.knows_room:
+        trials = forecast.trials()
+        _report_fit([pod for pod in evicted if pod.controller], forecast, trials, own)
+        _warn_of_stranded(forecast, trials, own)
+        _report_losses(evicted, forecast, own)
+        if evicted and (new := [host.node for host in forecast.new_hosts]) and site.daemon_sets() is None:
+            summary = f"did not count the DaemonSets that will run on {hosts(new)}, as they could not be listed."
+            own.note(summary, code="daemon-sets-unchecked")
+    report.warnings += [replace(each, subject=_SUBJECT) for each in own.warnings]
+    report.notes += [replace(each, subject=_SUBJECT) for each in own.notes]
+
+
+def _by_workload(pods: Iterable[Pod]) -> dict[str, list[Pod]]:
+    grouped = defaultdict(list)
+    for pod in pods:
+        grouped[workload_of(pod)].append(pod)
+    return dict(sorted(grouped.items(), key=lambda entry: (-len(entry[1]), entry[0])))
+
+
+def _on(pods: Iterable[Pod]) -> str:
+    return hosts({pod.node for pod in pods})
+
+
+def _report_fit(evicted: list[Pod], forecast: Forecast, trials: list[Trial], report: Report) -> None:
+    replicas = Counter(pod.workload for pod in forecast.workloads.pods if not pod.terminating)
+    fitting, pending = {}, {}
+    for workload, pods in _by_workload(evicted).items():
+        loses = f"{workload} loses {len(pods):,} of its {count(replicas[workload], 'pod')}, on {_on(pods)}"
+        worst = max(trials, key=lambda trial: trial.pending[workload])
+        if left := worst.pending[workload]:
+            will = "will" if all(trial.pending[workload] for trial in trials) else "may"
+            pending[workload] = f"{loses}, and {left:,} {will} stay Pending: {worst.reasons[workload]}."
+        elif pods[0].unchecked:
+            summary = f"{loses}. There is room elsewhere, but {' and '.join(pods[0].unchecked)} could not be checked."
+            report.warn(summary, code="evictions-unchecked")
+        else:
+            again = " A Job's pod starts its work anew, and may count as failed." if pods[0].controller == "Job" else ""
+            fitting[workload] = f"{loses}, and {'that fits' if len(pods) == 1 else 'they fit'} elsewhere.{again}"
+    for line in _lines(pending, "also have pods that find no room."):
+        report.warn(line, _MAKE_ROOM, code="pods-pending")
+    for line in _lines(fitting, "also lose pods that fit elsewhere."):
+        report.note(line, code="pods-rescheduled")
+
+
+def _lines(by_workload: dict[str, str], of_the_rest: str) -> list[str]:
+    if len(by_workload) <= _MOST_LINES + 1:
+        return list(by_workload.values())
+    return [*list(by_workload.values())[:_MOST_LINES], f"{some(list(by_workload)[_MOST_LINES:], 100)} {of_the_rest}"]
+
+
+def _warn_of_stranded(forecast: Forecast, trials: list[Trial], report: Report) -> None:
+    stranded = {}
+    for workload, pods in _by_workload(forecast.displaced).items():
+        worst = max(trials, key=lambda trial: trial.stranded[workload])
+        if left := worst.stranded[workload]:
+            stranded[workload] = (
+                f"{workload} runs on, but no longer belongs on {_on(pods)}. Once restarted, {count(left, 'pod')} would "
+                f"stay Pending: {worst.reasons[workload]}."
+            )
+    for line in _lines(stranded, "would not find room once restarted either."):
+        report.warn(line, "Change its selector or tolerations, or add a node that it can use.", code="pods-stranded")
+
+
+def _report_losses(evicted: list[Pod], forecast: Forecast, report: Report) -> None:
+    """A removal has its own word on the pods with no controller that it drains."""
+    if bare := [pod for pod in forecast.tainted_out if not pod.controller]:
+        report.warn(f"no controller will make {some(map(str, bare))} again, on {_on(bare)}.", code="bare-pods")
+    if protected := _by_workload(pod for pod in evicted if pod.protection):
+        asking = some(f"{workload} on {_on(pods)} ({pods[0].protection})" for workload, pods in protected.items())
+        fix = "A drain does not heed that: keep those nodes, or let the pods finish first."
+        report.warn(f"these ask not to be disrupted: {asking}.", fix, code="protected-pods")
+    if scratch := _by_workload(pod for pod in evicted if pod.scratch):
+        volumes = some(f"{workload} ({some(pods[0].scratch, 3)})" for workload, pods in scratch.items())
+        report.note(f"the emptyDir data of {volumes} is lost.", code="scratch-data-lost")

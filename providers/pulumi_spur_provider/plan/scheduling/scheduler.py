@@ -1,0 +1,213 @@
+"""kube-scheduler in small: its filters, and those of its default scores that decide whether later pods still fit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from math import log
+from random import Random
+
+from ..model import constraints
+from ..model.constraints import Peers, Spread
+from ..model.objects import Volume
+from ..model.pods import CPU, MEMORY, Pod, in_words
+from ..syntax import labels
+from ..syntax.diagnostics import hosts, hosts_are, some
+from .hosting import Host
+
+_SHORTLIST = 12  # how many of the emptiest hosts that pass the filters are scored
+_DEFAULT_SKEWS = {labels.HOSTNAME: 3, labels.ZONE: 5}  # by which it prefers to spread a workload
+_SPREAD_WEIGHT = 2
+
+_Kind = tuple[str, frozenset[tuple[str, str]]]  # a namespace and labels, which are all that a selector sees
+_Rule = tuple[str, Callable[[int], bool]]  # its name, and whether a host passes it
+
+
+class Scheduler:
+    """A pod is only ever put where all that it requires holds, so a fit is a proof."""
+
+    def __init__(self, every_host: Sequence[Host], running: Iterable[Pod], volumes: Iterable[Volume]) -> None:
+        self._hosts = every_host
+        self._index_of = {host.node: index for index, host in enumerate(every_host)}
+        self._volumes = {volume.claim: volume for volume in volumes if volume.bound}
+        self._free = [Counter(host.allocatable) for host in every_host]
+        self._ports = [Counter[tuple[str, str]]() for _ in every_host]
+        self._by_kind: dict[_Kind, Counter[int]] = {}
+        self._by_workload: dict[str, Counter[int]] = defaultdict(Counter)
+        self._kept_away: dict[Peers, Counter[int]] = defaultdict(Counter)
+        self._kinds_of: dict[Peers, list[_Kind]] = {}
+        self._open_to: dict[object, list[int]] = {}
+        for pod in running:
+            if pod.node in self._index_of:
+                self._count(pod, self._index_of[pod.node], 1)
+        self._emptiness = [self._left_after(index, (0, 0))[0] for index in range(len(every_host))]
+
+    def bind(self, pod: Pod, node: str, times: int = 1) -> None:
+        index = self._index_of[node]
+        self._count(pod, index, times)
+        self._emptiness[index] = self._left_after(index, (0, 0))[0]
+
+    def unbind(self, pod: Pod, node: str) -> None:
+        self.bind(pod, node, -1)
+
+    def choose(self, pod: Pod, ties: Random) -> str | None:
+        needs, rules = pod.needs.items(), self._rules(pod)
+        emptiest = sorted(self._open(pod), key=self._emptiness.__getitem__, reverse=True)
+        roomy = (index for index in emptiest if all(self._free[index][key] >= amount for key, amount in needs))
+        passing = list(islice((index for index in roomy if all(passes(index) for _, passes in rules)), _SHORTLIST))
+        if len(passing) < 2:
+            return self._hosts[passing[0]].node if passing else None
+        spread = self._spread_scores(pod, passing)
+        best = max(passing, key=lambda i: (sum(self._left_after(i, pod.requests)) + spread[i], ties.random()))
+        return self._hosts[best].node
+
+    def why_not(self, pod: Pod) -> str:
+        """Which requirement takes the last host away."""
+        left = [index for index, host in enumerate(self._hosts) if host.meets(pod.affinity)]
+        if not left:
+            return f"no node is left with {constraints.in_words(pod.affinity)}" if pod.affinity else "no node is left"
+        obstacles = defaultdict(list)
+        for index in left:
+            obstacles[self._hosts[index].obstacle(pod.tolerations)].append(self._hosts[index].node)
+        if None not in obstacles:
+            return some((f"{hosts_are(nodes)} {obstacle}" for obstacle, nodes in obstacles.items()), 3)
+        if not (left := self._open(pod)):
+            return f"no node that it could use can reach {some(str(volume) for volume in self._volumes_of(pod))}"
+        narrowed = ""
+        for name, passes in self._rules(pod):
+            if not (passing := list(filter(passes, left))):
+                return f"{name} rules out {hosts([self._hosts[index].node for index in left])}"
+            narrowed, left = (f" that {name} allows" if len(passing) < len(left) else narrowed), passing
+        return self._nearest_miss(pod, left, narrowed)
+
+    def _nearest_miss(self, pod: Pod, left: list[int], narrowed: str) -> str:
+        needs = pod.needs
+
+        def lacks(index: int) -> dict[str, int]:
+            free = self._free[index]
+            return {key: need - max(free[key], 0) for key, need in needs.items() if need > free[key]}
+
+        nearest = min(left, key=lambda index: sum(short / needs[key] for key, short in lacks(index).items()))
+        wanted, short = (
+            " and ".join(in_words(key, amounts[key]) for key in lacks(nearest)) for amounts in (needs, lacks(nearest))
+        )
+        return f"it needs {wanted}, and the nearest fit{narrowed}, {self._hosts[nearest].node}, is {short} short"
+
+    def _count(self, pod: Pod, index: int, times: int) -> None:
+        free = self._free[index]
+        for resource, amount in pod.needs.items():
+            free[resource] -= amount * times
+        for port in pod.ports:
+            self._ports[index][port] += times
+        for peers in pod.apart:
+            self._kept_away[peers][index] += times
+        kind = pod.namespace, frozenset(pod.labels.items())
+        if kind not in self._by_kind:
+            self._by_kind[kind] = Counter()
+            for peers, kinds in self._kinds_of.items():
+                kinds += [kind] if peers.include(pod.namespace, pod.labels) else []
+        self._by_kind[kind][index] += times
+        self._by_workload[pod.workload][index] += times
+
+    def _volumes_of(self, pod: Pod) -> list[Volume]:
+        return [self._volumes[claim] for claim in pod.claims if claim in self._volumes]
+
+    def _open(self, pod: Pod) -> list[int]:
+        """The hosts that would take it if they ran nothing."""
+        key = pod.affinity, pod.tolerations, pod.claims
+        if key not in self._open_to:
+            volumes = self._volumes_of(pod)
+            self._open_to[key] = [
+                index
+                for index, host in enumerate(self._hosts)
+                if host.meets(pod.affinity) and not host.obstacle(pod.tolerations)
+                if all(host.reaches(volume) for volume in volumes)
+            ]
+        return self._open_to[key]
+
+    def _rules(self, pod: Pod) -> list[_Rule]:
+        """What it requires of the pods around it, and they of it."""
+        rules: list[_Rule] = [(f"its host port {port[0]}", self._has_port_free(*port)) for port in pod.ports]
+        rules += [
+            (f"its anti-affinity by {peers.topology_key}", self._is_away_from(peers, self._where(peers)))
+            for peers in pod.apart
+        ]
+        rules += [
+            (f"other pods' anti-affinity by {peers.topology_key}", self._is_away_from(peers, holders))
+            for peers, holders in self._kept_away.items()
+            if peers.include(pod.namespace, pod.labels)
+        ]
+        rules += [(f"its pod affinity by {peers.topology_key}", self._is_near(pod, peers)) for peers in pod.near]
+        rules += [(f"its spread over {each.peers.topology_key}", self._is_within(pod, each)) for each in pod.spread]
+        return rules
+
+    def _has_port_free(self, port: str, address: str) -> Callable[[int], bool]:
+        return lambda index: (
+            not any(
+                users and taken == port and (address == there or "" in (address, there))
+                for (taken, there), users in self._ports[index].items()
+            )
+        )
+
+    def _is_away_from(self, peers: Peers, where: Counter[int]) -> Callable[[int], bool]:
+        taken = self._by_domain(peers.topology_key, where.items())
+        return lambda index: not taken[self._hosts[index].labels.get(peers.topology_key)]
+
+    def _is_near(self, pod: Pod, peers: Peers) -> Callable[[int], bool]:
+        """A pod counts only if it meets all the terms. The first of a set that wants to be together goes anywhere."""
+        key, present = peers.topology_key, self._by_domain(peers.topology_key, self._where(*pod.near).items())
+        is_first = not any(present.values()) and all(each.include(pod.namespace, pod.labels) for each in pod.near)
+        return lambda index: key in (has := self._hosts[index].labels) and (is_first or present[has[key]] > 0)
+
+    def _is_within(self, pod: Pod, spread: Spread) -> Callable[[int], bool]:
+        key, where = spread.peers.topology_key, self._where(spread.peers)
+        counted = (
+            (index, where[index])
+            for index, host in enumerate(self._hosts)
+            if all(each.peers.topology_key in host.labels for each in pod.spread)
+            if not spread.honours_affinity or host.meets(pod.affinity)
+            if not spread.honours_taints or not host.repels(pod.tolerations)
+        )
+        present = self._by_domain(key, counted)
+        fewest = min(present.values()) if len(present) >= spread.min_domains else 0
+        most = fewest + spread.max_skew - spread.peers.include(pod.namespace, pod.labels)
+        return lambda index: key in (has := self._hosts[index].labels) and present[has[key]] <= most
+
+    def _where(self, first: Peers, *others: Peers) -> Counter[int]:
+        """How many pods that are among all of these each host has."""
+        if first not in self._kinds_of:
+            self._kinds_of[first] = [kind for kind in self._by_kind if first.include(kind[0], dict(kind[1]))]
+        found = Counter[int]()
+        for kind in self._kinds_of[first]:
+            if all(each.include(kind[0], dict(kind[1])) for each in others):
+                found.update(self._by_kind[kind])
+        return found
+
+    def _by_domain(self, key: str, pods: Iterable[tuple[int, int]]) -> Counter[str | None]:
+        domains = Counter[str | None]()
+        for index, number in pods:
+            if (value := self._hosts[index].labels.get(key)) is not None:
+                domains[value] += number
+        return domains
+
+    def _left_after(self, index: int, requests: Sequence[int]) -> tuple[float, float]:
+        """How much of the host is left, and how evenly in CPU and memory."""
+        free, whole = self._free[index], self._hosts[index].allocatable
+        cpu = (free[CPU] - requests[0]) / (whole.get(CPU) or 1)
+        memory = (free[MEMORY] - requests[1]) / (whole.get(MEMORY) or 1)
+        return (cpu + memory) / 2, 1 - abs(cpu - memory) / 2
+
+    def _spread_scores(self, pod: Pod, passing: list[int]) -> dict[int, float]:
+        if pod.spread or pod.controller not in ("ReplicaSet", "StatefulSet", "ReplicationController"):
+            return dict.fromkeys(passing, 0.0)
+        crowding = dict(
+            zip(passing, map(round, map(sum, zip(*self._crowding(pod, passing), strict=True))), strict=True)
+        )
+        least, most = min(crowding.values()), max(crowding.values())
+        return {index: _SPREAD_WEIGHT * (most + least - own) / (most or 1) for index, own in crowding.items()}
+
+    def _crowding(self, pod: Pod, passing: list[int]) -> Iterator[list[float]]:
+        for key, skew in _DEFAULT_SKEWS.items():
+            siblings = self._by_domain(key, self._by_workload[pod.workload].items())
+            domains = [self._hosts[index].labels.get(key) for index in passing]
+            weight = log(len(set(domains)) + 2)
+            yield [0 if domain is None else siblings[domain] * weight + skew - 1 for domain in domains]

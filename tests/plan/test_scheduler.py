@@ -1,0 +1,186 @@
+"""From a pod's manifest to where it can run."""
+
+from random import Random
+
+import pytest
+
+from bench import scale_in_cases, scale_ins
+from pulumi_spur_provider.kubernetes import decode_pods
+from pulumi_spur_provider.plan.model.constraints import REQUIRED
+from pulumi_spur_provider.plan.model.objects import Volume
+from pulumi_spur_provider.plan.scheduling.hosting import Host
+from pulumi_spur_provider.plan.scheduling.scheduler import Scheduler
+from pulumi_spur_provider.plan.syntax.labels import HOSTNAME, ZONE, Requirement, Taint
+from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
+
+GIB = 1 << 30
+VOLUMES = [
+    Volume("v1", "default/in-b", affinity=((Requirement(ZONE, "In", ("b",)),),)),
+    Volume("v2", "default/labelled-b", zones=("b",)),
+    Volume("v3", "default/in-c", zones=("c",)),
+]
+
+
+def host(name, slots=110, **more):
+    return Host(
+        name, {HOSTNAME: name, ZONE: name[0]}, allocatable={"cpu": 8000, "memory": 8 * GIB, "pods": slots}, **more
+    )
+
+
+HOSTS = [host("a1"), host("a2"), host("b1")]
+
+
+def container(**requests):
+    return {"resources": {"requests": requests}}
+
+
+def pod(on="", app="web", namespace="default", requests=None, **spec):
+    metadata = {"namespace": namespace, "name": app, "uid": "", "labels": {"app": app}}
+    whole = {"nodeName": on, "containers": [container(**requests or {})]} | spec
+    return decode_pods.pod({"metadata": metadata, "spec": whole})
+
+
+def term(key, app="web", **more):
+    return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}} | more
+
+
+def apart(*terms):
+    return {"affinity": {"podAntiAffinity": {REQUIRED: terms}}}
+
+
+def near(*terms):
+    return {"affinity": {"podAffinity": {REQUIRED: terms}}}
+
+
+def spread(key, **more):
+    return {"topologySpreadConstraints": [term(key, maxSkew=1, whenUnsatisfiable="DoNotSchedule") | more]}
+
+
+def on_nodes(*terms):
+    return {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}}}
+
+
+def port(**more):
+    return {"containers": [{"ports": [{"containerPort": 80, "hostPort": 80} | more]}]}
+
+
+def claim(name):
+    return {"volumes": [{"persistentVolumeClaim": {"claimName": name}}]}
+
+
+def open_to(new, running, hosts=HOSTS):
+    """Each host that is chosen is then made full, so that the next shows."""
+    scheduler, found = Scheduler(hosts, running, VOLUMES), []
+    while node := scheduler.choose(new, Random(0)):
+        found.append(node)
+        scheduler.bind(pod(app="filler", namespace="elsewhere"), node, times=110)
+    return " ".join(sorted(found))
+
+
+IN_A = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]}
+FILTERS = {
+    "anywhere": (pod(), [], "a1 a2 b1"),
+    "a selector": (pod(nodeSelector={ZONE: "b"}), [], "b1"),
+    "an empty term matches nothing": (pod(**on_nodes({}, IN_A)), [], "a1 a2"),
+    "requests": (pod(requests={"cpu": "6"}), [pod("a1", requests={"cpu": "2001m"})], "a2 b1"),
+    "a resource that no node has": (pod(requests={"example.org/fpga": "1"}), [], ""),
+    "an overfull resource that it does not ask for": (pod(), [pod("a1", requests={"cpu": "9"})], "a1 a2 b1"),
+    "a volume's affinity": (pod(**claim("in-b")), [], "b1"),
+    "a volume's zone label": (pod(**claim("labelled-b")), [], "b1"),
+    "a host port": (pod(**port()), [pod("a1", **port(hostIP="10.0.0.1")), pod("a2", **port(protocol="UDP"))], "a2 b1"),
+    "another address": (pod(**port(hostIP="10.0.0.2")), [pod("a1", **port(hostIP="10.0.0.1"))], "a1 a2 b1"),
+    "apart by node": (pod(**apart(term(HOSTNAME))), [pod("a1")], "a2 b1"),
+    "apart by zone": (pod(**apart(term(ZONE))), [pod("a1")], "b1"),
+    "apart by a label that no node has": (pod(**apart(term("rack"))), [pod("a1")], "a1 a2 b1"),
+    "apart in its namespace alone": (pod(**apart(term(ZONE))), [pod("a1", namespace="x")], "a1 a2 b1"),
+    "apart in all namespaces": (pod(**apart(term(ZONE, namespaceSelector={}))), [pod("a1", namespace="x")], "b1"),
+    "another's anti-affinity": (pod(), [pod("a1", "db", **apart(term(ZONE)))], "b1"),
+    "another's, in the same words": (
+        pod(**apart(term(ZONE))),
+        [pod("a1", "db", **apart(term(ZONE)))],
+        "b1",
+    ),
+    "near": (pod(**near(term(ZONE, "db"))), [pod("a1", "db")], "a1 a2"),
+    "near what is not there": (pod(**near(term(ZONE, "db"))), [], ""),
+    "the first of its kind": (pod(**near(term(ZONE))), [], "a1 a2 b1"),
+    "spread": (pod(**spread(ZONE)), [pod("a1")], "b1"),
+    "a spread that is only preferred": (
+        pod(**spread(ZONE, whenUnsatisfiable="ScheduleAnyway")),
+        [pod("a1")],
+        "a1 a2 b1",
+    ),
+    "spread over the nodes that it selects": (pod(**spread(ZONE), **on_nodes(IN_A)), [pod("a1")], "a1 a2"),
+    "or over all": (pod(**spread(ZONE, nodeAffinityPolicy="Ignore"), **on_nodes(IN_A)), [pod("a1")], ""),
+    "too few domains": (pod(**spread(ZONE, minDomains=3)), [pod("a1"), pod("b1")], ""),
+}
+
+
+@pytest.mark.parametrize(("new", "running", "expected"), FILTERS.values(), ids=FILTERS)
+def test_filters(new, running, expected):
+    assert open_to(new, running) == expected
+
+
+def test_taints_and_slots():
+    hosts = [host("a1", taints=(Taint("gpu", "NoSchedule"),)), host("a2", 1), host("b1", unready="cordoned")]
+    assert open_to(pod(), [pod("a2")], hosts) == ""
+    assert open_to(pod(tolerations=[{"key": "gpu", "operator": "Exists"}]), [], hosts) == "a1 a2"
+
+
+@pytest.mark.parametrize(
+    ("new", "running", "reason"),
+    [
+        (pod(nodeSelector={"disk": "ssd"}), [], "no node is left with disk In (ssd)"),
+        (pod(**claim("in-c")), [], "no node that it could use can reach claim default/in-c"),
+        (pod(**apart(term(ZONE))), [pod("a1"), pod("b1")], f"its anti-affinity by {ZONE} rules out a[1-2],b1"),
+        (
+            pod(requests={"memory": "10Gi"}),
+            [],
+            "it needs 10Gi of memory, and the nearest fit, a1, is 2Gi of memory short",
+        ),
+        (
+            pod(requests={"cpu": "6"}, **spread(ZONE)),
+            [pod("a1"), pod("b1", "db", requests={"cpu": "4"})],
+            f"it needs 6 CPU, and the nearest fit that its spread over {ZONE} allows, b1, is 2 CPU short",
+        ),
+    ],
+)
+def test_it_says_what_is_short(new, running, reason):
+    assert Scheduler(HOSTS, running, VOLUMES).why_not(new) == reason
+
+
+@pytest.mark.parametrize(
+    ("spec", "millicores"),
+    [
+        ({"containers": [container(cpu="1"), container(cpu="500m")], "overhead": {"cpu": "10m"}}, 1510),
+        ({"containers": [container(cpu="1")], "initContainers": [container(cpu="3")]}, 3000),
+        ({"initContainers": [container(cpu="1") | {"restartPolicy": "Always"}, container(cpu="3")]}, 4000),
+        ({"containers": [container(cpu="1")], "resources": {"requests": {"cpu": "2"}}}, 2000),
+        ({"containers": [{"resources": {"limits": {"cpu": "2"}}}]}, 2000),
+    ],
+)
+def test_what_a_pod_requests(spec, millicores):
+    assert pod(**spec).requests == (millicores, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"schedulerName": "volcano"},
+        {"resourceClaims": [{"name": "gpu"}]},
+        apart(term(ZONE, namespaceSelector={"matchLabels": {"team": "x"}})),
+    ],
+)
+def test_what_cannot_be_checked_is_known_to_be_so(spec):
+    assert (len(pod(**spec).unchecked), pod().unchecked) == (1, ())
+
+
+def test_the_real_scheduler_agrees_on_some_scale_ins():
+    """Seeds whose verdict does not hang on how it breaks ties. `make bench` has the rest."""
+    with LocalKubernetes() as kubernetes:
+        outcomes = scale_ins.play(kubernetes.api, [scale_in_cases.make(seed) for seed in CLEAR_CUT], quiet=3)
+    assert [each.said_to_fit for each in outcomes] == [each.fitted for each in outcomes]
+    assert {each.fitted for each in outcomes} == {True, False}
+    assert all(each.is_proved for each in outcomes if each.said_to_fit)
+
+
+CLEAR_CUT = ()

@@ -1,0 +1,199 @@
+"""What a preview says of the pods on the nodes that it drops, moves or taints."""
+
+import json
+import signal
+
+import pytest
+from click.testing import CliRunner
+
+from pulumi_spur._cli import main
+from support import kube
+from support.engine import wiped
+from support.stack import PlanRefused, Stack
+
+FLEET = {"nodes": {"s[1-2]": {}, "w[1-4]": {"labels": {"class": "w"}}}}
+IN_POOL = {"nodeSelector": {"pulumi-spur/pool": "p"}}
+WEB = {"app": "web"}
+
+
+@pytest.fixture
+def stack(stepped):
+    stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, {"p": {"selector": {"class": "w"}, "size": 2}})
+    stack.up()
+    return stack
+
+
+def run(stack, *nodes, app="web", cpu="6", **spec):
+    """A Deployment with a pod on each."""
+    for number, node in enumerate(nodes):
+        name, owner = f"{app}-{number}", {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-5d9c"}
+        kube.pod(stack.sandbox, name, node, {"app": app, "pod-template-hash": "5d9c"}, cpu, **IN_POOL | spec)
+        edit(stack, name, ownerReferences=[owner | {"uid": app, "controller": True}])
+
+
+def edit(stack, pod, **metadata):
+    stack.sandbox.kubernetes.api.patch(f"{kube.PODS}/{pod}", {"metadata": metadata})
+
+
+def daemon_set(stack, cpu):
+    container = {"name": "agent", "image": "none", "resources": {"requests": {"cpu": cpu}}}
+    template = {"metadata": {"labels": {"app": "agent"}}, "spec": {"containers": [container]}}
+    spec = {"selector": {"matchLabels": {"app": "agent"}}, "template": template}
+    body = {"metadata": {"name": "agent"}, "spec": spec}
+    stack.sandbox.kubernetes.api.create("/apis/apps/v1/namespaces/default/daemonsets", body)
+
+
+def said(stack, **inputs):
+    stack.pools["p"] |= inputs
+    return stack.preview().text
+
+
+PENDING = (
+    "evictions: Deployment default/web loses 1 of its 2 pods, on w2, and 1 will stay Pending: it needs 6 CPU, and the "
+    "nearest fit, w1, is 4 CPU short."
+)
+FITS = "Deployment default/web loses 1 of its 2 pods, on w2, and that fits elsewhere."
+
+
+def test_a_pod_that_will_not_fit_is_named_with_its_deployment_and_what_is_short(stack):
+    run(stack, "w1", "w2")
+    assert PENDING in said(stack, size=1)
+
+
+def test_with_nothing_to_evict_no_pod_is_read_or_spoken_of(stack, monkeypatch):
+    monkeypatch.setattr("pulumi_spur_provider.kubernetes.reader.Reader.pods", property(lambda _: pytest.fail("read")))
+    assert "evictions" not in said(stack, size=3)
+
+
+def test_an_empty_node_is_said_to_be_so(stack):
+    assert "no workload loses a pod on w2" in said(stack, size=1)
+
+
+def test_a_replacement_counts_less_its_daemon_sets_and_the_pods_that_wait_already(stack):
+    run(stack, "w1", "w2")
+    assert FITS in said(stack, exclude="w2")
+    daemon_set(stack, "1")
+    assert FITS in said(stack)
+    stack.sandbox.kubernetes.api.create(
+        kube.PODS,
+        {
+            "metadata": {"name": "waiting"},
+            "spec": IN_POOL | {"containers": [{"name": "c", "image": "c", "resources": {"requests": {"cpu": "3"}}}]},
+        },
+    )
+    assert "the nearest fit, w3, is 2 CPU short" in said(stack)
+
+
+def test_without_the_right_to_list_daemon_sets_it_says_so(stack):
+    run(stack, "w1", "w2")
+    stack.cluster["kubeconfig"] = kube.with_role(stack.sandbox, kube.RELEASED_ROLE)
+    text = said(stack, exclude="w2")
+    assert FITS in text
+    assert "did not count the DaemonSets that will run on w3" in text
+
+
+def test_all_the_programs_pools_count_whichever_is_declared_last(stack):
+    run(stack, "w1", "w2", nodeSelector={"kubernetes.io/os": "linux"})
+    run(stack, "s2", app="db", nodeSelector=None)
+    assert "1 will stay Pending" in said(stack, size=1)
+    stack.pools["q"] = {"nodes": "w4"}
+    assert FITS in said(stack)
+    stack.pools["q"]["taints"] = "gpu:NoSchedule"
+    assert "1 will stay Pending" in said(stack)
+
+
+def test_a_deleted_pools_pods_are_checked(stack):
+    run(stack, "w1", "w2")
+    stack.pools = {}
+    assert "2 will stay Pending: no node is left with pulumi-spur/pool In (p)" in stack.preview().text
+
+
+def test_a_new_taint_evicts_or_strands(stack):
+    run(stack, "w1", "w2")
+    run(stack, "w1", app="tolerant", cpu="0", tolerations=[{"key": "gpu", "operator": "Exists"}])
+    text = said(stack, taints="gpu:NoExecute")
+    assert "loses 2 of its 2 pods, on w[1-2], and 2 will stay Pending: w[1-2] are tainted with gpu:NoExecute" in text
+    assert "tolerant" not in text
+    text = said(stack, taints="gpu:NoSchedule")
+    assert "web runs on, but no longer belongs on w[1-2]. Once restarted, 2 pods would stay Pending" in text
+    assert "[pods-pending]" not in text
+
+
+def test_a_move_strands_the_pods_that_select_the_giver(stack):
+    run(stack, "w1", "w2")
+    stack.pools["q"] = {"nodes": "w2"}
+    assert "no longer belongs on w2. Once restarted, 1 pod would stay Pending: it needs 6 CPU" in said(stack, size=1)
+
+
+def test_what_is_lost_with_the_pods_is_named(stack):
+    run(stack, "w2", cpu="0", volumes=[{"name": "cache", "emptyDir": {}}])
+    run(stack, "w2", app="train", cpu="0", schedulerName="volcano", terminationGracePeriodSeconds=600)
+    run(stack, "w2", app="debug", cpu="0")
+    edit(stack, "web-0", annotations={"karpenter.sh/do-not-disrupt": "true"})
+    edit(stack, "debug-0", ownerReferences=None)
+    text = said(stack, size=1, removal={"ignore_disruption_budgets": True})
+    for line in (
+        "the emptyDir data of Deployment default/web (cache) is lost",
+        "ask not to be disrupted: Deployment default/web on w2 (karpenter.sh/do-not-disrupt)",
+        "w2 runs default/debug-0, which no controller owns. Such a pod is deleted, and nothing makes it again",
+        "There is room elsewhere, but the rules of its scheduler volcano could not be checked",
+        'train may take up to 600 s to stop on w2, and a drain fails after 120 s. Set removal={"drain_timeout": 630}',
+    ):
+        assert line in text
+
+
+def test_the_exclude_for_a_cheaper_node_can_be_followed(stack):
+    run(stack, "w2", "w2", cpu="1")
+    advice = 'giving back w1 in place of w2 would evict 0 pods, and not 2. To pick those, set exclude="w1"'
+    assert advice in said(stack, size=1)
+    assert "cheaper" not in said(stack, exclude="w1")
+    stack.up()
+    assert wiped(stack.sandbox) == {"w1"}
+
+
+def test_a_refusal_names_a_node_that_could_go(stack):
+    kube.volume(stack.sandbox, "data", "w2")
+    with pytest.raises(PlanRefused):
+        said(stack, size=1)
+    assert 'would meet no obstacle. To pick those, set exclude="w1"' in stack.last.text
+
+
+def test_no_other_node_is_advised_whose_pods_would_not_fit(stack):
+    run(stack, "w2", "w2", cpu="1")
+    run(stack, "w1", app="db", cpu="1", nodeSelector={"kubernetes.io/hostname": "w1"})
+    assert "cheaper" not in said(stack, size=1)
+
+
+@pytest.mark.parametrize("has_the_facts", [True, False])
+def test_from_a_snapshot(stack, tmp_path, monkeypatch, has_the_facts):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # the command sets handlers, and this process is pytest's
+    run(stack, "w1", "w2")
+    taken = json.loads(CliRunner().invoke(main, ["snapshot"], env=stack.sandbox.environment).stdout)
+    for node in () if has_the_facts else taken["k8s"]["objects"]["nodes"].values():
+        del node["allocatable"]
+    (tmp_path / "snapshot.json").write_text(json.dumps(taken))
+    stack.sandbox.environment["SPUR_SNAPSHOT"] = str(tmp_path / "snapshot.json")
+    assert (PENDING if has_the_facts else "the snapshot is too old to have the facts") in said(stack, size=1)
+
+
+def test_a_pod_under_two_budgets_is_refused_naming_both(stack):
+    run(stack, "w2")
+    for name in ("one", "two"):
+        kube.budget(stack.sandbox, name, WEB, allowed=5)
+    with pytest.raises(PlanRefused, match="budgets default/one and default/two overlap on pod web-0"):
+        said(stack, size=1)
+
+
+@pytest.mark.parametrize("state", ["Pending", "terminating"])
+def test_a_pod_that_no_budget_is_asked_about_is_exempt(stack, state):
+    run(stack, "w2")
+    for name in ("one", "two"):
+        kube.budget(stack.sandbox, name, WEB, allowed=0)
+    api = stack.sandbox.kubernetes.api
+    if state == "Pending":
+        api.patch(f"{kube.PODS}/web-0/status", {"status": {"phase": "Pending"}})
+    else:
+        api.request("DELETE", f"{kube.PODS}/web-0")
+    stack.pools["p"]["size"] = 1
+    stack.up()
+    assert wiped(stack.sandbox) == {"w2"}
