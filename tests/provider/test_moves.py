@@ -231,6 +231,25 @@ def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_
         stack.preview()
 
 
+def test_a_stack_with_several_pools_in_anothers_cluster_is_destroyed(stepped):
+    site = stepped(FLEET)
+    Stack(site, SCOPE).up()
+    team = Stack(site, None, {"p": sized(1), "q": sized(1), "r": sized(1, late=True)}, name="team")
+    team.up()
+    team.destroy()
+    assert wiped(site) == {"g1", "g2", "g3"}
+
+
+def test_two_pools_that_were_declared_late_do_not_keep_each_other_from_being_deleted(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, SCOPE, {"p": on("g1", late=True), "q": on("g2", late=True)})
+    stack.up()
+    stack.pools = {}
+    assert "g1 is leaving: pool q may ask for it" in stack.up().text
+    stack.up()
+    assert (wiped(site), kube.owners(site).keys()) == ({"g1", "g2"}, {"s1", "s2"})
+
+
 def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"red": on("g1", resource="pool")})

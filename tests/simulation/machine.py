@@ -310,6 +310,7 @@ class Site(RuleBasedStateMachine):
             kube.delete_volume(self.sandbox, name)
         self.referee.volumes = set()
         self.sandbox.tick(2)
+        settled = []
         for stack in self.stacks.values():
             if stack.cluster is None and not (stack.pools or stack.state):
                 continue
@@ -336,6 +337,10 @@ class Site(RuleBasedStateMachine):
                 assert claim.owned == lent, f"{name} has not what it owned: {sorted(claim.owned)}, {sorted(lent)}"
                 assert claim.members.keys() <= active
             assert not (again := self.as_actor(stack, stack.preview)).changed, again.text
+            settled.append(stack)
+        if self.stacks["team"] in settled and not self.endless:
+            self.as_actor(team := self.stacks["team"], team.destroy, destroy=True)
+            assert not team.state
 
     def judge_refusal(self, stack, text):
         replaced = self.referee.starter != "platform" or self.muddled or stack.cluster is None

@@ -111,7 +111,10 @@ def delete(task: Task[PoolClaim]) -> None:
     wanted = intent.in_a_deletion(ours, site)
     if not claim.home_is_recorded:  # a cluster with no Kubernetes access takes a node over without saying so
         ours -= {name for name, holder in wanted.items() if holder == CLUSTER}
-    if awaited := {name: wanted[name] for name in ours & wanted.keys()}:
+    # A pool that was last declared late may be untargeted, or on its way out too. Refusing for it could last for ever.
+    declared = {each.holder for each in site.program.declarations}
+    held_back = {name: f"{holder} may ask for it." for name, holder in wanted.items() if holder not in declared}
+    if awaited := {name: wanted[name] for name in (ours & wanted.keys()) - held_back.keys()}:
         raise SpurError(
             f"is not deleted, as {some(sorted(set(awaited.values())))} may want {hosts(awaited)}, and has not been "
             "applied. Include that in the update."
@@ -122,7 +125,7 @@ def delete(task: Task[PoolClaim]) -> None:
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
     task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped})
     task.edit_record(lambda record: members.entered(emptied, site.with_record(record)))
-    deferred = departure.release(task, ours, {})
+    deferred = departure.release(task, ours, held_back)
     fleet = task.with_status(fleet)
     task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now) + node_objects.cordons(emptied, now))
     if deferred and site.record.cluster:

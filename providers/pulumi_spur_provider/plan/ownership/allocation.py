@@ -51,7 +51,7 @@ def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: Col
             asked |= more & others
         allocation.takers.update(dict.fromkeys(asked, each.holder))
         allocation.undecided.update(dict.fromkeys(possible, each.holder))
-    for token in absent if dropped else ():
+    for token in absent if dropped and site.program.declarations else ():  # a destroy has no program to wait for
         details = record.details.holders.get(token)
         if token not in deleted and not (details and details.retained):
             open_to_it = dropped.keys() - (details.declined if details else frozenset())
