@@ -22,7 +22,10 @@ def device_plugin(name: str, pool: spur.NodePool, opts: pulumi.ResourceOptions) 
     )
     pod = k8s.core.v1.PodSpecArgs(
         containers=[container],
-        volumes=[k8s.core.v1.VolumeArgs(name=volume, host_path={"path": path}) for volume, path in paths.items()],
+        volumes=[
+            k8s.core.v1.VolumeArgs(name=volume, host_path=k8s.core.v1.HostPathVolumeSourceArgs(path=path))
+            for volume, path in paths.items()
+        ],
         priority_class_name="system-node-critical",
         **pool.scheduling(),
     )

@@ -50,9 +50,9 @@ def test_it_is_destroyed_with_a_fresh_kubeconfig(stopped):
 
 def test_it_is_destroyed_if_all_its_members_are_named(stopped):
     site, stack, _ = stopped
-    for named in ("", "s1"):
+    for named, others in (("", r"s\[1-2\] are"), ("s1", "s2 is")):
         site.environment["SPUR_ALLOW_WIPE"] = named
-        with pytest.raises(ApplyFailed, match=r"(?s)cannot tell whose s.1-2. are.*new CA.*WIPE='s\[1-2\]'"):
+        with pytest.raises(ApplyFailed, match=rf"(?s)cannot tell whose {others}.*new CA.*WIPE='s\[1-2\]'"):
             stack.destroy()
     site.environment["SPUR_ALLOW_WIPE"] = "s[1-"
     with pytest.raises(ApplyFailed, match=r"SPUR_ALLOW_WIPE: .*unmatched"):
