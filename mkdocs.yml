@@ -6,6 +6,7 @@ nav:
   - real-site.md
   - how-to.md
   - safety.md
+  - evictions.md
   - placement.md
   - review.md
   - inputs.md
