@@ -39,7 +39,7 @@ class Case:
 
 
 def make(seed: int) -> Case:
-    """6 to 12 nodes, of which 1 to 3 go. The pods ask for 45 to 105% of the CPU that is left."""
+    """6 to 12 nodes, of which 1 to 3 go. The pods ask for 40 to 100% of the CPU that is left."""
     random = Random(seed)
     shapes, slots = random.sample(_SHAPES, random.choice([1, 2])), random.choice([110, 110, 110, 10])
     nodes = []
@@ -48,7 +48,7 @@ def make(seed: int) -> Case:
         gpus, ssd = 4 * (random.random() < 0.15), random.random() < 0.5
         nodes.append(Node(f"c{seed}-n{number}", "abc"[number % 3], cpus * 1000, gibibytes * 1024, slots, gpus, ssd))
     going = random.sample(nodes, random.randint(1, 3))
-    wanted = random.uniform(0.45, 1.05) * sum(node.millicores for node in nodes if node not in going and not node.gpus)
+    wanted = random.uniform(0.4, 1.0) * sum(node.millicores for node in nodes if node not in going and not node.gpus)
     apps: list[App] = []
     while wanted > 0:
         rule, smallest = random.choice(RULES), min(shapes)[0] * 1000

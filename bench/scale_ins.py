@@ -26,7 +26,7 @@ from pulumi_spur_sandbox.kubernetes.kubelet import timestamp
 from .scale_in_cases import App, Case, Node, is_valid, make
 from .timing import Row
 
-_AT_ONCE = 25  # on one control plane, each with its own namespace and nodes
+_AT_ONCE = 50  # on one control plane, each with its own namespace and nodes
 _QUIET_SECONDS = 11  # the scheduler tries a pod again at most 10 s after something has changed
 
 

@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from bench import scale_in_cases, scale_ins
+from bench import scale_ins
+from bench.scale_in_cases import App, Case, Node
 from pulumi_spur_provider.kubernetes import decode_pods
 from pulumi_spur_provider.plan.model.constraints import REQUIRED
 from pulumi_spur_provider.plan.model.objects import Volume
@@ -174,13 +175,20 @@ def test_what_cannot_be_checked_is_known_to_be_so(spec):
     assert (len(pod(**spec).unchecked), pod().unchecked) == (1, ())
 
 
-def test_the_real_scheduler_agrees_on_some_scale_ins():
-    """Seeds whose verdict does not hang on how it breaks ties. `make bench` has the rest."""
+def test_the_real_scheduler_agrees_where_no_tie_decides():
+    """Three nodes of 8 CPUs, and the one in zone c goes. `make bench` has harder cases."""
+    fits = {(6, 1000, "none"): True, (3, 6000, "none"): False, (3, 100, "apart"): False, (2, 100, "apart"): True}
+    fits |= {(3, 100, "port"): False, (1, 100, "volume"): False}
+    cases = [
+        Case(
+            f"c{number}",
+            tuple(Node(f"c{number}-{zone}", zone, 8000, 8192, 110, 0, True) for zone in "abc"),
+            (App("web", replicas, millicores, 64, rule, "c"),),
+            (f"c{number}-c",),
+        )
+        for number, (replicas, millicores, rule) in enumerate(fits)
+    ]
     with LocalKubernetes() as kubernetes:
-        outcomes = scale_ins.play(kubernetes.api, [scale_in_cases.make(seed) for seed in CLEAR_CUT], quiet=3)
-    assert [each.said_to_fit for each in outcomes] == [each.fitted for each in outcomes]
-    assert {each.fitted for each in outcomes} == {True, False}
-    assert all(each.is_proved for each in outcomes if each.said_to_fit)
-
-
-CLEAR_CUT = ()
+        outcomes = scale_ins.play(kubernetes.api, cases, quiet=2)
+    assert [each.said_to_fit for each in outcomes] == [each.fitted for each in outcomes] == list(fits.values())
+    assert [each.is_proved for each in outcomes] == list(fits.values())

@@ -5,6 +5,7 @@ lightkube reads the kubeconfig and sets up TLS. Requests are ours, because a del
 
 import json
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
@@ -66,13 +67,15 @@ class Api:
             raise
 
     def list(self, collection: str, **query: str) -> Iterator[Json]:
+        """The server makes the next page while the caller works on this one."""
         query["limit"] = str(PAGE_SIZE)
-        while True:
-            page = self.request("GET", collection, query=query)
-            yield from page.get("items") or []
-            if not (token := page.get("metadata", {}).get("continue")):
-                return
-            query["continue"] = token
+        page = self.request("GET", collection, query=query)
+        with ThreadPoolExecutor(1) as ahead:
+            while token := page.get("metadata", {}).get("continue"):
+                following = ahead.submit(self.request, "GET", collection, query=query | {"continue": token})
+                yield from page.get("items") or []
+                page = following.result()
+        yield from page.get("items") or []
 
     def create(self, collection: str, body: Json) -> Json:
         return self.request("POST", collection, body)

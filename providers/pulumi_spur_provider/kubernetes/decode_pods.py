@@ -1,6 +1,5 @@
 """Pods, DaemonSets and disruption budgets, from Kubernetes' JSON into the terms of `plan`."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 from math import ceil
@@ -11,6 +10,7 @@ from ..plan.model.pods import CPU, MEMORY, Budget, Pod
 from ..plan.syntax import labels, quantity
 from .api import Json
 
+_shared_toleration = lru_cache(maxsize=256)(Toleration)  # nearly every pod has the same two
 _PROTECTIONS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 
@@ -43,7 +43,7 @@ def pod(raw: Json) -> Pod:
         workload=_workload(metadata, owner),
         pending=status.get("phase") == "Pending",
         grace=spec.get("terminationGracePeriodSeconds", 30),
-        other_requests=dict(requests),
+        other_requests=requests,
         ports=_host_ports(spec),
         near=near,
         apart=apart,
@@ -91,30 +91,38 @@ def _workload(metadata: Json, owner: Json | None) -> str:
 
 def _toleration(raw: Json) -> Toleration:
     value = None if raw.get("operator") == "Exists" else raw.get("value", "")
-    return Toleration(raw.get("key", ""), raw.get("effect", ""), value)
+    return _shared_toleration(raw.get("key", ""), raw.get("effect", ""), value)
 
 
 def _requests(spec: Json) -> dict[str, int]:
     """What the scheduler sets aside: the containers and sidecars, or the largest init container if that is more."""
 
-    def of(part: Json) -> Counter[str]:
-        resources = part.get("resources", {})
-        # In a template, a limit has yet to be made the default of its request.
-        return _amounts(resources.get("limits", {}) | resources.get("requests", {}))
-
-    running, largest = Counter[str](), Counter[str]()
+    running: dict[str, int] = {}
+    largest: dict[str, int] = {}
     for container in spec.get("initContainers") or ():
-        largest |= running + of(container)
-        if container.get("restartPolicy") == "Always":
-            running += of(container)
+        starting = _plus(running, _asked(container))
+        largest = _larger(largest, starting)
+        running = starting if container.get("restartPolicy") == "Always" else running
     for container in spec["containers"]:
-        running += of(container)
-    whole_pod = _amounts(spec.get("resources", {}).get("requests", {}))
-    return Counter({**(running | largest), **whole_pod}) + _amounts(spec.get("overhead", {}))
+        running = _plus(running, _asked(container))
+    whole_pod = _plus({}, spec.get("resources", {}).get("requests", {}))
+    return _plus(_larger(running, largest) | whole_pod, spec.get("overhead", {}))
 
 
-def _amounts(quantities: Json) -> Counter[str]:
-    return Counter({resource: amount(resource, text) for resource, text in quantities.items()})
+def _asked(container: Json) -> Json:
+    """In a template, a limit has yet to be made the default of its request."""
+    resources = container.get("resources", {})
+    return {**resources.get("limits", {}), **resources.get("requests", {})}
+
+
+def _plus(amounts: dict[str, int], quantities: Json) -> dict[str, int]:
+    if not quantities:
+        return amounts
+    return amounts | {name: amounts.get(name, 0) + amount(name, text) for name, text in quantities.items()}
+
+
+def _larger(one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
+    return one | {name: max(one.get(name, 0), number) for name, number in other.items()} if other else one
 
 
 def _host_ports(spec: Json) -> tuple[tuple[str, str], ...]:

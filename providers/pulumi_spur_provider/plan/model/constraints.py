@@ -18,7 +18,10 @@ _NOTHING: Selector = (Requirement(NODE_NAME, "In"),)
 
 
 def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
-    return all(requirement.holds(labels) for requirement in selector)
+    for requirement in selector:  # noqa: SIM110, as this is twice as fast, and runs for each pod and budget
+        if not requirement.holds(labels):
+            return False
+    return True
 
 
 def admits(affinity: Affinity, node: str, labels: Mapping[str, str], unread: Collection[str] = ()) -> bool:

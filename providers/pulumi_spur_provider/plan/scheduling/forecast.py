@@ -99,7 +99,7 @@ class Forecast:
         return [pod for pod in pods if moves.is_displaced(pod, self._nodes[pod.node], changed[pod.node])]
 
     def trials(self, most: int = _MOST_TRIALS) -> list[Trial]:
-        """The scheduler breaks ties at random, and gets a node's pods in any order. The seeds are fixed."""
+        """The scheduler breaks ties at random. It gets the pods in the order in which a drain evicts them."""
         evicted = [pod for pod in self.drained + self.tainted_out if pod.controller]
         if not (evicted or self.displaced):
             return [Trial()]
@@ -121,7 +121,7 @@ class Forecast:
         return [
             pod
             for node in sorted(nodes, key=natural)
-            for pod in self.workloads.pods_on(node)
+            for pod in sorted(self.workloads.pods_on(node), key=str)
             if not (pod.stays_in_a_drain or pod.terminating or coredns.is_its_pod(pod))
         ]
 
@@ -158,7 +158,7 @@ class Forecast:
 
         # New nodes are Ready before a drain begins, so the pods that are waiting already get to them first.
         schedule([pod for pod in self.workloads.pods_on("") if not pod.terminating])
-        note(schedule(sorted(evicted, key=lambda pod: (natural(pod.node), random.random()))), trial.pending)
+        note(schedule(evicted), trial.pending)
         for pod in self.displaced:
             scheduler.unbind(pod, pod.node)
         note(schedule(self.displaced), trial.stranded)
