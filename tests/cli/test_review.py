@@ -132,6 +132,7 @@ def test_real_previews_of_an_edit_a_deleted_pool_and_a_destroy(running, engine):
     assert changes(deletion) == {"gpu01": ("wipe", "pool training", "batch")}
     assert "| `gpu` | **+128** (1,024 → 1,152) | **+8** (64 → 72) |" in review(deletion).stdout
 
+    site.kubernetes.api.request("DELETE", f"{kube.PODS}/trainer")
     refused = stack.program(program.format(30, 3)).run("preview", "--json", check=False).output
     result = review(refused[: refused.rindex("}") + 1])  # the log has standard error too
     assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "## The preview failed")

@@ -178,7 +178,7 @@ def test_what_cannot_be_checked_is_known_to_be_so(spec):
 def test_the_real_scheduler_agrees_where_no_tie_decides():
     """Three nodes of 8 CPUs, and the one in zone c goes. `make bench` has harder cases."""
     fits = {(6, 1000, "none"): True, (3, 6000, "none"): False, (3, 100, "apart"): False, (2, 100, "apart"): True}
-    fits |= {(3, 100, "port"): False, (1, 100, "volume"): False}
+    fits |= {(3, 100, "port"): False, (2, 100, "port"): True}
     cases = [
         Case(
             f"c{number}",
