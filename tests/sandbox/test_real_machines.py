@@ -64,6 +64,18 @@ def test_spur_misses_a_node_that_is_named_after_the_host(name, hostname, node, s
     assert (machine.wipes, phases(api), api.get(f"{NODES}/{node}")["spec"]) == (1, {"web": "Running"}, {})
 
 
+@pytest.mark.parametrize(("grace", "ticks"), [(600, 3), (30, 1)])
+def test_a_pod_takes_its_time_to_stop_within_its_grace_period(grace, ticks, sandbox, api):
+    join(sandbox, "w", pod_stop_seconds=90)
+    add_pod(api, "web", "w")
+    sandbox.tick()
+    api.request("DELETE", f"{PODS}/web", {"gracePeriodSeconds": grace})
+    sandbox.tick(ticks)  # its kubelet learns of that in the first
+    assert phases(api) == {"web": "Running"}
+    sandbox.tick()
+    assert phases(api) == {}
+
+
 def test_a_host_name_that_is_spurs_name_changes_nothing(sandbox, api):
     join(sandbox, "w2", hostname="{name}")
     assert sandbox.operator.remove("w2").accepted

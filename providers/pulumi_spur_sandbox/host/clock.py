@@ -71,6 +71,10 @@ class Clock:
         """Sleep for simulated seconds. A stepped clock returns at once, as the caller may be the one who steps it."""
         time.sleep(seconds / self.speed if self.speed else _STEPPED_PAUSE)
 
+    def seconds(self) -> float:
+        """Simulated, from any origin. Unlike `now`, it moves between the ticks of a running clock."""
+        return time.monotonic() * self.speed if self.speed else self.now
+
     def _between_ticks(self) -> int:
         with self._ticking:
             return self.now

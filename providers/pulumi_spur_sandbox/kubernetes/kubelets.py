@@ -57,6 +57,7 @@ class Kubelets:
         self._seen_revision = 0
         self._pod_numbers = itertools.count()
         self._version = ""
+        self._stops_at: dict[str, float] = {}  # for each pod that is stopping, by its UID
 
     def start(self, kubelet: Kubelet) -> None:
         with self._lock:
@@ -98,7 +99,8 @@ class Kubelets:
                 self._renewed_at = time.monotonic()
                 with self._ignoring_transient_errors():
                     self._sync_nodes()
-            if (revision := self._kubernetes.revision()) != self._seen_revision:
+            has_stopped = any(at <= self._clock.seconds() for at in self._stops_at.values())
+            if (revision := self._kubernetes.revision()) != self._seen_revision or has_stopped:
                 self._seen_revision = revision
                 with self._ignoring_transient_errors():
                     self._sync_pods()
@@ -182,21 +184,31 @@ class Kubelets:
     def _sync_pods(self) -> None:
         connected = self._connected()
         with_plugin = set()
-        for pod in self._api.list(PODS):
-            if pod["spec"].get("nodeName") in connected:
-                with self._ignoring_transient_errors():
-                    if self._sync_pod(pod) and _is_device_plugin(pod):
-                        with_plugin.add(pod["spec"]["nodeName"])
+        pods = [pod for pod in self._api.list(PODS) if pod["spec"].get("nodeName") in connected]
+        self._note_stopping(pods, connected)
+        for pod in pods:
+            with self._ignoring_transient_errors():
+                if self._sync_pod(pod) and _is_device_plugin(pod):
+                    with_plugin.add(pod["spec"]["nodeName"])
         for name, kubelet in connected.items():
             if kubelet.has_device_plugin != (self._device_plugin or name in with_plugin):
                 kubelet.has_device_plugin = not kubelet.has_device_plugin
                 self.report(kubelet)
 
+    def _note_stopping(self, pods: list[Json], kubelets: dict[str, Kubelet]) -> None:
+        """A pod takes its machine's time to stop, and is killed at the end of its grace period."""
+        earlier, self._stops_at = self._stops_at, {}
+        for pod in pods:
+            if grace := pod["metadata"].get("deletionGracePeriodSeconds"):
+                uid, seconds = pod["metadata"]["uid"], kubelets[pod["spec"]["nodeName"]].machine.pod_stop_seconds
+                self._stops_at[uid] = earlier.get(uid, self._clock.seconds() + min(seconds, grace))
+
     def _sync_pod(self, pod: Json) -> bool:
         """Start a new pod, or finish one that is being deleted. True if it runs afterwards."""
         same_pod = {"uid": pod["metadata"]["uid"]}
-        if pod["metadata"].get("deletionGracePeriodSeconds"):
-            self._api.request("DELETE", pod_path(pod), {"gracePeriodSeconds": 0, "preconditions": same_pod})
+        if (stops_at := self._stops_at.get(pod["metadata"]["uid"])) is not None:
+            if stops_at <= self._clock.seconds():
+                self._api.request("DELETE", pod_path(pod), {"gracePeriodSeconds": 0, "preconditions": same_pod})
             return False
         if pod["status"]["phase"] == "Pending":
             address = str(_POD_NETWORK[1 + next(self._pod_numbers) % (_POD_NETWORK.num_addresses - 2)])

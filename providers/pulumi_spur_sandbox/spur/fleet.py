@@ -62,6 +62,7 @@ class Machine(Spec):
     hostname: Annotated[str | None, PlainValidator(_hostname)] = None
     kubelet_delay: Annotated[Delay, PlainValidator(_delay)] = 0
     reset_seconds: Annotated[int, PlainValidator(_seconds)] = 0
+    pod_stop_seconds: Annotated[int, PlainValidator(_seconds)] = 0
 
     @field_validator("memory_mb")
     @classmethod
