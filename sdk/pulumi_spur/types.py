@@ -35,12 +35,14 @@ class Requires(TypedDict, total=False):
 
 
 class Removal(TypedDict, total=False):
-    """What may stand in the way of wiping a node."""
+    """How nodes are drained, and what may stand in the way of wiping one."""
 
     drain_timeout: _Number
     """Seconds for each node's pods to leave, or such as `10m`. The default is 120."""
     max_nodes: _Number
     """A count, or a percentage such as `25%`. Removing more in one update is refused. The default is no limit."""
+    max_parallel: _Number
+    """How many nodes drain at once, as far as disruption budgets allow: a count, or a percentage. The default is 1."""
     allow_volume_loss: _Flag
     """Remove a node although pods lose a local volume's data. That data is not erased."""
     ignore_jobs: _Flag

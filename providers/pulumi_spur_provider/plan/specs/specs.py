@@ -62,6 +62,18 @@ def _count_or_percentage(value: Any) -> int | str:
     return f"{Decimal(written[:-1]).normalize():f}%"
 
 
+def _at_least_one(value: Any) -> int | str:
+    if (amount := _count_or_percentage(value)) in (0, "0%"):
+        raise ValueError(f"{quote(value)} would let no node drain. Give 1 or more, or a percentage above 0%")
+    return amount
+
+
+def _share_of(members: int, percentage: str) -> int:
+    """Rounded down, but any share above 0% is one at least."""
+    share = Decimal(percentage[:-1])
+    return max(int(share * members / 100), 1) if share else 0
+
+
 def _quorum_size(size: int) -> int:
     if size not in CONTROL_PLANE_SIZES:
         raise ValueError(f"etcd needs a majority, so Spur runs 1, 3 or 5 control planes, not {size}")
@@ -92,16 +104,20 @@ class Requires(Spec):
 class Removal(Spec):
     drain_timeout: Seconds = 120
     max_nodes: Annotated[int | str, PlainValidator(_rule(_count_or_percentage))] | None = None
+    max_parallel: Annotated[int | str, PlainValidator(_rule(_at_least_one))] = 1
     allow_volume_loss: Flag = False
     ignore_jobs: Flag = False
     ignore_disruption_budgets: Flag = False
 
     def most_of(self, members: int) -> float:
-        """How many of so many may go in one update. Any share above 0% allows one."""
+        """How many of so many may go in one update."""
         if self.max_nodes is None or isinstance(self.max_nodes, int):
             return math.inf if self.max_nodes is None else self.max_nodes
-        share = Decimal(self.max_nodes[:-1])
-        return max(int(share * members / 100), 1) if share else 0
+        return _share_of(members, self.max_nodes)
+
+    def parallel_of(self, members: int) -> int:
+        """How many of so many may drain at once."""
+        return self.max_parallel if isinstance(self.max_parallel, int) else _share_of(members, self.max_parallel)
 
 
 class Selection(Spec):
