@@ -1,7 +1,7 @@
-"""Giving nodes back, one at a time: we drain, Spur resets, and the gate is asked before each step."""
+"""One node's way out of the cluster, a step at a time: we drain, Spur resets, and the gate is asked before each."""
 
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from ..errors import ControllerError, RemovalError, SpurError
 from ..kubernetes import nodes
@@ -9,137 +9,171 @@ from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.objects import Workloads
 from ..plan.model.observation import Observation
-from ..plan.nodes import gate, removal
-from ..plan.syntax.hostlist import natural
+from ..plan.nodes import cordons, gate, removal
+from ..plan.specs.specs import Removal
 from ..run.sources import workloads
-from . import draining, wiping
+from . import wiping
+from .draining import Drain
 from .task import Task, is_outage
+from .turns import Turns
 
 _EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
 
 
-def release(
-    task: Task[Claim], names: Collection[str], wanted: Mapping[str, str], replacements: Collection[str] = ()
-) -> set[str]:
-    """Returns the nodes that must wait, and so stay for a later update."""
-    deferred = {}
-    for name in sorted(names, key=natural):
-        with task.allowing(task.claim.spec.timeout), task.session.removing:
-            if reason := _Departure(task, name, frozenset(names), wanted, frozenset(replacements)).run():
-                deferred[name] = reason
-    task.enforce(lambda report: removal.warn_of_deferred(deferred, report))
-    return set(deferred)
+@dataclass(frozen=True)
+class Terms:
+    """What the gate is told alike of all that go together."""
+
+    going: frozenset[str]
+    wanted: Mapping[str, str]
+    replacements: frozenset[str]
 
 
-class _Departure:
-    """One node's way out of the cluster."""
-
-    def __init__(
-        self,
-        task: Task[Claim],
-        name: str,
-        going: frozenset[str],
-        wanted: Mapping[str, str],
-        replacements: frozenset[str],
-    ) -> None:
-        self._task, self._name = task, name
-        self._going, self._wanted, self._replacements = going, wanted, replacements
-        self._inherited = task.claim.releasing[name].inherited
-        self._announced = False
-        self._node: str | None = None  # its Node, once we have cordoned that
+class Departure:
+    def __init__(self, task: Task[Claim], turns: Turns, name: str, terms: Terms) -> None:
+        self.name = name
+        self.inherited = task.claim.releasing[name].inherited
+        self.drain: Drain | None = None  # while it has pods to wait for
+        self.waits_for = ""  # what the gate wants, before it lets this node go on
+        self.in_reset = False  # a call of this run has begun it, and is to be repeated
+        self.is_over = False
+        self.deferral: str | None = None  # why it stays for a later update
+        self._task, self._turns, self._terms = task, turns, terms
+        self._node: str | None = None  # its Node, while we have that cordoned
+        self._keeps_cordon = False
+        self._waiting_since: float | None = None
+        self._gone = False
         self._drained = False
         self._reset_begun = False
         self._spur_cannot_drain = False
 
-    def run(self) -> str | None:
-        """Why the node must wait, or None once we are rid of it."""
-        task, name = self._task, self._name
-        task.restart_timeout()  # it may have waited long for its turn
-        try:
-            reason = self._see_out()
-        except SpurError as error:
-            self._step_back()
-            raise SpurError(f"{error}\n{self._outcome()} Run the update again to go on.") from None
-        if reason is not None:
-            self._step_back()
-            return f"{reason} {self._outcome()}" if self._reset_begun else reason
-        task.edit_record(lambda record: record.without_node(task.token, name))
-        return None
-
-    def _see_out(self) -> str | None:
-        task, name = self._task, self._name
-        began = task.session.clock.now()
-        while evidence := self._look():
-            verdict = gate.permit_removal(evidence)
-            if isinstance(verdict, gate.RemovalPermit):
-                if self._advance(verdict, evidence):
-                    break
-            elif verdict.step == "announce":
-                self._announce(evidence.site)
-            elif verdict.step == "leave":
-                task.warn(verdict.text)
-                self._step_back()
-                return None
-            elif verdict.step == "wait" and task.session.clock.now() < began + evidence.policy.drain_timeout:
-                task.progress(f"waiting for {verdict.waits_for} before removing {name}")
-                task.pause()
-            elif verdict.step == "defer" or (self._inherited and not evidence.run_is_over):
-                return verdict.text  # what a deleted pool left behind fails no update of the cluster
-            else:
-                raise SpurError(verdict.text)
-        if task.api and self._node and self._reset_begun:
-            nodes.delete_after_reset(task.api, self._node)  # Spur deletes only a Node of its own name for the machine
-        return None
-
-    def _look(self) -> gate.Evidence | None:
-        """None once the node is out of the cluster."""
-        task, name = self._task, self._name
-        fleet = task.controller.fleet(only=[name])
-        if name not in fleet.enrolled:
-            return None
-        site = task.site(fleet)
+    def evidence(self, site: Observation, read: Callable[[Removal], Workloads], why_over: str | None) -> gate.Evidence:
+        task, name, terms = self._task, self.name, self._terms
         self._reset_begun |= (node := site.node(name)) is not None and node.resetting
-        policy = site.record.policy_of_abandoned(name) if self._inherited else task.claim.spec.removal
+        remover = site.record.details.removing.get(name, task.token)
+        self._keeps_cordon = site.fleet.down(name) or remover != task.token
+        policy = site.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
         return gate.Evidence(
             name,
             site,
             policy,
-            workloads(Reader(task.api, site.node_names.of(name)), policy) if task.api else Workloads(),
-            self._wanted,
-            self._replacements,
-            task.session.lifetime.why_over(),
-            self._going,
+            read(policy),
+            terms.wanted,
+            terms.replacements,
+            why_over,
+            terms.going,
             self._drained,
             self._spur_cannot_drain,
         )
 
-    def _announce(self, site: Observation) -> None:
-        task, self._announced = self._task, True
-        task.edit_record(lambda record: record.with_removal(task.token, self._name, under_way=True))
-        self._cordon(site)
-
-    def _cordon(self, site: Observation) -> bool:
-        if not (self._task.api and self._node is None and site.node(self._name)):
+    def cordon(self, site: Observation) -> bool:
+        """True if that was still to do: then a pod may have arrived since `site` was seen."""
+        if not (self._task.api and self._node is None and site.node(self.name)):
             return False
-        self._node = site.node_names.of(self._name)
+        self._task.stop_if_cancelled()
+        self._node = site.node_names.of(self.name)
         nodes.cordon(self._task.api, self._node)
         return True
 
-    def _advance(self, permit: gate.RemovalPermit, evidence: gate.Evidence) -> bool:
-        """Take the next step. True once the node is out; else the gate must be asked again."""
-        task, name, site = self._task, self._name, evidence.site
-        if self._cordon(site):
+    def adopt_cordon(self, site: Observation) -> None:
+        """One that a killed run has left, so that it is lifted like our own."""
+        if cordons.left_behind([self.name], site):
+            self._node = site.node_names.of(self.name)
+
+    def uncordon(self) -> None:
+        if self._task.api and self._node and not (self._reset_begun or self._keeps_cordon):
+            nodes.uncordon(self._task.api, self._node)
+            self._node = None
+
+    def start_drain(self, evidence: gate.Evidence) -> bool:
+        """False if there is nothing for us to evict."""
+        api, pods = self._task.api, removal.pods_to_evict(self.name, evidence.site, evidence.workloads)
+        if not (api and evidence.workloads.may_drain and pods and not self._drained):
             return False
+        self.drain, self._drained = Drain(self._task, api, evidence), True
+        return True
+
+    def advance(self) -> bool:
+        """Look afresh, ask the gate, and take one step. False if the next must wait a while."""
+        task, name = self._task, self.name
+        fleet = task.controller.fleet(only=[name])
+        if name not in fleet.enrolled:
+            self.finish()
+            return True
+        site = task.site(fleet)
+        reader = Reader(task.api, site.node_names.of(name)) if task.api else None
+        evidence = self.evidence(
+            site, lambda policy: workloads(reader, policy) if reader else Workloads(), task.session.lifetime.why_over()
+        )
+        verdict = gate.permit_removal(evidence)
+        if isinstance(verdict, gate.RemovalPermit):
+            self.stop_waiting()
+            return self.cordon(site) or self.start_drain(evidence) or self._reset(verdict, evidence)
+        if verdict.step == "announce":  # the record was lost, or overwritten
+            self._turns.renew(force=True)
+            return True
+        self.obey(verdict, evidence)
+        return self.is_over
+
+    def obey(self, denial: gate.Denial, evidence: gate.Evidence) -> None:
+        """Wait, end the departure, or raise the refusal."""
+        now = self._task.session.clock.now()
+        if self._waiting_since is None:
+            self._waiting_since = now
+        if denial.step == "wait" and now < self._waiting_since + evidence.policy.drain_timeout:
+            self.waits_for = denial.waits_for
+        elif denial.step == "leave":
+            self._task.warn(denial.text)
+            self.step_back()
+        elif denial.step == "defer" or (self.inherited and not evidence.run_is_over):
+            # What a deleted pool left behind fails no update of the cluster.
+            self.deferral = f"{denial.text} {self.outcome()}" if self._reset_begun else denial.text
+            self.step_back()
+        else:
+            raise SpurError(denial.text)
+
+    def stop_waiting(self) -> None:
+        self._waiting_since, self.waits_for = None, ""
+
+    def finish(self) -> None:
+        """For a node that is out of the cluster."""
+        task = self._task
+        self._gone = self.is_over = True
+        self._turns.end(self.name)
+        if task.api and self._node and self._reset_begun:
+            nodes.delete_after_reset(task.api, self._node)  # Spur deletes only a Node of its own name for the machine
+        else:
+            self.uncordon()
+        task.edit_record(lambda record: record.without_node(task.token, self.name))
+
+    def step_back(self) -> bool:
+        """Undo the cordon and the announcement. False if that fails: then the next update does it."""
+        task, announced = self._task, self._turns.holds(self.name)
+        self.is_over = True
+        self._turns.end(self.name)
+        try:
+            self.uncordon()
+            if announced:
+                task.edit_record(lambda record: record.with_removal(task.token, self.name, under_way=False))
+        except SpurError:
+            return False
+        return True
+
+    def outcome(self) -> str:
+        if self._gone:
+            return f"{self.name} is out of the cluster."
+        if self._reset_begun:
+            return f"{self.name} may be partly wiped. It is still a member, and takes neither batch jobs nor new pods."
+        evicted = ", less the pods that were evicted" if self._drained else ""
+        return f"This update has not wiped {self.name}, which is still in the cluster{evicted}."
+
+    def _reset(self, permit: gate.RemovalPermit, evidence: gate.Evidence) -> bool:
+        task, name, site = self._task, self.name, evidence.site
         pods = removal.pods_to_evict(name, site, evidence.workloads)
-        if task.api and evidence.workloads.may_drain and pods and not self._drained:
-            draining.drain(task, task.api, evidence)
-            self._drained = True
-            return False
         empty = site.seen is not None and all(pod.terminating and self._drained for pod in pods)
         if self._reset_begun:
             task.progress(f"wiping {name}, which takes longer than the 5 s that Spur allows each call")
         else:
-            task.restart_timeout()  # its drain comes on top
             task.progress(f"wiping {name}" if empty else f"waiting for Spur to drain and wipe {name}")
         if not site.fleet.cluster.lists(name):  # an abandoned removal: Spur removes only what it lists
             task.controller.add([name])
@@ -151,8 +185,9 @@ class _Departure:
         try:
             wiping.remove(task.controller, permit, min(drain_seconds, _EMPTY_DRAIN_SECONDS) if empty else drain_seconds)
         except ControllerError as error:
-            self._reset_begun = begun_before or self._may_have_reset(error)
+            self.in_reset = self._reset_begun = begun_before or self._may_have_reset(error)
             return self._after_failure(error, site, forced=permit.force)
+        self.finish()
         return True
 
     def _may_have_reset(self, error: ControllerError) -> bool:
@@ -160,38 +195,23 @@ class _Departure:
             return is_outage(error)  # else Spur refused the call as a whole
         if error.in_drain:
             return False
-        return error.timed_out or not self._task.controller.status().active(self._name)
+        return error.timed_out or not self._task.controller.status().active(self.name)
 
     def _after_failure(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
-        task, name = self._task, self._name
+        task, name = self._task, self.name
         fleet = task.controller.fleet(only=[name])
-        if name not in fleet.enrolled:
-            return True  # only the reply was lost
+        if name not in fleet.enrolled:  # only the reply was lost
+            self.finish()
+            return True
         if fleet.down(name):
-            return False
+            return True
         in_drain = isinstance(error, RemovalError) and error.in_drain
         if in_drain and not forced and all(removal.has_lost_kubelet(name, s) for s in (before, task.site(fleet))):
             self._spur_cannot_drain = True
-            return False
+            return True
         if not self._reset_begun or in_drain or not (isinstance(error, RemovalError) or is_outage(error)):
             raise SpurError(f"{name} was not removed. {error}.")
         if task.expired:
             seconds = task.claim.spec.timeout
             raise SpurError(f"the reset of {name} did not finish in {seconds} s, which is its timeout. {error}.")
-        task.pause()
         return False
-
-    def _outcome(self) -> str:
-        if self._reset_begun:
-            return f"{self._name} may be partly wiped. It is still a member, and takes neither batch jobs nor new pods."
-        evicted = ", less the pods that were evicted" if self._drained else ""
-        return f"This update has not wiped {self._name}, which is still in the cluster{evicted}."
-
-    def _step_back(self) -> None:
-        """Undo the cordon and the announcement. If that fails, the next update does it."""
-        task = self._task
-        with suppress(SpurError):
-            if task.api and self._node and not self._reset_begun:
-                nodes.uncordon(task.api, self._node)
-            if self._announced:
-                task.edit_record(lambda record: record.with_removal(task.token, self._name, under_way=False))

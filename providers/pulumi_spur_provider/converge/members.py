@@ -1,13 +1,15 @@
 """The steps that a cluster and a pool share, once the owner record says that the nodes are theirs."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
+from ..errors import SpurError
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..plan.model.observation import Observation
 from ..plan.model.owners import Holder, OwnerRecord
-from ..plan.nodes import node_objects, removal
+from ..plan.nodes import cordons, node_objects, removal
 from ..plan.ownership import intent
-from . import departure, joining
+from . import joining, releasing
 from .task import Task
 
 
@@ -28,7 +30,29 @@ def reconcile(
     adopted: Collection[str],
     unhealthy_at_start: Collection[str],
 ) -> Receipt:
-    """Enrol, wait, release and sweep."""
+    """Enrol, wait, release and sweep. A dropped node that stays loses the cordon that a killed run left on it."""
+    claim = task.claim
+    _lift_old_cordons(task, claim.releasing.keys() - claim.effects.wipe, site)
+    try:
+        return _reconcile(task, site, receipt, adopted, unhealthy_at_start)
+    except SpurError:
+        with suppress(SpurError):
+            _lift_old_cordons(task, claim.releasing.keys() & claim.effects.wipe, site)
+        raise
+
+
+def _lift_old_cordons(task: Task[Claim], names: Collection[str], site: Observation) -> None:
+    if any(cordons.is_ours_to_lift(name, site) for name in names):
+        task.edit_nodes(task.fleet(), lambda now: cordons.left_behind(names, now))
+
+
+def _reconcile(
+    task: Task[Claim],
+    site: Observation,
+    receipt: Receipt | None,
+    adopted: Collection[str],
+    unhealthy_at_start: Collection[str],
+) -> Receipt:
     claim = task.claim
     seen_ready = receipt.members if receipt and receipt.incarnation == claim.incarnation else frozenset()
     partly_reset = {name for name in claim.owned if (node := site.node(name)) and node.resetting}
@@ -43,7 +67,7 @@ def reconcile(
         task.edit_nodes(site.fleet, lambda now: node_objects.cordons(claim, now))
     # Pods need the new nodes before they lose the old. Those that run none go first, as they may be in the way.
     in_use = {name for name in due if removal.may_run_pods(name, site)}
-    deferred = departure.release(task, due - in_use, wanted)
+    deferred = releasing.release(task, due - in_use, wanted)
     if in_use:
         awaited |= {name for name, member in claim.members.items() if removal.is_unproven(name, member, site)}
     down = awaited - site.fleet.nodes.keys()
@@ -53,7 +77,7 @@ def reconcile(
     if isinstance(claim, ClusterClaim) or partly_reset:  # a pool's Nodes were labelled before they joined
         task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
     replacements = {name for name in awaited if claim.members[name].role != "controller"}
-    deferred |= departure.release(task, in_use, wanted, replacements)
+    deferred |= releasing.release(task, in_use, wanted, replacements)
     if task.api:
         task.edit_nodes(task.with_status(fleet) if in_use else fleet, node_objects.orphans)
 

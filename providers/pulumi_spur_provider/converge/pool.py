@@ -13,7 +13,7 @@ from ..plan.nodes import node_objects, removal
 from ..plan.ownership import identity, intent
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
 from ..run.session import Witness
-from . import departure, joining, members
+from . import joining, members, releasing
 from .task import Task
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
@@ -122,7 +122,7 @@ def delete(task: Task[PoolClaim]) -> None:
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
     task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped})
     task.edit_record(lambda record: members.entered(emptied, site.with_record(record)))
-    deferred = departure.release(task, ours, {})
+    deferred = releasing.release(task, ours, {})
     fleet = task.with_status(fleet)
     task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now) + node_objects.cordons(emptied, now))
     if deferred and site.record.cluster:

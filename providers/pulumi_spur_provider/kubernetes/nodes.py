@@ -24,7 +24,7 @@ def apply(api: Api, edit: Edit, seen: Json | None) -> None:
 
 def cordon(api: Api, name: str) -> None:
     """Note that the cordon is ours to lift, unless somebody had cordoned already."""
-    _edit(api, name, lambda cordoned, marks: (True, {"draining": marks.draining or not cordoned}))
+    _edit(api, name, lambda cordoned, marks: (True, {} if cordoned else {"draining": True, "temporary": True}))
 
 
 def note_reset(api: Api, name: str) -> None:
@@ -33,7 +33,8 @@ def note_reset(api: Api, name: str) -> None:
 
 def uncordon(api: Api, name: str) -> None:
     """Undo both, for a node that no reset has touched."""
-    _edit(api, name, lambda cordoned, marks: (cordoned and not marks.draining, {"draining": False, "resetting": False}))
+    cleared = {"draining": False, "temporary": False, "resetting": False}
+    _edit(api, name, lambda cordoned, marks: (cordoned and not marks.draining, cleared))
 
 
 def delete_after_reset(api: Api, name: str) -> None:

@@ -61,8 +61,10 @@ class Session:
 
         self.planning = threading.RLock()
         """Held while the shared observations are read."""
-        self.removing = threading.Lock()
-        """One node at a time, also across pools: two drains could spend one disruption budget twice."""
+        self.draining = frozenset[str]()
+        """The nodes that this run's pools have started to remove."""
+        self.taking_turns = threading.Lock()
+        """Held while that changes, or two pools could spend one disruption budget twice."""
         self.program = Program()
         """Empty in a destroy or a refresh, where no resource is checked."""
         self.previewing = False

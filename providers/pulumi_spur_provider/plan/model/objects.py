@@ -23,6 +23,7 @@ class Marks(SharedDocument):
     taints: tuple[str, ...] = ()
     made: bool = False  # we created the object, before any kubelet
     draining: bool = False  # a cordon is from our removal, and is lifted if the node stays after all
+    temporary: bool = False  # that cordon was for one update, and not for a node that was down as it was dropped
     resetting: bool = False  # Spur was asked to reset it, and may have begun
 
 

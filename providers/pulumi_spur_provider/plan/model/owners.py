@@ -47,6 +47,7 @@ class Details(SharedDocument):
 
     holders: dict[str, HolderDetails] = {}
     removing: dict[str, str] = {}  # node to the token that is removing it now, so that nobody adopts it meanwhile
+    removing_until: dict[str, int] = {}  # and the API server's Unix time at which that run, if silent, counts as dead
     abandoned: dict[str, dict[str, Any]] = {}  # a node that its deleted pool could not remove, to that pool's policy
 
 
@@ -55,7 +56,7 @@ class OwnerRecord(SharedDocument):
     zone_label: str | None = None
     holders: dict[str, Holder] = {}
     leaving: Names = frozenset()  # as `details.abandoned`, from the first release and so without a policy
-    details: Details = Details.model_construct(holders={}, removing={}, abandoned={})
+    details: Details = Details.model_construct(holders={}, removing={}, removing_until={}, abandoned={})
 
     @cached_property
     def owners(self) -> dict[str, str]:
@@ -139,12 +140,14 @@ class OwnerRecord(SharedDocument):
             abandoned={name: policy for name, policy in self.details.abandoned.items() if name not in kept},
         )
 
-    def with_removal(self, token: str, name: str, *, under_way: bool) -> "OwnerRecord":
+    def with_removal(self, token: str, name: str, *, under_way: bool, until: int | None = None) -> "OwnerRecord":
         removing = {
             node: remover for node, remover in self.details.removing.items() if (node, remover) != (name, token)
         }
-        announces = under_way and self.owners.get(name) == token
-        return self.with_details(removing=(removing | {name: token}) if announces else removing)
+        if not under_way or self.owners.get(name) != token:
+            return self.with_details(removing=removing)
+        lapses = self.details.removing_until | ({} if until is None else {name: until})
+        return self.with_details(removing=removing | {name: token}, removing_until=lapses)
 
     def without_node(self, token: str, name: str) -> "OwnerRecord":
         if self.owners.get(name) != token:
@@ -159,9 +162,11 @@ class OwnerRecord(SharedDocument):
     def with_details(self, **changes: Any) -> "OwnerRecord":
         """Less the details of entries and nodes that are gone, which the first release leaves behind."""
         details = self.details.model_copy(update=changes)
+        removing = {name: token for name, token in details.removing.items() if self.owners.get(name) == token}
         current = {
             "holders": {token: each for token, each in details.holders.items() if token in self.holders},
-            "removing": {name: token for name, token in details.removing.items() if self.owners.get(name) == token},
+            "removing": removing,
+            "removing_until": {name: until for name, until in details.removing_until.items() if name in removing},
         }
         return self.edited(details=details.model_copy(update=current))
 

@@ -187,7 +187,7 @@ def _uncordoned(node: NodeObject, name: str, site: Observation) -> NodeObject:
     works = site.fleet.cluster.active(name) and readiness.condition(node) == "Ready"
     if node.marks is None or (node.resetting and not works):
         return node
-    marks = node.marks.model_copy(update={"draining": False, "resetting": False})
+    marks = node.marks.model_copy(update={"draining": False, "temporary": False, "resetting": False})
     return replace(node, cordoned=node.cordoned and not node.marks.draining, marks=marks)
 
 

@@ -1,0 +1,51 @@
+"""Which of our cordons to lift from nodes that are dropped, and still there."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from ..model.objects import Workloads
+from ..model.observation import Observation
+from ..model.pods import Pod
+from . import removal
+from .node_objects import Edit
+
+
+def is_ours_to_lift(name: str, site: Observation) -> bool:
+    """A node that is down, was so as it was dropped, or is partly wiped, must take no pod."""
+    node = site.node(name)
+    if node is None or node.marks is None:
+        return False
+    return node.marks.draining and node.marks.temporary and not node.resetting and not site.fleet.down(name)
+
+
+def left_behind(staying: Iterable[str], site: Observation) -> list[Edit]:
+    """By a run that was killed, on dropped nodes that stay for now."""
+    found = []
+    for name in sorted(staying):
+        node = site.node(name)
+        if node and node.marks and is_ours_to_lift(name, site) and site.record.owners.get(name) == site.token:
+            marks = node.marks.model_copy(update={"draining": False, "temporary": False})
+            lifted = replace(node, cordoned=False, marks=marks)
+            found.append(Edit(site.node_names.of(name), "edit", "uncordon {}", lifted))
+    return found
+
+
+def in_the_way(
+    queued: Sequence[str], draining: Collection[str], site: Observation, workloads: Workloads
+) -> tuple[str, Pod] | None:
+    """A queued node whose cordon may be what holds the drains up, and the pod that it could take.
+
+    That pod has no Node, and a budget waits for it. Of several nodes it is the last to go, so that the pod moves least.
+    """
+    pods = {name: removal.pods_to_evict(name, site, workloads) for name in (*queued, *draining)}
+    if any(pod.terminating for name in draining for pod in pods[name]):
+        return None  # that may yet make room
+    to_evict = [pod for each in pods.values() for pod in each]
+    spent = [budget for budget in workloads.budgets if budget.allowed < 1 and budget.spent_on(to_evict)]
+    awaited = [pod for pod in workloads.pods_on("") if any(each.covers(replace(pod, pending=False)) for each in spent)]
+    for name in reversed(queued):
+        if (node := site.node(name)) and is_ours_to_lift(name, site):
+            for pod in awaited:
+                if node.suits(replace(pod, node=site.node_names.of(name))):
+                    return name, pod
+    return None

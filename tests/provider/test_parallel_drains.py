@@ -1,0 +1,233 @@
+"""Nodes drain side by side, within every budget, and none that stays keeps our cordon."""
+
+from collections import Counter
+from unittest import mock
+
+import pytest
+
+from pulumi_spur_provider.kubernetes import record
+from pulumi_spur_provider.kubernetes.api import Api
+from simulation.faults import Crash
+from support import kube
+from support.engine import wiped
+from support.stack import ApplyFailed, Stack
+
+WORKERS = ["w1", "w2", "w3", "w4"]
+FLEET = {"nodes": {"s[1-2]": {}, "w[1-5]": {"pod_stop_seconds": 30}}}
+WEB = {"app": "web"}
+
+
+@pytest.fixture
+def emptying(stepped):
+    """A stack whose next update drops four nodes, each with a pod that takes two polls to stop."""
+
+    def emptying(max_parallel=None, role=kube.ROLE, allowed=9, **removal):
+        site = stepped(FLEET)
+        stack = Stack(site, {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, role)}, {"p": {"nodes": WORKERS}})
+        stack.up()
+        for name in WORKERS:
+            kube.pod(site, f"web-{name}", name, WEB)
+        kube.budget(site, "web", WEB, allowed)
+        stack.pools["p"] |= {"size": 0, "removal": {"max_parallel": max_parallel} | removal}
+        return site, stack
+
+    return emptying
+
+
+def draining(site):
+    pods = site.kubernetes.api.list(kube.PODS)
+    return {pod["spec"]["nodeName"] for pod in pods if "deletionTimestamp" in pod["metadata"]}
+
+
+def cordoned(site):
+    return {node["metadata"]["name"] for node in site.kubernetes.api.list(kube.NODES) if node["spec"]}
+
+
+def announced(site):
+    details = record.read(site.kubernetes.api).details
+    return details.removing.keys() | details.removing_until.keys()
+
+
+def at_each_pause(site, look):
+    """Returns the list of what `look` gave."""
+    seen = []
+
+    def tick(n=1):
+        seen.append(look())
+        type(site).tick(site, n)
+
+    site.tick = tick
+    return seen
+
+
+def kill(site, stack):
+    def crash():
+        del site.tick
+        raise Crash
+
+    at_each_pause(site, crash)
+    with pytest.raises(Crash):
+        stack.up()
+
+
+@pytest.mark.parametrize(("max_parallel", "most"), [(None, 1), (3, 3), ("50%", 2)])
+def test_all_are_cordoned_first_and_so_many_drain_at_once(emptying, max_parallel, most):
+    site, stack = emptying(max_parallel)
+    seen = at_each_pause(site, lambda: (draining(site), cordoned(site)))
+    text = stack.up().text
+    assert seen[0] == (set(WORKERS[:most]), set(WORKERS))
+    assert max(len(each) for each, _ in seen) == most
+    assert (wiped(site), announced(site)) == (set(WORKERS), set())
+    assert most != 2 or "draining w[1-2]: waiting for pod default/web-w1 to stop, pod default/web-w2 to stop" in text
+
+
+def test_a_budget_holds_back_only_the_nodes_that_need_it(emptying):
+    site, stack = emptying(4, allowed=1, drain_timeout=90)
+    site.kubernetes.api.patch(f"{kube.PODS}/web-w4", {"metadata": {"labels": {"app": "other"}}})
+    seen = at_each_pause(site, lambda: draining(site))
+    with pytest.raises(ApplyFailed, match="cannot remove w2: disruption budget default/web allows 0 evictions"):
+        stack.up()
+    assert "; waiting for disruption budget default/web before removing w[2-3]" in stack.last.text
+    assert (seen[0], wiped(site), cordoned(site), announced(site)) == ({"w1", "w4"}, {"w1", "w4"}, set(), set())
+
+
+def test_a_node_that_the_gate_refuses_is_never_cordoned_and_none_after_it_is_started(emptying):
+    site, stack = emptying(4)
+    site.kubernetes.api.patch(f"{kube.PODS}/web-w3", {"metadata": {"ownerReferences": None}})
+    seen = at_each_pause(site, lambda: cordoned(site))
+    with pytest.raises(ApplyFailed, match=r"(?s)no controller would make default/web-w3 again.*has not wiped w3"):
+        stack.up()
+    assert seen[0] == {"w1", "w2", "w4"}
+    assert (wiped(site), cordoned(site), draining(site)) == ({"w1", "w2"}, set(), set())
+
+
+def test_each_node_passes_the_gate_afresh_and_after_a_failure_only_those_under_way_finish(emptying):
+    site, stack = emptying(3)
+    site.nodes["w1"].reset_seconds = 12  # its retries keep w4 waiting, and the volume is there before it is out
+    site.on_wipe = lambda name: name == "w1" and kube.volume(site, "late", "w1")
+    with pytest.raises(ApplyFailed, match=r"(?s)claim default/late.*w1 may be partly wiped"):
+        stack.up()
+    assert (wiped(site), cordoned(site), announced(site)) == ({"w2", "w3"}, {"w1"}, set())
+    assert [pod["metadata"]["name"] for pod in site.kubernetes.api.list(kube.PODS)] == ["web-w4"]
+
+
+def test_after_ctrl_c_only_the_call_in_hand_finishes(emptying):
+    site, stack = emptying(3)
+    site.on_wipe = lambda name: stack.cancel()
+    with pytest.raises(ApplyFailed, match=r"(?s)cancelled.*has not wiped w2.*has not wiped w3"):
+        stack.up()
+    assert (wiped(site), cordoned(site), draining(site), announced(site)) == ({"w1"}, set(), set(), set())
+
+
+def test_a_node_that_goes_down_in_the_queue_is_deferred_and_keeps_its_cordon(emptying):
+    site, stack = emptying(2)
+    at_each_pause(site, site.nodes["w3"].crash)
+    assert "w3 is leaving: Spur cannot remove a node that is down" in stack.up().text
+    assert (wiped(site), cordoned(site)) == ({"w1", "w2", "w4"}, {"w3"})
+
+
+@pytest.mark.parametrize("then", ["kept", "refused", "leaving", "never reached"])
+def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, then):
+    site, stack = emptying(2)
+    kill(site, stack)
+    assert cordoned(site) == set(WORKERS)
+    if then == "kept":
+        stack.pools["p"] = {"nodes": WORKERS}
+        stack.up()
+    elif then == "refused":
+        site.tick(2)
+        kube.pod(site, "debug", "w1")
+        site.kubernetes.api.patch(f"{kube.PODS}/debug", {"metadata": {"ownerReferences": None}})
+        with pytest.raises(ApplyFailed, match="no controller would make"):
+            stack.up()
+    else:
+        site.nodes["w5"].kubelet_delay = "never"
+        stack.pools["p"] = {"nodes": "w5", "timeout": 60}
+        if then == "leaving":
+            kill(site, stack)
+            site.tick()
+            site.nodes["w5"].crash()
+            assert cordoned(site) == set(WORKERS)
+            assert "w[1-4] are leaving" in stack.up().text
+        else:
+            with pytest.raises(ApplyFailed, match="never registered"):
+                stack.up()
+    assert (wiped(site), cordoned(site), announced(site)) == (set(), set(), set())
+
+
+def test_with_the_released_role_nodes_go_one_at_a_time(emptying):
+    site, stack = emptying(4, kube.RELEASED_ROLE)
+    for name in WORKERS:  # Spur's drain does not step the clock
+        site.nodes[name].agent.kubelet.machine = site.nodes["s2"].machine
+    seen = []
+    site.on_wipe = lambda name: seen.append((set(announced(site)), cordoned(site)))
+    assert "drains one node at a time: removal.max_parallel takes a kubeconfig that may evict" in stack.up().text
+    assert seen == [({name}, set(WORKERS[place:])) for place, name in enumerate(WORKERS)]
+
+
+@pytest.mark.parametrize(("max_parallel", "allowed", "first"), [(1, 9, set()), (3, 9, {"w1", "w2"}), (4, 2, {"w1"})])
+def test_another_stacks_drain_counts_until_its_run_is_taken_for_dead(emptying, max_parallel, allowed, first):
+    site, stack = emptying(max_parallel)
+    team = Stack(site, None, {"theirs": {"nodes": "w5"}}, name="team")
+    team.up()
+    kube.pod(site, "web-w5", "w5", WEB)
+    team.pools["theirs"]["size"] = 0
+    with mock.patch("pulumi_spur_provider.kubernetes.eviction.evict", side_effect=Crash), pytest.raises(Crash):
+        team.up()
+    kube.budget(site, "web", WEB, allowed)
+    seen = at_each_pause(site, lambda: (draining(site), kube.budget(site, "web", WEB, allowed))[0])
+    text = stack.up().text
+    assert (seen[0], wiped(site)) == (first, set(WORKERS))
+    assert first or "waiting for the drain of w5 before removing w[1-4]" in text
+
+
+def test_a_drain_that_another_stack_begins_as_we_choose_is_counted(emptying):
+    site, stack = emptying(2)
+    Stack(site, None, {"theirs": {"nodes": "w5"}}, name="team").up()
+    api, real = site.kubernetes.api, record.update
+
+    def overtaken(own_api, edit):
+        if cordoned(site) and not announced(site) and not wiped(site):
+            real(api, lambda now: now.with_removal(now.owners["w5"], "w5", under_way=True))
+        real(own_api, edit)
+
+    seen = at_each_pause(site, lambda: draining(site))
+    with mock.patch.object(record, "update", overtaken):
+        stack.up()
+    assert (seen[0], wiped(site)) == ({"w1"}, set(WORKERS))
+
+
+@pytest.mark.parametrize("suits", [True, False])
+def test_a_cordon_gives_way_to_a_pod_that_a_budget_waits_for(emptying, suits):
+    site, stack = emptying(allowed=1)
+    spec = {"containers": [{"name": "main", "image": "web"}], "nodeSelector": {} if suits else {"no": "such"}}
+    site.kubernetes.api.create(kube.PODS, {"metadata": {"name": "new", "labels": WEB}, "spec": spec})
+
+    def schedule():
+        if (open_nodes := set(WORKERS) - cordoned(site) - wiped(site)) and site.kubernetes.api.get(f"{kube.PODS}/new"):
+            site.kubernetes.api.request("DELETE", f"{kube.PODS}/new")
+            kube.budget(site, "web", WEB, allowed=9)
+        return open_nodes
+
+    seen = at_each_pause(site, schedule)
+    if suits:
+        assert "w4 takes pods again until its own turn" in stack.up().text
+        assert (set().union(*seen), wiped(site)) == ({"w4"}, set(WORKERS))
+    else:
+        with pytest.raises(ApplyFailed, match="cannot remove w2: disruption budget"):
+            stack.up()
+        assert (set().union(*seen), wiped(site), cordoned(site)) == (set(), {"w1"}, set())
+
+
+def test_a_poll_lists_the_cluster_once_however_many_nodes_drain(emptying):
+    site, stack = emptying(3)
+    lists, real = Counter(), Api.list
+
+    def counted(api, collection, **query):
+        lists[collection] += api is not site.kubernetes.api and "spec.nodeName" not in query.get("fieldSelector", "")
+        return real(api, collection, **query)
+
+    seen = at_each_pause(site, lists.copy)
+    with mock.patch.object(Api, "list", counted):
+        stack.up()
+    assert set((seen[1] - seen[0]).values()) == {1}
