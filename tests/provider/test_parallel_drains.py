@@ -126,7 +126,7 @@ def test_a_node_that_goes_down_in_the_queue_is_deferred_and_keeps_its_cordon(emp
     assert (wiped(site), cordoned(site)) == ({"w1", "w2", "w4"}, {"w3"})
 
 
-@pytest.mark.parametrize("then", ["kept", "refused", "leaving", "never reached"])
+@pytest.mark.parametrize("then", ["kept", "refused", "not deleted", "leaving", "never reached"])
 def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, then):
     site, stack = emptying(2)
     kill(site, stack)
@@ -140,6 +140,11 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
         site.kubernetes.api.patch(f"{kube.PODS}/debug", {"metadata": {"ownerReferences": None}})
         with pytest.raises(ApplyFailed, match="no controller would make"):
             stack.up()
+    elif then == "not deleted":
+        kube.volume(site, "data", "w4")
+        del stack.pools["p"]
+        with pytest.raises(ApplyFailed, match="claim default/data"):
+            stack.up(preview=False, targets=lambda key: key[1] == "p")
     else:
         site.nodes["w5"].kubelet_delay = "never"
         stack.pools["p"] = {"nodes": "w5", "timeout": 60}
@@ -152,7 +157,8 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
         else:
             with pytest.raises(ApplyFailed, match="never registered"):
                 stack.up()
-    assert (wiped(site), cordoned(site), announced(site)) == (set(), set(), set())
+    assert (wiped(site), cordoned(site)) == (set(), set())
+    assert not announced(site) or then == "not deleted"  # which stops before it writes the record
 
 
 def test_with_the_released_role_nodes_go_one_at_a_time(emptying):
@@ -179,6 +185,20 @@ def test_another_stacks_drain_counts_until_its_run_is_taken_for_dead(emptying, m
     text = stack.up().text
     assert (seen[0], wiped(site)) == (first, set(WORKERS))
     assert first or "waiting for the drain of w5 before removing w[1-4]" in text
+
+
+def test_a_run_that_is_alive_keeps_its_announcements_from_lapsing(emptying):
+    site, stack = emptying(4)
+    api = site.kubernetes.api
+
+    def age():
+        left = [until - api.server_time for until in record.read(api).details.removing_until.values()]
+        record.update(api, lambda now: now.with_details(removing_until=dict.fromkeys(WORKERS, 0)))
+        return left
+
+    seen = at_each_pause(site, age)
+    stack.up()
+    assert [0 < left <= 60 for left in seen[0] + seen[1]] == [True] * 8
 
 
 def test_a_drain_that_another_stack_begins_as_we_choose_is_counted(emptying):

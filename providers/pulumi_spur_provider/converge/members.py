@@ -1,15 +1,13 @@
 """The steps that a cluster and a pool share, once the owner record says that the nodes are theirs."""
 
 from collections.abc import Collection
-from contextlib import suppress
 
-from ..errors import SpurError
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..plan.model.observation import Observation
 from ..plan.model.owners import Holder, OwnerRecord
-from ..plan.nodes import cordons, node_objects, removal
+from ..plan.nodes import node_objects, removal
 from ..plan.ownership import intent
-from . import joining, releasing
+from . import joining, old_cordons, releasing
 from .task import Task
 
 
@@ -32,18 +30,9 @@ def reconcile(
 ) -> Receipt:
     """Enrol, wait, release and sweep. A dropped node that stays loses the cordon that a killed run left on it."""
     claim = task.claim
-    _lift_old_cordons(task, claim.releasing.keys() - claim.effects.wipe, site)
-    try:
+    old_cordons.lift(task, claim.releasing.keys() - claim.effects.wipe, site)
+    with old_cordons.lifted_on_failure(task, claim.releasing.keys() & claim.effects.wipe, site):
         return _reconcile(task, site, receipt, adopted, unhealthy_at_start)
-    except SpurError:
-        with suppress(SpurError):
-            _lift_old_cordons(task, claim.releasing.keys() & claim.effects.wipe, site)
-        raise
-
-
-def _lift_old_cordons(task: Task[Claim], names: Collection[str], site: Observation) -> None:
-    if any(cordons.is_ours_to_lift(name, site) for name in names):
-        task.edit_nodes(task.fleet(), lambda now: cordons.left_behind(names, now))
 
 
 def _reconcile(

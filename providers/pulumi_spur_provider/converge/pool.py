@@ -13,7 +13,7 @@ from ..plan.nodes import node_objects, removal
 from ..plan.ownership import identity, intent
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
 from ..run.session import Witness
-from . import joining, members, releasing
+from . import joining, members, old_cordons, releasing
 from .task import Task
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
@@ -116,7 +116,8 @@ def delete(task: Task[PoolClaim]) -> None:
             f"is not deleted, as {some(sorted(set(awaited.values())))} may want {hosts(awaited)}, and has not been "
             "applied. Include that in the update."
         )
-    task.enforce(lambda report: _check_removals(claim, ours, site, report))
+    with old_cordons.lifted_on_failure(task, ours, site):
+        task.enforce(lambda report: _check_removals(claim, ours, site, report))
 
     everyone = claim.releasing | claim.members
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}

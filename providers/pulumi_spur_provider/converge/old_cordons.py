@@ -1,0 +1,26 @@
+"""Lifting the cordons that a killed run left on dropped nodes, where those stay for now."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from ..errors import SpurError
+from ..plan.model.claims import Claim
+from ..plan.model.observation import Observation
+from ..plan.nodes import cordons
+from .task import Task
+
+
+def lift(task: Task[Claim], names: Collection[str], site: Observation) -> None:
+    if cordons.left_behind(names, site):
+        task.edit_nodes(task.fleet(), lambda now: cordons.left_behind(names, now))
+
+
+@contextmanager
+def lifted_on_failure(task: Task[Claim], names: Collection[str], site: Observation) -> Iterator[None]:
+    """For nodes that are about to go, and so should take no pod unless the update stops short of them."""
+    try:
+        yield
+    except SpurError:
+        with suppress(SpurError):
+            lift(task, names, site)
+        raise
