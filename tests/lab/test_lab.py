@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,59 @@ def test_a_node_under_another_host_name_is_found_guarded_drained_and_deleted(lab
     assert site.items("nodes").keys() == {"svc2", "w1"}
     eventually(lambda: site.running_pods("-l", "app=web") == ["w1", "w1"])
     assert not site.machines["w2"].runs_k0s()
+
+
+def test_a_pool_shrinks_two_nodes_at_a_time_within_its_budget(lab, engine, eventually):
+    site = lab({name: {} for name in ("svc1", "svc2", "w1", "w2", "w3", "w4")})
+    cluster = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")'
+    # The taint keeps CoreDNS, and so its budget, out of this.
+    pool = 'spur.NodePool("general", cluster=cluster, nodes="{}", taints="lent:NoSchedule", removal={})'
+    stack = engine(site).program(cluster, pool.format("w[1-4]", {"max_parallel": 2}))
+    stack.up()
+
+    labels = {"app": "web"}
+    spread = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
+    pod = {
+        "nodeSelector": {"pulumi-spur/pool": "general"},
+        "tolerations": [{"key": "lent", "operator": "Exists"}],
+        # It prefers an empty node, and so would choose one that goes next if that were not cordoned.
+        "topologySpreadConstraints": [spread | {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}],
+        "containers": [
+            {"name": "web", "image": APP_IMAGE, "lifecycle": {"preStop": {"exec": {"command": ["sleep", "15"]}}}}
+        ],
+    }
+    spec = {
+        "replicas": 4,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}
+    site.kubectl("create", "-f", "-", input=json.dumps(deployment))
+    site.kubectl("create", "pdb", "web", "--selector=app=web", "--min-available=2")
+    eventually(lambda: site.items("pdb")["web"]["status"]["disruptionsAllowed"] == 2)
+    assert site.running_pods("-l", "app=web") == ["w1", "w2", "w3", "w4"]
+    originals, samples = site.items("pods").keys(), []
+
+    with ThreadPoolExecutor(1) as background:
+        update = background.submit(stack.program(cluster, pool.format("w1", {"max_parallel": 2})).up)
+        while not update.done():
+            samples.append(site.items("pods"))
+    output = update.result()
+
+    def stopping(pods):
+        return {name: pod["spec"]["nodeName"] for name, pod in pods.items() if "deletionTimestamp" in pod["metadata"]}
+
+    def available(pods):
+        conditions = [pods[name]["status"].get("conditions", ()) for name in pods.keys() - stopping(pods).keys()]
+        return sum((each["type"], each["status"]) == ("Ready", "True") for of_pod in conditions for each in of_pod)
+
+    assert min(map(available, samples)) >= 2
+    assert max(len(set(stopping(pods).values())) for pods in samples) == 2
+    evicted = {name for pods in samples for name in stopping(pods)}
+    assert (len(evicted), evicted - originals) == (3, set())
+    assert "draining w[2-3]: waiting for" in output
+    assert site.items("nodes").keys() == {"svc2", "w1"}
+    eventually(lambda: site.running_pods("-l", "app=web") == ["w1"] * 4)
 
 
 def test_a_move_restarts_no_pod_and_a_join_is_called_off_under_a_job(lab, engine):

@@ -25,7 +25,6 @@ FLEET = {
         "w[2,4,6]": {"labels": {"class": "w", "zone": "b"}},
     }
 }
-PATIENCE = {"timeout": 150, "removal": {"drain_timeout": 30}}
 POOLS = {"first": "platform", "second": "platform", "guest": "team"}
 
 HARSH = [("kubelet_delay", 60), ("kubelet_delay", "never"), ("reset_seconds", 12)]
@@ -86,8 +85,10 @@ class Site(RuleBasedStateMachine):
         size=st.integers(1, 3),
         guest=st.booleans(),
         fault=st.none() | faults,
+        max_parallel=st.sampled_from([None, 2, "100%"]),
     )
-    def first_update(self, generation, size, guest, fault):
+    def first_update(self, generation, size, guest, fault, max_parallel):
+        self.patience = {"timeout": 150, "removal": {"drain_timeout": 30, "max_parallel": max_parallel}}
         sandbox = Sandbox(FLEET, generation=generation, speed=None, kubernetes=self.api_server)
         self.sandbox = self.cleanup.enter_context(sandbox)
         self.operator = self.sandbox.operator
@@ -96,9 +97,9 @@ class Site(RuleBasedStateMachine):
         self.referee = Referee(self.sandbox, self.faults)
         self.off, self.released, self.muddled = set(), [], False
         self.endless, self.late, self.aliased, self.applied = set(), set(), set(), {}
-        first = {"selector": {"class": "w"}, "size": size} | PATIENCE
+        first = {"selector": {"class": "w"}, "size": size} | self.patience
         self.stacks = {
-            "platform": Stack(self.sandbox, {"nodes": ["s1", "s2"]} | PATIENCE, {"first": first}),
+            "platform": Stack(self.sandbox, {"nodes": ["s1", "s2"]} | self.patience, {"first": first}),
             "team": Stack(self.sandbox, None, {}, name="team"),
         }
         for stack in self.stacks.values():
@@ -112,7 +113,7 @@ class Site(RuleBasedStateMachine):
 
     @rule(pool=some_pool, selection=selections, busy=st.sampled_from(["refuse", "wait"]), run=runs)
     def set_pool(self, pool, selection, busy, run):
-        self.edit(POOLS[pool], run, {self.name_of(pool): selection | {"busy_nodes": busy} | PATIENCE})
+        self.edit(POOLS[pool], run, {self.name_of(pool): selection | {"busy_nodes": busy} | self.patience})
 
     @rule(index=some_node, run=runs, kubelet=st.sampled_from([0, 60, "never"]))
     def exclude_a_member(self, index, run, kubelet):
@@ -149,7 +150,7 @@ class Site(RuleBasedStateMachine):
         if to == "scope":
             scope |= moving
         else:
-            edits[taker] = {"nodes": sorted(self.lent("platform", taker) | moving)} | PATIENCE
+            edits[taker] = {"nodes": sorted(self.lent("platform", taker) | moving)} | self.patience
         if len(scope) == 1:
             scope.add("w6")
         self.edit("platform", run, edits, scope=scope)
@@ -161,7 +162,9 @@ class Site(RuleBasedStateMachine):
         if reverse:
             stack.pools = dict(reversed(stack.pools.items()))
         sizes = {"first": min(first, total), "second": max(total - first, 0)}
-        edits = {self.name_of(pool): {"selector": {"class": "w"}, "size": n} | PATIENCE for pool, n in sizes.items()}
+        edits = {
+            self.name_of(pool): {"selector": {"class": "w"}, "size": n} | self.patience for pool, n in sizes.items()
+        }
         self.edit("platform", run, edits)
 
     @rule(pool=some_pool, how=st.sampled_from(["alias", "adopt", "neither"]), run=runs)
@@ -188,7 +191,7 @@ class Site(RuleBasedStateMachine):
         name = self.member(index)
         pool = "second" if self.holder(name)[0] == "team" else "guest"
         nodes = sorted(self.lent(POOLS[pool], self.name_of(pool)) | {name})
-        self.edit(POOLS[pool], run, {self.name_of(pool): {"nodes": nodes, "adopt": True} | PATIENCE})
+        self.edit(POOLS[pool], run, {self.name_of(pool): {"nodes": nodes, "adopt": True} | self.patience})
 
     @rule(stack=some_stack, run=runs)
     def update(self, stack, run):
@@ -201,7 +204,10 @@ class Site(RuleBasedStateMachine):
     @rule(size=st.integers(1, 2), at=st.integers(0, 2))
     def race_for_nodes(self, size, at):
         for pool in ("second", "guest"):
-            self.stacks[POOLS[pool]].pools[self.name_of(pool)] = {"selector": {"class": "w"}, "size": size} | PATIENCE
+            self.stacks[POOLS[pool]].pools[self.name_of(pool)] = {
+                "selector": {"class": "w"},
+                "size": size,
+            } | self.patience
         self.run("platform", Run(("race", at, True)))
 
     @rule(pool=some_pool, name=st.sampled_from(WORKERS), run=runs)
@@ -211,7 +217,7 @@ class Site(RuleBasedStateMachine):
         if name in self.referee.jobs:
             self.endless.add(name)
             nodes = sorted(self.lent(POOLS[pool], self.name_of(pool)) | {name})
-            self.edit(POOLS[pool], run, {self.name_of(pool): {"nodes": nodes, "busy_nodes": "wait"} | PATIENCE})
+            self.edit(POOLS[pool], run, {self.name_of(pool): {"nodes": nodes, "busy_nodes": "wait"} | self.patience})
 
     # What happens to the fleet
 
@@ -335,6 +341,10 @@ class Site(RuleBasedStateMachine):
                 lent = self.lent(stack.name, name) - self.inherited(stack, name)
                 assert claim.owned == lent, f"{name} has not what it owned: {sorted(claim.owned)}, {sorted(lent)}"
                 assert claim.members.keys() <= active
+            kept = {node for name in stack.pools for node in stack.claim(name).members if kube.node(self.sandbox, node)}
+            assert not (closed := [node for node in kept if kube.is_cordoned(self.sandbox, node)]), (
+                f"cordoned: {closed}"
+            )
             assert not (again := self.as_actor(stack, stack.preview)).changed, again.text
 
     def judge_refusal(self, stack, text):
@@ -382,7 +392,7 @@ class Site(RuleBasedStateMachine):
         before = stack.cluster, stack.pools
         stack.pools = {pool: inputs for pool, inputs in (stack.pools | pools).items() if inputs}
         if scope and scope != set(stack.cluster["nodes"]):
-            stack.cluster = {"nodes": sorted(scope), "control_plane_nodes": "s1"} | PATIENCE
+            stack.cluster = {"nodes": sorted(scope), "control_plane_nodes": "s1"} | self.patience
         refused = isinstance(self.run(name, run), PlanRefused)
         if run.undo == "always" or (run.undo == "if refused" and refused):
             stack.cluster, stack.pools = before
