@@ -2,7 +2,7 @@
 
 import sys
 
-from . import engine, hostlists, planning
+from . import drains, engine, hostlists, planning
 
 BENCHMARKS = {
     "preview": engine.preview,
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "hostlists": hostlists.hostlists,
     "placement": planning.placement,
     "return": engine.returning,
+    "drains": drains.drains,
     "import": engine.importing,
 }
 
