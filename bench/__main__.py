@@ -2,7 +2,7 @@
 
 import sys
 
-from . import engine, hostlists, planning, scale_ins
+from . import drains, engine, hostlists, planning, scale_ins
 
 BENCHMARKS = {
     "preview": engine.preview,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "scale-ins": scale_ins.agreement,
     "pods": engine.with_pods,
     "return": engine.returning,
+    "drains": drains.drains,
     "import": engine.importing,
 }
 
