@@ -63,6 +63,13 @@ def test_nothing_is_lost_and_every_stored_provider_is_still_there(sample):
     assert holds(json.loads(snapshot.read(str(taken)).text()), json.loads(taken.read_text()))
 
 
+def test_a_pinning_of_the_second_format_keeps_its_overrides():
+    text = (Path(__file__).parent / "pinning-2.json").read_text()
+    pinning = stored.load(Pinning, text, "the sample")
+    assert holds(json.loads(pinning.dump()), json.loads(text))
+    assert pinning.pods == {"0-0": "a", "0-1": "d"}
+
+
 @each_format
 def test_the_owner_record_and_a_node_as_kubernetes_holds_them(sample, stepped):
     api, objects = stepped().kubernetes.api, json.loads((sample / "objects.json").read_text())

@@ -8,8 +8,9 @@ from pulumi_spur_provider.plan.scheduling.hosting import Host
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.syntax.labels import ZONE
-from pulumi_spur_provider.plan.workloads.pinning import Surroundings, plan_pinning
+from pulumi_spur_provider.plan.workloads.pinning import plan_pinning
 from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning, PinningSpec
+from pulumi_spur_provider.plan.workloads.pinning_surroundings import Surroundings
 from support import plans
 from support.plans import Outcome
 

@@ -11,6 +11,7 @@ CLUSTER = "__cluster"  # the cluster's plan
 HOME = "__home"  # the cluster's token
 POOLS = "__pools"  # the plans of other pools
 PLACEMENTS = "__placements"  # the plans of the placements that were declared earlier
+STORES = "__stores"  # the names of the PinnedStatefulSets that use a pinning
 
 # Stored.
 PLAN = "__plan"
@@ -20,6 +21,7 @@ REVIEW = "__review"
 RECEIPT = "__receipt"
 STALE = "__stale"  # a membership whose claim is not what the program says now
 URN = "__urn"
+FOLLOWED = "__followed"  # the replicas of a placement whose pods prefer their planned node, for the review
 REVISION = "revision"
 KUBECONFIG = "kubeconfig"
 

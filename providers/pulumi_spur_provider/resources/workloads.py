@@ -17,12 +17,15 @@ from ..plan.model.fleet import Fleet
 from ..plan.scheduling import hosting
 from ..plan.specs import inputs
 from ..plan.syntax.diagnostics import Report, quote
-from ..plan.workloads.pinning import Surroundings, plan_pinning
+from ..plan.workloads.pinning import plan_pinning
+from ..plan.workloads.pinning_moves import may_have_moves
 from ..plan.workloads.pinning_spec import Pinning, PinningSpec
+from ..plan.workloads.pinning_surroundings import Surroundings
 from ..plan.workloads.placement import plan_placement, with_planned_pods
 from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
+from ..run.snapshot import Snapshot
 from ..run.sources import Source
-from .base import Props, Provider, Request, differ, last_plan, shown, speaking_for
+from .base import Props, Provider, Request, differ, kept, last_plan, shown, speaking_for
 from .claims import cluster_in, pools_in
 from .observing import observe
 
@@ -41,7 +44,7 @@ class PlanProvider(Provider):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
         request, report = self.request(news), Report()
         spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
-        checked = shown(spec)
+        checked = shown(spec) | kept(news, keys.FOLLOWED)
         if request.is_open:
             checked |= dict.fromkeys([*request.unknown, *self.visible, keys.OUTPUTS], pulumi.UNKNOWN)
             checked[keys.PLAN] = keys.UNPLANNED
@@ -109,16 +112,19 @@ class PinningProvider(PlanProvider):
             )
         elif isinstance(kubeconfig, str):
             source.kubeconfig_text(kubeconfig)
-        volumes = classes = None
+        volumes = classes = pods = None
         try:
             if keys.CLUSTER not in news and isinstance(kubeconfig, str):
                 view = source.kubernetes(kubeconfig, of_spur=False)
                 hosts = {name: hosting.as_it_is(name, node) for name, node in view.nodes.items()}
             if view and (spec.storage or (before and before.spec.storage)):
                 volumes, classes = view.volumes, view.storage_classes
+            if view and may_have_moves(plan, before):
+                pods = view.pods
         except SpurError as error:
             unseen = str(error)
-        plan_pinning(plan, before, Surroundings(hosts, volumes, classes, unseen), report)
+        stores, from_snapshot = news.get(keys.STORES, ()), isinstance(source, Snapshot)
+        plan_pinning(plan, before, Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot), report)
         return plan
 
 

@@ -1,24 +1,17 @@
 """The plan of a ZonePinning: a zone for each pod, and the reasons why one could never start there."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Collection, Sequence
 
-from ..model.objects import StorageClass, Volume
-from ..scheduling.hosting import Host
-from ..syntax.diagnostics import Report, either, quote, some
+from ..model.objects import StorageClass
+from ..syntax.diagnostics import Report, count, either, quote, some
 from ..syntax.values import MAX_PINNED_PODS
 from . import pinning_constraints
-from .pinning_spec import Pinning, PodIndex, Storage, pod_name, pvc_name
+from .pinning_moves import check_moves, find_copies
+from .pinning_spec import Pinning, PodIndex, Storage, pod_name
+from .pinning_surroundings import Surroundings, pvcs
 
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What was read of the cluster. A field is None if it could not be read, and `unseen` then says why."""
-
-    hosts: Mapping[str, Host] | None = None
-    volumes: Sequence[Volume] | None = None
-    storage_classes: Sequence[StorageClass] | None = None
-    unseen: str = "there is no Kubernetes access"
+_MOST_NAMED = 40
 
 
 def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, report: Report) -> None:
@@ -31,14 +24,17 @@ def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, 
             input="shards",
         )
         return
-    if spec.zones is None:
+    if not _overrides_name_its_pods(plan, report) or spec.zones is None:
         return
-    if before and before.spec.zones not in (None, spec.zones):
-        _refuse_zone_change(plan, before, observed, report)
+    if before and (moved := _moved_by_zones(plan, before)):
+        _refuse_zone_change(plan, before, moved, observed, report)
         return
     pinning_constraints.check(plan, before, observed.hosts, observed.unseen, report)
-    if spec.storage:
-        _check_storage(plan, spec.storage, observed, report)
+    if spec.storage and not _check_storage(plan, spec.storage, observed, report):
+        return
+    copies = find_copies(plan, before, observed)
+    _check_volumes(plan, {copy.index for copy in copies if copy.origin}, observed, report)
+    check_moves(copies, plan, observed, report)
     if losses := [
         f"losing zone {zone} loses every copy of shard {some(map(str, shards))}"
         for zone, shards in plan.zone_loss.items()
@@ -47,52 +43,83 @@ def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, 
         report.warn(
             f"{'; '.join(losses)}.", "Add replicas or zones.", code="shard-in-one-zone", input="replicas_per_shard"
         )
-    if spec.shards > len(spec.zones):
+    primaries = {zone for (_, node), zone in plan.zones.items() if node == 0}
+    if spec.shards > len(primaries):
         report.warn(
-            f"{spec.shards} shards over {len(spec.zones)} zones: some primaries share a zone.",
+            f"{count(spec.shards, 'shard')} over {count(len(primaries), 'zone')}: some primaries share a zone.",
             code="primaries-share-zone",
-            input="zones",
+            input="overrides" if spec.overrides else "zones",
         )
 
 
-def _refuse_zone_change(plan: Pinning, before: Pinning, observed: Surroundings, report: Report) -> None:
+def _overrides_name_its_pods(plan: Pinning, report: Report) -> bool:
+    spec = plan.spec
+    if spec.overrides and spec.zones is None:
+        report.error(
+            "overrides is set, and zones=None switches pinning off.",
+            "Set zones, or leave overrides out.",
+            code="overrides-without-zones",
+            input="overrides",
+        )
+        return False
+    pods = plan.pods
+    if unknown := [pod for pod in spec.overrides if pod not in pods]:
+        report.error(
+            f"overrides names {some(unknown)}, and there is no such pod: the shards are 0 to {spec.shards - 1}, and "
+            f"their nodes 0 to {spec.replicas_per_shard}.",
+            "Leave that out, or correct it.",
+            code="unknown-pod",
+            input="overrides",
+        )
+    return not unknown
+
+
+def _moved_by_zones(plan: Pinning, before: Pinning) -> list[PodIndex]:
+    """The pods that an edit of `zones` gives another zone. Those that `overrides` names move by that."""
+    if before.spec.zones == plan.spec.zones:
+        return []
+    new = plan.zones
+    moving = [pod for pod, zone in before.zones.items() if new.get(pod, zone) != zone]
+    return [pod for pod in moving if pod_name(pod) not in plan.spec.overrides]
+
+
+def _refuse_zone_change(
+    plan: Pinning, before: Pinning, moving: Sequence[PodIndex], observed: Surroundings, report: Report
+) -> None:
     old, new = before.zones, plan.zones
-    moving = [pod for pod in old if new.get(pod, old[pod]) != old[pod]]
-    moves = some((f"{pod_name(pod)} ({old[pod]} to {new[pod]})" for pod in moving), 40)
-    storage = before.spec.storage or plan.spec.storage
-    pvcs = _pvcs(storage, moving) if storage else {}
+    moves = some((f"{pod_name(pod)} ({old[pod]} to {new[pod]})" for pod in moving), _MOST_NAMED)
+    claims = pvcs(before.spec.storage or plan.spec.storage, moving)
     if observed.volumes is not None:
         existing = {volume.claim for volume in observed.volumes if volume.bound}
-        pvcs = {claim: pod for claim, pod in pvcs.items() if claim in existing}
-    stranded = some((f"{claim} (in {old[pod]})" for claim, pod in pvcs.items()), 40)
+        claims = {claim: pod for claim, pod in claims.items() if claim in existing}
+    stranded = some((f"{claim} (in {old[pod]})" for claim, pod in claims.items()), _MOST_NAMED)
     summary = f"zones cannot change from {list(before.spec.zones or ())} to {list(plan.spec.zones or ())}."
-    summary += f" These pods would move: {moves}." if moving else " No pod would move today, but later ones would."
-    if pvcs:
+    summary += f" These pods would move: {moves}."
+    if claims:
         summary += f" These volumes would be stranded: {stranded}."
-    fix = "Put zones back. To move the store, set zones=None for one update, and then move it shard by shard."
+    last_of_each_shard = {pod[0]: pod for pod in moving}.values()
+    step = {pod_name(pod): new[pod] for pod in list(last_of_each_shard)[:_MOST_NAMED]}
+    fix = (
+        f"Put zones back. Move one copy of a shard at a time with overrides, beginning with {json.dumps(step)}, and "
+        "edit zones once that moves no pod."
+    )
     report.error(summary, fix, code="zones-changed", input="zones")
 
 
-def _pvcs(storage: Storage, pods: Sequence[PodIndex]) -> dict[str, PodIndex]:
-    """The pods by their PersistentVolumeClaims, as `namespace/name`."""
-    template = storage.claim_name
-    return {f"{storage.namespace}/{pvc_name(template, *pod)}": pod for pod in pods} if template else {}
-
-
-def _check_storage(plan: Pinning, storage: Storage, observed: Surroundings, report: Report) -> None:
+def _check_storage(plan: Pinning, storage: Storage, observed: Surroundings, report: Report) -> bool:
+    """False if its claims cannot be told apart."""
     zones = plan.zones
-    pvcs = _pvcs(storage, list(zones))
-    if storage.claim_name and len(pvcs) < len(zones):
+    if storage.claim_name and len(pvcs(storage, zones)) < len(zones):
         report.error(
             "storage.claim_name gives several pods one claim.",
             "Put {shard} and {node} in it.",
             code="volume-claim-shared",
             input="storage.claim_name",
         )
-        return
+        return False
     if observed.volumes is None or observed.storage_classes is None:
         report.warn(f"volumes could not be checked, as {observed.unseen}.", code="volumes-not-checked")
-        return
+        return True
     if not storage.claim_name:
         report.warn(
             "volumes could not be checked, as storage has no claim_name.",
@@ -100,30 +127,27 @@ def _check_storage(plan: Pinning, storage: Storage, observed: Surroundings, repo
             code="volumes-not-checked",
             input="storage.claim_name",
         )
-    _check_volumes({pvc: (pod, zones[pod]) for pvc, pod in pvcs.items()}, observed, report)
     _check_storage_class(storage, observed.storage_classes, report)
+    return True
 
 
-def _check_volumes(pinned: Mapping[str, tuple[PodIndex, str]], observed: Surroundings, report: Report) -> None:
-    """`pinned` has the pod and the zone of each PersistentVolumeClaim."""
-    zone_of = {host.node: host.zone for host in (observed.hosts or {}).values()}
+def _check_volumes(plan: Pinning, moving: Collection[PodIndex], observed: Surroundings, report: Report) -> None:
+    staying = {pod: zone for pod, zone in plan.zones.items() if pod not in moving}
     misplaced, zoneless = [], []
-    for volume in observed.volumes or ():
-        if not volume.bound or volume.claim not in pinned:
-            continue
-        pod, pod_zone = pinned[volume.claim]
-        zones = volume.zones or tuple(sorted({zone for node in volume.nodes if (zone := zone_of.get(node))}))
-        if zones and pod_zone not in zones:
+    for pod, volume in observed.bound_volumes(plan.spec.storage, staying).items():
+        zones = observed.zones_of(volume)
+        if zones and staying[pod] not in zones:
             misplaced.append(
-                f"pod {pod_name(pod)} is pinned to zone {pod_zone}, and its claim {volume.claim} is bound to volume "
-                f"{volume.name} in {some(zones)}"
+                f"pod {pod_name(pod)} is pinned to zone {staying[pod]}, and its claim {volume.claim} is bound to "
+                f"volume {volume.name} in {some(zones)}"
             )
         elif volume.nodes and not zones:
             zoneless.append(f"claim {volume.claim} is local to {some(volume.nodes)}")
     if misplaced:
         report.error(
             f"{'; '.join(misplaced)}.",
-            "Order zones to match the volumes, or move the shard.",
+            "Order zones to match the volumes, or name the pod in overrides: with its volume's zone to keep it there, "
+            "or with another to move it.",
             code="volume-in-wrong-zone",
             input="zones",
         )

@@ -153,7 +153,7 @@ def _check_hosts(plan: Pinning, before: Pinning | None, every_host: Mapping[str,
     spec, in_use = plan.spec, set(plan.zones.values())
     selector, terms, fixed = spec.node_selector or {}, _node_terms(spec), _node_terms(spec, _FIXED_KEYS)
     unnamed, unlabelled, tainted, usable = [], [], [], {}
-    for zone in (zone for zone in spec.zones or () if zone in by_zone):
+    for zone in (zone for zone in plan.named_zones if zone in by_zone):
         hosts = by_zone[zone].values()
         suitable = [host for host in hosts if host.has(selector) and host.meets(terms)]
         if zone in in_use and not report.errors and not any(host.meets(fixed) for host in hosts):
@@ -195,10 +195,10 @@ def _check_hosts(plan: Pinning, before: Pinning | None, every_host: Mapping[str,
 
 def _check_empty_zones(plan: Pinning, before: Pinning | None, with_nodes: set[str], report: Report) -> None:
     """A zone without a node is an error, unless it was accepted before and no pod is pinned to it."""
-    accepted = before is not None and before.spec.zones is not None
-    empty = [zone for zone in plan.spec.zones or () if zone not in with_nodes]
+    accepted = set(before.named_zones if before else ())
+    empty = [zone for zone in plan.named_zones if zone not in with_nodes]
     in_use = set(plan.zones.values())
-    unused = [zone for zone in empty if accepted and zone not in in_use]
+    unused = [zone for zone in empty if zone in accepted and zone not in in_use]
     where = f"pool {quote(plan.pool)}" if plan.pool else "the cluster"
     for add, zones in ((report.error, [zone for zone in empty if zone not in unused]), (report.warn, unused)):
         if zones:
@@ -207,9 +207,9 @@ def _check_empty_zones(plan: Pinning, before: Pinning | None, with_nodes: set[st
             hints = dict.fromkeys(hint(zone, with_nodes, "zones with nodes") for zone in zones)
             add(
                 f"{subject} no node in {where} once this update is applied.",
-                "Keep or add one there." if accepted else " ".join(hints),
+                "Keep or add one there." if accepted.issuperset(zones) else " ".join(hints),
                 code="zone-has-no-node",
-                input="zones",
+                input="zones" if set(zones) & set(plan.spec.zones or ()) else "overrides",
             )
 
 

@@ -1,6 +1,7 @@
 """The inputs of a ZonePinning, with the admission rules that need nothing but them, and what it stores."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
@@ -25,6 +26,19 @@ def _zones(value: Any) -> tuple[str, ...]:
     if repeated := [zone for zone, times in Counter(zones).items() if times > 1]:
         raise ValueError(f"lists {some(map(quote, repeated))} more than once")
     return zones
+
+
+def _overrides(value: Any) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, zone in values.pairs(value).items():
+        if not (numbers := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", key)):
+            raise values.InputError(f"{quote(key)} does not name a pod", 'Write "<shard>-<node>", such as "0-1".')
+        pod = pod_name((int(numbers[1]), int(numbers[2])))
+        if not zone:
+            raise values.InputError(f"the zone of pod {pod} is blank", "Give it one, or leave the pod out.")
+        if found.setdefault(pod, labels.checked_value(zone)) != zone:
+            raise ValueError(f"pod {pod} is given two zones")
+    return found
 
 
 def _spread_modes(value: Any, depth: int = 0) -> tuple[str, ...]:
@@ -93,6 +107,7 @@ class PinningSpec(Spec):
     zones: Annotated[tuple[str, ...], PlainValidator(_zones), PlainSerializer(list)] | None = None
     shards: Annotated[Count, between(1, values.MAX_PINNED_PODS)]
     replicas_per_shard: Annotated[Count, between(0, values.MAX_PINNED_PODS - 1)] = 0
+    overrides: Annotated[dict[str, str], PlainValidator(_overrides)] = {}
     node_selector: Labels | None = None
     affinity: Annotated[dict[str, Any], PlainValidator(_affinity)] | None = None
     topology_spread_constraints: Annotated[list[dict[str, Any]], PlainValidator(_constraints)] | None = None
@@ -104,6 +119,7 @@ PodIndex = tuple[int, int]  # shard and node; node 0 is the primary
 
 
 class Pinning(Document):
+    format: int = 2
     spec: PinningSpec
     pool: str | None = None
 
@@ -112,7 +128,13 @@ class Pinning(Document):
         """Each pod's zone. It depends on the pod's own numbers alone, so more shards or replicas move no pod."""
         zones = self.spec.zones or ()
         pods = [(s, n) for s in range(self.spec.shards) for n in range(self.spec.replicas_per_shard + 1)]
-        return {pod: zones[sum(pod) % len(zones)] for pod in pods} if zones else {}
+        overrides = self.spec.overrides
+        return {pod: overrides.get(pod_name(pod), zones[sum(pod) % len(zones)]) for pod in pods} if zones else {}
+
+    @property
+    def named_zones(self) -> list[str]:
+        """Those of `zones`, and then those that only `overrides` has."""
+        return list(dict.fromkeys([*(self.spec.zones or ()), *sorted(self.spec.overrides.values())]))
 
     @property
     def pods(self) -> dict[str, str]:
@@ -121,11 +143,13 @@ class Pinning(Document):
     @property
     def zone_loss(self) -> dict[str, list[int]]:
         """For each zone, the shards that have every copy in it."""
-        zones = self.spec.zones or ()
-        lost: dict[str, list[int]] = {zone: [] for zone in zones}
-        if zones and (len(zones) == 1 or not self.spec.replicas_per_shard):  # else a shard's first two differ
-            for shard in range(self.spec.shards):
-                lost[zones[shard % len(zones)]].append(shard)
+        by_shard = defaultdict(set)
+        for (shard, _), zone in self.zones.items():
+            by_shard[shard].add(zone)
+        lost: dict[str, list[int]] = {zone: [] for zone in self.named_zones}
+        for shard, zones in by_shard.items():
+            if len(zones) == 1:
+                lost[min(zones)].append(shard)
         return lost
 
     def outputs(self) -> dict[str, Any]:
