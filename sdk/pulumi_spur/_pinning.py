@@ -1,6 +1,6 @@
 """ZonePinning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -24,9 +24,11 @@ class ZonePinning(pulumi.ComponentResource):
 
     Args:
         resource_name: Its name in Pulumi.
-        zones: 1 to 32 zones. The list cannot be edited while it is set. None switches pinning off.
+        zones: 1 to 32 zones. An edit that would move a pod is refused. None switches pinning off.
         shards: How many shards.
         replicas_per_shard: How many pods each shard has beside its primary. The default is 0.
+        overrides: A pod's zone in place of the formula's, such as `{"0-1": "c"}`. It need not be one of `zones`. An
+            update may move one copy of each shard this way.
         pool: The pool that the pods run in.
         cluster: Instead of `pool`, the cluster that they run in.
         kubeconfig: Its text or its path, to check nodes and volumes. The default is the pool's or the cluster's.
@@ -50,6 +52,7 @@ class ZonePinning(pulumi.ComponentResource):
         zones: Input[str] | Input[Sequence[_Number]] | None,
         shards: _Number,
         replicas_per_shard: _Number | None = None,
+        overrides: _Pairs | None = None,
         pool: NodePool | None = None,
         cluster: ScopedK0sCluster | None = None,
         kubeconfig: _Kubeconfig | None = None,
@@ -81,11 +84,14 @@ class ZonePinning(pulumi.ComponentResource):
         }
         self._fields = [field for field, wanted in present.items() if wanted]
 
+        if isinstance(overrides, Mapping):  # so that a key such as (0, 1) reaches the plan, which explains
+            overrides = {str(pod): zone for pod, zone in overrides.items()}
         home = pool or cluster
         inputs = given(
             zones=zones,
             shards=shards,
             replicas_per_shard=replicas_per_shard,
+            overrides=overrides,
             node_selector=node_selector,
             affinity=affinity,
             topology_spread_constraints=topology_spread_constraints,
@@ -93,7 +99,9 @@ class ZonePinning(pulumi.ComponentResource):
             storage=storage,
         )
         self._access = home._access if home and kubeconfig is None else secret(kubeconfig)
-        props = {keys.GIVEN: inputs, keys.KUBECONFIG: self._access}
+        self._kubeconfigs = [self._cluster.kubeconfig if self._cluster else None, self._access]
+        self._stores: list[str] = []
+        props = {keys.GIVEN: inputs, keys.KUBECONFIG: self._access, keys.STORES: once_declared(self._stores.copy)}
         program = home._program if home else _program.current()
         props |= _plans(pool, cluster)
         plan = Child("ZonePinning", f"{resource_name}-plan", self, props, program, {"in_pool": bool(pool)})
@@ -110,7 +118,9 @@ class ZonePinning(pulumi.ComponentResource):
             node: 0 for the shard's primary, and from 1 for its replicas.
             camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
         """
+        return _pod_spec.rendered(self._pin(shard, node), self._fields, camel_case, self._kubeconfigs)
 
+    def _pin(self, shard: int, node: int) -> Output[dict[str, Any]]:
         def spec(plan: dict[str, Any], pool: dict[str, Any] | None) -> dict[str, Any]:
             zone = (plan["pods"] or {}).get(f"{shard}-{node}")
             if plan["zones"] and zone is None:
@@ -120,15 +130,16 @@ class ZonePinning(pulumi.ComponentResource):
                 )
             ours = {labels.POOL: pool and pool["name"], labels.ZONE: zone}
             selector = (plan["node_selector"] or {}) | {key: value for key, value in ours.items() if value}
-            return {
+            whole = {
                 "nodeSelector": selector or None,
                 "tolerations": _pod_spec.tolerations((pool and pool["taints"]) or ()),
                 "affinity": plan["affinity"],
                 "topologySpreadConstraints": plan["topology_spread_constraints"],
             }
+            return {field: whole[field] for field in self._fields}
 
         both = Output.all(self._planned, self._pool._planned if self._pool else None)
-        return _pod_spec.rendered(both.apply(lambda known: spec(*known)), self._fields, camel_case)
+        return both.apply(lambda known: spec(*known))
 
 
 def _plans(pool: NodePool | None, cluster: ScopedK0sCluster | None) -> dict[str, Any]:

@@ -51,13 +51,16 @@ class Placement(pulumi.ComponentResource):
         super().__init__("spur:index:Placement", resource_name, None, opts)
         self._given_services = services
         cluster = known[0]._cluster
-        props = {
+        self._kubeconfigs = [each for pool in known for each in pool._kubeconfigs]
+        self._followed: set[str] = set()
+        props: dict[str, Any] = {
             keys.GIVEN: given(services=services, reserve=reserve),
             keys.KUBECONFIG: next((pool._access for pool in known if pool._access is not None), None),
             # The claims alone, so that the plan is made before any node has joined or left.
             keys.CLUSTER: cluster._claim[keys.PLAN],
             keys.POOLS: [pool._claim[keys.PLAN] for pool in known],
             keys.PLACEMENTS: cluster._program.placements[:],
+            keys.FOLLOWED: self._followed_by(known[-1]._claim.urn),
         }
         plan = Child("Placement", f"{resource_name}-plan", self, props, cluster._program)
         cluster._program.placements.append(without_dependency(plan[keys.PLAN]))
@@ -72,6 +75,7 @@ class Placement(pulumi.ComponentResource):
         Args:
             service: Its name.
             replica: From 0. Adds that replica's planned node as a preference, so that the pod still fails over.
+                Without it the scheduler chooses, and the planned nodes only show that the service fits.
             camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
         """
 
@@ -96,15 +100,22 @@ class Placement(pulumi.ComponentResource):
                 "affinity": {"nodeAffinity": affinity} if affinity else None,
             }
 
+        if replica is not None:
+            self._followed.add(f"{service}-{replica}")
         declared = self._given_services.get(service) if isinstance(self._given_services, Mapping) else None
         typed = isinstance(declared, Mapping) and isinstance(declared.get("node_type"), str)  # an Output may be None
         fields = ["nodeSelector", "tolerations"] + ["affinity"] * (replica is not None or not typed)
-        return _pod_spec.rendered(self._planned.apply(spec), fields, camel_case)
+        return _pod_spec.rendered(self._planned.apply(spec), fields, camel_case, self._kubeconfigs)
 
     def resources(self, service: str) -> dict[str, Any]:
         """A container's `resources` for one replica: its `requests`, and the `limits` that GPUs need."""
         needs = self._planned.apply(lambda plan: self._needs(plan, service))
-        return {"requests": needs["requests"], "limits": needs["limits"]}
+        return {key: _pod_spec.plannable(needs[key], self._kubeconfigs) for key in ("requests", "limits")}
+
+    async def _followed_by(self, moment: Output[Any]) -> list[str]:
+        """The replicas that `scheduling()` has been asked for by then, when the program's body has run."""
+        await moment.future()
+        return sorted(self._followed)
 
     def _needs(self, plan: dict[str, Any], service: str) -> dict[str, Any]:
         services: dict[str, dict[str, Any]] = plan["services"] or {}

@@ -1,10 +1,11 @@
 """Pieces of a pod spec. They are built with Kubernetes' own keys, and respelt on the way out."""
 
+import asyncio
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pulumi import Output
+from pulumi import Output, runtime
 
 _USERS_KEYS = ("nodeSelector", "matchLabels")
 
@@ -17,12 +18,35 @@ def tolerations(taints: Iterable[Mapping[str, str]]) -> list[dict[str, str]]:
     ]
 
 
-def rendered(spec: Output[dict[str, Any]], fields: Iterable[str], camel_case: bool) -> dict[str, Any]:
+def rendered(
+    spec: Output[dict[str, Any]], fields: Iterable[str], camel_case: bool, kubeconfigs: Sequence[Output[str] | None]
+) -> dict[str, Any]:
     """A plain dict of Outputs, so that it can be spread into a pod spec before any value is known."""
-    if camel_case:
-        return {field: spec[field] for field in fields}
-    respelt = spec.apply(_snake_case)
-    return {_snake(field): respelt[_snake(field)] for field in fields}
+    if not camel_case:
+        spec, fields = spec.apply(_snake_case), map(_snake, fields)
+    return {field: plannable(spec[field], kubeconfigs) for field in fields}
+
+
+def plannable(field: Output[Any], kubeconfigs: Sequence[Output[str] | None]) -> Output[Any]:
+    """The same, but unknown in a preview that has no kubeconfig yet, if it has an empty list or map.
+
+    pulumi-kubernetes drops those only once it has a kubeconfig, so a saved plan would not match its update. We cannot
+    drop them: a Helm chart's default would take their place, and its pods would restart.
+    """
+
+    async def is_known() -> bool:
+        return all([await each.is_known() for each in kubeconfigs if each is not None])
+
+    def unless_unknown(value: Any) -> Any:
+        return Output(set(), asyncio.sleep(0, value), is_known()) if _has_empty(value) else value
+
+    return field.apply(unless_unknown) if runtime.is_dry_run() else field
+
+
+def _has_empty(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return not value or any(map(_has_empty, value.values() if isinstance(value, dict) else value))
+    return False
 
 
 def _snake(key: str) -> str:

@@ -76,6 +76,7 @@ class NodePool(Members):
         self._waits = bool(opts and (isinstance(opts.depends_on, Output) or opts.depends_on))
         self._name_in_kubernetes = str(resource_name if name is None else name).strip()
         self._access = cluster._access if kubeconfig is None else secret(kubeconfig)
+        self._kubeconfigs = [cluster.kubeconfig, self._access]  # those that a Kubernetes provider may be given
         inputs = given(
             name=self._name_in_kubernetes,
             nodes=nodes,
@@ -153,4 +154,5 @@ class NodePool(Members):
             }
 
         fields = ["nodeSelector", "tolerations"] + ["topologySpreadConstraints"] * spreads
-        return _pod_spec.rendered(Output.all(self._planned, match_labels).apply(lambda a: spec(*a)), fields, camel_case)
+        whole = Output.all(self._planned, match_labels).apply(lambda known: spec(*known))
+        return _pod_spec.rendered(whole, fields, camel_case, self._kubeconfigs)

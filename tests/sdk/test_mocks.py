@@ -80,6 +80,20 @@ def test_a_pin_keeps_the_callers_selector_as_it_is_and_adds_nothing_when_off():
     assert (off, selector) == ({}, {"disk": "ssd"})
 
 
+def test_an_override_reaches_its_pod():
+    def program():
+        pinning = spur.ZonePinning("z", zones="a", shards=1, replicas_per_shard=1, overrides={"0-1": "c"})
+        made = spur.PinnedStatefulSets("store", pinning=pinning, template={"spec": {"containers": []}})
+        return [made.stateful_sets["0-1"].spec.template.spec.node_selector, pinning.zone_loss]
+
+    assert resolved(program) == [{"topology.kubernetes.io/zone": "c"}, {"a": [], "c": []}]
+
+
+def test_an_empty_field_is_still_rendered():
+    """In Helm values, its absence would bring in the chart's default."""
+    assert resolved(lambda: pool(taints=[]).scheduling(camel_case=True))["tolerations"] == []
+
+
 def test_names_can_come_from_a_generator():
     assert resolved(lambda: pool(size=None, exclude=(f"gpu0{n}" for n in range(2, 10))).hostlist) == "gpu01"
 
@@ -183,6 +197,7 @@ def test_a_planned_node_is_only_a_preference():
         (lambda: spur.NodePool("p", cluster="platform"), "cluster must be a ScopedK0sCluster"),
         (lambda: pool().scheduling(spread_zones=True), "needs match_labels"),
         (lambda: spur.ZonePinning("z", zones={"a", "b"}, shards=1), "zones is a set"),
+        (lambda: spur.ZonePinning("z", zones="a", shards=1, overrides={(0, 0): "b"}).pods, "does not name a pod"),
         (lambda: spur.ZonePinning("z", zones="a", shards=1).scheduling(1, 0), "has no pod 1-0"),
         (
             lambda: spur.Placement("s", pools=[pool(taints=[])], services={"api": {}}).resources("apy"),
