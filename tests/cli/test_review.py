@@ -121,7 +121,8 @@ def test_real_previews_of_an_edit_a_deleted_pool_and_a_destroy(running, engine):
 
     edit = stack.program(program.format(2, 2), training.format(2)).preview("--json")
     assert changes(edit) == {"cpu03": ("wipe", "pool general", "batch"), "gpu02": ("join", "batch", "pool training")}
-    assert facts(edit)["pods"] == [{"resource": "services", "name": "api-2", "before": "cpu03", "after": None}]
+    gone = {"resource": "services", "name": "api-2", "before": "cpu03", "after": None}
+    assert facts(edit)["pods"] == [gone | {"change": "removed", "planned_only": True}]
     assert "| `gpu` | **-128** (1,024 → 896) | **-8** (64 → 56) |" in review(edit).stdout
 
     deletion = stack.program(program.format(3, 3)).preview("--json")

@@ -1,7 +1,6 @@
 """From a preview to its review: who holds each node before and after, and what follows from that."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 
 from pulumi_spur_provider.engine import keys
@@ -11,11 +10,11 @@ from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, read_line
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
-from .model import Balance, Effect, Finding, Node, Partition, Pod, Resource, Review
+from .model import Balance, Effect, Finding, Node, Partition, Resource, Review
+from .pods import changed_pods
 from .preview import Preview
 from .transitions import Transition, transitions
 
-_POD_KEYS = {"ZonePinning": "pods", "Placement": "assignments"}
 _EFFECTS: dict[Action, Effect] = {
     "enrol": "join",
     "relabel": "move",
@@ -42,7 +41,7 @@ def assess(preview: Preview) -> Review:
         partitions=_partitions(nodes, members, census),
         jobs=tuple(jobs[number] for number in sorted(jobs)),
         zones=_balance(nodes, {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}),
-        pods=tuple(sorted(_pods(preview), key=lambda pod: None in (pod.before, pod.after))),
+        pods=changed_pods(preview),
         findings=_findings(preview),
         operations={op: number for op, number in sorted(preview.summary.items()) if op not in ("same", "read")},
     )
@@ -127,17 +126,6 @@ def _balance(nodes: tuple[Node, ...], holders: set[str]) -> tuple[Balance, ...]:
     after = Counter((node.after, node.zone) for node in nodes if node.after in changing)
     places = sorted(before.keys() | after, key=lambda place: (natural(place[0]), natural(place[1])))
     return tuple(Balance(*place, before[place], after[place]) for place in places)
-
-
-def _pods(preview: Preview) -> Iterator[Pod]:
-    steps = {step.urn: step for step in preview.of_kind(*_POD_KEYS) if step.writes or step.op == "delete"}
-    for _, step in sorted(steps.items()):
-        old, new = (state.inputs.get(_POD_KEYS[step.kind], {}) for state in (step.old, step.new))
-        if isinstance(old, dict) and isinstance(new, dict):  # else it is unplanned, and has warned of that
-            for name in sorted(old.keys() | new, key=natural):
-                before, after = (str(places[name]) if name in places else None for places in (old, new))
-                if before != after:
-                    yield Pod(step.component, name, before, after)
 
 
 def _findings(preview: Preview) -> tuple[Finding, ...]:

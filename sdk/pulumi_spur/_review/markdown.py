@@ -119,17 +119,22 @@ class _Comment:
         return f"{self.code(each.zone) if each.zone else 'no zone'}: {number}"
 
     def pods(self) -> Iterator[Sequence[str]]:
-        """One that moves has a row. Those that only come or go share one."""
+        """One that moves has a row. Those that only come, go or restart share one."""
         groups = defaultdict(list)
         for pod in self.review.pods:
-            moves = pod.before is not None and pod.after is not None
-            groups[pod.resource, pod.name if moves else None, pod.before is None].append(pod)
-        for (resource, _, _), pods in self.first(list(groups.items())):
-            before, after = (
-                self.code(", ".join(dict.fromkeys(filter(None, places)))) if any(places) else instead
-                for places, instead in (([pod.before for pod in pods], "new"), ([pod.after for pod in pods], "removed"))
-            )
+            groups[pod.resource, pod.change, pod.name if pod.change == "moved" else None, pod.planned_only].append(pod)
+        for (resource, change, _, planned_only), pods in self.first(list(groups.items())):
+            before = self.places(pod.before for pod in pods) or ("new" if change == "added" else "any zone")
+            after = self.places(pod.after for pod in pods) or ("removed" if change == "removed" else "any zone")
+            if change == "restarted":
+                after += ", restarted"
+            elif planned_only and change != "removed":
+                after += ", only planned: the scheduler chooses"
             yield self.code(resource), self.code(", ".join(pod.name for pod in pods)), before, after
+
+    def places(self, places: Iterable[str | None]) -> str:
+        named = dict.fromkeys(filter(None, places))
+        return self.code(", ".join(named)) if named else ""
 
     def table(self, title: str, header: str, rows: Iterable[Sequence[str]]) -> Iterator[str]:
         if lines := [" | ".join(row) for row in rows]:

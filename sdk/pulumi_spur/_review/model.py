@@ -12,6 +12,7 @@ from pulumi_spur_provider.plan.syntax.diagnostics import Severity, count
 
 Effect = Literal["wipe", "wipe-later", "stop", "join", "move"]
 Action = Literal["create", "update", "retry", "rebuild", "delete", "forget", "unknown"]
+PodChange = Literal["added", "removed", "moved", "restarted"]
 
 EFFECTS: dict[Effect, str] = {  # the gravest first
     "wipe": "wiped",
@@ -70,12 +71,14 @@ class Balance:
 
 @dataclass(frozen=True)
 class Pod:
-    """A pinned pod's zone, or the node of a service's replica. None where it does not exist."""
+    """A pinned pod's zone, or the node of a service's replica. None where it does not exist, or is not pinned."""
 
     resource: str
     name: str
     before: str | None
     after: str | None
+    change: PodChange
+    planned_only: bool = False  # its pods do not ask for the planned node
 
 
 @dataclass(frozen=True)

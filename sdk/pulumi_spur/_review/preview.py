@@ -27,6 +27,7 @@ _HARMLESS = ("same", "read", "refresh", "remove-pending-replace")
 class State(stored.Part):
     inputs: dict[str, Any] = {}
     outputs: dict[str, Any] = {}
+    dependencies: tuple[str, ...] = ()
     retained: bool = Field(default=False, alias="retainOnDelete")
     deleted_with: str = Field(default="", alias="deletedWith")
 

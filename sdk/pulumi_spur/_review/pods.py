@@ -1,0 +1,81 @@
+"""What a preview does to pinned pods, and to the replicas of services."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pulumi_spur_provider.engine import keys
+from pulumi_spur_provider.plan.syntax.hostlist import natural
+from pulumi_spur_provider.plan.syntax.labels import PREFIX, ZONE
+
+from .model import Pod, PodChange
+from .preview import Preview, Step
+
+_PLACES = {"ZonePinning": "pods", "Placement": "assignments"}
+_OF_A_STORE = "spur:index:PinnedStatefulSets$kubernetes:apps/v1:StatefulSet::"
+
+
+def changed_pods(preview: Preview) -> tuple[Pod, ...]:
+    """Those that move or restart come first."""
+    steps = {step.urn: step for step in preview.of_kind(*_PLACES) if step.writes or step.op == "delete"}
+    planned = {(urn, pod.name): pod for urn, step in sorted(steps.items()) for pod in _planned(step)}
+    restarted = {
+        step.urn: pod
+        for step in preview.steps
+        if (pod := _restarted(step)) and not any((urn, pod.name) in planned for urn in step.new.dependencies)
+    }
+    pods = [*planned.values(), *(restarted[urn] for urn in sorted(restarted, key=natural))]
+    return tuple(sorted(pods, key=lambda pod: pod.change in ("added", "removed")))
+
+
+def _planned(step: Step) -> Iterator[Pod]:
+    old, new = (state.inputs.get(_PLACES[step.kind], {}) for state in (step.old, step.new))
+    if not isinstance(old, dict) or not isinstance(new, dict):  # it is unplanned, and has warned of that
+        return
+    followed_before, followed = _followed(step.old.inputs), _followed(step.new.inputs)
+    for name in sorted(old.keys() | new, key=natural):
+        before, after = (str(places[name]) if name in places else None for places in (old, new))
+        if before == after:
+            continue
+        change: PodChange = "added" if before is None else "removed" if after is None else "moved"
+        if change != "moved" and _has_pod(step.old.inputs, name) and _has_pod(step.new.inputs, name):
+            change = "restarted"  # pinning is switched on or off
+        followers = followed_before if after is None else followed
+        yield Pod(step.component, name, before, after, change, followers is not None and name not in followers)
+
+
+def _followed(inputs: dict[str, Any]) -> set[str] | None:
+    """The replicas whose pods prefer their planned node. None for a pinning, and where that was not recorded."""
+    names = inputs.get(keys.FOLLOWED)
+    return set(map(str, names)) if isinstance(names, list) else None
+
+
+def _has_pod(inputs: dict[str, Any], name: str) -> bool:
+    """Whether a pinning of this size has the pod, pinned or not."""
+    shard, _, node = name.partition("-")
+    try:
+        return int(shard) < inputs["shards"] and int(node) <= inputs.get("replicas_per_shard", 0)  # type: ignore[no-any-return]
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def _restarted(step: Step) -> Pod | None:
+    if _OF_A_STORE not in step.urn or step.op not in ("update", "replace"):
+        return None
+    old, new = (_at(state.inputs, "spec", "template") for state in (step.old, step.new))
+    if step.op == "update" and old == new and isinstance(new, dict):  # a secret one may have changed
+        return None
+    store, shard, node = (
+        _at(step.old.inputs, "metadata", "labels", PREFIX + key) for key in ("store", "shard", "node")
+    )
+    if store is None:
+        return None
+    before, after = (zone and str(zone) for zone in (_at(each, "spec", "nodeSelector", ZONE) for each in (old, new)))
+    if not isinstance(new, dict):  # unknown or secret. The pinning says it if the zone changes
+        after = before
+    return Pod(str(store), f"{shard}-{node}", before, after, "restarted")
+
+
+def _at(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
