@@ -41,7 +41,7 @@ class Program:
     async def as_json(self) -> str:
         await asyncio.sleep(0)  # so the body has run, unless it is itself waiting for an invoke
         in_an_invoke = any(frame.f_code.co_name == "_sync_await" for frame, _ in traceback.walk_stack(None))
-        complete = not in_an_invoke or _is_mocked()
+        complete = not in_an_invoke or is_mocked()
         self._body_has_run |= complete
         if (count := len(self.declarations)) not in self._described:
             self._described[count] = asyncio.ensure_future(_described(self.declarations[:], complete=complete))
@@ -54,12 +54,12 @@ _PROGRAMS: "WeakKeyDictionary[object, Program]" = WeakKeyDictionary()
 def current(*, for_a_cluster: bool = False) -> Program:
     """Under mocks, one process runs many programs. There a cluster that comes after a body has run begins the next."""
     monitor = pulumi.runtime.settings.get_monitor() or pulumi
-    if monitor not in _PROGRAMS or (for_a_cluster and _is_mocked() and _PROGRAMS[monitor]._body_has_run):
+    if monitor not in _PROGRAMS or (for_a_cluster and is_mocked() and _PROGRAMS[monitor]._body_has_run):
         _PROGRAMS[monitor] = Program()
     return _PROGRAMS[monitor]
 
 
-def _is_mocked() -> bool:
+def is_mocked() -> bool:
     return isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor)
 
 

@@ -9,7 +9,9 @@ from pulumi import Input, Output
 from pulumi_spur_provider.plan.syntax import labels, values
 
 from ._dynamic import plain, require
+from ._existing_sets import STATEFUL_SET
 from ._pinning import ZonePinning
+from ._rollout import Rollout
 from .types import _Manifest
 
 _OF_A_PIN = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
@@ -22,6 +24,9 @@ class PinnedStatefulSets(pulumi.ComponentResource):
     Pods get the labels `pulumi-spur/store`, `pulumi-spur/shard` and `pulumi-spur/node`. The claim of a template named
     `data` is `data-<name>-<shard>-<node>-0`. The Kubernetes provider uses the pinning's kubeconfig, unless `opts` gives
     one.
+
+    A shard's copies are created together. A change restarts them one at a time, each once the one before is Ready, and
+    node 0 last.
 
     Args:
         resource_name: Its name in Pulumi, and the start of each StatefulSet's.
@@ -52,7 +57,16 @@ class PinnedStatefulSets(pulumi.ComponentResource):
         if not labels.is_dns_name(resource_name) or len(resource_name + "-{}-{}".format(*pods[-1])) > _LONGEST_NAME:
             raise pulumi.RunError(f'{subject}: the name must be short, and of lower-case letters, digits and "-"')
         super().__init__("spur:index:PinnedStatefulSets", resource_name, None, opts)
-        provider = self.get_provider("kubernetes:apps/v1:StatefulSet") or self._provider_for(pinning)
+        pinning._stores.append(resource_name)
+        provider = self.get_provider(STATEFUL_SET) or self._provider_for(pinning)
+        rollout = Rollout(
+            resource_name,
+            copies=pods[-1][1] + 1,
+            start=Output.all(self.urn, pinning.pods),
+            namespace=namespace,
+            provider=provider,
+            kubeconfigs=pinning._kubeconfigs,
+        )
 
         self.stateful_sets: dict[str, StatefulSet] = {}
         """By `"<shard>-<node>"`."""
@@ -61,7 +75,7 @@ class PinnedStatefulSets(pulumi.ComponentResource):
             own = {
                 f"{labels.PREFIX}{k}": str(v) for k, v in (("store", resource_name), ("shard", shard), ("node", node))
             }
-            parts = Output.all(plain(template), pinning.scheduling(shard, node, camel_case=True))
+            parts = Output.all(plain(template), pinning._pin(shard, node))
             spec: Any = {
                 "replicas": 1,
                 "service_name": resource_name if service_name is None else service_name,
@@ -70,8 +84,10 @@ class PinnedStatefulSets(pulumi.ComponentResource):
                 "volume_claim_templates": volume_claim_templates,
             }
             metadata: Any = {"name": name, "namespace": namespace, "labels": own}
-            options = pulumi.ResourceOptions(parent=self, provider=provider)
+            options = pulumi.ResourceOptions(parent=self, provider=provider, depends_on=rollout.turn(shard, node))
             self.stateful_sets[f"{shard}-{node}"] = StatefulSet(name, metadata=metadata, spec=spec, opts=options)
+            rollout.add(shard, node, self.stateful_sets[f"{shard}-{node}"])
+        rollout.finish()
         self.register_outputs({})
 
     def _provider_for(self, pinning: ZonePinning) -> pulumi.ProviderResource | None:
@@ -121,4 +137,6 @@ def _pinned(subject: str, template: Any, pin: dict[str, Any], own: dict[str, str
     spec = spec | pin | merged
     metadata = dict(template.get("metadata") or {})
     metadata["labels"] = (metadata.get("labels") or {}) | own
-    return {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value or key not in merged}}
+    # pulumi-kubernetes drops these if they are empty, but not in a preview without a cluster: that breaks a saved plan.
+    optional = (*merged, "topologySpreadConstraints")
+    return {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value or key not in optional}}

@@ -18,7 +18,7 @@ PLATFORM = """
     general = spur.NodePool("general", cluster=cluster, nodes="{general}", taints="general:NoSchedule")
     other = spur.NodePool("other", cluster=cluster, nodes="{other}")
     services = spur.Placement("services", pools=[general], services={{"api": {{"node_type": "general"}}}})
-    cache = spur.ZonePinning("cache", pool=general, zones="a", shards=1)
+    cache = spur.ZonePinning("cache", pool=general, zones="a", shards=1, replicas_per_shard=1)
     pod = {{"containers": [{{"name": "main", "image": "app"}}]}}
     spur.PinnedStatefulSets("cache", pinning=cache, namespace="default", template={{"spec": pod}})
     labels = {{"app": "api"}}
@@ -64,7 +64,7 @@ def test_its_stack_is_previewed_changed_and_destroyed(running, engine, control_p
     stack.up("--plan", "plan.json")
     assert (kube.labels(site, "cpu02")["pulumi-spur/pool"], wiped(site)) == ("other", set())
     assert {pod["metadata"]["uid"] for pod in control_plane.api.list(kube.PODS)} == pods
-    assert len(pods) == 2
+    assert len(pods) == 3
     stack.destroy()
     assert site.operator.roles() == {}
 

@@ -27,7 +27,7 @@ Json = dict[str, Any]
 class Kubeconfig:
     """The one context of a kubeconfig that is in use. No error quotes the text, as it holds credentials."""
 
-    def __init__(self, text_or_path: str) -> None:
+    def __init__(self, text_or_path: str, context: str | None = None) -> None:
         given = text_or_path.lstrip("\ufeff").strip()
         if not given:
             raise SpurError("kubeconfig is empty. Give its text or its path, or leave it out.")
@@ -35,18 +35,22 @@ class Kubeconfig:
         self._given = text_or_path if self._directory is None else files.read_text(given, "the kubeconfig")
         document = files.parse_yaml(self._given.lstrip("\ufeff"), "the kubeconfig")
         try:
-            self._context = _current_context(document)
+            self._context = _current_context(document | {"current-context": context} if context else document)
             self._cluster = self._entry(document, "cluster", self._context.get("cluster"))
             self._user = self._entry(document, "user", self._context["user"]) if self._context.get("user") else {}
         except (AttributeError, KeyError, TypeError):
             raise SpurError("the kubeconfig is malformed: it needs clusters, contexts and users") from None
         if not isinstance(self._cluster.get("server"), str) or not self._cluster["server"]:
             raise SpurError("the kubeconfig's cluster has no server")
-        self._has_context = bool(document.get("current-context"))
+        self._has_context = bool(document.get("current-context")) and not context
 
     @property
     def server(self) -> str:
         return str(self._cluster["server"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self._context.get("namespace") or "default")
 
     @property
     def server_name(self) -> str | None:
