@@ -5,7 +5,7 @@ import pulumi_kubernetes as k8s
 
 import pulumi_spur as spur
 
-ZONES = ["a", "b", "c"]
+ZONES = ["a", "b", "c"]  # the operator goes by these alone, so give the pinning no overrides
 SHARDS, REPLICAS = 3, 1
 
 cluster = spur.ScopedK0sCluster.get("platform")
