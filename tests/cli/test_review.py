@@ -327,9 +327,21 @@ def test_pods_that_find_no_room_lead_the_review_and_can_fail():
         (document(wipe, info=["evictions: none. [no-evictions]"]), 0),
         (document(wipe, info=["a. [pods-rescheduled]"], warning=["b. [evictions-unchecked]"]), 3),
         (document(wipe), 3),  # nothing was said of its pods
+        (document(warning=["the new taint evicts. [pods-evicted]"]), 3),
+        (document(warning=["the new taint evicts. [pods-evicted]"], info=["none. [no-evictions]"]), 0),
         (document([growth(["gpu01"])]), 0),
     ):
         assert review(preview, "--fail-on", "pending").exit_code == code
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_the_pods_of_a_deleted_pool_that_no_claim_saw_go_are_not_vouched_for(stack, late):
+    stack.pools["training"]["late"] = late
+    stack.up()
+    stack.pools = {"general": stack.pools["general"] | {"size": 2}}
+    preview = json.loads(previewed(stack))
+    preview["diagnostics"] = [{"severity": "info", "message": line} for line in stack.last.session.log.lines]
+    assert facts(json.dumps(preview))["conditions"]["pending"] is late
 
 
 def test_our_own_notes_are_shown_and_what_a_program_prints_is_not():

@@ -101,6 +101,11 @@ FILTERS = {
         [pod("a1", "db", **apart(term(ZONE)))],
         "b1",
     ),
+    "another's, in namespaces that cannot be told": (
+        pod(),
+        [pod("a1", "db", "x", **apart(term(ZONE, namespaceSelector={"matchLabels": {"team": "x"}})))],
+        "b1",
+    ),
     "near": (pod(**near(term(ZONE, "db"))), [pod("a1", "db")], "a1 a2"),
     "near what is not there": (pod(**near(term(ZONE, "db"))), [], ""),
     "the first of its kind": (pod(**near(term(ZONE))), [], "a1 a2 b1"),
@@ -119,6 +124,15 @@ FILTERS = {
 @pytest.mark.parametrize(("new", "running", "expected"), FILTERS.values(), ids=FILTERS)
 def test_filters(new, running, expected):
     assert open_to(new, running) == expected
+
+
+@pytest.mark.parametrize(("manager", "expected"), [("kube-controller-manager", "a2"), ("kubelet", "a1 a2 b1")])
+def test_a_node_name_in_the_template_binds_the_replacement(manager, expected):
+    fields = [{"manager": manager, "fieldsV1": {"f:spec": {"f:nodeName": {}}}}]
+    metadata = {"namespace": "default", "name": "web", "uid": "", "managedFields": fields}
+    assert (
+        open_to(decode_pods.pod({"metadata": metadata, "spec": {"nodeName": "a2", "containers": []}}), []) == expected
+    )
 
 
 def test_taints_and_slots():
@@ -168,7 +182,7 @@ def test_what_a_pod_requests(spec, millicores):
     [
         {"schedulerName": "volcano"},
         {"resourceClaims": [{"name": "gpu"}]},
-        apart(term(ZONE, namespaceSelector={"matchLabels": {"team": "x"}})),
+        near(term(ZONE, namespaceSelector={"matchLabels": {"team": "x"}})),
     ],
 )
 def test_what_cannot_be_checked_is_known_to_be_so(spec):

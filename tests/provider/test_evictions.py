@@ -112,7 +112,7 @@ def test_a_new_taint_evicts_or_strands(stack):
     run(stack, "w1", "w2")
     run(stack, "w1", app="tolerant", cpu="0", tolerations=[{"key": "gpu", "operator": "Exists"}])
     text = said(stack, taints="gpu:NoExecute")
-    assert "loses 2 of its 2 pods, on w[1-2], and 2 will stay Pending: w[1-2] are tainted with gpu:NoExecute" in text
+    assert "loses all its 2 pods, on w[1-2], and 2 will stay Pending: w[1-2] are tainted with gpu:NoExecute" in text
     assert "tolerant" not in text
     text = said(stack, taints="gpu:NoSchedule")
     assert "web runs on, but no longer belongs on w[1-2]. Once restarted, 2 pods would stay Pending" in text
@@ -142,6 +142,45 @@ def test_what_is_lost_with_the_pods_is_named(stack):
         assert line in text
 
 
+def test_a_toleration_that_runs_out_is_none(stack):
+    run(stack, "w1", tolerations=[{"key": "gpu", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60}])
+    assert "web loses its only pod, on w1, and 1 will stay Pending" in said(stack, taints="gpu:NoExecute")
+
+
+def test_a_node_under_pressure_takes_no_pod(stack):
+    run(stack, "w2")
+    taints = [{"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"}]
+    stack.sandbox.kubernetes.api.patch(f"{kube.NODES}/w1", {"spec": {"taints": taints}})
+    assert "w1 is tainted with node.kubernetes.io/disk-pressure" in said(stack, size=1)
+
+
+def test_a_new_node_is_taken_to_be_like_the_others_and_that_is_said(stack):
+    for name in ("w1", "w2"):
+        kube.label(stack.sandbox, name, nic="fast")
+    run(stack, "w1", "w2", nodeSelector={"nic": "fast"})
+    run(stack, "w2", app="arm", cpu="0", nodeSelector={"kubernetes.io/arch": "arm64"})
+    text = said(stack, exclude="w[1-2]")
+    assert "but the label nic on a node that has yet to join could not be checked" in text
+    assert "no node is left with kubernetes.io/arch In (arm64)" in text
+
+
+def test_a_new_pool_has_disk_enough(stack):
+    scratch = [{"name": "c", "image": "c", "resources": {"requests": {"ephemeral-storage": "50Mi"}}}]
+    run(stack, "w2", containers=scratch, nodeSelector=None)
+    stack.pools["q"] = {"nodes": "w4"}
+    assert "that fits elsewhere" in said(stack, size=1)
+
+
+@pytest.mark.parametrize(
+    ("requests", "more"), [({"cpu": "6"}, {"schedulingGates": [{"name": "quota"}]}), ({"memory": "100E"}, {})]
+)
+def test_a_pod_that_waits_for_something_else_takes_no_room(stack, requests, more):
+    run(stack, "w2")
+    spec = IN_POOL | more | {"containers": [{"name": "c", "image": "c", "resources": {"requests": requests}}]}
+    stack.sandbox.kubernetes.api.create(kube.PODS, {"metadata": {"name": "waiting"}, "spec": spec})
+    assert "that fits elsewhere" in said(stack, size=1)
+
+
 def test_the_exclude_for_a_cheaper_node_can_be_followed(stack):
     run(stack, "w2", "w2", cpu="1")
     advice = 'giving back w1 in place of w2 would evict 0 pods, and not 2. To pick those, set exclude="w1"'
@@ -162,6 +201,10 @@ def test_no_other_node_is_advised_whose_pods_would_not_fit(stack):
     run(stack, "w2", "w2", cpu="1")
     run(stack, "w1", app="db", cpu="1", nodeSelector={"kubernetes.io/hostname": "w1"})
     assert "cheaper" not in said(stack, size=1)
+    kube.volume(stack.sandbox, "data", "w2")
+    with pytest.raises(PlanRefused):
+        said(stack)
+    assert "cheaper" not in stack.last.text
 
 
 @pytest.mark.parametrize("has_the_facts", [True, False])

@@ -5,12 +5,12 @@ from functools import lru_cache
 from math import ceil
 
 from ..plan.model import constraints
-from ..plan.model.constraints import NAMESPACE_NAME, Peers, Toleration
+from ..plan.model.constraints import NAMESPACE_NAME, Affinity, Peers, Toleration
 from ..plan.model.pods import CPU, MEMORY, Budget, Pod
 from ..plan.syntax import labels, quantity
 from .api import Json
 
-_shared_toleration = lru_cache(maxsize=256)(Toleration)  # nearly every pod has the same two
+_MORE_THAN_ANY_NODE_HAS = 2**63
 _PROTECTIONS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 
@@ -33,8 +33,8 @@ def pod(raw: Json) -> Pod:
         placement=next((t.get("value") for t in tolerations if t.get("key") == labels.PLACEMENT), None),
         uid=metadata["uid"],
         terminating="deletionTimestamp" in metadata,
-        affinity=constraints.required_of_nodes(spec),
-        tolerations=tuple(map(_toleration, tolerations)),
+        affinity=_named_node(raw) or constraints.required_of_nodes(spec),
+        tolerations=tuple(_toleration(each) for each in tolerations if "tolerationSeconds" not in each),
         claims=tuple(
             f"{namespace}/{each['persistentVolumeClaim']['claimName']}"
             for each in volumes
@@ -46,11 +46,11 @@ def pod(raw: Json) -> Pod:
         other_requests=requests,
         ports=_host_ports(spec),
         near=near,
-        apart=apart,
+        apart=tuple(map(_in_any_namespace_that_may_match, apart)),
         spread=constraints.required_spread(spec, namespace, own_labels),
         scratch=tuple(each["name"] for each in volumes if "emptyDir" in each),
         protection=next((key for key, value in _PROTECTIONS.items() if annotations.get(key) == value), ""),
-        unchecked=_unchecked(spec, near + apart),
+        unchecked=_unchecked(spec, near),
     )
 
 
@@ -78,7 +78,10 @@ def budget(raw: Json) -> Budget | None:
 @lru_cache(maxsize=1024)
 def amount(resource: str, text: str) -> int:
     """CPU in millicores, and all else in its own unit."""
-    return ceil(quantity.parse(text) * (1000 if resource == CPU else 1))
+    try:
+        return ceil(quantity.parse(text) * (1000 if resource == CPU else 1))
+    except ValueError:  # the API server accepts more than it can count
+        return _MORE_THAN_ANY_NODE_HAS
 
 
 def _workload(metadata: Json, owner: Json | None) -> str:
@@ -89,9 +92,24 @@ def _workload(metadata: Json, owner: Json | None) -> str:
     return f"{kind} {metadata['namespace']}/{name}"
 
 
+def _named_node(raw: Json) -> Affinity:
+    """If its template has a nodeName, and so its replacement will. The scheduler's binding leaves no such trace."""
+    for entry in raw["metadata"].get("managedFields") or ():
+        if entry.get("manager") == "kube-controller-manager" and "f:nodeName" in entry["fieldsV1"].get("f:spec", ()):
+            return (constraints.equal_to({constraints.NODE_NAME: raw["spec"]["nodeName"]}),)
+    return ()
+
+
+def _in_any_namespace_that_may_match(peers: Peers) -> Peers:
+    """Namespaces' labels are not read. To keep apart from too many pods errs on the safe side."""
+    if not peers.namespace_selector:
+        return peers
+    return replace(peers, namespace_selector=tuple(r for r in peers.namespace_selector if r.key == NAMESPACE_NAME))
+
+
 def _toleration(raw: Json) -> Toleration:
     value = None if raw.get("operator") == "Exists" else raw.get("value", "")
-    return _shared_toleration(raw.get("key", ""), raw.get("effect", ""), value)
+    return Toleration(raw.get("key", ""), raw.get("effect", ""), value)
 
 
 def _requests(spec: Json) -> dict[str, int]:

@@ -10,7 +10,7 @@ from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, read_line
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
-from .model import Balance, Effect, Finding, Node, Partition, Resource, Review
+from .model import DESTRUCTIVE, EVICTION_VERDICTS, Balance, Effect, Finding, Node, Partition, Resource, Review
 from .pods import changed_pods
 from .preview import Preview
 from .transitions import Transition, transitions
@@ -34,6 +34,7 @@ def assess(preview: Preview) -> Review:
     planned = [each.claim for each in found if each.claim and each.resource.action not in ("delete", "forget")]
     jobs = {job.id: job for claim in planned for job in claim.effects.jobs if job.nodes & changing}
     wiped = {node.before for node in nodes if node.effect in ("wipe", "wipe-later", "stop")}
+    findings = _findings(preview)
     return Review(
         resources=tuple(_resource(each, wiped) for each in found),
         nodes=nodes,
@@ -42,7 +43,7 @@ def assess(preview: Preview) -> Review:
         jobs=tuple(jobs[number] for number in sorted(jobs)),
         zones=_balance(nodes, {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}),
         pods=changed_pods(preview),
-        findings=_findings(preview),
+        findings=findings + _unchecked_evictions(found, nodes, findings),
         operations={op: number for op, number in sorted(preview.summary.items()) if op not in ("same", "read")},
     )
 
@@ -126,6 +127,23 @@ def _balance(nodes: tuple[Node, ...], holders: set[str]) -> tuple[Balance, ...]:
     after = Counter((node.after, node.zone) for node in nodes if node.after in changing)
     places = sorted(before.keys() | after, key=lambda place: (natural(place[0]), natural(place[1])))
     return tuple(Balance(*place, before[place], after[place]) for place in places)
+
+
+def _unchecked_evictions(
+    found: list[Transition], nodes: tuple[Node, ...], findings: tuple[Finding, ...]
+) -> tuple[Finding, ...]:
+    """Only the program's last claim speaks of pods, and it may not have been asked, nor have seen a late pool go."""
+    codes, actions = {each.code for each in findings}, {(each.resource.kind, each.resource.action) for each in found}
+    if actions & {("cluster", "delete"), ("cluster", "rebuild")} or any(each.severity == "error" for each in findings):
+        return ()
+    wiped = {node.before for node in nodes if node.effect in DESTRUCTIVE}
+    late = {
+        each.claim.in_words for each in found if each.claim and each.claim.late and each.resource.action == "delete"
+    }
+    if wiped & late or ((wiped or "pods-evicted" in codes) and not codes & EVICTION_VERDICTS):
+        text = "Not all evictions were checked. That takes Kubernetes access, and a plan of the program's last pool."
+        return (Finding("note", "evictions-unchecked", text),)
+    return ()
 
 
 def _findings(preview: Preview) -> tuple[Finding, ...]:

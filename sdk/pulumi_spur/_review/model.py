@@ -22,10 +22,8 @@ EFFECTS: dict[Effect, str] = {  # the gravest first
     "move": "reassigned without a wipe",
 }
 DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
-_CHECKED = {"pods-rescheduled", "no-evictions"}
-EVICTIONS = _CHECKED | {
-    *("pods-pending", "evictions-unchecked", "pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost"),
-}
+EVICTION_VERDICTS = {"pods-pending", "pods-rescheduled", "no-evictions", "evictions-unchecked"}
+EVICTIONS = EVICTION_VERDICTS | {"pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost", "slow-pods"}
 _UNSETTLED = {
     "node-joining": "joining",
     "node-leaving": "leaving",
@@ -138,21 +136,13 @@ class Review:
         return {
             "wipe": bool(destroys) or not self.complete,
             "rebuild": bool(self.does("rebuild")) or not self.complete,
-            "pending": self._may_leave_pods_pending or not self.complete,
+            "pending": bool(self.codes & {"pods-pending", "evictions-unchecked"}) or not self.complete,
             "warning": bool(self.warnings) or not self.complete,
         }
 
     @cached_property
     def codes(self) -> set[str | None]:
         return {finding.code for finding in self.findings}
-
-    @property
-    def _may_leave_pods_pending(self) -> bool:
-        """No pod outlives its cluster. Elsewhere, a wipe with no word on its pods was not checked."""
-        if self.does("delete", "cluster") or self.does("rebuild"):
-            return False
-        wipes = any(effect in self.changes for effect in DESTRUCTIVE)
-        return bool(self.codes & {"pods-pending", "evictions-unchecked"}) or (wipes and not self.codes & _CHECKED)
 
     @property
     def verdict(self) -> str:

@@ -15,6 +15,8 @@ from .stored import Document, SharedDocument
 
 Kubelet = Literal["live", "dead", "never"]
 
+_TAINTS_OF_STATE = {f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "unschedulable")}
+
 
 class Marks(SharedDocument):
     """Our annotation on a Node. It tells what we set from what others did, so that theirs is kept."""
@@ -47,8 +49,8 @@ class NodeObject:
 
     @property
     def lasting_taints(self) -> tuple[Taint, ...]:
-        """Kubernetes' own stand for a cordon or a condition, and go with that."""
-        return tuple(taint for taint in self.taints if not taint.key.startswith("node.kubernetes.io/"))
+        """Less those that only repeat `cordoned` and `ready`."""
+        return tuple(taint for taint in self.taints if taint.key not in _TAINTS_OF_STATE)
 
     def suits(self, pod: Pod) -> bool:
         """Of a pod that runs there."""

@@ -37,7 +37,7 @@ class Pod:
     uid: str = ""
     terminating: bool = False
     affinity: Affinity = ()  # what it requires of a Node, its selector included
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()  # less those that run out
     claims: tuple[str, ...] = ()  # namespace/name
     workload: str = ""  # what people call its owner: `Deployment default/web`
     pending: bool = False  # its containers have not all been started

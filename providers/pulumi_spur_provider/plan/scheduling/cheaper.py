@@ -53,7 +53,8 @@ class _Costs:
         if name not in self._obstructed:
             site, workloads = self._site, self._workloads
             obstacles = removal.obstacles(name, [name], self._policy, site, workloads, at_once=False)
-            self._obstructed[name] = bool(obstacles or removal.bare_pods(name, site, workloads))
+            stops_a_drain = not self._policy.ignore_disruption_budgets and removal.bare_pods(name, site, workloads)
+            self._obstructed[name] = bool(obstacles or stops_a_drain)
         return self._obstructed[name]
 
 
@@ -65,15 +66,16 @@ def _gain(costs: _Costs, dropped: set[str], others: set[str], claims: Sequence[C
         return sum(forecast.trials(1)[0].pending.values()) if forecast.knows_room else 0
 
     (protected, pods), (fewer_protected, fewer_pods) = costs.of_pods(dropped), costs.of_pods(others)
-    if any(map(costs.is_obstructed, others)):
+    if fewer_protected > protected or any(map(costs.is_obstructed, others)):
         return None
     if any(map(costs.is_obstructed, dropped)):
-        return "meet no obstacle"
-    if fewer_protected < protected:
+        gain = "meet no obstacle"
+    elif fewer_protected < protected:
         gain = f"evict {count(fewer_protected, 'pod')} that ask not to be disrupted, and not {protected:,}"
     elif fewer_pods <= pods * _WORTH_SAYING:
         gain = f"evict {count(fewer_pods, 'pod')}, and not {pods:,}"
     else:
         return None
-    left = pending(others)
-    return gain if not left or left <= pending(dropped) else None
+    if not (left := pending(others)):
+        return gain
+    return f"{gain}, although {count(left, 'pod')} would stay Pending" if left <= pending(dropped) else None

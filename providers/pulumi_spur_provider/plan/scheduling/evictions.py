@@ -12,6 +12,10 @@ from .forecast import Forecast, Trial, going_nodes, workload_of
 
 _SUBJECT = "evictions"
 _MOST_LINES = 25  # of one code, after which workloads share a line
+_REMAKING: dict[str | None, str] = {
+    **dict.fromkeys(("ReplicaSet", "StatefulSet", "ReplicationController"), ""),
+    "Job": " A Job's pod starts its work anew, and may count as failed.",
+}
 _MAKE_ROOM = "Keep or add a node that it can use, or first change its replicas or what it requires."
 
 
@@ -22,12 +26,13 @@ def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], site: Obse
     going = going_nodes(claims, site).union(of_deleted_pools)
     forecast, own = Forecast(claims, going, site), Report()
     evicted = forecast.drained + forecast.tainted_out if forecast.touches_pods else []
-    if going and not any(pod.controller for pod in evicted):
-        own.note(f"no workload loses a pod on {hosts(going)}.", code="no-evictions", nodes=going)
-    if evicted and not forecast.knows_room:
+    emptied = forecast.evicting_nodes.union(map(site.node_names.of, going))
+    if emptied and not any(pod.controller for pod in evicted):
+        own.note(f"no workload loses a pod on {hosts(emptied)}.", code="no-evictions")
+    if forecast.touches_pods and not forecast.knows_room and (unsettled := evicted + forecast.displaced):
         own.warn(
-            f"whether {some(_by_workload(evicted))} would fit elsewhere was not checked, as the snapshot is too old to "
-            "have the facts.",
+            f"whether {some(_by_workload(unsettled))} would fit elsewhere was not checked, as the snapshot is too "
+            "old to have the facts.",
             "Take a new one with `pulumi-spur snapshot`.",
             code="evictions-unchecked",
         )
@@ -56,23 +61,32 @@ def _on(pods: Iterable[Pod]) -> str:
 
 def _report_fit(evicted: list[Pod], forecast: Forecast, trials: list[Trial], report: Report) -> None:
     replicas = Counter(pod.workload for pod in forecast.workloads.pods if not pod.terminating)
-    fitting, pending = {}, {}
+    fitting, pending, unchecked = {}, {}, defaultdict[str, set[str]](set)
+    for pod, node in trials[0].bound:
+        guesses = (f"the label {key} on a node that has yet to join" for key in forecast.guessed_labels(pod, node))
+        unchecked[workload_of(pod)].update(pod.unchecked, guesses)
     for workload, pods in _by_workload(evicted).items():
-        loses = f"{workload} loses {len(pods):,} of its {count(replicas[workload], 'pod')}, on {_on(pods)}"
+        loses = f"{workload} loses {_share(len(pods), replicas[workload])}, on {_on(pods)}"
         worst = max(trials, key=lambda trial: trial.pending[workload])
         if left := worst.pending[workload]:
             will = "will" if all(trial.pending[workload] for trial in trials) else "may"
             pending[workload] = f"{loses}, and {left:,} {will} stay Pending: {worst.reasons[workload]}."
-        elif pods[0].unchecked:
-            summary = f"{loses}. There is room elsewhere, but {' and '.join(pods[0].unchecked)} could not be checked."
+        elif unknowns := " and ".join(sorted(unchecked[workload])):
+            summary = f"{loses}. There is room elsewhere, but {unknowns} could not be checked."
             report.warn(summary, code="evictions-unchecked")
         else:
-            again = " A Job's pod starts its work anew, and may count as failed." if pods[0].controller == "Job" else ""
+            again = _REMAKING.get(pods[0].controller, " Its owner decides whether a pod is made again.")
             fitting[workload] = f"{loses}, and {'that fits' if len(pods) == 1 else 'they fit'} elsewhere.{again}"
     for line in _lines(pending, "also have pods that find no room."):
         report.warn(line, _MAKE_ROOM, code="pods-pending")
     for line in _lines(fitting, "also lose pods that fit elsewhere."):
         report.note(line, code="pods-rescheduled")
+
+
+def _share(lost: int, replicas: int) -> str:
+    if lost < replicas:
+        return f"{lost:,} of its {replicas:,} pods"
+    return "its only pod" if lost == 1 else f"all its {lost:,} pods"
 
 
 def _lines(by_workload: dict[str, str], of_the_rest: str) -> list[str]:

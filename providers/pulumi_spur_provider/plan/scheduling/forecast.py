@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from random import Random
 
 from ..model.claims import Claim, ClusterClaim, PoolClaim
+from ..model.constraints import NODE_NAME
 from ..model.objects import NodeObject, Workloads
 from ..model.observation import Observation
 from ..model.pods import Pod
 from ..nodes import coredns, moves
 from ..specs.specs import Removal
 from ..syntax.hostlist import natural
+from ..syntax.labels import ARCH, PREFIX
 from . import hosting
 from .hosting import Host
 from .scheduler import Scheduler
@@ -62,7 +64,10 @@ class Forecast:
         assert isinstance(cluster, ClusterClaim)
         planned = hosting.of_cluster(cluster, pools, site.fleet, site.seen.nodes)
         self._hosts = {name: hosting.as_it_is(name, node) for name, node in self._nodes.items()}
-        self._hosts |= {host.node: host for host in planned.values() if host.member}
+        self._planned = {host.node: host for host in planned.values() if host.member}
+        self._hosts |= {
+            name: replace(host, labels={**host.likely_labels, **host.labels}) for name, host in self._planned.items()
+        }
         for name in going:
             self._hosts.pop(site.node_names.of(name), None)
 
@@ -78,6 +83,23 @@ class Forecast:
     @property
     def new_hosts(self) -> list[Host]:
         return [host for name, host in self._hosts.items() if name not in self._nodes]
+
+    @property
+    def evicting_nodes(self) -> set[str]:
+        """Those that go, or get a NoExecute taint."""
+        return self._going | {
+            name
+            for name, node in self._changed.items()
+            if any(taint.effect == "NoExecute" and taint not in self._nodes[name].taints for taint in node.taints)
+        }
+
+    def guessed_labels(self, pod: Pod, node: str) -> list[str]:
+        """Those that the pod goes by, and that only joining will show this Node to have or to lack."""
+        if node in self._nodes:
+            return []
+        host = self._planned[node]
+        known = {NODE_NAME, *host.labels, *(host.likely_labels.keys() & {ARCH})}
+        return sorted({each.key for term in pod.affinity for each in term if not each.key.startswith(PREFIX)} - known)
 
     @cached_property
     def workloads(self) -> Workloads:
@@ -116,6 +138,15 @@ class Forecast:
             if (node := self._nodes.get(name)) and host.member
             if host.labels != node.labels or not set(host.taints) <= set(node.taints)
         }
+
+    @cached_property
+    def _waiting_for_room(self) -> list[Pod]:
+        """A pod that has no Node although one has room is held by something else, such as a gate or a missing claim."""
+        if not (unbound := [pod for pod in self.workloads.pods_on("") if not pod.terminating]):
+            return []
+        hosts = [hosting.as_it_is(name, node) for name, node in self._nodes.items()]
+        today = Scheduler(hosts, self.workloads.pods, self.workloads.volumes)
+        return [pod for pod in unbound if not today.choose(pod, Random(0))]
 
     def _movable_on(self, nodes: Iterable[str]) -> list[Pod]:
         return [
@@ -157,7 +188,7 @@ class Forecast:
                     trial.reasons[workload_of(pod)] = scheduler.why_not(pod)
 
         # New nodes are Ready before a drain begins, so the pods that are waiting already get to them first.
-        schedule([pod for pod in self.workloads.pods_on("") if not pod.terminating])
+        schedule(self._waiting_for_room)
         note(schedule(evicted), trial.pending)
         for pod in self.displaced:
             scheduler.unbind(pod, pod.node)

@@ -1,5 +1,7 @@
 """The Nodes that pods will find once this update is applied: the claims, laid over what Kubernetes has now."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -24,6 +26,7 @@ class Host:
     unready: str | None = None  # why it takes no new pods for now
     seen: bool = True  # whether its Node was read, and so has the labels that others set
     allocatable: Mapping[str, int] = field(default_factory=dict)
+    likely_labels: Mapping[str, str] = field(default_factory=dict)  # until it joins: what others set on all like it
 
     @property
     def zone(self) -> str | None:
@@ -93,13 +96,19 @@ def as_it_is(node_name: str, node: NodeObject) -> Host:
 
 def _of_claim(claim: Claim, fleet: Fleet, live: Mapping[str, NodeObject]) -> dict[str, Host]:
     workers = {name: member for name, member in claim.members.items() if member.role != "controller"}
-    nodes = {name: node for name in workers if name in fleet.enrolled and (node := live.get(claim.node_names.of(name)))}
-    # A kubelet keeps back as much as those of machines of the same size do.
-    by_size = {_size(workers[name].machine): node.allocatable for name, node in nodes.items() if node.allocatable}
+    everyone = claim.releasing | workers
+    nodes = {
+        name: node for name in everyone if name in fleet.enrolled and (node := live.get(claim.node_names.of(name)))
+    }
+    by_size = defaultdict(list)
+    for name, node in nodes.items():
+        if node.allocatable:
+            by_size[_size(everyone[name].machine)].append(node)
+    typical = {size: _typical(alike) for size, alike in by_size.items()}
     hosts = {}
     for name, member in workers.items():
         node, node_name = nodes.get(name), claim.node_names.of(name)
-        today = node or NodeObject()
+        today, like = node or NodeObject(), typical.get(_size(member.machine), NodeObject())
         becomes = node_objects.as_member(today, claim, name, today.labels.get(labels.CLAIM, ""))
         hosts[name] = Host(
             node_name,
@@ -108,9 +117,16 @@ def _of_claim(claim: Claim, fleet: Fleet, live: Mapping[str, NodeObject]) -> dic
             member,
             _unready(name, member, fleet, node),
             node is not None,
-            today.allocatable or by_size.get(_size(member.machine)) or _as_spur_counts(member.machine),
+            today.allocatable or like.allocatable or _as_spur_counts(member.machine),
+            {} if today.allocatable else like.labels,
         )
     return hosts
+
+
+def _typical(alike: Sequence[NodeObject]) -> NodeObject:
+    """A new machine is taken to become like those of its size."""
+    shared = set.intersection(*(set(node_objects.foreign_labels(node).items()) for node in alike))
+    return NodeObject({key: value for key, value in shared if key != labels.ZONE}, allocatable=alike[0].allocatable)
 
 
 def _size(machine: Machine) -> tuple[int, int, int]:
@@ -120,7 +136,7 @@ def _size(machine: Machine) -> tuple[int, int, int]:
 def _as_spur_counts(machine: Machine) -> dict[str, int]:
     cpus, memory_mb, gpus = _size(machine)
     counted = {CPU: cpus * 1000, MEMORY: memory_mb * MIB, labels.GPU_RESOURCE: gpus}
-    return counted | {SLOTS: DEFAULT_SLOTS}
+    return counted | {SLOTS: DEFAULT_SLOTS, "ephemeral-storage": sys.maxsize}  # Spur does not know the disk
 
 
 def _pool_of(node: NodeObject | None) -> str | None:

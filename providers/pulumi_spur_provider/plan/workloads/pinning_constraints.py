@@ -160,7 +160,7 @@ def _check_hosts(plan: Pinning, before: Pinning | None, every_host: Mapping[str,
             unnamed.append(zone)
         elif not suitable:
             unlabelled.append(zone)
-        elif not plan.pool and all(host.repels(()) for host in suitable):
+        elif not plan.pool and all(host.member and labels.POOL in host.labels and host.repels(()) for host in suitable):
             tainted.append(zone)
         else:
             usable[zone] = suitable
@@ -185,8 +185,8 @@ def _check_hosts(plan: Pinning, before: Pinning | None, every_host: Mapping[str,
         )
     if tainted:
         report.warn(
-            f"every node in zone {either(tainted)} is tainted.",
-            "If that is a pool's taint, pass pool=, so that the pods tolerate it.",
+            f"every node in zone {either(tainted)} is in a tainted pool.",
+            "Pass pool=, so that the pods tolerate it.",
             code="zone-is-tainted",
             nodes=nodes_in(tainted),
             input="pool",
