@@ -60,7 +60,7 @@ def test_what_starts(queue, draining, allowed, most, starting):
 def test_each_node_that_waits_says_what_for():
     queue = [Candidate("n2", [WEB], 3), Candidate("n3", [], 3), Candidate("n4", [], 2)]
     waiting = choose(queue, {"n1": [WEB]}, [budget("web", 1)]).waiting
-    assert waiting == {"n2": "disruption budget default/web", "n4": "the drain of n[1,3]"}
+    assert waiting == {"n2": "disruption budget default/web", "n4": "the removal of n[1,3]"}
 
 
 def test_a_node_that_ignores_budgets_does_not_wait_and_still_spends_them():

@@ -5,6 +5,8 @@ from unittest import mock
 
 import pytest
 
+from pulumi_spur_provider.converge.survey import Survey
+from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.kubernetes.api import Api
 from simulation.faults import Crash
@@ -184,7 +186,7 @@ def test_another_stacks_drain_counts_until_its_run_is_taken_for_dead(emptying, m
     seen = at_each_pause(site, lambda: (draining(site), kube.budget(site, "web", WEB, allowed))[0])
     text = stack.up().text
     assert (seen[0], wiped(site)) == (first, set(WORKERS))
-    assert first or "waiting for the drain of w5 before removing w[1-4]" in text
+    assert first or "waiting for the removal of w5 before removing w[1-4]" in text
 
 
 def test_a_run_that_is_alive_keeps_its_announcements_from_lapsing(emptying):
@@ -251,3 +253,70 @@ def test_a_poll_lists_the_cluster_once_however_many_nodes_drain(emptying):
     with mock.patch.object(Api, "list", counted):
         stack.up()
     assert set((seen[1] - seen[0]).values()) == {1}
+
+
+def uncordon(site, name):
+    site.kubernetes.api.patch(f"{kube.NODES}/{name}", {"spec": {"unschedulable": None}})
+
+
+@pytest.mark.parametrize("when", ["after a kill", "in the drain"])
+def test_a_cordon_that_was_lifted_is_put_back_and_what_came_meanwhile_is_evicted(emptying, when):
+    site, stack = emptying()
+
+    def lift():
+        uncordon(site, "w1")
+        kube.pod(site, "newcomer", "w1", WEB)
+
+    if when == "after a kill":
+        kill(site, stack)
+        lift()
+    else:
+        pauses = at_each_pause(site, lambda: pauses or lift())
+    at_the_call = {}
+
+    def look(method, request, proceed):
+        if method == "ClusterRemoveNodes":
+            hosts = {pod["spec"]["nodeName"] for pod in site.kubernetes.api.list(kube.PODS)}
+            at_the_call[request.nodes] = request.nodes in cordoned(site) - hosts
+        return proceed()
+
+    site.intercept = look
+    stack.up()
+    assert at_the_call == dict.fromkeys(WORKERS, True)
+
+
+def test_a_node_that_will_not_stay_cordoned_is_not_wiped(emptying):
+    site, stack = emptying()
+    with mock.patch("pulumi_spur_provider.kubernetes.nodes.cordon"), pytest.raises(ApplyFailed, match="keeps lifting"):
+        stack.up()
+    assert wiped(site) == set()
+
+
+def test_a_killed_runs_cordons_do_not_keep_the_next_from_passing_its_preview(emptying):
+    site, stack = emptying(allowed=1)
+    kill(site, stack)
+    site.tick(2)
+    waiting = {"metadata": {"name": "new", "labels": WEB}, "spec": {"containers": [{"name": "web", "image": "web"}]}}
+    site.kubernetes.api.create(kube.PODS, waiting)
+
+    def schedule():
+        if kube.node(site, "w4") and not kube.is_cordoned(site, "w4"):
+            kube.budget(site, "web", WEB, allowed=9)
+
+    at_each_pause(site, schedule)
+    assert "w4 takes pods again until its own turn" in stack.up().text
+    assert wiped(site) == set(WORKERS)
+
+
+def test_a_survey_that_fails_does_not_abandon_a_reset(emptying):
+    site, stack = emptying()
+    site.nodes["w1"].reset_seconds = 32
+
+    def survey(*arguments):
+        if site.nodes["w1"].partly_reset:
+            raise KubernetesError("etcd has no leader", 500)
+        return Survey(*arguments)
+
+    with mock.patch("pulumi_spur_provider.converge.releasing.Survey", survey), pytest.raises(ApplyFailed, match="etcd"):
+        stack.up()
+    assert (wiped(site), cordoned(site), announced(site)) == ({"w1"}, set(), set())

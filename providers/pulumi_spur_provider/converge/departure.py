@@ -18,6 +18,7 @@ from .task import Task, is_outage
 from .turns import Turns
 
 _EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
+_MOST_CORDONS_LOST = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Departure:
         self._task, self._turns, self._terms = task, turns, terms
         self._node: str | None = None  # its Node, while we have that cordoned
         self._keeps_cordon = False
+        self._cordons_lost = 0
         self._waiting_since: float | None = None
         self._gone = False
         self._drained = False
@@ -68,11 +70,17 @@ class Departure:
 
     def cordon(self, site: Observation) -> bool:
         """True if that was still to do: then a pod may have arrived since `site` was seen."""
-        if not (self._task.api and self._node is None and site.node(self.name)):
+        if not (self._task.api and (node := site.node(self.name))):
             return False
+        was_cordoned, self._node = self._node is not None, site.node_names.of(self.name)
+        if node.cordoned:
+            return False
+        self._cordons_lost += was_cordoned
+        if self._cordons_lost > _MOST_CORDONS_LOST:
+            raise SpurError(f"something keeps lifting the cordon of {self.name}, so it cannot be emptied. Stop that.")
         self._task.stop_if_cancelled()
-        self._node = site.node_names.of(self.name)
         nodes.cordon(self._task.api, self._node)
+        self._drained = False
         return True
 
     def adopt_cordon(self, site: Observation) -> None:

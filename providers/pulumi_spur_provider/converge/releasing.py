@@ -96,8 +96,14 @@ class _Release:
         task.stop_if_cancelled()
         if not any(each.in_reset for each in self._started):
             task.restart_timeout()  # it is for each reset. Drains, and waiting for a turn, come on top
-        self._turns.renew()
-        while self._is_time_to_survey() and self._survey():
+        try:
+            self._turns.renew()
+            while self._is_time_to_survey() and self._survey():
+                task.stop_if_cancelled()
+        except SpurError as error:
+            if not any(each.in_reset or each.drain for each in self._started):
+                raise
+            self._fail(error, [])  # those under way take their own look
             task.stop_if_cancelled()
         drains = self._poll_drains()
         if self._advance_one():
@@ -127,8 +133,10 @@ class _Release:
         why_over = self._task.session.lifetime.why_over()
         queue = [_judged(each, each.evidence(survey.site, survey.workloads, why_over)) for each in self._queue]
         self._task.stop_if_cancelled()
-        if is_first and len(queue) > 1 and any(_forgoes_parallel(each.evidence) for each in queue):
-            self._task.warn("drains one node at a time: removal.max_parallel takes a kubeconfig that may evict pods.")
+        serial = [each.evidence.policy for each in queue if _forgoes_parallel(each.evidence)]
+        if is_first and len(queue) > 1 and serial:
+            verb = "delete" if serial[0].ignore_disruption_budgets else "evict"
+            self._task.warn(f"drains one node at a time: removal.max_parallel takes a kubeconfig that may {verb} pods.")
         if queue and (self._cordon(queue, survey.site) or self._start(queue, survey.site)):
             self._surveyed_at, self._rests_until = began - _SURVEY_SECONDS, 0
             return True

@@ -79,10 +79,12 @@ class Budget:
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    def selects(self, pod: Pod) -> bool:
+        return pod.namespace == self.namespace and selects(self.selector, pod.labels)
+
     def covers(self, pod: Pod) -> bool:
         """The API server consults no budget for a pod that is pending or already being deleted."""
-        exempt = pod.pending or pod.terminating
-        return not exempt and pod.namespace == self.namespace and selects(self.selector, pod.labels)
+        return not (pod.pending or pod.terminating) and self.selects(pod)
 
     def spent_on(self, pods: Iterable[Pod]) -> list[Pod]:
         """Those whose eviction takes one of the disruptions that it allows."""

@@ -33,7 +33,7 @@ def choose(candidates: Iterable[Candidate], draining: Mapping[str, Sequence[Pod]
     set_aside = [sum(len(budget.spent_on(pods)) for pods in draining.values()) for budget in budgets]
     for candidate in candidates:
         if len(under_way) >= candidate.max_parallel:
-            waiting[candidate.name] = f"the drain of {hosts(under_way)}"
+            waiting[candidate.name] = f"the removal of {hosts(under_way)}"
             continue
         needs = [len(budget.spent_on(candidate.pods)) for budget in budgets]
         short = [budget for budget, *each in zip(budgets, needs, set_aside, strict=True) if not _covers(budget, *each)]

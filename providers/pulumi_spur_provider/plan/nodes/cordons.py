@@ -42,7 +42,7 @@ def in_the_way(
         return None  # that may yet make room
     to_evict = [pod for each in pods.values() for pod in each]
     spent = [budget for budget in workloads.budgets if budget.allowed < 1 and budget.spent_on(to_evict)]
-    awaited = [pod for pod in workloads.pods_on("") if any(each.covers(replace(pod, pending=False)) for each in spent)]
+    awaited = [pod for pod in workloads.pods_on("") if any(each.selects(pod) for each in spent)]
     for name in reversed(queued):
         if (node := site.node(name)) and is_ours_to_lift(name, site):
             for pod in awaited:

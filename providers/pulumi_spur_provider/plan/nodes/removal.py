@@ -190,10 +190,11 @@ def foreseen_obstacles(
     """As a preview sees them. The `growing` claims have their new nodes Ready before the first of these is drained."""
     workloads, in_turn = site.workloads(policy), sorted(names, key=natural)
     lacking = coredns.blocked(in_turn, growing, site, workloads)
-    found = {}
+    found, recovering = {}, _held_up_by_our_cordons(names, site, workloads)
     for name in in_turn:
         at_once = needs_force(name, policy, site, workloads) and not _drains_itself(name, site, workloads)
-        found[name] = obstacles(name, names, policy, site, workloads, at_once=at_once)
+        every = obstacles(name, names, policy, site, workloads, at_once=at_once)
+        found[name] = [each for each in every if each.budget not in recovering]
         # Where the budget of CoreDNS only lacks workers, what it will allow is known better than what it does now.
         if name in lacking or coredns.new_workers(growing, site)[0]:
             found[name] = [each for each in found[name] if not (each.budget and coredns.is_its_budget(each.budget))]
@@ -206,6 +207,13 @@ def foreseen_obstacles(
             fix = f"First add {workers} to the cluster's scope or a pool, or {_BUDGET_WAIVER}."
             found[name].append(Obstacle("coredns-budget", cause, fix))
     return found
+
+
+def _held_up_by_our_cordons(names: Collection[str], site: Observation, workloads: Workloads) -> list[Budget]:
+    """The budgets that wait for a pod with no Node, after a run was killed. Only an update can lift its cordons."""
+    if not any((node := site.node(name)) and node.cordoned and node.marks and node.marks.temporary for name in names):
+        return []
+    return [budget for budget in workloads.budgets if any(map(budget.selects, workloads.pods_on("")))]
 
 
 def check(names: Collection[str], policy: Removal, growing: Sequence[Claim], site: Observation, report: Report) -> None:
