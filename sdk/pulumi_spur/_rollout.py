@@ -102,16 +102,18 @@ class Rollout:
             return {}
         namespace = await given_namespace.future() or access.namespace
         try:
-            if access.kubeconfig is None:
-                # In a preview too: it adds Pulumi's built-in provider to the stack, and a saved plan must have that.
-                stored = await asyncio.to_thread(_existing_sets.in_state, namespace, self._store)
-                return stored if pulumi.runtime.is_dry_run() else await self._brought_up_to_date(stored)
-            if pulumi.runtime.is_dry_run():
-                return {}
-            self._place = access.kubeconfig, namespace or "default"
-            return await asyncio.to_thread(_existing_sets.in_kubernetes, *self._place, self._store)
+            if access.kubeconfig is not None:
+                if pulumi.runtime.is_dry_run():
+                    return {}
+                with suppress(SpurError):  # its role need not allow a list
+                    place = access.kubeconfig, namespace or "default"
+                    live = await asyncio.to_thread(_existing_sets.in_kubernetes, *place, self._store)
+                    self._place = place
+                    return live
+            # In a preview too: it adds Pulumi's built-in provider to the stack, and a saved plan must have that.
+            stored = await asyncio.to_thread(_existing_sets.in_state, namespace, self._store)
+            return stored if pulumi.runtime.is_dry_run() else await self._brought_up_to_date(stored)
         except (SpurError, grpc.RpcError) as error:
-            self._place = None
             why = error.details() if isinstance(error, grpc.RpcError) else error
             pulumi.log.warn(f"{self._subject}: cannot tell which copies exist, so even new ones take turns: {why}")
             return None
@@ -134,11 +136,18 @@ class Rollout:
             return False
         reported = {key: _camel_cased(await output.future()) for key, output in outputs.items()}
         if self._place is None:
-            if state_of(reported) == "rolling":
+            # The state keeps a copy as it was caught at its last change, however long ago.
+            if state_of(reported) == "rolling" and _version(reported) != _version(before):
                 raise self._stop(
                     f"{name} was last seen restarting, and cannot be watched with the provider's credentials",
-                    "Give the pinning a kubeconfig, or run `pulumi up --refresh` once it is Ready.",
+                    "Give the pinning a kubeconfig, or run the update again once you have seen it Ready.",
                 )
+            return True
+        if (namespace := reported["metadata"].get("namespace")) != self._place[1]:
+            pulumi.log.warn(
+                f"{self._subject}: {name} is in the namespace {namespace}, and was looked for in {self._place[1]}, so "
+                "its shard's copies take no turns. Pass namespace=."
+            )
             return True
         if _version(reported) == _version(before) and state_of(before) != "rolling":
             return True

@@ -62,7 +62,8 @@ class PinnedStatefulSets(pulumi.ComponentResource):
         rollout = Rollout(
             resource_name,
             copies=pods[-1][1] + 1,
-            start=Output.all(self.urn, pinning.pods),
+            # Replacing what these rest on, such as a named ConfigMap, first deletes every copy.
+            start=Output.all(self.urn, pinning.pods, plain(template), plain(volume_claim_templates), service_name),
             namespace=namespace,
             provider=provider,
             kubeconfigs=pinning._kubeconfigs,

@@ -122,7 +122,7 @@ def test_a_store_is_created_from_a_saved_plan_moved_by_the_runbook_and_unpinned(
         stack.program(POOL, WORKLOADS, store(overrides=overrides))
         (claim,) = set(re.findall(r"kubectl delete pvc -n default (\S+)", stack.preview("--save-plan", "plan.json")))
         site.kubernetes.api.request("DELETE", f"{CLAIMS}/{claim}")
-        stack.up("--plan", "plan.json")
+        assert "kubectl delete" not in stack.up("--plan", "plan.json")
         assert {name for name, uid in peers.uids().items() if uid != before[name]} == {moving}
     assert {name: pod["spec"]["nodeName"] for name, pod in peers.pods().items()} == {"0-0": "wc", "0-1": "wd"}
 
@@ -163,6 +163,22 @@ def test_a_creation_and_an_update_that_stop_halfway_are_run_again(site, peers, e
     assert update.follow(output.append) == 0, "".join(output)
     assert list(peers.images().values()) == ["v2"] * 6
     assert peers.outages == set()
+
+
+def test_copies_that_a_replaced_config_map_takes_along_are_created_together(site, peers, engine):
+    program = """
+        pinning = spur.ZonePinning("cache", zones=["a", "b"], shards=1, replicas_per_shard=1, pool=pool)
+        options = pulumi.ResourceOptions(provider=cluster.kubernetes_provider)
+        settings = k8s.core.v1.ConfigMap("settings", metadata={"name": "settings"}, data={"k": "%s"}, opts=options)
+        container = {"name": "c", "image": "v1", "env_from": [{"config_map_ref": {"name": settings.metadata.name}}]}
+        pod = {"containers": [container], "scheduling_gates": [{"name": "peers"}]}
+        spur.PinnedStatefulSets("cache", pinning=pinning, template={"spec": pod})
+    """
+    stack = engine(site)
+    stack.program(POOL, program % "old").up()
+    before = peers.uids()
+    stack.program(POOL, program % "new").up()
+    assert len(set(peers.uids().values()) - set(before.values())) == 2
 
 
 def template_image(site, pod):

@@ -73,7 +73,7 @@ MOVES = {
     "the last one's volume is behind": (
         MOVE,
         {"overrides": {"0-0": "e", "0-1": "d"}},
-        {"volumes_in": {"0-1": "b"}},
+        {"volumes_in": {"0-1": "b"}, "down": ["0-1"]},
         "!copies-move-together",
     ),
     "the last one's pod is behind": (
@@ -93,6 +93,9 @@ MOVES = {
     "the other is gone": ({}, MOVE, others(), "!no-ready-copy"),
     "the other is stopping": ({}, MOVE, others(pod("0-0", "a", terminating=True)), "!no-ready-copy"),
     "only its backup runs": ({}, MOVE, others(pod("0-0", "a", controller="Job")), "!no-ready-copy"),
+    "only a shell runs": ({}, MOVE, others(pod("0-0", "a", controller=None)), "!no-ready-copy"),
+    "in the update itself": ({}, MOVE, {"seen": {"previewing": False}}, "copy-moves"),
+    "its node is relabelled": (MOVE, MOVE, {"volumes_in": {"0-1": "e"}}, "!volume-in-wrong-zone"),
     "a namesake elsewhere": ({}, MOVE, others(pod("0-0", "a", claims=("other/data-0-0",))), "!no-ready-copy"),
     "both are down midway": (MOVE, MOVE, {"volumes_in": {"0-1": "b"}, "down": ["0-0", "0-1"]}, "no-ready-copy"),
     "another shard is refused": ({}, {"overrides": {"0-1": "d", "1-1": "d"}}, {"down": ["1-0"]}, "!no-ready-copy"),

@@ -124,7 +124,8 @@ class PinningProvider(PlanProvider):
         except SpurError as error:
             unseen = str(error)
         stores, from_snapshot = news.get(keys.STORES, ()), isinstance(source, Snapshot)
-        plan_pinning(plan, before, Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot), report)
+        observed = Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot, request.preview)
+        plan_pinning(plan, before, observed, report)
         return plan
 
 

@@ -80,7 +80,8 @@ def find_copies(plan: Pinning, before: Pinning | None, observed: Surroundings) -
         places = [*(() if zone in volume_zones else volume_zones), *_pins(pods), old.get(index, zone)]
         origin = next((place for place in places if place != zone), None)
         goes_back = zone in volume_zones and (not is_ready or _pins(pods) == [zone])  # its move is called off
-        if goes_back or not (is_overridden or old.get(index, zone) != zone):
+        is_settled = old.get(index) == zone and is_ready and _pins(pods) == [zone]  # only its node's label has moved
+        if goes_back or is_settled or not (is_overridden or old.get(index, zone) != zone):
             origin = None
         is_tied = volume is not None and bool(volume_zones or volume.nodes) and zone not in volume_zones
         copies.append(
@@ -164,6 +165,10 @@ def _advise(copy: Copy, others: Sequence[Copy], plan: Pinning, observed: Surroun
     if (volume := copy.stranded) is None:
         has_claims = plan.spec.storage and plan.spec.storage.claim_name
         fix = "" if has_claims else "If it has a volume, set storage.claim_name, so that it is checked."
+        report.warn(summary, fix, code="copy-moves", input="overrides")
+        return
+    if not observed.previewing:  # an update's warnings are read at its end, when that name is the new volume's claim
+        fix = "If its pod stays Pending, `pulumi preview` says why. If it is Ready, delete nothing more."
         report.warn(summary, fix, code="copy-moves", input="overrides")
         return
     namespace, _, claim = volume.claim.partition("/")

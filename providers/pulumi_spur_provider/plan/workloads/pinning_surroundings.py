@@ -23,6 +23,7 @@ class Surroundings:
     pods: Sequence[Pod] | None = None
     stores: Collection[str] = ()  # the names of the PinnedStatefulSets that use the pinning
     from_snapshot: bool = False
+    previewing: bool = True
 
     def zones_of(self, volume: Volume) -> tuple[str, ...]:
         """None at all if it is not tied to a zone, or that cannot be told."""
@@ -39,7 +40,7 @@ class Surroundings:
         for pod in self.pods or ():
             if not by_claim:
                 index = by_name.get(self._name_by_labels(pod))
-            elif pod.controller == "Job":  # a backup can mount the claim too, and is no copy
+            elif not _may_be_a_copy(pod):
                 index = None
             else:
                 index = next((by_claim[claim] for claim in pod.claims if claim in by_claim), None)
@@ -54,6 +55,12 @@ class Surroundings:
     @cached_property
     def _zone_of(self) -> dict[str, str | None]:
         return {host.node: host.zone for host in (self.hosts or {}).values()}
+
+
+def _may_be_a_copy(pod: Pod) -> bool:
+    """A backup or somebody's shell can mount the claim too."""
+    is_pinned = any(each.key == labels.ZONE for term in pod.affinity for each in term)
+    return pod.controller == "StatefulSet" or (is_pinned and pod.controller not in (None, "Job"))
 
 
 def pvcs(storage: Storage | None, pods: Iterable[PodIndex]) -> dict[str, PodIndex]:
