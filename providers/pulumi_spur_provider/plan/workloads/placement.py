@@ -253,4 +253,7 @@ def _report_assignments(
     earlier = before.assignments if before else {}
     if moved := {replica: node for replica, node in assignments.items() if earlier.get(replica, node) != node}:
         moves = some(f"{replica} ({earlier[replica]} to {node})" for replica, node in moved.items())
-        report.note(f"moves {moves}.", code="replicas-moved", nodes={*moved.values(), *(earlier[key] for key in moved)})
+        planned = "That is only planned, unless the pod has scheduling(service, replica)."
+        report.note(
+            f"moves {moves}.", planned, code="replicas-moved", nodes={*moved.values(), *(earlier[key] for key in moved)}
+        )
