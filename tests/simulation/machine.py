@@ -415,6 +415,7 @@ class Site(RuleBasedStateMachine):
         finally:
             self.faults.arm(None)
             self.forget_wiped_volumes()
+            self.muddled |= self.referee.left_behind_before_the_start_is_recorded()
         self.tally["updates that succeeded"] += 1
         self.applied[name] = None if flags or destroy else dict(stack.pools)
         return None

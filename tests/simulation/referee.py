@@ -89,6 +89,13 @@ class Referee:
     def start_is_recorded(self):
         return "s1" in kube.owners(self.sandbox)
 
+    def left_behind_before_the_start_is_recorded(self):
+        """With no cluster on record to leave it to, a deleted pool's node is a member that nothing explains."""
+        deleted = {name for key, names in self.dropped.items() if key[0] == "deleted" for name in names}
+        if not deleted or self.start_is_recorded():
+            return False
+        return bool((deleted & self.enrolled()) - kube.owners(self.sandbox).keys())
+
     def settle_takeovers(self):
         """A node changes hands with no call to Spur. The record is believed only where the programs allow it."""
         if any(self.takers.values()):
