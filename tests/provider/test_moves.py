@@ -250,6 +250,31 @@ def test_two_pools_that_were_declared_late_do_not_keep_each_other_from_being_del
     assert (wiped(site), kube.owners(site).keys()) == ({"g1", "g2"}, {"s1", "s2"})
 
 
+def test_a_node_that_is_wanted_back_is_not_wiped_for_a_takers_stored_plan(stepped):
+    site, every = stepped(FLEET), sized(None)
+    stack = Stack(site, SCOPE, {"p": every})
+    stack.up()
+    before = stack.members("p")
+    stack.pools = {"p": every | {"exclude": "g2"}, "q": on("g2")}
+    stack.up(targets=lambda key: key[0] == "pool")
+    stack.pools = {"q": on("c1"), "p": every}
+    with pytest.raises(PlanRefused, match="cannot take what matches"):
+        stack.up(targets=lambda key: key[1] == "p")
+    stack.up()
+    assert (wiped(site), stack.members("p")) == (set(), before)
+
+
+def test_a_pool_that_a_refused_destroy_took_out_of_the_state_is_found_under_an_alias(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, SCOPE, {"p": sized(1)})
+    stack.up()
+    del stack.state["pool", "p"], stack.state["pool-membership", "p"]
+    stack.pools = {"q": sized(1, aliases=["p"])}
+    stack.up()
+    assert (list(stack.members("q")), kube.owners(site)["g1"]) == (["g1"], ("platform", "q"))
+    assert not stack.preview().changed
+
+
 def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"red": on("g1", resource="pool")})

@@ -57,6 +57,8 @@ def plan_pool(pool: Pool, earlier: Sequence[Claim], site: Observation) -> PoolCl
     has_neighbours = record.abandoned or set(record.pools.values()) - {pool.token, THEIR_POOL}
     foreseen = allocation.allocate(site, earlier) if has_neighbours else allocation.Allocation()
     taken = {name for claim in earlier for name in claim.members}
+    if pool.size is None and (both := held & pool.matches & taken):
+        raise BadProgramError(f"{pool.resource} cannot keep {sorted(both)}")
     closed = taken | {name for claim in earlier for name, member in claim.releasing.items() if not member.taker}
     offered = {name for name, token in foreseen.dropped.items() if token != pool.token} - closed
     inherited = renames.inheritance(spec, foreseen.deleted, site) & offered if is_new and pool.adopt else set()

@@ -159,7 +159,11 @@ class Choice:
             if self._lost_a_planned_node
             else selection.newly_named(spec, before.spec if before else None)
         )
-        fatal = {name: refusal for name, refusal in refusals.items() if name in named or refusal.busy}
+        fatal = {
+            name: refusal
+            for name, refusal in refusals.items()
+            if name in named or refusal.busy or self._would_be_wiped_if_left_out(name)
+        }
         if fatal or not (members or free or moving):
             why = explain(fatal or refusals) or "all of them are excluded"
             summary = f"cannot take what matches {spec.in_words}: {why}."
@@ -168,6 +172,12 @@ class Choice:
             summary = f"leaves out some of what matches {spec.in_words}: {explain(refusals)}."
             report.warn(summary, code="matches-left-out", nodes=refusals)
         return [*free, *moving]
+
+    def _would_be_wiped_if_left_out(self, name: str) -> bool:
+        """We had dropped it, and only a stored plan that this update leaves out still has it."""
+        site, before = self._site, self._before
+        is_ours = bool(before and name in before.releasing) and name in site.fleet.enrolled and site.may_be_ours(name)
+        return is_ours and name not in self._allocation.takers
 
     def _following(self, free: list[str], refusals: dict[str, Refusal]) -> list[str]:
         if not self._spec.follow_fleet:

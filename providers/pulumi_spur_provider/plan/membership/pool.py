@@ -33,7 +33,7 @@ def lost_token(name: str, site: Observation) -> str | None:
     """
     for declaration, token in allocation.tokens_of(site).items():
         holder, details = site.record.holders[token], site.record.details.holders.get(token)
-        if declaration.holder == holder.in_words == pool_holder(name) and holder.resource == site.resource:
+        if (declaration.holder, declaration.resource) == (pool_holder(name), site.resource):
             anchor = holder.home or (details.anchor if details else site.anchor)
             return token if anchor == site.anchor else None
     return None
