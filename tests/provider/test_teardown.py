@@ -1,7 +1,10 @@
 """A new cluster has a new CA, and a destroy that cannot read Kubernetes wipes only what it may."""
 
+from unittest import mock
+
 import pytest
 
+from pulumi_spur_provider.errors import KubernetesError
 from support import kube
 from support.engine import wiped
 from support.stack import ApplyFailed, Stack
@@ -100,3 +103,16 @@ def test_an_unreachable_cluster_with_members_that_are_not_ours_takes_permission(
     site.environment["SPUR_ALLOW_WIPE"] = "s[1-2],w[1-2]"
     stack.destroy()
     assert wiped(site) == {"s1", "s2", "w1", "w2"}
+
+
+def test_a_start_that_is_not_on_record_is_not_forgotten_while_kubernetes_cannot_be_read(stepped):
+    site = stepped({"nodes": {"s[1-2],w1": {}}})
+    stack = Stack(site, {"nodes": "s[1-2]", "timeout": 150})
+    outage = mock.patch("pulumi_spur_provider.converge.task.Api", side_effect=KubernetesError("no route"))
+    with outage, pytest.raises(ApplyFailed, match="no route"):
+        stack.up()
+    Stack(site, None, {"theirs": {"nodes": "w1"}}, name="team").up()
+    with outage, pytest.raises(ApplyFailed, match="cannot tell whether it started this cluster"):
+        stack.destroy()
+    stack.up()
+    assert kube.owners(site)["s1"] == ("platform", "main")

@@ -47,6 +47,9 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         mismatch = identity.mismatch_with_claim(claim, site)  # its members are for SPUR_ALLOW_WIPE to explain
     else:
         mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site)
+    if receipt is None and mismatch and site.unreachable and not identity.mismatch_with_claim(claim, site):
+        # Another stack's pool would explain the other members. To forget the cluster now would orphan it.
+        raise SpurError(gate.without_account(f"cannot tell whether it started this cluster: {site.unreachable}", site))
     if receipt is None and (mismatch or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return
