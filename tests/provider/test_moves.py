@@ -275,6 +275,23 @@ def test_a_pool_that_a_refused_destroy_took_out_of_the_state_is_found_under_an_a
     assert not stack.preview().changed
 
 
+def test_a_deletion_that_failed_asks_a_pool_with_unknown_inputs_again(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, SCOPE, {"p": on("g[1-2]")})
+    stack.up()
+    stack.pools = {"q": on("c1", unknown=["nodes"])}
+    site.on_wipe = lambda name: kube.volume(site, "data", "g2")
+    with pytest.raises(ApplyFailed, match="cannot remove g2"):
+        stack.up()
+    site.on_wipe = lambda name: None
+    kube.delete_volume(site, "data")
+    stack.pools = {"q": on("c1,g2", unknown=["nodes"])}
+    with pytest.raises(ApplyFailed, match="pool q may want g2"):
+        stack.up(targets=lambda key: key != ("pool-membership", "q"))
+    stack.up()
+    assert (wiped(site), kube.owners(site)["g2"]) == ({"g1"}, ("platform", "q"))
+
+
 def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"red": on("g1", resource="pool")})

@@ -21,6 +21,16 @@ def entered(claim: Claim, site: Observation) -> OwnerRecord:
     return site.record.with_holder(site.token, entry(claim, site), claim.details())
 
 
+def entered_for_deletion(claim: Claim, site: Observation) -> OwnerRecord:
+    """This attempt uses up the word of the pools that declined its nodes. By the next, their inputs may be others."""
+    record = entered(claim, site)
+    asked_anew = {
+        token: each.model_copy(update={"declined": each.declined.difference(claim.releasing)})
+        for token, each in record.details.holders.items()
+    }
+    return record.with_details(holders=asked_anew)
+
+
 def reconcile(
     task: Task[Claim],
     site: Observation,

@@ -125,7 +125,7 @@ def delete(task: Task[PoolClaim]) -> None:
     everyone = claim.releasing | claim.members
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
     task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped})
-    task.edit_record(lambda record: members.entered(emptied, site.with_record(record)))
+    task.edit_record(lambda record: members.entered_for_deletion(emptied, site.with_record(record)))
     deferred = releasing.release(task, ours, held_back)
     fleet = task.with_status(fleet)
     task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now) + node_objects.cordons(emptied, now))

@@ -177,7 +177,7 @@ class Stack:
             raise RefusedError(f"others may want {wanted}")
         releasing = {name: everyone[name].but(dropped_in=1) for name in ours}
         emptied = claim.model_copy(update={"members": {}, "releasing": releasing})
-        world.record = members.entered(emptied, site)
+        world.record = members.entered_for_deletion(emptied, site)
         deferred = self._release(token, emptied, ours, {}, frozenset())
         record, policy = self._readable_site(token).record, claim.spec.removal.model_dump(mode="json")
         left = {name: policy for name in deferred if record.owners.get(name) == token}
