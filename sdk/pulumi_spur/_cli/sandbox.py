@@ -2,7 +2,7 @@
 
 import shlex
 import tempfile
-import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -71,4 +71,5 @@ def _run(fleet: str | None, generation: Any, speed: float, env_file: Path | None
             click.echo(exports, nl=False)
             how = f"Run `source {env_file}`" if env_file else "Paste the lines above"
             click.echo(f"# {len(site.nodes)} nodes are up. {how} in another terminal. Ctrl-C stops it.", err=True)
-            threading.Event().wait()
+            while True:  # a signal that another thread catches does not wake an endless wait
+                time.sleep(0.2)
