@@ -33,3 +33,7 @@ class KubernetesError(SpurError):
     def is_outage(self) -> bool:
         """Whether the server is dead or starting, as opposed to turning us away."""
         return self.status == 0 or self.status >= 500
+
+
+class DrainError(SpurError):
+    """A node's pods did not leave in time."""

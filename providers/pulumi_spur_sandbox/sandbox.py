@@ -4,10 +4,12 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.syntax import times
 
 from .admin.operator import Operator
 from .admin.spurctld import start_spurctld
@@ -162,6 +164,14 @@ class Sandbox:
     def reserve(self, node: str, name: str) -> None:
         """Put a node in an active reservation. An empty name takes it out."""
         self._only_stand_in().reserve(node, name)
+
+    def set_time(self, when: str | datetime) -> None:
+        """Set the controller's clock, which terms go by, to an instant with a UTC offset. It runs on from there."""
+        self._only_stand_in()
+        try:
+            self._clock.set_date(times.moment(times.instant(str(when))))
+        except ValueError as error:
+            raise SpurError(str(error)) from None
 
     def _only_stand_in(self) -> StandIn:
         if not self._stand_in:

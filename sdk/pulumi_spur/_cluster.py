@@ -11,7 +11,7 @@ from pulumi_spur_provider.engine import keys
 from . import _program
 from ._dynamic import Child, after, given, secret, switch
 from ._members import Members
-from .types import Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs
+from .types import Limits, Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs
 
 if TYPE_CHECKING:
     import pulumi_kubernetes
@@ -41,6 +41,7 @@ class ScopedK0sCluster(Members):
         adopt: Take over a running cluster. It is then retained on delete, unless `opts` says otherwise.
         allow_rebuild: The present control planes. Allows an edit that needs the cluster wiped and started anew.
         reset_on_delete: Wipe the nodes when the cluster is deleted. The default is True.
+        limits: How far any stack's pools may grow. They stop mistakes, and not someone with an admin's token.
         removal: What may stand in the way of removing a node.
         timeout: Seconds for nodes to become Ready, and for each reset, or such as `15m`. The default is 900.
         opts: Pulumi's resource options.
@@ -71,6 +72,7 @@ class ScopedK0sCluster(Members):
         adopt: bool | None = False,
         allow_rebuild: _Names | None = None,
         reset_on_delete: _Flag | None = None,
+        limits: Input[Limits] | None = None,
         removal: Input[Removal] | None = None,
         timeout: _Number | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -96,6 +98,7 @@ class ScopedK0sCluster(Members):
             adopt=adopts,
             allow_rebuild=allow_rebuild,
             reset_on_delete=reset_on_delete,
+            limits=limits,
             removal=removal,
             timeout=timeout,
         )

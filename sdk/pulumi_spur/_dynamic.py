@@ -6,6 +6,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import date
 from numbers import Number
 from typing import Any, TypeVar
 
@@ -126,6 +127,8 @@ def plain(value: Any) -> Any:
         return [plain(entry) for entry in value]
     if hasattr(type(value), "_pulumi_input_type"):
         return plain(vars(value))
+    if isinstance(value, date):
+        return value.isoformat()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

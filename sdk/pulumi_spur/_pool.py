@@ -1,5 +1,7 @@
 """NodePool."""
 
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, Literal
 
 import pulumi
@@ -13,7 +15,7 @@ from . import _pod_spec
 from ._cluster import ScopedK0sCluster
 from ._dynamic import given, require, secret, switch, without_dependency
 from ._members import Members
-from .types import Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Taints
+from .types import Removal, Requires, Window, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Taints
 
 
 class NodePool(Members):
@@ -38,7 +40,13 @@ class NodePool(Members):
         taints: Taints for its Nodes, such as `amd.com/gpu:NoSchedule`.
         busy_nodes: What to do with a node that runs batch jobs. `refuse`, the default, does not take it. `wait`
             enrols it, and keeps it tainted until a later update finds it idle. `share` lets pods start at once.
+        reason: Why the nodes are lent, for reviews and `pulumi-spur fleet`.
+        until: The instant from which its size is 0, with a UTC offset, such as `2027-03-31T18:00+02:00`.
+        schedule: Windows in which it has another size. Outside them `size`, which must be given, applies.
+        timezone: The IANA time zone of `schedule`, such as `Europe/Berlin`. The default is UTC.
         adopt: Take over matching nodes that are in the cluster already.
+        allow_takeover: False, or the stacks that may take its nodes with `adopt`, as `org/project/stack`. By default
+            any may.
         kubeconfig: Its text or its path. The default is the cluster's.
         removal: What may stand in the way of removing a node.
         timeout: Seconds for nodes to become Ready, and for each reset, or such as `15m`. The default is 900.
@@ -62,7 +70,12 @@ class NodePool(Members):
         labels: _Pairs | None = None,
         taints: _Taints | None = None,
         busy_nodes: Input[Literal["refuse", "wait", "share"]] | None = None,
+        reason: Input[str] | None = None,
+        until: Input[str] | Input[datetime] | None = None,
+        schedule: Input[Sequence[Input[Window]]] | None = None,
+        timezone: Input[str] | None = None,
         adopt: _Flag | None = None,
+        allow_takeover: _Flag | _Names | None = None,
         kubeconfig: _Kubeconfig | None = None,
         removal: Input[Removal] | None = None,
         timeout: _Number | None = None,
@@ -90,7 +103,12 @@ class NodePool(Members):
             labels=labels,
             taints=taints,
             busy_nodes=busy_nodes,
+            reason=reason,
+            until=until,
+            schedule=schedule,
+            timezone=timezone,
             adopt=adopt,
+            allow_takeover=allow_takeover,
             removal=removal,
             timeout=timeout,
         )

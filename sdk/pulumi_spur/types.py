@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from pulumi import Input
 
-__all__ = ["Member", "Removal", "Requires", "Reserve", "Service", "Storage", "Taint"]
+__all__ = ["Limits", "Member", "Quota", "Removal", "Requires", "Reserve", "Service", "Storage", "Taint", "Window"]
 
 _Number: TypeAlias = Input[int] | Input[str]
 _Quantity: TypeAlias = Input[float] | Input[int] | Input[str]
@@ -49,6 +49,35 @@ class Removal(TypedDict, total=False):
     """Remove a node although it runs batch jobs."""
     ignore_disruption_budgets: _Flag
     """Delete pods instead of evicting them."""
+
+
+class Window(TypedDict):
+    """A recurring time in which a pool has another size. Where windows overlap, the largest counts."""
+
+    start: Input[str]
+    """A cron line of five fields, such as `0 8 * * mon-fri`, in the pool's `timezone`."""
+    duration: _Number
+    """Such as `10h`. It is time that passes, also in a night in which the clocks change."""
+    size: _Number
+    """In place of the pool's."""
+
+
+class Quota(TypedDict, total=False):
+    """The most that one stack's pools may borrow together."""
+
+    nodes: _Number
+    """The default is no limit."""
+    gpus: _Number
+    """As Spur counts them. The default is no limit."""
+
+
+class Limits(TypedDict, total=False):
+    """What a cluster allows all stacks. Only growth is refused."""
+
+    batch_floor: Input[Mapping[str, _Number]]
+    """By partition, how many of its healthy nodes stay in batch: a count, or a percentage such as `40%`."""
+    stacks: Input[Mapping[str, Input[Quota]]]
+    """By `org/project/stack`. The entry `*` is for each stack that has none of its own."""
 
 
 class _TaintKey(TypedDict):

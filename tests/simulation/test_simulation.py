@@ -44,8 +44,8 @@ def test_no_history_does_harm(api_server):
     assert Site.tally["converged"] > HISTORIES / 2, "too many histories end in a refusal to show anything"
 
 
-def forget_unfinished(spec, members, before, site, real=revisions.releasing):
-    return real(spec, members, before and before.model_copy(update={"releasing": {}}), site)
+def forget_unfinished(spec, members, before, site, term=None, real=revisions.releasing):
+    return real(spec, members, before and before.model_copy(update={"releasing": {}}), site, term)
 
 
 def drop_what_stops_matching(new, old, name, machine):

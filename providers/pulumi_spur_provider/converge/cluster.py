@@ -56,7 +56,7 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
         task.edit_record(lambda record: _without_leftovers(task, record))
     elif why := identity.cluster_mismatch(claim, receipt, site):
         raise SpurError(why)
-    task.edit_record(lambda record: _entered(claim, site.with_record(record), started=started))
+    task.edit_record(lambda record: _entered(task, site.with_record(record), started=started))
     task.record_node_names()
     site = replace(site, node_names=claim.node_names)
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
@@ -136,8 +136,8 @@ def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRe
     return reduce(OwnerRecord.without_holder, stale, record)
 
 
-def _entered(claim: ClusterClaim, site: Observation, *, started: bool) -> OwnerRecord:
-    record, token, enrolled = site.record, site.token, site.fleet.enrolled
+def _entered(task: Task[ClusterClaim], site: Observation, *, started: bool) -> OwnerRecord:
+    claim, record, token, enrolled = task.claim, site.record, site.token, site.fleet.enrolled
     holder = members.entry(claim, site)
     if not started and (why := identity.mismatch_with_claim(claim, site)):
         raise SpurError(why)
@@ -146,6 +146,9 @@ def _entered(claim: ClusterClaim, site: Observation, *, started: bool) -> OwnerR
     if not started and (conflicts := record.conflicts(token, holder, claim.takes, claim.anchor)):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. Run the update again, for a new plan.")
+    if not started and (why := members.breaches(task, site)):
+        raise SpurError(f"{why} Nothing was changed.")
     abandoned = {name: policy for name, policy in record.details.abandoned.items() if name in enrolled}
-    record = record.with_details(abandoned=abandoned).with_holder(token, holder, claim.details())
+    record = record.with_details(abandoned=abandoned, limits=claim.limits.as_recorded())
+    record = record.with_holder(token, holder, claim.details()).dated(token, site.record, lambda: site.now)
     return record.edited(cluster=token, zone_label=claim.spec.zone_label, leaving=record.leaving & enrolled)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ..errors import ControllerError, RemovalError, SpurError
+from ..errors import ControllerError, DrainError, RemovalError, SpurError
 from ..kubernetes import nodes
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
@@ -22,7 +22,7 @@ _MOST_CORDONS_LOST = 5
 
 
 @dataclass(frozen=True)
-class Terms:
+class Circumstances:
     """What the gate is told alike of all that go together."""
 
     going: frozenset[str]
@@ -31,15 +31,16 @@ class Terms:
 
 
 class Departure:
-    def __init__(self, task: Task[Claim], turns: Turns, name: str, terms: Terms) -> None:
+    def __init__(self, task: Task[Claim], turns: Turns, name: str, circumstances: Circumstances) -> None:
         self.name = name
         self.inherited = task.claim.releasing[name].inherited
+        self.goes_when_it_can = task.claim.releasing[name].goes_when_it_can
         self.drain: Drain | None = None  # while it has pods to wait for
         self.waits_for = ""  # what the gate wants, before it lets this node go on
         self.in_reset = False  # a call of this run has begun it, and is to be repeated
         self.is_over = False
         self.deferral: str | None = None  # why it stays for a later update
-        self._task, self._turns, self._terms = task, turns, terms
+        self._task, self._turns, self._circumstances = task, turns, circumstances
         self._node: str | None = None  # its Node, while we have that cordoned
         self._keeps_cordon = False
         self._cordons_lost = 0
@@ -50,7 +51,7 @@ class Departure:
         self._spur_cannot_drain = False
 
     def evidence(self, site: Observation, read: Callable[[Removal], Workloads], why_over: str | None) -> gate.Evidence:
-        task, name, terms = self._task, self.name, self._terms
+        task, name, shared = self._task, self.name, self._circumstances
         self._reset_begun |= (node := site.node(name)) is not None and node.resetting
         remover = site.record.details.removing.get(name, task.token)
         self._keeps_cordon = site.fleet.down(name) or remover != task.token
@@ -60,10 +61,10 @@ class Departure:
             site,
             policy,
             read(policy),
-            terms.wanted,
-            terms.replacements,
+            shared.wanted,
+            shared.replacements,
             why_over,
-            terms.going,
+            shared.going,
             self._drained,
             self._spur_cannot_drain,
         )
@@ -133,12 +134,14 @@ class Departure:
         elif denial.step == "leave":
             self._task.warn(denial.text)
             self.step_back()
-        elif denial.step == "defer" or (self.inherited and not evidence.run_is_over):
-            # What a deleted pool left behind fails no update of the cluster.
-            self.deferral = f"{denial.text} {self.outcome()}" if self._reset_begun else denial.text
-            self.step_back()
+        elif denial.step == "defer" or (self.goes_when_it_can and not evidence.run_is_over):
+            self.defer(denial.text)
         else:
             raise SpurError(denial.text)
+
+    def defer(self, why: str) -> None:
+        self.deferral = f"{why} {self.outcome()}" if self._reset_begun else why
+        self.step_back()
 
     def stop_waiting(self) -> None:
         self._waiting_since, self.waits_for = None, ""
@@ -218,7 +221,7 @@ class Departure:
             self._spur_cannot_drain = True
             return True
         if not self._reset_begun or in_drain or not (isinstance(error, RemovalError) or is_outage(error)):
-            raise SpurError(f"{name} was not removed. {error}.")
+            raise (DrainError if in_drain else SpurError)(f"{name} was not removed. {error}.")
         if task.expired:
             seconds = task.claim.spec.timeout
             raise SpurError(f"the reset of {name} did not finish in {seconds} s, which is its timeout. {error}.")

@@ -1,6 +1,6 @@
 """Emptying a Node through the Kubernetes API, so that a drain can be watched and works under any name."""
 
-from ..errors import KubernetesError, SpurError
+from ..errors import DrainError, KubernetesError
 from ..kubernetes import eviction
 from ..kubernetes.api import TOO_MANY_REQUESTS, Api
 from ..kubernetes.reader import Reader
@@ -36,7 +36,7 @@ class Drain:
         ]
         waiting = [refusals.get(pod.uid) or f"pod {pod} to stop" for pod in self._pods]
         if waiting and self._task.session.clock.now() >= self._deadline:
-            raise SpurError(
+            raise DrainError(
                 f"the drain of {self._name} was still waiting after {self._policy.drain_timeout} s for "
                 f'{some(waiting, 3)}. Mend that, or raise removal={{"drain_timeout": ...}}.'
             )

@@ -1,12 +1,13 @@
 """The steps that a cluster and a pool share, once the owner record says that the nodes are theirs."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..plan.model.observation import Observation
 from ..plan.model.owners import Holder, OwnerRecord
 from ..plan.nodes import node_objects, removal
-from ..plan.ownership import intent
+from ..plan.ownership import intent, limits
 from . import joining, old_cordons, releasing
 from .task import Task
 
@@ -18,12 +19,26 @@ def entry(claim: Claim, site: Observation) -> Holder:
 
 
 def entered(claim: Claim, site: Observation) -> OwnerRecord:
-    return site.record.with_holder(site.token, entry(claim, site), claim.details())
+    record = site.record.with_holder(site.token, entry(claim, site), claim.details())
+    record = record.dated(site.token, site.record, lambda: site.now)
+    return record.with_details(limits=claim.limits.as_recorded()) if claim.speaks_for_cluster else record
+
+
+def breaches(task: Task[Claim], site: Observation) -> str:
+    """The limits that recording our claim would break. In the compare-and-swap, so two stacks cannot both pass."""
+    claim = task.claim
+    if not limits.grows(claim, site):
+        return ""
+    if not (in_force := claim.limits if claim.speaks_for_cluster else site.record.limits):
+        return ""
+    found = limits.exceeded(claim, (), in_force, replace(site, fleet=task.controller.fleet()))
+    return " ".join(each.summary for each in found)
 
 
 def entered_for_deletion(claim: Claim, site: Observation) -> OwnerRecord:
     """This attempt uses up the word of the pools that declined its nodes. By the next, their inputs may be others."""
-    record = entered(claim, site)
+    record = site.record.with_holder(site.token, entry(claim, site), claim.details())
+    record = record.dated(site.token, site.record, lambda: site.now)
     asked_anew = {
         token: each.model_copy(update={"declined": each.declined.difference(claim.releasing)})
         for token, each in record.details.holders.items()

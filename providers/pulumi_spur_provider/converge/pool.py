@@ -1,5 +1,6 @@
 """Applying and deleting a pool's claim."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from ..errors import SpurError
@@ -32,15 +33,10 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
             "its kubeconfig leads to a cluster that does not have this stack's cluster on record. "
             "Check where it points, and include the cluster in this update."
         )
-    entering = joining.absent(task.claim, fleet) - fleet.enrolled
-    busy = {name for name in entering if fleet.busy(name)}  # a job can start between the plan and now
-    if busy and task.claim.spec.busy_nodes == "refuse":
-        raise SpurError(f"{hosts_are(busy)} now running {fleet.describe_jobs(busy)}. {_PLAN_AGAIN}")
-    if held := [name for name in entering & task.claim.effects.newcomers if fleet.nodes[name].unfit]:
-        raise SpurError(f"{hosts_are(held)} now down, held or reserved. {_PLAN_AGAIN}")
-    task.edit_record(lambda record: _entered(task.claim, site.with_record(record)))
+    entering = _enter(task, site)
+    busy = set(filter(fleet.busy, entering))
     task.record_node_names()
-    if task.claim.records_node_names:
+    if task.claim.speaks_for_cluster:
         site = replace(site, node_names=task.claim.node_names)
     _label(task, fleet, busy)
     receipt = members.reconcile(task, site, receipt, task.claim.takes, joining.unhealthy(fleet))
@@ -53,6 +49,40 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
     return receipt
 
 
+class _Overtaken(SpurError):
+    """Something has happened to these nodes since the plan."""
+
+    def __init__(self, cause: str, names: Collection[str]) -> None:
+        super().__init__(f"{cause} {_PLAN_AGAIN}")
+        self.cause, self.names = cause, frozenset(names)
+
+
+def _enter(task: Task[PoolClaim], site: Observation) -> set[str]:
+    """Put the claim on record, and return the nodes that are to join. A term goes on without those that cannot."""
+    while True:
+        claim, fleet = task.claim, site.fleet
+        entering = joining.absent(claim, fleet) - fleet.enrolled
+        try:
+            _check_still_free(entering, claim, fleet)
+            task.edit_record(lambda record: _entered(task, site.with_record(record)))
+        except _Overtaken as error:
+            arriving = claim.effects.enrol & claim.members.keys()
+            if not (claim.effects.is_timed and error.names and error.names <= arriving):
+                raise
+            task.warn(f"{error.cause} It goes on without {hosts(error.names)}, and a later update chooses again.")
+            kept = {name: member for name, member in claim.members.items() if name not in error.names}
+            task.claim = claim.model_copy(update={"members": kept})
+        else:
+            return entering
+
+
+def _check_still_free(entering: set[str], claim: PoolClaim, fleet: Fleet) -> None:
+    if claim.spec.busy_nodes == "refuse" and (busy := set(filter(fleet.busy, entering))):
+        raise _Overtaken(f"{hosts_are(busy)} now running {fleet.describe_jobs(busy)}.", busy)
+    if held := [name for name in entering & claim.effects.newcomers if fleet.nodes[name].unfit]:
+        raise _Overtaken(f"{hosts_are(held)} now down, held or reserved.", held)
+
+
 def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
     claim = task.claim
     if claim.spec.busy_nodes != "share":
@@ -61,13 +91,16 @@ def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
     task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
 
 
-def _entered(claim: PoolClaim, site: Observation) -> OwnerRecord:
+def _entered(task: Task[PoolClaim], site: Observation) -> OwnerRecord:
+    claim = task.claim
     if conflicts := site.record.conflicts(site.token, members.entry(claim, site), claim.takes, claim.anchor):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
-        raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. {_PLAN_AGAIN}")
+        raise _Overtaken(f"{hosts_are(conflicts)} now in {rivals}.", conflicts)
     enrolled = (claim.owned & site.fleet.enrolled) - claim.takes.keys()
     if added := [name for name in enrolled if site.owner(name) is not Owner.OURS]:
-        raise SpurError(f"{hosts_are(added)} in the cluster by now, and was added outside Pulumi. {_PLAN_AGAIN}")
+        raise _Overtaken(f"{hosts_are(added)} in the cluster by now, and was added outside Pulumi.", added)
+    if why := members.breaches(task, site):
+        raise _Overtaken(why, claim.owned - site.record.owners.keys())
     return members.entered(claim, site)
 
 

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 
-from ..errors import SpurError
+from ..errors import DrainError, SpurError
 from ..plan.model.claims import Claim
 from ..plan.model.objects import Workloads
 from ..plan.model.observation import Observation
 from ..plan.nodes import batch, cordons, gate, removal
 from ..plan.syntax.diagnostics import hosts, some
 from ..plan.syntax.hostlist import natural
-from .departure import Departure, Terms
+from .departure import Circumstances, Departure
 from .survey import Survey
 from .task import Task
 from .turns import Turns
@@ -30,8 +30,8 @@ def release(
     task: Task[Claim], names: Collection[str], wanted: Mapping[str, str], replacements: Collection[str] = ()
 ) -> set[str]:
     """Returns the nodes that must wait, and so stay for a later update."""
-    turns, terms = Turns(task), Terms(frozenset(names), wanted, frozenset(replacements))
-    departures = [Departure(task, turns, name, terms) for name in sorted(names, key=natural)]
+    turns, shared = Turns(task), Circumstances(frozenset(names), wanted, frozenset(replacements))
+    departures = [Departure(task, turns, name, shared) for name in sorted(names, key=natural)]
     try:
         with task.allowing(task.claim.spec.timeout):
             _Release(task, turns, departures).run()
@@ -58,7 +58,7 @@ class _Queued:
 
     @property
     def stops_the_update(self) -> bool:
-        return self.denial is not None and self.denial.step == "refuse" and not self.departure.inherited
+        return self.denial is not None and self.denial.step == "refuse" and not self.departure.goes_when_it_can
 
 
 class _Release:
@@ -279,6 +279,11 @@ class _Release:
         """One node's failure leaves the others that were started to finish."""
         try:
             yield
+        except DrainError as error:
+            if departure.goes_when_it_can:
+                departure.defer(str(error))
+            else:
+                self._fail(error, [departure])
         except SpurError as error:
             self._fail(error, [departure])
 

@@ -68,6 +68,7 @@ class Task(Generic[C]):
             fleet,
             self.token,
             Unreachable("it was not connected to") if self._has_access else Unmanaged(),
+            clock=self.controller.time,
             program=self.session.program,
             resource=claim.resource,
             holder=claim.in_words,
@@ -112,7 +113,7 @@ class Task(Generic[C]):
             record.update(self.api, edit)
 
     def record_node_names(self) -> None:
-        if self.api and self.claim.records_node_names:
+        if self.api and self.claim.speaks_for_cluster:
             record.write_node_names(self.api, self.claim.node_names)
 
     def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Edit]]) -> None:

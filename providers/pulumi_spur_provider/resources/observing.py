@@ -16,12 +16,13 @@ def observe(
     if isinstance(kubeconfig, str):
         source.kubeconfig_text(kubeconfig)  # refuses a broken one, also while there is no cluster to try it on
     fleet = source.fleet
+    observed = partial(Observation, fleet, token, clock=lambda: source.now)
     if not uses_kubernetes or (kubeconfig is None and not source.serves_kubeconfig):
-        return Observation(fleet, token, Unmanaged())
+        return observed(Unmanaged())
     if not fleet.cluster.running or isinstance(kubeconfig, Unknown):
-        return Observation(fleet, token, NotStarted())
+        return observed(NotStarted())
     try:
         view = source.kubernetes(kubeconfig)
-        return Observation(fleet, token, view.objects, cache(partial(workloads, view)), lambda: view.daemon_sets)
+        return observed(view.objects, cache(partial(workloads, view)), lambda: view.daemon_sets)
     except SpurError as error:
-        return Observation(fleet, token, Unreachable(str(error)))
+        return observed(Unreachable(str(error)))

@@ -13,7 +13,7 @@ from ..errors import SpurError
 from ..plan.model.owners import OwnerRecord
 from ..plan.model.program import Program
 from ..plan.ownership import intent
-from ..plan.syntax import values
+from ..plan.syntax import times, values
 from ..plan.syntax.diagnostics import Diagnostic
 from ..spur.controller import Controller
 from .sources import Live, Source
@@ -117,9 +117,9 @@ class Session:
         except ValueError as error:
             raise SpurError(f"spur:snapshotMaxAge: {error}.") from None
         found = snapshot.read(self._snapshot_path)
-        about = f"the snapshot {self._snapshot_path}, which is {snapshot.in_words(found.age)} old"
+        about = f"the snapshot {self._snapshot_path}, which is {times.span_in_words(found.age)} old"
         if found.age > oldest:
-            limit = f"spur:snapshotMaxAge is {snapshot.in_words(oldest)}"
+            limit = f"spur:snapshotMaxAge is {times.span_in_words(oldest)}"
             raise SpurError(f"will not plan from {about}: {limit}. Take a new one with `pulumi-spur snapshot`.")
         self.log.write("note", Diagnostic("note", "snapshot", f"planned from {about}.").line("pulumi-spur"))
         return found

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import cached_property
 from typing import Any
 
 from pydantic import AwareDatetime
@@ -15,7 +16,6 @@ from ..plan.model import stored
 from ..plan.model.fleet import Fleet
 from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
 from ..plan.model.pods import Budget, Pod
-from ..plan.syntax.diagnostics import count
 from .sources import Source
 
 _ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "daemon_sets", "budgets", "volumes", "storage_classes"}
@@ -47,6 +47,11 @@ class Snapshot(stored.Document):
     @property
     def fleet(self) -> Fleet:
         return self.spur
+
+    @cached_property
+    def now(self) -> int:
+        """This machine's, as a preview is of an update that is yet to run."""
+        return int(datetime.now(timezone.utc).timestamp())
 
     @property
     def serves_kubeconfig(self) -> bool:
@@ -82,12 +87,6 @@ def take(source: Source, view: KubernetesView | None) -> Snapshot:
 
 def read(path: str) -> Snapshot:
     return stored.load(Snapshot, files.read_text(path, "the snapshot", files.LARGE), f"the snapshot {path}")
-
-
-def in_words(seconds: float) -> str:
-    units = (("day", 86400), ("hour", 3600), ("minute", 60))
-    unit, length = next(((unit, length) for unit, length in units if seconds >= length), ("second", 1))
-    return count(max(int(seconds // length), 0), unit)
 
 
 def _copy(view: KubernetesView) -> Kubernetes:

@@ -19,6 +19,10 @@ class Source(Protocol):
     def fleet(self) -> Fleet: ...
 
     @property
+    def now(self) -> int:
+        """In Unix seconds."""
+
+    @property
     def serves_kubeconfig(self) -> bool: ...
 
     def kubeconfig_text(self, text_or_path: str) -> str | None:
@@ -38,6 +42,10 @@ class Live:
     def fleet(self) -> Fleet:
         changes_members, refused_caller = self._connect().probe()
         return self._connect().fleet(abilities=Abilities(changes_members, refused_caller=refused_caller))
+
+    @cached_property
+    def now(self) -> int:
+        return self._connect().time()
 
     @property
     def serves_kubeconfig(self) -> bool:

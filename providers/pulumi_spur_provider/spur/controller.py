@@ -74,6 +74,12 @@ class Controller:
     def ping(self) -> None:
         self._read("Ping")
 
+    def time(self) -> int:
+        """Terms go by the controller's clock, so that no machine whose own is wrong can end a loan early."""
+        if not (seconds := self._read("Ping").server_time.seconds):
+            raise SpurError("the controller does not tell its time, which terms go by")
+        return int(seconds)
+
     def admin_kubeconfig(self) -> str:
         # Not repeated: UNAVAILABLE here is about a control plane, and it is up to the caller to wait for one.
         try:

@@ -40,17 +40,25 @@ class Acceptance(_message.Message):
     message: str
     def __init__(self, accepted: _Optional[bool] = ..., message: _Optional[str] = ...) -> None: ...
 
+class Time(_message.Message):
+    __slots__ = ("seconds",)
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    seconds: int
+    def __init__(self, seconds: _Optional[int] = ...) -> None: ...
+
 class PingResponse(_message.Message):
-    __slots__ = ("hostname", "version", "cluster_name", "auth_audience")
+    __slots__ = ("hostname", "server_time", "version", "cluster_name", "auth_audience")
     HOSTNAME_FIELD_NUMBER: _ClassVar[int]
+    SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_NAME_FIELD_NUMBER: _ClassVar[int]
     AUTH_AUDIENCE_FIELD_NUMBER: _ClassVar[int]
     hostname: str
+    server_time: Time
     version: str
     cluster_name: str
     auth_audience: str
-    def __init__(self, hostname: _Optional[str] = ..., version: _Optional[str] = ..., cluster_name: _Optional[str] = ..., auth_audience: _Optional[str] = ...) -> None: ...
+    def __init__(self, hostname: _Optional[str] = ..., server_time: _Optional[_Union[Time, _Mapping]] = ..., version: _Optional[str] = ..., cluster_name: _Optional[str] = ..., auth_audience: _Optional[str] = ...) -> None: ...
 
 class Gpu(_message.Message):
     __slots__ = ("device_id", "gpu_type", "memory_mb")

@@ -43,6 +43,7 @@ class Clock:
             raise SpurError(f"speed is {speed}. Give simulated seconds per real second, above 0, or None to step.")
         self.now = 0
         self.speed = speed
+        self._ahead = 0.0
         self._on_tick = on_tick
         self._ticking = threading.RLock()
         self._repeater: Repeater | None = None
@@ -74,6 +75,13 @@ class Clock:
     def seconds(self) -> float:
         """Simulated, from any origin. Unlike `now`, it moves between the ticks of a running clock."""
         return time.monotonic() * self.speed if self.speed else self.now
+
+    def date(self) -> int:
+        """In Unix seconds. It runs at this machine's pace whatever the speed, or a loan would end as a test began."""
+        return int(time.time() + self._ahead)
+
+    def set_date(self, when: float) -> None:
+        self._ahead = when - time.time()
 
     def _between_ticks(self) -> int:
         with self._ticking:

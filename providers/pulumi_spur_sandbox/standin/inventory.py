@@ -83,9 +83,10 @@ class Inventory:
     # Reads
 
     def Ping(self, request: pb.Empty, call: Call) -> pb.PingResponse:
+        now = pb.Time(seconds=self._clock.date())
         if self._settings.generation == "september":
-            return pb.PingResponse(hostname="stand-in", version="0.9.0", cluster_name=CLUSTER_NAME)
-        return pb.PingResponse(hostname="stand-in", version="0.8.0")
+            return pb.PingResponse(hostname="stand-in", server_time=now, version="0.9.0", cluster_name=CLUSTER_NAME)
+        return pb.PingResponse(hostname="stand-in", server_time=now, version="0.8.0")
 
     def GetNodes(self, request: pb.GetNodesRequest, call: Call) -> pb.GetNodesResponse:
         nodes = [record.info for record in self.records.values()]

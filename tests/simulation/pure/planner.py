@@ -93,7 +93,7 @@ def plan_pool(pool: Pool, earlier: Sequence[Claim], site: Observation) -> PoolCl
 def _members(pool: Pool, held, inherited, free, offered, site: Observation) -> set[str]:
     if pool.size is None:
         old = site.record.spec_of(pool.token)
-        if old and not allocation.is_edited(declaration(pool, False).spec, old):
+        if old and not allocation.is_edited(declaration(pool, False).spec, old, site):
             return set(held)
         if pool.nodes and (missing := pool.matches - held - free - offered):
             raise BadProgramError(f"{pool.resource} cannot take {sorted(missing)}")

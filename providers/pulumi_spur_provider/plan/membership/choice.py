@@ -33,17 +33,22 @@ class Choice:
         self._cluster, self._home = neighbours.cluster, neighbours.home
         self._lost_a_planned_node = False
 
-    def members(self) -> dict[str, Member]:
-        members, size = self._staying(), self._spec.size
+    def members(self, size: int | None, most_added: int | None = None) -> dict[str, Member]:
+        """`size` is what its terms make it now. `most_added` holds back growth that nobody has just asked for."""
+        members = self._staying()
+        if size is not None and most_added is not None:
+            held = (members.keys() & self._site.fleet.enrolled) | (members.keys() & self._site.record.owners.keys())
+            size = min(size, len(held) + most_added)
         if size is not None and len(members) >= size:
             staying = allocation.shrunk({name: member.zone for name, member in members.items()}, size, self._site)
             return {name: members[name] for name in staying}
         rest = [name for name in selection.matches(self._spec, self._machines) if name not in members]
         refusals = self.availability.refusals(rest)
         free = [name for name in rest if name not in refusals]
-        added = (
-            self._all_matches(members, free, refusals) if size is None else self._up_to(size, members, free, refusals)
-        )
+        if size is None:
+            added = self._all_matches(members, free, refusals)[:most_added]
+        else:
+            added = self._up_to(size, members, free, refusals)
         if moving := [name for name in added if name in self._site.fleet.enrolled and name in self._offered]:
             self.availability.agreed |= {name: self._offered[name] for name in moving}
         matching = {*rest}
@@ -138,18 +143,24 @@ class Choice:
             total = len(members) + len(free) + len(refusals)
             refusals = {name: refusal for name, refusal in refusals.items() if name not in chosen}
             why = f" Of {total} matching {self._spec.in_words}: {explain(refusals)}." if refusals else ""
-            self._report.error(
-                f"wants {count(size, 'node')}, {qualifying} qualify.{why}",
-                f"Lower size, or {_advice(refusals)}.",
-                code="too-few-nodes",
-                nodes=refusals,
-                input="size",
-            )
+            summary = f"wants {count(size, 'node')}, {qualifying} qualify.{why}"
+            if self._size_is_scheduled:
+                fix = "Its schedule asks for that, so it takes those, and a later update takes more if it can."
+                self._report.warn(summary, fix, code="too-few-nodes", nodes=refusals, input="schedule")
+            else:
+                fix = f"Lower size, or {_advice(refusals)}."
+                self._report.error(summary, fix, code="too-few-nodes", nodes=refusals, input="size")
         return chosen
+
+    @property
+    def _size_is_scheduled(self) -> bool:
+        """By a window that is open, or by one that has closed on a `size` that was accepted before."""
+        spec, before = self._spec, self._before
+        return bool(spec.schedule and (self._site.term_of(spec) or (before and before.spec.size == spec.size)))
 
     def _all_matches(self, members: Collection[str], free: list[str], refusals: dict[str, Refusal]) -> list[str]:
         spec, before, report, availability = self._spec, self._before, self._report, self.availability
-        edited = before is None or allocation.is_edited(spec, before.spec) or availability.adopting
+        edited = before is None or allocation.is_edited(spec, before.spec, self._site) or availability.adopting
         if not (edited or self._lost_a_planned_node):
             return self._following(free, refusals)
         moving = (refusals.keys() & self._offered.keys()) | self._inherited if refusals or spec.adopt else set()

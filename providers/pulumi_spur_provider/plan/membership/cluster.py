@@ -10,8 +10,9 @@ from ..model.claims import ClusterClaim, Effects, Member, Rebuild
 from ..model.fleet import ClusterStatus, Machine
 from ..model.observation import Observation
 from ..nodes import naming, removal
-from ..ownership import allocation, identity
+from ..ownership import allocation, identity, limits
 from ..selection import selection
+from ..specs.loans import NO_LIMITS
 from ..specs.specs import ClusterSpec
 from ..syntax import labels
 from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote, some
@@ -71,6 +72,7 @@ def plan_cluster(
     machines = selection.inventory(fleet, *((ours.releasing, ours.members) if ours else ()))
     selection.check(spec, ours.spec if ours else None, machines, report)
     _check_zone_label(spec, ours, machines, report)
+    limits.check_partitions(spec.limits, ours.limits if ours else NO_LIMITS, site, report)
     if fleet.cluster.running and not adopting:
         _check_ownership(ours, site, report)
     if report.errors:
@@ -102,6 +104,7 @@ def plan_cluster(
             "effects": Effects(),
             "kubernetes": site.has_access,
             "node_names": spec.node_names,
+            "limits": spec.limits,
         }
     )
     if ours is not None and before is stored:
@@ -329,6 +332,9 @@ def _check_consequences(claim: ClusterClaim, site: Observation, report: Report, 
     elif not site.has_access and effects.enrol:
         fix = "For pools and checked removals, leave out manage_kubernetes=False."
         report.note("manages membership only.", fix, code="no-kubernetes-access", input="manage_kubernetes")
+    if claim.limits and not (site.has_access or claim.has_pools):
+        summary = "its limits bind no other stack, as they take Kubernetes access to put on record."
+        report.warn(summary, HOW_TO_GET_ACCESS, code="limits-not-recorded", input="limits")
     if site.unreachable and not adopting:
         if (effects.enrol or effects.due) and site.fleet.cluster.phase == "ready":
             summary = f"cannot change members without reading the owner record: {site.unreachable}"

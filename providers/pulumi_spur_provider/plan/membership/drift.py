@@ -53,8 +53,10 @@ def _wrong_in_record(claim: Claim, site: Observation) -> str | None:
         return f"is out of date for this {expected.kind}"
     if isinstance(claim, ClusterClaim) and (record.cluster != site.token or record.abandoned - holder.nodes):
         return "is out of date for this cluster"
-    if claim.records_node_names and (site.seen.node_names or SAME_NAMES) != claim.node_names:
+    if claim.speaks_for_cluster and (site.seen.node_names or SAME_NAMES) != claim.node_names:
         return "has other node_names"
+    if claim.speaks_for_cluster and record.details.limits != claim.limits.as_recorded():
+        return "has other limits"
     return None
 
 

@@ -6,14 +6,16 @@ from ..model.changes import pool_holder
 from ..model.claims import Claim, ClusterClaim, Member, PoolClaim
 from ..model.fleet import ClusterStatus, Machine
 from ..model.observation import Observation
+from ..model.terms import Term
 from ..nodes import naming, node_objects
 from ..ownership import allocation, renames
 from ..ownership.availability import Neighbours
 from ..scheduling import cheaper
 from ..selection import selection
+from ..specs.loans import NO_LIMITS
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, some
-from . import control_plane, revisions
+from . import control_plane, outlook, revisions, unattended
 from .choice import Choice
 from .cluster import HOW_TO_GET_ACCESS, STARTED_ALONE, warn_of_new_ca
 
@@ -43,7 +45,28 @@ def plan_pool(
     spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Observation, report: Report
 ) -> PoolClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
+    term = site.term_of(spec)
+
+    def attempt(under: Term | None, most_added: int | None) -> unattended.Attempt:
+        own = Report()
+        return unattended.Attempt(_plan(spec, before, neighbours, site, own, under, most_added), own)
+
+    outcome = unattended.as_far_as_it_can(attempt, spec, before, term)
+    report.include(outcome.report)
+    return outcome.claim
+
+
+def _plan(
+    spec: PoolSpec,
+    before: PoolClaim | None,
+    neighbours: Neighbours,
+    site: Observation,
+    report: Report,
+    term: Term | None,
+    most_added: int | None,
+) -> PoolClaim | None:
     cluster = neighbours.cluster
+    is_timed = before is not None and unattended.is_timed(spec, before, term) and spec.terms == before.spec.terms
     _check_record(neighbours, site, report)
     planned = as_planned(cluster, site)
     if planned is not site and site.kubeconfig_is_given and not cluster.effects.outdates_kubeconfig:
@@ -59,13 +82,15 @@ def plan_pool(
         report.error(summary, "Give one of them name=.", code="duplicate-name", input="name")
     problems = len(report.errors)
     selection.check(spec, before.spec if before else None, machines, report)
+    outlook.check_inputs(spec, report)
     if len(report.errors) > problems:
         return None
 
     choice = Choice(spec, before, neighbours, machines, site, report)
-    members = {name: _with_state(name, member, spec, site) for name, member in choice.members().items()}
+    chosen = choice.members(term.size if term else spec.size, most_added)
+    members = {name: _with_state(name, member, spec, site) for name, member in chosen.items()}
     selection.check_members(members, report, in_pool=True)
-    releasing = revisions.releasing(spec, members, before, site)
+    releasing = revisions.releasing(spec, members, before, site, term)
     if site.seen is None:  # nothing shows that these are still ours
         releasing = {name: member for name, member in releasing.items() if name not in cluster.members}
 
@@ -87,16 +112,20 @@ def plan_pool(
         takes=choice.availability.takes(members),
         declined=choice.declined(members, open_inputs=bool(declared and declared.unknown)),
         node_names=cluster.node_names,
+        limits=cluster.limits if neighbours.home is not None and not cluster.kubernetes else NO_LIMITS,
+        term=term,
     )
     earlier = choice.earlier
     claim = revisions.with_effects(claim, before, earlier, site, report)
+    claim = claim.with_effects(is_timed=is_timed and bool(claim.effects.enrol))
+    outlook.check(claim, before, site, report)
     if before and site.seen:
         cheaper.suggest(claim, before, earlier, site, report)
     if before is None and site.seen:
         after = allocation.allocate(site, [*earlier, claim], choice.predecessors)
         renames.check(claim, after.deleted, after.takers, site, report)
     naming.check_distinct(claim, [name for each in earlier for name in each.members], site, report)
-    if claim.records_node_names:
+    if claim.speaks_for_cluster:
         naming.check_change(claim, before, site, report)
     _check_can_enrol(claim, cluster, site, report)
     _check_neighbours(claim, neighbours, site, report)

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from ..model import changes
-from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, Action, Reason
+from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, OF_TERMS, Action, Reason
 from ..model.claims import Claim, ClusterClaim, Member
 from ..model.fleet import Machine
 from ..model.observation import Observation
+from ..model.terms import Term
 from ..nodes import coredns, moves, readiness, removal
+from ..ownership import limits
 from ..ownership.allocation import allocate
 from ..scheduling import evictions
 from ..selection import selection
-from ..specs.specs import MembershipSpec
+from ..specs.specs import MembershipSpec, PoolSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, quote
 from . import control_plane, deletions, drift
 
@@ -36,7 +38,7 @@ def with_recorded_nodes(before: C, spec: MembershipSpec, zone_label: str | None,
     known = before.members.keys() | before.releasing.keys() | site.record.abandoned
     if holder is None or not (forgotten := (holder.nodes & site.fleet.enrolled) - known):
         return before
-    members, releasing, size = dict(before.members), dict(before.releasing), getattr(spec, "size", None)
+    members, releasing, size = dict(before.members), dict(before.releasing), site.size_of(spec)
     for name in sorted(forgotten):
         machine = site.fleet.machines.get(name, Machine())
         member = Member(machine=machine, zone=machine.zone(zone_label))
@@ -78,13 +80,19 @@ def kept(
 
 
 def releasing(
-    spec: MembershipSpec, members: Mapping[str, Member], before: Claim | None, site: Observation
+    spec: MembershipSpec,
+    members: Mapping[str, Member],
+    before: Claim | None,
+    site: Observation,
+    term: Term | None = None,
 ) -> dict[str, Member]:
     """The nodes that we have dropped, and still own."""
     if before is None:
         return {}
     dropped = {
-        name: before.members[name].but(dropped_in=before.revision + 1, dropped_for=_why_dropped(name, spec, before))
+        name: before.members[name].but(
+            dropped_in=before.revision + 1, dropped_for=_why_dropped(name, spec, term, before)
+        )
         for name in before.owned - members.keys()
     }
     as_cluster = isinstance(before, ClusterClaim)
@@ -95,10 +103,28 @@ def releasing(
     }
 
 
-def _why_dropped(name: str, spec: MembershipSpec, before: Claim) -> Reason:
+def _why_dropped(name: str, spec: MembershipSpec, term: Term | None, before: Claim) -> Reason:
     if name in spec.exclude:
         return "excluded"
-    return "reselected" if selection.drops(spec, before.spec, name, before.members[name].machine) else "resized"
+    if selection.drops(spec, before.spec, name, before.members[name].machine):
+        return "reselected"
+    return _why_sized(spec, term, before)
+
+
+def _why_sized(spec: MembershipSpec, term: Term | None, before: Claim | None) -> Reason:
+    if term:
+        return term.reason
+    was_open = before is not None and before.term is not None and before.term.reason == "scheduled"
+    return "scheduled" if was_open and isinstance(spec, PoolSpec) and spec.schedule else "resized"
+
+
+def _dropped_by_the_edit(claim: Claim, before: Claim, site: Observation) -> list[str]:
+    """Less as many as the terms that were accepted before would have dropped by now."""
+    dropped = claim.releasing.keys() & before.members.keys()
+    by_terms = sorted(name for name in dropped if claim.releasing[name].dropped_for in OF_TERMS)
+    size = site.size_of(before.spec) if by_terms else None
+    due = 0 if size is None else max(len(before.members) - size, 0)
+    return [*dropped.difference(by_terms), *by_terms[due:]]
 
 
 def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
@@ -114,11 +140,11 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     claim = claim.with_effects(repairs=repairs, deletions=deleted, jobs=tuple(jobs))
 
     if before is not None:
-        dropped = claim.releasing.keys() & before.members.keys()
-        removal.check_limit(dropped, len(before.members), claim.spec.removal, report)
+        removal.check_limit(_dropped_by_the_edit(claim, before, site), len(before.members), claim.spec.removal, report)
     due = {name for name in claim.effects.due & claim.releasing.keys() if not claim.releasing[name].inherited}
     removal.check(due, claim.spec.removal, [claim], site, report)
     moves.check(claim, before, site, report)
+    claim = _within_limits(claim, earlier, site, report)
     if is_last:
         of_deleted_pools = changes.nodes_of(deleted, "wipe", "defer")
         coredns.check_room([*earlier, claim], of_deleted_pools, site, report)
@@ -126,6 +152,17 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     _check_health(claim, site, report)
     _check_spur_allows(claim, site, report)
     return with_revision(claim, before, also_if=drift.has_news_for_record(claim, before, site))
+
+
+def _within_limits(claim: C, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
+    cluster = earlier[0] if earlier else claim
+    if not limits.grows(claim, site):
+        return claim
+    if not (in_force := cluster.limits if cluster.speaks_for_cluster else site.record.limits):
+        return claim
+    claim = claim.with_effects(returning=limits.returning([*earlier, claim], site))
+    report.errors += limits.exceeded(claim, earlier, in_force, site)
+    return claim
 
 
 def with_revision(claim: C, before: C | None, *, also_if: bool = False) -> C:
@@ -176,6 +213,9 @@ def _with_fates(claim: Claim, earlier: Sequence[Claim], site: Observation, repor
             policy = site.record.policy_of_abandoned(name)
             if obstacles := removal.foreseen_obstacles([name], policy, [claim], site)[name]:
                 waiting[name] = f"its pool was deleted, and {obstacles[0].cause}. It goes once that is no longer so."
+    by_terms = {name for name, member in claim.releasing.items() if member.dropped_for in OF_TERMS}
+    if by_terms:
+        waiting |= _held_up(by_terms, claim.releasing.keys() - takers.keys() - waiting.keys(), claim, site)
     removal.warn_of_deferred(waiting, report)
     return {
         name: member.but(state="leaving" if name in waiting else "member", taker=(undecided | takers).get(name))
@@ -183,9 +223,26 @@ def _with_fates(claim: Claim, earlier: Sequence[Claim], site: Observation, repor
     }
 
 
+def _held_up(by_terms: set[str], going: set[str], claim: Claim, site: Observation) -> dict[str, str]:
+    """Those that a term drops and that the gate would refuse, and why."""
+    fleet, policy, causes = site.fleet, claim.spec.removal, dict[str, str]()
+    if site.seen is None:
+        causes = dict.fromkeys(going, "Kubernetes cannot be read")
+    elif fleet.cluster.phase == "degraded":
+        causes = dict.fromkeys(going, "the cluster is degraded")
+    elif fleet.abilities.refused_caller is not None:
+        causes = dict.fromkeys(going, f"{quote(fleet.abilities.refused_caller)} is no cluster admin")
+    elif going:
+        for name, obstacles in removal.foreseen_obstacles(going, policy, [claim], site).items():
+            bare = "" if policy.ignore_disruption_budgets else removal.bare_pods(name, site, site.workloads(policy))
+            if obstacles or bare:
+                causes[name] = obstacles[0].cause if obstacles else f"no controller would make {bare} again"
+    return {n: f"its time is up, but {causes[n]}. It goes once that is no longer so." for n in by_terms & causes.keys()}
+
+
 def _arrivals(claim: Claim, before: Claim | None, site: Observation) -> Iterator[tuple[str, Action, Reason, str, str]]:
     fleet, record, had = site.fleet, site.record, before.members if before else {}
-    edit: Reason = "reselected" if getattr(claim.spec, "size", None) is None else "resized"
+    edit: Reason = "reselected" if claim.size is None else _why_sized(claim.spec, claim.term, before)
     for name, member in claim.members.items():
         target = claim.holder_of(name)
         if name in claim.takes:
@@ -217,7 +274,7 @@ def _departures(
             yield name, "wipe", member.dropped_for, claim.in_words, BATCH
     if before is not None:
         for name in before.members.keys() - before.owned - claim.members.keys():
-            yield name, "relabel", _why_dropped(name, claim.spec, before), claim.in_words, CLUSTER
+            yield name, "relabel", _why_dropped(name, claim.spec, claim.term, before), claim.in_words, CLUSTER
     if unsure:
         report.warn(
             f"{hosts_are(unsure)} dropped and still enrolled. If a removal did not finish, this update finishes it. "

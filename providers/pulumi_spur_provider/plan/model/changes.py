@@ -15,7 +15,10 @@ NOBODY = "nobody's member"
 UNKNOWN = "member"  # the owner record could not be read
 
 Action = Literal["enrol", "relabel", "hand over", "wipe", "defer"]
-Reason = Literal["resized", "excluded", "reselected", "pool deleted", "rebuilt", "drift", "unfinished"]
+Reason = Literal[
+    "resized", "excluded", "reselected", "pool deleted", "rebuilt", "drift", "unfinished", "expired", "scheduled"
+]
+OF_TERMS = ("expired", "scheduled")
 
 
 def pool_holder(name: str) -> str:

@@ -6,14 +6,16 @@ from typing import Any, Literal, TypeVar
 from pydantic import computed_field
 
 from ..specs.inputs import Names, Naming
+from ..specs.loans import NO_LIMITS, Limits
 from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec
 from ..syntax.diagnostics import quote
 from ..syntax.hostlist import expand, fold, natural
 from ..syntax.node_names import SAME_NAMES
-from .changes import BATCH, CLUSTER, CONTROL_PLANE, NodeChange, Reason, nodes_of, pool_holder
+from .changes import BATCH, CLUSTER, CONTROL_PLANE, OF_TERMS, NodeChange, Reason, nodes_of, pool_holder
 from .fleet import Job, Machine
 from .owners import Holder, HolderDetails
 from .stored import Document, Part
+from .terms import Term
 
 C = TypeVar("C", bound="Claim")
 
@@ -33,6 +35,11 @@ class Member(Part):
     def inherited(self) -> bool:
         """Of one that is being released: no program of this stack dropped it, but a deleted pool left it behind."""
         return self.dropped_in is None
+
+    @property
+    def goes_when_it_can(self) -> bool:
+        """Of one that is being released: nobody is there to mend what stands in its way, so that fails no update."""
+        return self.inherited or self.dropped_for in OF_TERMS
 
     def but(self, **changes: Any) -> "Member":
         return self.model_copy(update=changes)
@@ -61,6 +68,8 @@ class Effects(Part):
     deletions: tuple[NodeChange, ...] = ()  # what this update's deleted pools will do, for a review to show
     jobs: tuple[Job, ...] = ()  # those on the nodes that are enrolled or wiped
     repairs: tuple[str, ...] = ()
+    returning: Names = frozenset()  # what the stack gives back in this update, which limits set against its growth
+    is_timed: bool = False  # what it enrols was asked for by a term, and by no edit
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -103,6 +112,8 @@ class Claim(Document):
     retained: bool = False
     late: bool = False
     declined: Names = frozenset()
+    limits: Limits = NO_LIMITS  # the cluster's, in the claim that records them
+    term: Term | None = None
 
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -122,6 +133,11 @@ class Claim(Document):
 
     def with_effects(self: C, **changes: Any) -> C:
         return self.model_copy(update={"effects": self.effects.model_copy(update=changes)})
+
+    @property
+    def size(self) -> int | None:
+        """As its terms made it when it was planned. None is every match."""
+        return self.term.size if self.term else getattr(self.spec, "size", None)
 
     @property
     def owned(self) -> frozenset[str]:
@@ -169,8 +185,8 @@ class Claim(Document):
         )
 
     @property
-    def records_node_names(self) -> bool:
-        """Whether it is for this claim to tell other stacks of them."""
+    def speaks_for_cluster(self) -> bool:
+        """Whether it is for this claim to tell other stacks of the cluster's `node_names` and `limits`."""
         raise NotImplementedError
 
     def holder(self) -> Holder:
@@ -216,7 +232,7 @@ class ClusterClaim(Claim):
         return CLUSTER
 
     @property
-    def records_node_names(self) -> bool:
+    def speaks_for_cluster(self) -> bool:
         return self.origin != "referenced"
 
     def holder(self) -> Holder:
@@ -246,7 +262,7 @@ class PoolClaim(Claim):
         return pool_holder(self.spec.name)
 
     @property
-    def records_node_names(self) -> bool:
+    def speaks_for_cluster(self) -> bool:
         return bool(self.home) and not self.home_is_recorded
 
     def holder(self) -> Holder:
@@ -260,6 +276,13 @@ class PoolClaim(Claim):
             nodes=self.owned.union(self.releasing),
             labelled=frozenset(self.members) - self.owned,
         )
+
+    @property
+    def is_short_by_term(self) -> bool:
+        """Whether it has fewer nodes now than it does at other times."""
+        if self.term and self.term.reason == "expired":
+            return True
+        return any(len(self.members) < max(window.size, self.spec.size or 0) for window in self.spec.schedule)
 
     @property
     def taints(self) -> list[dict[str, str]]:

@@ -42,9 +42,13 @@ class Node:
     allocated_cpus: int = 0
 
     @property
+    def is_healthy(self) -> bool:
+        return self.state in _HEALTHY
+
+    @property
     def unfit(self) -> tuple[str, str] | None:
         """Why this node should not be chosen: a word, and Spur's reason."""
-        if self.state not in _HEALTHY:
+        if not self.is_healthy:
             return _STATE_WORDS.get(self.state, self.state), self.reason
         return ("reserved", self.reservation) if self.reservation else None
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from ..specs.specs import Removal
+from ..specs.specs import MembershipSpec, PoolSpec, Removal
 from ..syntax.labels import CLAIM
 from ..syntax.node_names import SAME_NAMES, NodeNames
+from . import terms
 from .fleet import Fleet
 from .objects import NodeObject, Seen, Workloads
 from .owners import OwnerRecord
@@ -37,6 +38,10 @@ class Owner(Enum):
     UNKNOWN = auto()
 
 
+def _no_clock() -> int:
+    raise LookupError("this observation was made without the time")
+
+
 @dataclass(frozen=True)
 class Observation:
     fleet: Fleet
@@ -44,6 +49,7 @@ class Observation:
     kubernetes: Seen | Unmanaged | Unreachable | NotStarted = NotStarted()
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
     daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None if they may not be read
+    clock: Callable[[], int] = _no_clock  # asked only by a plan that has terms, or meets a reservation
     program: Program = field(default_factory=Program)
     resource: str = ""
     holder: str = ""  # what the program calls it now, in the words of a change
@@ -51,6 +57,18 @@ class Observation:
     anchor: str = ""  # the token of this stack's cluster or reference, which outlasts a change of the stack's name
     node_names: NodeNames = SAME_NAMES
     kubeconfig_is_given: bool = False  # by the program, and so perhaps from before this cluster
+
+    @cached_property
+    def now(self) -> int:
+        """In Unix seconds."""
+        return self.clock()
+
+    def term_of(self, spec: MembershipSpec) -> terms.Term | None:
+        return terms.in_force(spec, self.now) if isinstance(spec, PoolSpec) and spec.has_terms else None
+
+    def size_of(self, spec: MembershipSpec) -> int | None:
+        """As its terms make it now. None is every match."""
+        return term.size if (term := self.term_of(spec)) else getattr(spec, "size", None)
 
     @property
     def seen(self) -> Seen | None:

@@ -1,14 +1,17 @@
 """The owner record: which claim may wipe which node. Spur itself remembers no owner."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
 
 from ..specs import inputs
 from ..specs.inputs import Names
+from ..specs.loans import Limits
 from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Removal
 from ..syntax.diagnostics import Report, quote
 from .changes import CLUSTER, pool_holder
-from .stored import SharedDocument, SharedPart
+from .stored import NewerFormatError, SharedDocument, SharedPart
 
 
 class Holder(SharedPart):
@@ -27,6 +30,10 @@ class Holder(SharedPart):
         return f"{self.kind} {quote(self.name)} of stack {self.stack}"
 
     @property
+    def all_nodes(self) -> frozenset[str]:
+        return self.nodes | self.labelled
+
+    @property
     def in_words(self) -> str:
         return pool_holder(self.name) if self.kind == "pool" else CLUSTER
 
@@ -40,6 +47,11 @@ class HolderDetails(SharedPart):
     late: bool = False
     releasing: Names = frozenset()  # those of its nodes that its program has dropped
     declined: Names = frozenset()  # nodes that others dropped, and that it did not ask for
+    since: dict[int, Names] = {}  # its nodes, by the Unix time at which it got them. The first release noted none
+
+    def allows_takeover_by(self, stack: str) -> bool:
+        takers = self.inputs.get("allow_takeover", True)
+        return stack in takers if isinstance(takers, list) else takers is True
 
 
 class Details(SharedDocument):
@@ -49,6 +61,7 @@ class Details(SharedDocument):
     removing: dict[str, str] = {}  # node to the token that is removing it now, so that nobody adopts it meanwhile
     removing_until: dict[str, int] = {}  # and the API server's Unix time at which that run, if silent, counts as dead
     abandoned: dict[str, dict[str, Any]] = {}  # a node that its deleted pool could not remove, to that pool's policy
+    limits: dict[str, Any] = {}  # the cluster's, as last applied
 
 
 class OwnerRecord(SharedDocument):
@@ -56,7 +69,7 @@ class OwnerRecord(SharedDocument):
     zone_label: str | None = None
     holders: dict[str, Holder] = {}
     leaving: Names = frozenset()  # as `details.abandoned`, from the first release and so without a policy
-    details: Details = Details.model_construct(holders={}, removing={}, removing_until={}, abandoned={})
+    details: Details = Details.model_construct(holders={}, removing={}, removing_until={}, abandoned={}, limits={})
 
     @cached_property
     def owners(self) -> dict[str, str]:
@@ -77,6 +90,22 @@ class OwnerRecord(SharedDocument):
     def abandoned(self) -> frozenset[str]:
         """The nodes of deleted pools, which the cluster's claim removes."""
         return self.leaving.union(self.details.abandoned)
+
+    @cached_property
+    def since(self) -> dict[tuple[str, str], int]:
+        """A token and a node that it has, to the Unix time at which it got that, where this was noted."""
+        return {
+            (token, name): when
+            for token, details in self.details.holders.items()
+            for when, names in details.since.items()
+            for name in names & self.holders[token].all_nodes
+        }
+
+    @property
+    def limits(self) -> Limits:
+        if (limits := inputs.parse(Limits, self.details.limits, Report())) is None:
+            raise NewerFormatError("the cluster has limits that this release cannot read. Upgrade pulumi-spur.")
+        return limits
 
     def spec_of(self, token: str) -> MembershipSpec | None:
         """None if an earlier release wrote the entry, or a later one with inputs that this one does not know."""
@@ -105,15 +134,16 @@ class OwnerRecord(SharedDocument):
             name: self.holders[rival]
             for name, rival in rivals.items()
             if rival is not None and rival != token
-            if rival != takes.get(name) or self._is_being_removed_by_another_stack(name, rival, holder, anchor)
+            if rival != takes.get(name) or self._is_withheld_by_another_stack(name, rival, holder, anchor)
         }
 
-    def _is_being_removed_by_another_stack(self, name: str, rival: str, holder: Holder, anchor: str) -> bool:
-        """Within a stack, the run that takes a node is the only one that could be removing it."""
-        if self.details.removing.get(name) != rival:
+    def _is_withheld_by_another_stack(self, name: str, rival: str, holder: Holder, anchor: str) -> bool:
+        """It is being removed, or may not be taken over. Within a stack, the run that takes a node decides both."""
+        details = self.details.holders.get(rival, HolderDetails())
+        if self.details.removing.get(name) != rival and details.allows_takeover_by(holder.stack):
             return False
         # A stack's name can change, and stacks in different backends can share one.
-        theirs = self.details.holders[rival].anchor if rival in self.details.holders else ""
+        theirs = details.anchor
         return theirs != anchor if theirs and anchor else self.holders[rival].stack != holder.stack
 
     def with_holder(self, token: str, holder: Holder, details: HolderDetails) -> "OwnerRecord":
@@ -139,6 +169,16 @@ class OwnerRecord(SharedDocument):
             removing={name: remover for name, remover in self.details.removing.items() if name not in holder.nodes},
             abandoned={name: policy for name, policy in self.details.abandoned.items() if name not in kept},
         )
+
+    def dated(self, token: str, before: "OwnerRecord", now: Callable[[], int]) -> "OwnerRecord":
+        """With the time at which this holder got each node, which is `now` for those that it did not have `before`."""
+        had, by_time = before.holders[token].all_nodes if token in before.holders else frozenset(), defaultdict(set)
+        for name in self.holders[token].all_nodes:
+            if (when := before.since.get((token, name)) if name in had else now()) is not None:
+                by_time[when].add(name)
+        since = {when: frozenset(names) for when, names in by_time.items()}
+        details = self.details.holders[token].model_copy(update={"since": since})
+        return self.with_details(holders=self.details.holders | {token: details})
 
     def with_removal(self, token: str, name: str, *, under_way: bool, until: int | None = None) -> "OwnerRecord":
         removing = {

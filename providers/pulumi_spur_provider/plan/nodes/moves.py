@@ -8,7 +8,7 @@ from ..model.objects import NodeObject
 from ..model.observation import Observation
 from ..model.pods import Pod
 from ..ownership import allocation, renames
-from ..specs.specs import Removal
+from ..specs.specs import PoolSpec, Removal
 from ..syntax.diagnostics import Report, count, hosts, quote, some
 from . import node_objects, removal
 
@@ -44,7 +44,10 @@ def _policy_of(token: str, site: Observation) -> Removal:
 def _check_givers_policy(token: str, names: list[str], policy: Removal, site: Observation, report: Report) -> None:
     holder = site.record.holders[token]
     giver = f"{holder.kind} {quote(holder.name)}"
-    if len(names) > policy.most_of(held := len(renames.held_by(token, site))):
+    held, old = len(renames.held_by(token, site)), site.record.spec_of(token)
+    size = site.size_of(old) if isinstance(old, PoolSpec) and old.has_terms else None
+    due = 0 if size is None else max(held - size, 0)  # by its terms, which max_nodes does not limit
+    if len(names) - due > policy.most_of(held):
         report.error(
             f"would take {len(names)} of {count(held, 'node')} ({hosts(names)}) from {giver}, whose "
             f"removal.max_nodes is {policy.max_nodes}.",

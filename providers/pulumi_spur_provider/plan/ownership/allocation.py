@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..model.claims import Claim
+from ..model.claims import Claim, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..model.program import Declaration
@@ -12,7 +12,7 @@ from ..specs.specs import MembershipSpec, PoolSpec
 from . import renames
 
 _TERMS = frozenset(("nodes", "partition", "selector", "all_nodes"))
-_CHOOSING = _TERMS | {"requires", "exclude", "size", "follow_fleet", "adopt"}
+_CHOOSING = _TERMS | {"requires", "exclude", "size", "follow_fleet", "adopt", "until", "schedule", "timezone"}
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,14 @@ def tokens_of(site: Observation) -> dict[Declaration, str]:
     return found
 
 
+def staying(claim: PoolClaim, size: int, site: Observation) -> set[str]:
+    """Those of its members that it would keep at a lower size, once all of them have joined."""
+    zones = {name: member.zone for name, member in claim.members.items()}
+    if zones.keys() <= site.fleet.enrolled:
+        return shrunk(zones, size, site)
+    return zones.keys() - set(spread.shrink(zones, len(zones) - size))
+
+
 def shrunk(zones: Mapping[str, str | None], size: int, site: Observation) -> set[str]:
     """The members that stay. Those that never joined go first, as they run no pods; then only zone and name count."""
     outside = zones.keys() - site.fleet.enrolled
@@ -110,8 +118,8 @@ def _kept(declaration: Declaration, token: str | None, site: Observation) -> Col
         kept = selection.matches_among(spec, machines, held)
     else:
         kept = {name for name in held if not selection.drops(spec, old or spec, name, machines[name])}
-    if isinstance(spec, PoolSpec) and spec.size is not None:
-        return shrunk({name: machines[name].zone(site.record.zone_label) for name in kept}, spec.size, site)
+    if (size := site.size_of(spec)) is not None:
+        return shrunk({name: machines[name].zone(site.record.zone_label) for name in kept}, size, site)
     return kept
 
 
@@ -134,11 +142,11 @@ def _asks(
     if declaration.unknown & _CHOOSING:
         return set(), matching
     inherited = offered & renames.inheritance(spec, allocation.deleted, site) if token is None else set()
-    if isinstance(spec, PoolSpec) and spec.size is not None:
+    if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
         free = [name for name in selection.matches(spec, site.fleet.machines) if _is_free(name, spec, site)]
         in_order = (inherited if spec.adopt else (), set(free) - spoken_for, matching)
-        return set(_chosen(kept, in_order, spec.size, site)), inherited
-    if token is None or (old is not None and is_edited(spec, old)):
+        return set(_chosen(kept, in_order, size, site)), inherited
+    if token is None or (old is not None and is_edited(spec, old, site)):
         return matching | (inherited if spec.adopt else set()), inherited
     if old is not None:
         return {
@@ -149,9 +157,9 @@ def _asks(
     return {name for name in matching if edited or name in (spec.nodes or ())}, matching
 
 
-def is_edited(spec: MembershipSpec, old: MembershipSpec) -> bool:
+def is_edited(spec: MembershipSpec, old: MembershipSpec, site: Observation) -> bool:
     """Whether a selection with no size takes all its matches in this update."""
-    return spec.terms != old.terms or getattr(old, "size", None) is not None
+    return spec.terms != old.terms or site.size_of(old) is not None
 
 
 def _is_free(name: str, spec: PoolSpec, site: Observation) -> bool:

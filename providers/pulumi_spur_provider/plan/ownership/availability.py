@@ -150,7 +150,14 @@ class Availability:
         if token is None or token == site.token:
             return f"in pool {quote(self._earlier[name])}" if name in self._earlier and token is None else None
         holder = site.record.holders[token]
-        return f"in {holder.kind} {quote(holder.name)}" if site.is_of_this_stack(token) else f"in {holder}"
+        if site.is_of_this_stack(token):
+            return f"in {holder.kind} {quote(holder.name)}"
+        guarded = self._spec.adopt and not self._may_have_from(token)
+        return f"in {holder}, whose allow_takeover rules this stack out" if guarded else f"in {holder}"
+
+    def _may_have_from(self, token: str) -> bool:
+        site, details = self._site, self._site.record.details.holders.get(token)
+        return details is None or site.is_of_this_stack(token) or details.allows_takeover_by(site.stack)
 
     def _may_take(self, name: str) -> bool:
         site, token = self._site, self._holder(name)
@@ -159,6 +166,6 @@ class Availability:
         if token is not None:
             # From another stack only in the update that switches adopt on, or two pools would fight for ever.
             foreign_pool = site.record.holders[token].kind == "pool" and not site.is_of_this_stack(token)
-            return token == self.agreed.get(name) or (self.adopting and foreign_pool)
+            return self._may_have_from(token) and (token == self.agreed.get(name) or (self.adopting and foreign_pool))
         nobodys = name in site.fleet.enrolled and not self.borrows(name)
         return nobodys and (name in self.agreed or (self._spec.adopt and name not in self._cluster.releasing))

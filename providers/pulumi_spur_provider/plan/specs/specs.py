@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo
@@ -11,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, Validation
 from ..syntax import labels as kubernetes
 from ..syntax.diagnostics import hosts, quote
 from ..syntax.node_names import SAME_NAMES
-from ..syntax.values import hostlists, text, whole_number
+from ..syntax.values import hostlists
+from . import amounts
 from .inputs import (
     Bytes,
     Count,
@@ -29,6 +29,7 @@ from .inputs import (
     Words,
     one_of,
 )
+from .loans import NO_LIMITS, Instant, Limits, Purpose, Schedule, Takers, TimeZone
 
 CONTROL_PLANE_SIZES = (1, 3, 5)
 STORED = "stored"  # the context in which a spec is read back from state
@@ -53,25 +54,10 @@ def _only_names(value: Any) -> Any:
     return value
 
 
-def _count_or_percentage(value: Any) -> int | str:
-    written = text(value)
-    if not written.endswith("%"):
-        return whole_number(value)
-    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?\s*%", written) or float(written[:-1]) > 100:
-        raise ValueError(f"{quote(value)} is no percentage from 0% to 100%")
-    return f"{Decimal(written[:-1]).normalize():f}%"
-
-
 def _at_least_one(value: Any) -> int | str:
-    if (amount := _count_or_percentage(value)) in (0, "0%"):
+    if (amount := amounts.count_or_percentage(value)) in (0, "0%"):
         raise ValueError(f"{quote(value)} would let no node drain. Give 1 or more, or a percentage above 0%")
     return amount
-
-
-def _share_of(members: int, percentage: str) -> int:
-    """Rounded down, but any share above 0% is one at least."""
-    share = Decimal(percentage[:-1])
-    return max(int(share * members / 100), 1) if share else 0
 
 
 def _quorum_size(size: int) -> int:
@@ -103,7 +89,7 @@ class Requires(Spec):
 
 class Removal(Spec):
     drain_timeout: Seconds = 120
-    max_nodes: Annotated[int | str, PlainValidator(_rule(_count_or_percentage))] | None = None
+    max_nodes: Annotated[int | str, PlainValidator(_rule(amounts.count_or_percentage))] | None = None
     max_parallel: Annotated[int | str, PlainValidator(_rule(_at_least_one))] = 1
     allow_volume_loss: Flag = False
     ignore_jobs: Flag = False
@@ -111,13 +97,11 @@ class Removal(Spec):
 
     def most_of(self, members: int) -> float:
         """How many of so many may go in one update."""
-        if self.max_nodes is None or isinstance(self.max_nodes, int):
-            return math.inf if self.max_nodes is None else self.max_nodes
-        return _share_of(members, self.max_nodes)
+        return math.inf if self.max_nodes is None else amounts.at_most(self.max_nodes, members)
 
     def parallel_of(self, members: int) -> int:
         """How many of so many may drain at once."""
-        return self.max_parallel if isinstance(self.max_parallel, int) else _share_of(members, self.max_parallel)
+        return amounts.at_most(self.max_parallel, members)
 
 
 class Selection(Spec):
@@ -162,6 +146,7 @@ class ClusterSpec(MembershipSpec):
     manage_kubernetes: Flag = True
     allow_rebuild: Names = frozenset()
     reset_on_delete: Flag = True
+    limits: Limits = NO_LIMITS
 
     @property
     def everything(self) -> bool:
@@ -175,6 +160,19 @@ class PoolSpec(MembershipSpec):
     labels: Annotated[Labels, AfterValidator(_rule(_not_reserved))] = {}
     taints: Annotated[Taints, AfterValidator(_rule(_not_reserved))] = ()
     busy_nodes: Annotated[Literal["refuse", "wait", "share"], one_of("refuse", "wait", "share")] = "refuse"
+    reason: Purpose | None = None
+    until: Instant | None = None
+    schedule: Schedule = ()
+    timezone: TimeZone = "UTC"
+    allow_takeover: Takers = True
+
+    @property
+    def has_terms(self) -> bool:
+        return bool(self.until or self.schedule)
+
+    @property
+    def sizing(self) -> tuple[object, ...]:
+        return self.size, self.until, self.schedule, self.timezone
 
     @property
     def type_name(self) -> str:

@@ -48,6 +48,11 @@ class Report:
     warnings: list[Diagnostic] = field(default_factory=list)
     notes: list[Diagnostic] = field(default_factory=list)
 
+    def include(self, other: "Report") -> None:
+        self.errors += other.errors
+        self.warnings += other.warnings
+        self.notes += other.notes
+
     def error(
         self, summary: str, fix: str = "", *, code: str, nodes: Iterable[str] = (), input: str | None = None
     ) -> None:

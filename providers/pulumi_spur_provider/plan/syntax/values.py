@@ -73,6 +73,14 @@ def seconds(value: Any) -> int:
     return total
 
 
+def show_seconds(total: int) -> str:
+    parts = []
+    for unit in "dhms":
+        number, total = divmod(total, _SECONDS_IN[unit])
+        parts += [f"{number}{unit}"] * bool(number)
+    return "".join(parts)
+
+
 def camel_case(key: str) -> str:
     """Kubernetes' spelling of a key that may have been written in Python's."""
     return re.sub(r"_(\w)", lambda match: match[1].upper(), key)

@@ -1,0 +1,57 @@
+"""A change that time or the fleet makes due has nobody behind it. So it does what it can, and fails no update."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..model.claims import PoolClaim
+from ..model.terms import Term
+from ..ownership import limits
+from ..specs.specs import PoolSpec
+from ..syntax.diagnostics import Diagnostic, Report, count
+
+
+@dataclass(frozen=True)
+class Attempt:
+    claim: PoolClaim | None
+    report: Report
+
+    @property
+    def breaches(self) -> list[Diagnostic]:
+        return [error for error in self.report.errors if error.code in limits.CODES]
+
+
+Planner = Callable[[Term | None, int | None], Attempt]
+"""Plans a pool under a term, with no more than so many nodes added."""
+
+
+def is_timed(spec: PoolSpec, before: PoolClaim | None, term: Term | None) -> bool:
+    """Whether terms that an earlier update accepted are what gives the pool its size."""
+    return before is not None and spec.sizing == before.spec.sizing and bool(spec.schedule or term)
+
+
+def as_far_as_it_can(plan: Planner, spec: PoolSpec, before: PoolClaim | None, term: Term | None) -> Attempt:
+    whole = plan(term, None)
+    if not whole.report.errors or whole.claim is None or before is None:
+        return whole
+    timed, same_selection = is_timed(spec, before, term), spec.terms == before.spec.terms
+    follows = spec.follow_fleet and same_selection and before.size is None and whole.claim.size is None
+    if whole.breaches and (timed or follows):
+        wanted = len(whole.claim.members)
+        most_added = bisect_left(range(1, wanted), True, key=lambda most: bool(plan(term, most).breaches))
+        part = plan(term, most_added)
+        # An edit of the selection must not lose a node that the limits keep it from replacing.
+        least = 0 if same_selection else min(wanted, len(before.members))
+        if part.claim and not part.report.errors and len(part.claim.members) >= least:
+            got = f"It has {len(part.claim.members):,} of {count(wanted, 'node')}, and takes more when it can."
+            part.report.warnings += [replace(each, severity="warning", fix=got) for each in whole.breaches]
+            return part
+    if timed and same_selection and not (held := plan(before.term, 0)).report.errors:
+        held.report.warnings += map(_postponed, whole.report.errors)
+        return held
+    return whole
+
+
+def _postponed(error: Diagnostic) -> Diagnostic:
+    summary = f"stays as it is for now, although its terms say otherwise: {error.summary}"
+    return replace(error, severity="warning", code="term-postponed", summary=summary)

@@ -1,0 +1,88 @@
+"""The inputs that put terms on a loan: when it runs, how far it may go, and who may take it over."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator
+
+from ..syntax import times, values
+from ..syntax.diagnostics import quote
+from .amounts import count_or_percentage
+from .inputs import Count, Seconds, Spec, Word
+
+ANY_STACK = "*"
+_LONGEST_REASON = 500  # it is kept in the owner record, a ConfigMap that all stacks share
+_SHORTEST_WINDOW = 60
+
+
+def _stack_name(value: Any) -> str:
+    parts = (name := values.word(value)).split("/")
+    if len(parts) != 3 or not all(parts) or ANY_STACK in name:
+        raise values.InputError(
+            f"{quote(value)} is not a stack's full name",
+            'Write it as `pulumi stack --show-name --fully-qualify-stack-names` does: "org/project/stack".',
+        )
+    return name
+
+
+def _takers(value: Any) -> bool | tuple[str, ...]:
+    with suppress(ValueError):
+        return values.flag(value)
+    return tuple(sorted(set(map(_stack_name, values.items(value))))) or False
+
+
+def _reason(value: Any) -> str:
+    if len(written := " ".join(values.word(value).split())) > _LONGEST_REASON:
+        raise ValueError(f"has {len(written):,} characters, and the limit is {_LONGEST_REASON}")
+    return written
+
+
+def _duration(value: Any) -> int:
+    if (seconds := values.seconds(value)) < _SHORTEST_WINDOW:
+        raise values.InputError(f"{quote(value)} is only {seconds} s", 'Give it a unit, as in "10h".')
+    return seconds
+
+
+def _windows(value: Any) -> Any:
+    if isinstance(value, str):
+        example = '[{"start": "0 8 * * mon-fri", "duration": "10h", "size": 8}]'
+        raise values.InputError(f"{quote(value)} is not a list of windows", f"Write it like {example}.")
+    return [value] if isinstance(value, dict) else value
+
+
+class Window(Spec):
+    start: Annotated[str, PlainValidator(times.cron_line)]
+    duration: Annotated[Seconds, PlainValidator(_duration), PlainSerializer(values.show_seconds, str)]
+    size: Count
+
+
+class Quota(Spec):
+    nodes: Count | None = None
+    gpus: Count | None = None
+
+
+class Limits(Spec):
+    batch_floor: dict[Word, Annotated[int | str, PlainValidator(count_or_percentage)]] = {}
+    stacks: dict[Annotated[str, PlainValidator(lambda key: key if key == ANY_STACK else _stack_name(key))], Quota] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.batch_floor or self.stacks)
+
+    def as_recorded(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def quota_of(self, stack: str) -> Quota:
+        return self.stacks.get(stack) or self.stacks.get(ANY_STACK) or Quota()
+
+
+NO_LIMITS = Limits.model_construct()
+
+Instant = Annotated[str, PlainValidator(times.instant)]
+TimeZone = Annotated[str, PlainValidator(times.zone)]
+Schedule = Annotated[tuple[Window, ...], BeforeValidator(_windows)]
+Purpose = Annotated[str, PlainValidator(_reason)]
+Takers = Annotated[
+    bool | tuple[str, ...],
+    PlainValidator(_takers),
+    PlainSerializer(lambda takers: takers if isinstance(takers, bool) else list(takers), bool | list[str]),
+]
