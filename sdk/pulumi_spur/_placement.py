@@ -28,7 +28,7 @@ class Placement(pulumi.ComponentResource):
     """
 
     assignments: Output[dict[str, str]]
-    """Each replica's planned node, by `"<service>-<replica>"`."""
+    """Each replica's planned node, by `"<service>-<replica>"`. One that a pool's terms leave no room has none."""
     utilization: Output[dict[str, dict[str, float]]]
     """By node, the share of its `cpu`, `memory` and `gpus`, less the reserve, that these services request."""
 
@@ -85,7 +85,7 @@ class Placement(pulumi.ComponentResource):
             if needs["pools"]:
                 term = {"matchExpressions": [{"key": labels.POOL, "operator": "In", "values": needs["pools"]}]}
                 affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": [term]}
-            if replica is not None:
+            if replica is not None and f"{service}-{replica}" not in plan.get("unplaced", ()):
                 if (node := plan["assignments"].get(f"{service}-{replica}")) is None:
                     raise pulumi.RunError(
                         f'{self._subject}: service "{service}" has no replica {replica}. They count from 0.'

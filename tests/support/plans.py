@@ -11,6 +11,7 @@ from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
 from pulumi_spur_provider.plan.syntax.diagnostics import Report, as_lines
 from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
+from pulumi_spur_provider.plan.syntax.times import instant, moment
 
 
 def machines(names, partition, cpus, gpus=0, **labels):
@@ -78,10 +79,10 @@ def cluster(on=None, before=None, **given):
 HOME = cluster(nodes="svc[1-2]").accepted
 
 
-def pool(on=None, before=None, earlier=(), home=HOME, **given):
+def pool(on=None, before=None, earlier=(), home=HOME, at=None, **given):
+    """`at` is the time, which only a plan with terms asks for."""
     report = Report()
+    site = Observation(on or fleet(), "pool-token", clock=lambda: moment(instant(at)))
     spec = inputs.parse(PoolSpec, {"name": "p"} | given, report)
     neighbours = Neighbours(home, "cluster-token", tuple(earlier))
-    return Outcome(
-        spec and plan_pool(spec, before, neighbours, Observation(on or fleet(), "pool-token"), report), report
-    )
+    return Outcome(spec and plan_pool(spec, before, neighbours, site, report), report)

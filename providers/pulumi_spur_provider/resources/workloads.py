@@ -17,6 +17,7 @@ from ..plan.model.fleet import Fleet
 from ..plan.scheduling import hosting
 from ..plan.specs import inputs
 from ..plan.syntax.diagnostics import Report, quote
+from ..plan.workloads import short_pools
 from ..plan.workloads.pinning import plan_pinning
 from ..plan.workloads.pinning_moves import may_have_moves
 from ..plan.workloads.pinning_spec import Pinning, PinningSpec
@@ -124,7 +125,8 @@ class PinningProvider(PlanProvider):
         except SpurError as error:
             unseen = str(error)
         stores, from_snapshot = news.get(keys.STORES, ()), isinstance(source, Snapshot)
-        observed = Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot, request.preview)
+        short = short_pools.among(pools[:1] if plan.pool else pools)
+        observed = Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot, request.preview, short)
         plan_pinning(plan, before, observed, report)
         return plan
 
@@ -146,4 +148,6 @@ class PlacementProvider(PlanProvider):
             stored.load(Placement, text, "a placement's state") for text in news.get(keys.PLACEMENTS, ()) if text
         ]
         pods = with_planned_pods(view.pods if view else (), earlier)
-        return plan_placement(plan, before, hosts, pods, report, view.daemon_sets if view else ())
+        return plan_placement(
+            plan, before, hosts, pods, report, view.daemon_sets if view else (), short_pools.among(pools)
+        )

@@ -29,7 +29,7 @@ def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, 
     if before and (moved := _moved_by_zones(plan, before)):
         _refuse_zone_change(plan, before, moved, observed, report)
         return
-    pinning_constraints.check(plan, before, observed.hosts, observed.unseen, report)
+    pinning_constraints.check(plan, before, observed, report)
     if spec.storage and not _check_storage(plan, spec.storage, observed, report):
         return
     copies = find_copies(plan, before, observed)

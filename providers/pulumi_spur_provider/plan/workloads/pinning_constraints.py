@@ -10,21 +10,27 @@ from ..scheduling.hosting import Host
 from ..syntax import labels
 from ..syntax.diagnostics import Report, count, either, hint, quote, some
 from ..syntax.labels import ZONE
+from . import short_pools
 from .pinning_spec import Pinning, PinningSpec, pod_name
+from .pinning_surroundings import Surroundings
 
 _FIXED_KEYS = (ZONE, labels.HOSTNAME, NODE_NAME)  # unlike other labels, these will not be set on a Node later
 
 
-def check(plan: Pinning, before: Pinning | None, hosts: Mapping[str, Host] | None, unseen: str, report: Report) -> None:
+def check(plan: Pinning, before: Pinning | None, observed: Surroundings, report: Report) -> None:
     try:
         _check_zone_inputs(plan, report)
         _check_node_affinity(plan, report)
         _check_pod_affinity(plan, report)
         _check_spread_constraints(plan.spec, report)
-        if hosts is None:
-            report.note(f"did not check that each zone has a node, as {unseen}.", code="zones-not-checked")
+        if observed.hosts is None:
+            report.note(f"did not check that each zone has a node, as {observed.unseen}.", code="zones-not-checked")
         else:
-            _check_hosts(plan, before, hosts, report)
+            of_inputs = len(report.errors)
+            _check_hosts(plan, before, observed.hosts, report)
+            if observed.short_pools:
+                report.warnings += short_pools.excused(report.errors[of_inputs:], observed.short_pools)
+                del report.errors[of_inputs:]
         _note_what_is_not_checked(plan.spec, report)
     except (AttributeError, KeyError, TypeError):
         report.error(

@@ -24,6 +24,7 @@ class Surroundings:
     stores: Collection[str] = ()  # the names of the PinnedStatefulSets that use the pinning
     from_snapshot: bool = False
     previewing: bool = True
+    short_pools: Collection[str] = ()
 
     def zones_of(self, volume: Volume) -> tuple[str, ...]:
         """None at all if it is not tied to a zone, or that cannot be told."""

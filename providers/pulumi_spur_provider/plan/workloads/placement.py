@@ -1,16 +1,16 @@
 """The plan of a Placement: hard requirements first, then packing."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..model.constraints import Toleration
 from ..model.pods import Pod
 from ..scheduling.hosting import Host
 from ..syntax import labels
-from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote, some
+from ..syntax.diagnostics import Diagnostic, Report, hint, hosts, hosts_are, quote, some
 from ..syntax.hostlist import natural
-from . import room, shortage
+from . import room, short_pools, shortage
 from .packing import Item
 from .placement_spec import MAX_REPLICAS, Placement, Service
 from .room import Room
@@ -35,8 +35,12 @@ def plan_placement(
     pods: Sequence[Pod],
     report: Report,
     daemon_sets: Sequence[Pod] | None = (),
+    short: Collection[str] = (),
 ) -> Placement:
-    """`plan` with its assignments. They must not be used if the report has errors."""
+    """`plan` with its assignments. They must not be used if the report has errors.
+
+    `short` are the pools that their terms leave with fewer nodes for now.
+    """
     services = plan.spec.services
     if (total := sum(service.replicas for service in services.values())) > MAX_REPLICAS:
         report.error(
@@ -49,7 +53,7 @@ def plan_placement(
     nodes = {name: _as_services_find_it(host, plan) for name, host in nodes.items()}
     names = sorted(nodes, key=natural)
     by_index = [nodes[name] for name in names]
-    replicas, items = _items(plan, before, names, by_index, report)
+    replicas, items = _items(plan, before, names, by_index, short, report)
     if report.errors:
         return plan
 
@@ -67,13 +71,20 @@ def plan_placement(
     packing = room.pack_into(items, free)
     if None in packing.bins:
         candidates = shortage.Nodes(names, [host.labels[labels.POOL] for host in by_index], empty, free)
-        shortage.report_shortage(replicas, items, candidates, packing, report)
-        return plan
+        found = Report()
+        shortage.report_shortage(replicas, items, candidates, packing, found)
+        left_out = {service for (service, _), index in zip(replicas, packing.bins, strict=True) if index is None}
+        is_unedited = before is not None and before.spec == plan.spec
+        if not (short and (is_unedited or all(_may_use(short, services[name], plan) for name in left_out))):
+            report.include(found)
+            return plan
+        report.warnings += short_pools.excused(found.errors, short)
 
     assignments = {}
     used = [[0, 0, 0] for _ in names]
     for (service, replica), item, index in zip(replicas, items, packing.bins, strict=True):
-        assert index is not None
+        if index is None:
+            continue
         assignments[f"{service}-{replica}"] = names[index]
         for resource, amount in enumerate(item.demand):
             used[index][resource] += amount
@@ -86,6 +97,10 @@ def plan_placement(
         for name, u, g in zip(names, used, gross, strict=True)
     }
     return plan.model_copy(update={"assignments": assignments, "utilization": utilization})
+
+
+def _may_use(pools: Collection[str], service: Service, plan: Placement) -> tuple[str, ...]:
+    return tuple(pool for pool in plan.pools_for(service) if pool in pools)
 
 
 def with_planned_pods(pods: Sequence[Pod], placements: Sequence[Placement]) -> list[Pod]:
@@ -110,14 +125,19 @@ def _as_services_find_it(host: Host, plan: Placement) -> Host:
 
 
 def _items(
-    plan: Placement, before: Placement | None, names: list[str], nodes: list[Host], report: Report
+    plan: Placement,
+    before: Placement | None,
+    names: list[str],
+    nodes: list[Host],
+    short: Collection[str],
+    report: Report,
 ) -> tuple[list[tuple[str, int]], list[Item]]:
     index_of = {name: index for index, name in enumerate(names)}
     ready = frozenset(index for index, host in enumerate(nodes) if host.unready is None)
     earlier = before.assignments if before else {}
     fits: dict[object, tuple[frozenset[int], frozenset[int]]] = {}  # services with equal requirements share a set
     replicas, items = [], []
-    unschedulable: dict[_Unschedulable, list[str]] = defaultdict(list)
+    unschedulable: dict[tuple[_Unschedulable, tuple[str, ...]], list[str]] = defaultdict(list)
     for name, service in sorted(plan.spec.services.items()):
         requirements = (service.node_type, *service.node_selector.items())
         if requirements not in fits:
@@ -134,20 +154,23 @@ def _items(
             if previous is not None and previous not in qualifying:
                 unchanged = before is not None and before.spec.services[name].selector == service.selector
                 previous = previous if unchanged and _may_qualify(service, plan, nodes[previous]) else None
-            lacks_node |= previous is None and not allowed
+            if previous is None and not allowed:
+                lacks_node = True
+                continue
             replicas.append((name, replica))
             items.append(Item(service.demand, allowed, service.anti_affinity_group, previous))
         if lacks_node or (service.node_type and not plan.pools_for(service)):
-            unschedulable[_why_unschedulable(service, plan, dict(zip(names, nodes, strict=True)))].append(name)
-    for why, services in unschedulable.items():
+            why = _why_unschedulable(service, plan, dict(zip(names, nodes, strict=True)))
+            unschedulable[why, _may_use(short, service, plan)].append(name)
+    for (why, waits_for), services in unschedulable.items():
         subject = "service" if len(services) == 1 else "each of the services"
-        report.error(
-            f"{subject} {some(map(quote, services))} {why.reason}.",
-            why.fix,
-            code=why.code,
-            nodes=why.nodes,
-            input=f"services.{services[0]}" if len(services) == 1 else "services",
-        )
+        to_edit = f"services.{services[0]}" if len(services) == 1 else "services"
+        summary = f"{subject} {some(map(quote, services))} {why.reason}."
+        error = Diagnostic("error", why.code, summary, why.fix, why.nodes, to_edit)
+        if waits_for:
+            report.warnings += short_pools.excused([error], waits_for)
+        else:
+            report.errors.append(error)
     return replicas, items
 
 

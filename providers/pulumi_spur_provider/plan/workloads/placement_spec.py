@@ -92,7 +92,9 @@ class Placement(Document):
 
     def outputs(self) -> dict[str, Any]:
         services = {name: self._for_pods(service) for name, service in self.spec.services.items()}
-        return {
+        replicas = (f"{name}-{i}" for name, service in self.spec.services.items() for i in range(service.replicas))
+        unplaced = [replica for replica in replicas if replica not in self.assignments]  # as terms leave no room now
+        return ({"unplaced": unplaced} if unplaced else {}) | {
             "assignments": self.assignments,
             "utilization": self.utilization,
             "services": services,

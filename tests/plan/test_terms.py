@@ -1,0 +1,215 @@
+"""What `until` and `schedule` make of a size, and what a preview says of them."""
+
+from datetime import datetime, timedelta
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pulumi_spur_provider.plan.model import terms
+from pulumi_spur_provider.plan.scheduling import hosting
+from pulumi_spur_provider.plan.specs.specs import PoolSpec
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
+from pulumi_spur_provider.plan.syntax.times import in_iso, instant, moment
+from pulumi_spur_provider.plan.workloads import short_pools
+from pulumi_spur_provider.plan.workloads.pinning import plan_pinning
+from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning, PinningSpec
+from pulumi_spur_provider.plan.workloads.pinning_surroundings import Surroundings
+from pulumi_spur_provider.plan.workloads.placement import plan_placement
+from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec, Target
+from support import plans
+from support.plans import HOME, Outcome
+
+MONDAY = "2027-03-01T"
+GPUS = {"partition": "gpu"}
+
+
+def window(start, duration, size):
+    return {"start": start, "duration": duration, "size": size}
+
+
+BY_DAY = GPUS | {"size": 0, "schedule": [window("0 8 * * mon-fri", "10h", 3)]}
+
+
+def spec(**given):
+    return PoolSpec.model_validate({"name": "p"} | given)
+
+
+def at(text):
+    return moment(instant(text))
+
+
+@pytest.mark.parametrize(
+    ("when", "size"),
+    [
+        ("2027-03-01T07:59:59Z", 2),
+        ("2027-03-01T08:00Z", 4),
+        ("2027-03-01T12:00Z", 6),  # the largest of those that overlap
+        ("2027-03-01T17:59:59Z", 4),
+        ("2027-03-01T18:00Z", 2),
+        ("2027-03-02T03:00Z", 0),  # a window can lower it, too
+        ("2027-03-06T09:00Z", 2),  # a Saturday
+        ("2027-03-08T09:59:59Z", 4),
+        ("2027-03-08T10:00Z", 0),  # the end, in a window
+        ("2031-01-01T12:00Z", 0),
+    ],
+)
+def test_the_size_at_a_moment(when, size):
+    schedule = [window("0 8 * * mon-fri", "10h", 4), window("0 12 * * *", "1h", 6), window("0 22 * * mon", "6h", 0)]
+    assert terms.size_at(spec(size=2, schedule=schedule, until="2027-03-08T12:00+02:00"), at(when)) == size
+
+
+@pytest.mark.parametrize(
+    ("start", "duration", "after", "edges"),
+    [
+        # Berlin's clocks go forward on 28 March at 02:00, and back on 31 October at 03:00.
+        ("0 8 * * *", "10h", "2027-03-27T00:00Z", "03-27T07:00 03-27T17:00 03-28T06:00 03-28T16:00"),
+        ("0 8 * * *", "10h", "2027-10-30T00:00Z", "10-30T06:00 10-30T16:00 10-31T07:00 10-31T17:00"),
+        ("30 2 * * *", "20m", "2027-03-28T00:00Z", "03-28T01:00 03-28T01:20 03-29T00:30 03-29T00:50"),
+        ("30 2 * * *", "20m", "2027-10-31T00:00Z", "10-31T00:30 10-31T00:50 11-01T01:30 11-01T01:50"),
+        ("30 2 * * *", "20m", "2027-10-31T01:10Z", "11-01T01:30 11-01T01:50 11-02T01:30 11-02T01:50"),
+        ("0 22 * * sat", "10h", "2027-03-27T00:00Z", "03-27T21:00 03-28T07:00 04-03T20:00 04-04T06:00"),
+    ],
+)
+def test_daylight_saving(start, duration, after, edges):
+    pool = spec(size=0, schedule=[window(start, duration, 1)], timezone="Europe/Berlin")
+    found = list(islice(terms.boundaries(pool, at(after)), 4))
+    assert [in_iso(each)[5:16] for each in found] == edges.split()
+    assert [(terms.size_at(pool, each - 1), terms.size_at(pool, each)) for each in found] == [(0, 1), (1, 0)] * 2
+
+
+@given(
+    zone=st.sampled_from(["UTC", "Europe/Berlin", "America/Los_Angeles", "Australia/Lord_Howe", "Asia/Kolkata"]),
+    hour=st.integers(4, 23),
+    hours=st.integers(1, 60),
+    day=st.sampled_from(["2027-03-14", "2027-03-28", "2027-04-04", "2027-10-03", "2027-10-31", "2027-11-07"]),
+    quarters=st.integers(-96, 192),
+)
+def test_a_window_opens_by_the_wall_and_lasts_its_duration(zone, hour, hours, day, quarters):
+    now = at(f"{day}T00:00Z") + quarters * 900
+    dates = [datetime.fromisoformat(day) + timedelta(days=days, hours=hour) for days in range(-6, 4)]
+    starts = [each.replace(tzinfo=ZoneInfo(zone)).timestamp() for each in dates if each.weekday() in (0, 5, 6)]
+    pool = spec(size=0, schedule=[window(f"0 {hour} * * sat,sun,mon", f"{hours}h", 1)], timezone=zone)
+    assert terms.size_at(pool, now) == any(start <= now < start + hours * 3600 for start in starts)
+
+
+@pytest.mark.parametrize(
+    ("given", "end"),
+    [
+        ({"size": 2}, None),
+        ({"until": "2027-04-01T00:00Z"}, "2027-04-01T00:00Z"),
+        (BY_DAY, MONDAY + "18:00Z"),
+        (BY_DAY | {"until": MONDAY + "12:00Z"}, MONDAY + "12:00Z"),
+        (BY_DAY | {"size": 1}, None),  # which node stays for the night is not known yet
+        ({"size": 0, "schedule": [window("0 8 * * *", "10h", 3), window("0 17 * * *", "3h", 1)]}, MONDAY + "20:00Z"),
+        ({"size": 0, "schedule": [window("0 8 * * *", "25h", 3)]}, None),
+    ],
+)
+def test_when_a_loan_is_sure_to_end(given, end):
+    assert terms.loan_end(spec(**given), at(MONDAY + "09:00Z")) == (end and at(end))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"until": "2027-03-31T18:00"}, 'has no UTC offset. Write a date, a time and a UTC offset, as in "2027-'),
+        ({"until": "2027-03-31"}, "has no UTC offset"),
+        ({"until": "friday"}, '"friday" is not an instant. Write a date'),
+        ({"until": 1800000000}, "is not an instant"),
+        ({"until": "2027-02-30T00:00Z"}, "is not an instant"),
+        (BY_DAY | {"schedule": [window("0 8 * *", "1h", 1)]}, "has 4 fields, and a cron line has 5. Write minute, "),
+        (BY_DAY | {"schedule": [window("0 0 8 * * *", "1h", 1)]}, "has 6 fields"),
+        (BY_DAY | {"schedule": [window("0 25 * * *", "1h", 1)]}, "(bad hour). Write minute, hour, day, month and"),
+        (BY_DAY | {"schedule": [window("0 8 30 feb *", "1h", 1)]}, "(bad day-of-month)"),
+        (BY_DAY | {"schedule": [window("0 8 * * *", 10, 1)]}, 'is only 10 s. Give it a unit, as in "10h"'),
+        (BY_DAY | {"schedule": [{"start": "0 8 * * *", "size": 1}]}, "schedule[0].duration is required"),
+        (BY_DAY | {"schedule": [window("0 8 * * *", "1h", 1) | {"sise": 2}]}, 'Did you mean "size"?'),
+        (BY_DAY | {"schedule": "0 8 * * *"}, "is not a list of windows. Write it like [{"),
+        (BY_DAY | {"size": None}, "schedule needs a size"),
+        (BY_DAY | {"timezone": "Berlin"}, 'is no time zone. Did you mean "Europe/Berlin"?'),
+        (BY_DAY | {"timezone": "../etc/passwd"}, "is no time zone"),
+        ({"reason": "x" * 501}, "has 501 characters, and the limit is 500"),
+        ({"allow_takeover": "prod"}, '"prod" is not a stack\'s full name'),
+    ],
+)
+def test_bad_terms_are_refused_with_an_example(given, message):
+    assert message in plans.pool(at=MONDAY + "09:00Z", **GPUS | given).error
+
+
+def test_terms_are_written_back_in_a_form_that_is_read_the_same():
+    pool = spec(size=0, schedule=window("0  8 * * MON-FRI", 37800, 2), until="2027-03-31 18:00Z", allow_takeover=[])
+    shown = pool.model_dump(mode="json", exclude_defaults=True)
+    assert shown["schedule"] == [window("0 8 * * mon-fri", "10h30m", 2)]
+    assert (shown["until"], shown["allow_takeover"]) == ("2027-03-31T18:00:00+00:00", False)
+    assert PoolSpec.model_validate(shown) == pool
+
+
+def replanned(first, then, given, edit=None):
+    before = plans.pool(at=MONDAY + first, **given).accepted
+    return plans.pool(plans.running(plans.fleet(), HOME, before), before, at=MONDAY + then, **given | (edit or {}))
+
+
+@pytest.mark.parametrize(
+    ("given", "then", "warning"),
+    [
+        (BY_DAY, "16:59Z", ""),
+        (BY_DAY, "17:35Z", "lowers its size to 0 in 25 minutes, on Mon 2027-03-01 18:00 UTC. Any update from then on "),
+        (BY_DAY | {"size": 2}, "17:00Z", "Any update from then on wipes gpu03."),
+        (BY_DAY | {"size": 3}, "17:35Z", ""),
+        (GPUS | {"until": "2027-03-02T12:00Z"}, "11:59Z", ""),
+        (
+            GPUS | {"until": "2027-03-02T12:00Z"},
+            "13:00Z",
+            "its loan ends in 23 hours, on Tue 2027-03-02 12:00 UTC. Any",
+        ),
+        (GPUS | {"until": "2027-03-02T12:00Z", "timezone": "Asia/Tokyo"}, "13:00Z", "21:00 JST. Any update from then"),
+    ],
+)
+def test_a_preview_names_what_falls_due(given, then, warning):
+    outcome = replanned("09:00Z", then, given)
+    assert warning in outcome.warning
+    assert (bool(outcome.warning), outcome.accepted.revision) == (bool(warning), 1)
+
+
+def test_a_window_that_finds_too_few_takes_what_there_is_and_a_plain_size_is_refused():
+    short = plans.pool(plans.fleet(busy="gpu[01-04]"), at=MONDAY + "09:00Z", **BY_DAY)
+    assert short.names == "gpu[05-06]"
+    assert "wants 3 nodes, 2 qualify" in short.warning
+    assert "wants 7 nodes, 6 qualify" in plans.pool(at=MONDAY + "20:00Z", **BY_DAY | {"size": 7}).error
+
+
+NIGHT = plans.pool(at=MONDAY + "20:00Z", **BY_DAY).accepted
+DUSK = plans.pool(at=MONDAY + "20:00Z", **BY_DAY | {"size": 1}).accepted
+DAY = plans.pool(at=MONDAY + "09:00Z", **BY_DAY).accepted
+
+
+def place(pool, **service):
+    report = Report()
+    services = PlacementSpec.model_validate({"services": {"llm": {"node_type": "p", "gpus": 8} | service}})
+    plan = Placement(spec=services, name="s", pools={"p": Target(node_type="p", taints=[])})
+    hosts = hosting.of_pool(pool, plans.fleet(), {})
+    return Outcome(plan_placement(plan, None, hosts, (), report, (), short_pools.among([pool])), report)
+
+
+@pytest.mark.parametrize(("pool", "unplaced"), [(DAY, 0), (DUSK, 2), (NIGHT, 3)])
+def test_a_placement_that_a_term_leaves_short_only_warns(pool, unplaced):
+    outcome = place(pool, replicas=3)
+    assert len(outcome.accepted.assignments) == 3 - unplaced
+    assert len(outcome.accepted.outputs().get("unplaced", ())) == unplaced
+    assert ('The terms of pool "p" leave it short for now' in outcome.warning) == bool(unplaced)
+
+
+def test_a_placement_that_is_short_with_the_whole_pool_or_names_no_pool_still_fails():
+    assert "cannot place" in place(DAY, replicas=4).error
+    assert "node type" in place(NIGHT, node_type="q").error
+
+
+@pytest.mark.parametrize(("pool", "zones", "fails"), [(NIGHT, "abc", False), (DUSK, "abc", False), (DAY, "abd", True)])
+def test_a_pinning_that_a_term_leaves_short_only_warns(pool, zones, fails):
+    report, plan = Report(), Pinning(spec=PinningSpec(zones=list(zones), shards=3, replicas_per_shard=1), pool="p")
+    hosts = hosting.of_pool(pool, plans.fleet(), {})
+    plan_pinning(plan, None, Surroundings(hosts, short_pools=short_pools.among([pool])), report)
+    assert "zone-has-no-node" in [each.code for each in (report.errors if fails else report.warnings)]
+    assert bool(report.errors) == fails
