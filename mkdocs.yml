@@ -6,6 +6,11 @@ nav:
   - real-site.md
   - how-to.md
   - safety.md
+  - loans.md
+  - racks.md
+  - batch.md
+  - reconcile.md
+  - fleet.md
   - evictions.md
   - placement.md
   - review.md

@@ -129,6 +129,20 @@ def test_a_node_that_stays_makes_room_only_if_it_is_down_and_only_once(limited):
         team.preview()
 
 
+def test_a_node_is_taken_out_for_firmware_at_the_floor(limited):
+    site, _, team = limited(FLOOR, p=gpus(3))
+    site.operator.drain("g1", "firmware")
+    assert team.up().changed == []
+    team.pools["p"]["exclude"] = "g1"
+    team.up()
+    assert (fold(team.members("p")), wiped(site)) == ("g[2-4]", {"g1"})
+    assert site.operator.inventory("g1")["g1"].state_reason == "firmware"
+    site.operator.resume("g1")
+    team.pools["p"] = gpus(3)
+    team.up()
+    assert (fold(team.members("p")), wiped(site)) == ("g[2-4]", {"g1"})
+
+
 @pytest.mark.parametrize("limits", [FLOOR, QUOTA])
 def test_a_window_takes_what_the_limits_allow_and_more_when_it_can(limited, limits):
     site, platform, team = limited(limits)
