@@ -98,7 +98,11 @@ class Sandbox:
             for name, machine in self.fleet.machines().items():
                 self._boot(name, machine)
             for job in self.fleet.jobs:
-                self.operator.submit(job.node, job.name, job.user, job.cpus)
+                self.operator.submit(job.node, job.name, job.user, job.cpus, time_limit=job.time_limit)
+            for each in self.fleet.queue:
+                self.operator.enqueue(**dict(each), hold=True)
+            for reservation in self.fleet.reservations:
+                self.operator.reserve(**dict(reservation))
             self.environment = {"SPUR_CONTROLLER_ADDR": self.address, "SPUR_AUTH_TOKEN": self.token()}
             if self.kubeconfig:
                 self.environment["KUBECONFIG"] = str(self._kubeconfig_file)
@@ -166,12 +170,16 @@ class Sandbox:
         self._only_stand_in().reserve(node, name)
 
     def set_time(self, when: str | datetime) -> None:
-        """Set the controller's clock, which terms go by, to an instant with a UTC offset. It runs on from there."""
-        self._only_stand_in()
+        """Set the controller's clock to an instant with a UTC offset. It runs on from there.
+
+        Terms, reservations and jobs' time limits go by it. Waiting jobs that then fit start at that instant.
+        """
+        stand_in = self._only_stand_in()
         try:
             self._clock.set_date(times.moment(times.instant(str(when))))
         except ValueError as error:
             raise SpurError(str(error)) from None
+        stand_in.follow_date()
 
     def _only_stand_in(self) -> StandIn:
         if not self._stand_in:

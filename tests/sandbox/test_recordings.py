@@ -20,13 +20,15 @@ def fields(message):
 
 
 def as_recorded(response):
-    """Recordings leave out free text and the controller's host name, and sort what comes in no fixed order."""
-    found = {key: value for key, value in fields(response).items() if key not in ("message", "hostname")}
+    """Recordings leave out free text, times, jobs' sizes and the host name, and sort what comes in no fixed order."""
+    found = {key: value for key, value in fields(response).items() if key not in ("message", "hostname", "server_time")}
     for key in found.keys() & {"nodes", "partitions"}:
         found[key].sort(key=lambda item: item.get("name") or item["node"])
     for node in found.get("nodes", []):
         if "reason" in node:
             node["reason"] = "*"
+    for job in found.get("jobs", []):
+        del job["start_time"], job["num_nodes"], job["resources"]
     if "kubeconfig" in found:
         api = Api(found["kubeconfig"])
         assert api.get("/api/v1/namespaces/kube-system")

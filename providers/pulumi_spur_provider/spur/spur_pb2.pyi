@@ -164,20 +164,30 @@ class GetPartitionsResponse(_message.Message):
     def __init__(self, partitions: _Optional[_Iterable[_Union[PartitionInfo, _Mapping]]] = ...) -> None: ...
 
 class JobInfo(_message.Message):
-    __slots__ = ("job_id", "name", "user", "partition", "state", "nodelist")
+    __slots__ = ("job_id", "name", "user", "partition", "state", "start_time", "time_limit", "num_nodes", "nodelist", "resources", "req_gpus")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    NUM_NODES_FIELD_NUMBER: _ClassVar[int]
     NODELIST_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    REQ_GPUS_FIELD_NUMBER: _ClassVar[int]
     job_id: int
     name: str
     user: str
     partition: str
     state: int
+    start_time: Time
+    time_limit: Time
+    num_nodes: int
     nodelist: str
-    def __init__(self, job_id: _Optional[int] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., partition: _Optional[str] = ..., state: _Optional[int] = ..., nodelist: _Optional[str] = ...) -> None: ...
+    resources: Allocation
+    req_gpus: int
+    def __init__(self, job_id: _Optional[int] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., partition: _Optional[str] = ..., state: _Optional[int] = ..., start_time: _Optional[_Union[Time, _Mapping]] = ..., time_limit: _Optional[_Union[Time, _Mapping]] = ..., num_nodes: _Optional[int] = ..., nodelist: _Optional[str] = ..., resources: _Optional[_Union[Allocation, _Mapping]] = ..., req_gpus: _Optional[int] = ...) -> None: ...
 
 class GetJobsRequest(_message.Message):
     __slots__ = ("states", "nodes")
@@ -192,6 +202,30 @@ class GetJobsResponse(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     jobs: _containers.RepeatedCompositeFieldContainer[JobInfo]
     def __init__(self, jobs: _Optional[_Iterable[_Union[JobInfo, _Mapping]]] = ...) -> None: ...
+
+class ReservationInfo(_message.Message):
+    __slots__ = ("name", "start_time", "end_time", "nodes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    END_TIME_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    start_time: str
+    end_time: str
+    nodes: str
+    def __init__(self, name: _Optional[str] = ..., start_time: _Optional[str] = ..., end_time: _Optional[str] = ..., nodes: _Optional[str] = ...) -> None: ...
+
+class ListReservationsRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class ListReservationsResponse(_message.Message):
+    __slots__ = ("reservations",)
+    RESERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    reservations: _containers.RepeatedCompositeFieldContainer[ReservationInfo]
+    def __init__(self, reservations: _Optional[_Iterable[_Union[ReservationInfo, _Mapping]]] = ...) -> None: ...
 
 class ClusterNodeStatus(_message.Message):
     __slots__ = ("node", "role", "component_state", "enabled", "reason")
@@ -420,8 +454,30 @@ class CreatePartitionRequest(_message.Message):
     selector: _containers.ScalarMap[str, str]
     def __init__(self, name: _Optional[str] = ..., nodes: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
+class CreateReservationRequest(_message.Message):
+    __slots__ = ("name", "start_time", "duration_minutes", "nodes", "users", "flags")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    DURATION_MINUTES_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
+    FLAGS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    start_time: str
+    duration_minutes: int
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    users: _containers.RepeatedScalarFieldContainer[str]
+    flags: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., start_time: _Optional[str] = ..., duration_minutes: _Optional[int] = ..., nodes: _Optional[_Iterable[str]] = ..., users: _Optional[_Iterable[str]] = ..., flags: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GpuRequest(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
+
 class JobSpec(_message.Message):
-    __slots__ = ("name", "partition", "user", "uid", "gid", "num_nodes", "num_tasks", "cpus_per_task", "script", "work_dir", "nodelist")
+    __slots__ = ("name", "partition", "user", "uid", "gid", "num_nodes", "num_tasks", "cpus_per_task", "gpus", "script", "work_dir", "time_limit", "nodelist", "hold")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
@@ -430,9 +486,12 @@ class JobSpec(_message.Message):
     NUM_NODES_FIELD_NUMBER: _ClassVar[int]
     NUM_TASKS_FIELD_NUMBER: _ClassVar[int]
     CPUS_PER_TASK_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     WORK_DIR_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
     NODELIST_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
     name: str
     partition: str
     user: str
@@ -441,10 +500,13 @@ class JobSpec(_message.Message):
     num_nodes: int
     num_tasks: int
     cpus_per_task: int
+    gpus: GpuRequest
     script: str
     work_dir: str
+    time_limit: Time
     nodelist: str
-    def __init__(self, name: _Optional[str] = ..., partition: _Optional[str] = ..., user: _Optional[str] = ..., uid: _Optional[int] = ..., gid: _Optional[int] = ..., num_nodes: _Optional[int] = ..., num_tasks: _Optional[int] = ..., cpus_per_task: _Optional[int] = ..., script: _Optional[str] = ..., work_dir: _Optional[str] = ..., nodelist: _Optional[str] = ...) -> None: ...
+    hold: bool
+    def __init__(self, name: _Optional[str] = ..., partition: _Optional[str] = ..., user: _Optional[str] = ..., uid: _Optional[int] = ..., gid: _Optional[int] = ..., num_nodes: _Optional[int] = ..., num_tasks: _Optional[int] = ..., cpus_per_task: _Optional[int] = ..., gpus: _Optional[_Union[GpuRequest, _Mapping]] = ..., script: _Optional[str] = ..., work_dir: _Optional[str] = ..., time_limit: _Optional[_Union[Time, _Mapping]] = ..., nodelist: _Optional[str] = ..., hold: _Optional[bool] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
     __slots__ = ("spec",)

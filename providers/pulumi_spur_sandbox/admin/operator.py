@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.syntax import hostlist
+from pulumi_spur_provider.plan.syntax import hostlist, times
+from pulumi_spur_provider.plan.syntax.diagnostics import hint, quote
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from ..spur.auth import NOBODY_UID, Signer
+from ..spur.fleet import Job, QueuedJob, Reservation, validated
 from ..spur.wire import Remote
 from ..standin.inventory import RUNNING
 
@@ -17,6 +19,19 @@ Nodes = str | Iterable[str]
 """A hostlist, or several."""
 
 _ADMIN = "root"
+_SCRIPT = "#!/bin/sh\n"
+_JOB_STATES = (
+    *("pending", "running", "completing", "completed", "failed", "cancelled", "timeout", "node_fail", "preempted"),
+    *("suspended", "deadline", "out_of_memory", "requeued"),
+)
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    state: str
+    """`timeout` once it has run for all of its time limit. One that was cut short is `node_fail` or `cancelled`."""
+    nodes: frozenset[str]
+    """Where it runs or ran."""
 
 
 class Operator:
@@ -25,6 +40,7 @@ class Operator:
     def __init__(self, controller: Remote, signer: Signer | None, scheduling_seconds: float) -> None:
         """`signer` is for a controller that requires tokens. A job has `scheduling_seconds` to start."""
         self._call, self._signer, self._scheduling_seconds = controller, signer, scheduling_seconds
+        self._users: set[str] = set()
 
     def status(self) -> pb.ClusterStatusResponse:
         status: pb.ClusterStatusResponse = self._call("ClusterStatus", pb.Empty())
@@ -70,20 +86,24 @@ class Operator:
         )
 
     def submit(
-        self, node: str, name: str = "train", user: str = "nobody", cpus: int = 1, script: str = "#!/bin/sh\n"
+        self,
+        node: str,
+        name: str = "train",
+        user: str = "nobody",
+        cpus: int = 1,
+        script: str = _SCRIPT,
+        *,
+        time_limit: int | str | None = None,
     ) -> int:
         """Start a batch job on a node, and return its id once it runs."""
         if not (record := self.inventory(node).get(node)):
             raise SpurError(f'job "{name}" cannot run on {node}: no such node is registered')
-        # With a token, a real controller looks the user up on this machine. So go without where that is allowed.
-        as_user = replace(self._call, token=self._signer.issue(user) if self._signer else None)
-        spec = pb.JobSpec(name=name, user=user, uid=NOBODY_UID, gid=NOBODY_UID, script=script, work_dir="/tmp")
-        spec.MergeFrom(pb.JobSpec(nodelist=node, num_nodes=1, num_tasks=1, cpus_per_task=cpus))
-        spec.partition = next(iter(record.partitions), "")
-        job_id: int = as_user("SubmitJob", pb.SubmitJobRequest(spec=spec)).job_id
+        given = {"node": node, "name": name, "user": user, "cpus": cpus, "time_limit": time_limit}
+        spec = pb.JobSpec(partition=next(iter(record.partitions), ""), nodelist=node, num_nodes=1, script=script)
+        job_id = self._submit(validated(Job, given, "the job"), spec)
         running = pb.GetJobsRequest(states=[RUNNING], nodes=[node])
         deadline = time.monotonic() + self._scheduling_seconds
-        while all(job.job_id != job_id for job in as_user("GetJobs", running).jobs):
+        while all(job.job_id != job_id for job in self._as(user)("GetJobs", running).jobs):
             if time.monotonic() >= deadline:
                 self.cancel(job_id)
                 raise SpurError(
@@ -92,8 +112,72 @@ class Operator:
             time.sleep(0.1)
         return job_id
 
+    def enqueue(
+        self,
+        partition: str,
+        *,
+        nodes: int = 1,
+        gpus: int = 0,
+        cpus: int = 1,
+        time_limit: int | str | None = None,
+        name: str = "train",
+        user: str = "nobody",
+        hold: bool = False,
+    ) -> int:
+        """Queue a batch job, and return its id at once. It starts when the partition has room, unless it is on `hold`.
+
+        `gpus` is its total, and `cpus` is for each node.
+        """
+        sizes = {"nodes": nodes, "gpus": gpus, "cpus": cpus, "time_limit": time_limit}
+        job = validated(QueuedJob, {"partition": partition, "name": name, "user": user} | sizes, "the job")
+        known = [each.name for each in self._call("GetPartitions", pb.GetPartitionsRequest()).partitions]
+        if job.partition not in known:
+            raise SpurError(f"there is no partition {quote(partition)}. {hint(job.partition, known, 'partitions')}")
+        wanted = pb.GpuRequest(count=job.gpus) if job.gpus else None
+        spec = pb.JobSpec(partition=job.partition, num_nodes=job.nodes, gpus=wanted, script=_SCRIPT, hold=hold)
+        return self._submit(job, spec)
+
     def cancel(self, job_id: int) -> None:
         self._call("CancelJob", pb.CancelJobRequest(job_id=job_id, user=_ADMIN))
+
+    def jobs(self) -> dict[int, JobStatus]:
+        """By id, those that have ended too."""
+        callers = map(self._as, sorted(self._users) if self._signer else [""])
+        return {
+            job.job_id: JobStatus(_JOB_STATES[job.state], frozenset(expand(job.nodelist)))
+            for call in callers
+            for job in call("GetJobs", pb.GetJobsRequest(states=range(len(_JOB_STATES)))).jobs
+        }
+
+    def reserve(self, nodes: Nodes, *, duration: int | str, start: int | str = 0, name: str = "maintenance") -> None:
+        """Hold nodes from batch jobs for a time. `start` is an instant with a UTC offset, or a duration from now."""
+        given = {"nodes": _text(nodes), "name": name, "start": str(start), "duration": duration}
+        wanted = validated(Reservation, given, "the reservation")
+        request = pb.CreateReservationRequest(
+            name=name,
+            start_time=times.in_iso(wanted.starts_at(self.time())),
+            duration_minutes=wanted.duration // times.MINUTE,
+            nodes=expand(nodes),
+            users=[_ADMIN],
+            flags=["ignore_jobs", "overlap"],
+        )
+        self._call("CreateReservation", request)
+
+    def time(self) -> int:
+        """The controller's, in Unix seconds."""
+        return int(self._call("Ping", pb.Empty()).server_time.seconds)
+
+    def _submit(self, job: Job | QueuedJob, spec: pb.JobSpec) -> int:
+        spec.MergeFrom(pb.JobSpec(name=job.name, user=job.user, uid=NOBODY_UID, gid=NOBODY_UID, work_dir="/tmp"))
+        spec.num_tasks, spec.cpus_per_task = spec.num_nodes, job.cpus
+        if job.time_limit:
+            spec.time_limit.seconds = job.time_limit
+        self._users.add(job.user)
+        return int(self._as(job.user)("SubmitJob", pb.SubmitJobRequest(spec=spec)).job_id)
+
+    def _as(self, user: str) -> Remote:
+        """With a token, a real controller looks the user up on this machine. So go without where that is allowed."""
+        return replace(self._call, token=self._signer.issue(user) if self._signer else None)
 
     def _change(self, method: str, request: Any) -> pb.ClusterChangeResponse:
         request.caller = _ADMIN

@@ -1,4 +1,4 @@
-"""The fleet file: the machines, partitions and running jobs that a sandbox starts with."""
+"""The fleet file: the machines, partitions, jobs and reservations that a sandbox starts with."""
 
 import re
 from collections import Counter
@@ -12,8 +12,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, fie
 from pulumi_spur_provider.config import files
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.specs import inputs
-from pulumi_spur_provider.plan.specs.inputs import Count, Flag, Pairs, Spec, Word, Words, between
-from pulumi_spur_provider.plan.syntax import hostlist, values
+from pulumi_spur_provider.plan.specs.inputs import Count, Flag, Pairs, Seconds, Spec, Word, Words, between
+from pulumi_spur_provider.plan.syntax import hostlist, times, values
 from pulumi_spur_provider.plan.syntax.diagnostics import Report, quote, some
 
 DEFAULT_FLEET = Path(__file__).with_name("default_fleet.yaml")
@@ -47,6 +47,17 @@ def _seconds(value: Any) -> int:
 
 def _delay(value: Any) -> Delay:
     return "never" if values.text(value).lower() == "never" else _seconds(value)
+
+
+def _start(value: Any) -> int | str:
+    """Seconds from now, or an instant."""
+    return times.instant(value) if "-" in values.text(value) else _seconds(value)
+
+
+def _minutes(value: Any) -> int:
+    if (seconds := values.seconds(value)) % times.MINUTE:
+        raise ValueError(f'{quote(value)} is not whole minutes, which Spur counts in. Write it like "4h" or "90m"')
+    return seconds
 
 
 _Hostlist = Annotated[str, PlainValidator(_hostlist)]
@@ -103,6 +114,33 @@ class Job(Spec):
     name: Word = "train"
     user: Word = "nobody"
     cpus: Annotated[Count, between(1, 100_000)] = 1
+    time_limit: Seconds | None = None
+
+
+class QueuedJob(Spec):
+    partition: Word
+    nodes: Annotated[Count, between(1, MAX_NODES)] = 1
+    gpus: Count = 0
+    name: Word = "train"
+    user: Word = "nobody"
+    cpus: Annotated[Count, between(1, 100_000)] = 1
+    time_limit: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _has_a_gpu_on_each_node(self) -> "QueuedJob":
+        if 0 < self.gpus < self.nodes:
+            raise ValueError(f"gpus is the job's total, and {self.nodes} nodes need at least {self.nodes}")
+        return self
+
+
+class Reservation(Spec):
+    nodes: _Hostlist
+    name: Word = "maintenance"
+    start: Annotated[int | str, PlainValidator(_start)] = 0
+    duration: Annotated[int, PlainValidator(_minutes)]
+
+    def starts_at(self, now: int) -> int:
+        return now + self.start if isinstance(self.start, int) else times.moment(self.start)
 
 
 class K0sOptions(Spec):
@@ -116,6 +154,8 @@ class FleetFile(Spec):
     partitions: dict[Word, Partition] = {}
     nodes: dict[_Hostlist, Annotated[Machine, BeforeValidator(lambda given: given or {})]] = {}
     jobs: tuple[Job, ...] = ()
+    queue: tuple[QueuedJob, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
     k0s: K0sOptions = K0sOptions()
 
     @model_validator(mode="before")
@@ -137,6 +177,18 @@ class FleetFile(Spec):
             used[job.node] += job.cpus
             if used[job.node] > (cpus := machines[job.node].cpus):
                 raise ValueError(f"jobs[{index}].cpus: the jobs on {job.node} need {used[job.node]} of its {cpus} CPUs")
+        return self
+
+    @model_validator(mode="after")
+    def _queue_and_reservations_name_what_is_there(self) -> "FleetFile":
+        for index, job in enumerate(self.queue):
+            if job.partition not in self.partitions:
+                raise ValueError(f"queue[{index}].partition: {quote(job.partition)} is not one of the partitions")
+        for index, each in enumerate(self.reservations):
+            if unknown := hostlist.expand(each.nodes) - self.machines().keys():
+                raise ValueError(f"reservations[{index}].nodes: the fleet has no {hostlist.fold(unknown)}")
+            if any(earlier.name == each.name for earlier in self.reservations[:index]):
+                raise ValueError(f"reservations[{index}].name: an earlier one is called {quote(each.name)} too")
         return self
 
     def machines(self) -> dict[str, Machine]:

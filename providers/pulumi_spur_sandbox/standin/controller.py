@@ -68,7 +68,12 @@ class StandIn:
 
     def reserve(self, node: str, name: str) -> None:
         with self._reconciler.lock:
-            self._inventory.record(node).info.active_reservation = name
+            self._inventory.record(node).reserved_for_good = name
+            self._inventory.show_reservations()
+
+    def follow_date(self) -> None:
+        with self._reconciler.lock:
+            self._inventory.follow_date()
 
     def _from_network(self, method: str, request: Any, call: Call = IN_PROCESS) -> Any:
         def proceed() -> Any:

@@ -1,19 +1,22 @@
 """The controller's records of nodes, partitions and batch jobs, and the calls that read and write them."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from pulumi_spur_provider.plan.syntax import hostlist
+from pulumi_spur_provider.plan.syntax import hostlist, times
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from ..host.clock import Clock
 from ..spur.fleet import FleetFile, Partition
 from ..spur.settings import CLUSTER_NAME, Settings
 from ..spur.wire import Call, denied, invalid, not_found, premature
+from .reservations import Reservations
 
-PENDING, RUNNING, CANCELLED, NODE_FAIL = 0, 1, 5, 7
+PENDING, RUNNING, CANCELLED, TIMEOUT, NODE_FAIL = 0, 1, 5, 6, 7
 
 _HEARTBEAT_TIMEOUT_SECONDS = 90
+_ASSUMED_LIMIT = times.HOUR  # for which a job with no limit must stay clear of reservations, as in Spur
 _WORKING = (pb.IDLE, pb.MIXED, pb.ALLOCATED)
 
 
@@ -26,13 +29,18 @@ class Record:
     held: bool = False
     role: str = ""
     k0s_error: str = ""
+    reserved_for_good: str = ""
+    allocated_gpus: int = 0
 
 
 @dataclass
 class _Job:
     info: pb.JobInfo
-    cpus: int
+    cpus: int  # on each node, as are its GPUs
+    gpus: int
     wanted_nodes: list[str]
+    held: bool
+    nodes: list[str] = field(default_factory=list)
 
 
 def expand(text: str) -> list[str]:
@@ -54,6 +62,7 @@ class Inventory:
         self.records: dict[str, Record] = {}
         self._fleet, self._settings, self._clock, self._features_of = fleet, settings, clock, features_of
         self._jobs: dict[int, _Job] = {}
+        self._reservations = Reservations(clock)
 
     def record(self, name: str) -> Record:
         if name not in self.records:
@@ -72,7 +81,23 @@ class Inventory:
                     self._mark_down(record, "Not responding")
             elif record.info.state == pb.DOWN and not record.held:
                 self._set_state(record, pb.IDLE, "")
-        self._schedule()
+        self.follow_date()
+
+    def follow_date(self) -> None:
+        """End the jobs that have reached their limits, open and close reservations, and start the jobs that fit."""
+        for job in self._jobs.values():
+            limit = job.info.time_limit.seconds
+            if job.info.state == RUNNING and limit and job.info.start_time.seconds + limit <= self._clock.date():
+                self._end(job, TIMEOUT)
+        self.show_reservations()
+        for job in self._jobs.values():
+            if job.info.state == PENDING:
+                self._try_to_start(job)
+
+    def show_reservations(self) -> None:
+        active = self._reservations.within(1)
+        for name, record in self.records.items():
+            record.info.active_reservation = record.reserved_for_good or active.get(name, "")
 
     def reset_heartbeats(self) -> None:
         """Restart every node's heartbeat timeout, so that an outage of the controller marks none down."""
@@ -109,14 +134,16 @@ class Inventory:
         )
 
     def GetJobs(self, request: pb.GetJobsRequest, call: Call) -> pb.GetJobsResponse:
-        jobs = [job.info for job in self._jobs.values()]
+        nodes = set(request.nodes)
+        jobs = [job.info for job in self._jobs.values() if not nodes or nodes.intersection(job.nodes)]
         if call.identity:  # even an admin's token shows its own user's jobs only
             jobs = [job for job in jobs if job.user == call.identity.user]
         if request.states:
             jobs = [job for job in jobs if job.state in request.states]
-        if nodes := set(request.nodes):
-            jobs = [job for job in jobs if job.nodelist in nodes]
         return pb.GetJobsResponse(jobs=jobs)
+
+    def ListReservations(self, request: pb.ListReservationsRequest, call: Call) -> pb.ListReservationsResponse:
+        return pb.ListReservationsResponse(reservations=self._reservations.listed(request.name))
 
     # Agents
 
@@ -184,7 +211,13 @@ class Inventory:
             self._set_labels(record, dict(record.info.labels))
         return pb.Empty()
 
-    # Jobs. Each takes CPUs on one node, until it is cancelled or the node is lost.
+    def CreateReservation(self, request: pb.CreateReservationRequest, call: Call) -> pb.Empty:
+        _require_privilege(call, "creating a reservation")
+        self._reservations.create(request, self.records)
+        self.show_reservations()
+        return pb.Empty()
+
+    # Jobs. Each takes CPUs and GPUs until it reaches its time limit, is cancelled or loses a node.
 
     def SubmitJob(self, request: pb.SubmitJobRequest, call: Call) -> pb.SubmitJobResponse:
         spec = request.spec
@@ -192,8 +225,12 @@ class Inventory:
         if user == "root":
             raise denied("jobs may not run as root")
         info = pb.JobInfo(job_id=len(self._jobs) + 1, name=spec.name, user=user, partition=spec.partition)
-        cpus = max(spec.num_tasks, 1) * max(spec.cpus_per_task, 1)
-        job = self._jobs[info.job_id] = _Job(info, cpus, expand(spec.nodelist))
+        info.num_nodes, info.req_gpus = max(spec.num_nodes, 1), spec.gpus.count
+        if spec.time_limit.seconds:
+            info.time_limit.CopyFrom(spec.time_limit)
+        cpus = math.ceil(max(spec.num_tasks, 1) / info.num_nodes) * max(spec.cpus_per_task, 1)
+        gpus = math.ceil(info.req_gpus / info.num_nodes)
+        job = self._jobs[info.job_id] = _Job(info, cpus, gpus, expand(spec.nodelist), spec.hold)
         self._try_to_start(job)
         return pb.SubmitJobResponse(job_id=info.job_id)
 
@@ -207,31 +244,41 @@ class Inventory:
         return pb.Empty()
 
     def jobs_on(self, name: str) -> list[_Job]:
-        return [job for job in self._jobs.values() if job.info.state == RUNNING and job.info.nodelist == name]
-
-    def _schedule(self) -> None:
-        for job in self._jobs.values():
-            if job.info.state == PENDING:
-                self._try_to_start(job)
+        return [job for job in self._jobs.values() if job.info.state == RUNNING and name in job.nodes]
 
     def _try_to_start(self, job: _Job) -> None:
-        for name in job.wanted_nodes or self.records:
-            record = self.records.get(name)
-            if not record or record.role or record.info.state not in _WORKING or record.info.active_reservation:
-                continue
-            if record.info.alloc_resources.cpus + job.cpus <= record.info.total_resources.cpus:
-                job.info.state, job.info.nodelist = RUNNING, name
-                self._allocate(record, job.cpus)
-                return
+        """On the first nodes that have room. A job that must wait holds nothing back from later ones."""
+        info = job.info
+        reserved = self._reservations.within(info.time_limit.seconds or _ASSUMED_LIMIT)
+        nodes = [name for name in job.wanted_nodes or self.records if name not in reserved and self._suits(name, job)]
+        if len(nodes) >= info.num_nodes and not job.held:
+            job.nodes = nodes[: info.num_nodes]
+            info.state, info.nodelist = RUNNING, hostlist.fold(job.nodes)
+            info.start_time.seconds, info.resources.cpus = self._clock.date(), job.cpus * info.num_nodes
+            self._allocate(job, 1)
+
+    def _suits(self, name: str, job: _Job) -> bool:
+        record, partitions = self.records.get(name), set(filter(None, job.info.partition.split(",")))
+        if not record or record.role or record.info.state not in _WORKING or record.reserved_for_good:
+            return False
+        total = record.info.total_resources
+        return (
+            bool(job.wanted_nodes or not partitions or partitions.intersection(record.info.partitions))
+            and record.info.alloc_resources.cpus + job.cpus <= total.cpus
+            and record.allocated_gpus + job.gpus <= len(total.gpus)
+        )
 
     def _end(self, job: _Job, state: int) -> None:
         if job.info.state == RUNNING:
-            self._allocate(self.records[job.info.nodelist], -job.cpus)
+            self._allocate(job, -1)
         job.info.state = state
 
-    def _allocate(self, record: Record, cpus: int) -> None:
-        record.info.alloc_resources.cpus += cpus
-        self._set_state(record, record.info.state, record.info.state_reason)
+    def _allocate(self, job: _Job, sign: int) -> None:
+        for name in job.nodes:
+            record = self.records[name]
+            record.info.alloc_resources.cpus += sign * job.cpus
+            record.allocated_gpus += sign * job.gpus
+            self._set_state(record, record.info.state, record.info.state_reason)
 
     def _mark_down(self, record: Record, reason: str) -> None:
         for job in self.jobs_on(record.info.name):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.syntax import hostlist
+from pulumi_spur_provider.plan.syntax import hostlist, times
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from ..admin.operator import expand
@@ -26,11 +26,21 @@ class Commands:
             return ""
         return getattr(self, command)(**arguments) or ""
 
-    def submit(self, node: str, name: str, user: str, cpus: int) -> str:
+    def submit(self, node: str, name: str, user: str, cpus: int, time_limit: str | None) -> str:
         first, *others = self._names([node])
         if others:
             raise SpurError(f'a job runs on one node, and "{node}" names {1 + len(others)}. Submit one for each.')
-        return str(self._operator.submit(first, name, user, cpus))
+        return str(self._operator.submit(first, name, user, cpus, time_limit=time_limit))
+
+    def enqueue(self, **job: Any) -> str:
+        return str(self._operator.enqueue(**job))
+
+    def reserve(self, nodes: list[str], **when: Any) -> None:
+        self._operator.reserve(self._names(nodes), **when)
+
+    def set_time(self, when: str) -> str:
+        self._site.set_time(when)
+        return f"the controller's time is {times.in_words(self._operator.time())}"
 
     def cancel(self, job: int) -> None:
         self._operator.cancel(job)

@@ -15,6 +15,16 @@ _MACHINE_EVENTS = {
 }
 
 _nodes = click.argument("nodes", nargs=-1, required=True)
+_job_name = click.option(
+    "--name", type=values.word, metavar="TEXT", default="train", show_default=True, help="The job's name."
+)
+_user = click.option(
+    "--user", type=values.word, metavar="TEXT", default="nobody", show_default=True, help="Whose it is."
+)
+_cpus = click.option(
+    "--cpus", type=click.IntRange(1, 100_000), default=1, show_default=True, help="How many it takes on a node."
+)
+_time_limit = click.option("--time-limit", metavar="DURATION", help="Such as 2h. The default is none.")
 
 
 def _send(command: str, /, **arguments: Any) -> None:
@@ -35,15 +45,54 @@ def _machine_event(name: str, summary: str) -> click.Command:
 
 @click.command()
 @click.argument("node")
-@click.option("--name", type=values.word, metavar="TEXT", default="train", show_default=True, help="The job's name.")
-@click.option("--user", type=values.word, metavar="TEXT", default="nobody", show_default=True, help="Whose it is.")
-@click.option("--cpus", type=click.IntRange(1, 100_000), default=1, show_default=True, help="How many it takes.")
+@_job_name
+@_user
+@_cpus
+@_time_limit
 def submit(**arguments: Any) -> None:
     """Start a batch job on a node, and print its id.
 
-    It runs until it is cancelled, or its node is lost.
+    It runs until its time limit, or until it is cancelled or its node is lost.
     """
     _send("submit", **arguments)
+
+
+@click.command()
+@click.argument("partition")
+@click.option("--nodes", type=int, default=1, show_default=True, help="How many it needs.")
+@click.option("--gpus", type=int, default=0, show_default=True, help="How many it needs in all.")
+@click.option("--hold", is_flag=True, help="Keep it waiting, even if there is room.")
+@_job_name
+@_user
+@_cpus
+@_time_limit
+def enqueue(**arguments: Any) -> None:
+    """Queue a batch job, and print its id.
+
+    It starts when the partition has room.
+    """
+    _send("enqueue", **arguments)
+
+
+@click.command()
+@_nodes
+@click.option("--start", metavar="WHEN", default="0s", help="Such as 2027-03-31T18:00Z, or 2d. The default is now.")
+@click.option("--duration", metavar="DURATION", required=True, help="Such as 4h.")
+@click.option("--name", default="maintenance", show_default=True, help="The reservation's name.")
+def reserve(**arguments: Any) -> None:
+    """Reserve nodes for a time."""
+    _send("reserve", **arguments)
+
+
+@click.command("set-time")
+@click.argument("when")
+def set_time(when: str) -> None:
+    """Set the controller's clock.
+
+    WHEN is an instant with a UTC offset, such as 2027-03-31T18:00+02:00. Terms, reservations and jobs' time limits go
+    by this clock, which runs on from there.
+    """
+    _send("set_time", when=when)
 
 
 @click.command()
@@ -132,5 +181,5 @@ def kubeconfig() -> None:
 
 COMMANDS = [
     *(_machine_event(name, summary) for name, summary in _MACHINE_EVENTS.items()),
-    *(submit, cancel, drain, resume, relabel, up, add, remove, down, kubeconfig),
+    *(submit, enqueue, cancel, reserve, set_time, drain, resume, relabel, up, add, remove, down, kubeconfig),
 ]

@@ -64,6 +64,32 @@ class Job:
         return f"job {self.id} ({quote(self.name)} of {quote(self.user)})"
 
 
+@dataclass(frozen=True, slots=True)
+class WaitingJob:
+    id: int
+    name: str
+    user: str
+    partitions: tuple[str, ...]  # it may run in any of them, or with none anywhere
+    nodes: int
+    gpus: int  # on all its nodes together
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The pending jobs. They come and go between a preview and its update, so no plan keeps them."""
+
+    jobs: tuple[WaitingJob, ...] = ()
+    may_be_partial: bool = False  # Spur may be showing a token's holder only their own
+
+
+@dataclass(frozen=True)
+class Reservation:
+    name: str
+    start: int  # in Unix seconds
+    end: int
+    nodes: Names
+
+
 @dataclass(frozen=True)
 class Component:
     """The k0s process on a node that has a role."""
@@ -123,6 +149,9 @@ class Fleet:
     jobs: tuple[Job, ...] = ()
     cluster: ClusterStatus = field(default_factory=ClusterStatus)
     abilities: Abilities = field(default_factory=Abilities)
+    # These two are None where they were not read.
+    reservations: tuple[Reservation, ...] | None = ()  # the earliest first
+    free_at: dict[str, int] | None = field(default_factory=dict)  # for busy nodes all of whose jobs show a time limit
 
     @cached_property
     def enrolled(self) -> frozenset[str]:
