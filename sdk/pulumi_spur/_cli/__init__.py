@@ -10,7 +10,7 @@ import click
 from pulumi_spur_provider.engine.log import plain
 from pulumi_spur_provider.errors import SpurError
 
-from . import demo, fleet, review, sandbox, snapshot
+from . import demo, fleet, reconcile, review, sandbox, snapshot
 
 _SANDBOX_EXTRA = ("cryptography", "jwt", "rattler")
 
@@ -32,11 +32,19 @@ class _Commands(click.Group):
 @click.group(cls=_Commands)
 @click.version_option(package_name="pulumi-spur")
 def main() -> None:
-    """Look at a Spur fleet, review changes to it, and try them with no machines."""
+    """Look at a Spur fleet, review and apply changes to it, and try them with no machines."""
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a script that starts us with & has it ignored
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
 
 
-for _command in (demo.demo, fleet.fleet, review.review, sandbox.sandbox, sandbox.tools, snapshot.snapshot):
+for _command in (
+    demo.demo,
+    fleet.fleet,
+    reconcile.reconcile,
+    review.review,
+    sandbox.sandbox,
+    sandbox.tools,
+    snapshot.snapshot,
+):
     main.add_command(_command)

@@ -1,0 +1,1 @@
+"""Applying what has fallen due, with nobody there."""

@@ -1,0 +1,134 @@
+"""A round: preview, judge, and apply the saved plan. And one round after another."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.syntax.diagnostics import quote, some
+
+from .._dynamic import TYPE_PREFIX
+from .._review.preview import Diagnostic
+from .preview import Preview
+from .stack import Locked, Outdated, Stack
+from .stopping import Stop, Stopped
+from .verdict import Verdict, judge
+
+ATTEMPTS = 3
+_MOST_NAMED = 20
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    NEEDS_A_PERSON = 3  # 2 is a wrong command line
+
+
+def run(stack: Stack, every: int | None, stop: Stop, write: Callable[[str], None]) -> int:
+    """The exit code. A loop outlasts every round, as the next `up` or the end of an outage may put things right."""
+    outcome = Exit.DONE
+    try:
+        while True:
+            started = time.monotonic()
+            outcome = Round(stack, write).run()
+            if every is None:
+                return outcome
+            stop.sleep_until(started + every)
+            stop.raise_if_asked()
+    except Stopped:
+        write("stopped.")
+        return 128 + stop.signal if every is None else outcome
+
+
+class Round:
+    def __init__(self, stack: Stack, write: Callable[[str], None]) -> None:
+        self._stack, self._write = stack, write
+        self._said: set[Diagnostic] = set()
+
+    def run(self) -> Exit:
+        try:
+            with tempfile.TemporaryDirectory(prefix="pulumi-spur-") as directory:
+                for _ in range(ATTEMPTS):
+                    try:
+                        return self._attempt(Path(directory, "plan.json"))
+                    except Outdated:
+                        self._write("the plan no longer holds, as the stack, the fleet or the time has moved on.")
+            self._write(f"error: gave up after {ATTEMPTS} plans. Nothing was applied that had not been checked.")
+        except Locked:
+            self._write("skipped: another update has the stack locked. If that one was killed, run `pulumi cancel`.")
+            return Exit.DONE
+        except (SpurError, OSError) as error:
+            self._write(f"error: {error}")
+        return Exit.FAILED
+
+    def _attempt(self, plan: Path) -> Exit:
+        # Only a whole preview shows other resources, and an edit that reaches ours through one of them.
+        whole = self._stack.preview(plan, only_ours=False)
+        verdict = judge(whole)
+        if verdict.obstacles:
+            return self._refuse(verdict.obstacles)
+        if whole.failed or verdict.due:
+            return self._apply(plan, whole, verdict)
+        self._say_all(whole)
+        return self._conclude("nothing is due.", whole, verdict)
+
+    def _apply(self, plan: Path, whole: Preview, of_whole: Verdict) -> Exit:
+        state = self._stack.state()
+        ours = self._stack.preview(plan, only_ours=True)
+        verdict = judge(ours)
+        if obstacles := (*verdict.obstacles, *_interrupted_deletions(state)):
+            return self._refuse(obstacles)
+        self._say_all(ours)
+        if ours.failed:
+            raise SpurError("the preview failed, and nothing was changed.")
+        if not verdict.due:
+            return self._conclude("nothing is due.", whole, of_whole)
+        # A saved plan would not notice that it undoes an option, such as `protect`, that someone has just set.
+        if self._stack.state() != state:
+            raise Locked if self._stack.is_locked() else Outdated
+        for line in verdict.due:
+            self._write(f"due: {line}")
+        if not self._stack.up(plan, verdict.fingerprints, self._say):
+            raise SpurError("the update failed. The next run goes on from here.")
+        return self._conclude("applied.", whole, of_whole)
+
+    def _refuse(self, obstacles: tuple[str, ...]) -> Exit:
+        if self._stack.is_locked():  # an update that is under way looks like one that has failed
+            raise Locked
+        for obstacle in obstacles:
+            self._write(f"error: {obstacle}")
+        self._write("nothing was changed: this takes a person. Review it with `pulumi preview`, and run `pulumi up`.")
+        return Exit.NEEDS_A_PERSON
+
+    def _conclude(self, line: str, whole: Preview, verdict: Verdict) -> Exit:
+        if verdict.out_of_date:
+            self._write(f"left out of date, for `pulumi up`: {some(verdict.out_of_date, _MOST_NAMED)}.")
+        if whole.failed:
+            self._write("warning: the preview of other resources fails, so more may be out of date.")
+        self._write(line)
+        return Exit.DONE
+
+    def _say_all(self, preview: Preview) -> None:
+        for diagnostic in preview.diagnostics:
+            self._say(diagnostic)
+
+    def _say(self, diagnostic: Diagnostic) -> None:
+        """Once, although both a preview and its update say it. What the program prints is left out."""
+        severity = diagnostic.severity
+        text = diagnostic.message.strip().removeprefix(f"{severity}: ")
+        bare = Diagnostic(severity=severity, message=text)
+        if (severity == "error" or (severity == "warning" and diagnostic.may_be_ours)) and bare not in self._said:
+            self._said.add(bare)
+            self._write(f"{severity}: {text}")
+
+
+def _interrupted_deletions(state: dict[str, Any]) -> list[str]:
+    """Those of a killed destroy, which no preview shows. A killed update or creation shows in the claims."""
+    return [
+        f"{quote(pending['resource']['urn'].split('::', 3)[3])}: its deletion was interrupted."
+        for pending in state["pending_operations"]
+        if pending["type"] == "deleting" and pending["resource"]["type"].startswith(TYPE_PREFIX)
+    ]

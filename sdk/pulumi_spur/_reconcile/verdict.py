@@ -1,0 +1,191 @@
+"""What a preview holds: what is due, what takes a person, and what is not ours. Nothing here does I/O."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pulumi_spur_provider.engine import checked, keys
+from pulumi_spur_provider.plan.membership import revisions
+from pulumi_spur_provider.plan.model.changes import OF_TERMS
+from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, PoolClaim
+from pulumi_spur_provider.plan.syntax.diagnostics import hosts, quote, read_line, some
+from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
+from pulumi_spur_provider.plan.workloads.placement_spec import Placement
+
+from .preview import Preview, Step
+
+_Plan = ClusterClaim | PoolClaim | Pinning | Placement
+_KINDS: dict[str, tuple[str, type[_Plan] | None]] = {
+    "ClusterClaim": ("cluster", ClusterClaim),
+    "ClusterReference": ("cluster", ClusterClaim),
+    "ClusterMembership": ("cluster", ClusterClaim),
+    "Kubeconfig": ("cluster", None),
+    "PoolClaim": ("pool", PoolClaim),
+    "PoolMembership": ("pool", PoolClaim),
+    "ZonePinning": ("pinning", Pinning),
+    "Placement": ("placement", Placement),
+}
+_FROM_THE_RECORD = ("zone_label", "node_names")  # in a reference's spec
+_OUTAGES = ("unreadable", "kubernetes-unreachable")  # refusals that may pass by themselves
+_UNFINISHED = "and the update that did so failed, was cancelled or is still running"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    obstacles: tuple[str, ...]  # each takes a person. With one, nothing may be applied
+    due: tuple[str, ...]
+    out_of_date: tuple[str, ...]  # resources that are not ours
+    fingerprints: frozenset[str]  # of the membership updates
+
+
+def judge(preview: Preview) -> Verdict:
+    ours = [step for step in preview.steps if step.kind]
+    others = [step for step in preview.steps if not step.kind and step.op not in ("same", "read")]
+    obstacles = [f"{_subject(step)}: {why}" for step in ours for why in _obstacles(step, preview)]
+    obstacles += [
+        f"provider {quote(step.name)}: the program replaces it, and Pulumi leaves no provider out of an update."
+        for step in others
+        if _is_provider(step) and "replace" in step.op
+    ]
+    obstacles += _refusals(preview)
+    updates = [] if obstacles else [step for step in ours if step.op == "update"]
+    # A membership comes after its claim, and has the last word.
+    due = {_subject(step): _work(step) for step in sorted(updates, key=lambda s: (s.kind != "Kubeconfig", _applies(s)))}
+    return Verdict(
+        obstacles=tuple(dict.fromkeys(obstacles)),
+        due=tuple(f"{subject}: {work}" for subject, work in due.items()),
+        out_of_date=tuple(
+            dict.fromkeys(
+                f"{step.type} {quote(step.name)}" for step in others if step.op == "delete" or not _is_provider(step)
+            )
+        ),
+        fingerprints=frozenset(
+            checked.fingerprint(step.old.outputs[keys.PLAN], claim)
+            for step in updates
+            if _applies(step) and isinstance(claim := _plan(step, step.new.inputs), Claim)
+        ),
+    )
+
+
+def _subject(step: Step) -> str:
+    return f"{_KINDS[step.kind][0]} {quote(step.component)}"
+
+
+def _applies(step: Step) -> bool:
+    return step.kind.endswith("Membership")
+
+
+def _is_provider(step: Step) -> bool:
+    return step.type.startswith("pulumi:providers:")
+
+
+def _plan(step: Step, properties: dict[str, Any]) -> Any:
+    kind = _KINDS[step.kind][1]
+    return kind and step.document(kind, properties, keys.PLAN)
+
+
+def _obstacles(step: Step, preview: Preview) -> Iterator[str]:
+    if step.op == "create":
+        yield "no update has finished creating it."
+    elif step.op == "delete":
+        yield "the program no longer has it."
+    elif step.op not in ("same", "update"):
+        yield "it would be replaced."
+    elif step.old.urn != step.new.urn:
+        yield "the program renames it, or gives it another parent."
+    else:
+        if options := [name for name, value in step.new.options.items() if value != step.old.options[name]]:
+            yield f"the program changes the option {some(options)}."
+        if _has_another_kubeconfig(step, preview):
+            yield "the program changes kubeconfig."
+        if step.kind != "Kubeconfig":
+            yield from _obstacles_in_plan(step, preview)
+
+
+def _has_another_kubeconfig(step: Step, preview: Preview) -> bool:
+    if keys.KUBECONFIG not in preview.changed_inputs.get(step.urn, ()):
+        return False
+    # This one has the text of a file, which may be renewed with no edit. Its claim has the path, if it uses one.
+    return step.kind != "Kubeconfig" or not any(keys.KUBECONFIG in claim.new.inputs for claim in _claims(step, preview))
+
+
+def _claims(step: Step, preview: Preview) -> Iterator[Step]:
+    """That of the same cluster or pool, unless the preview ended before it."""
+    for other in preview.steps:
+        if other.new.parent == step.new.parent and other.kind.endswith(("Claim", "Reference")):
+            yield other
+
+
+def _obstacles_in_plan(step: Step, preview: Preview) -> Iterator[str]:
+    before, after = _plan(step, step.old.outputs), _plan(step, step.new.inputs)
+    if before is None or after is None:
+        yield "it depends on a value that is not known in a preview, so an edit cannot be ruled out."
+    elif _applies(step):
+        for claim in _claims(step, preview):
+            if isinstance(stored := _plan(claim, claim.old.outputs), Claim):
+                yield from _not_seen_through(stored, before)
+            if claim.old.outputs.get(keys.TOKEN, step.old.outputs[keys.TOKEN]) != step.old.outputs[keys.TOKEN]:
+                yield f"it was replaced, {_UNFINISHED}."
+    else:
+        old, new = _inputs(before), _inputs(after)
+        if step.kind == "ClusterReference":  # its plain inputs are what the program gave
+            old |= {name: step.old.inputs.get(name) for name in _FROM_THE_RECORD}
+            new |= {name: step.new.inputs.get(name) for name in _FROM_THE_RECORD}
+        if edited := _differing(old, new):
+            yield f"the program changes {edited}."
+        if step.kind == "ClusterClaim" and (after.effects.start or after.rebuild):
+            yield "it would be rebuilt." if after.rebuild else "it is down, and would be started anew."
+
+
+def _not_seen_through(stored: Claim, seen: Claim) -> Iterator[str]:
+    """A claim is stored before anything is touched, and its membership keeps the last one that it finished."""
+    if edited := _differing(_inputs(seen), _inputs(stored)):
+        yield f"{edited} was changed, {_UNFINISHED}."
+    elif (stored.incarnation, stored.adoptions) != (seen.incarnation, seen.adoptions):
+        yield f"the cluster was started or adopted, {_UNFINISHED}."
+    elif dropped := [
+        name
+        for name, member in stored.releasing.items()
+        if not member.goes_when_it_can and (member.dropped_in or 0) > seen.revision
+    ]:  # as by the undoing of an edit that had failed
+        yield f"an edit dropped {hosts(dropped)}, {_UNFINISHED}."
+
+
+def _inputs(plan: Claim | Pinning | Placement) -> dict[str, Any]:
+    inputs = plan.spec.model_dump(mode="json")
+    if isinstance(plan, Pinning):
+        return inputs | {"pool": plan.pool}
+    return inputs | {"pools": sorted(plan.pools)} if isinstance(plan, Placement) else inputs
+
+
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> str:
+    """Names alone, as a value may have come from a secret."""
+    return some(name for name in new if old.get(name) != new[name])
+
+
+def _refusals(preview: Preview) -> Iterator[str]:
+    """A plan that is refused has no step, so an edit behind it cannot be seen."""
+    for diagnostic in preview.diagnostics:
+        if diagnostic.severity == "error" and diagnostic.may_be_ours:
+            for line in diagnostic.message.splitlines():
+                if (found := read_line(line)) and found[0] not in _OUTAGES:
+                    yield line.strip()
+
+
+def _work(step: Step) -> str:
+    plan = _plan(step, step.new.inputs)
+    if plan is None:
+        return "renew its kubeconfig"
+    if not isinstance(plan, Claim):
+        return "follow its pools"
+    before = _plan(step, step.old.outputs)
+    joined = [
+        name
+        for name, member in plan.members.items()
+        if member.state == "member" and name in before.members and before.members[name].state == "joining"
+    ]
+    changes = revisions.summary(plan)
+    if terms := sorted({change.reason for change in plan.effects.changes if change.reason in OF_TERMS}):
+        changes += f", as {some(terms)}"
+    parts = [changes, f"finish the join of {hosts(joined)}" if joined else "", *plan.effects.repairs]
+    return "; ".join(filter(None, parts)) or "bring its state up to date"
