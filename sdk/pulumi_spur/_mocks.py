@@ -1,6 +1,7 @@
 """testing.Mocks."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,8 +16,19 @@ from pulumi_spur_provider import entry
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.engine.log import Kind, Log
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Job, Machine, Node
+from pulumi_spur_provider.plan.model.fleet import (
+    ClusterStatus,
+    Component,
+    Fleet,
+    Job,
+    Machine,
+    Node,
+    Queue,
+    Reservation,
+    WaitingJob,
+)
 from pulumi_spur_provider.plan.model.objects import NodeObject, Seen
+from pulumi_spur_provider.plan.syntax import hostlist
 from pulumi_spur_provider.run.session import Session
 from pulumi_spur_provider.run.snapshot import Kubernetes, Snapshot
 from pulumi_spur_sandbox.spur.fleet import FleetFile, load_fleet
@@ -49,7 +61,9 @@ class Mocks(pulumi.runtime.Mocks):
     def __init__(self, fleet: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> None:
         self.warnings = []
         described = load_fleet(Path(fleet) if isinstance(fleet, os.PathLike) else fleet)
-        self._source = Snapshot(taken_at=datetime.now(timezone.utc), spur=_observed(described), k8s=Kubernetes())
+        now = datetime.now(timezone.utc)
+        observed = _observed(described, int(now.timestamp()))
+        self._source = Snapshot(taken_at=now, spur=observed, queue=_queue(described), k8s=Kubernetes())
 
     def new_resource(self, args: pulumi.runtime.MockResourceArgs) -> tuple[str, dict[str, Any]]:
         if not args.typ.startswith(TYPE_PREFIX):
@@ -88,11 +102,26 @@ def _with_a_cluster(snapshot: Snapshot) -> Snapshot:
     return snapshot.model_copy(update={"spur": replace(snapshot.spur, cluster=status), "k8s": k8s})
 
 
-def _observed(described: FleetFile) -> Fleet:
+def _observed(described: FleetFile, now: int) -> Fleet:
     jobs = tuple(Job(number, job.name, job.user, frozenset([job.node])) for number, job in enumerate(described.jobs, 1))
     nodes = {}
     for name, box in described.machines().items():
         partitions = tuple(sorted(described.partitions_of(name, box.labels)))
         gpus = {box.gpu_type: box.gpus} if box.gpus else {}
         nodes[name] = Node(Machine(partitions, box.labels, tuple(sorted(box.features)), box.cpus, box.memory_mb, gpus))
-    return Fleet(nodes, jobs)
+    ends: dict[str, float] = {}
+    for job in described.jobs:
+        ends[job.node] = max(ends.get(job.node, 0), now + (job.time_limit or math.inf))
+    free_at = {name: int(end) for name, end in ends.items() if end < math.inf}
+    reservations = []
+    for each in sorted(described.reservations, key=lambda each: (each.starts_at(now), each.name)):
+        start, names = each.starts_at(now), frozenset(hostlist.expand(each.nodes))
+        reservations.append(Reservation(each.name, start, start + each.duration, names))
+        if start <= now < start + each.duration:
+            nodes |= {name: replace(nodes[name], reservation=each.name) for name in names}
+    return Fleet(nodes, jobs, reservations=tuple(reservations), free_at=free_at)
+
+
+def _queue(described: FleetFile) -> Queue:
+    numbered = enumerate(described.queue, len(described.jobs) + 1)
+    return Queue(tuple(WaitingJob(n, job.name, job.user, (job.partition,), job.nodes, job.gpus) for n, job in numbered))

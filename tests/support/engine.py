@@ -11,7 +11,7 @@ for _name, _value in list(globals().items()):
     if isinstance(_value, spur.ScopedK0sCluster | spur.NodePool):
         pulumi.export(_name, _value.members)
 """
-_READS = {"Ping", "GetNodes", "GetJobs", "ClusterStatus", "ClusterKubeconfig"}
+_READS = {"Ping", "GetNodes", "GetJobs", "ListReservations", "ClusterStatus", "ClusterKubeconfig"}
 
 
 class Engine(Project):

@@ -6,19 +6,22 @@ from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, field_validator
 
 from ..config import files
 from ..errors import SpurError
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView
 from ..plan.model import stored
-from ..plan.model.fleet import Fleet
+from ..plan.model.fleet import Fleet, Queue
 from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
 from ..plan.model.pods import Budget, Pod
 from .sources import Source
 
-_ONE_A_LINE = {"nodes", "jobs", "components", "holders", "pods", "daemon_sets", "budgets", "volumes", "storage_classes"}
+_ONE_A_LINE = {
+    *("nodes", "jobs", "reservations", "components", "holders"),
+    *("pods", "daemon_sets", "budgets", "volumes", "storage_classes"),
+}
 
 
 class Kubernetes(stored.Part):
@@ -42,7 +45,14 @@ class Snapshot(stored.Document):
     format: int = 2
     taken_at: AwareDatetime
     spur: Fleet
+    queue: Queue | None = None
     k8s: Kubernetes | None = None
+
+    @field_validator("spur", mode="before")
+    @classmethod
+    def _absent_is_not_empty(cls, given: Any) -> Any:
+        """An earlier release did not read these."""
+        return {"reservations": None, "free_at": None} | given if isinstance(given, dict) else given
 
     @property
     def fleet(self) -> Fleet:
@@ -82,7 +92,7 @@ class Snapshot(stored.Document):
 def take(source: Source, view: KubernetesView | None) -> Snapshot:
     now = datetime.now(timezone.utc).replace(microsecond=0)
     fleet = replace(source.fleet, abilities=replace(source.fleet.abilities, serves_kubeconfig=source.serves_kubeconfig))
-    return Snapshot.model_construct(taken_at=now, spur=fleet, k8s=_copy(view) if view else None)
+    return Snapshot.model_construct(taken_at=now, spur=fleet, queue=source.queue, k8s=_copy(view) if view else None)
 
 
 def read(path: str) -> Snapshot:

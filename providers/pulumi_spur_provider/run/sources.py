@@ -8,7 +8,7 @@ from ..errors import ControllerError, SpurError
 from ..kubernetes.api import Api
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView, Reader
-from ..plan.model.fleet import Abilities, Fleet
+from ..plan.model.fleet import Abilities, Fleet, Queue
 from ..plan.model.objects import Workloads
 from ..plan.specs.specs import Removal
 from ..spur.controller import Controller
@@ -17,6 +17,10 @@ from ..spur.controller import Controller
 class Source(Protocol):
     @property
     def fleet(self) -> Fleet: ...
+
+    @property
+    def queue(self) -> Queue | None:
+        """None if it cannot be read."""
 
     @property
     def now(self) -> int:
@@ -42,6 +46,10 @@ class Live:
     def fleet(self) -> Fleet:
         changes_members, refused_caller = self._connect().probe()
         return self._connect().fleet(abilities=Abilities(changes_members, refused_caller=refused_caller))
+
+    @cached_property
+    def queue(self) -> Queue | None:
+        return self._connect().queue(self.fleet.jobs)
 
     @cached_property
     def now(self) -> int:

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..config.settings import Settings, subject
 from ..errors import ControllerError, RemovalError, SpurError
-from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
+from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node, Queue, Reservation
 from ..plan.syntax import hostlist
-from . import spur_pb2
+from . import batch, spur_pb2
 from .connection import Connection
 
 CALL_SECONDS = 60
@@ -49,18 +49,37 @@ class Controller:
         self._connection.close()
 
     def fleet(self, only: Collection[str] | None = None, abilities: Abilities | None = None) -> Fleet:
-        """The whole fleet, or `only` some nodes of it, with the whole cluster's status either way."""
+        """The whole fleet, or `only` some nodes of it and no reservations. The cluster's status is whole either way."""
         status = self.status()
         if only is not None and not only:
-            return Fleet({}, (), status, abilities or Abilities())
-        nodes = self._read("GetNodes", nodelist=hostlist.fold(only or ())).nodes
+            return Fleet({}, (), status, abilities or Abilities(), reservations=None)
+        nodes = _nodes(self._read("GetNodes", nodelist=hostlist.fold(only or ())).nodes)
         jobs = self._read("GetJobs", states=_ON_A_NODE, nodes=sorted(only or ())).jobs
         return Fleet(
-            nodes=_nodes(nodes),
+            nodes=nodes,
             jobs=tuple(sorted(map(_job, jobs), key=lambda job: job.id)),
             cluster=status,
             abilities=abilities or Abilities(),
+            reservations=self._reservations() if only is None else None,
+            free_at=batch.free_at(jobs, nodes),
         )
+
+    def queue(self, running: Iterable[Job]) -> Queue | None:
+        """None if Spur will not give it, as when it is too long for one answer. No plan rests on it."""
+        try:
+            waiting = self._read("GetJobs", states=[batch.PENDING]).jobs
+        except ControllerError:
+            return None
+        token = self.settings.token
+        return batch.queue(waiting, (subject(token) or "") if token else None, (job.user for job in running))
+
+    def _reservations(self) -> tuple[Reservation, ...] | None:
+        try:
+            return batch.reservations(self._read("ListReservations").reservations)
+        except ControllerError as error:
+            if error.code in ("UNIMPLEMENTED", "PERMISSION_DENIED"):
+                return None
+            raise
 
     def status(self) -> ClusterStatus:
         answer = self._connection.call("ClusterStatus", seconds=_allowed(STATUS_SECONDS), repeatable=True)

@@ -11,6 +11,7 @@ from ..model.observation import Observation
 from ..specs.specs import PoolSpec
 from ..syntax import labels
 from ..syntax.diagnostics import hosts, is_or_are, quote
+from .batch_cost import BatchCost
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Refusal:
     state: str  # completes "2 are ..."
     detail: str = ""
     busy: bool = False
+    reserved_later: bool = False
 
 
 def explain(refusals: Mapping[str, Refusal]) -> str:
@@ -42,6 +44,14 @@ def explain(refusals: Mapping[str, Refusal]) -> str:
     return ", ".join(parts)
 
 
+def advice(refusals: Mapping[str, Refusal]) -> str:
+    """What would let a pool have more of them. It completes "Lower size, or ..."."""
+    ways = ['set busy_nodes="wait"'] if any(refusal.busy for refusal in refusals.values()) else []
+    if any(refusal.reserved_later for refusal in refusals.values()):
+        ways.append("end the loan before the reservation with until, or name reserved nodes in nodes")
+    return ", or ".join(ways) or "widen the selection"
+
+
 class Availability:
     def __init__(self, spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Observation) -> None:
         self.adopting = spec.adopt and not (before and before.spec.adopt)
@@ -49,6 +59,7 @@ class Availability:
         self.agreed = dict(before.takes) if before else {}
         """The nodes that it may take from another holder, to that one's token."""
         self._spec, self._site, self._cluster = spec, site, neighbours.cluster
+        self._cost = BatchCost(spec, site)
         self._claimed = (before.members | before.releasing) if before else {}
         self._earlier = {name: pool.spec.name for pool in neighbours.earlier for name in pool.members}
 
@@ -72,7 +83,8 @@ class Availability:
     def _nodes_to_check(self) -> frozenset[str]:
         fleet, record = self._site.fleet, self._site.record
         claimed = self._cluster.members, self._claimed, self._earlier
-        return fleet.troubled.union(fleet.enrolled, fleet.cluster.components, record.owners, record.pools, *claimed)
+        held = fleet.enrolled, fleet.cluster.components, record.owners, record.pools
+        return fleet.troubled.union(self._cost.passed_over, *held, *claimed)
 
     def _refusal(self, name: str) -> Refusal | None:
         fleet = self._site.fleet
@@ -90,6 +102,8 @@ class Availability:
             return Refusal("down")
         if unfit := fleet.nodes[name].unfit:
             return Refusal(unfit[0], quote(unfit[1]) if unfit[1] else "")
+        if (reservation := self._cost.passed_over.get(name)) and not self.borrows(name):
+            return Refusal(self._cost.in_words(reservation), reserved_later=True)
         if self._spec.busy_nodes == "refuse" and self.cost(name)[0]:
             jobs = fleet.describe_jobs([name]) if fleet.jobs_on([name]) else ""
             return Refusal("running batch jobs", jobs, busy=True)
@@ -97,10 +111,9 @@ class Availability:
             return Refusal("named as no Kubernetes Node can be")
         return None
 
-    def cost(self, name: str) -> tuple[bool, bool]:
+    def cost(self, name: str) -> tuple[bool, bool, bool, float]:
         """Idle before busy, and a worker that the cluster has before one more from the batch fleet."""
-        borrowed = name in self._nodes_to_check and self.borrows(name)
-        return not borrowed and name in self._nodes_to_check and self._site.fleet.busy(name), not borrowed
+        return self._cost.of(name, borrowed=name in self._nodes_to_check and self.borrows(name))
 
     def is_ours_or_adopted(self, name: str) -> bool:
         in_cluster = name in self._site.fleet.enrolled and name not in self._earlier
