@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -12,6 +13,7 @@ from pulumi_spur_provider.errors import SpurError
 
 if TYPE_CHECKING:
     from pulumi_spur_provider.kubernetes.reader import KubernetesView
+    from pulumi_spur_provider.plan.model.observation import Observation
     from pulumi_spur_provider.run.sources import Source
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,3 +60,28 @@ def kubernetes_of(source: "Source", kubeconfig: str | None) -> "KubernetesView |
         click.echo(plain(f"Warning: going on without Kubernetes, as {error}.{advice}"), err=True)
         return None
     return view
+
+
+def observed(source: "Source", kubeconfig: str | None, *, must_reach: bool) -> "Observation":
+    """The site as nobody's stack sees it. A snapshot shows it as it was, so its time is that at which it was taken."""
+    from pulumi_spur_provider.plan.model.observation import Observation, Unreachable
+    from pulumi_spur_provider.plan.syntax.node_names import SAME_NAMES
+    from pulumi_spur_provider.run.snapshot import Snapshot
+    from pulumi_spur_provider.run.sources import workloads
+
+    fleet = source.fleet
+    now = int(source.taken_at.timestamp()) if isinstance(source, Snapshot) else source.now
+    site = partial(Observation, fleet, "", clock=lambda: now)
+    if not fleet.cluster.running:
+        return site()
+    if kubeconfig:
+        source.kubeconfig_text(kubeconfig)  # one that could never work is a mistake in the command
+    try:
+        view = source.kubernetes(kubeconfig)
+        objects = view.objects
+    except SpurError as error:
+        if must_reach:
+            raise
+        advice = "" if kubeconfig or isinstance(source, Snapshot) else " Pass --kubeconfig."
+        return site(Unreachable(f"{str(error).rstrip('.')}.{advice}"))
+    return site(objects, cache(partial(workloads, view)), node_names=objects.node_names or SAME_NAMES)

@@ -1,0 +1,195 @@
+"""What at a site needs a person, which is an error here. A warning is for what may yet pass by itself."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import takewhile
+
+from ...errors import SpurError
+from ..model import terms
+from ..model.changes import NOBODY
+from ..model.observation import Observation
+from ..nodes import naming, readiness, removal
+from ..ownership import limits
+from ..specs.specs import PoolSpec, Removal
+from ..syntax import times
+from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
+from . import control_plane
+from .overview import Entry, Holding, Overview
+
+LONGEST_WAIT_FOR_JOBS = times.DAY
+
+_UPDATE = "Run `pulumi up` in that stack."
+_Cause = tuple[str, str]  # why, and the fix
+
+
+def find(overview: Overview, grace: int) -> Report:
+    """`grace` is the seconds that a reconcile has to take back what a term has ended."""
+    site, report = overview.site, Report()
+    _check_control_plane(site, report)
+    _check_what_was_read(overview, report)
+    if site.seen:
+        _check_strays(overview, report)
+        by_entry = defaultdict(list)
+        for node in overview.nodes.values():
+            if node.stage and node.holder != NOBODY:
+                by_entry[node.entry].append(node)
+        # Drains take turns across the whole cluster, so a node may be queued behind one of any stack.
+        has_queue = any(node.stage == "removing" for node in overview.nodes.values())
+        for entry in (*overview.entries, None):
+            _check_entry(entry, by_entry[entry], site, report, grace=grace, has_queue=has_queue)
+        if overview.limits:
+            report.errors += [replace(each, severity="error") for each in limits.broken(overview.limits, site)]
+    named = frozenset[str]().union(*(error.nodes for error in report.errors if error.code == "node-not-ready"))
+    readiness.check_workers([name for name in site.fleet.cluster.workers if name not in named], site, report)
+    return report
+
+
+def _check_control_plane(site: Observation, report: Report) -> None:
+    status, quorum = site.fleet.cluster, Report()
+    control_plane.check_quorum(status, quorum)
+    report.errors += [replace(each, severity="error") for each in quorum.warnings]
+    if status.phase == "degraded":
+        summary = f"the cluster is degraded: its control planes ({hosts(status.control_plane)}) reached no quorum."
+        report.error(summary, "Its owner must rebuild it.", code="control-plane-down", nodes=status.control_plane)
+    elif status.phase == "provisioning" and (down := list(filter(site.fleet.down, status.control_plane))):
+        summary = f"control plane {hosts_are(down)} down, and the cluster is still starting."
+        report.error(summary, code="control-plane-down", nodes=down)
+
+
+def _check_what_was_read(overview: Overview, report: Report) -> None:
+    site = overview.site
+    if not overview.is_complete:
+        summary = f"owners, terms and limits are not known without Kubernetes: {site.unreachable or 'no access'}"
+        report.error(summary.rstrip(".") + ".", code="not-checked")
+    if unread := [node.name for node in overview.nodes.values() if node.condition == "Lease unreadable"]:
+        summary = f"Leases could not be read, so it is not known whether {hosts_are(unread)} Ready."
+        report.error(summary, "Try again.", code="not-checked", nodes=unread)
+    record = site.record
+    newer = [f"the inputs of {record.holders[key]}" for key in record.details.holders if not record.spec_of(key)]
+    if site.seen and overview.limits is None:
+        newer.append("the cluster's limits")
+    if newer:
+        report.error(f"this release cannot read {some(newer)}.", "Upgrade pulumi-spur.", code="not-checked")
+
+
+def _check_strays(overview: Overview, report: Report) -> None:
+    if members := [node.name for node in overview.nodes.values() if node.holder == NOBODY]:
+        fix = "Select it in a cluster or pool with adopt=True, or give it back with `spur k8s remove-nodes`."
+        summary = f"{hosts_are(members)} in the cluster, and owned by no stack."
+        report.error(summary, fix, code="stray-member", nodes=members)
+    if objects := naming.unexplained(overview.site):
+        fix = "If that is a member's host name, set node_names on the cluster. If it is left over, delete it."
+        report.error(f"no member explains the Node {hosts(objects)}.", fix, code="stray-node", nodes=objects)
+
+
+def _check_entry(
+    entry: Entry | None, nodes: list[Holding], site: Observation, report: Report, *, grace: int, has_queue: bool
+) -> None:
+    is_updating = has_queue or any(node.is_starting and not node.is_dropped for node in nodes)
+    spec = entry.pool_spec if entry else None
+    counted = [node.name for node in nodes if not (node.is_dropped and is_updating)]
+    is_over_terms = False
+    if entry and spec and spec.has_terms and entry.size is not None and len(counted) > entry.size:
+        is_over_terms = True
+        _report_overdue(entry, spec, counted, site.now, grace, report)
+
+    groups = defaultdict(list)
+    for node in nodes:
+        if found := _trouble(node, site, is_expected_to_linger=is_updating or is_over_terms):
+            groups[found].append(node.name)
+    for (code, (why, fix)), names in groups.items():
+        where = f" in {entry.holder}" if entry else ""
+        report.error(f"{hosts(names)}{where}: {why}", fix, code=code, nodes=names)
+
+
+def _report_overdue(entry: Entry, spec: PoolSpec, names: Collection[str], now: int, grace: int, report: Report) -> None:
+    lately = [now - grace, *takewhile(lambda when: when <= now, terms.boundaries(spec, now - grace))]
+    is_overdue = all(size is not None and size < len(names) for size in (terms.size_at(spec, when) for when in lately))
+    if spec.until and (end := times.moment(spec.until)) <= now:
+        why = f"its loan ended {times.span_in_words(now - end)} ago, on {times.in_words(end, spec.timezone)}"
+    else:
+        why = f"its terms allow {entry.size:,} now"
+    summary = f"{entry.holder} has {count(len(names), 'node')} ({hosts(names)}), and {why}."
+    if is_overdue:
+        report.error(summary, "Run `pulumi-spur reconcile` in that stack.", code="loan-overdue", nodes=names)
+    else:
+        report.warn(summary, "The next reconcile gives back what is due.", code="loan-due", nodes=names)
+
+
+def _trouble(node: Holding, site: Observation, *, is_expected_to_linger: bool) -> tuple[str, _Cause] | None:
+    if node.stage == "removing":
+        return None
+    if (found := site.node(node.name)) and found.resetting and node.name in site.fleet.enrolled:
+        return "partly-wiped", ("a removal did not finish, so it may be partly wiped.", _UPDATE)
+    if node.stage == "leaving":
+        code, cause = "stuck-leaving", _why_it_stays(node, site, is_expected_to_linger=is_expected_to_linger)
+    elif node.stage == "joining":
+        code, cause = "stuck-joining", _why_not_joined(node, site)
+    else:
+        code, cause = "node-not-ready", None
+    if not cause and not node.is_dropped and not node.is_starting:
+        code, cause = "node-not-ready", _why_of_no_use(node, site)
+    return (code, cause) if cause else None
+
+
+def _why_it_stays(node: Holding, site: Observation, *, is_expected_to_linger: bool) -> _Cause | None:
+    name = node.name
+    if site.fleet.down(name):
+        return "it is leaving, and Spur cannot remove a node that is down.", "Bring it back up."
+    if doubt := naming.doubt(name, site):
+        return f"it is leaving, but {doubt}", ""
+    policy = _policy(node, site)
+    try:
+        workloads = site.workloads(policy)
+    except SpurError as error:
+        return f"it is leaving, and its pods and volumes could not be read: {error}.", ""
+    obstacles = removal.obstacles(name, [name], policy, site, workloads, at_once=False)
+    # Jobs end, and a budget recovers once the pods from the node before are ready elsewhere.
+    lasting = [each for each in obstacles if each.code != "batch-jobs" and not (each.budget and is_expected_to_linger)]
+    if lasting:
+        return f"it is leaving, but {lasting[0].cause}.", lasting[0].fix
+    if not policy.ignore_disruption_budgets and (bare := removal.bare_pods(name, site, workloads)):
+        return f"it is leaving, but no controller would make {bare} again.", "Delete that."
+    if obstacles or is_expected_to_linger:
+        return None
+    return "it is leaving, and no update is removing it.", _UPDATE
+
+
+def _policy(node: Holding, site: Observation) -> Removal:
+    if node.name in site.record.abandoned or not (node.entry and node.entry.spec):
+        return site.record.policy_of_abandoned(node.name)
+    return node.entry.spec.removal
+
+
+def _why_not_joined(node: Holding, site: Observation) -> _Cause | None:
+    name, fleet = node.name, site.fleet
+    if node.is_starting:
+        return None
+    if name not in fleet.enrolled:
+        return "it is on record, and not in the cluster.", _UPDATE
+    if node.condition == "never registered":
+        return "it has not joined in time: no kubelet has taken its Node.", readiness.advise(
+            node.condition, [name], site
+        )
+    is_long = node.since is not None and site.now - node.since > LONGEST_WAIT_FOR_JOBS
+    if fleet.busy(name):
+        fix = "End the job, or exclude the node."
+        return (f"it has waited over a day for {fleet.describe_jobs([name])}.", fix) if is_long else None
+    # Nothing says when its job ended, so a reconcile may be minutes away.
+    return ("its jobs have ended, and it is still tainted.", _UPDATE) if is_long or node.since is None else None
+
+
+def _why_of_no_use(node: Holding, site: Observation) -> _Cause | None:
+    name, fleet = node.name, site.fleet
+    # An admin who has drained it in Spur is already at work on it.
+    if node.condition is None or (name in fleet.nodes and fleet.nodes[name].state == "drain"):
+        return None
+    if fleet.down(name):
+        return "it is down.", "Bring it back up, or exclude it."
+    if (k0s := fleet.cluster.components.get(name)) and k0s.state != "active":
+        return f"k0s is {k0s.state} there.", "Look at `journalctl -u k0sworker` there."
+    if node.condition in readiness.ADVICE:
+        why = f"it is of no use to Kubernetes ({readiness.describe(node.condition, [name], site)})."
+        return why, readiness.advise(node.condition, [name], site)
+    return None

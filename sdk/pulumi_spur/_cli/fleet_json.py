@@ -1,0 +1,112 @@
+"""`pulumi-spur fleet` for scripts. Fields are only ever added, unless FORMAT rises. docs/fleet.md has them all."""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from pulumi_spur_provider.plan.membership.overview import Entry, Holding, Overview, Partition
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN
+from pulumi_spur_provider.plan.model.fleet import Machine
+from pulumi_spur_provider.plan.model.observation import Observation
+from pulumi_spur_provider.plan.syntax import times
+from pulumi_spur_provider.plan.syntax.diagnostics import Diagnostic, Report
+from pulumi_spur_provider.plan.syntax.hostlist import natural
+
+FORMAT = 1
+
+_KINDS = {BATCH: "batch", CONTROL_PLANE: "control plane", CLUSTER: "cluster", NOBODY: "nobody", UNKNOWN: "unknown"}
+Json = dict[str, Any]
+
+
+def render(overview: Overview, selected: Collection[str] | None, report: Report) -> str:
+    site = overview.site
+    owner = site.record.holders.get(site.record.cluster or "")
+    document = {
+        "format": FORMAT,
+        "time": _instant(site.now),
+        "complete": overview.is_complete,
+        "cluster": {
+            "phase": site.fleet.cluster.phase,
+            "control_plane": site.fleet.cluster.control_plane,
+            "stack": owner and owner.stack,
+        },
+        "nodes": [_node(node, site) for name, node in overview.nodes.items() if selected is None or name in selected],
+        "pools": [_pool(entry, overview) for entry in overview.entries if entry.holder.kind == "pool"],
+        "partitions": list(map(_partition, overview.partitions)),
+        "problems": list(map(_finding, report.errors)),
+        "warnings": list(map(_finding, report.warnings)),
+    }
+    return json.dumps(document, indent=2)
+
+
+def _node(holding: Holding, site: Observation) -> Json:
+    name, entry, fleet = holding.name, holding.entry, site.fleet
+    node, k0s = fleet.nodes.get(name), fleet.cluster.components.get(name)
+    machine = node.machine if node else Machine()
+    return {
+        "name": name,
+        "holder": _KINDS.get(holding.holder, "pool"),
+        "stack": entry and entry.holder.stack,
+        "pool": entry.holder.name if entry and entry.holder.kind == "pool" else None,
+        "since": _instant(holding.since),
+        "reason": entry and entry.pool_spec and entry.pool_spec.reason,
+        "due_back": _instant(entry.due_back) if entry else None,
+        "stage": holding.stage,
+        "condition": holding.condition,
+        "k0s": k0s and k0s.state,
+        "state": node.state if node else "missing",
+        "state_reason": (node and node.reason) or None,
+        "zone": machine.zone(site.record.zone_label),
+        "partitions": machine.partitions,
+        "gpus": machine.gpu_count,
+        "busy": fleet.busy(name),
+        "jobs": [{"id": job.id, "name": job.name, "user": job.user} for job in fleet.jobs_on([name])],
+    }
+
+
+def _pool(entry: Entry, overview: Overview) -> Json:
+    spec, change = entry.pool_spec, entry.next_size
+    return {
+        "name": entry.holder.name,
+        "stack": entry.holder.stack,
+        "nodes": _names(name for name in entry.holder.all_nodes if _is_in(name, entry, overview)),
+        "terms": spec
+        and {
+            "reason": spec.reason,
+            "size": spec.size,
+            "until": _instant(times.moment(spec.until)) if spec.until else None,
+            "schedule": [{"start": w.start, "duration_seconds": w.duration, "size": w.size} for w in spec.schedule],
+            "timezone": spec.timezone,
+            "allow_takeover": spec.allow_takeover,
+            "size_now": entry.size,
+            "next_change": change and {"time": _instant(change[0]), "size": change[1]},
+        },
+    }
+
+
+def _is_in(name: str, entry: Entry, overview: Overview) -> bool:
+    return name in overview.nodes and overview.nodes[name].entry is entry
+
+
+def _partition(partition: Partition) -> Json:
+    return {
+        "name": partition.name,
+        "nodes": partition.nodes,
+        "gpus": partition.gpus,
+        "lent": _names(partition.lent),
+        "lent_gpus": partition.lent_gpus,
+        "healthy_in_batch": partition.healthy_in_batch,
+        "floor": partition.floor_nodes,
+    }
+
+
+def _finding(found: Diagnostic) -> Json:
+    return {"code": found.code, "nodes": _names(found.nodes), "summary": found.summary, "fix": found.fix or None}
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=natural)
+
+
+def _instant(when: int | None) -> str | None:
+    return None if when is None else times.in_iso(when)

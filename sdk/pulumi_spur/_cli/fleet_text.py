@@ -1,0 +1,143 @@
+"""`pulumi-spur fleet` for people: the nodes, each holder's terms, and the partitions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from pulumi_spur_provider.plan.membership.overview import Entry, Holding, Overview
+from pulumi_spur_provider.plan.model.observation import Observation
+from pulumi_spur_provider.plan.selection import selection
+from pulumi_spur_provider.plan.specs.specs import PoolSpec
+from pulumi_spur_provider.plan.syntax import times, values
+from pulumi_spur_provider.plan.syntax.diagnostics import Report, count, quote, some
+from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
+
+from .._review.model import holder_order
+from .._review.text import printable
+
+Row = tuple[str, ...]
+
+_WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a hostlist is there to be pasted
+_JOBS_NAMED = 3
+
+
+def render(overview: Overview, selected: Collection[str] | None, checked: Report | None) -> str:
+    nodes = [node for name, node in overview.nodes.items() if selected is None or name in selected]
+    by_entry = defaultdict(list)
+    for node in nodes:
+        by_entry[node.entry].append(node)
+    sections = [
+        [_heading(overview.site, selected)],
+        _table(("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS"), _node_rows(overview, nodes)),
+        *(
+            _entry_lines(entry, by_entry[entry], overview.site.now)
+            for entry in overview.entries
+            if by_entry[entry] or selected is None
+        ),
+        _table(("PARTITION", "NODES", "LENT", "GPUS LENT", "HEALTHY IN BATCH", "FLOOR"), _partitions(overview, nodes)),
+        _verdict(checked) if checked else [],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _heading(site: Observation, selected: Collection[str] | None) -> str:
+    status = site.fleet.cluster
+    cluster = f"its cluster is {status.phase}" if status.running else "runs no cluster"
+    matches = "" if selected is None else f" The selection matches {len(selected):,}: {fold(selected)}"
+    return printable(f"The fleet has {count(len(selection.inventory(site.fleet)), 'node')}, and {cluster}.{matches}")
+
+
+def _node_rows(overview: Overview, nodes: list[Holding]) -> Iterator[Row]:
+    site, groups = overview.site, defaultdict(list)
+    fleet, namesakes = site.fleet, Counter(entry.holder.in_words for entry in overview.entries)
+    for node in nodes:
+        stack = f" of {node.entry.holder.stack}" if node.entry and namesakes[node.holder] > 1 else ""
+        zone = fleet.machines[node.name].zone(site.record.zone_label) if node.name in fleet.nodes else None
+        groups[node.holder + stack, zone or "-", _state(node, site)].append(node.name)
+    for key in sorted(groups, key=lambda key: (holder_order(key[0]), *map(natural, key))):
+        jobs = [f"{job.id} {quote(job.name)} of {job.user}" for job in fleet.jobs_on(groups[key])]
+        hidden = "hidden from this caller" if any(map(fleet.busy, groups[key])) else ""
+        yield *key, f"{len(groups[key]):,}", fold(groups[key]), some(jobs, _JOBS_NAMED) or hidden
+
+
+def _state(holding: Holding, site: Observation) -> str:
+    node, k0s = site.fleet.nodes.get(holding.name), site.fleet.cluster.components.get(holding.name)
+    state, reason = (node.unfit or (node.state, "")) if node else ("missing", "")
+    parts = [state + (f" ({quote(reason)})" if reason else "")]
+    if k0s and k0s.state != "active":
+        parts.append(f"k0s {k0s.state}")
+    elif k0s and holding.condition not in (None, "Ready"):
+        parts.append(str(holding.condition))
+    # Of a node that is on its way in, its k0s or its Node may already have said so.
+    if holding.is_dropped or (holding.stage == "joining" and (holding.waits_for_jobs or len(parts) == 1)):
+        parts.append("being removed" if holding.stage == "removing" else str(holding.stage))
+    return ", ".join(parts)
+
+
+def _entry_lines(entry: Entry, nodes: list[Holding], now: int) -> list[str]:
+    spec, by_time = entry.pool_spec, defaultdict(list)
+    zone = spec.timezone if spec else "UTC"
+    for node in sorted(nodes, key=lambda node: node.since or 0):
+        by_time[times.in_words(node.since, zone) if node.since else ""].append(node.name)
+    rows = [("has", f"{fold(names)} since {when or 'a time that was not recorded'}") for when, names in by_time.items()]
+    rows = rows or [("has", "no nodes")]
+    if entry.spec is None and entry.holder.kind == "pool":
+        rows.append(("terms", "not known, as another release of pulumi-spur wrote this entry"))
+    elif spec:
+        rows += [("reason", spec.reason)] if spec.reason else []
+        if spec.until or not spec.schedule:
+            rows.append(("until", _until(spec, now)))
+        rows += [
+            (
+                "schedule",
+                f"{count(each.size, 'node')} for {values.show_seconds(each.duration)} from {quote(each.start)}",
+            )
+            for each in spec.schedule
+        ]
+        if spec.schedule:
+            rows.append(("size", _size(entry, zone)))
+        if spec.allow_takeover is not True:
+            rows.append(("takeover", f"only by {', '.join(spec.allow_takeover)}" if spec.allow_takeover else "refused"))
+    return [printable(str(entry.holder)), *(f"  {label:<8}  {printable(text)}" for label, text in rows)]
+
+
+def _until(spec: PoolSpec, now: int) -> str:
+    if not spec.until:
+        return "no end is set"
+    end = times.moment(spec.until)
+    span = f"in {times.span_in_words(end - now)}" if end > now else f"{times.span_in_words(now - end)} ago"
+    return f"{times.in_words(end, spec.timezone)}, {span}"
+
+
+def _size(entry: Entry, zone: str) -> str:
+    if entry.next_size is None:
+        return f"{entry.size} now"
+    when, size = entry.next_size
+    return f"{entry.size} now, and {size} from {times.in_words(when, zone)}"
+
+
+def _partitions(overview: Overview, nodes: list[Holding]) -> Iterator[Row]:
+    machines = overview.site.fleet.machines
+    shown = {partition for node in nodes if node.name in machines for partition in machines[node.name].partitions}
+    for each in overview.partitions:
+        if each.name not in shown and len(nodes) < len(overview.nodes):
+            continue
+        floor = "-" if overview.limits is not None or not overview.site.fleet.cluster.running else "not known"
+        if each.floor is not None:
+            floor = f"{each.floor_nodes:,}" + (f" ({each.floor})" if isinstance(each.floor, str) else "")
+        gpus = f"{each.lent_gpus:,} of {each.gpus:,}" if each.gpus else "-"
+        yield each.name, f"{each.nodes:,}", f"{len(each.lent):,}", gpus, f"{each.healthy_in_batch:,}", floor
+
+
+def _verdict(report: Report) -> list[str]:
+    if not report.errors:
+        return ["Nothing needs a person."]
+    return [
+        f"The site has {count(len(report.errors), 'problem')} for a person:",
+        *(f"- {printable(str(each))} [{each.code}]" for each in report.errors),
+    ]
+
+
+def _table(header: Row, rows: Iterable[Row]) -> list[str]:
+    cells = [list(map(printable, row)) for row in (header, *rows)]
+    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
