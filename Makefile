@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export GRPC_VERBOSITY ?= ERROR
 
-.PHONY: demo test lint format docs stubs simulate lab fuzz bench tools
+.PHONY: demo test lint format docs stubs simulate week lab fuzz bench tools
 
 demo: tools
 	$(BIN)/pulumi-spur demo
@@ -29,6 +29,9 @@ stubs: $(VENV)/.installed
 
 simulate: tools
 	PURE_HISTORIES=$(or $(PURE_HISTORIES),100000) HISTORIES=$(or $(HISTORIES),1000) MUTANTS=all $(BIN)/pytest -s tests/simulation
+
+week: tools
+	$(BIN)/pytest tests/week
 
 lab: tools
 	unshare --net --mount $(BIN)/pytest -v tests/lab $(if $(ONLY),-k '$(ONLY)')

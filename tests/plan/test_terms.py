@@ -183,17 +183,18 @@ def test_a_window_that_finds_too_few_takes_what_there_is_and_a_plain_size_is_ref
 NIGHT = plans.pool(at=MONDAY + "20:00Z", **BY_DAY).accepted
 DUSK = plans.pool(at=MONDAY + "20:00Z", **BY_DAY | {"size": 1}).accepted
 DAY = plans.pool(at=MONDAY + "09:00Z", **BY_DAY).accepted
+WAITING = plans.pool(plans.fleet(busy="gpu[02-06]"), at=MONDAY + "09:00Z", busy_nodes="wait", **BY_DAY).accepted
 
 
 def place(pool, **service):
     report = Report()
     services = PlacementSpec.model_validate({"services": {"llm": {"node_type": "p", "gpus": 8} | service}})
     plan = Placement(spec=services, name="s", pools={"p": Target(node_type="p", taints=[])})
-    hosts = hosting.of_pool(pool, plans.fleet(), {})
-    return Outcome(plan_placement(plan, None, hosts, (), report, (), short_pools.among([pool])), report)
+    hosts, short = hosting.of_pool(pool, plans.fleet(), {}), short_pools.among([pool], accepted=False)
+    return Outcome(plan_placement(plan, None, hosts, (), report, (), short), report)
 
 
-@pytest.mark.parametrize(("pool", "unplaced"), [(DAY, 0), (DUSK, 2), (NIGHT, 3)])
+@pytest.mark.parametrize(("pool", "unplaced"), [(DAY, 0), (DUSK, 2), (NIGHT, 3), (WAITING, 2)])
 def test_a_placement_that_a_term_leaves_short_only_warns(pool, unplaced):
     outcome = place(pool, replicas=3)
     assert len(outcome.accepted.assignments) == 3 - unplaced
@@ -206,10 +207,13 @@ def test_a_placement_that_is_short_with_the_whole_pool_or_names_no_pool_still_fa
     assert "node type" in place(NIGHT, node_type="q").error
 
 
-@pytest.mark.parametrize(("pool", "zones", "fails"), [(NIGHT, "abc", False), (DUSK, "abc", False), (DAY, "abd", True)])
-def test_a_pinning_that_a_term_leaves_short_only_warns(pool, zones, fails):
+@pytest.mark.parametrize(
+    ("pool", "zones", "accepted", "fails"),
+    [(NIGHT, "abc", False, False), (DUSK, "abc", False, False), (DAY, "abd", True, False), (DAY, "abd", False, True)],
+)
+def test_a_pinning_that_a_term_leaves_short_only_warns(pool, zones, accepted, fails):
     report, plan = Report(), Pinning(spec=PinningSpec(zones=list(zones), shards=3, replicas_per_shard=1), pool="p")
     hosts = hosting.of_pool(pool, plans.fleet(), {})
-    plan_pinning(plan, None, Surroundings(hosts, short_pools=short_pools.among([pool])), report)
+    plan_pinning(plan, None, Surroundings(hosts, short_pools=short_pools.among([pool], accepted=accepted)), report)
     assert "zone-has-no-node" in [each.code for each in (report.errors if fails else report.warnings)]
     assert bool(report.errors) == fails

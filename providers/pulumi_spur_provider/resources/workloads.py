@@ -125,7 +125,7 @@ class PinningProvider(PlanProvider):
         except SpurError as error:
             unseen = str(error)
         stores, from_snapshot = news.get(keys.STORES, ()), isinstance(source, Snapshot)
-        short = short_pools.among(pools[:1] if plan.pool else pools)
+        short = short_pools.among(pools[:1] if plan.pool else pools, accepted=bool(before and before.spec == spec))
         observed = Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot, request.preview, short)
         plan_pinning(plan, before, observed, report)
         return plan
@@ -148,6 +148,5 @@ class PlacementProvider(PlanProvider):
             stored.load(Placement, text, "a placement's state") for text in news.get(keys.PLACEMENTS, ()) if text
         ]
         pods = with_planned_pods(view.pods if view else (), earlier)
-        return plan_placement(
-            plan, before, hosts, pods, report, view.daemon_sets if view else (), short_pools.among(pools)
-        )
+        short = short_pools.among(pools, accepted=bool(before and before.spec == spec))
+        return plan_placement(plan, before, hosts, pods, report, view.daemon_sets if view else (), short)
