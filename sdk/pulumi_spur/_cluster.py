@@ -11,7 +11,7 @@ from pulumi_spur_provider.engine import keys
 from . import _program
 from ._dynamic import Child, after, given, secret, switch
 from ._members import Members
-from .types import Limits, Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs
+from .types import Limits, Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector
 
 if TYPE_CHECKING:
     import pulumi_kubernetes
@@ -26,7 +26,7 @@ class ScopedK0sCluster(Members):
         resource_name: Its name in Pulumi.
         nodes: A hostlist, or several.
         partition: A Spur partition.
-        selector: Spur labels that a node must all have.
+        selector: Spur labels that a node must all have. A list of values means any of them.
         all_nodes: Every node in the fleet.
         requires: Narrows the selection.
         exclude: A hostlist. A member that it names is removed.
@@ -58,7 +58,7 @@ class ScopedK0sCluster(Members):
         *,
         nodes: _Names | None = None,
         partition: Input[str] | None = None,
-        selector: _Pairs | None = None,
+        selector: _Selector | None = None,
         all_nodes: _Flag | None = None,
         requires: Input[Requires] | None = None,
         exclude: _Names | None = None,

@@ -15,7 +15,7 @@ from . import _pod_spec
 from ._cluster import ScopedK0sCluster
 from ._dynamic import given, require, secret, switch, without_dependency
 from ._members import Members
-from .types import Removal, Requires, Window, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Taints
+from .types import Removal, Requires, Window, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
 
 
 class NodePool(Members):
@@ -30,13 +30,16 @@ class NodePool(Members):
         name: Its name in Kubernetes, as the label `pulumi-spur/pool`. The default is `resource_name`.
         nodes: A hostlist, or several.
         partition: A Spur partition.
-        selector: Spur labels that a node must all have.
+        selector: Spur labels that a node must all have. A list of values means any of them.
         requires: Narrows the selection.
         exclude: A hostlist. A member that it names is removed, and a pool with a `size` takes another.
         size: How many nodes. The default is every match.
+        pack_by: A Spur label, such as `rack`. The pool takes nodes that have the fewest values of it, in place of
+            spreading over zones. It is copied to the Nodes. No member is ever moved for it.
         follow_fleet: Without a `size`, take nodes that come to match.
         node_type: The label `pulumi-spur/node-type`, which services ask for. The default is the pool's name.
         labels: Kubernetes labels for its Nodes.
+        copy_labels: The keys of Spur labels to put on its Nodes, and to keep in step.
         taints: Taints for its Nodes, such as `amd.com/gpu:NoSchedule`.
         busy_nodes: What to do with a node that runs batch jobs. `refuse`, the default, does not take it. `wait`
             enrols it, and keeps it tainted until a later update finds it idle. `share` lets pods start at once.
@@ -61,13 +64,15 @@ class NodePool(Members):
         name: str | None = None,
         nodes: _Names | None = None,
         partition: Input[str] | None = None,
-        selector: _Pairs | None = None,
+        selector: _Selector | None = None,
         requires: Input[Requires] | None = None,
         exclude: _Names | None = None,
         size: _Number | None = None,
+        pack_by: Input[str] | None = None,
         follow_fleet: _Flag | None = None,
         node_type: Input[str] | None = None,
         labels: _Pairs | None = None,
+        copy_labels: _Names | None = None,
         taints: _Taints | None = None,
         busy_nodes: Input[Literal["refuse", "wait", "share"]] | None = None,
         reason: Input[str] | None = None,
@@ -98,9 +103,11 @@ class NodePool(Members):
             requires=requires,
             exclude=exclude,
             size=size,
+            pack_by=pack_by,
             follow_fleet=follow_fleet,
             node_type=node_type,
             labels=labels,
+            copy_labels=copy_labels,
             taints=taints,
             busy_nodes=busy_nodes,
             reason=reason,

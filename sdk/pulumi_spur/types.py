@@ -13,6 +13,7 @@ _Quantity: TypeAlias = Input[float] | Input[int] | Input[str]
 _Flag: TypeAlias = Input[bool] | Input[str]
 _Names: TypeAlias = Input[str] | Input[Collection[Input[str]]]
 _Pairs: TypeAlias = Input[str] | Input[Mapping[str, _Number | Input[bool]]]
+_Selector: TypeAlias = Input[str] | Input[Mapping[str, _Number | Input[bool] | Input[Collection[_Number]]]]
 _Kubeconfig: TypeAlias = Input[str] | os.PathLike[str]
 _Manifest: TypeAlias = Any  # a piece of a pod spec: a dict with either kind of key, or pulumi-kubernetes' Args
 

@@ -85,7 +85,7 @@ def test_zero_and_false_are_set():
         ({"selector": {}}, "selector: is empty"),
         ({"selector": "a!=b"}, 'selector: "a!=b" is not key=value'),
         ({"selector": "a=b,a=c"}, '"a" is given two values'),
-        ({"selector": {"a": ["b"]}}, "is not text"),
+        ({"selector": {"a": {"b": "c"}}}, "is not text"),
         ({"size": True}, "size: true is not a whole number"),
         ({"size": 2.5}, "size: 2.5 is not a whole number"),
         ({"size": -1}, "size: -1 is negative"),

@@ -1,6 +1,6 @@
 """Which nodes a pool has after an update."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from ..model.changes import pool_holder
@@ -9,7 +9,7 @@ from ..model.fleet import Machine
 from ..model.observation import Observation, Owner
 from ..ownership import allocation, renames
 from ..ownership.availability import Availability, Neighbours, Refusal, explain
-from ..selection import selection, spread
+from ..selection import selection, sizing, spur_labels
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, count, hosts
 from . import revisions
@@ -35,12 +35,18 @@ class Choice:
 
     def members(self, size: int | None, most_added: int | None = None) -> dict[str, Member]:
         """`size` is what its terms make it now. `most_added` holds back growth that nobody has just asked for."""
+        members = self._members(size, most_added)
+        spur_labels.check_members(self._spec, self._before.spec if self._before else None, members, self._report)
+        return members
+
+    def _members(self, size: int | None, most_added: int | None) -> dict[str, Member]:
         members = self._staying()
         if size is not None and most_added is not None:
             held = (members.keys() & self._site.fleet.enrolled) | (members.keys() & self._site.record.owners.keys())
             size = min(size, len(held) + most_added)
         if size is not None and len(members) >= size:
-            staying = allocation.shrunk({name: member.zone for name, member in members.items()}, size, self._site)
+            places = sizing.places_of(self._spec, members)
+            staying = allocation.shrunk(places, size, self._site, packs=self._spec.packs)
             return {name: members[name] for name in staying}
         rest = [name for name in selection.matches(self._spec, self._machines) if name not in members]
         refusals = self.availability.refusals(rest)
@@ -134,11 +140,8 @@ class Choice:
         tiers: list[Collection[str]] = [first | self._inherited, [name for name in free if name not in first]]
         if len(members) + len(free) < size:
             tiers.append((refusals.keys() & self._offered.keys()) - self._inherited)
-        chosen: list[str] = []
-        for names in tiers:
-            present = [member.zone for member in members.values()] + list(map(self._zone, chosen))
-            candidates = ((name, self._zone(name)) for name in names)
-            chosen += spread.grow(present, candidates, size - len(members) - len(chosen), availability.cost)
+        present = sizing.places_of(self._spec, members)
+        chosen = sizing.added(present, map(self._places, tiers), size, availability.cost, packs=self._spec.packs)
         if (qualifying := len(members) + len(chosen)) < size:
             total = len(members) + len(free) + len(refusals)
             refusals = {name: refusal for name, refusal in refusals.items() if name not in chosen}
@@ -203,8 +206,8 @@ class Choice:
         moving = [n for n in refusals if n in self._offered and self._offered[n] not in self._allocation.deleted]
         return [name for name in free if self.availability.can_enrol or self.availability.borrows(name)] + moving
 
-    def _zone(self, name: str) -> str | None:
-        return self._machines[name].zone(self.availability.zone_label)
+    def _places(self, names: Iterable[str]) -> sizing.Places:
+        return {name: sizing.place(self._spec, self._machines[name], self.availability.zone_label) for name in names}
 
 
 def _advice(refusals: Mapping[str, Refusal]) -> str:

@@ -1,6 +1,7 @@
 """A claim: the plan of a cluster or pool, as Pulumi's state keeps it. It is there before anything is touched."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 from pydantic import computed_field
@@ -44,13 +45,18 @@ class Member(Part):
     def but(self, **changes: Any) -> "Member":
         return self.model_copy(update=changes)
 
-    def __str__(self) -> str:
+    def labels_among(self, keys: Iterable[str]) -> list[tuple[str, str]]:
+        """Those of these Spur labels that it has."""
+        return [(key, self.machine.labels[key]) for key in keys if key in self.machine.labels]
+
+    def line(self, label_keys: Iterable[str]) -> str:
         """Its one line in a diff."""
         gpus = ", ".join(f"{number} x {kind}" for kind, number in sorted(self.machine.gpus.items()))
         parts = {
             "control plane": self.role == "controller",
             "control plane and worker": self.role == "single",
             f"zone {self.zone}": self.zone,
+            **{f"{key} {value or quote(value)}": True for key, value in self.labels_among(label_keys)},
             gpus or f"{self.machine.cpus} CPUs": gpus or self.machine.cpus,
             "only labelled": self.borrowed,
             "no longer matches": not self.matches,
@@ -152,14 +158,21 @@ class Claim(Document):
     @property
     def shown_states(self) -> dict[str, tuple[object, ...]]:
         """What a diff says of each member, in values and not in words."""
+        keys = self.shown_labels
         return {
-            name: (m.role, m.zone, m.state, m.matches, m.borrowed, m.machine.gpus or m.machine.cpus)
-            for name, m in self.shown.items()
+            n: (m.role, m.zone, m.state, m.matches, m.borrowed, m.machine.gpus or m.machine.cpus, m.labels_among(keys))
+            for n, m in self.shown.items()
         }
 
     @property
     def lines(self) -> dict[str, str]:
-        return {name: str(member) for name, member in self.shown.items()}
+        keys = self.shown_labels
+        return {name: member.line(keys) for name, member in self.shown.items()}
+
+    @property
+    def shown_labels(self) -> tuple[str, ...]:
+        """The keys of the Spur labels that a diff shows, and so whose change makes a new revision."""
+        return ()
 
     @property
     def subject(self) -> str:
@@ -276,6 +289,10 @@ class PoolClaim(Claim):
             nodes=self.owned.union(self.releasing),
             labelled=frozenset(self.members) - self.owned,
         )
+
+    @property
+    def shown_labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.spec.pack_by, *self.spec.copy_labels))))
 
     @property
     def is_short_by_term(self) -> bool:

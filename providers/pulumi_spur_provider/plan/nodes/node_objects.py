@@ -114,7 +114,8 @@ def in_no_pool(node: NodeObject) -> NodeObject:
 def pool_labels(claim: PoolClaim, member: Member) -> dict[str, str]:
     """All but the claim's token, which is not known in a first preview."""
     typed = {labels.NODE_TYPE: claim.spec.type_name} if member.matches else {}
-    return claim.spec.labels | {labels.POOL: claim.spec.name} | typed | zone_label(member)
+    copied = {key: value for key, value in member.labels_among(claim.spec.copied_labels) if labels.is_value(value)}
+    return claim.spec.labels | copied | {labels.POOL: claim.spec.name} | typed | zone_label(member)
 
 
 def zone_label(member: Member) -> dict[str, str]:

@@ -1,18 +1,19 @@
 """One plan for the whole program: which nodes its resources drop, and which of those another one asks for."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ..model.claims import Claim, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..model.program import Declaration
-from ..selection import selection, spread
+from ..selection import selection, sizing
 from ..specs.specs import MembershipSpec, PoolSpec
 from . import renames
 
 _TERMS = frozenset(("nodes", "partition", "selector", "all_nodes"))
-_CHOOSING = _TERMS | {"requires", "exclude", "size", "follow_fleet", "adopt", "until", "schedule", "timezone"}
+_SIZING = frozenset(("size", "pack_by", "until", "schedule", "timezone"))
+_CHOOSING = _TERMS | _SIZING | {"requires", "exclude", "follow_fleet", "adopt"}
 
 
 @dataclass(frozen=True)
@@ -90,20 +91,17 @@ def tokens_of(site: Observation) -> dict[Declaration, str]:
 
 def staying(claim: PoolClaim, size: int, site: Observation) -> set[str]:
     """Those of its members that it would keep at a lower size, once all of them have joined."""
-    zones = {name: member.zone for name, member in claim.members.items()}
-    if zones.keys() <= site.fleet.enrolled:
-        return shrunk(zones, size, site)
-    return zones.keys() - set(spread.shrink(zones, len(zones) - size))
+    places = sizing.places_of(claim.spec, claim.members)
+    if places.keys() <= site.fleet.enrolled:
+        return shrunk(places, size, site, packs=claim.spec.packs)
+    return sizing.kept(places, [places], size, packs=claim.spec.packs)
 
 
-def shrunk(zones: Mapping[str, str | None], size: int, site: Observation) -> set[str]:
-    """The members that stay. Those that never joined go first, as they run no pods; then only zone and name count."""
-    outside = zones.keys() - site.fleet.enrolled
-    unjoined = {name for name in zones.keys() - outside if site.seen and not site.has_joined(name)}
-    going: list[str] = []
-    for names in (outside, unjoined, zones.keys() - outside - unjoined):
-        going += spread.shrink({name: zones[name] for name in names}, max(len(zones) - size - len(going), 0))
-    return zones.keys() - set(going)
+def shrunk(places: sizing.Places, size: int, site: Observation, *, packs: bool = False) -> set[str]:
+    """The members that stay. Those that never joined go first, as they run no pods; then only place and name count."""
+    outside = places.keys() - site.fleet.enrolled
+    unjoined = {name for name in places.keys() - outside if site.seen and not site.has_joined(name)}
+    return sizing.kept(places, (outside, unjoined, places.keys() - outside - unjoined), size, packs=packs)
 
 
 def _kept(declaration: Declaration, token: str | None, site: Observation) -> Collection[str]:
@@ -118,8 +116,8 @@ def _kept(declaration: Declaration, token: str | None, site: Observation) -> Col
         kept = selection.matches_among(spec, machines, held)
     else:
         kept = {name for name in held if not selection.drops(spec, old or spec, name, machines[name])}
-    if (size := site.size_of(spec)) is not None:
-        return shrunk({name: machines[name].zone(site.record.zone_label) for name in kept}, size, site)
+    if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
+        return shrunk(_places(spec, kept, site), size, site, packs=spec.packs)
     return kept
 
 
@@ -145,7 +143,7 @@ def _asks(
     if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
         free = [name for name in selection.matches(spec, site.fleet.machines) if _is_free(name, spec, site)]
         in_order = (inherited if spec.adopt else (), set(free) - spoken_for, matching)
-        return set(_chosen(kept, in_order, size, site)), inherited
+        return set(_chosen(spec, kept, in_order, size, site)), inherited
     if token is None or (old is not None and is_edited(spec, old, site)):
         return matching | (inherited if spec.adopt else set()), inherited
     if old is not None:
@@ -171,13 +169,22 @@ def _is_free(name: str, spec: PoolSpec, site: Observation) -> bool:
     return not (name in record.owners or fleet.nodes[name].unfit or fleet.down(name) or busy)
 
 
-def _chosen(members: Collection[str], tiers: Sequence[Collection[str]], size: int, site: Observation) -> list[str]:
-    def zone(name: str) -> str | None:
-        return site.fleet.machines.get(name, Machine()).zone(site.record.zone_label)
+def _chosen(
+    spec: PoolSpec, members: Collection[str], tiers: Sequence[Collection[str]], size: int, site: Observation
+) -> list[str]:
+    def cost(name: str) -> tuple[bool, bool]:
+        borrowed = name in site.fleet.enrolled and site.record.owners.get(name) == site.record.cluster
+        return not borrowed and site.fleet.busy(name), not borrowed
 
-    chosen: list[str] = []
-    for names in tiers:
-        candidates = [(name, zone(name)) for name in names if name not in chosen]
-        wanted = max(size - len(members) - len(chosen), 0)
-        chosen += spread.grow(map(zone, [*members, *chosen]), candidates, wanted, site.fleet.busy)
-    return chosen
+    candidates = (_places(spec, names, site) for names in tiers)
+    return sizing.added(_places(spec, members, site), candidates, size, cost, packs=spec.packs)
+
+
+def _places(spec: PoolSpec, names: Iterable[str], site: Observation) -> sizing.Places:
+    def machine(name: str) -> Machine:
+        if name in site.fleet.machines:
+            return site.fleet.machines[name]
+        # Spur forgets a node while it reboots. Its own pool remembers its rack, and others can read that off its Node.
+        return Machine(labels=node.labels) if spec.packs and (node := site.node(name)) else Machine()
+
+    return {name: sizing.place(spec, machine(name), site.record.zone_label) for name in names}

@@ -1,4 +1,4 @@
-"""A pool shrinks by zone and name, so that its plan stays put. This says where other nodes would cost less."""
+"""A pool shrinks by zone or rack, and by name, so that its plan stays put. This says where others would cost less."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -7,6 +7,7 @@ from itertools import chain, islice
 from ..model.claims import Claim, PoolClaim
 from ..model.observation import Observation
 from ..nodes import removal
+from ..selection import sizing
 from ..syntax.diagnostics import Report, count, hosts
 from ..syntax.hostlist import fold, natural
 from .forecast import Forecast, going_nodes
@@ -15,15 +16,16 @@ _WORTH_SAYING = 0.75  # if only the number of pods differs, the share that it mu
 
 
 def suggest(claim: PoolClaim, before: PoolClaim, earlier: Sequence[Claim], site: Observation, report: Report) -> None:
-    """The others are in the same zones, so that the pool stays as balanced."""
+    """The others are in the same zones or racks, so that the pool stays as balanced or as packed."""
     resized = {name for name in claim.effects.due & before.owned if claim.releasing[name].dropped_for == "resized"}
     if not (dropped := set(filter(site.has_joined, resized))):
         return
     costs = _Costs(claim, site)
     kept = {name for name in claim.owned if site.has_joined(name) and not site.fleet.down(name)}
     others = set[str]()
-    for zone, number in Counter(claim.releasing[name].zone for name in dropped).items():
-        there = [name for name in dropped | kept if (claim.members.get(name) or claim.releasing[name]).zone == zone]
+    places = sizing.places_of(claim.spec, claim.releasing | claim.members)
+    for place, number in Counter(places[name] for name in dropped).items():
+        there = [name for name in dropped | kept if places[name] == place]
         there.sort(key=lambda name: (costs.of_pods([name]), name not in dropped, natural(name)))
         unobstructed = (name for name in there if not costs.is_obstructed(name))
         others.update(islice(chain(unobstructed, (name for name in there if costs.is_obstructed(name))), number))

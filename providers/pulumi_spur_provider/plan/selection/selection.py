@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ..model.claims import Member
 from ..model.fleet import Fleet, Machine
-from ..specs.specs import Requires, Selection
+from ..specs.specs import PoolSpec, Requires, Selection
 from ..syntax import labels
 from ..syntax.diagnostics import Report, closest, hint, hosts, hosts_are, misspelt, quote, some
 from ..syntax.quantity import MIB, show_memory
+from . import spur_labels
 
 Criterion = tuple[str, Callable[[Machine], bool]]
 
@@ -19,8 +20,16 @@ def in_union(selection: Selection, name: str, machine: Machine) -> bool:
         selection.everything
         or (selection.nodes is not None and name in selection.nodes)
         or selection.partition in machine.partitions
-        or (selection.selector is not None and selection.selector.items() <= machine.labels.items())
+        or (selection.selector is not None and _has_labels(machine, selection.selector))
     )
+
+
+def _has_labels(machine: Machine, selector: Mapping[str, str | list[str]]) -> bool:
+    for key, wanted in selector.items():
+        value = machine.labels.get(key)
+        if value != wanted and (isinstance(wanted, str) or value not in wanted):
+            return False
+    return True
 
 
 def criteria(requires: Requires) -> Iterator[Criterion]:
@@ -78,13 +87,22 @@ def drops(new: Selection, old: Selection, name: str, machine: Machine) -> bool:
     if in_union(new, name, machine):
         return False
     # A member that matches neither selection may have joined through the old partition or the old selector.
-    # So it is dropped only if the edit keeps neither of them. A selector that is made wider counts as kept.
+    # So it is dropped only if the edit keeps neither of them.
     same_partition = old.partition is not None and old.partition == new.partition
-    same_or_wider = (
-        old.selector is not None and new.selector is not None and new.selector.items() <= old.selector.items()
-    )
-    replaced = (old.partition or old.selector) is not None and not (same_partition or same_or_wider)
+    kept = same_partition or _keeps_its_way_in(new, old, machine)
+    replaced = (old.partition or old.selector) is not None and not kept
     return replaced or in_union(old, name, machine)
+
+
+def _keeps_its_way_in(new: Selection, old: Selection, machine: Machine) -> bool:
+    """Whether the new selector takes some labels that this member may have had when the old one took it."""
+    if old.selector is None or new.selector is None:
+        return False
+    may_have_had = {
+        key: {machine.labels[key]} if machine.labels.get(key) in values else set(values)
+        for key, values in old.selected_values.items()
+    }
+    return all(may_have_had.get(key, set()).intersection(values) for key, values in new.selected_values.items())
 
 
 def newly_named(new: Selection, old: Selection | None) -> frozenset[str]:
@@ -102,9 +120,12 @@ def check(new: Selection, old: Selection | None, machines: Mapping[str, Machine]
     if new.partition is not None and (old is None or old.partition != new.partition):
         _check_partition(new.partition, machines, report)
     if new.selector is not None and (old is None or old.selector != new.selector):
-        _check_selector(new.selector, machines, report)
+        _check_selector(new, old, machines, report)
     if len(report.errors) == errors and (old is None or old.requires != new.requires):
         _check_requires(new, machines, report)
+    if isinstance(new, PoolSpec) and (new.pack_by or new.copy_labels):
+        matching = [machines[name] for name in matches(new, machines)]
+        spur_labels.check_inputs(new, old if isinstance(old, PoolSpec) else None, matching, report)
 
 
 def _check_has_terms(selection: Selection, report: Report) -> None:
@@ -156,12 +177,14 @@ def _check_partition(partition: str, machines: Mapping[str, Machine], report: Re
         )
 
 
-def _check_selector(selector: dict[str, str], machines: Mapping[str, Machine], report: Report) -> None:
-    if any(selector.items() <= machine.labels.items() for machine in machines.values()):
+def _check_selector(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
+    selector = new.selected_values
+    if any(_has_labels(machine, selector) for machine in machines.values()):
+        _check_each_value(selector, old.selected_values if old else {}, machines, report)
         return
     why, fix = _missing_label(selector, list(machines.values()))
     report.error(
-        f"selector {','.join(map('='.join, selector.items()))} matches no node. "
+        f"selector {new.selector_in_words} matches no node. "
         + (why or "Each pair matches some node, and no node has them all."),
         fix or "Leave a pair out.",
         code="selector-matches-nothing",
@@ -169,17 +192,34 @@ def _check_selector(selector: dict[str, str], machines: Mapping[str, Machine], r
     )
 
 
-def _missing_label(wanted: dict[str, str], machines: list[Machine]) -> tuple[str, str]:
+def _check_each_value(
+    new: dict[str, list[str]], old: dict[str, list[str]], machines: Mapping[str, Machine], report: Report
+) -> None:
+    """A value may be for nodes that are yet to come. But a slip in one that replaces another would wipe its nodes."""
+    for key, values in new.items():
+        known = {machine.labels[key] for machine in machines.values() if key in machine.labels}
+        if unknown := [value for value in values if value not in known and value not in old.get(key, ())]:
+            say = report.error if known.intersection(old.get(key, ())).difference(values) else report.warn
+            say(
+                f"selector: no node has {some(f'{key}={value}' for value in unknown)}.",
+                hint(unknown[0], known.difference(values) or known, f"values of {key}"),
+                code="unknown-selector-value",
+                input="selector",
+            )
+
+
+def _missing_label(wanted: dict[str, list[str]], machines: list[Machine]) -> tuple[str, str]:
     """A sentence on the first wanted label that no machine has, and a hint. Both are empty if there is none."""
     values = defaultdict(set)
     for machine in machines:
         for key, value in machine.labels.items():
             values[key].add(value)
-    for key, value in wanted.items():
+    for key, any_of in wanted.items():
         if key not in values:
             return f"None has the label {quote(key)}.", hint(key, values, "labels")
-        if value not in values[key]:
-            return f"None has {key}={value}.", hint(value, values[key], f"values of {key}")
+        if values[key].isdisjoint(any_of):
+            pairs = some((f"{key}={value}" for value in any_of), separator=" or ")
+            return f"None has {pairs}.", hint(any_of[0], values[key], f"values of {key}")
     return "", ""
 
 
@@ -190,9 +230,7 @@ def _check_requires(selection: Selection, machines: Mapping[str, Machine], repor
     for criterion, holds in criteria(requires):
         if not any(map(holds, left)):
             kind, _, wanted = criterion.partition(" ")
-            why, fix = (
-                _missing_label(requires.labels, left) if kind == "label" else _unmet(kind, wanted, requires, left)
-            )
+            why, fix = _unmet(kind, wanted, requires, left)
             report.error(
                 f"requires {criterion}, which none of the {len(left)} matching {some(passed)} has. {why}".strip(),
                 fix,
@@ -205,7 +243,9 @@ def _check_requires(selection: Selection, machines: Mapping[str, Machine], repor
 
 
 def _unmet(kind: str, wanted: str, requires: Requires, machines: list[Machine]) -> tuple[str, str]:
-    """What the machines have in place of a required feature, GPU type or minimum, and what to do."""
+    """What the machines have in place of a required label, feature, GPU type or minimum, and what to do."""
+    if kind == "label":
+        return _missing_label({key: [value] for key, value in requires.labels.items()}, machines)
     if kind == "feature":
         return "", hint(wanted, {feature for machine in machines for feature in machine.features}, "features there")
     if kind == "gpu_type":

@@ -146,6 +146,7 @@ Count = Annotated[int, PlainValidator(values.whole_number)]
 Flag = Annotated[bool, PlainValidator(values.flag)]
 Seconds = Annotated[int, PlainValidator(values.seconds)]
 Pairs = Annotated[dict[str, str], PlainValidator(values.pairs)]
+Selector = Annotated[dict[str, str | list[str]], PlainValidator(values.selector)]
 Names = Annotated[
     frozenset[str],
     PlainValidator(lambda value: frozenset(values.names_in_order(value))),

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo
@@ -23,6 +24,7 @@ from .inputs import (
     Naming,
     Pairs,
     Seconds,
+    Selector,
     Spec,
     Taints,
     Word,
@@ -32,6 +34,7 @@ from .inputs import (
 from .loans import NO_LIMITS, Instant, Limits, Purpose, Schedule, Takers, TimeZone
 
 CONTROL_PLANE_SIZES = (1, 3, 5)
+SET_ON_EVERY_NODE = (kubernetes.ZONE, kubernetes.HOSTNAME, kubernetes.ARCH, "kubernetes.io/os")
 STORED = "stored"  # the context in which a spec is read back from state
 
 
@@ -78,6 +81,17 @@ def _not_reserved(given: Any) -> Any:
     return given
 
 
+def _can_be_copied(keys: tuple[str, ...]) -> tuple[str, ...]:
+    for key in keys:
+        if kubernetes.checked_key(key).startswith(kubernetes.PREFIX) or key in SET_ON_EVERY_NODE:
+            raise ValueError(f"{quote(key)} is set for you, and cannot be copied from Spur. Leave it out")
+    return keys
+
+
+def _pair_in_words(key: str, values: Sequence[str]) -> str:
+    return f"{key}={values[0]}" if len(values) == 1 else f"{key} in ({','.join(values)})"
+
+
 class Requires(Spec):
     labels: Pairs = {}
     features: Words = ()
@@ -107,7 +121,7 @@ class Removal(Spec):
 class Selection(Spec):
     nodes: Annotated[Names, AfterValidator(_rule(_not_empty))] | None = None
     partition: Word | None = None
-    selector: Annotated[Pairs, AfterValidator(_rule(_not_empty))] | None = None
+    selector: Annotated[Selector, AfterValidator(_rule(_not_empty))] | None = None
     requires: Requires = Requires.model_construct()
     exclude: Annotated[Names, BeforeValidator(_rule(_only_names))] = frozenset()
 
@@ -116,12 +130,21 @@ class Selection(Spec):
         return False
 
     @property
+    def selected_values(self) -> dict[str, list[str]]:
+        """The selector, with a list for every key."""
+        return {key: [value] if isinstance(value, str) else value for key, value in (self.selector or {}).items()}
+
+    @property
+    def selector_in_words(self) -> str:
+        return ",".join(_pair_in_words(key, values) for key, values in self.selected_values.items())
+
+    @property
     def in_words(self) -> str:
         terms = {
             "all nodes": self.everything,
             hosts(self.nodes or ()): self.nodes,
             f"partition {self.partition}": self.partition,
-            ",".join(map("=".join, (self.selector or {}).items())): self.selector,
+            self.selector_in_words: self.selector,
         }
         return " or ".join(term for term, given in terms.items() if given)
 
@@ -156,8 +179,10 @@ class ClusterSpec(MembershipSpec):
 class PoolSpec(MembershipSpec):
     name: LabelValue
     size: Count | None = None
+    pack_by: Word | None = None
     node_type: LabelValue | None = None
     labels: Annotated[Labels, AfterValidator(_rule(_not_reserved))] = {}
+    copy_labels: Annotated[Words, AfterValidator(_rule(_can_be_copied))] = ()
     taints: Annotated[Taints, AfterValidator(_rule(_not_reserved))] = ()
     busy_nodes: Annotated[Literal["refuse", "wait", "share"], one_of("refuse", "wait", "share")] = "refuse"
     reason: Purpose | None = None
@@ -173,6 +198,18 @@ class PoolSpec(MembershipSpec):
     @property
     def sizing(self) -> tuple[object, ...]:
         return self.size, self.until, self.schedule, self.timezone
+
+    @property
+    def packs(self) -> bool:
+        return self.pack_by is not None
+
+    @property
+    def copied_labels(self) -> tuple[str, ...]:
+        """The keys of `copy_labels`, and that of `pack_by` if a Node can have it."""
+        with suppress(ValueError):
+            if self.pack_by and self.pack_by not in self.copy_labels:
+                return _can_be_copied((self.pack_by,)) + self.copy_labels
+        return self.copy_labels
 
     @property
     def type_name(self) -> str:

@@ -1,13 +1,15 @@
 """Values as people and stack config give them. Each reader returns the clean form, or raises a `ValueError`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from . import hostlist, labels, quantity
 from .diagnostics import hint, quote
 from .labels import Taint
+
+T = TypeVar("T")
 
 MAX_PINNED_PODS = 10_000
 
@@ -108,18 +110,34 @@ def names_in_order(value: Any) -> tuple[str, ...]:
 
 def pairs(value: Any) -> dict[str, str]:
     """A map, from a map or from `a=b,c=d`."""
+    return _map(value, text)
+
+
+def selector(value: Any) -> dict[str, str | list[str]]:
+    """As `pairs`, but in a map a key may have a list of values. A list of one is that value."""
+
+    def one_or_several(entry: Any) -> str | list[str]:
+        found = sorted({text(each) for part in _as_list(entry) for each in _as_list(part)}, key=hostlist.natural)
+        if not found:
+            raise InputError("has an empty list, which no node can match", "Give each key one value or more.")
+        return found if len(found) > 1 else found[0]
+
+    return _map(value, one_or_several)
+
+
+def _map(value: Any, read: Callable[[Any], T]) -> dict[str, T]:
     if isinstance(value, Mapping):
         given = list(value.items())
     else:
         written = [entry for part in _as_list(value) for entry in re.split(r"[,\n]", text(part))]
         given = [_pair(text(entry)) for entry in written if text(entry)]
-    found: dict[str, str] = {}
+    found: dict[str, T] = {}
     for key, entry in given:
         if not text(key):
             raise ValueError("has a blank key")
         if entry is None:
             raise ValueError(f"{quote(key)} has no value")
-        if found.setdefault(text(key), text(entry)) != text(entry):
+        if found.setdefault(text(key), read(entry)) != read(entry):
             raise ValueError(f"{quote(key)} is given two values, and a node has only one")
     return dict(sorted(found.items()))
 
