@@ -13,6 +13,7 @@ from pulumi.output import Unknown
 
 from ..config import settings
 from ..engine import keys
+from ..engine.checked import wait_for_approval
 from ..engine.lifetime import EngineLifetime
 from ..engine.log import Log, plain
 from ..errors import SpurError
@@ -125,6 +126,8 @@ class Provider(dynamic.ResourceProvider):
         return session
 
     def request(self, news: Props) -> Request:
+        with speaking_for("pulumi-spur"):
+            wait_for_approval()
         request = Request.of(news)
         self.session.learn(request.program, previewing=request.preview)
         return request

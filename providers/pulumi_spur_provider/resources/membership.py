@@ -7,7 +7,7 @@ from pulumi import dynamic
 from ..converge import cluster, pool, teardown
 from ..converge.task import Task
 from ..engine import keys
-from ..engine.checked import refuse_another
+from ..engine.checked import wait_for_approval
 from ..errors import SpurError
 from ..plan.membership import control_plane
 from ..plan.model import stored
@@ -69,14 +69,14 @@ class MembershipProvider(Provider, Generic[C]):
         return dynamic.DiffResult(changes=changed)
 
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props[keys.TOKEN], self._applied(props, None, ""))
+        return dynamic.CreateResult(props[keys.TOKEN], self._applied(props, None))
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._applied(news, _receipt(olds), olds[keys.PLAN]))
+        return dynamic.UpdateResult(self._applied(news, _receipt(olds)))
 
-    def _applied(self, props: Props, receipt: Receipt | None, seen_through: str) -> Props:
+    def _applied(self, props: Props, receipt: Receipt | None) -> Props:
         with applying(self.session, self.claim_type, props) as task:
-            refuse_another(seen_through, task.claim)
+            wait_for_approval(task.claim)
             return props | {keys.RECEIPT: self.apply(task, receipt).dump()}
 
     def _claim(self, props: Props) -> C | None:

@@ -27,6 +27,18 @@ _WITHHELD = (
 _FLAGS = {"preview": ["--show-sames", "--refresh=false"], "up": ["--refresh=false"]}
 
 
+class Locked(Exception):
+    """Another update has the stack."""
+
+
+class Failed(SpurError):
+    """Its message is never the command's standard output, which may be a state."""
+
+    def __init__(self, result: automation.CommandResult) -> None:
+        super().__init__(result.stderr.strip().removeprefix("error: ") or f"pulumi ended with status {result.code}.")
+        self.stdout = result.stdout
+
+
 class Command(automation.PulumiCommand):
     def __init__(self, stop: Stop, write: Callable[[str], None]) -> None:
         try:
@@ -38,8 +50,6 @@ class Command(automation.PulumiCommand):
         self._stop, self._write = stop, write
         self.engine_is_running = False
         """Before and after, an interrupt kills an update outright, and its lock stays."""
-        self.last = automation.CommandResult("", "", 0)
-        """A CommandError has this only as text."""
 
     def run(
         self, args: list[str], cwd: str, additional_env: Mapping[str, str], on_output: object = None, *_: object
@@ -57,10 +67,12 @@ class Command(automation.PulumiCommand):
                 start_new_session=True,  # or it gets a terminal's Ctrl-C too, and a second interrupt abandons its work
             )
             self._wait(process, takes_lock=args[0] == "up")
-            self.last = automation.CommandResult(_text(stdout), _text(stderr), process.returncode)
+            result = automation.CommandResult(_text(stdout), _text(stderr), process.returncode)
         if process.returncode:
-            raise create_command_error(self.last)
-        return self.last
+            self._stop.raise_if_asked()
+            is_locked = isinstance(create_command_error(result), automation.ConcurrentUpdateError)
+            raise Locked if is_locked else Failed(result)
+        return result
 
     def _wait(self, process: "subprocess.Popen[bytes]", *, takes_lock: bool) -> None:
         interrupted = os.name == "nt"  # there the console has done it

@@ -3,17 +3,17 @@
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax.diagnostics import quote, some
 
-from .._dynamic import TYPE_PREFIX
 from .._review.preview import Diagnostic
+from .command import Locked
 from .preview import Preview
-from .stack import Locked, Outdated, Stack
+from .stack import Outdated, Stack, State
 from .stopping import Stop, Stopped
 from .verdict import Verdict, judge
 
@@ -50,12 +50,10 @@ class Round:
 
     def run(self) -> Exit:
         try:
-            with tempfile.TemporaryDirectory(prefix="pulumi-spur-") as directory:
-                for _ in range(ATTEMPTS):
-                    try:
-                        return self._attempt(Path(directory, "plan.json"))
-                    except Outdated:
-                        self._write("the plan no longer holds, as the stack, the fleet or the time has moved on.")
+            for _ in range(ATTEMPTS):
+                with tempfile.TemporaryDirectory(prefix="pulumi-spur-") as directory, suppress(Outdated):
+                    return self._attempt(Path(directory, "plan.json"))
+                self._write("the plan no longer holds, as the stack, the fleet or the time has moved on.")
             self._write(f"error: gave up after {ATTEMPTS} plans. Nothing was applied that had not been checked.")
         except Locked:
             self._write("skipped: another update has the stack locked. If that one was killed, run `pulumi cancel`.")
@@ -86,12 +84,9 @@ class Round:
             raise SpurError("the preview failed, and nothing was changed.")
         if not verdict.due:
             return self._conclude("nothing is due.", whole, of_whole)
-        # A saved plan would not notice that it undoes an option, such as `protect`, that someone has just set.
-        if self._stack.state() != state:
-            raise Locked if self._stack.is_locked() else Outdated
         for line in verdict.due:
             self._write(f"due: {line}")
-        if not self._stack.up(plan, verdict.fingerprints, self._say):
+        if not self._stack.up(plan, state, verdict.fingerprints, self._say):
             raise SpurError("the update failed. The next run goes on from here.")
         return self._conclude("applied.", whole, of_whole)
 
@@ -125,10 +120,6 @@ class Round:
             self._write(f"{severity}: {text}")
 
 
-def _interrupted_deletions(state: dict[str, Any]) -> list[str]:
+def _interrupted_deletions(state: State) -> list[str]:
     """Those of a killed destroy, which no preview shows. A killed update or creation shows in the claims."""
-    return [
-        f"{quote(pending['resource']['urn'].split('::', 3)[3])}: its deletion was interrupted."
-        for pending in state["pending_operations"]
-        if pending["type"] == "deleting" and pending["resource"]["type"].startswith(TYPE_PREFIX)
-    ]
+    return [f"{quote(urn.split('::', 3)[3])}: its deletion was interrupted." for urn in state.being_deleted]

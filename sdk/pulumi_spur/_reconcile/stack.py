@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,9 @@ from pulumi_spur_provider.errors import SpurError
 
 from .._dynamic import TYPE_PREFIX
 from .._review.preview import Diagnostic
-from .command import Command
+from .command import Command, Failed
 from .preview import Preview, changed_inputs
-from .stopping import Stop
+from .stopping import Stop, Stopped
 
 _OURS = [f"**${TYPE_PREFIX}*::**"]
 _MESSAGE = "pulumi-spur reconcile"
@@ -22,12 +24,16 @@ _MESSAGE = "pulumi-spur reconcile"
 _PLAN_VIOLATIONS = ("violates plan", "not allowed by the plan", "expected resource operations", checked.REFUSAL)
 
 
-class Locked(Exception):
-    pass
-
-
 class Outdated(Exception):
     """The stack, the fleet or the time has moved since the plan was checked."""
+
+
+@dataclass(frozen=True)
+class State:
+    """Of our resources alone."""
+
+    resources: dict[str, Any] = field(repr=False)  # by URN, with secrets in the clear
+    being_deleted: tuple[str, ...]
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -45,73 +51,66 @@ class Stack:
         self._stop, self._command = stop, Command(stop, write)
         self._workspace = _Workspace(str(directory), pulumi_command=self._command)
         named = ["--stack", name] if name else []
-        try:
-            found = self._command.run(["stack", "--show-name", "-Q", *named], str(directory), {})
-        except automation.CommandError:
-            raise self._failure() from None
-        self.name = found.stdout.strip()
+        self.name = self._command.run(["stack", "--show-name", "-Q", *named], str(directory), {}).stdout.strip()
         self._stack = _Stack.select(self.name, self._workspace)
 
     def preview(self, plan: Path, *, only_ours: bool) -> Preview:
-        plan.unlink(missing_ok=True)
-        try:
-            self._stack.preview(plan=str(plan), target=_OURS if only_ours else None, json=True)
-        except automation.ConcurrentUpdateError:
-            raise Locked from None
-        except automation.CommandError:
-            self._stop.raise_if_asked()
-            facts: dict[str, Any] = {"failed": True}
-        else:
-            facts = {"changed_inputs": changed_inputs(json.loads(plan.read_bytes()))}
         self._stop.raise_if_asked()
         try:
-            preview = Preview.model_validate(json.loads(self._command.last.stdout) | facts)
+            text = self._stack.preview(plan=str(plan), target=_OURS if only_ours else None, json=True).stdout
+        except Failed as failure:
+            with suppress(ValueError):  # it may have failed before it began
+                preview = Preview.model_validate_json(failure.stdout)
+                if any(each.severity == "error" for each in preview.diagnostics):
+                    return preview.model_copy(update={"failed": True})
+            raise
+        except RuntimeError as error:  # how the Automation API says that it missed the engine's last event
+            raise SpurError(f"the preview did not end as expected: {error}.") from None
+        try:
+            changed = changed_inputs(json.loads(plan.read_bytes()))
+            return Preview.model_validate_json(text).model_copy(update={"changed_inputs": changed})
         except ValueError:
-            raise self._failure() from None
-        if preview.failed and not any(each.severity == "error" for each in preview.diagnostics):
-            raise self._failure()
-        return preview
+            raise SpurError("the preview cannot be read. Check what `pulumi preview --json` writes.") from None
 
-    def up(self, plan: Path, fingerprints: Collection[str], say: Callable[[Diagnostic], None]) -> bool:
-        """Whether it succeeded."""
+    def up(self, plan: Path, state: State, fingerprints: Collection[str], say: Callable[[Diagnostic], None]) -> bool:
+        """Apply a plan that was made from this state, and say whether that succeeded."""
         errors: list[Diagnostic] = []
+        approval = plan.with_name("approval.json")
 
         def on_event(event: automation.EngineEvent) -> None:
-            if event.prelude_event or event.summary_event:
-                self._command.engine_is_running = bool(event.prelude_event)
+            if event.prelude_event:  # the update has the lock, and has yet to touch a resource of ours
+                self._command.engine_is_running = True
+                checked.answer(approval, fingerprints if self._is_still(state) else None)
+            elif event.summary_event:
+                self._command.engine_is_running = False
             elif (found := event.diagnostic_event) and not found.ephemeral:
                 diagnostic = Diagnostic(severity=found.severity, message=found.message, urn=found.urn or "")
                 (errors.append if found.severity == "error" else say)(diagnostic)
 
         self._stop.raise_if_asked()
         self._command.engine_is_running = False
-        self._workspace.env_vars = checked.environment(fingerprints)
+        self._workspace.env_vars = {checked.VARIABLE: str(approval)}
         try:
             self._stack.up(plan=str(plan), target=_OURS, message=_MESSAGE, on_event=on_event, show_secrets=False)
-        except automation.ConcurrentUpdateError:
-            raise Locked from None
-        except automation.CommandError:
-            self._stop.raise_if_asked()
+        except Failed:
             if not errors:
-                raise self._failure() from None
+                raise
             # A violation's own text holds the values of inputs.
-            failures = [each for each in errors if not any(words in each.message for words in _PLAN_VIOLATIONS)]
-            if len(failures) < len(errors):
+            if any(words in error.message for error in errors for words in _PLAN_VIOLATIONS):
                 raise Outdated from None
-            for failure in failures:
-                say(failure)
+            for error in errors:
+                say(error)
             return False
         finally:
             self._workspace.env_vars = {}
         return True
 
-    def state(self) -> dict[str, Any]:
-        """Its resources and pending operations. It has secrets in the clear."""
-        try:
-            deployment = self._stack.export_stack().deployment or {}
-        except automation.CommandError:
-            raise self._failure() from None
-        return {key: deployment.get(key) or [] for key in ("resources", "pending_operations")}
+    def state(self) -> State:
+        deployment = self._stack.export_stack().deployment or {}
+        deleting = [
+            each["resource"] for each in deployment.get("pending_operations") or () if each["type"] == "deleting"
+        ]
+        return State(_ours(deployment.get("resources") or []), tuple(_ours(deleting)))
 
     def is_locked(self) -> bool:
         """As far as that shows without taking the lock: in Pulumi Cloud, and in a file:// backend."""
@@ -120,14 +119,18 @@ class Stack:
                 root = Path(self._workspace.work_dir, Path(url.removeprefix("file://").partition("?")[0]).expanduser())
                 return any((root / ".pulumi/locks" / self.name).glob("*.json"))
             stacks = self._workspace.list_stacks()
-        except automation.CommandError:
+        except Failed:
             return False
-        organization, _, short = self.name.split("/") if self.name.count("/") == 2 else ("", "", self.name)
-        names = (self.name, short, f"{organization}/{short}")
+        parts = self.name.split("/")
+        names = (self.name, parts[-1], f"{parts[0]}/{parts[-1]}")  # a list has them as short as can be
         return any(each.update_in_progress for each in stacks if each.name in names)
 
-    def _failure(self) -> SpurError:
-        """Never its standard output, which may be a state."""
-        self._stop.raise_if_asked()
-        last = self._command.last
-        return SpurError(last.stderr.strip().removeprefix("error: ") or f"pulumi ended with status {last.code}.")
+    def _is_still(self, state: State) -> bool:
+        try:
+            return self.state().resources == state.resources
+        except (SpurError, OSError, Stopped):
+            return False
+
+
+def _ours(resources: list[dict[str, Any]]) -> dict[str, Any]:
+    return {each["urn"]: each for each in resources if each["type"].startswith(TYPE_PREFIX)}

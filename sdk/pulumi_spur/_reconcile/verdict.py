@@ -35,7 +35,7 @@ class Verdict:
     obstacles: tuple[str, ...]  # each takes a person. With one, nothing may be applied
     due: tuple[str, ...]
     out_of_date: tuple[str, ...]  # resources that are not ours
-    fingerprints: frozenset[str]  # of the membership updates
+    fingerprints: frozenset[str]  # of the claims that memberships are to apply
 
 
 def judge(preview: Preview) -> Verdict:
@@ -60,7 +60,7 @@ def judge(preview: Preview) -> Verdict:
             )
         ),
         fingerprints=frozenset(
-            checked.fingerprint(step.old.outputs[keys.PLAN], claim)
+            checked.fingerprint(claim)
             for step in updates
             if _applies(step) and isinstance(claim := _plan(step, step.new.inputs), Claim)
         ),

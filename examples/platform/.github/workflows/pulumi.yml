@@ -6,6 +6,7 @@ on:
     branches: [main]
   schedule:
     - cron: "17 */6 * * *" # keeps the snapshot fresh
+    - cron: "2-59/15 * * * *" # applies what has fallen due
 
 env:
   PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
@@ -78,9 +79,27 @@ jobs:
       - name: Apply
         run: pulumi up --yes --plan plan.json
 
+  # It fails with 3, and changes nothing, while main has an edit that the job above has not applied.
+  reconcile:
+    if: github.event.schedule == '2-59/15 * * * *'
+    runs-on: self-hosted
+    concurrency: apply
+    permissions: {contents: read}
+    env:
+      SPUR_CONTROLLER_ADDR: ${{ vars.SPUR_CONTROLLER_ADDR }}
+      SPUR_AUTH_TOKEN: ${{ secrets.SPUR_AUTH_TOKEN }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.12"}
+      - uses: pulumi/actions@v6
+      - run: pip install -r requirements.txt
+      - name: Reconcile
+        run: exec pulumi-spur reconcile # so that a cancelled job's signal reaches it, and not only the shell
+
   snapshot:
     needs: apply
-    if: ${{ !cancelled() && github.event_name != 'pull_request' }}
+    if: ${{ !cancelled() && (github.event_name == 'push' || github.event.schedule == '17 */6 * * *') }}
     runs-on: self-hosted
     permissions: {contents: read}
     env:
