@@ -17,6 +17,7 @@ class Crash(BaseException):
 
 class Faults:
     def __init__(self):
+        self.on_record = lambda config_map, is_new: None
         self.arm(None)
 
     def arm(self, kind, skip=0, writes_only=False, race=None, cancel=None):
@@ -67,8 +68,14 @@ class Faults:
             def request(self, method, *rest, **named):
                 if faults.kubernetes_is_unreachable:
                     raise KubernetesError("cannot reach Kubernetes: its name does not resolve")
-                lost = KubernetesError("the reply was lost")
-                return faults.around(lambda: Api.request(self, method, *rest, **named), method != "GET", lost)
+
+                def send():
+                    answer = Api.request(self, method, *rest, **named)
+                    if method != "GET" and answer.get("kind") == "ConfigMap":
+                        faults.on_record(answer, method == "POST")
+                    return answer
+
+                return faults.around(send, method != "GET", KubernetesError("the reply was lost"))
 
         with (
             mock.patch.object(Connection, "call", call),

@@ -14,8 +14,10 @@ from pulumi_spur_sandbox.sandbox import Sandbox
 from support import kube
 from support.stack import ApplyFailed, PlanRefused, Stack
 
+from .auditor import PARTITION, Auditor
 from .faults import KINDS, UNREACHABLE, Crash, Faults
 from .referee import ADMIN, Referee, names, owner, stem
+from .terms import set_hour, size_at
 
 WORKERS = [f"w{number}" for number in range(1, 7)]
 FLEET = {
@@ -23,8 +25,10 @@ FLEET = {
         "s[1-2]": {"labels": {"zone": "a"}},
         "w[1,3,5]": {"labels": {"class": "w", "zone": "a"}},
         "w[2,4,6]": {"labels": {"class": "w", "zone": "b"}},
-    }
+    },
+    "partitions": {"services": {"nodes": "s[1-2]"}, PARTITION: {"nodes": "w[1-6]"}},
 }
+PLATFORM, TEAM = "acme/site/platform", "acme/site/team"
 POOLS = {"first": "platform", "second": "platform", "guest": "team"}
 
 HARSH = [("kubelet_delay", 60), ("kubelet_delay", "never"), ("reset_seconds", 12)]
@@ -32,8 +36,9 @@ HARSH = [("kubelet_delay", 60), ("kubelet_delay", "never"), ("reset_seconds", 12
 # What may still be refused once faults have stopped: a program that asks for what is not there to be had.
 IMPOSSIBLE = re.compile(
     r"\[(too-few-nodes|node-unavailable|selector-matches-nothing|node-in-use|two-owners|rename-without-alias"
-    r"|rename-drops-nodes)]"
+    r"|rename-drops-nodes|batch-floor|stack-limit)]"
 )
+AT_A_LIMIT = re.compile(r"its batch_floor is|its limit is")
 ANOTHER_CLUSTER = re.compile(
     r"is not the one in this stack's state|did not start is running|started by someone else|no cluster is running"
 )
@@ -88,26 +93,34 @@ class Site(RuleBasedStateMachine):
         max_parallel=st.sampled_from([None, 2, "100%"]),
     )
     def first_update(self, generation, size, guest, fault, max_parallel):
+        self.start(generation, max_parallel)
+        first = {"selector": {"class": "w"}, "size": size} | self.patience
+        self.stacks["platform"].pools = {"first": first}
+        self.update("platform", Run(fault))
+        if guest:
+            self.edit("team", Run(), {"guest": first | {"size": 1}})
+
+    def start(self, generation, max_parallel):
         self.patience = {"timeout": 150, "removal": {"drain_timeout": 30, "max_parallel": max_parallel}}
         sandbox = Sandbox(FLEET, generation=generation, speed=None, kubernetes=self.api_server)
         self.sandbox = self.cleanup.enter_context(sandbox)
         self.operator = self.sandbox.operator
         self.faults = Faults()
         self.cleanup.enter_context(self.faults.installed(self.api_server.api))
-        self.referee = Referee(self.sandbox, self.faults)
+        self.referee = Referee(self.sandbox, self.faults, self.tally)
+        self.auditor = Auditor(self.referee, WORKERS)
+        self.faults.on_record = self.auditor.record_written
+        set_hour(self.sandbox, 0)
+        self.unedited = {}  # a stack to the program that it last applied whole, and the hour of that
         self.off, self.released, self.muddled = set(), [], False
         self.endless, self.late, self.aliased, self.applied = set(), set(), set(), {}
-        first = {"selector": {"class": "w"}, "size": size} | self.patience
         self.stacks = {
-            "platform": Stack(self.sandbox, {"nodes": ["s1", "s2"]} | self.patience, {"first": first}),
-            "team": Stack(self.sandbox, None, {}, name="team"),
+            "platform": Stack(self.sandbox, {"nodes": ["s1", "s2"]} | self.patience, {}, name=PLATFORM),
+            "team": Stack(self.sandbox, None, {}, name=TEAM),
         }
         for stack in self.stacks.values():
             stack.on_claim = lambda key, before, after, s=stack: self.referee.claim_stored(s, key[1], after)
         self.sandbox.on_wipe = self.released.append
-        self.update("platform", Run(fault))
-        if guest:
-            self.edit("team", Run(), {"guest": first | {"size": 1}})
 
     # What people do to their programs
 
@@ -326,6 +339,7 @@ class Site(RuleBasedStateMachine):
                     self.as_actor(stack, lambda: stack.up(preview=False))  # noqa: B023
             except PlanRefused as refusal:
                 self.judge_refusal(stack, str(refusal))
+                self.judge_stop(stack, refusal)
                 self.tally["ended in a refusal"] += 1
                 continue
             except ApplyFailed as failure:
@@ -342,6 +356,8 @@ class Site(RuleBasedStateMachine):
                 lent = self.lent(stack.name, name) - self.inherited(stack, name)
                 assert claim.owned == lent, f"{name} has not what it owned: {sorted(claim.owned)}, {sorted(lent)}"
                 assert claim.members.keys() <= active
+                size = size_at(stack.pools.get(name, {}), self.referee.hour)
+                assert size is None or len(claim.members) <= size, f"{name} has more than its terms allow"
             kept = {node for name in stack.pools for node in stack.claim(name).members if kube.node(self.sandbox, node)}
             assert not (closed := [node for node in kept if kube.is_cordoned(self.sandbox, node)]), (
                 f"cordoned: {closed}"
@@ -359,6 +375,18 @@ class Site(RuleBasedStateMachine):
         sharing = {name for name in self.endless & self.referee.enrolled() if not self.referee.is_waiting(name)}
         busy = sharing and "[batch-jobs]" in text
         assert IMPOSSIBLE.search(text) or alone or busy or (replaced and ANOTHER_CLUSTER.search(text)), text
+
+    def judge_stop(self, stack, stop):
+        """Of a whole update that met no fault, unless that Kubernetes was away."""
+        if isinstance(stop, ApplyFailed) and AT_A_LIMIT.search(str(stop)):
+            self.referee.harm.append(f"{stack.name} passed a limit in its plan, and was then stopped by it: {stop}")
+        program, hour = self.unedited.get(stem(stack.name), (None, None))
+        if isinstance(stop, PlanRefused) and program == self.program(stack) and hour != self.referee.hour:
+            set_hour(self.sandbox, hour)
+            with suppress(PlanRefused):
+                stack.preview()
+                self.referee.harm.append(f"{stack.name} was refused only as time has passed: {stop}")
+            set_hour(self.sandbox, self.referee.hour)
 
     def inherited(self, stack, name):
         """Nodes of an earlier pool of this name, which are the cluster's to remove."""
@@ -391,13 +419,19 @@ class Site(RuleBasedStateMachine):
         size = {"size": max(inputs["size"] - 1, 0)} if "size" in inputs else {}
         return inputs | {"exclude": [*inputs.get("exclude", ()), node]} | size
 
-    def edit(self, name, run, pools, scope=None):
+    @staticmethod
+    def program(stack):
+        return stack.name, stack.cluster, dict(stack.pools)
+
+    def edit(self, name, run, pools, scope=None, limits=None):
         """A pool whose inputs are None is deleted."""
         stack = self.stacks[name]
         before = stack.cluster, stack.pools
         stack.pools = {pool: inputs for pool, inputs in (stack.pools | pools).items() if inputs}
         if scope and scope != set(stack.cluster["nodes"]):
-            stack.cluster = {"nodes": sorted(scope), "control_plane_nodes": "s1"} | self.patience
+            stack.cluster = stack.cluster | {"nodes": sorted(scope), "control_plane_nodes": "s1"}
+        if limits is not None:
+            stack.cluster = stack.cluster | {"limits": limits}
         refused = isinstance(self.run(name, run), PlanRefused)
         if run.undo == "always" or (run.undo == "if refused" and refused):
             stack.cluster, stack.pools = before
@@ -406,11 +440,16 @@ class Site(RuleBasedStateMachine):
         """Returns what stopped it."""
         stack, other = self.stacks[name], "team" if name == "platform" else "platform"
         flags, self.applied[name] = self.flags(stack, *run.part) if run.part else {}, None
+        if flags or destroy or self.unedited.get(name, [None])[0] != self.program(stack):
+            self.unedited.pop(name, None)
         self.faults.arm(*run.fault or (None,), race=lambda: self.run(other, Run()), cancel=stack.cancel)
         try:
             self.as_actor(stack, stack.destroy if destroy else lambda: stack.up(preview=False, **flags), destroy)
         except (PlanRefused, ApplyFailed, Crash) as stop:
             self.tally[f"updates that stopped: {type(stop).__name__}"] += 1
+            self.tally["updates that a limit stopped"] += bool(AT_A_LIMIT.search(str(stop)))
+            if run.fault in (None, (UNREACHABLE,)) and not (flags or destroy):
+                self.judge_stop(stack, stop)
             return stop
         finally:
             self.faults.arm(None)
@@ -418,6 +457,10 @@ class Site(RuleBasedStateMachine):
             self.muddled |= self.referee.left_behind_before_the_start_is_recorded()
         self.tally["updates that succeeded"] += 1
         self.applied[name] = None if flags or destroy else dict(stack.pools)
+        if not (flags or destroy):
+            self.unedited[name] = self.program(stack), self.referee.hour
+        if not (flags or destroy or run.fault == (UNREACHABLE,)):
+            self.auditor.program_applied(stack)
         return None
 
     @staticmethod
@@ -446,12 +489,13 @@ class Site(RuleBasedStateMachine):
             if kind == "pool" and (destroy or stem(name) not in map(stem, stack.pools)):
                 referee.dropped["deleted", owner(stack.name, name)] |= self.lent(stack.name, name)
         referee.settle_takeovers()
-        outer = referee.actor, referee.destroying, referee.added
+        outer = referee.actor, referee.destroying, referee.added, self.auditor.balance
         referee.actor, referee.destroying, referee.added = stack, destroy, set()
+        self.auditor.run_begins(stack)
         try:
             return action()
         finally:
-            referee.actor, referee.destroying, referee.added = outer
+            referee.actor, referee.destroying, referee.added, self.auditor.balance = outer
             referee.settle_takeovers()
 
     def forget_wiped_volumes(self):

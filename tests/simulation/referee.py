@@ -6,12 +6,14 @@ from pulumi_spur_provider.plan.syntax.hostlist import expand
 from pulumi_spur_provider.plan.syntax.labels import WAITING
 from support import kube
 
+from .terms import has_ended, size_at
+
 ADMIN = ("admin", "")
 
 
 def stem(name):
     """A stack that is renamed, or a pool that has an alias, gains a suffix and stays who it was."""
-    return name.partition("-")[0]
+    return name.rpartition("/")[2].partition("-")[0]
 
 
 def owner(stack_name, resource):
@@ -28,29 +30,32 @@ def names(inputs, node):
     return node in inputs.get("nodes", ()) and node not in inputs.get("exclude", ())
 
 
-def edit_drops(inputs, before, node):
-    shrunk = inputs.get("size") is not None and inputs["size"] < len(before.members)
+def program_drops(inputs, before, node, hour):
+    """By an edit, or by a term."""
+    shrunk = (size := size_at(inputs, hour)) is not None and size < len(before.members)
     unnamed = "nodes" in inputs and node not in inputs["nodes"]
     return shrunk or unnamed or inputs.get("selector") != before.spec.selector or node in inputs.get("exclude", ())
 
 
 class Referee:
-    def __init__(self, sandbox, faults):
+    def __init__(self, sandbox, faults, tally):
         self.sandbox, self.faults = sandbox, faults
         self.harm = []
+        self.hour = 0
         self.actor = None  # the stack whose providers are running
         self.destroying = False
         self.starter = None  # who started the running cluster
         self.lender = {}  # node to the stack and resource that enrolled it, or took it over
         self.takers = defaultdict(set)  # node to the resources that have planned to take it over, and may
         self.claims = {}  # resource to its last claim, which outlasts a replacement
-        self.dropped = defaultdict(set)  # resource to the nodes that an edit of its program let go
+        self.dropped = defaultdict(set)  # resource to the nodes that its program let go
         self.added = set()  # by the run in progress
         self.renamed = set()  # the nodes of a pool that the run in progress only renames
         self.relabelled = set()
         self.unreset = set()  # members that were off as their cluster was taken down
         self.jobs = {}
         self.volumes = set()
+        self.tally = tally
         sandbox.intercept = self._watch
 
     def lent_by(self, lender):
@@ -68,7 +73,7 @@ class Referee:
         self.dropped[who] -= after.members.keys()
         if before:
             self.dropped[who] |= {
-                n for n in before.members.keys() - after.members.keys() if edit_drops(inputs, before, n)
+                n for n in before.members.keys() - after.members.keys() if program_drops(inputs, before, n, self.hour)
             }
         for node in after.owned:
             if (giver := self.lender.get(node, who)) != who and self._may_take(stack, who, node, giver):
@@ -84,7 +89,9 @@ class Referee:
             # Until its start is recorded, a cluster looks like one made by hand, whose workers can be adopted.
             return adopts and (giver[1] != stack.cluster_name or not self.start_is_recorded())
         inputs = inputs_of(stack, giver[1])
-        return inputs is None or node in self.dropped[giver] or edit_drops(inputs, self.claims[giver], node)
+        return (
+            inputs is None or node in self.dropped[giver] or program_drops(inputs, self.claims[giver], node, self.hour)
+        )
 
     def start_is_recorded(self):
         return "s1" in kube.owners(self.sandbox)
@@ -127,7 +134,7 @@ class Referee:
         stack = self.actor
         acting = stack.acting and owner(*stack.acting)
         if method == "ClusterUp":
-            self._expect(request.nodes.strip(), "sent an empty scope")
+            self.expect(request.nodes.strip(), "sent an empty scope")
             answer = proceed()
             self.starter, self.lender = acting[0], dict.fromkeys(expand(request.nodes), acting)
             return answer
@@ -136,21 +143,21 @@ class Referee:
             enrolled = self.enrolled()
             for name in expand(request.nodes):
                 held = self.lender.get(name) if name in enrolled else None
-                self._expect(held in (None, acting, ADMIN), f"gave {name} two owners: {held} has it")
+                self.expect(held in (None, acting, ADMIN), f"gave {name} two owners: {held} has it")
                 self._lend(name, held or acting)
                 self.added.add(name)
         if method in ("ClusterRemoveNodes", "ClusterDown"):
             self.settle_takeovers()
-            self._expect(not stack.last.session.lifetime.cancelled.is_set(), f"sent {method} after a cancel")
+            self.expect(not stack.last.session.lifetime.cancelled.is_set(), f"sent {method} after a cancel")
         if method == "ClusterRemoveNodes":
             self._judge_removal(stack, acting, request.nodes)
         if method == "ClusterDown":
-            self._expect(self.destroying, "took the cluster down, and the program has it")
-            self._expect(self.starter == acting[0], f"took down a cluster that {self.starter} started")
+            self.expect(self.destroying, "took the cluster down, and the program has it")
+            self.expect(self.starter == acting[0], f"took down a cluster that {self.starter} started")
             visitors = {node for node in self.enrolled() if self.lender.get(node, ADMIN)[0] not in (acting[0], "admin")}
             if self.faults.kubernetes_is_unreachable:  # a stated limit: the state shows no adoption since
                 visitors -= {node for kind, name in stack.state if kind == "pool" for node in self._held(stack, name)}
-            self._expect(not visitors, f"wiped {visitors} of another stack")
+            self.expect(not visitors, f"wiped {visitors} of another stack")
             self.cluster_gone()
         return proceed()
 
@@ -160,23 +167,25 @@ class Referee:
         return claim.members.keys() | claim.releasing.keys()
 
     def _judge_removal(self, stack, acting, name):
-        lender = self.lender.get(name)
-        self._expect(len(expand(name)) == 1, "removed several nodes in one call")
+        lender, inputs = self.lender.get(name), inputs_of(stack, acting[1]) or {}
+        self.tally["removals while a term set the size"] += size_at(inputs, self.hour) != inputs.get("size")
+        self.expect(len(expand(name)) == 1, "removed several nodes in one call")
         # The cluster finishes what a deleted pool could not.
         deleted = lender is not None and name in self.dropped["deleted", lender]
         inherited = deleted and acting[1] == stack.cluster_name
-        self._expect(lender == acting or inherited, f"wiped {name}, which belongs to {lender}")
-        self._expect(deleted or name in self.dropped[lender], f"wiped {name}, which no program dropped")
-        self._expect(name not in self.jobs or self.is_waiting(name), f"tried to wipe {name} under a batch job")
-        self._expect(name not in self.volumes, f"wiped {name} with a local volume")
+        self.expect(lender == acting or inherited, f"wiped {name}, which belongs to {lender}")
+        self.expect(deleted or name in self.dropped[lender], f"wiped {name}, which no program dropped")
+        self.expect(name not in self.jobs or self.is_waiting(name), f"tried to wipe {name} under a batch job")
+        self.expect(name not in self.volumes, f"wiped {name} with a local volume")
         if not self.destroying:
-            self._expect(not self._is_wanted(stack, acting, name), f"wiped {name}, which the program wants")
+            self.expect(not self._is_wanted(stack, acting, name), f"wiped {name}, which the program wants")
             if inputs_of(stack, acting[1]) and self._ready(name) is not None:
                 unready = self._unready_replacements(acting)
-                self._expect(not unready, f"wiped {name} before its replacement {unready} was Ready")
+                self.expect(not unready, f"wiped {name} before its replacement {unready} was Ready")
 
     def _is_wanted(self, stack, acting, name):
-        if name in self.renamed or any(names(inputs, name) for inputs in (stack.cluster or {}, *stack.pools.values())):
+        current = [each for each in (stack.cluster or {}, *stack.pools.values()) if not has_ended(each, self.hour)]
+        if name in self.renamed or any(names(inputs, name) for inputs in current):
             return True
         inputs = inputs_of(stack, acting[1]) or {}
         if "selector" not in inputs or name in self.relabelled or name in inputs.get("exclude", ()):
@@ -184,7 +193,7 @@ class Referee:
         claim = self.claims[acting]
         has = self.lent_by(acting) | (claim.members.keys() - claim.owned)
         matches = inputs["selector"].items() <= self.sandbox.nodes[name].machine.labels.items()
-        return matches and len(has) <= inputs.get("size", len(has))
+        return matches and ((size := size_at(inputs, self.hour)) is None or len(has) <= size)
 
     def _unready_replacements(self, acting):
         """One that was Ready after an earlier update has done its part, whatever has become of it since."""
@@ -196,6 +205,6 @@ class Referee:
         conditions = (kube.node(self.sandbox, name) or {}).get("status", {}).get("conditions", ())
         return next((each["status"] == "True" for each in conditions if each["type"] == "Ready"), None)
 
-    def _expect(self, condition, harm):
+    def expect(self, condition, harm):
         if not condition:
             self.harm.append(f"{self.actor.acting} {harm}")

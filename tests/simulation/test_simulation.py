@@ -8,22 +8,24 @@ import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from pulumi_spur_provider.converge import members
 from pulumi_spur_provider.engine.lifetime import Lifetime
-from pulumi_spur_provider.plan.membership import revisions
-from pulumi_spur_provider.plan.model import owners
+from pulumi_spur_provider.plan.membership import revisions, unattended
+from pulumi_spur_provider.plan.model import owners, terms
 from pulumi_spur_provider.plan.nodes import removal
-from pulumi_spur_provider.plan.ownership import identity
+from pulumi_spur_provider.plan.ownership import identity, limits
 from pulumi_spur_provider.plan.selection import selection
 from pulumi_spur_provider.spur import controller
 
+from .loans import Loans
 from .machine import Site
 
-HISTORIES = int(os.environ.get("HISTORIES", "25"))
+HISTORIES = int(os.environ.get("HISTORIES", "12"))  # of each machine
 SEED = int(os.environ.get("SEED", "1"))
 STEPS = 10
 
 
-def simulate(api_server, histories, sought=""):
+def simulate(machine, api_server, histories, sought=""):
     Site.api_server, Site.sought = api_server, sought
     Site.tally.clear()
     options = settings(
@@ -33,12 +35,13 @@ def simulate(api_server, histories, sought=""):
         derandomize=False,
         report_multiple_bugs=False,
     )
-    run_state_machine_as_test(seed(SEED)(Site), settings=options)
+    run_state_machine_as_test(seed(SEED)(machine), settings=options)
 
 
 @pytest.mark.timeout(0)
-def test_no_history_does_harm(api_server):
-    simulate(api_server, HISTORIES)
+@pytest.mark.parametrize("machine", [Site, Loans])
+def test_no_history_does_harm(api_server, machine):
+    simulate(machine, api_server, HISTORIES)
     print(dict(sorted(Site.tally.items())))
     assert Site.tally["histories"] >= HISTORIES
     assert Site.tally["converged"] > HISTORIES / 2, "too many histories end in a refusal to show anything"
@@ -50,6 +53,14 @@ def forget_unfinished(spec, members, before, site, term=None, real=revisions.rel
 
 def drop_what_stops_matching(new, old, name, machine):
     return not selection.matches(new, {name: machine})
+
+
+def ahead_of_time(spec, now, real=terms.in_force):
+    return real(spec, now + 2 * 3600)
+
+
+def all_or_nothing(plan, spec, before, term):
+    return plan(term, None)
 
 
 # Each guard, what stands in its place, and the harm that must then be found.
@@ -69,16 +80,24 @@ GUARDS = {
     "the claim keeps what is not yet released": ([(revisions, "releasing", forget_unfinished)], "owned"),
     "the scope is sent as names": ([(controller, "_never_empty", lambda _: "")], "sent an empty scope"),
 }
+GUARDS_OF_LOANS = {
+    "the batch floor": ([(limits, "exceeded", lambda *_: [])], "under a floor"),
+    "a stack's limit": ([(limits, "exceeded", lambda *_: [])], "over its limit"),
+    "the limits in the compare-and-swap": ([(members, "breaches", lambda *_: "")], "under a floor|over its limit"),
+    "allow_takeover": ([(owners.HolderDetails, "allows_takeover_by", lambda *_: True)], "forbids a takeover"),
+    "a term goes by the right time": ([(terms, "in_force", ahead_of_time)], "no program dropped|the program wants"),
+    "a term does what it can": ([(unattended, "as_far_as_it_can", all_or_nothing)], "only as time has passed"),
+}
 IN_CI = ["the scope is sent as names", "other stacks' pools"]
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("guard", GUARDS if os.environ.get("MUTANTS") == "all" else IN_CI)
+@pytest.mark.parametrize("guard", GUARDS | GUARDS_OF_LOANS if os.environ.get("MUTANTS") == "all" else IN_CI)
 def test_without_a_guard_the_harm_is_found(api_server, guard):
-    replacements, harm = GUARDS[guard]
+    replacements, harm = (GUARDS | GUARDS_OF_LOANS)[guard]
     with ExitStack() as patches:
         for target, name, replacement in replacements:
             patches.enter_context(mock.patch.object(target, name, replacement))
         with pytest.raises(AssertionError, match=harm):
-            simulate(api_server, 2000, harm)
+            simulate(Site if guard in GUARDS else Loans, api_server, 2000, harm)
     print(f"{guard}: found after {Site.tally['histories']} clean histories")
