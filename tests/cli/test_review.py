@@ -97,6 +97,10 @@ def failing(preview):
     return {name for name in ("wipe", "rebuild", "warning") if review(preview, "--fail-on", name).exit_code == 3}
 
 
+def totals(nodes, cpus=128, gpus=8):
+    return {"cpus": nodes * cpus, "gpus": nodes * gpus}
+
+
 def announced(preview):
     return {node["name"] for node in facts(preview)["nodes"] if node["effect"] == "wipe"}
 
@@ -160,8 +164,8 @@ def test_an_edit_leads_with_what_is_wiped_and_then_gives_its_cost(stack, monkeyp
     assert f"| {job} | `tune` | `nobody` | `gpu07` |" in lines
     assert "| pool `general` | `a`: 1, `b`: 1, `c`: **1 → 0** |" in lines
     assert facts(preview)["partitions"] == [
-        {"name": "batch", "cpus": 32, "gpus": 0},
-        {"name": "gpu", "cpus": -128, "gpus": -8},
+        {"name": "batch", "cpus": 32, "gpus": 0, "before": totals(6, 32, 0), "after": totals(7, 32, 0)},
+        {"name": "gpu", "cpus": -128, "gpus": -8, "before": totals(7), "after": totals(6)},
     ]
     assert failing(preview) == {"wipe"}
 
@@ -212,7 +216,8 @@ def test_a_rebuild_costs_batch_nothing_for_the_nodes_that_rejoin(stack):
     stack.pools["training"]["size"] = 1
     preview = previewed(stack)
     assert changes(preview)["cpu[01-03]"] == ("wipe", "pool general", "pool general")
-    assert facts(preview)["partitions"] == [{"name": "gpu", "cpus": 128, "gpus": 8}]
+    gained = {"name": "gpu", "cpus": 128, "gpus": 8}
+    assert facts(preview)["partitions"] == [gained | {"before": totals(7), "after": totals(8)}]
 
 
 def test_deleting_a_pool_spares_what_it_only_labelled_and_what_it_gave_back(stack):

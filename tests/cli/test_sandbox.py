@@ -16,7 +16,7 @@ from pulumi_spur_sandbox.kubernetes.kubelets import NODES
 from pulumi_spur_sandbox.terminal import control
 from pulumi_spur_sandbox.terminal.commands import Commands
 
-FLEET = {"nodes": {"n[1-4]": {"cpus": 4, "labels": {"zone": "a"}}}}
+FLEET = {"partitions": {"batch": {"nodes": "ALL"}}, "nodes": {"n[1-4]": {"cpus": 4, "labels": {"zone": "a"}}}}
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +68,25 @@ def test_jobs(site):
     assert states(site) == [pb.MIXED, pb.ALLOCATED, pb.IDLE, pb.IDLE]
     run("cancel 2")
     assert states(site) == [pb.MIXED, pb.IDLE, pb.IDLE, pb.IDLE]
+
+
+def test_the_queue_reservations_and_the_clock(site):
+    assert run("set-time 2027-03-01T09:00+01:00") == "the controller's time is Mon 2027-03-01 08:00 UTC\n"
+    run("submit n1 --cpus 4 --time-limit 1h")
+    run("reserve n4 --start 1h --duration 1d --name firmware")
+    assert run("enqueue batch --nodes 3 --time-limit 2h") == "2\n"
+    assert [job.state for job in site.operator.jobs().values()] == ["running", "pending"]
+    run("set-time 2027-03-01T09:05Z")
+    assert states(site) == [pb.MIXED, pb.MIXED, pb.MIXED, pb.IDLE]
+    assert site.operator.inventory()["n4"].active_reservation == "firmware"
+    for command, message in [
+        ("set-time 2027-03-01T09:00", "has no UTC offset"),
+        ("enqueue bacth", 'Did you mean "batch"?'),
+        ("enqueue batch --nodes 0", "nodes"),
+        ("reserve n1 --duration soon", "is not a duration"),
+    ]:
+        result = CliRunner().invoke(main, ["sandbox", *command.split()], catch_exceptions=False)
+        assert (result.exit_code, message in result.stderr) == (1, True), result.stderr
 
 
 def test_drain_resume_and_relabel(site):

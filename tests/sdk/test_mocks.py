@@ -230,3 +230,16 @@ def test_a_program_loads_nothing_that_it_does_not_need():
     script = "import sys, pulumi_spur; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"pulumi_spur_sandbox", "pulumi_kubernetes", "pydantic", "lightkube", "httpx2", "click"}
+
+
+def test_mocks_know_a_fleets_reservations_and_time_limits():
+    fleet = {
+        "partitions": {"services": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-5]"}},
+        "nodes": {"s[1-2],g[1-5]": {}},
+        "jobs": [{"node": "g3"}, {"node": "g4", "time_limit": "9h"}, {"node": "g5", "time_limit": "2h"}],
+        "reservations": [
+            {"nodes": "g1", "name": "now", "duration": "1h"},
+            {"nodes": "g2", "name": "later", "start": "2d", "duration": "1h"},
+        ],
+    }
+    assert resolved(lambda: pool(size=1, busy_nodes="wait").hostlist, fleet) == "g5"

@@ -16,7 +16,7 @@ def observe(
     if isinstance(kubeconfig, str):
         source.kubeconfig_text(kubeconfig)  # refuses a broken one, also while there is no cluster to try it on
     fleet = source.fleet
-    observed = partial(Observation, fleet, token, clock=lambda: source.now)
+    observed = partial(Observation, fleet, token, clock=lambda: source.now, queue=lambda: source.queue)
     if not uses_kubernetes or (kubeconfig is None and not source.serves_kubeconfig):
         return observed(Unmanaged())
     if not fleet.cluster.running or isinstance(kubeconfig, Unknown):

@@ -24,5 +24,11 @@ nodes:
   "gpu[02,05,08]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: b}}
   "gpu[03,06,09]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: c}}
 
-# Batch jobs that are running from the start, such as {node: gpu01, name: train, user: nobody, cpus: 64}.
+# Batch jobs that are running from the start, such as {node: gpu01, name: train, user: nobody, cpus: 64, time_limit: 8h}.
 jobs: []
+
+# Jobs that wait on hold, such as {partition: gpu, nodes: 4, gpus: 32}.
+queue: []
+
+# Such as {nodes: "gpu[01-04]", name: firmware, start: 2d, duration: 4h}. start may also be an instant with a UTC offset.
+reservations: []

@@ -15,7 +15,7 @@ _CONDITION_MET = 3  # 1 is an error, and 2 a wrong command line
 @click.option("--format", "form", type=click.Choice(["markdown", "json"]), default="markdown", show_default=True)
 @click.option(
     "--fail-on",
-    type=click.Choice(["wipe", "rebuild", "pending", "warning"]),
+    type=click.Choice(["wipe", "rebuild", "pending", "takeover", "warning"]),
     multiple=True,
     help=f"Exit with {_CONDITION_MET} if the preview has one, or cannot rule one out. May be repeated.",
 )

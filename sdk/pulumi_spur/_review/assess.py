@@ -5,9 +5,18 @@ from dataclasses import replace
 
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.model.census import Capacity, Census
-from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, UNKNOWN, Action, NodeChange, nodes_of
-from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member
-from pulumi_spur_provider.plan.syntax.diagnostics import Severity, read_line
+from pulumi_spur_provider.plan.model.changes import (
+    BATCH,
+    CLUSTER,
+    CONTROL_PLANE,
+    NOBODY,
+    UNKNOWN,
+    Action,
+    NodeChange,
+    nodes_of,
+)
+from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member, PoolClaim
+from pulumi_spur_provider.plan.syntax.diagnostics import Severity, hosts, read_line
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
 from .model import DESTRUCTIVE, EVICTION_VERDICTS, Balance, Effect, Finding, Node, Partition, Resource, Review
@@ -29,12 +38,13 @@ def assess(preview: Preview) -> Review:
     found, census = list(transitions(preview)), _census(preview)
     claims = [claim for each in found for claim in (each.previous, each.claim) if claim]
     members = {name: member for claim in claims for name, member in (claim.releasing | claim.members).items()}
-    nodes = _nodes(found, census, members)
+    findings = _findings(preview)
+    nodes = _nodes(found, census, members, takeover=any(each.code == "takeover" for each in findings))
     changing = {node.name for node in nodes if node.effect}
     planned = [each.claim for each in found if each.claim and each.resource.action not in ("delete", "forget")]
     jobs = {job.id: job for claim in planned for job in claim.effects.jobs if job.nodes & changing}
     wiped = {node.before for node in nodes if node.effect in ("wipe", "wipe-later", "stop")}
-    findings = _findings(preview)
+    pools = [claim.spec for claim in planned if isinstance(claim, PoolClaim)]
     return Review(
         resources=tuple(_resource(each, wiped) for each in found),
         nodes=nodes,
@@ -43,8 +53,9 @@ def assess(preview: Preview) -> Review:
         jobs=tuple(jobs[number] for number in sorted(jobs)),
         zones=_balance(nodes, {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}),
         pods=changed_pods(preview),
-        findings=findings + _unchecked_evictions(found, nodes, findings),
+        findings=findings + _unchecked_evictions(found, nodes, findings) + _unchecked_takeover(found, census),
         operations={op: number for op, number in sorted(preview.summary.items()) if op not in ("same", "read")},
+        loans=tuple(spec for spec in pools if spec.reason or spec.has_terms),
     )
 
 
@@ -61,7 +72,9 @@ def _census(preview: Preview) -> Census | None:
     return next(filter(None, found), None)
 
 
-def _nodes(found: list[Transition], census: Census | None, members: dict[str, Member]) -> tuple[Node, ...]:
+def _nodes(
+    found: list[Transition], census: Census | None, members: dict[str, Member], *, takeover: bool
+) -> tuple[Node, ...]:
     zones = {name: member.zone or "" for name, member in members.items()}
     before = {name: each.claim.holder_of(name) for each in found if each.claim for name in each.claim.members}
     changes = _in_order(found)
@@ -84,7 +97,8 @@ def _nodes(found: list[Transition], census: Census | None, members: dict[str, Me
             effect = "stop" if spared and change.action == "wipe" else _EFFECTS[change.action]
             if name in rebuilt:  # it is wiped, wherever it goes then
                 effect = "wipe"
-            moves = effect != "move" or before[name] != change.target
+            # Another stack's pool can have the same name as the one that takes its nodes.
+            moves = effect != "move" or before[name] != change.target or (takeover and change.action == "hand over")
             nodes[name] = replace(
                 nodes[name], after=change.target, effect=effect if moves else None, reason=change.reason
             )
@@ -144,6 +158,31 @@ def _unchecked_evictions(
         text = "Not all evictions were checked. That takes Kubernetes access, and a plan of the program's last pool."
         return (Finding("note", "evictions-unchecked", text),)
     return ()
+
+
+def _unchecked_takeover(found: list[Transition], census: Census | None) -> tuple[Finding, ...]:
+    """A plan that could not read the owner record adopts members as if they were nobody's."""
+    in_no_pool = {
+        name
+        for held in (census.zones.values() if census else ())
+        for holder in (BATCH, CLUSTER, CONTROL_PLANE, NOBODY)
+        for name in held.get(holder, ())
+    }
+    doubtful = set[str]()
+    for each in found:
+        claim, previous = each.claim, each.previous
+        if claim is None or not claim.spec.adopt or each.resource.action in ("delete", "forget"):
+            continue
+        is_new = previous is None or not previous.spec.adopt
+        if isinstance(claim, ClusterClaim):
+            doubtful.update(claim.members if is_new and claim.origin == "adopted" and not claim.kubernetes else ())
+            continue
+        added = claim.members.keys() - (previous.members if previous else ()) if is_new else set()
+        # Where a plan names the token that it takes a node from, it has warned if that is another stack's.
+        doubtful |= {name for name in added | claim.takes.keys() if not claim.takes.get(name)} - in_no_pool
+    doubtful -= nodes_of((change for each in found for change in each.changes), "enrol")
+    text = f"Another stack may have {hosts(doubtful)}, which this one adopts without having read the owner record."
+    return (Finding("note", "takeover-unchecked", text),) if doubtful else ()
 
 
 def _findings(preview: Preview) -> tuple[Finding, ...]:

@@ -7,9 +7,11 @@ from itertools import groupby
 from typing import TypeVar
 
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
+from pulumi_spur_provider.plan.specs.specs import PoolSpec
+from pulumi_spur_provider.plan.syntax import times, values
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 
-from .model import DESTRUCTIVE, EFFECTS, EVICTIONS, Action, Balance, Finding, Review
+from .model import DESTRUCTIVE, EFFECTS, EVICTIONS, WAITING_JOBS, Action, Balance, Finding, Review
 from .text import printable, shortened
 
 T = TypeVar("T")
@@ -56,17 +58,20 @@ class _Comment:
         yield from map(self.error, self.first(review.errors))
         if alarms := list(self.alarms()):
             yield "> [!CAUTION]\n" + "\n>\n".join(f"> {alarm}" for alarm in alarms)
-        yield from self.table("", "Change | Nodes | Count | From | To", self.moves())
+        yield from self.table("", "Change | Nodes | Count | From | To | Why", self.moves())
         for each in self.first([each for each in review.resources if each.action in _REMARKS]):
             yield f"{each.kind.title()} {self.code(each.name)} {_REMARKS[each.action]}"
         yield from self.table("Capacity for batch jobs", "Partition | CPUs | GPUs", self.capacity())
+        if waiting := [each for each in review.findings if each.code in WAITING_JOBS]:
+            yield "### Waiting jobs\n\n" + "\n".join(map(self.finding, self.first(waiting)))
         yield from self.table("Batch jobs on these nodes", "Job | Name | User | Nodes", self.jobs())
         yield from self.table("Balance over zones", "Held by | Nodes in each zone", self.balance())
         yield from self.table("Pods and services", "Resource | Pod | From | To", self.pods())
         if evictions := [each for each in review.findings if each.code in EVICTIONS]:
-            yield "### Evictions\n\n" + "\n".join(map(self.eviction, self.first(evictions)))
+            yield "### Evictions\n\n" + "\n".join(map(self.finding, self.first(evictions)))
+        others = [each for each in review.findings if each.code not in {*EVICTIONS, *WAITING_JOBS, "takeover"}]
         for title, severity in (("Warnings", "warning"), ("Notes", "note")):
-            if texts := [f.text for f in review.findings if f.severity == severity and f.code not in EVICTIONS]:
+            if texts := [each.text for each in others if each.severity == severity]:
                 yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
         if review.operations and not review.errors:
             counts = self.first(list(review.operations.items()))
@@ -74,7 +79,7 @@ class _Comment:
         if self.cut:
             yield "**Details were cut** to fit a comment. `pulumi-spur review --format json` has them all."
 
-    def eviction(self, finding: Finding) -> str:
+    def finding(self, finding: Finding) -> str:
         return f"- {'**Warning:** ' if finding.severity == 'warning' else ''}{self.code(finding.text)}"
 
     def error(self, text: str) -> str:
@@ -93,15 +98,40 @@ class _Comment:
                 yield f"**{EFFECTS[effect].capitalize()} ({len(nodes):,}):** {names}"
         for each in self.first([each for each in review.resources if (each.kind, each.action) in _ALARMS]):
             yield f"{each.kind.title()} {self.code(each.name)} {_ALARMS[each.kind, each.action]}"
+        for finding in self.first([each for each in review.findings if each.code == "takeover"]):
+            yield f"**Takeover:** {self.code(finding.text)}"
 
     def moves(self) -> Iterator[Sequence[str]]:
         groups = defaultdict(list)
         for effect, nodes in self.review.changes.items():
             for node in nodes:
-                groups[effect, node.before, node.after].append(node.name)
-        for (effect, before, after), names in self.first(list(groups.items())):
+                groups[effect, node.before, node.after, node.reason or ""].append(node.name)
+        for (effect, before, after, reason), names in self.first(list(groups.items())):
             label = f"**{EFFECTS[effect]}**" if effect in DESTRUCTIVE else EFFECTS[effect]
-            yield label, self.code(fold(names)), f"{len(names):,}", self.holder(before), self.holder(after)
+            why = self.why(reason, before, after)
+            yield label, self.code(fold(names)), f"{len(names):,}", self.holder(before), self.holder(after), why
+
+    def why(self, reason: str, before: str, after: str) -> str:
+        """With the term that takes the nodes from a pool, and all that the pool which gets them says of its loan."""
+        loans = {pool_holder(spec.name): spec for spec in self.review.loans}
+        giver, taker = loans.get(before), loans.get(after)
+        if giver and reason == "expired" and giver.until:
+            reason += f" on {_when(giver.until, giver)}"
+        elif giver and reason == "scheduled" and giver.schedule:
+            reason += f": {self.schedule(giver)}"
+        if taker is None:
+            return reason
+        lent = [f"for {self.code(taker.reason)}"] if taker.reason else []
+        lent += [self.schedule(taker)] if taker.schedule else []
+        lent.append(f"until {_when(taker.until, taker)}" if taker.until else "with no end")
+        return f"{reason}. Lent {', '.join(lent)}"
+
+    def schedule(self, spec: PoolSpec) -> str:
+        windows = (
+            f"{each.size:,} from {self.code(each.start)} for {values.show_seconds(each.duration)}"
+            for each in self.first(spec.schedule)
+        )
+        return f"{' and '.join(windows)} in {self.code(spec.timezone)}, else {spec.size or 0:,}"
 
     def capacity(self) -> Iterator[Sequence[str]]:
         for each in self.first(self.review.partitions):
@@ -160,6 +190,10 @@ class _Comment:
     def first(self, items: Sequence[T]) -> Sequence[T]:
         self.cut |= len(items) > self.rows
         return items[: self.rows]
+
+
+def _when(instant: str, spec: PoolSpec) -> str:
+    return times.in_words(times.moment(instant), spec.timezone)
 
 
 def _gain(change: int, before: int | None) -> str:

@@ -8,6 +8,7 @@ from typing import Literal
 from pulumi_spur_provider.plan.model.census import Capacity
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE
 from pulumi_spur_provider.plan.model.fleet import Job
+from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, count
 
 Effect = Literal["wipe", "wipe-later", "stop", "join", "move"]
@@ -24,6 +25,7 @@ EFFECTS: dict[Effect, str] = {  # the gravest first
 DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
 EVICTION_VERDICTS = {"pods-pending", "pods-rescheduled", "no-evictions", "evictions-unchecked"}
 EVICTIONS = EVICTION_VERDICTS | {"pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost", "slow-pods"}
+WAITING_JOBS = {"jobs-blocked", "queue-unchecked"}
 _UNSETTLED = {
     "node-joining": "joining",
     "node-leaving": "leaving",
@@ -61,6 +63,10 @@ class Partition:
     cpus: int  # gained for batch jobs, or lost if negative
     gpus: int
     before: Capacity | None
+
+    @property
+    def after(self) -> Capacity | None:
+        return self.before and Capacity(cpus=self.before.cpus + self.cpus, gpus=self.before.gpus + self.gpus)
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,7 @@ class Review:
     pods: tuple[Pod, ...]
     findings: tuple[Finding, ...]
     operations: dict[str, int]  # Pulumi's count of changed resources, of any provider
+    loans: tuple[PoolSpec, ...] = ()  # the changed pools that have a reason or terms
 
     @cached_property
     def changes(self) -> dict[Effect, list[Node]]:
@@ -137,6 +144,7 @@ class Review:
             "wipe": bool(destroys) or not self.complete,
             "rebuild": bool(self.does("rebuild")) or not self.complete,
             "pending": bool(self.codes & {"pods-pending", "evictions-unchecked"}) or not self.complete,
+            "takeover": bool(self.codes & {"takeover", "takeover-unchecked"}) or not self.complete,
             "warning": bool(self.warnings) or not self.complete,
         }
 
@@ -153,6 +161,7 @@ class Review:
             "the review is incomplete": not self.complete,
             "the cluster is deleted": self.does("delete", "cluster"),
             "the cluster is rebuilt": self.does("rebuild"),
+            "a takeover from another stack": "takeover" in self.codes,
             f"{count(self.does('delete', 'pool'), 'pool')} deleted": self.does("delete", "pool"),
         }
         parts = [event for event, happens in events.items() if happens]
@@ -163,5 +172,7 @@ class Review:
             parts += [f"some are {words}" for words in unsettled]
         if "pods-pending" in self.codes:
             parts.append("some pods find no room")
+        if "jobs-blocked" in self.codes:
+            parts.append("some waiting jobs no longer fit")
         line = "; ".join(parts)
         return line[0].upper() + line[1:]

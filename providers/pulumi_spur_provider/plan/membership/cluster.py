@@ -233,6 +233,9 @@ def _adopt(claim: ClusterClaim, reason: str | None, site: Observation, report: R
     if site.unreachable and status.phase == "ready":
         summary = f"cannot adopt the cluster without reading its owner record: {site.unreachable}"
         report.error(summary, code="kubernetes-unreachable")
+    if (token := site.record.cluster) in site.record.holders and token and not site.is_of_this_stack(token):
+        summary = f"takes over {site.record.holders[token]}."
+        report.warn(summary, "Agree that with its owners.", code="takeover", nodes=claim.members, input="adopt")
     if others := site.fleet.enrolled - claim.members.keys() - _owned_by_pools(site):
         summary = f"{hosts_are(others)} in the cluster and not in the selection, and will be left alone."
         report.note(summary, code="members-left-alone", nodes=others)

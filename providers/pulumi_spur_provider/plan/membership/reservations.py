@@ -35,7 +35,9 @@ def _say_when_free(claim: Claim, cost: BatchCost, site: Observation, report: Rep
         return
     if (free_at := site.fleet.free_at) is None:
         summary = f"cannot tell when the jobs on {hosts(joining)} end, nor if other nodes are free sooner."
-        report.warn(summary, "The snapshot has no time limits: take a new one.", code="limits-unchecked", nodes=joining)
+        report.warn(
+            summary, "The snapshot has no time limits: take a new one.", code="time-limits-unchecked", nodes=joining
+        )
         return
     by_time = defaultdict(list)
     for name in sorted(free_at.keys() & joining, key=free_at.__getitem__):

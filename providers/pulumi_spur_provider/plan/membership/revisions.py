@@ -16,7 +16,7 @@ from ..scheduling import evictions
 from ..selection import selection
 from ..specs.specs import MembershipSpec, PoolSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, quote
-from . import control_plane, deletions, drift
+from . import control_plane, deletions, drift, reservations, waiting_jobs
 
 POD_NETWORK_MEMBERS = 256
 WIDER_POD_NETWORK = (
@@ -149,6 +149,8 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
         of_deleted_pools = changes.nodes_of(deleted, "wipe", "defer")
         coredns.check_room([*earlier, claim], of_deleted_pools, site, report)
         evictions.check([*earlier, claim], of_deleted_pools, site, report)
+    reservations.check(claim, site, report)
+    waiting_jobs.check([*earlier, claim], deleted, site, report)
     _check_health(claim, site, report)
     _check_spur_allows(claim, site, report)
     return with_revision(claim, before, also_if=drift.has_news_for_record(claim, before, site))

@@ -9,7 +9,7 @@ from ..specs.specs import MembershipSpec, PoolSpec, Removal
 from ..syntax.labels import CLAIM
 from ..syntax.node_names import SAME_NAMES, NodeNames
 from . import terms
-from .fleet import Fleet
+from .fleet import Fleet, Queue
 from .objects import NodeObject, Seen, Workloads
 from .owners import OwnerRecord
 from .pods import Pod
@@ -50,6 +50,7 @@ class Observation:
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
     daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None if they may not be read
     clock: Callable[[], int] = _no_clock  # asked only by a plan that has terms, or meets a reservation
+    queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
     program: Program = field(default_factory=Program)
     resource: str = ""
     holder: str = ""  # what the program calls it now, in the words of a change

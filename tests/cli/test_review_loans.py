@@ -1,0 +1,114 @@
+"""What a review says of terms, waiting jobs and takeovers."""
+
+import json
+
+import pytest
+from pulumi import UNKNOWN
+
+from cli.test_review import changes, facts, previewed, review
+from support.stack import Stack
+
+FLEET = {
+    "partitions": {"svc": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-4]"}},
+    "nodes": {"s[1-2]": {}, "g[1-4]": {"gpus": 8}},
+    "queue": [{"partition": "gpu", "nodes": 3, "gpus": 24, "name": "@big|`one`", "user": "ada"}],
+}
+TWO = {"partition": "gpu", "size": 2}
+BY_DAY = {"partition": "gpu", "size": 0, "schedule": [{"start": "0 8 * * mon-fri", "duration": "10h", "size": 1}]}
+
+
+@pytest.fixture
+def stack(stepped):
+    site = stepped(FLEET, auth="disabled")
+    site.set_time("2027-03-01T09:00Z")
+    stack = Stack(site, {"nodes": "s[1-2]"})
+    stack.up()
+    return stack
+
+
+def with_diagnostics(stack):
+    preview = json.loads(previewed(stack))
+    log = stack.last.session.log
+    kinds = {"jobs-blocked]": "warning", "takeover]": "warning"}
+    preview["diagnostics"] = [
+        {"severity": kinds.get(line.rpartition("[")[2], "info"), "message": line} for line in log.lines
+    ]
+    return json.dumps(preview)
+
+
+def test_a_loan_is_shown_with_its_reason_and_terms_and_ends_for_them(stack):
+    stack.pools["talk"] = {"nodes": "g4", "reason": "demo for @all", "until": "2027-03-01T20:00+01:00"}
+    stack.pools["day"] = BY_DAY | {"timezone": "Europe/Berlin"}
+    preview = previewed(stack)
+    assert "| reselected. Lent for `demo for @all`, until Mon 2027-03-01 19:00 UTC |" in review(preview).stdout
+    window = "1 from `0 8 * * mon-fri` for 10h in `Europe/Berlin`, else 0"
+    assert f"| pool `day` | scheduled. Lent {window}, with no end |" in review(preview).stdout
+    assert facts(preview)["loans"] == [
+        {"pool": "day", "reason": None, "until": None, "schedule": BY_DAY["schedule"], "timezone": "Europe/Berlin"},
+        {
+            "pool": "talk",
+            "reason": "demo for @all",
+            "until": "2027-03-01T20:00:00+01:00",
+            "schedule": [],
+            "timezone": "UTC",
+        },
+    ]
+
+    stack.up()
+    stack.sandbox.set_time("2027-03-01T19:00Z")
+    preview = previewed(stack)
+    assert "| `g4` | 1 | pool `talk` | batch | expired on Mon 2027-03-01 19:00 UTC |" in review(preview).stdout
+    assert f"| `g1` | 1 | pool `day` | batch | scheduled: {window} |" in review(preview).stdout
+    assert {node["name"]: node["reason"] for node in facts(preview)["nodes"]} == {"g1": "scheduled", "g4": "expired"}
+
+
+def test_waiting_jobs_that_no_longer_fit_are_named(stack):
+    stack.pools["p"] = TWO
+    comment = review(with_diagnostics(stack)).stdout
+    assert comment.startswith("## 2 nodes taken from batch; some waiting jobs no longer fit\n")
+    assert '### Waiting jobs\n\n- **Warning:** `batch: this update leaves partition "gpu" 2 of its 4 nodes' in comment
+    assert comment.count("""job 1 ("@big¦'one'" of "ada") needs 3 nodes and 24 GPUs""") == 1
+
+
+TAKEOVERS = {
+    "another's pool": (None, {"q": TWO | {"adopt": True}}, "takeover"),
+    "a pool of the same name": (None, {"p": TWO | {"adopt": True}}, "takeover"),
+    "another's cluster": ({"nodes": "s[1-2]", "adopt": True}, {}, "takeover"),
+    "a cluster, without access": (
+        {"nodes": "s[1-2]", "adopt": True, "manage_kubernetes": False},
+        {},
+        "takeover-unchecked",
+    ),
+    "a kubeconfig that is not known yet": (
+        None,
+        {"q": TWO | {"adopt": True, "kubeconfig": UNKNOWN}},
+        "takeover-unchecked",
+    ),
+    "free nodes": (None, {"q": {"nodes": "g3", "adopt": True}}, None),
+}
+
+
+@pytest.mark.parametrize(("cluster", "pools", "code"), TAKEOVERS.values(), ids=TAKEOVERS)
+def test_a_takeover_fails_a_review_and_so_does_one_that_cannot_be_ruled_out(stack, cluster, pools, code):
+    stack.pools["p"] = TWO
+    stack.up()
+    preview = with_diagnostics(Stack(stack.sandbox, cluster, pools, name="team"))
+    result = review(preview, "--fail-on", "takeover")
+    assert {each["code"] for each in facts(preview)["diagnostics"]} & {"takeover", "takeover-unchecked"} == {code} - {
+        None
+    }
+    assert result.exit_code == (3 if code else 0)
+    assert ("> **Takeover:** `" in result.stdout) == result.stdout.startswith("## A takeover") == (code == "takeover")
+    if pools and code:
+        assert changes(preview)["g[1-2]"][0] == "move"
+
+
+@pytest.mark.parametrize("renamed", ["pool", "cluster"])
+def test_a_rename_within_the_stack_is_no_takeover(stack, renamed):
+    stack.pools["p"] = TWO
+    stack.up()
+    if renamed == "pool":
+        stack.pools = {"q": TWO | {"adopt": True}}
+    else:
+        stack.cluster_name, stack.cluster["adopt"] = "other", True
+    assert facts(with_diagnostics(stack))["conditions"]["takeover"] is False
