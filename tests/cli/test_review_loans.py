@@ -1,6 +1,7 @@
 """What a review says of terms, waiting jobs and takeovers."""
 
 import json
+from xml.etree import ElementTree
 
 import pytest
 from pulumi import UNKNOWN
@@ -68,6 +69,48 @@ def test_waiting_jobs_that_no_longer_fit_are_named(stack):
     assert comment.startswith("## 2 nodes taken from batch; some waiting jobs no longer fit\n")
     assert '### Waiting jobs\n\n- **Warning:** `batch: this update leaves partition "gpu" 2 of its 4 nodes' in comment
     assert comment.count("""job 1 ("@big¦'one'" of "ada") needs 3 nodes and 24 GPUs""") == 1
+
+
+def test_the_json_has_each_partitions_totals_before_and_after(stack):
+    stack.pools["p"] = TWO | {"size": 3}
+    assert facts(previewed(stack))["partitions"] == [
+        {
+            "name": "gpu",
+            "cpus": -24,
+            "gpus": -24,
+            "before": {"nodes": 4, "cpus": 32, "gpus": 32},
+            "after": {"nodes": 1, "cpus": 8, "gpus": 8},
+        }
+    ]
+
+
+def racked(racks):
+    """Every third rack has a job on its first node."""
+    nodes = {f"r{n}g[1-4]": {"gpus": 8, "labels": {"class": "gpu", "rack": f"r{n}"}} for n in range(racks)}
+    return {"nodes": {"s[1-2]": {}} | nodes, "jobs": [{"node": f"r{n}g1"} for n in range(0, racks, 3)]}
+
+
+def drawn(stack, path):
+    review(previewed(stack), "--svg", path)
+    picture = ElementTree.parse(path).getroot()
+    return set(picture.itertext()), int(picture.get("height"))
+
+
+@pytest.mark.parametrize(("racks", "busy", "idle_is_drawn"), [(6, 2, True), (100, 34, False)])
+def test_the_picture_shows_racks_and_busy_nodes_and_names_what_changes(stepped, tmp_path, racks, busy, idle_is_drawn):
+    stack = Stack(stepped(racked(racks)), {"nodes": "s[1-2]"})
+    stack.up()
+    stack.pools["p"] = {"selector": {"class": "gpu"}, "size": 4, "pack_by": "rack"}
+    stack.pools["beside"] = {"nodes": "r0g1", "busy_nodes": "share"}
+    texts, height = drawn(stack, tmp_path / "fleet.svg")
+    assert {"By rack", "r1", "4 p", "r0", "3 batch, 1 beside", "r1g1", "r1g4"} <= texts
+    assert {"1 changing and busy", f"{busy - 1} unchanged and busy"} <= texts
+    assert any(text.startswith(f"Wholly in batch: {racks} → {racks - 2} of {racks}.") for text in texts)
+    assert ("r5" in texts) == ("r5g1" in texts) == idle_is_drawn
+    assert height < 700
+
+    del stack.pools["p"]["pack_by"]
+    assert "By rack" not in drawn(stack, tmp_path / "fleet.svg")[0]
 
 
 TAKEOVERS = {

@@ -113,8 +113,7 @@ class ClaimProvider(Provider, Generic[C]):
         properties = shown(spec) | _properties(claim) | {keys.TOKEN: token}
         if before is None or claim.revision != before.revision:
             zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label
-            record = site.record if site.seen else None
-            self.session.census = self.session.census or take_census(site.fleet, record, zone_label).dump()
+            self.session.census = self.session.census or _census(site, zone_label)
             properties[keys.REVIEW] = self.session.census
             if not report.errors and (changes := revisions.summary(claim)):
                 self.session.log.write("note", f"{claim.holder().name}: {changes}", request.urn)
@@ -132,6 +131,13 @@ class ClaimProvider(Provider, Generic[C]):
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(_outputs(news))
+
+
+def _census(site: Observation, zone_label: str | None) -> str:
+    """With the racks of the program's pools, and of those on record, which it may be deleting."""
+    specs = [*(each.spec for each in site.program.declarations), *map(site.record.spec_of, site.record.holders)]
+    rack_labels = {spec.pack_by for spec in specs if isinstance(spec, PoolSpec) and spec.pack_by}
+    return take_census(site.fleet, site.record if site.seen else None, zone_label, rack_labels).dump()
 
 
 def _outputs(props: Props) -> Props:

@@ -20,9 +20,9 @@ nodes:
   "cpu[02,05,08]": {cpus: 32, labels: {class: cpu, zone: b}}
   "cpu[03,06,09]": {cpus: 32, labels: {class: cpu, zone: c}}
 
-  "gpu[01,04,07]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: a}}
-  "gpu[02,05,08]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: b}}
-  "gpu[03,06,09]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: c}}
+  "gpu[01,04,07]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: a, rack: r1}}
+  "gpu[02,05,08]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: b, rack: r2}}
+  "gpu[03,06,09]": {cpus: 128, memory_mb: 1048576, gpus: 8, labels: {class: gpu, zone: c, rack: r3}}
 
 # Batch jobs that are running from the start, such as {node: gpu01, name: train, user: nobody, cpus: 64, time_limit: 8h}.
 jobs: []

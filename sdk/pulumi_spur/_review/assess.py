@@ -1,6 +1,6 @@
 """From a preview to its review: who holds each node before and after, and what follows from that."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from pulumi_spur_provider.engine import keys
@@ -15,7 +15,8 @@ from pulumi_spur_provider.plan.model.changes import (
     NodeChange,
     nodes_of,
 )
-from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member, PoolClaim
+from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, Member, PoolClaim
+from pulumi_spur_provider.plan.selection import sizing
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, hosts, read_line
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
@@ -56,6 +57,8 @@ def assess(preview: Preview) -> Review:
         findings=findings + _unchecked_evictions(found, nodes, findings) + _unchecked_takeover(found, census),
         operations={op: number for op, number in sorted(preview.summary.items()) if op not in ("same", "read")},
         loans=tuple(spec for spec in pools if spec.reason or spec.has_terms),
+        busy=census.busy if census else frozenset(),
+        racks=_racks(nodes, claims, census),
     )
 
 
@@ -120,17 +123,18 @@ def _in_order(found: list[Transition]) -> list[NodeChange]:
 
 
 def _partitions(nodes: tuple[Node, ...], members: dict[str, Member], census: Census | None) -> tuple[Partition, ...]:
-    cpus, gpus = Counter[str](), Counter[str]()
+    counts, cpus, gpus = Counter[str](), Counter[str](), Counter[str]()
     for node in nodes:
         sign = (node.after == BATCH) - (node.before == BATCH)
         if sign and node.name in members and node.effect != "wipe-later":
             machine = members[node.name].machine
+            counts.update(dict.fromkeys(machine.partitions, sign))
             cpus.update(dict.fromkeys(machine.partitions, sign * machine.cpus))
             gpus.update(dict.fromkeys(machine.partitions, sign * machine.gpu_count))
     return tuple(
-        Partition(name, cpus[name], gpus[name], census.batch.get(name, Capacity()) if census else None)
+        Partition(name, counts[name], cpus[name], gpus[name], census.batch.get(name, Capacity()) if census else None)
         for name in sorted(cpus, key=natural)
-        if cpus[name] or gpus[name]
+        if counts[name] or cpus[name] or gpus[name]
     )
 
 
@@ -141,6 +145,28 @@ def _balance(nodes: tuple[Node, ...], holders: set[str]) -> tuple[Balance, ...]:
     after = Counter((node.after, node.zone) for node in nodes if node.after in changing)
     places = sorted(before.keys() | after, key=lambda place: (natural(place[0]), natural(place[1])))
     return tuple(Balance(*place, before[place], after[place]) for place in places)
+
+
+def _racks(
+    nodes: tuple[Node, ...], claims: list[Claim], census: Census | None
+) -> dict[str, dict[str, tuple[Node, ...]]]:
+    """With no census, as in a destroy, only the racks of the pools' own members are known."""
+    found = defaultdict[str, dict[str, str]](dict)
+    for claim in claims:
+        if isinstance(claim, PoolClaim) and claim.spec.pack_by:
+            places = sizing.places_of(claim.spec, claim.releasing | claim.members)
+            found[claim.spec.pack_by] |= {name: rack for name, rack in places.items() if rack}
+    for label, racks in census.racks.items() if census else ():
+        found[label] |= {name: rack for rack, names in racks.items() for name in names}
+    return {label: _grouped(nodes, rack_of) for label, rack_of in sorted(found.items()) if rack_of}
+
+
+def _grouped(nodes: tuple[Node, ...], rack_of: dict[str, str]) -> dict[str, tuple[Node, ...]]:
+    racks = defaultdict(list)
+    for node in nodes:
+        if node.name in rack_of:
+            racks[rack_of[node.name]].append(node)
+    return {rack: tuple(members) for rack, members in racks.items()}
 
 
 def _unchecked_evictions(

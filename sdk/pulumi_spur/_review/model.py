@@ -1,7 +1,7 @@
 """A review. Markdown, JSON and the picture all show this one value."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -60,13 +60,16 @@ class Resource:
 @dataclass(frozen=True)
 class Partition:
     name: str
-    cpus: int  # gained for batch jobs, or lost if negative
+    nodes: int  # gained for batch jobs, or lost if negative
+    cpus: int
     gpus: int
     before: Capacity | None
 
     @property
     def after(self) -> Capacity | None:
-        return self.before and Capacity(cpus=self.before.cpus + self.cpus, gpus=self.before.gpus + self.gpus)
+        if (before := self.before) is None:
+            return None
+        return Capacity(nodes=before.nodes + self.nodes, cpus=before.cpus + self.cpus, gpus=before.gpus + self.gpus)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ class Review:
     findings: tuple[Finding, ...]
     operations: dict[str, int]  # Pulumi's count of changed resources, of any provider
     loans: tuple[PoolSpec, ...] = ()  # the changed pools that have a reason or terms
+    busy: frozenset[str] = frozenset()  # those of `nodes` that run batch jobs
+    racks: dict[str, dict[str, tuple[Node, ...]]] = field(default_factory=dict)  # by each label that a pool packs by
 
     @cached_property
     def changes(self) -> dict[Effect, list[Node]]:

@@ -1,57 +1,22 @@
-"""A review as SVG: a row for each holder, a column for each zone, and a tile for each node."""
+"""A review as SVG: a row for each holder and a column for each zone, and then the racks. What changes is largest."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from html import escape
 from math import ceil
 
-from pulumi_spur_provider.plan.model.changes import BATCH
+from pulumi_spur_provider.plan.model.changes import BATCH, pool_holder
 from pulumi_spur_provider.plan.syntax.diagnostics import count
 from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 
-from .model import DESTRUCTIVE, EFFECTS, Effect, Node, Review, holder_order
-from .text import printable, shortened
+from .model import DESTRUCTIVE, EFFECTS, Node, Review, holder_order
+from .tiles import LETTER, SQUARE, STYLE, Tiles, box, dot, mark, shade, text
 
 _WIDTH, _MARGIN, _LABELS, _GAP = 880, 24, 170, 16
-_LETTER = 7.3  # the width of one, in the 12 px monospace that names are set in
-_SQUARE = 11
-_MOST_NAMED = 100  # a larger fleet gets squares
-_MOST_LINES, _MOST_ZONES, _MOST_HOLDERS = 10, 6, 30
-
-# Each effect has a sign, drawn within a square, as well as a colour.
-_MARKS: dict[Effect, tuple[str, str]] = {
-    "wipe": ("#cf222e", "M3 3l5 5m0-5l-5 5"),
-    "wipe-later": ("#bc4c00", "M5.5 2.5v3.5m0 2.5v.1"),
-    "stop": ("#8250df", "M2.5 5.5h6"),
-    "join": ("#1a7f37", "M2.5 5.5h6m-3-3v6"),
-    "move": ("#0969da", "M4 2.5l3.5 3l-3.5 3"),
-}
-# The picture has its own background, so it is legible also where the page's theme is not the browser's.
-_STYLE = """
-text{font:13px -apple-system,"Segoe UI",Helvetica,Arial,sans-serif;fill:#1f2328}
-.title{font-size:18px}.title,.head{font-weight:600}.soft{fill:#59636e}
-.name,.marked{font:12px ui-monospace,Menlo,Consolas,"DejaVu Sans Mono",monospace}
-.page{fill:#fff;stroke:#d1d9e0}.rule{stroke:#d1d9e0}.member{fill:#b6d4f2}.batch{fill:#e1e5ea}
-.sign{fill:none;stroke:#fff;stroke-width:1.7;stroke-linecap:round;stroke-linejoin:round}
-@media (prefers-color-scheme:dark){
-text{fill:#f0f6fc}.soft{fill:#9198a1}.page{fill:#0d1117;stroke:#3d444d}.rule{stroke:#3d444d}
-.member{fill:#24456e}.batch{fill:#2f363f}}
-.marked{fill:#fff;font-weight:700}
-"""
-
-
-@dataclass(frozen=True)
-class _Tiles:
-    width: int
-    height: int
-    gap: int
-    across: int  # in one cell
-
-    @property
-    def named(self) -> bool:
-        return self.width > _SQUARE
+_MOST_CHANGES_NAMED, _LARGEST_FLEET_NAMED = 100, 32
+_MOST_LINES_OF_CHANGES, _MOST_LINES_OF_OTHERS = 10, 3  # of squares, in one cell
+_MOST_ZONES, _MOST_HOLDERS = 6, 30
+_RACKS_ACROSS, _MOST_RACKS = 4, 16
 
 
 class _Picture:
@@ -61,58 +26,117 @@ class _Picture:
         self.review = review
         self.parts: list[str] = []
         self.y = _MARGIN - 8
-        self.zones = _headings(((node.zone, node) for node in review.nodes), _MOST_ZONES, "other zones")
-        columns = list(dict.fromkeys(self.zones.values()))
-        pitch = (_WIDTH - 2 * _MARGIN - _LABELS + _GAP) // max(len(columns), 1)
-        self.lefts = {column: _MARGIN + _LABELS + index * pitch for index, column in enumerate(columns)}
-        self.room = pitch - _GAP
-        self.tiles = _tiles(review.nodes, self.room)
 
     def heading(self) -> None:
         for line in textwrap.wrap(self.review.verdict, 72):
             self.y += 24
-            self.parts.append(_text(_MARGIN, self.y, line, "title"))
+            self.parts.append(text(_MARGIN, self.y, line, "title"))
         for line in textwrap.wrap(_caption(self.review), 110, max_lines=3, placeholder=" …"):
             self.y += 20
-            self.parts.append(_text(_MARGIN, self.y, line, "soft"))
+            self.parts.append(text(_MARGIN, self.y, line, "soft"))
 
     def grid(self) -> None:
+        nodes = self.review.nodes
+        zones = _headings(((node.zone, node) for node in nodes), _MOST_ZONES, "other zones")
+        columns = list(dict.fromkeys(zones.values()))
+        pitch = (_WIDTH - 2 * _MARGIN - _LABELS + _GAP) // len(columns)
+        lefts, room = {column: _MARGIN + _LABELS + index * pitch for index, column in enumerate(columns)}, pitch - _GAP
+        others = Tiles.naming(nodes, _LARGEST_FLEET_NAMED, room)
+        changes = Tiles.naming([node for node in nodes if node.effect], _MOST_CHANGES_NAMED, room)
+        if others.width > changes.width:
+            changes = others
         self.y += 44
-        for column, left in self.lefts.items():
-            label = f"zone {column}" if column and column in self.zones else column or "no zone"
-            self.parts.append(_text(left, self.y - 10, label, "head", self.room))
+        for column, left in lefts.items():
+            label = f"zone {column}" if column and column in zones else column or "no zone"
+            self.parts.append(text(left, self.y - 10, label, "head", room))
         self.rule()
-        for holder, nodes in _rows(self.review).items():
-            self.parts.append(_text(_MARGIN, self.y + 24, holder, "head", _LABELS - _GAP))
-            self.parts.append(_text(_MARGIN, self.y + 42, _size(self.review, holder, nodes), "soft"))
+        for holder, held in _rows(self.review).items():
+            self.parts.append(text(_MARGIN, self.y + 24, holder, "head", _LABELS - _GAP))
+            self.parts.append(text(_MARGIN, self.y + 42, _size(self.review, holder, held), "soft"))
             cells = defaultdict(list)
-            for node in nodes:
-                cells[self.lefts[self.zones[node.zone]]].append(node)
-            self.y = max(self.y + 42, *(self.cell(left, cell) for left, cell in cells.items())) + 12
+            for node in held:
+                cells[lefts[zones[node.zone]]].append(node)
+            bottoms = [self.cell(left, self.y + 12, room, cell, changes, others) for left, cell in cells.items()]
+            self.y = max(self.y + 42, *bottoms) + 12
             self.rule()
 
-    def cell(self, left: int, nodes: list[Node]) -> int:
-        """Returns its bottom. One that overflows keeps the nodes that change."""
-        tiles, order = self.tiles, [*EFFECTS, None]
-        room = len(nodes) if tiles.named else tiles.across * _MOST_LINES
-        drawn = sorted(nodes, key=lambda node: order.index(node.effect))[:room]
-        for index, node in enumerate(sorted(drawn, key=lambda node: node.effect is not None)):
-            line, place = divmod(index, tiles.across)
-            top = self.y + 12 + line * (tiles.height + tiles.gap)
-            self.parts.append(_tile(left + place * (tiles.width + tiles.gap), top, node, tiles))
-        bottom = top + tiles.height
-        if len(nodes) > room:
-            bottom += 16
-            self.parts.append(_text(left, bottom, f"{len(nodes) - room:,} more", "soft"))
+    def racks(self, label: str, racks: dict[str, tuple[Node, ...]]) -> None:
+        """Where there are too many for all, only those that change or are lent."""
+        ranked = sorted(racks, key=lambda rack: (min(map(_gravity, racks[rack])), natural(rack)))
+        if len(ranked) > _MOST_RACKS:
+            lent = {rack for rack in racks for node in racks[rack] if node.effect or node.after != BATCH}
+            ranked = [rack for rack in ranked if rack in lent][:_MOST_RACKS]
+        before = sum(all(node.before == BATCH for node in nodes) for nodes in racks.values())
+        after = sum(all(node.after == BATCH for node in nodes) for nodes in racks.values())
+        hidden = f" {len(racks) - len(ranked):,} are not drawn." if len(ranked) < len(racks) else ""
+        self.y += 26
+        self.parts.append(text(_MARGIN, self.y, f"By {label}", "head", _LABELS - _GAP))
+        whole = f"Wholly in batch: {_change(before, after)} of {len(racks):,}.{hidden}"
+        self.parts.append(text(_MARGIN + _LABELS, self.y, whole, "soft"))
+        drawn, pitch = sorted(ranked, key=natural), (_WIDTH - 2 * _MARGIN + _GAP) // _RACKS_ACROSS
+        for start in range(0, len(drawn), _RACKS_ACROSS):
+            line = enumerate(drawn[start : start + _RACKS_ACROSS])
+            self.y = max([self.rack(_MARGIN + place * pitch, pitch - _GAP, rack, racks[rack]) for place, rack in line])
+        self.y += 14
+        self.rule()
+
+    def rack(self, left: int, room: int, name: str, nodes: tuple[Node, ...]) -> int:
+        self.parts.append(text(left, self.y + 26, name, "head", room))
+        bottom = self.cell(left, self.y + 33, room, list(nodes), Tiles(), Tiles()) + 16
+        holders = Counter(node.after.removeprefix(pool_holder("")) for node in nodes).most_common()
+        self.parts.append(text(left, bottom, ", ".join(f"{n:,} {holder}" for holder, n in holders), "soft", room))
         return bottom
 
+    def cell(self, left: int, top: int, room: int, nodes: list[Node], changes: Tiles, others: Tiles) -> int:
+        """Returns its bottom. Nodes that change come first, and the others shrink to a bar if they are many."""
+        changing = sorted((node for node in nodes if node.effect), key=_gravity)
+        staying = [node for node in nodes if not node.effect]
+        is_crowded = others == Tiles() and len(staying) > others.across(room) * _MOST_LINES_OF_OTHERS
+        most = changes.across(room) * _MOST_LINES_OF_CHANGES if changes == Tiles() else len(changing)
+        if changes == others and not is_crowded and len(changing) <= most:
+            return self.block(left, top, room, changing + staying, changes)
+        bottom = self.block(left, top, room, changing[:most], changes)
+        if len(changing) > most:
+            bottom += 16
+            self.parts.append(text(left, bottom, f"{len(changing) - most:,} more", "soft"))
+        if not staying:
+            return bottom
+        top = bottom + 8 if changing else top
+        return self.bar(left, top, room, staying) if is_crowded else self.block(left, top, room, staying, others)
+
+    def block(self, left: int, top: int, room: int, nodes: list[Node], tiles: Tiles) -> int:
+        drawn, bottom = tiles.block(left, top, room, nodes, self.review.busy)
+        self.parts.append(drawn)
+        return bottom
+
+    def bar(self, left: int, top: int, room: int, nodes: list[Node]) -> int:
+        self.parts.append(box(left, top, room, SQUARE, shade(nodes[0])))
+        words = f"{len(nodes):,} stay"
+        if busy := sum(node.name in self.review.busy for node in nodes):
+            self.parts.append(box(left + 3, top + 3, max((room - 6) * busy // len(nodes), 5), 5, "busy", 2.5))
+            words += f", {busy:,} busy"
+        self.parts.append(text(left, top + SQUARE + 16, words, "soft", room + _GAP))
+        return top + SQUARE + 16
+
     def legend(self) -> None:
-        labels = {effect: f"{len(nodes):,} {EFFECTS[effect]}" for effect, nodes in self.review.changes.items()}
-        for effect, nodes in self.review.changes.items():
+        review, top = self.review, self.y
+        changing = [node for nodes in review.changes.values() for node in nodes]
+        lines = [(f"{len(nodes):,} {EFFECTS[effect]}", nodes) for effect, nodes in review.changes.items()]
+        self.parts += [mark(_MARGIN, top + 12 + 22 * line, effect) for line, effect in enumerate(review.changes)]
+        if under_jobs := [node for node in changing if node.name in review.busy]:
+            self.parts.append(dot(_MARGIN + 1, top + 13 + 22 * len(lines), 9, "alert"))
+            lines.append((f"{len(under_jobs):,} changing and busy", under_jobs))
+        if others := len(review.busy) - len(under_jobs):
+            self.parts.append(dot(_MARGIN + 3, top + 15 + 22 * len(lines)))
+            lines.append((f"{others:,} unchanged and busy", []))
+        for label, nodes in lines:
             self.y += 22
-            left = _MARGIN + 36 + ceil(max(map(len, labels.values())) * _LETTER)
-            self.parts += [_mark(_MARGIN, self.y - 10, effect), _text(_MARGIN + 20, self.y, labels[effect])]
-            self.parts.append(_text(left, self.y, fold(node.name for node in nodes), "name", _WIDTH - _MARGIN - left))
+            self.parts.append(text(_MARGIN + 20, self.y, label))
+            if nodes:
+                left = _MARGIN + 36 + ceil(max(len(label) for label, _ in lines) * LETTER)
+                self.parts.append(
+                    text(left, self.y, fold(node.name for node in nodes), "name", _WIDTH - _MARGIN - left)
+                )
 
     def rule(self) -> None:
         self.parts.append(f'<path class="rule" d="M{_MARGIN} {self.y}.5H{_WIDTH - _MARGIN}"/>')
@@ -123,13 +147,15 @@ def render(review: Review) -> str:
     picture.heading()
     if review.nodes:
         picture.grid()
+        for label, racks in review.racks.items():
+            picture.racks(label, racks)
         picture.legend()
     height = picture.y + _MARGIN
     size = f'width="{_WIDTH}" height="{height}" viewBox="0 0 {_WIDTH} {height}"'
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img">',
-            f"<title>{review.verdict}</title><style>{_STYLE}</style>",
+            f"<title>{review.verdict}</title><style>{STYLE}</style>",
             f'<rect class="page" x=".5" y=".5" width="{_WIDTH - 1}" height="{height - 1}" rx="8"/>',
             *picture.parts,
             "</svg>\n",
@@ -143,12 +169,6 @@ def _caption(review: Review) -> str:
         amounts = (f"{number:+,} {unit}" for number, unit in ((each.cpus, "CPUs"), (each.gpus, "GPUs")) if number)
         sentences.append(f"Partition {each.name}: {', '.join(amounts)}.")
     return " ".join(sentences)
-
-
-def _tiles(nodes: tuple[Node, ...], room: int) -> _Tiles:
-    named = ceil(max((len(node.name) for node in nodes), default=0) * _LETTER) + _SQUARE + 14
-    width, height, gap = (named, 26, 5) if len(nodes) <= _MOST_NAMED and named <= room else (_SQUARE, _SQUARE, 2)
-    return _Tiles(width, height, gap, (room + gap) // (width + gap))
 
 
 def _row_of(node: Node) -> str:
@@ -180,26 +200,10 @@ def _size(review: Review, holder: str, drawn: list[Node]) -> str:
     return count(after or len(drawn), "node") if before == after else f"{before:,} → {count(after, 'node')}"
 
 
-def _tile(x: int, y: int, node: Node, tiles: _Tiles) -> str:
-    if node.effect and not tiles.named:
-        return _mark(x, y, node.effect)
-    paint = (
-        f'fill="{_MARKS[node.effect][0]}"' if node.effect else f'class="{"batch" if node.after == BATCH else "member"}"'
-    )
-    box = f'<rect x="{x}" y="{y}" width="{tiles.width}" height="{tiles.height}" rx="{tiles.gap}" {paint}/>'
-    if not tiles.named:
-        return box
-    if node.effect:
-        return box + _mark(x + 5, y + 7, node.effect) + _text(x + _SQUARE + 8, y + 17, node.name, "marked")
-    return box + _text(x + round((tiles.width - len(node.name) * _LETTER) / 2), y + 17, node.name, "name")
+def _change(before: int, after: int) -> str:
+    return f"{after:,}" if before == after else f"{before:,} → {after:,}"
 
 
-def _mark(x: int, y: int, effect: Effect) -> str:
-    colour, sign = _MARKS[effect]
-    square = f'<rect width="{_SQUARE}" height="{_SQUARE}" rx="2" fill="{colour}"/>'
-    return f'<g transform="translate({x} {y})">{square}<path class="sign" d="{sign}"/></g>'
-
-
-def _text(x: int, y: int, text: str, style: str = "plain", room: int = _WIDTH) -> str:
-    shown = escape(printable(shortened(text, int(room / _LETTER))))
-    return f'<text x="{x}" y="{y}" class="{style}">{shown}</text>'
+def _gravity(node: Node) -> int:
+    """A sort key: the gravest change first, then what is lent, and last what stays in batch."""
+    return list(EFFECTS).index(node.effect) if node.effect else len(EFFECTS) + (node.after == BATCH)

@@ -8,7 +8,7 @@ from ..model.claims import Claim, Member, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation, Owner
 from ..ownership import allocation, renames
-from ..ownership.availability import Availability, Neighbours, Refusal, explain
+from ..ownership.availability import Availability, Neighbours, Refusal, advice, explain
 from ..selection import selection, sizing, spur_labels
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, count, hosts
@@ -151,7 +151,7 @@ class Choice:
                 fix = "Its schedule asks for that, so it takes those, and a later update takes more if it can."
                 self._report.warn(summary, fix, code="too-few-nodes", nodes=refusals, input="schedule")
             else:
-                fix = f"Lower size, or {_advice(refusals)}."
+                fix = f"Lower size, or {advice(refusals)}."
                 self._report.error(summary, fix, code="too-few-nodes", nodes=refusals, input="size")
         return chosen
 
@@ -181,7 +181,7 @@ class Choice:
         if fatal or not (members or free or moving):
             why = explain(fatal or refusals) or "all of them are excluded"
             summary = f"cannot take what matches {spec.in_words}: {why}."
-            report.error(summary, f"Exclude those, or {_advice(refusals)}.", code="node-unavailable", nodes=fatal)
+            report.error(summary, f"Exclude those, or {advice(refusals)}.", code="node-unavailable", nodes=fatal)
         elif refusals:
             summary = f"leaves out some of what matches {spec.in_words}: {explain(refusals)}."
             report.warn(summary, code="matches-left-out", nodes=refusals)
@@ -208,7 +208,3 @@ class Choice:
 
     def _places(self, names: Iterable[str]) -> sizing.Places:
         return {name: sizing.place(self._spec, self._machines[name], self.availability.zone_label) for name in names}
-
-
-def _advice(refusals: Mapping[str, Refusal]) -> str:
-    return 'set busy_nodes="wait"' if any(refusal.busy for refusal in refusals.values()) else "widen the selection"

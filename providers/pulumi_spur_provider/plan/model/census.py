@@ -1,10 +1,11 @@
 """Who holds each node of the fleet."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from ..specs.inputs import Names
 from .changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
-from .fleet import Fleet
+from .fleet import Fleet, Machine
 from .owners import OwnerRecord
 from .stored import Document, Part
 
@@ -25,6 +26,7 @@ def holders(fleet: Fleet, record: OwnerRecord | None) -> dict[str, str]:
 
 
 class Capacity(Part):
+    nodes: int = 0
     cpus: int = 0
     gpus: int = 0
 
@@ -34,19 +36,37 @@ class Census(Document):
 
     zones: dict[str, dict[str, Names]]  # zone, or "", to holder to nodes
     batch: dict[str, Capacity]  # what each partition has for batch jobs
+    busy: Names = frozenset()
+    racks: dict[str, dict[str, Names]] = {}  # a label that a pool packs by, to each of its values, to nodes
 
 
-def take_census(fleet: Fleet, record: OwnerRecord | None, zone_label: str | None) -> Census:
+def take_census(
+    fleet: Fleet, record: OwnerRecord | None, zone_label: str | None, rack_labels: Iterable[str] = ()
+) -> Census:
     zones: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    batch: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+    batch: dict[str, list[Machine]] = defaultdict(list)
     for name, holder in holders(fleet, record).items():
         machine = fleet.nodes[name].machine if name in fleet.nodes else None
         zones[(machine and machine.zone(zone_label)) or ""][holder].append(name)
         if machine and holder == BATCH:
             for partition in machine.partitions:
-                batch[partition][0] += machine.cpus
-                batch[partition][1] += machine.gpu_count
+                batch[partition].append(machine)
     return Census.model_construct(
         zones={zone: {holder: frozenset(names) for holder, names in held.items()} for zone, held in zones.items()},
-        batch={partition: Capacity(cpus=cpus, gpus=gpus) for partition, (cpus, gpus) in batch.items()},
+        batch={partition: _capacity(machines) for partition, machines in batch.items()},
+        busy=frozenset(filter(fleet.busy, fleet.troubled & fleet.nodes.keys())),
+        racks={label: _by_label(fleet, label) for label in sorted(rack_labels)},
     )
+
+
+def _capacity(machines: list[Machine]) -> Capacity:
+    cpus, gpus = sum(each.cpus for each in machines), sum(each.gpu_count for each in machines)
+    return Capacity(nodes=len(machines), cpus=cpus, gpus=gpus)
+
+
+def _by_label(fleet: Fleet, label: str) -> dict[str, frozenset[str]]:
+    found = defaultdict(list)
+    for name, machine in fleet.machines.items():
+        if value := machine.labels.get(label):
+            found[value].append(name)
+    return {value: frozenset(names) for value, names in found.items()}

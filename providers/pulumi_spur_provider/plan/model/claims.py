@@ -295,13 +295,6 @@ class PoolClaim(Claim):
         return tuple(dict.fromkeys(filter(None, (self.spec.pack_by, *self.spec.copy_labels))))
 
     @property
-    def is_short_by_term(self) -> bool:
-        """Whether it has fewer nodes now than it does at other times."""
-        if self.term and self.term.reason == "expired":
-            return True
-        return any(len(self.members) < max(window.size, self.spec.size or 0) for window in self.spec.schedule)
-
-    @property
     def taints(self) -> list[dict[str, str]]:
         return [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in self.spec.taints]
 

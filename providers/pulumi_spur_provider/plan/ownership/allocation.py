@@ -10,6 +10,7 @@ from ..model.program import Declaration
 from ..selection import selection, sizing
 from ..specs.specs import MembershipSpec, PoolSpec
 from . import renames
+from .batch_cost import BatchCost
 
 _TERMS = frozenset(("nodes", "partition", "selector", "all_nodes"))
 _SIZING = frozenset(("size", "pack_by", "until", "schedule", "timezone"))
@@ -142,8 +143,9 @@ def _asks(
     inherited = offered & renames.inheritance(spec, allocation.deleted, site) if token is None else set()
     if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
         free = [name for name in selection.matches(spec, site.fleet.machines) if _is_free(name, spec, site)]
-        in_order = (inherited if spec.adopt else (), set(free) - spoken_for, matching)
-        return set(_chosen(spec, kept, in_order, size, site)), inherited
+        costs = BatchCost(spec, site)
+        in_order = (inherited if spec.adopt else (), set(free).difference(spoken_for, costs.passed_over), matching)
+        return set(_chosen(spec, kept, in_order, size, costs, site)), inherited
     if token is None or (old is not None and is_edited(spec, old, site)):
         return matching | (inherited if spec.adopt else set()), inherited
     if old is not None:
@@ -170,11 +172,16 @@ def _is_free(name: str, spec: PoolSpec, site: Observation) -> bool:
 
 
 def _chosen(
-    spec: PoolSpec, members: Collection[str], tiers: Sequence[Collection[str]], size: int, site: Observation
+    spec: PoolSpec,
+    members: Collection[str],
+    tiers: Sequence[Collection[str]],
+    size: int,
+    costs: BatchCost,
+    site: Observation,
 ) -> list[str]:
-    def cost(name: str) -> tuple[bool, bool]:
+    def cost(name: str) -> object:
         borrowed = name in site.fleet.enrolled and site.record.owners.get(name) == site.record.cluster
-        return not borrowed and site.fleet.busy(name), not borrowed
+        return costs.of(name, borrowed=borrowed)
 
     candidates = (_places(spec, names, site) for names in tiers)
     return sizing.added(_places(spec, members, site), candidates, size, cost, packs=spec.packs)
