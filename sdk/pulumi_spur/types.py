@@ -58,7 +58,7 @@ class Window(TypedDict):
     start: Input[str]
     """A cron line of five fields, such as `0 8 * * mon-fri`, in the pool's `timezone`."""
     duration: _Number
-    """Such as `10h`. It is time that passes, also in a night in which the clocks change."""
+    """Such as `10h`. When the clocks change, it never ends early, by the wall or by the time that passes."""
     size: _Number
     """In place of the pool's."""
 

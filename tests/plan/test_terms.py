@@ -71,6 +71,8 @@ def test_the_size_at_a_moment(when, size):
         ("30 2 * * *", "20m", "2027-10-31T00:00Z", "10-31T00:30 10-31T00:50 11-01T01:30 11-01T01:50"),
         ("30 2 * * *", "20m", "2027-10-31T01:10Z", "11-01T01:30 11-01T01:50 11-02T01:30 11-02T01:50"),
         ("0 22 * * sat", "10h", "2027-03-27T00:00Z", "03-27T21:00 03-28T07:00 04-03T20:00 04-04T06:00"),
+        ("0 22 * * sat", "10h", "2027-10-30T00:00Z", "10-30T20:00 10-31T07:00 11-06T21:00 11-07T07:00"),
+        ("0 8 * * sat-sun", "1h", "2027-03-01T00:00Z", "03-06T07:00 03-06T08:00 03-07T07:00 03-07T08:00"),
     ],
 )
 def test_daylight_saving(start, duration, after, edges):
@@ -90,9 +92,18 @@ def test_daylight_saving(start, duration, after, edges):
 def test_a_window_opens_by_the_wall_and_lasts_its_duration(zone, hour, hours, day, quarters):
     now = at(f"{day}T00:00Z") + quarters * 900
     dates = [datetime.fromisoformat(day) + timedelta(days=days, hours=hour) for days in range(-6, 4)]
-    starts = [each.replace(tzinfo=ZoneInfo(zone)).timestamp() for each in dates if each.weekday() in (0, 5, 6)]
+    starts = [each.replace(tzinfo=ZoneInfo(zone)) for each in dates if each.weekday() in (0, 5, 6)]
+    passed = [(each.timestamp(), each.timestamp() + hours * 3600) for each in starts]
+    on_the_wall = [(each.timestamp(), (each + timedelta(hours=hours)).timestamp()) for each in starts]
     pool = spec(size=0, schedule=[window(f"0 {hour} * * sat,sun,mon", f"{hours}h", 1)], timezone=zone)
-    assert terms.size_at(pool, now) == any(start <= now < start + hours * 3600 for start in starts)
+    assert terms.size_at(pool, now) == any(start <= now < end for start, end in passed + on_the_wall)
+
+
+@pytest.mark.parametrize("night", ["2027-03-27", "2027-10-30"])
+@pytest.mark.parametrize("windows", [[("0 0 * * *", "24h")], [("0 8 * * *", "10h"), ("0 18 * * *", "14h")]])
+def test_windows_that_touch_do_not_part_when_the_clocks_change(night, windows):
+    pool = spec(size=0, schedule=[window(*each, 1) for each in windows], timezone="Europe/Berlin")
+    assert {terms.size_at(pool, at(f"{night}T00:00Z") + 600 * step) for step in range(6 * 72)} == {1}
 
 
 @pytest.mark.parametrize(
@@ -102,7 +113,7 @@ def test_a_window_opens_by_the_wall_and_lasts_its_duration(zone, hour, hours, da
         ({"until": "2027-04-01T00:00Z"}, "2027-04-01T00:00Z"),
         (BY_DAY, MONDAY + "18:00Z"),
         (BY_DAY | {"until": MONDAY + "12:00Z"}, MONDAY + "12:00Z"),
-        (BY_DAY | {"size": 1}, None),  # which node stays for the night is not known yet
+        (BY_DAY | {"size": 1}, None),  # the first node stays for the night
         ({"size": 0, "schedule": [window("0 8 * * *", "10h", 3), window("0 17 * * *", "3h", 1)]}, MONDAY + "20:00Z"),
         ({"size": 0, "schedule": [window("0 8 * * *", "25h", 3)]}, None),
     ],

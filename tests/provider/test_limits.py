@@ -101,6 +101,7 @@ def test_two_racing_stacks_cannot_both_pass_the_floor(limited):
         {"p": gpus(4, exclude="g1")},
         {"p": gpus(3), "q": {"nodes": "g4"}},
         {"q": {"nodes": "g6"}, "p": gpus(3)},
+        {"p": gpus(3), "q": {"nodes": "g6"}},
         {"q": {"nodes": "g[5-6]"}},
         {"p": gpus(4), "q": {"nodes": "s2"}},
     ],

@@ -59,8 +59,8 @@ def ahead_of_time(spec, now, real=terms.in_force):
     return real(spec, now + 2 * 3600)
 
 
-def all_or_nothing(plan, spec, before, term):
-    return plan(term, None)
+def all_or_nothing(plan, spec, before, site):
+    return plan(site.term_of(spec), None)
 
 
 # Each guard, what stands in its place, and the harm that must then be found.

@@ -10,6 +10,7 @@ from ..plan.model.claims import Claim
 from ..plan.model.objects import Workloads
 from ..plan.model.observation import Observation
 from ..plan.nodes import cordons, gate, removal
+from ..plan.ownership import intent
 from ..plan.specs.specs import Removal
 from ..run.sources import workloads
 from . import wiping
@@ -27,6 +28,7 @@ class Circumstances:
 
     going: frozenset[str]
     wanted: Mapping[str, str]
+    terms_count: bool  # not in a deletion
     replacements: frozenset[str]
 
 
@@ -56,12 +58,13 @@ class Departure:
         remover = site.record.details.removing.get(name, task.token)
         self._keeps_cordon = site.fleet.down(name) or remover != task.token
         policy = site.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
+        wanted = intent.by_its_terms(task.claim, site) if shared.terms_count and not self._reset_begun else {}
         return gate.Evidence(
             name,
             site,
             policy,
             read(policy),
-            shared.wanted,
+            {**wanted, **shared.wanted},
             shared.replacements,
             why_over,
             shared.going,

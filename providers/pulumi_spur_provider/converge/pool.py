@@ -159,7 +159,7 @@ def delete(task: Task[PoolClaim]) -> None:
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
     task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped})
     task.edit_record(lambda record: members.entered_for_deletion(emptied, site.with_record(record)))
-    deferred = releasing.release(task, ours, held_back)
+    deferred = releasing.release(task, ours, held_back, is_deletion=True)
     fleet = task.with_status(fleet)
     task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now) + node_objects.cordons(emptied, now))
     if deferred and site.record.cluster:

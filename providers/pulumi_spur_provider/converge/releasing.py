@@ -27,10 +27,15 @@ _FAILED_UNDOS = 3  # then the API server is taken to be gone
 
 
 def release(
-    task: Task[Claim], names: Collection[str], wanted: Mapping[str, str], replacements: Collection[str] = ()
+    task: Task[Claim],
+    names: Collection[str],
+    wanted: Mapping[str, str],
+    replacements: Collection[str] = (),
+    *,
+    is_deletion: bool = False,
 ) -> set[str]:
     """Returns the nodes that must wait, and so stay for a later update."""
-    turns, shared = Turns(task), Circumstances(frozenset(names), wanted, frozenset(replacements))
+    turns, shared = Turns(task), Circumstances(frozenset(names), wanted, not is_deletion, frozenset(replacements))
     departures = [Departure(task, turns, name, shared) for name in sorted(names, key=natural)]
     try:
         with task.allowing(task.claim.spec.timeout):

@@ -93,14 +93,16 @@ def plan_pool(pool: Pool, earlier: Sequence[Claim], site: Observation) -> PoolCl
 def _members(pool: Pool, held, inherited, free, offered, site: Observation) -> set[str]:
     if pool.size is None:
         old = site.record.spec_of(pool.token)
-        if old and not allocation.is_edited(declaration(pool, False).spec, old, site):
+        if old and not allocation.is_edited(declaration(pool, False).spec, old, (), site):
             return set(held)
         if pool.nodes and (missing := pool.matches - held - free - offered):
             raise BadProgramError(f"{pool.resource} cannot take {sorted(missing)}")
         return {*held, *free, *offered}
     details = site.record.details.holders.get(pool.token)
     staying = held - details.releasing if details else held
-    members = allocation.shrunk(dict.fromkeys(sorted(staying)), pool.size, site)
+    members = allocation.shrunk(
+        declaration(pool, False).spec, pool.token, dict.fromkeys(sorted(staying)), pool.size, site
+    )
     for tier in (held, inherited, free, offered):
         members.update(sorted(tier - members)[: pool.size - len(members)])
     if len(members) < pool.size:

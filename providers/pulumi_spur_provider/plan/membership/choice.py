@@ -46,7 +46,7 @@ class Choice:
             size = min(size, len(held) + most_added)
         if size is not None and len(members) >= size:
             places = sizing.places_of(self._spec, members)
-            staying = allocation.shrunk(places, size, self._site, packs=self._spec.packs)
+            staying = allocation.shrunk(self._spec, self._site.token, places, size, self._site)
             return {name: members[name] for name in staying}
         rest = [name for name in selection.matches(self._spec, self._machines) if name not in members]
         refusals = self.availability.refusals(rest)
@@ -54,7 +54,7 @@ class Choice:
         if size is None:
             added = self._all_matches(members, free, refusals)[:most_added]
         else:
-            added = self._up_to(size, members, free, refusals)
+            added = self._up_to(size, members, free, refusals, is_held_back=most_added is not None)
         if moving := [name for name in added if name in self._site.fleet.enrolled and name in self._offered]:
             self.availability.agreed |= {name: self._offered[name] for name in moving}
         matching = {*rest}
@@ -95,8 +95,9 @@ class Choice:
         """What the program's other resources drop, less what an earlier plan takes or already wipes."""
         closed = {name for each in self.earlier for name, member in each.releasing.items() if not member.taker}
         closed.update(name for each in self.earlier[1:] for name in each.members)
-        dropped = self._allocation.dropped
-        return {name: token for name, token in dropped.items() if name not in closed and token != self._site.token}
+        site, dropped = self._site, self._allocation.dropped
+        names = self._allocation.open_to(self._spec, site.record.spec_of(site.token), site) if dropped else set()
+        return {name: dropped[name] for name in sorted(names - closed) if dropped[name] != site.token}
 
     @cached_property
     def _inherited(self) -> set[str]:
@@ -131,15 +132,24 @@ class Choice:
         )
 
     def _up_to(
-        self, size: int, members: Mapping[str, Member], free: list[str], refusals: dict[str, Refusal]
+        self,
+        size: int,
+        members: Mapping[str, Member],
+        free: list[str],
+        refusals: dict[str, Refusal],
+        *,
+        is_held_back: bool,
     ) -> list[str]:
-        """The nodes that passing over would wipe come first, and those that another resource drops come last."""
+        """The nodes that passing over would wipe come first, and those that another resource drops come last.
+
+        Unless a limit holds the pool back, as a move takes nothing more from batch.
+        """
         availability = self.availability
         enrolled = self._site.fleet.enrolled.intersection(free)
         first = {name for name in enrolled if availability.is_ours_or_adopted(name) or not availability.can_enrol}
         tiers: list[Collection[str]] = [first | self._inherited, [name for name in free if name not in first]]
-        if len(members) + len(free) < size:
-            tiers.append((refusals.keys() & self._offered.keys()) - self._inherited)
+        if is_held_back or len(members) + len(free) < size:
+            tiers.insert(1 if is_held_back else 2, (refusals.keys() & self._offered.keys()) - self._inherited)
         present = sizing.places_of(self._spec, members)
         chosen = sizing.added(present, map(self._places, tiers), size, availability.cost, packs=self._spec.packs)
         if (qualifying := len(members) + len(chosen)) < size:
@@ -147,7 +157,7 @@ class Choice:
             refusals = {name: refusal for name, refusal in refusals.items() if name not in chosen}
             why = f" Of {total} matching {self._spec.in_words}: {explain(refusals)}." if refusals else ""
             summary = f"wants {count(size, 'node')}, {qualifying} qualify.{why}"
-            if self._size_is_scheduled:
+            if self._may_fall_short(qualifying, size):
                 fix = "Its schedule asks for that, so it takes those, and a later update takes more if it can."
                 self._report.warn(summary, fix, code="too-few-nodes", nodes=refusals, input="schedule")
             else:
@@ -155,15 +165,20 @@ class Choice:
                 self._report.error(summary, fix, code="too-few-nodes", nodes=refusals, input="size")
         return chosen
 
-    @property
-    def _size_is_scheduled(self) -> bool:
-        """By a window that is open, or by one that has closed on a `size` that was accepted before."""
+    def _may_fall_short(self, qualifying: int, size: int) -> bool:
+        """Of the size of a window that is open, or of one that has closed on a `size` that was accepted before."""
         spec, before = self._spec, self._before
+        if (
+            before
+            and spec.terms != before.spec.terms
+            and qualifying < min(size, len(before.members.keys() - spec.exclude))
+        ):
+            return False  # an edit of the selection would lose members that nothing replaces
         return bool(spec.schedule and (self._site.term_of(spec) or (before and before.spec.size == spec.size)))
 
     def _all_matches(self, members: Collection[str], free: list[str], refusals: dict[str, Refusal]) -> list[str]:
         spec, before, report, availability = self._spec, self._before, self._report, self.availability
-        edited = before is None or allocation.is_edited(spec, before.spec, self._site) or availability.adopting
+        edited = before is None or allocation.is_edited(spec, before.spec, members, self._site) or availability.adopting
         if not (edited or self._lost_a_planned_node):
             return self._following(free, refusals)
         moving = (refusals.keys() & self._offered.keys()) | self._inherited if refusals or spec.adopt else set()
@@ -204,7 +219,7 @@ class Choice:
             self._report.note(summary, code="new-matches", nodes=busy)
         # That a pool is absent from the program is never, alone, a reason to take its nodes.
         moving = [n for n in refusals if n in self._offered and self._offered[n] not in self._allocation.deleted]
-        return [name for name in free if self.availability.can_enrol or self.availability.borrows(name)] + moving
+        return moving + [name for name in free if self.availability.can_enrol or self.availability.borrows(name)]
 
     def _places(self, names: Iterable[str]) -> sizing.Places:
         return {name: sizing.place(self._spec, self._machines[name], self.availability.zone_label) for name in names}

@@ -49,6 +49,20 @@ def plan_cluster(
     spec: ClusterSpec, stored: ClusterClaim | None, site: Observation, report: Report
 ) -> ClusterClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
+    whole = Report()
+    claim = _plan(spec, stored, site, whole, follows=spec.follow_fleet)
+    breaches = [error for error in whole.errors if error.code in limits.IN_WORDS]
+    if not (breaches and spec.follow_fleet and stored and stored.spec.terms == spec.terms):
+        report.include(whole)
+        return claim
+    fix = "They have come to match, and follow_fleet takes them when it can."
+    report.warnings += [replace(each, severity="warning", fix=fix) for each in breaches]
+    return _plan(spec, stored, site, report, follows=False)
+
+
+def _plan(
+    spec: ClusterSpec, stored: ClusterClaim | None, site: Observation, report: Report, *, follows: bool
+) -> ClusterClaim | None:
     site = replace(site, node_names=spec.node_names)
     fleet = site.fleet
     before = stored
@@ -78,7 +92,7 @@ def plan_cluster(
     if report.errors:
         return None
 
-    members, takes = _members(spec, ours, machines, site, report)
+    members, takes = _members(spec, ours, machines, site, report, follows=follows)
     if not members:
         report.error(f"has no nodes: all that match {spec.in_words} are excluded or in a pool.", code="too-few-nodes")
         return None
@@ -151,13 +165,19 @@ def _check_ownership(ours: ClusterClaim | None, site: Observation, report: Repor
 
 
 def _members(
-    spec: ClusterSpec, ours: ClusterClaim | None, machines: Mapping[str, Machine], site: Observation, report: Report
+    spec: ClusterSpec,
+    ours: ClusterClaim | None,
+    machines: Mapping[str, Machine],
+    site: Observation,
+    report: Report,
+    *,
+    follows: bool,
 ) -> tuple[dict[str, Member], dict[str, str]]:
     """The scope, and the pool's token for each node that it takes from one."""
     fleet, status, record = site.fleet, site.fleet.cluster, site.record
     members = revisions.kept(spec, ours, machines, spec.zone_label, fleet.enrolled)
     # Following the fleet must never be what rebuilds a cluster.
-    can_follow = spec.follow_fleet and fleet.abilities.changes_members and not status.single
+    can_follow = follows and fleet.abilities.changes_members and not status.single
     edited = ours is None or spec.terms != ours.spec.terms
     matches = [name for name in selection.matches(spec, machines) if name not in members]
     in_pools = _owned_by_pools(site)
@@ -166,7 +186,7 @@ def _members(
         found = allocation.allocate(site)
         takes |= {
             n: found.dropped[n]
-            for n in wanted & found.dropped.keys()
+            for n in wanted & found.open_to(spec, ours.spec, site)
             if edited or found.dropped[n] not in found.deleted
         }
     others = {name: str(record.holders[record.owners[name]]) for name in in_pools - takes.keys()}
@@ -196,7 +216,7 @@ def _members(
                 zone=machines[name].zone(spec.zone_label),
                 state="joining" if fleet.down(name) and name not in fleet.enrolled else "member",
             )
-    elif waiting := set(new) - fleet.enrolled:
+    elif follows == spec.follow_fleet and (waiting := set(new) - fleet.enrolled):
         fix = "Edit the selection, or set follow_fleet=True, to take them."
         report.note(f"{hosts(waiting)} also match now.", fix, code="new-matches", nodes=waiting)
     selection.check_members(members, report, in_pool=False)

@@ -7,6 +7,7 @@ from ..model.changes import OF_TERMS
 from ..model.claims import PoolClaim
 from ..model.observation import Observation
 from ..ownership import allocation
+from ..selection import sizing
 from ..specs.specs import PoolSpec
 from ..syntax import times
 from ..syntax.diagnostics import Report, count, hosts
@@ -41,10 +42,10 @@ def _warn_of_what_falls_due(claim: PoolClaim, site: Observation, report: Report)
     """`up` plans again after its preview, and by then the next size may hold."""
     spec, now = claim.spec, site.now
     end = times.moment(spec.until) if spec.until else None
-    fewest = len(claim.members)
+    fewest, places = len(claim.members), sizing.places_of(spec, claim.members)
     for when in takewhile(lambda when: when <= now + times.HOUR, terms.boundaries(spec, now)):
         if when != end and (size := terms.size_at(spec, when)) is not None and size < fewest:
-            going, fewest = claim.members.keys() - allocation.staying(claim, size, site), size
+            going, fewest = claim.members.keys() - allocation.shrunk(spec, site.token, places, size, site), size
             summary = f"its schedule lowers its size to {size:,} {_when(when, spec, now)}. {_fate(going, claim)}"
             report.warn(summary, code="falls-due", nodes=going, input="schedule")
     if end is not None and now < end <= now + times.DAY:

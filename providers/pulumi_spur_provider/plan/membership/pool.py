@@ -45,13 +45,12 @@ def plan_pool(
     spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Observation, report: Report
 ) -> PoolClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
-    term = site.term_of(spec)
 
     def attempt(under: Term | None, most_added: int | None) -> unattended.Attempt:
         own = Report()
         return unattended.Attempt(_plan(spec, before, neighbours, site, own, under, most_added), own)
 
-    outcome = unattended.as_far_as_it_can(attempt, spec, before, term)
+    outcome = unattended.as_far_as_it_can(attempt, spec, before, site)
     report.include(outcome.report)
     return outcome.claim
 

@@ -9,23 +9,25 @@ from ..syntax.diagnostics import Report, hosts, hosts_are, some
 
 
 def check(claim: Claim, site: Observation, report: Report) -> None:
-    cost = BatchCost(claim.spec, site)
-    _check_reservations(claim, cost, site, report)
-    _say_when_free(claim, cost, site, report)
+    _check_reservations(claim, site, report)
+    _say_when_free(claim, BatchCost(claim.spec, site), site, report)
 
 
-def _check_reservations(claim: Claim, cost: BatchCost, site: Observation, report: Report) -> None:
+def _check_reservations(claim: Claim, site: Observation, report: Report) -> None:
     is_pool, enrol = isinstance(claim, PoolClaim), claim.effects.enrol
     if enrol and site.fleet.reservations is None:
         summary = f"takes {hosts(enrol)} without knowing of later reservations, so an update may choose other nodes."
         fix = "If this is planned from a snapshot, take a new one. Else the controller does not list them."
         report.warn(summary, fix, code="reservations-unchecked", nodes=enrol)
     lent = claim.owned if is_pool else enrol  # a cluster's scope is there for good, so once is enough to say it
-    by_reservation = defaultdict(list)
-    for name in sorted(lent & cost.reserved.keys() if lent else ()):
-        by_reservation[cost.reserved[name]].append(name)
-    for reservation, names in by_reservation.items():
-        summary = f"{hosts_are(names)} {cost.in_words(reservation)}, and batch jobs cannot run on a node that is lent."
+    by_reservation, older = defaultdict(list), len(claim.members)
+    for together in site.record.newest_first(site.token, claim.members) if lent and site.fleet.reservations else ():
+        older -= len(together)
+        cost = BatchCost(claim.spec, site, older)
+        for name in sorted(together & lent & cost.reserved.keys()):
+            by_reservation[cost.in_words(cost.reserved[name])].append(name)
+    for reserved, names in by_reservation.items():
+        summary = f"{hosts_are(names)} {reserved}, and batch jobs cannot run on a node that is lent."
         fix = "Exclude those by then, or end the loan with until." if is_pool else "Exclude those by then."
         report.warn(summary, fix, code="node-reserved", nodes=names)
 

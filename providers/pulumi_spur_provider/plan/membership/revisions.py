@@ -144,7 +144,7 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     due = {name for name in claim.effects.due & claim.releasing.keys() if not claim.releasing[name].inherited}
     removal.check(due, claim.spec.removal, [claim], site, report)
     moves.check(claim, before, site, report)
-    claim = _within_limits(claim, earlier, site, report)
+    claim = _within_limits(claim, before, earlier, site, report)
     if is_last:
         of_deleted_pools = changes.nodes_of(deleted, "wipe", "defer")
         coredns.check_room([*earlier, claim], of_deleted_pools, site, report)
@@ -156,15 +156,20 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     return with_revision(claim, before, also_if=drift.has_news_for_record(claim, before, site))
 
 
-def _within_limits(claim: C, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
+def _within_limits(claim: C, before: C | None, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
     cluster = earlier[0] if earlier else claim
     if not limits.grows(claim, site):
         return claim
     if not (in_force := cluster.limits if cluster.speaks_for_cluster else site.record.limits):
         return claim
-    claim = claim.with_effects(returning=limits.returning([*earlier, claim], site))
+    is_asked_for = before is None or claim.spec.terms != before.spec.terms or _sizing(claim) != _sizing(before)
+    claim = claim.with_effects(allowance=limits.allowance([*earlier, claim], in_force, site, is_asked_for=is_asked_for))
     report.errors += limits.exceeded(claim, earlier, in_force, site)
     return claim
+
+
+def _sizing(claim: Claim) -> object:
+    return claim.spec.sizing if isinstance(claim.spec, PoolSpec) else None
 
 
 def with_revision(claim: C, before: C | None, *, also_if: bool = False) -> C:

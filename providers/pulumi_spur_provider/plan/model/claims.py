@@ -65,6 +65,15 @@ class Member(Part):
         return ", ".join(part for part, applies in parts.items() if applies) or "member"
 
 
+class Allowance(Part):
+    """What an update may take although a limit is reached: the place of what it gives back."""
+
+    returning: Names = frozenset()
+    # As it was planned. Some of those may have gone by the time that it takes others.
+    lent: dict[str, int] = {}  # of each partition that has a floor
+    held: dict[str, int] = {}  # the nodes and GPUs of the stack's pools
+
+
 class Effects(Part):
     """What applying this revision does."""
 
@@ -74,7 +83,7 @@ class Effects(Part):
     deletions: tuple[NodeChange, ...] = ()  # what this update's deleted pools will do, for a review to show
     jobs: tuple[Job, ...] = ()  # those on the nodes that are enrolled or wiped
     repairs: tuple[str, ...] = ()
-    returning: Names = frozenset()  # what the stack gives back in this update, which limits set against its growth
+    allowance: Allowance = Allowance.model_construct(lent={}, held={})
     is_timed: bool = False  # what it enrols was asked for by a term, and by no edit
 
     @computed_field  # type: ignore[prop-decorator]

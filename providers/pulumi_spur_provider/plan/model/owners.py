@@ -1,7 +1,8 @@
 """The owner record: which claim may wipe which node. Spur itself remembers no owner."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Literal
 
@@ -100,6 +101,13 @@ class OwnerRecord(SharedDocument):
             for when, names in details.since.items()
             for name in names & self.holders[token].all_nodes
         }
+
+    def newest_first(self, token: str, names: Iterable[str]) -> list[set[str]]:
+        """In groups that this holder got together. It is only now getting those that it does not have."""
+        has, by_time = self.holders[token].all_nodes if token in self.holders else frozenset(), defaultdict(set)
+        for name in names:
+            by_time[self.since.get((token, name), 0) if name in has else math.inf].add(name)
+        return [by_time[when] for when in sorted(by_time, reverse=True)]
 
     @property
     def limits(self) -> Limits:

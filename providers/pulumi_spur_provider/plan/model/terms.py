@@ -35,8 +35,9 @@ def size_at(spec: PoolSpec, now: int) -> int | None:
 def boundaries(spec: PoolSpec, now: int) -> Iterator[int]:
     """The later moments at which a window opens or closes, and last the one at which the loan ends."""
     end = times.moment(spec.until) if spec.until else None
-    edges = [_edges(window, spec, now, offset) for window in spec.schedule for offset in (0, window.duration)]
-    for when, _ in groupby(heapq.merge(*edges)):
+    starts = [times.firings(window.start, spec.timezone, now) for window in spec.schedule]
+    ends = [(end for _, end in _spans(window, spec, now)) for window in spec.schedule]
+    for when, _ in groupby(heapq.merge(*starts, *ends)):
         if end is not None and when >= end:
             break
         yield when
@@ -44,18 +45,21 @@ def boundaries(spec: PoolSpec, now: int) -> Iterator[int]:
         yield end
 
 
-def loan_end(spec: PoolSpec, now: int) -> int | None:
-    """By when a node that is taken now is sure to be due back: the first moment with a size of 0. None if never."""
-    if spec.size == 0 or any(window.size == 0 for window in spec.schedule):
+def loan_end(spec: PoolSpec, now: int, older: int = 0) -> int | None:
+    """By when a node is sure to be due back, if the pool had so many before it. None if never."""
+    if spec.schedule and min(spec.size or 0, *(window.size for window in spec.schedule)) <= older:
         for when in islice(boundaries(spec, now), _MOST_BOUNDARIES):
-            if size_at(spec, when) == 0:
+            if (size_at(spec, when) or 0) <= older:
                 return when
     return times.moment(spec.until) if spec.until else None
 
 
 def _is_open(window: Window, spec: PoolSpec, now: int) -> bool:
-    return next(times.firings(window.start, spec.timezone, now - window.duration), now + 1) <= now
+    return any(start <= now for start, _ in islice(_spans(window, spec, now), 1))
 
 
-def _edges(window: Window, spec: PoolSpec, now: int, offset: int) -> Iterator[int]:
-    return (start + offset for start in times.firings(window.start, spec.timezone, now - offset))
+def _spans(window: Window, spec: PoolSpec, now: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each time that it has yet to close."""
+    for start in times.firings(window.start, spec.timezone, now - window.duration - times.LONGEST_SHIFT):
+        if (end := times.later_by(window.duration, start, spec.timezone)) > now:
+            yield start, end

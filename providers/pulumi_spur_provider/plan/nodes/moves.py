@@ -7,6 +7,7 @@ from ..model.claims import Claim
 from ..model.objects import NodeObject
 from ..model.observation import Observation
 from ..model.pods import Pod
+from ..model.volumes import local_volumes
 from ..ownership import allocation, renames
 from ..specs.specs import PoolSpec, Removal
 from ..syntax.diagnostics import Report, count, hosts, quote, some
@@ -56,7 +57,7 @@ def _check_givers_policy(token: str, names: list[str], policy: Removal, site: Ob
             nodes=names,
         )
     workloads = site.workloads(policy)
-    volumes = {name: found for name in names if (found := removal.local_volumes(name, names, site, workloads))}
+    volumes = {name: found for name in names if (found := local_volumes(name, names, site, workloads))}
     if volumes and not policy.allow_volume_loss:
         report.error(
             f"cannot take {hosts(volumes)} from {giver}: the pods of "

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..model.claims import Claim, Member
-from ..model.objects import Volume, Workloads
+from ..model.objects import Workloads
 from ..model.observation import Observation
 from ..model.pods import Budget, Pod
+from ..model.volumes import local_volumes
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
 from ..syntax.hostlist import natural
@@ -148,27 +149,6 @@ def name_obstacles(name: str, policy: Removal, site: Observation, workloads: Wor
     elif site.has_joined(name) and workloads.may_drain is False:
         right = "delete pods" if policy.ignore_disruption_budgets else "create pods/eviction"
         yield Obstacle("cannot-drain", undrainable, f"We would, but the kubeconfig may not {right}. Grant it that.")
-
-
-def local_volumes(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> list[Volume]:
-    """The volumes whose data is on this machine, or that no Node can reach once those `going` have gone."""
-    own_name, nodes = site.node_names.of(name), site.seen.nodes if site.seen else {}
-    gone = {own_name, *map(site.node_names.of, going)}
-    mounted = {claim for pod in workloads.pods_on(own_name) for claim in pod.claims}
-
-    def is_tied(volume: Volume) -> bool:
-        if own_name in volume.nodes or name.lower() in volume.nodes:  # a CSI driver may know it by Spur's name
-            return True
-        if not volume.affinity:
-            return volume.path is not None and volume.claim in mounted
-        if own_name not in nodes or not volume.is_reachable_from(own_name, nodes[own_name]):
-            return False
-        if volume.path is not None:
-            return True
-        others = (other for other, node in nodes.items() if other not in gone and volume.is_reachable_from(other, node))
-        return not volume.is_zonal and not any(others)
-
-    return list(filter(is_tied, workloads.volumes))
 
 
 def warn_of_data_left(names: Collection[str], site: Observation, workloads: Workloads, report: Report) -> None:

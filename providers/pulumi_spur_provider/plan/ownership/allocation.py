@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ..model.claims import Claim, PoolClaim
+from ..model.claims import Claim
 from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..model.program import Declaration
+from ..model.volumes import local_volumes
 from ..selection import selection, sizing
 from ..specs.specs import MembershipSpec, PoolSpec
 from . import renames
@@ -23,6 +24,20 @@ class Allocation:
     deleted: tuple[str, ...] = ()  # the tokens of this stack's pools that the program no longer declares
     takers: dict[str, str] = field(default_factory=dict)  # a dropped node to the holder that asks for it
     undecided: dict[str, str] = field(default_factory=dict)  # to one that may, once its own plan is made
+    by_terms: set[str] = field(default_factory=set)  # the dropped nodes that no edit has dropped
+    tied: set[str] = field(default_factory=set)  # those of them that a volume keeps from moving
+
+    def open_to(self, spec: MembershipSpec | None, old: MembershipSpec | None, site: Observation) -> set[str]:
+        """The dropped nodes that a resource may ask for. `old` is its spec on record."""
+        names = self.dropped.keys() - self.tied
+        if not (isinstance(spec, PoolSpec) and spec.schedule and _same_terms(spec, old)):
+            return names
+        # Nobody asked for this growth. So it takes no node that is out of service, nor one whose place under the
+        # limits an edit may need for its replacement.
+        if site.record.details.limits:
+            names &= self.by_terms.union(spec.nodes or ())
+        fleet = site.fleet
+        return {name for name in names & fleet.nodes.keys() if fleet.nodes[name].is_healthy and not fleet.down(name)}
 
 
 def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: Collection[str] = ()) -> Allocation:
@@ -43,6 +58,8 @@ def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: Col
     if record.cluster in tokens.values():
         dropped |= dict.fromkeys((record.abandoned & site.fleet.enrolled) - record.owners.keys(), record.cluster or "")
     allocation = Allocation(dropped, deleted)
+    for each, token in tokens.items() if dropped else ():
+        _note_terms(each, token, allocation, site)
     for each in declared if dropped else ():
         others = {name for name, token in dropped.items() if token != tokens.get(each)} - allocation.takers.keys()
         asked, possible = others.intersection(keeps[each]), set[str]()
@@ -59,6 +76,21 @@ def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: Col
             open_to_it = dropped.keys() - (details.declined if details else frozenset())
             allocation.undecided.update(dict.fromkeys(open_to_it, record.holders[token].in_words))
     return allocation
+
+
+def _note_terms(giver: Declaration, token: str, allocation: Allocation, site: Observation) -> None:
+    spec = giver.spec
+    if not (isinstance(spec, PoolSpec) and spec.has_terms and isinstance(old := site.record.spec_of(token), PoolSpec)):
+        return
+    names = [name for name, holder in allocation.dropped.items() if holder == token and spec.sizing == old.sizing]
+    names = [name for name in names if not selection.drops(spec, old, name, site.fleet.machines.get(name, Machine()))]
+    allocation.by_terms.update(names)
+    if not spec.removal.allow_volume_loss:
+        allocation.tied.update(name for name in names if local_volumes(name, names, site, site.workloads(spec.removal)))
+
+
+def _same_terms(spec: PoolSpec, old: MembershipSpec | None) -> bool:
+    return isinstance(old, PoolSpec) and (spec.sizing, spec.terms) == (old.sizing, old.terms)
 
 
 def absent_pools(site: Observation) -> list[str]:
@@ -90,19 +122,16 @@ def tokens_of(site: Observation) -> dict[Declaration, str]:
     return found
 
 
-def staying(claim: PoolClaim, size: int, site: Observation) -> set[str]:
-    """Those of its members that it would keep at a lower size, once all of them have joined."""
-    places = sizing.places_of(claim.spec, claim.members)
-    if places.keys() <= site.fleet.enrolled:
-        return shrunk(places, size, site, packs=claim.spec.packs)
-    return sizing.kept(places, [places], size, packs=claim.spec.packs)
+def shrunk(spec: PoolSpec, token: str, places: sizing.Places, size: int, site: Observation) -> set[str]:
+    """The members that stay. Those that never joined go first, as they run no pods; then only place and name count.
 
-
-def shrunk(places: sizing.Places, size: int, site: Observation, *, packs: bool = False) -> set[str]:
-    """The members that stay. Those that never joined go first, as they run no pods; then only place and name count."""
+    But a window gives back what it took, and not the nodes that the pool has day and night.
+    """
     outside = places.keys() - site.fleet.enrolled
     unjoined = {name for name in places.keys() - outside if site.seen and not site.has_joined(name)}
-    return sizing.kept(places, (outside, unjoined, places.keys() - outside - unjoined), size, packs=packs)
+    rest = places.keys() - outside - unjoined
+    in_turn = site.record.newest_first(token, rest) if spec.schedule else [rest]
+    return sizing.kept(places, (outside, unjoined, *in_turn), size, packs=spec.packs)
 
 
 def _kept(declaration: Declaration, token: str | None, site: Observation) -> Collection[str]:
@@ -118,7 +147,7 @@ def _kept(declaration: Declaration, token: str | None, site: Observation) -> Col
     else:
         kept = {name for name in held if not selection.drops(spec, old or spec, name, machines[name])}
     if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
-        return shrunk(_places(spec, kept, site), size, site, packs=spec.packs)
+        return shrunk(spec, token, _places(spec, kept, site), size, site)
     return kept
 
 
@@ -133,6 +162,7 @@ def _asks(
 ) -> tuple[set[str], set[str]]:
     """The nodes that a resource will add, and those `offered` that it may add, as far as its inputs tell."""
     spec, old = declaration.spec, site.record.spec_of(token or "")
+    offered = offered & allocation.open_to(spec, old, site)
     if token and old and declaration.agrees_with(old):
         offered = offered - site.record.details.holders[token].declined
     if spec is None or declaration.unknown & _TERMS:
@@ -143,10 +173,10 @@ def _asks(
     inherited = offered & renames.inheritance(spec, allocation.deleted, site) if token is None else set()
     if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
         free = [name for name in selection.matches(spec, site.fleet.machines) if _is_free(name, spec, site)]
-        costs = BatchCost(spec, site)
+        costs = BatchCost(spec, site, len(kept))
         in_order = (inherited if spec.adopt else (), set(free).difference(spoken_for, costs.passed_over), matching)
         return set(_chosen(spec, kept, in_order, size, costs, site)), inherited
-    if token is None or (old is not None and is_edited(spec, old, site)):
+    if token is None or (old is not None and is_edited(spec, old, kept, site)):
         return matching | (inherited if spec.adopt else set()), inherited
     if old is not None:
         return {
@@ -157,9 +187,10 @@ def _asks(
     return {name for name in matching if edited or name in (spec.nodes or ())}, matching
 
 
-def is_edited(spec: MembershipSpec, old: MembershipSpec, site: Observation) -> bool:
-    """Whether a selection with no size takes all its matches in this update."""
-    return spec.terms != old.terms or site.size_of(old) is not None
+def is_edited(spec: MembershipSpec, old: MembershipSpec, kept: Collection[str], site: Observation) -> bool:
+    """Whether a selection with no size takes all its matches in this update, as when a loan is taken up again."""
+    has_ended = not kept and site.term_of(old) is not None
+    return spec.terms != old.terms or getattr(old, "size", None) is not None or has_ended
 
 
 def _is_free(name: str, spec: PoolSpec, site: Observation) -> bool:

@@ -8,6 +8,7 @@ from functools import cached_property
 from ..model.claims import ClusterClaim, Member, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation
+from ..selection import selection
 from ..specs.specs import PoolSpec
 from ..syntax import labels
 from ..syntax.diagnostics import hosts, is_or_are, quote
@@ -52,6 +53,13 @@ def advice(refusals: Mapping[str, Refusal]) -> str:
     return ", or ".join(ways) or "widen the selection"
 
 
+def _number_kept(spec: PoolSpec, before: PoolClaim | None, site: Observation) -> int:
+    if before is None or not spec.schedule:
+        return 0
+    enrolled = before.members.keys() & site.fleet.enrolled
+    return sum(not selection.drops(spec, before.spec, name, before.members[name].machine) for name in enrolled)
+
+
 class Availability:
     def __init__(self, spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Observation) -> None:
         self.adopting = spec.adopt and not (before and before.spec.adopt)
@@ -59,7 +67,7 @@ class Availability:
         self.agreed = dict(before.takes) if before else {}
         """The nodes that it may take from another holder, to that one's token."""
         self._spec, self._site, self._cluster = spec, site, neighbours.cluster
-        self._cost = BatchCost(spec, site)
+        self._cost = BatchCost(spec, site, _number_kept(spec, before, site))
         self._claimed = (before.members | before.releasing) if before else {}
         self._earlier = {name: pool.spec.name for pool in neighbours.earlier for name in pool.members}
 

@@ -12,14 +12,16 @@ from ..syntax.diagnostics import quote
 
 
 class BatchCost:
-    def __init__(self, spec: MembershipSpec, site: Observation) -> None:
-        self._spec, self._site = spec, site
+    def __init__(self, spec: MembershipSpec, site: Observation, older: int = 0) -> None:
+        """For nodes that come after so many `older` ones, which a window's end leaves in the pool."""
+        self._spec, self._site, self._older = spec, site, older
         self._waits = isinstance(spec, PoolSpec) and spec.busy_nodes == "wait"
 
     @cached_property
     def loan_end(self) -> float:
-        spec = self._spec
-        end = terms.loan_end(spec, self._site.now) if isinstance(spec, PoolSpec) and spec.has_terms else None
+        spec, end = self._spec, None
+        if isinstance(spec, PoolSpec) and spec.has_terms:
+            end = terms.loan_end(spec, self._site.now, self._older)
         return math.inf if end is None else end
 
     @cached_property

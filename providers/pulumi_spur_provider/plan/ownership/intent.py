@@ -24,8 +24,6 @@ def in_an_update(claim: Claim, names: Collection[str], site: Observation, *, sta
     """The dropped nodes that must stay, and why. A stored plan says what an earlier run wanted."""
     if stale:
         return dict.fromkeys(names, STALE)
-    if site.term_of(claim.spec) != claim.term and _has_grown(site.size_of(claim.spec), claim.size):
-        return dict.fromkeys(names, "its terms have raised its size since this was planned. Run the update again.")
     allocation = allocate(site, [claim])
     # One that only may ask can be newer than a stored plan, which then holds nothing back for it.
     askers = {name: f"{holder} may ask" for name, holder in allocation.undecided.items()}
@@ -33,8 +31,14 @@ def in_an_update(claim: Claim, names: Collection[str], site: Observation, *, sta
     return {name: f"{askers[name]} for it. Include that in the update." for name in names if name in askers}
 
 
-def _has_grown(size: int | None, planned: int | None) -> bool:
-    return planned is not None and (size is None or size > planned)
+def by_its_terms(claim: Claim, site: Observation) -> dict[str, str]:
+    """The dropped nodes that must stay as a window has opened. That can happen between one node and the next."""
+    size, planned = site.size_of(claim.spec), claim.size
+    if site.term_of(claim.spec) == claim.term or planned is None or (size is not None and size <= planned):
+        return {}
+    return dict.fromkeys(
+        claim.releasing, "its terms have raised its size since this was planned. Run the update again."
+    )
 
 
 def in_a_deletion(names: Collection[str], site: Observation) -> dict[str, str]:

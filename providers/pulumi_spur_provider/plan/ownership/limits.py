@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from ..model.claims import Claim, PoolClaim
+from ..model.claims import Allowance, Claim, PoolClaim
 from ..model.observation import Observation
 from ..specs import amounts
 from ..specs.loans import Limits, Quota
 from ..syntax.diagnostics import Diagnostic, Report, count, hint, hosts, quote
 from .allocation import allocate
 
-CODES = ("batch-floor", "stack-limit")
+IN_WORDS = {"batch-floor": "the cluster's batch_floor", "stack-limit": "the cluster's limit for this stack"}  # by code
 _FIX = "Ask for fewer, or have the cluster's limits changed."
 
 
@@ -28,15 +28,25 @@ def grows(claim: Claim, site: Observation) -> bool:
     return any(site.record.owners.get(name) != site.token for name in claim.owned)
 
 
-def returning(planned: Sequence[Claim], site: Observation) -> frozenset[str]:
-    """What this update gives back to batch, as far as the claims so far tell. It makes room for as many others."""
+def allowance(planned: Sequence[Claim], limits: Limits, site: Observation, *, is_asked_for: bool) -> Allowance:
+    """Only an edit counts on what later resources are foreseen to give back. Other growth can wait to see that."""
+    returning = frozenset[str]().union(*(claim.effects.due for claim in planned))
+    return Allowance(
+        returning=returning | _foreseen(planned, site) if is_asked_for else returning,
+        lent={partition: len(_lent(site) & _nodes_of(partition, site)) for partition in limits.batch_floor},
+        held={
+            unit: _total(unit, _in_our_pools(site), planned, site) for unit, _ in _bounds(limits.quota_of(site.stack))
+        },
+    )
+
+
+def _foreseen(planned: Sequence[Claim], site: Observation) -> set[str]:
     allocation, record = allocate(site, planned), site.record
     dropped_before = {name for each in record.details.holders.values() for name in each.releasing} | record.abandoned
     stuck = {name for claim in planned for name, member in claim.releasing.items() if member.state == "leaving"}
     # One that is down cannot leave yet, and must be replaceable all the same.
-    staying = dropped_before | allocation.takers.keys() | {name for name in stuck if not site.fleet.down(name)}
-    foreseen = {name for name, token in allocation.dropped.items() if record.owners.get(name) == token}
-    return frozenset(foreseen - staying).union(*(claim.effects.due for claim in planned))
+    staying = dropped_before.union(allocation.takers, allocation.tied, (n for n in stuck if not site.fleet.down(n)))
+    return {name for name, token in allocation.dropped.items() if record.owners.get(name) == token} - staying
 
 
 def exceeded(claim: Claim, earlier: Sequence[Claim], limits: Limits, site: Observation) -> list[Diagnostic]:
@@ -71,14 +81,29 @@ def _lent(site: Observation) -> frozenset[str]:
     return site.fleet.enrolled.union(site.record.owners)
 
 
+def _nodes_of(partition: str, site: Observation) -> set[str]:
+    return {name for name, machine in site.fleet.machines.items() if partition in machine.partitions}
+
+
+def _is_ours(token: str, site: Observation) -> bool:
+    return token == site.token or site.is_of_this_stack(token)
+
+
+def _in_our_pools(site: Observation) -> set[str]:
+    pools = (each for token, each in site.record.holders.items() if each.kind == "pool" and _is_ours(token, site))
+    return {name for pool in pools for name in pool.nodes}
+
+
 def _under_floors(claim: Claim, planned: Sequence[Claim], limits: Limits, site: Observation) -> Iterator[Diagnostic]:
-    before = _lent(site)
-    after = (before - claim.effects.returning).union(*(each.owned for each in planned))
+    before, allowed, owners = _lent(site), claim.effects.allowance, site.record.owners
+    # One that has gone already may be another stack's by now.
+    returning = {name for name in allowed.returning if name not in owners or _is_ours(owners[name], site)}
+    after = (before - returning).union(*(each.owned for each in planned))
     for partition, floor in sorted(limits.batch_floor.items()):
-        there = {name for name, machine in site.fleet.machines.items() if partition in machine.partitions}
+        there = _nodes_of(partition, site)
         taken = (claim.owned - before) & there
         left, least = _batch_and_floor(partition, floor, after, site)
-        if taken and len(after & there) > len(before & there) and left < least:
+        if taken and len(after & there) > max(len(before & there), allowed.lent.get(partition, 0)) and left < least:
             summary = (
                 f"cannot take {hosts(taken)}: partition {quote(partition)} would be left with "
                 f"{_in_batch(left, least, floor)}."
@@ -97,17 +122,13 @@ def _in_batch(left: int, least: int, floor: int | str) -> str:
 
 
 def _over_quota(claim: PoolClaim, planned: Sequence[Claim], quota: Quota, site: Observation) -> Iterator[Diagnostic]:
-    before = {
-        name
-        for token, holder in site.record.holders.items()
-        if holder.kind == "pool" and (token == site.token or site.is_of_this_stack(token))
-        for name in holder.nodes
-    }
-    after = (before - claim.effects.returning).difference(*(each.owned for each in planned))
+    before, allowed = _in_our_pools(site), claim.effects.allowance
+    after = (before - allowed.returning).difference(*(each.owned for each in planned))
     after = after.union(*(each.owned for each in planned if isinstance(each, PoolClaim)))
     for unit, most in _bounds(quota):
         total, taken = _total(unit, after, planned, site), claim.owned - before
-        if _total(unit, taken, planned, site) and total > max(most, _total(unit, before, planned, site)):
+        had = max(_total(unit, before, planned, site), allowed.held.get(unit, 0))
+        if _total(unit, taken, planned, site) and total > max(most, had):
             summary = (
                 f"cannot take {hosts(taken)}: stack {site.stack} would have {count(total, unit)}, and its limit is "
                 f"{most:,}."

@@ -1,5 +1,6 @@
 """Which nodes a selection matches, and what an edit of it drops."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -219,6 +220,8 @@ def _missing_label(wanted: dict[str, list[str]], machines: list[Machine]) -> tup
             return f"None has the label {quote(key)}.", hint(key, values, "labels")
         if values[key].isdisjoint(any_of):
             pairs = some((f"{key}={value}" for value in any_of), separator=" or ")
+            if len(listed := [each.strip() for each in any_of[0].split(",")]) > 1:
+                return f"None has {pairs}.", f"For any of several values, give a list: {json.dumps(listed)}."
             return f"None has {pairs}.", hint(any_of[0], values[key], f"values of {key}")
     return "", ""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -16,7 +16,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 
 _INSTANT_EXAMPLE = 'Write a date, a time and a UTC offset, as in "2027-03-31T18:00+02:00" or "2027-03-31T16:00Z".'
 _CRON_EXAMPLE = 'Write minute, hour, day, month and weekday, as in "0 8 * * mon-fri".'
-_LONGEST_SHIFT = 3 * HOUR  # of a zone's clocks. Cron goes by the wall, where a later moment can show an earlier time
+LONGEST_SHIFT = 3 * HOUR  # of a zone's clocks. Cron goes by the wall, where a later moment can show an earlier time
 
 
 def instant(value: Any) -> str:
@@ -38,7 +38,10 @@ def moment(clean_instant: str) -> int:
 
 def zone(value: Any) -> str:
     if (name := text(value)) not in (known := available_timezones() - {"localtime"}):  # that differs by machine
-        meant = closest(name, known) or next((k for k in sorted(known) if k.lower().endswith(f"/{name.lower()}")), None)
+        places = sorted(each for each in known if "/" in each or each == "UTC")  # EST is near CEST only in its spelling
+        meant = closest(name, places) or next(
+            (each for each in places if each.lower().endswith(f"/{name.lower()}")), None
+        )
         fix = f"Did you mean {quote(meant)}?" if meant else 'Write its IANA name, as in "Europe/Berlin".'
         raise InputError(f"{quote(value)} is no time zone", fix)
     return name
@@ -48,6 +51,7 @@ def cron_line(value: Any) -> str:
     fields = text(value).lower().split()
     if len(fields) != 5:
         raise InputError(f"{quote(value)} has {count(len(fields), 'field')}, and a cron line has 5", _CRON_EXAMPLE)
+    fields[4] = re.sub(r"(?<!sun)-sun", "-7", fields[4])  # Sunday is 0 and 7, and its name only 0
     try:
         next(CronSim(" ".join(fields), datetime(2000, 1, 1)))
     except CronSimError as error:
@@ -59,8 +63,14 @@ def cron_line(value: Any) -> str:
 
 def firings(line: str, zone_name: str, after: int) -> Iterator[int]:
     """As Debian's cron has it: a time that the clocks skip comes when they have, and one that they repeat, once."""
-    start = datetime.fromtimestamp(after - _LONGEST_SHIFT, ZoneInfo(zone_name))
+    start = datetime.fromtimestamp(after - LONGEST_SHIFT, ZoneInfo(zone_name))
     return (found for each in CronSim(line, start) if (found := int(each.timestamp())) > after)
+
+
+def later_by(seconds: int, start: int, zone_name: str) -> int:
+    """Once that long has passed and the wall clock shows it, so that windows that touch do not part in autumn."""
+    on_the_wall = datetime.fromtimestamp(start, ZoneInfo(zone_name)) + timedelta(seconds=seconds)
+    return max(start + seconds, int(on_the_wall.timestamp()))
 
 
 def in_words(when: int, zone_name: str = "UTC") -> str:

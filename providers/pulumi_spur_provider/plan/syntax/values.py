@@ -24,7 +24,7 @@ class InputError(ValueError):
     """A bad value, with what is wrong and what to do kept apart, as a diagnostic has them."""
 
     def __init__(self, summary: str, fix: str) -> None:
-        super().__init__(f"{summary}. {fix}")
+        super().__init__(f"{summary}. {fix}" if fix else summary)
         self.summary, self.fix = summary, fix
 
 
@@ -122,10 +122,10 @@ def selector(value: Any) -> dict[str, str | list[str]]:
             raise InputError("has an empty list, which no node can match", "Give each key one value or more.")
         return found if len(found) > 1 else found[0]
 
-    return _map(value, one_or_several)
+    return _map(value, one_or_several, 'For any of several, give a list, as in {"rack": ["r1", "r2"]}.')
 
 
-def _map(value: Any, read: Callable[[Any], T]) -> dict[str, T]:
+def _map(value: Any, read: Callable[[Any], T], way_out: str = "") -> dict[str, T]:
     if isinstance(value, Mapping):
         given = list(value.items())
     else:
@@ -138,7 +138,7 @@ def _map(value: Any, read: Callable[[Any], T]) -> dict[str, T]:
         if entry is None:
             raise ValueError(f"{quote(key)} has no value")
         if found.setdefault(text(key), read(entry)) != read(entry):
-            raise ValueError(f"{quote(key)} is given two values, and a node has only one")
+            raise InputError(f"{quote(key)} is given two values, and a node has only one", way_out)
     return dict(sorted(found.items()))
 
 
