@@ -98,7 +98,7 @@ def failing(preview):
 
 
 def totals(nodes, cpus=128, gpus=8):
-    return {"cpus": nodes * cpus, "gpus": nodes * gpus}
+    return {"nodes": nodes, "cpus": nodes * cpus, "gpus": nodes * gpus}
 
 
 def announced(preview):

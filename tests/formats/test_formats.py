@@ -82,3 +82,15 @@ def test_the_owner_record_and_a_node_as_kubernetes_holds_them(sample, stepped):
     if sample.name != "1":
         assert owners.spec_of(owners.owners["gpu01"]).removal.max_nodes == "50%"
         assert record.read_with_node_names(api)[1].of("gpu01") == objects["Node"]["metadata"]["name"] == "host-17"
+
+
+def test_the_record_keeps_terms_limits_and_since_when(stepped):
+    api, objects = stepped().kubernetes.api, json.loads((Path(__file__).parent / "2-loans/objects.json").read_text())
+    api.create("/api/v1/namespaces/kube-system/configmaps", objects["ConfigMap"])
+    owners = record.read(api)
+    token = owners.pools["gpu01"]
+    spec = owners.spec_of(token)
+    assert (spec.reason, spec.until, spec.schedule[0].duration) == ("a sample", "2999-01-01T00:00:00+01:00", 86400)
+    assert (owners.limits.batch_floor, owners.limits.quota_of("any").nodes) == ({"gpu": "50%"}, 8)
+    assert owners.since[token, "gpu01"] < owners.since[token, "gpu03"]
+    assert not owners.details.holders[owners.pools["cpu02"]].allows_takeover_by("any")
