@@ -97,6 +97,16 @@ def secret(kubeconfig: Any) -> Output[str] | None:
     return None if kubeconfig is None else Output.secret(Output.from_input(kubeconfig).apply(_kubeconfig_text))
 
 
+def not_secret(subject: str, value: Any) -> Any:
+    """For free text that reviews and other stacks are shown. A plan is made of it, which Pulumi would not mask."""
+
+    async def refuse_a_secret() -> None:
+        if await value.is_secret():
+            raise pulumi.RunError(f"{subject} is shown in reviews and to other stacks, so it cannot be a secret.")
+
+    return after(value, Output.from_input(refuse_a_secret())) if isinstance(value, Output) else value
+
+
 def switch(name: str, value: Any) -> bool:
     """An input that decides how resources are declared, and so cannot wait for an Output."""
     if isinstance(value, Output):

@@ -13,7 +13,7 @@ from pulumi_spur_provider.plan.syntax import values
 
 from . import _pod_spec
 from ._cluster import ScopedK0sCluster
-from ._dynamic import given, require, secret, switch, without_dependency
+from ._dynamic import given, not_secret, require, secret, switch, without_dependency
 from ._members import Members
 from .types import Removal, Requires, Window, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
 
@@ -110,7 +110,7 @@ class NodePool(Members):
             copy_labels=copy_labels,
             taints=taints,
             busy_nodes=busy_nodes,
-            reason=reason,
+            reason=not_secret(f'pool "{resource_name}": reason', reason),
             until=until,
             schedule=schedule,
             timezone=timezone,

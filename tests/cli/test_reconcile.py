@@ -143,6 +143,7 @@ def test_other_resources_are_named_and_stop_nothing():
     others = [other("same", "a:b:Same"), other("update"), other("create", "pulumi:providers:aws")]
     found = verdict([*others, *pool(DAY, DAY, EVENING)])
     assert (found.out_of_date, found.due) == (('aws:s3:Bucket "a::b"',), (ENDS,))
+    assert found.providers == ('"a::b"',)
     assert found.fingerprints == {checked.fingerprint(EVENING)}
 
 

@@ -41,7 +41,7 @@ def test_a_loan_is_shown_with_its_reason_and_terms_and_ends_for_them(stack):
     stack.pools["talk"] = {"nodes": "g4", "reason": "demo for @all", "until": "2027-03-01T20:00+01:00"}
     stack.pools["day"] = BY_DAY | {"timezone": "Europe/Berlin"}
     preview = previewed(stack)
-    assert "| reselected. Lent for `demo for @all`, until Mon 2027-03-01 19:00 UTC |" in review(preview).stdout
+    assert "| created. Lent for `demo for @all`, until Mon 2027-03-01 19:00 UTC |" in review(preview).stdout
     window = "1 from `0 8 * * mon-fri` for 10h in `Europe/Berlin`, else 0"
     assert f"| pool `day` | scheduled. Lent {window}, with no end |" in review(preview).stdout
     assert facts(preview)["loans"] == [

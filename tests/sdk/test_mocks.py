@@ -151,6 +151,16 @@ def test_a_stateful_set_keeps_fields_whose_names_have_acronyms():
     assert (spec["host_ipc"], spec["set_hostname_as_fqdn"]) == (True, True)
 
 
+def test_a_reason_cannot_be_a_secret():
+    def program(reason):
+        cluster = spur.ScopedK0sCluster("c", nodes="svc[1-2]")
+        return spur.NodePool("p", cluster=cluster, nodes="gpu01", reason=reason).hostlist
+
+    assert resolved(lambda: program(pulumi.Output.from_input("open"))) == "gpu01"
+    with pytest.raises(pulumi.RunError, match="reason is shown in reviews and to other stacks"):
+        resolved(lambda: program(pulumi.Output.secret("hush")))
+
+
 def test_no_spread_over_zones_where_there_are_none():
     def program():
         cluster = spur.ScopedK0sCluster("c", nodes="n[1-2]")

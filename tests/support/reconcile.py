@@ -29,7 +29,7 @@ def run(project, *flags, code=0, **environment):
 
 def updates(project):
     """The result of each so far, oldest first."""
-    return [each["result"] for each in reversed(json.loads(project.run("stack", "history", "--json").output))]
+    return [each["result"] for each in reversed(json.loads(project.run("stack", "history", "--json", "--page-size", "1000").output))]
 
 
 def locks(project):

@@ -29,7 +29,7 @@ _NEEDS_A_PERSON = 3  # 1 is an error, and 2 a wrong command line
     "--grace",
     metavar="DURATION",
     type=values.seconds,
-    default="15m",
+    default="30m",
     show_default=True,
     help="How long after its term a loan counts as overdue.",
 )

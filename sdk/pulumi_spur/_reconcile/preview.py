@@ -14,6 +14,7 @@ class State(preview.State):
     parent: str = ""
     protect: bool = False
     ignore_changes: tuple[str, ...] = Field(default=(), alias="ignoreChanges")
+    sources: dict[str, tuple[str, ...] | None] = Field(default={}, alias="propertyDependencies")
 
     @property
     def options(self) -> dict[str, object]:

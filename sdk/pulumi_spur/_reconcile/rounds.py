@@ -29,7 +29,7 @@ class Exit(IntEnum):
 
 def run(stack: Stack, every: int | None, stop: Stop, write: Callable[[str], None]) -> int:
     """The exit code. A loop outlasts every round, as the next `up` or the end of an outage may put things right."""
-    outcome = Exit.DONE
+    outcome: Exit | None = None
     try:
         while True:
             started = time.monotonic()
@@ -40,7 +40,7 @@ def run(stack: Stack, every: int | None, stop: Stop, write: Callable[[str], None
             stop.raise_if_asked()
     except Stopped:
         write("stopped.")
-        return 128 + stop.signal if every is None else outcome
+        return 128 + stop.signal if outcome is None else outcome
 
 
 class Round:
@@ -64,7 +64,7 @@ class Round:
 
     def _attempt(self, plan: Path) -> Exit:
         # Only a whole preview shows other resources, and an edit that reaches ours through one of them.
-        whole = self._stack.preview(plan, only_ours=False)
+        whole = self._stack.preview(plan)
         verdict = judge(whole)
         if verdict.obstacles:
             return self._refuse(verdict.obstacles)
@@ -75,8 +75,11 @@ class Round:
 
     def _apply(self, plan: Path, whole: Preview, of_whole: Verdict) -> Exit:
         state = self._stack.state()
-        ours = self._stack.preview(plan, only_ours=True)
+        targets = state.targets(of_whole.left_out)
+        ours = self._stack.preview(plan, targets)
         verdict = judge(ours)
+        if verdict.left_out:  # new since the whole preview, and this plan would apply it
+            raise Outdated
         if obstacles := (*verdict.obstacles, *_interrupted_deletions(state)):
             return self._refuse(obstacles)
         self._say_all(ours)
@@ -86,9 +89,16 @@ class Round:
             return self._conclude("nothing is due.", whole, of_whole)
         for line in verdict.due:
             self._write(f"due: {line}")
-        if not self._stack.up(plan, state, verdict.fingerprints, self._say):
+        if not self._stack.up(plan, targets, state, verdict.fingerprints, self._say):
             raise SpurError("the update failed. The next run goes on from here.")
+        self._say_what_came_along(verdict, state.outputs, self._stack.state().outputs)
         return self._conclude("applied.", whole, of_whole)
+
+    def _say_what_came_along(self, verdict: Verdict, before: dict[str, object], after: dict[str, object]) -> None:
+        outputs = sorted(name for name in before.keys() | after if before.get(name) != after.get(name))
+        along = [*(f"provider {name}" for name in verdict.providers), *(f"output {quote(name)}" for name in outputs)]
+        if along:
+            self._write(f"followed the program, as Pulumi leaves them out of no update: {some(along, _MOST_NAMED)}.")
 
     def _refuse(self, obstacles: tuple[str, ...]) -> Exit:
         if self._stack.is_locked():  # an update that is under way looks like one that has failed

@@ -19,6 +19,7 @@ from .preview import Preview, changed_inputs
 from .stopping import Stop, Stopped
 
 _OURS = [f"**${TYPE_PREFIX}*::**"]
+_ROOT = "pulumi:pulumi:Stack"
 _MESSAGE = "pulumi-spur reconcile"
 # The engine has only words for these.
 _PLAN_VIOLATIONS = ("violates plan", "not allowed by the plan", "expected resource operations", checked.REFUSAL)
@@ -30,10 +31,15 @@ class Outdated(Exception):
 
 @dataclass(frozen=True)
 class State:
-    """Of our resources alone."""
+    """Of our resources, and the stack's outputs. Secrets are in the clear."""
 
-    resources: dict[str, Any] = field(repr=False)  # by URN, with secrets in the clear
+    resources: dict[str, Any] = field(repr=False)  # by URN
     being_deleted: tuple[str, ...]
+    outputs: dict[str, Any] = field(repr=False)
+
+    def targets(self, left_out: Collection[str]) -> list[str]:
+        """The pattern also takes in a resource that the program adds, so that its plan shows it."""
+        return sorted(self.resources.keys() - set(left_out)) if left_out else _OURS
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -54,10 +60,10 @@ class Stack:
         self.name = self._command.run(["stack", "--show-name", "-Q", *named], str(directory), {}).stdout.strip()
         self._stack = _Stack.select(self.name, self._workspace)
 
-    def preview(self, plan: Path, *, only_ours: bool) -> Preview:
+    def preview(self, plan: Path, targets: list[str] | None = None) -> Preview:
         self._stop.raise_if_asked()
         try:
-            text = self._stack.preview(plan=str(plan), target=_OURS if only_ours else None, json=True).stdout
+            text = self._stack.preview(plan=str(plan), target=targets, json=True).stdout
         except Failed as failure:
             with suppress(ValueError):  # it may have failed before it began
                 preview = Preview.model_validate_json(failure.stdout)
@@ -72,7 +78,14 @@ class Stack:
         except ValueError:
             raise SpurError("the preview cannot be read. Check what `pulumi preview --json` writes.") from None
 
-    def up(self, plan: Path, state: State, fingerprints: Collection[str], say: Callable[[Diagnostic], None]) -> bool:
+    def up(
+        self,
+        plan: Path,
+        targets: list[str],
+        state: State,
+        fingerprints: Collection[str],
+        say: Callable[[Diagnostic], None],
+    ) -> bool:
         """Apply a plan that was made from this state, and say whether that succeeded."""
         errors: list[Diagnostic] = []
         approval = plan.with_name("approval.json")
@@ -91,7 +104,7 @@ class Stack:
         self._command.engine_is_running = False
         self._workspace.env_vars = {checked.VARIABLE: str(approval)}
         try:
-            self._stack.up(plan=str(plan), target=_OURS, message=_MESSAGE, on_event=on_event, show_secrets=False)
+            self._stack.up(plan=str(plan), target=targets, message=_MESSAGE, on_event=on_event, show_secrets=False)
         except Failed:
             if not errors:
                 raise
@@ -110,7 +123,9 @@ class Stack:
         deleting = [
             each["resource"] for each in deployment.get("pending_operations") or () if each["type"] == "deleting"
         ]
-        return State(_ours(deployment.get("resources") or []), tuple(_ours(deleting)))
+        resources = deployment.get("resources") or []
+        outputs = next((each.get("outputs") for each in resources if each["type"] == _ROOT), None)
+        return State(_ours(resources), tuple(_ours(deleting)), outputs or {})
 
     def is_locked(self) -> bool:
         """As far as that shows without taking the lock: in Pulumi Cloud, and in a file:// backend."""

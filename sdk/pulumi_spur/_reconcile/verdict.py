@@ -12,6 +12,7 @@ from pulumi_spur_provider.plan.syntax.diagnostics import hosts, quote, read_line
 from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 
+from .._dynamic import TYPE_PREFIX
 from .preview import Preview, Step
 
 _Plan = ClusterClaim | PoolClaim | Pinning | Placement
@@ -34,12 +35,15 @@ _UNFINISHED = "and the update that did so failed, was cancelled or is still runn
 class Verdict:
     obstacles: tuple[str, ...]  # each takes a person. With one, nothing may be applied
     due: tuple[str, ...]
-    out_of_date: tuple[str, ...]  # resources that are not ours
+    out_of_date: tuple[str, ...]  # resources that are not ours, and those that are left out
+    left_out: frozenset[str]  # the URNs of those of ours that must not be targeted
+    providers: tuple[str, ...]  # those that follow the program, as Pulumi leaves none out of an update
     fingerprints: frozenset[str]  # of the claims that memberships are to apply
 
 
 def judge(preview: Preview) -> Verdict:
-    ours = [step for step in preview.steps if step.kind]
+    derived = [step for step in preview.steps if _has_new_inputs_from_a_pool(step)]
+    ours = [step for step in preview.steps if step.kind and step not in derived]
     others = [step for step in preview.steps if not step.kind and step.op not in ("same", "read")]
     obstacles = [f"{_subject(step)}: {why}" for step in ours for why in _obstacles(step, preview)]
     obstacles += [
@@ -51,20 +55,29 @@ def judge(preview: Preview) -> Verdict:
     updates = [] if obstacles else [step for step in ours if step.op == "update"]
     # A membership comes after its claim, and has the last word.
     due = {_subject(step): _work(step) for step in sorted(updates, key=lambda s: (s.kind != "Kubeconfig", _applies(s)))}
+    untouched = [step for step in others if step.op == "delete" or not _is_provider(step)]
     return Verdict(
         obstacles=tuple(dict.fromkeys(obstacles)),
         due=tuple(f"{subject}: {work}" for subject, work in due.items()),
-        out_of_date=tuple(
-            dict.fromkeys(
-                f"{step.type} {quote(step.name)}" for step in others if step.op == "delete" or not _is_provider(step)
-            )
-        ),
+        out_of_date=tuple(dict.fromkeys([*map(_subject, derived), *(f"{s.type} {quote(s.name)}" for s in untouched)])),
+        left_out=frozenset(step.urn for step in derived),
+        providers=tuple(quote(step.name) for step in others if _is_provider(step) and step.op != "delete"),
         fingerprints=frozenset(
             checked.fingerprint(claim)
             for step in updates
             if _applies(step) and isinstance(claim := _plan(step, step.new.inputs), Claim)
         ),
     )
+
+
+def _has_new_inputs_from_a_pool(step: Step) -> bool:
+    """Such as a replica for each node. That cannot be told from an edit, and must not keep every loan from ending."""
+    if step.kind not in ("ZonePinning", "Placement") or step.op != "update":
+        return False
+    if not any(f"{TYPE_PREFIX}Pool" in urn for urn in step.new.sources.get(keys.GIVEN) or ()):
+        return False
+    before, after = _plan(step, step.old.outputs), _plan(step, step.new.inputs)
+    return before is not None and after is not None and _inputs(before) != _inputs(after)
 
 
 def _subject(step: Step) -> str:
@@ -187,5 +200,13 @@ def _work(step: Step) -> str:
     changes = revisions.summary(plan)
     if terms := sorted({change.reason for change in plan.effects.changes if change.reason in OF_TERMS}):
         changes += f", as {some(terms)}"
-    parts = [changes, f"finish the join of {hosts(joined)}" if joined else "", *plan.effects.repairs]
-    return "; ".join(filter(None, parts)) or "bring its state up to date"
+    # A repair is also a warning of its own.
+    parts = [
+        changes,
+        f"finish the join of {hosts(joined)}" if joined else "",
+        *(() if changes else plan.effects.repairs),
+    ]
+    was = before.shown_states
+    altered = [name for name, state in plan.shown_states.items() if was.get(name, state) != state]
+    otherwise = f"follow what has changed on {hosts(altered)}" if altered else "bring its state up to date"
+    return "; ".join(filter(None, parts)) or otherwise

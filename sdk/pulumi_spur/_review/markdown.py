@@ -115,7 +115,10 @@ class _Comment:
         """With the term that takes the nodes from a pool, and all that the pool which gets them says of its loan."""
         loans = {pool_holder(spec.name): spec for spec in self.review.loans}
         giver, taker = loans.get(before), loans.get(after)
-        if giver and reason == "expired" and giver.until:
+        created = (each for each in self.review.resources if each.action == "create")
+        if reason in ("resized", "reselected") and any(after in each.holders for each in created):
+            reason = "created"
+        elif giver and reason == "expired" and giver.until:
             reason += f" on {_when(giver.until, giver)}"
         elif giver and reason == "scheduled" and giver.schedule:
             reason += f": {self.schedule(giver)}"

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from pulumi_spur_provider.plan.model.census import Capacity
-from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, pool_holder
 from pulumi_spur_provider.plan.model.fleet import Job
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, count
@@ -55,6 +55,11 @@ class Resource:
     kind: str  # cluster or pool
     name: str
     action: Action
+
+    @property
+    def holders(self) -> tuple[str, ...]:
+        """In the words of the census."""
+        return (pool_holder(self.name),) if self.kind == "pool" else (CLUSTER, CONTROL_PLANE)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _WIDTH, _MARGIN, _LABELS, _GAP = 880, 24, 170, 16
 _MOST_CHANGES_NAMED, _LARGEST_FLEET_NAMED = 100, 32
 _MOST_LINES_OF_CHANGES, _MOST_LINES_OF_OTHERS = 10, 3  # of squares, in one cell
 _MOST_ZONES, _MOST_HOLDERS = 6, 30
-_RACKS_ACROSS, _MOST_RACKS = 4, 16
+_MOST_RACKS = 16
 
 
 class _Picture:
@@ -73,9 +73,11 @@ class _Picture:
         self.parts.append(text(_MARGIN, self.y, f"By {label}", "head", _LABELS - _GAP))
         whole = f"Wholly in batch: {_change(before, after)} of {len(racks):,}.{hidden}"
         self.parts.append(text(_MARGIN + _LABELS, self.y, whole, "soft"))
-        drawn, pitch = sorted(ranked, key=natural), (_WIDTH - 2 * _MARGIN + _GAP) // _RACKS_ACROSS
-        for start in range(0, len(drawn), _RACKS_ACROSS):
-            line = enumerate(drawn[start : start + _RACKS_ACROSS])
+        drawn, largest = sorted(ranked, key=natural), max(map(len, racks.values()))
+        across = next((n for n in (4, 3) if largest <= Tiles().across(_pitch(n) - _GAP)), 2)  # a rack to a line
+        pitch = _pitch(across)
+        for start in range(0, len(drawn), across):
+            line = enumerate(drawn[start : start + across])
             self.y = max([self.rack(_MARGIN + place * pitch, pitch - _GAP, rack, racks[rack]) for place, rack in line])
         self.y += 14
         self.rule()
@@ -198,6 +200,10 @@ def _size(review: Review, holder: str, drawn: list[Node]) -> str:
     before = sum(node.before == holder for node in review.nodes)
     after = sum(node.after == holder for node in review.nodes)
     return count(after or len(drawn), "node") if before == after else f"{before:,} → {count(after, 'node')}"
+
+
+def _pitch(columns: int) -> int:
+    return (_WIDTH - 2 * _MARGIN + _GAP) // columns
 
 
 def _change(before: int, after: int) -> str:

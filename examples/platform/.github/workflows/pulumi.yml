@@ -59,10 +59,18 @@ jobs:
       - uses: actions/upload-artifact@v4
         with: {name: plan, path: plan.json}
 
-  apply:
+  # A job of its own, so that `reconcile` is not queued behind one that waits for a person.
+  approve:
     needs: plan
     runs-on: self-hosted
     environment: production # require an approval here: the fleet may have changed since the pull request
+    permissions: {}
+    steps:
+      - run: "true"
+
+  apply:
+    needs: approve
+    runs-on: self-hosted
     concurrency: apply
     permissions: {contents: read}
     env:
