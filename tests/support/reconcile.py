@@ -29,7 +29,8 @@ def run(project, *flags, code=0, **environment):
 
 def updates(project):
     """The result of each so far, oldest first."""
-    return [each["result"] for each in reversed(json.loads(project.run("stack", "history", "--json", "--page-size", "1000").output))]
+    history = project.run("stack", "history", "--json", "--page-size", "1000")
+    return [each["result"] for each in reversed(json.loads(history.output))]
 
 
 def locks(project):
