@@ -251,6 +251,7 @@ class Stack:
             world.fleet(),
             token,
             world.kubernetes(),
+            clock=lambda: 0,  # these pools have no terms, so the time only dates the record
             program=self.program,
             resource=resource,
             stack=self.name,

@@ -49,7 +49,7 @@ class Observation:
     kubernetes: Seen | Unmanaged | Unreachable | NotStarted = NotStarted()
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
     daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None if they may not be read
-    clock: Callable[[], int] = _no_clock  # asked only by a plan that has terms, or meets a reservation
+    clock: Callable[[], int] = _no_clock  # asked only for terms, for reservations, and to date new members
     queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
     program: Program = field(default_factory=Program)
     resource: str = ""
