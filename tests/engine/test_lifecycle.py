@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from pulumi_spur.hostlist import expand
+from pulumi_spur_provider.spur.batch import PENDING
 from support import kube
 from support.engine import changes, wiped
 
@@ -85,8 +86,9 @@ def test_a_preview_changes_nothing_and_reads_each_thing_once(running, engine):
     stack.program(CLUSTER, pools.format(10)).preview()
     assert changes(site) == []
     assert versions() == before
-    methods = [method for method, _ in site.calls]
-    assert [methods.count(read) for read in ("GetNodes", "GetJobs", "ClusterStatus")] == [1, 1, 1]
+    reads = ["queue" if method == "GetJobs" and each.states == [PENDING] else method for method, each in site.calls]
+    for read in ("GetNodes", "GetJobs", "queue", "ListReservations", "ClusterStatus"):
+        assert reads.count(read) == 1, read
 
 
 def test_every_problem_is_reported_at_once_and_a_blank_selection_fails_closed(running, engine):
