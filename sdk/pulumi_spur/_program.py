@@ -12,6 +12,8 @@ import pulumi
 from pulumi import Output
 from pulumi.runtime.mocks import MockMonitor
 
+from . import _shutdown
+
 _TURNS = 200  # of the event loop. An Output that no resource feeds needs a few for each `apply` in its chain
 
 
@@ -56,6 +58,8 @@ def current(*, for_a_cluster: bool = False) -> Program:
     monitor = pulumi.runtime.settings.get_monitor() or pulumi
     if monitor not in _PROGRAMS or (for_a_cluster and is_mocked() and _PROGRAMS[monitor]._body_has_run):
         _PROGRAMS[monitor] = Program()
+        if monitor is not pulumi and not is_mocked():
+            _shutdown.report_without_traceback(monitor)
     return _PROGRAMS[monitor]
 
 
