@@ -17,6 +17,7 @@ from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import values
 
 from ._program import Program
+from ._sealed import Sealed, seal_known_parts
 
 T = TypeVar("T")
 
@@ -64,9 +65,9 @@ class Child(pulumi.CustomResource):
         output: Output[Any] = vars(self)[key]
         return output
 
-    def planned(self) -> Output[dict[str, Any]]:
+    def planned(self) -> Output[Sealed]:
         """What the plan gives to programs. A resource that --target kept from being created has none."""
-        return self[keys.OUTPUTS].apply(lambda text: json.loads(text) if text else defaultdict(lambda: None))
+        return self[keys.OUTPUTS].apply(lambda text: Sealed(json.loads(text) if text else defaultdict(lambda: None)))
 
 
 def once_declared(compute: Callable[[], T]) -> Output[T]:
@@ -90,7 +91,12 @@ def after(output: Output[T], *gates: Output[Any]) -> Output[T]:
 
 
 def given(**inputs: Any) -> dict[str, Output[str]]:
-    return {key: Output.from_input(plain(value)).apply(_to_json) for key, value in inputs.items() if value is not None}
+    return {key: resolved(value).apply(_to_json) for key, value in inputs.items() if value is not None}
+
+
+def resolved(value: Any) -> Output[Sealed]:
+    """An input as dicts and lists, once every Output in it has its value."""
+    return Output.from_input(seal_known_parts(plain(value))).apply(lambda known: Sealed(plain(known)))
 
 
 def secret(kubeconfig: Any) -> Output[str] | None:
@@ -129,6 +135,8 @@ def _kubeconfig_text(value: Any) -> str:
 
 def plain(value: Any) -> Any:
     """Dicts and lists, in which Pulumi finds Outputs."""
+    if isinstance(value, Sealed):
+        return value.value
     if isinstance(value, Mapping):
         return {key: plain(entry) for key, entry in value.items()}
     if isinstance(value, set | frozenset):
@@ -142,8 +150,8 @@ def plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _to_json(value: Any) -> str:
-    return json.dumps(plain(value), default=_foreign)
+def _to_json(known: Sealed) -> str:
+    return json.dumps(known.value, default=_foreign)
 
 
 def _foreign(value: object) -> object:

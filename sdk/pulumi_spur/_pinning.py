@@ -1,6 +1,7 @@
 """ZonePinning."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from itertools import takewhile
 from typing import Any
 
@@ -14,6 +15,7 @@ from . import _pod_spec, _program
 from ._cluster import ScopedK0sCluster
 from ._dynamic import Child, after, given, once_declared, require, secret
 from ._pool import NodePool
+from ._sealed import Sealed
 from .types import Storage, _Kubeconfig, _Manifest, _Number, _Pairs
 
 
@@ -106,6 +108,7 @@ class ZonePinning(pulumi.ComponentResource):
         props |= _plans(pool, cluster)
         plan = Child("ZonePinning", f"{resource_name}-plan", self, props, program, {"in_pool": bool(pool)})
         self._planned = after(plan.planned(), home._planned) if home else plan.planned()
+        self._with_pool = Output.all(self._planned, pool._planned if pool else None)
         self.pods = self._planned["pods"]
         self.zone_loss = self._planned["zone_loss"]
         self.register_outputs({})
@@ -118,28 +121,25 @@ class ZonePinning(pulumi.ComponentResource):
             node: 0 for the shard's primary, and from 1 for its replicas.
             camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
         """
-        return _pod_spec.rendered(self._pin(shard, node), self._fields, camel_case, self._kubeconfigs)
+        pin = self._with_pool.apply(lambda plans: self._pin(shard, node, *plans))
+        return _pod_spec.rendered(pin, self._fields, camel_case, self._kubeconfigs)
 
-    def _pin(self, shard: int, node: int) -> Output[dict[str, Any]]:
-        def spec(plan: dict[str, Any], pool: dict[str, Any] | None) -> dict[str, Any]:
-            zone = (plan["pods"] or {}).get(f"{shard}-{node}")
-            if plan["zones"] and zone is None:
-                raise pulumi.RunError(
-                    f'pinning "{self.pulumi_resource_name}" has no pod {shard}-{node}: its shards are 0 to '
-                    f"{plan['shards'] - 1}, and their nodes 0 to {plan['replicas_per_shard']}"
-                )
-            ours = {labels.POOL: pool and pool["name"], labels.ZONE: zone}
-            selector = (plan["node_selector"] or {}) | {key: value for key, value in ours.items() if value}
-            whole = {
-                "nodeSelector": selector or None,
-                "tolerations": _pod_spec.tolerations((pool and pool["taints"]) or ()),
-                "affinity": plan["affinity"],
-                "topologySpreadConstraints": plan["topology_spread_constraints"],
-            }
-            return {field: whole[field] for field in self._fields}
-
-        both = Output.all(self._planned, self._pool._planned if self._pool else None)
-        return both.apply(lambda known: spec(*known))
+    def _pin(self, shard: int, node: int, plan: Sealed, pool: Sealed | None) -> dict[str, Any]:
+        zone = (plan["pods"] or {}).get(f"{shard}-{node}")
+        if plan["zones"] and zone is None:
+            raise pulumi.RunError(
+                f'pinning "{self.pulumi_resource_name}" has no pod {shard}-{node}: its shards are 0 to '
+                f"{plan['shards'] - 1}, and their nodes 0 to {plan['replicas_per_shard']}"
+            )
+        ours = {labels.POOL: pool and pool["name"], labels.ZONE: zone}
+        selector = (plan["node_selector"] or {}) | {key: value for key, value in ours.items() if value}
+        whole = {
+            "nodeSelector": selector or None,
+            "tolerations": _pod_spec.tolerations((pool and pool["taints"]) or ()),
+            "affinity": deepcopy(plan["affinity"]),  # a program may edit what it gets for one pod
+            "topologySpreadConstraints": deepcopy(plan["topology_spread_constraints"]),
+        }
+        return {field: whole[field] for field in self._fields}
 
 
 def _plans(pool: NodePool | None, cluster: ScopedK0sCluster | None) -> dict[str, Any]:

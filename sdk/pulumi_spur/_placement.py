@@ -13,6 +13,7 @@ from pulumi_spur_provider.plan.syntax.diagnostics import hint
 from . import _pod_spec
 from ._dynamic import Child, after, given, require, without_dependency
 from ._pool import NodePool
+from ._sealed import Sealed
 from .types import Reserve, Service
 
 
@@ -64,7 +65,7 @@ class Placement(pulumi.ComponentResource):
         }
         plan = Child("Placement", f"{resource_name}-plan", self, props, cluster._program)
         cluster._program.placements.append(without_dependency(plan[keys.PLAN]))
-        self._planned = after(plan.planned(), *(pool._planned for pool in known))
+        self._planned = after(plan.planned().apply(_indexed), *(pool._planned for pool in known))
         self.assignments = self._planned["assignments"]
         self.utilization = self._planned["utilization"]
         self.register_outputs({})
@@ -79,18 +80,18 @@ class Placement(pulumi.ComponentResource):
             camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
         """
 
-        def spec(plan: dict[str, Any]) -> dict[str, Any]:
+        def spec(plan: Sealed) -> dict[str, Any]:
             needs = self._needs(plan, service)
             affinity: dict[str, Any] = {}
             if needs["pools"]:
                 term = {"matchExpressions": [{"key": labels.POOL, "operator": "In", "values": needs["pools"]}]}
                 affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": [term]}
-            if replica is not None and f"{service}-{replica}" not in plan.get("unplaced", ()):
+            if replica is not None and f"{service}-{replica}" not in plan["unplaced"]:
                 if (node := plan["assignments"].get(f"{service}-{replica}")) is None:
                     raise pulumi.RunError(
                         f'{self._subject}: service "{service}" has no replica {replica}. They count from 0.'
                     )
-                node_name = plan.get("nodes", {}).get(node, node.lower())  # a plan of format 1 has no names
+                node_name = plan["nodes"].get(node, node.lower())
                 term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
                 affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [{"weight": 100, "preference": term}]
             marker = {"key": labels.PLACEMENT, "value": plan["marker"], "effect": "NoSchedule"}
@@ -117,10 +118,16 @@ class Placement(pulumi.ComponentResource):
         await moment.future()
         return sorted(self._followed)
 
-    def _needs(self, plan: dict[str, Any], service: str) -> dict[str, Any]:
+    def _needs(self, plan: Sealed, service: str) -> dict[str, Any]:
         services: dict[str, dict[str, Any]] = plan["services"] or {}
         if str(service) not in services:
             raise pulumi.RunError(
                 f'{self._subject} has no service "{service}". {hint(str(service), services, "services")}'
             )
         return services[str(service)]
+
+
+def _indexed(plan: Sealed) -> Sealed:
+    """For look-ups of one replica. A plan of format 1 has no names of Nodes."""
+    outputs = plan.value
+    return Sealed(outputs | {"unplaced": frozenset(outputs.get("unplaced", ())), "nodes": outputs.get("nodes", {})})

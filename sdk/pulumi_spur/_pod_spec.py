@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from pulumi import Output, runtime
@@ -49,6 +50,7 @@ def _has_empty(value: Any) -> bool:
     return False
 
 
+@cache
 def _snake(key: str) -> str:
     return re.sub("[A-Z]", lambda match: "_" + match[0].lower(), key)
 

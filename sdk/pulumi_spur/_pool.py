@@ -13,8 +13,9 @@ from pulumi_spur_provider.plan.syntax import values
 
 from . import _pod_spec
 from ._cluster import ScopedK0sCluster
-from ._dynamic import given, not_secret, require, secret, switch, without_dependency
+from ._dynamic import given, not_secret, require, resolved, secret, switch, without_dependency
 from ._members import Members
+from ._sealed import Sealed
 from .types import Removal, Requires, Window, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
 
 
@@ -153,14 +154,14 @@ class NodePool(Members):
         subject = f'pool "{self._name_in_kubernetes}": scheduling'
         spreads = switch(f"{subject}(spread_zones)", spread_zones)
 
-        def spec(pool: dict[str, Any], own_labels: Any) -> dict[str, Any]:
+        def spec(pool: Sealed, own_labels: Any = None) -> dict[str, Any]:
             try:
                 selector = values.kubernetes_labels(own_labels or {})
             except ValueError as error:
                 raise pulumi.RunError(f"{subject}(match_labels): {error}") from None
             if spreads and not selector:
                 raise pulumi.RunError(f"{subject}(spread_zones=True) needs match_labels, to know which pods to spread")
-            if spreads and list(pool["nodes_by_zone"] or ()) == [""]:
+            if spreads and (pool["nodes_by_zone"] or {}).keys() == {""}:
                 raise pulumi.RunError(
                     f"{subject}(spread_zones=True): none of its nodes has a zone, so no pod could start. "
                     "Label them in Spur, or set the cluster's zone_label."
@@ -179,5 +180,9 @@ class NodePool(Members):
             }
 
         fields = ["nodeSelector", "tolerations"] + ["topologySpreadConstraints"] * spreads
-        whole = Output.all(self._planned, match_labels).apply(lambda known: spec(*known))
+        if match_labels is None:
+            whole = self._planned.apply(spec)
+        else:
+            both = Output.all(self._planned, resolved(match_labels))
+            whole = both.apply(lambda known: spec(known[0], known[1].value))
         return _pod_spec.rendered(whole, fields, camel_case, self._kubeconfigs)

@@ -1,6 +1,7 @@
 """PinnedStatefulSets."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -8,7 +9,7 @@ from pulumi import Input, Output
 
 from pulumi_spur_provider.plan.syntax import labels, values
 
-from ._dynamic import plain, require
+from ._dynamic import plain, require, resolved
 from ._existing_sets import STATEFUL_SET
 from ._pinning import ZonePinning
 from ._rollout import Rollout
@@ -59,11 +60,17 @@ class PinnedStatefulSets(pulumi.ComponentResource):
         super().__init__("spur:index:PinnedStatefulSets", resource_name, None, opts)
         pinning._stores.append(resource_name)
         provider = self.get_provider(STATEFUL_SET) or self._provider_for(pinning)
+        template_and_plans = Output.all(resolved(template), pinning._with_pool)
+
+        def pod_template(shard: int, node: int, own: dict[str, str], known: list[Any]) -> dict[str, Any]:
+            given, plans = known
+            return _pinned(subject, plain(given.value), pinning._pin(shard, node, *plans), own)
+
         rollout = Rollout(
             resource_name,
             copies=pods[-1][1] + 1,
             # Replacing what these rest on, such as a named ConfigMap, first deletes every copy.
-            start=Output.all(self.urn, pinning.pods, plain(template), plain(volume_claim_templates), service_name),
+            start=Output.all(self.urn, template_and_plans, plain(volume_claim_templates), service_name),
             namespace=namespace,
             provider=provider,
             kubeconfigs=pinning._kubeconfigs,
@@ -76,12 +83,11 @@ class PinnedStatefulSets(pulumi.ComponentResource):
             own = {
                 f"{labels.PREFIX}{k}": str(v) for k, v in (("store", resource_name), ("shard", shard), ("node", node))
             }
-            parts = Output.all(plain(template), pinning._pin(shard, node))
             spec: Any = {
                 "replicas": 1,
                 "service_name": resource_name if service_name is None else service_name,
                 "selector": {"match_labels": own},
-                "template": parts.apply(lambda known, own=own: _pinned(subject, plain(known[0]), known[1], own)),  # type: ignore[misc]
+                "template": template_and_plans.apply(partial(pod_template, shard, node, own)),
                 "volume_claim_templates": volume_claim_templates,
             }
             metadata: Any = {"name": name, "namespace": namespace, "labels": own}
