@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -77,9 +78,11 @@ def parse_yaml(text: str, what: str) -> Any:
         except (ValueError, RecursionError):
             pass
     try:
-        _check_limits(text, what)
+        _check_structure(text, what)
         return yaml.load(text, _TextLoader)
     except (yaml.YAMLError, ValueError) as error:
+        if "nesting depth" in str(getattr(error, "problem", "")):  # libyaml looks ahead, and has a limit of its own
+            raise _too_deep(what) from None
         cause = f": {error.problem}" if isinstance(error, _RepeatedKey) else ""
         raise SpurError(f"{what} is not valid YAML{_position(error)}{cause}") from None
 
@@ -98,36 +101,41 @@ class _RepeatedKey(yaml.MarkedYAMLError):
     pass
 
 
-class _TextLoader(yaml.SafeLoader):
+class _TextLoader(yaml.CSafeLoader):
     yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise _RepeatedKey(problem=f'the key "{key.value}" is given twice', problem_mark=key.start_mark)
-                seen.add(key.value)
-        return node
+
+@dataclass
+class _Collection:
+    anchor: str | None
+    size_before: int
+    keys: set[str] | None  # None for a list
+    entries: int = 0  # in a map, keys and values alike
 
 
-def _check_limits(text: str, what: str) -> None:
-    """Refuse deep nesting, and aliases that multiply, before anything is built."""
+def _check_structure(text: str, what: str) -> None:
+    """Refuse deep nesting, aliases that multiply and repeated keys, before anything is built."""
     sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
+    opened = [_Collection(None, 0, None)]
     size = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
+    for event in yaml.parse(text, _TextLoader):
+        within = opened[-1]
+        if isinstance(event, yaml.CollectionEndEvent):
+            sizes[within.anchor] = size - opened.pop().size_before
+            continue
         size += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        within.entries += 1
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, size))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            sizes[anchor] = size - start
-        if len(opened) > MAX_DEPTH:
+            opened.append(_Collection(event.anchor, size, set() if isinstance(event, yaml.MappingStartEvent) else None))
+        elif within.keys is not None and within.entries % 2 and isinstance(event, yaml.ScalarEvent):
+            if event.value in within.keys:
+                mark: Any = event.start_mark
+                raise _RepeatedKey(problem=f'the key "{event.value}" is given twice', problem_mark=mark)
+            within.keys.add(event.value)
+        if len(opened) > MAX_DEPTH + 1:
             raise _too_deep(what)
         if size > SMALL:
             raise SpurError(f"{what} has aliases that stand for more than {SMALL:,} values")
