@@ -10,7 +10,24 @@ class ControllerError(SpurError):
 
     def __init__(self, message: str, code: str) -> None:
         super().__init__(message)
-        self.code = code
+        self._code = code  # the name of gRPC's status
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the controller, or a control plane that it had to ask, did not answer."""
+        return self._code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+
+    @property
+    def is_timeout(self) -> bool:
+        return self._code == "DEADLINE_EXCEEDED"
+
+    @property
+    def is_denied(self) -> bool:
+        return self._code == "PERMISSION_DENIED"
+
+    @property
+    def is_unimplemented(self) -> bool:
+        return self._code == "UNIMPLEMENTED"
 
 
 class RemovalError(ControllerError):

@@ -1,10 +1,12 @@
 """A Spur site on loopback: a controller, simulated nodes, and a real Kubernetes for them to join."""
 
+import getpass
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +38,11 @@ class Sandbox:
 
     Args:
         fleet: A fleet file, or a mapping of its shape. None is the default fleet.
-        generation: Which Spur the stand-in answers as.
+        generation: The release of Spur that the stand-in answers as: v0.14, v0.12, v0.9 or v0.8.0.
         speed: Simulated seconds per real second. With None, time passes only in `tick`.
         auth: The controller's authentication mode.
+        native_auth: Whether it takes credentials from a socket, and no token. v0.14 does if `auth` is required.
+        cluster_admins: The setting of that name, on v0.14. With native auth, the default is the user who runs this.
         allow_admin_kubeconfig: The controller's switch of that name. It is off where there is no Kubernetes.
         kubernetes: True starts one. One that is already running is wiped on entry, and left running.
         tls: Whether the stand-in serves TLS, under `ca_certificate`.
@@ -57,9 +61,11 @@ class Sandbox:
         self,
         fleet: str | Path | Mapping[str, Any] | FleetFile | None = None,
         *,
-        generation: Generation = "september",
+        generation: Generation = "v0.12",
         speed: float | None = 60,
         auth: AuthMode = "permissive",
+        native_auth: bool = False,
+        cluster_admins: Sequence[str] | None = None,
         allow_admin_kubeconfig: bool = True,
         kubernetes: bool | LocalKubernetes = True,
         tls: bool = False,
@@ -79,7 +85,15 @@ class Sandbox:
             raise SpurError("k0s.coredns needs a Kubernetes with workloads=True. Use one, or leave the switch out.")
         self._owns_kubernetes = kubernetes is True
         serves_kubeconfig = allow_admin_kubeconfig and bool(kubernetes)
-        self._settings = Settings(generation, auth, serves_kubeconfig, pod_cidr, provisioning_timeout)
+        native_auth = native_auth or (generation == "v0.14" and auth == "required")
+        if spurctld and (native_auth or cluster_admins):
+            raise SpurError("native_auth and cluster_admins are the stand-in's. Leave them out, or spurctld.")
+        if cluster_admins is None:
+            cluster_admins = [getpass.getuser()] if native_auth else []
+        admins = frozenset([cluster_admins] if isinstance(cluster_admins, str) else cluster_admins)
+        self._settings = Settings(
+            generation, auth, serves_kubeconfig, pod_cidr, provisioning_timeout, native_auth, admins
+        )
         self._spurctld = Path(spurctld) if spurctld else None
         self._agent_servers = agent_servers or bool(spurctld)
         self._clock = Clock(1 if spurctld else speed, self._on_tick)
@@ -103,7 +117,7 @@ class Sandbox:
                 self.operator.enqueue(**dict(each), hold=True)
             for reservation in self.fleet.reservations:
                 self.operator.reserve(**dict(reservation))
-            self.environment = {"SPUR_CONTROLLER_ADDR": self.address, "SPUR_AUTH_TOKEN": self.token()}
+            self.environment = {"SPUR_CONTROLLER_ADDR": self.address} | self._start_credentials(directory)
             if self.kubeconfig:
                 self.environment["KUBECONFIG"] = str(self._kubeconfig_file)
                 self._write_kubeconfig()
@@ -125,7 +139,7 @@ class Sandbox:
         return self._authority.certificate if self._authority else None
 
     def token(self, user: str = "root", *, admin: bool | None = None, lifetime: int = YEAR) -> str:
-        """A token that the controller accepts. Only root's is an admin's by default; a negative lifetime is expired."""
+        """Native auth refuses it. Only root's is an admin's by default; a negative lifetime is expired."""
         return self._signer.issue(user, admin=admin, lifetime=lifetime)
 
     def tick(self, n: int = 1) -> None:
@@ -214,7 +228,14 @@ class Sandbox:
         if self._stand_in and not self._agent_servers:
             self._controller = self._stand_in
         signer = self._signer if self._settings.auth == "required" else None
-        self.operator = Operator(remote, signer, _SPURCTLD_SECONDS if self._spurctld else 0)
+        connect = self._stand_in.with_token if self._stand_in else partial(Remote, remote.target)
+        self.operator = Operator(connect, remote.token, signer, _SPURCTLD_SECONDS if self._spurctld else 0)
+
+    def _start_credentials(self, directory: Path) -> dict[str, str]:
+        if not (self._stand_in and self._stand_in.native_auth):
+            return {"SPUR_AUTH_TOKEN": self.token()}
+        self._stack.enter_context(self._stand_in.native_auth.serving(directory / "auth.sock"))
+        return {"SPUR_AUTH_SOCKET": str(directory / "auth.sock")}
 
     def _start_time(self) -> None:
         self._clock.start()

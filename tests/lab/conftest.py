@@ -15,7 +15,7 @@ class Site:
 
     def __init__(self, lab):
         self.machines = lab.machines
-        self.operator = Operator(Remote(CONTROLLER, timeout=60), None, 30)
+        self.operator = Operator(lambda _: Remote(CONTROLLER, timeout=60), None, None, 30)
         # HOME, so that no token of whoever runs this is found.
         self.environment = {"SPUR_CONTROLLER_ADDR": CONTROLLER, "HOME": str(lab.directory)}
 

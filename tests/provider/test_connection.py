@@ -106,7 +106,7 @@ def test_failover_tls_and_the_tokens_user(stepped):
         closed.bind(("127.0.0.1", 0))
         addresses = f"127.0.0.1:{closed.getsockname()[1]},{site.address}"
         with connect(controller=addresses, token=site.token("nobody"), caCertificate=site.ca_certificate) as client:
-            assert (len(client.fleet().nodes), client.settings.caller) == (22, "nobody")
+            assert (len(client.fleet().nodes), client.refused_caller()) == (22, "nobody")
     with connect(controller=site.address, token=site.token()) as client, pytest.raises(SpurError, match="private CA"):
         client.ping()
     expired = site.token(lifetime=-600)
@@ -120,6 +120,12 @@ def test_an_answer_above_grpcs_default_limit(stepped):
     site = stepped({"nodes": {"n[1-600]": {"labels": {"note": "x" * 10_000}}}}, kubernetes=False)
     with connect(controller=site.address) as client:
         assert len(client.fleet().nodes) == 600
+
+
+def test_an_answer_above_spurs_limit(stepped):
+    site = stepped({"nodes": {"n[1-340]": {"labels": {"note": "x" * 100_000}}}}, kubernetes=False)
+    with connect(controller=site.address) as client, pytest.raises(SpurError, match=r"GetNodes is over .* 32 MiB"):
+        client.fleet()
 
 
 def test_an_empty_scope_is_never_sent(stepped):

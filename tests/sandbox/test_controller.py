@@ -22,7 +22,10 @@ def state_of(sandbox, name):
     [
         ("v0.8.0", "UNIMPLEMENTED", None, "OK"),
         ("august", "INVALID_ARGUMENT", None, "PERMISSION_DENIED"),
+        ("v0.9", "INVALID_ARGUMENT", None, "PERMISSION_DENIED"),
         ("september", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
+        ("v0.12", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
+        ("v0.14", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
     ],
 )
 def test_generations(generation, probe, after_shutdown, admin_kubeconfig, start_cluster, code_of, api_server):
@@ -220,9 +223,10 @@ def test_the_environment_leaves_nothing_to_defaults(start, code_of):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"generation": "july"}, "Choose from september, august, v0.8.0"),
+        ({"generation": "july"}, "Choose from v0.14, v0.12, v0.9, v0.8.0"),
         ({"auth": "on"}, "Choose from permissive"),
         ({"generation": "v0.8.0", "auth": "required"}, "checks no tokens"),
+        ({"native_auth": True}, 'need generation="v0.14"'),
         ({"speed": 0}, "above 0"),
         ({"pod_cidr": "10.0.0.0/25"}, "/24 or more"),
         ({"spurctld": "/no/such/program"}, "not a program"),

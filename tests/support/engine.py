@@ -78,7 +78,7 @@ class Engine(Project):
 
 
 def changes(sandbox):
-    """The calls so far that could change Spur. An AddNodes with no selection is the preview's probe."""
+    """The calls so far that could change Spur. An AddNodes that could not be decoded shows as an empty one."""
     return [
         (method, getattr(request, "nodes", ""))
         for method, request in sandbox.calls

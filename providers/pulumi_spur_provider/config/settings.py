@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from ipaddress import IPv6Address
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -41,9 +42,10 @@ class Address:
 class Settings:
     addresses: tuple[Address, ...]
     address_source: str
-    caller: str
-    token: str | None = field(default=None, repr=False)
+    caller: str = ""
     token_source: str | None = None
+    token_text_or_file: str | Path = field(default="", repr=False)
+    auth_socket: Path | None = None
     ca_certificate: bytes | None = None
     warnings: tuple[str, ...] = ()
     spelt: Spelling = str
@@ -53,8 +55,21 @@ class Settings:
         return f"{', '.join(map(str, self.addresses))} (from {self.address_source})"
 
     @property
-    def credential(self) -> str:
-        return f"the token from {self.token_source}" if self.token else "no token"
+    def token_is_given(self) -> bool:
+        """As opposed to found in a file, which may be left from before native auth."""
+        return bool(self.token_text_or_file) and isinstance(self.token_text_or_file, str)
+
+    @cached_property
+    def token(self) -> str | None:
+        """Read only for a controller that takes one."""
+        given = self.token_text_or_file
+        text = files.read_text(given, "the token file") if isinstance(given, Path) else given
+        token = text.strip().lstrip("\ufeff").removeprefix("Bearer ").strip()
+        if token and not re.fullmatch(r"[!-~]+", token):
+            raise SpurError(
+                f"the token from {self.token_source} has a space, a line break or a non-ASCII character. Copy it again."
+            )
+        return token or None
 
 
 def resolve(config: Config, environment: Mapping[str, str], spelt: Spelling = str) -> Settings:
@@ -66,17 +81,19 @@ def resolve(config: Config, environment: Mapping[str, str], spelt: Spelling = st
             f"{address_source} names no controller. Give it a host, such as spur.example.com:{DEFAULT_PORT}."
         )
     warnings: list[str] = []
-    token, token_source = _token(config, environment, warnings)
+    token, token_source = _find_token(config, environment, warnings)
+    auth_socket = environment.get("SPUR_AUTH_SOCKET", "").strip()
     ca_certificate = setting(config, "spur:caCertificate")
     if ca_certificate and not all(address.tls for address in addresses):
         warnings.append(f"{spelt('spur:caCertificate')} is set, but an address without https:// is used in plain text.")
     return Settings(
         addresses=addresses,
         address_source=address_source,
-        caller=setting(config, "spur:caller") or subject(token) or _os_user(spelt("spur:caller")),
+        caller=setting(config, "spur:caller"),
         spelt=spelt,
-        token=token,
+        token_text_or_file=token,
         token_source=token_source,
+        auth_socket=Path(auth_socket) if auth_socket else None,
         ca_certificate=_certificate(ca_certificate, spelt("spur:caCertificate")) if ca_certificate else None,
         warnings=tuple(warnings),
     )
@@ -149,20 +166,17 @@ def _address_list(config: Config, environment: Mapping[str, str], spelt: Spellin
         raise SpurError(f"{conf} must have a [controller] table whose hosts is a list of names") from None
 
 
-def _token(config: Config, environment: Mapping[str, str], warnings: list[str]) -> tuple[str | None, str | None]:
-    token, source = setting(config, "spur:token"), "spur:token"
-    if not token:
-        token, source = environment.get("SPUR_AUTH_TOKEN", "").strip(), "SPUR_AUTH_TOKEN"
+def _find_token(config: Config, environment: Mapping[str, str], warnings: list[str]) -> tuple[str | Path, str | None]:
+    if token := setting(config, "spur:token"):
+        return token, "spur:token"
+    if token := environment.get("SPUR_AUTH_TOKEN", "").strip():
+        return token, "SPUR_AUTH_TOKEN"
     home = environment.get("HOME") or environment.get("USERPROFILE")
-    if not token and home and (file := Path(home, ".spur", "token")).is_file():
-        if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-            warnings.append(f"{file} is ignored, as others have access to it. Run `chmod 600` on it.")
-        else:
-            token, source = files.read_text(file, "the token file").strip(), str(file)
-    token = token.lstrip("\ufeff").removeprefix("Bearer ").strip()
-    if token and not re.fullmatch(r"[!-~]+", token):
-        raise SpurError(f"the token from {source} has a space, a line break or a non-ASCII character. Copy it again.")
-    return (token, source) if token else (None, None)
+    if home and (file := Path(home, ".spur", "token")).is_file():
+        if not file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            return file, str(file)
+        warnings.append(f"{file} is ignored, as others have access to it. Run `chmod 600` on it.")
+    return "", None
 
 
 def _certificate(text_or_path: str, key: str) -> bytes:
@@ -172,7 +186,7 @@ def _certificate(text_or_path: str, key: str) -> bytes:
     return text.encode() + b"\n"
 
 
-def _os_user(key: str) -> str:
+def os_user(key: str) -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -12,6 +12,7 @@ from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are, some
+from ..spur.abilities import AskedAbilities
 from . import joining, members, teardown
 from .task import Task, is_outage
 
@@ -26,7 +27,7 @@ _NO_API = (
 def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     claim = task.claim
     fleet = task.fleet()
-    if claim.rebuild and control_plane.awaits_rebuild(claim, _with_abilities(task, fleet)):
+    if claim.rebuild and control_plane.awaits_rebuild(claim, replace(fleet, abilities=AskedAbilities(task.controller))):
         teardown.for_rebuild(task, claim.rebuild.previous, fleet)
         fleet = task.fleet()
     started, unhealthy_at_start = not fleet.cluster.running, joining.unhealthy(fleet)
@@ -61,10 +62,6 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     site = replace(site, node_names=claim.node_names)
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
     return members.reconcile(task, site, receipt, adopted, unhealthy_at_start)
-
-
-def _with_abilities(task: Task[ClusterClaim], fleet: Fleet) -> Fleet:
-    return replace(fleet, abilities=replace(fleet.abilities, changes_members=task.controller.probe()[0]))
 
 
 def _start(task: Task[ClusterClaim]) -> None:

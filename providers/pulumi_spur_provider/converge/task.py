@@ -27,9 +27,7 @@ C = TypeVar("C", bound=Claim, covariant=True)
 
 
 def is_outage(error: SpurError) -> bool:
-    if isinstance(error, KubernetesError):
-        return error.is_outage
-    return isinstance(error, ControllerError) and error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+    return isinstance(error, KubernetesError | ControllerError) and error.is_outage
 
 
 class Task(Generic[C]):

@@ -178,8 +178,8 @@ class ClusterClaimProvider(ClusterReferenceProvider):
 
 def _with_known_access(site: Observation, before: ClusterClaim | None, news: Props) -> Observation:
     """Spur does not tell a caller who is no admin whether it serves a kubeconfig, so go by the last plan."""
-    unknowable = site.fleet.abilities.refused_caller is not None and keys.KUBECONFIG not in news
-    return replace(site, kubernetes=Unmanaged()) if unknowable and before and not before.kubernetes else site
+    is_new = before and not before.kubernetes and site.has_access and keys.KUBECONFIG not in news
+    return replace(site, kubernetes=Unmanaged()) if is_new and site.fleet.abilities.refused_caller is not None else site
 
 
 class PoolClaimProvider(ClaimProvider[PoolClaim]):

@@ -17,7 +17,7 @@ def observe(
         source.kubeconfig_text(kubeconfig)  # refuses a broken one, also while there is no cluster to try it on
     fleet = source.fleet
     observed = partial(Observation, fleet, token, clock=lambda: source.now, queue=lambda: source.queue)
-    if not uses_kubernetes or (kubeconfig is None and not source.serves_kubeconfig):
+    if not uses_kubernetes or (kubeconfig is None and not fleet.abilities.serves_kubeconfig):
         return observed(Unmanaged())
     if not fleet.cluster.running or isinstance(kubeconfig, Unknown):
         return observed(NotStarted())

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from ..config import settings
 from ..engine.lifetime import Lifetime
@@ -86,9 +86,10 @@ class Session:
         if self._snapshot_path:
             raise SpurError(_PREVIEWS_ONLY)
         resolved = settings.resolve(self._config, self._environment, self._spelt)
+        warn = partial(self.log.write, "warning")
         for warning in resolved.warnings:
-            self.log.write("warning", warning)
-        return Controller(resolved, self.clock.sleep)
+            warn(warning)
+        return Controller(resolved, self.clock.sleep, warn)
 
     @cached_property
     def allowed_wipes(self) -> frozenset[str]:

@@ -1,7 +1,7 @@
 """A file that stands in for the controller and Kubernetes in a preview. It holds what plans read, and no secret."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from ..errors import SpurError
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView
 from ..plan.model import stored
-from ..plan.model.fleet import Fleet, Queue
+from ..plan.model.fleet import Abilities, Fleet, Queue
 from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
 from ..plan.model.pods import Budget, Pod
 from .sources import Source
@@ -64,10 +64,6 @@ class Snapshot(stored.Document):
         return int(datetime.now(timezone.utc).timestamp())
 
     @property
-    def serves_kubeconfig(self) -> bool:
-        return self.spur.abilities.serves_kubeconfig
-
-    @property
     def age(self) -> float:
         return (datetime.now(timezone.utc) - self.taken_at).total_seconds()
 
@@ -91,7 +87,7 @@ class Snapshot(stored.Document):
 
 def take(source: Source, view: KubernetesView | None) -> Snapshot:
     now = datetime.now(timezone.utc).replace(microsecond=0)
-    fleet = replace(source.fleet, abilities=replace(source.fleet.abilities, serves_kubeconfig=source.serves_kubeconfig))
+    fleet = replace(source.fleet, abilities=Abilities(**asdict(source.fleet.abilities)))
     return Snapshot.model_construct(taken_at=now, spur=fleet, queue=source.queue, k8s=_copy(view) if view else None)
 
 

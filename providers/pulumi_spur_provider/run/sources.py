@@ -8,9 +8,10 @@ from ..errors import ControllerError, SpurError
 from ..kubernetes.api import Api
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView, Reader
-from ..plan.model.fleet import Abilities, Fleet, Queue
+from ..plan.model.fleet import Fleet, Queue
 from ..plan.model.objects import Workloads
 from ..plan.specs.specs import Removal
+from ..spur.abilities import AskedAbilities
 from ..spur.controller import Controller
 
 
@@ -25,9 +26,6 @@ class Source(Protocol):
     @property
     def now(self) -> int:
         """In Unix seconds."""
-
-    @property
-    def serves_kubeconfig(self) -> bool: ...
 
     def kubeconfig_text(self, text_or_path: str) -> str | None:
         """Refuses one that could never work. None if this source reads no kubeconfig."""
@@ -44,8 +42,7 @@ class Live:
 
     @cached_property
     def fleet(self) -> Fleet:
-        changes_members, refused_caller = self._connect().probe()
-        return self._connect().fleet(abilities=Abilities(changes_members, refused_caller=refused_caller))
+        return self._connect().fleet(abilities=self._abilities)
 
     @cached_property
     def queue(self) -> Queue | None:
@@ -55,20 +52,12 @@ class Live:
     def now(self) -> int:
         return self._connect().time()
 
-    @property
-    def serves_kubeconfig(self) -> bool:
-        """Asked only if that kubeconfig would be used, as each call mints an admin's credentials."""
-        if self.fleet.abilities.refused_caller is not None:  # Spur does not tell a caller who is no admin
-            return True
-        served = self._admin_kubeconfig
-        return not (isinstance(served, ControllerError) and served.code in ("PERMISSION_DENIED", "UNIMPLEMENTED"))
-
     def kubeconfig_text(self, text_or_path: str) -> str | None:
         return Kubeconfig(text_or_path).text
 
     def kubernetes(self, kubeconfig: str | None, *, of_spur: bool = True) -> KubernetesView:
         if kubeconfig not in self._readers:
-            text = self._admin_kubeconfig if kubeconfig is None else kubeconfig
+            text = self._abilities.admin_kubeconfig if kubeconfig is None else kubeconfig
             if isinstance(text, ControllerError):
                 raise SpurError(f"the controller gave no kubeconfig: {text}")
             self._apis.append(Api(text))
@@ -80,11 +69,8 @@ class Live:
             api.close()
 
     @cached_property
-    def _admin_kubeconfig(self) -> str | ControllerError:
-        try:
-            return self._connect().admin_kubeconfig()
-        except ControllerError as error:
-            return error
+    def _abilities(self) -> AskedAbilities:
+        return AskedAbilities(self._connect())
 
 
 def workloads(view: KubernetesView, policy: Removal) -> Workloads:

@@ -2,17 +2,18 @@
 
 import math
 import re
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ..config.settings import Settings, subject
+from ..config.settings import Settings
 from ..errors import ControllerError, RemovalError, SpurError
-from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node, Queue, Reservation
+from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Queue, Reservation
 from ..plan.syntax import hostlist
-from . import batch, spur_pb2
+from . import batch, inventory
 from .connection import Connection
 
 CALL_SECONDS = 60
@@ -21,8 +22,8 @@ _LEAST_SECONDS = 10  # so that a call which starts as a timeout ends can still b
 _RESET_SECONDS = 20  # Spur allows 5 s each to connect, to reset, to connect again and to delete the Node
 
 _ON_A_NODE = (1, 2, 9)  # running, completing, suspended
-_NODE_STATES = {number: name.lower() for name, number in spur_pb2.NodeState.items()}
 _NOBODY = "pulumi-spur: no such user"
+_NO_HOSTLIST = "[pulumi-spur: no such node"
 _TIME_LEFT: ContextVar[Callable[[], float]] = ContextVar("time_left", default=lambda: math.inf)
 
 
@@ -41,9 +42,15 @@ def _allowed(seconds: float, least: float = _LEAST_SECONDS) -> float:
 
 
 class Controller:
-    def __init__(self, settings: Settings, sleep: Callable[[float], None] = time.sleep) -> None:
-        self.settings = settings
-        self._connection = Connection(settings, sleep)
+    def __init__(
+        self,
+        settings: Settings,
+        sleep: Callable[[float], None] = time.sleep,
+        warn: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._connection = Connection(settings, sleep, warn)
+        self._kubeconfig: str | None = None
+        self._fetching_kubeconfig = threading.Lock()
 
     def close(self) -> None:
         self._connection.close()
@@ -53,11 +60,12 @@ class Controller:
         status = self.status()
         if only is not None and not only:
             return Fleet({}, (), status, abilities or Abilities(), reservations=None)
-        nodes = _nodes(self._read("GetNodes", nodelist=hostlist.fold(only or ())).nodes)
-        jobs = self._read("GetJobs", states=_ON_A_NODE, nodes=sorted(only or ())).jobs
+        infos = self._read("GetNodes", nodelist=hostlist.fold(only or ())).nodes
+        running = self._read("GetJobs", states=_ON_A_NODE, nodes=sorted(only or ())).jobs
+        nodes, jobs = inventory.without_health_checks(inventory.nodes(infos), running)
         return Fleet(
             nodes=nodes,
-            jobs=tuple(sorted(map(_job, jobs), key=lambda job: job.id)),
+            jobs=tuple(sorted(map(inventory.job, jobs), key=lambda job: job.id)),
             cluster=status,
             abilities=abilities or Abilities(),
             reservations=self._reservations() if only is None else None,
@@ -70,14 +78,14 @@ class Controller:
             waiting = self._read("GetJobs", states=[batch.PENDING]).jobs
         except ControllerError:
             return None
-        token = self.settings.token
-        return batch.queue(waiting, (subject(token) or "") if token else None, (job.user for job in running))
+        jobs = (info for info in waiting if not inventory.checked_node(info))
+        return batch.queue(jobs, self._connection.credential.holder, (job.user for job in running))
 
     def _reservations(self) -> tuple[Reservation, ...] | None:
         try:
             return batch.reservations(self._read("ListReservations").reservations)
         except ControllerError as error:
-            if error.code in ("UNIMPLEMENTED", "PERMISSION_DENIED"):
+            if error.is_unimplemented or error.is_denied:
                 return None
             raise
 
@@ -100,27 +108,37 @@ class Controller:
         return int(seconds)
 
     def admin_kubeconfig(self) -> str:
-        # Not repeated: UNAVAILABLE here is about a control plane, and it is up to the caller to wait for one.
-        try:
-            return str(self._change("ClusterKubeconfig", admin=True).kubeconfig)
-        except ControllerError as error:
-            if error.code != "UNAVAILABLE":
-                raise
-        self.ping()
-        raise ControllerError("no control plane answers the controller's request for a kubeconfig", "UNAVAILABLE")
+        """One for the whole run, as each call mints an admin's credentials that cannot be revoked."""
+        with self._fetching_kubeconfig:
+            self._kubeconfig = self._kubeconfig or self._new_kubeconfig()
+            return self._kubeconfig
 
-    def probe(self) -> tuple[bool, str | None]:
-        """Whether a running cluster's members can change, and the caller's name if it is no admin. Changes nothing."""
-        caller = self.settings.caller
-        code = self._refusal("ClusterAddNodes", caller=caller)  # an empty selection, which Spur never acts on
-        changes_members = code != "UNIMPLEMENTED"
-        # Up and Down go by the token, whatever `caller` says. So does this call, which only an admin gets past.
-        holder = subject(self.settings.token) or caller
-        if code != "PERMISSION_DENIED" and (not changes_members or holder != caller):
-            code, caller = self._refusal("ClusterKubeconfig", caller=caller, user=_NOBODY, repeatable=False), holder
-        return changes_members, caller if code == "PERMISSION_DENIED" else None
+    def forget_kubeconfig(self, failed: str | None = None) -> None:
+        """The next may be of another control plane, or of a new cluster. Another thread may have replaced `failed`."""
+        with self._fetching_kubeconfig:
+            if failed in (None, self._kubeconfig):
+                self._kubeconfig = None
+
+    def can_change_members(self) -> bool:
+        """Of a cluster that is running."""
+        return self._connection.has_method("ClusterAddNodes", seconds=_allowed(CALL_SECONDS))
+
+    def refused_caller(self) -> str | None:
+        """Our name, if we are no admin. Only an admin gets past the check for another user's kubeconfig."""
+        is_refused = self._is_denied("ClusterKubeconfig", user=_NOBODY)
+        credential = self._connection.credential
+        if is_refused:
+            return credential.holder or credential.caller
+        # Some releases go by the token there, and by `caller` when they add and remove nodes.
+        differs = credential.holder not in (None, credential.caller)
+        return credential.caller if differs and self._is_denied("ClusterAddNodes", nodes=_NO_HOSTLIST) else None
+
+    @property
+    def how_to_be_admin(self) -> str:
+        return self._connection.credential.how_to_be_admin
 
     def up(self, scope: Collection[str], control_plane: tuple[str, ...]) -> None:
+        self.forget_kubeconfig()
         self._accepted("ClusterUp", nodes=_never_empty(scope), control_plane_nodes=control_plane)
 
     def add(self, names: Collection[str]) -> None:
@@ -130,9 +148,7 @@ class Controller:
         # The deadline outlasts the drain and the reset: hanging up would abandon the removal.
         seconds = drain_seconds + _allowed(STATUS_SECONDS, least=_RESET_SECONDS)
         fields: dict[str, Any] = {"drain_timeout_secs": drain_seconds} | ({"force": True} if force else {})
-        answer = self._connection.call(
-            "ClusterRemoveNodes", seconds=seconds, repeatable=False, caller=self.settings.caller, nodes=name, **fields
-        )
+        answer = self._as_admin("ClusterRemoveNodes", seconds=seconds, repeatable=False, nodes=name, **fields)
         if not answer.accepted:  # with status OK, and only its words tell which step failed
             step = re.search("drain|stop|delete", re.sub(rf"\b{re.escape(name)}\b", "", answer.message))
             raise RemovalError(
@@ -142,67 +158,50 @@ class Controller:
             )
 
     def down(self, *, reset: bool) -> None:
+        self.forget_kubeconfig()
         self._accepted("ClusterDown", reset=reset)
 
     def _read(self, method: str, **fields: Any) -> Any:
         return self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=True, **fields)
 
-    def _change(self, method: str, repeatable: bool = False, **fields: Any) -> Any:
-        return self._connection.call(
-            method, seconds=_allowed(CALL_SECONDS), repeatable=repeatable, caller=self.settings.caller, **fields
-        )
+    def _new_kubeconfig(self) -> str:
+        # Not repeated: UNAVAILABLE here is about a control plane, and it is up to the caller to wait for one.
+        try:
+            seconds = _allowed(CALL_SECONDS)
+            return str(
+                self._connection.call("ClusterKubeconfig", seconds=seconds, repeatable=False, admin=True).kubeconfig
+            )
+        except ControllerError as error:
+            if error.is_timeout or not error.is_outage:
+                raise
+        self.ping()
+        raise ControllerError("no control plane answers the controller's request for a kubeconfig", "UNAVAILABLE")
 
-    def _accepted(self, method: str, **fields: Any) -> None:
-        answer = self._change(method, **fields)
+    def _as_admin(self, method: str, **arguments: Any) -> Any:
+        try:
+            return self._connection.call(method, **arguments)
+        except ControllerError as error:
+            if error.is_denied:
+                raise ControllerError(f"{error}. {self.how_to_be_admin}", "PERMISSION_DENIED") from None
+            raise
+
+    def _accepted(self, method: str, repeatable: bool = False, **fields: Any) -> None:
+        answer = self._as_admin(method, seconds=_allowed(CALL_SECONDS), repeatable=repeatable, **fields)
         if not answer.accepted:  # with status OK
             raise ControllerError(f"Spur did not complete {method}: {answer.message}", "NOT_ACCEPTED")
 
-    def _refusal(self, method: str, repeatable: bool = True, **fields: Any) -> str | None:
+    def _is_denied(self, method: str, **fields: Any) -> bool:
+        """Of a request that names nothing real, which fails in some other way for an admin."""
         try:
-            self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=repeatable, **fields)
+            self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=False, **fields)
         except ControllerError as error:
-            if error.code == "UNAUTHENTICATED" or (repeatable and error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")):
+            if error.is_timeout:
                 raise
-            return error.code
-        return None
+            return error.is_denied
+        return False
 
 
 def _never_empty(names: Collection[str]) -> str:
     if not names:
         raise SpurError("refusing to send Spur an empty scope, which it would take for the whole fleet")
     return hostlist.fold(names)
-
-
-def _nodes(infos: Iterable[spur_pb2.NodeInfo]) -> dict[str, Node]:
-    """Most nodes are like many others but for their name. Each kind is decoded once, which is far quicker."""
-    nodes: dict[str, Node] = {}
-    kinds: dict[bytes, Node] = {}
-    for info in infos:
-        name, info.name = info.name, ""
-        info.DiscardUnknownFields()  # such as its load and its boot time
-        kind = info.SerializeToString(deterministic=True)
-        nodes[name] = kinds.get(kind) or kinds.setdefault(kind, _node(info))
-    return nodes
-
-
-def _node(info: spur_pb2.NodeInfo) -> Node:
-    total = info.total_resources
-    gpus: dict[str, int] = {}
-    for gpu in total.gpus:
-        kind = gpu.gpu_type or "GPU"
-        gpus[kind] = gpus.get(kind, 0) + 1
-    machine = Machine(
-        tuple(sorted(info.partitions)),
-        dict(info.labels),
-        tuple(sorted(info.features)),
-        total.cpus,
-        total.memory_mb,
-        gpus,
-    )
-    reservation = info.active_reservation or ("maintenance" if info.reservation_maint else "")
-    state = _NODE_STATES.get(info.state, "unknown")
-    return Node(machine, state, info.state_reason, reservation, info.alloc_resources.cpus)
-
-
-def _job(info: spur_pb2.JobInfo) -> Job:
-    return Job(info.job_id, info.name, info.user, frozenset(hostlist.expand(info.nodelist)))

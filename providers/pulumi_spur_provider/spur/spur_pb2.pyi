@@ -47,18 +47,20 @@ class Time(_message.Message):
     def __init__(self, seconds: _Optional[int] = ...) -> None: ...
 
 class PingResponse(_message.Message):
-    __slots__ = ("hostname", "server_time", "version", "cluster_name", "auth_audience")
+    __slots__ = ("hostname", "server_time", "version", "cluster_name", "auth_audience", "auth_epoch")
     HOSTNAME_FIELD_NUMBER: _ClassVar[int]
     SERVER_TIME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_NAME_FIELD_NUMBER: _ClassVar[int]
     AUTH_AUDIENCE_FIELD_NUMBER: _ClassVar[int]
+    AUTH_EPOCH_FIELD_NUMBER: _ClassVar[int]
     hostname: str
     server_time: Time
     version: str
     cluster_name: str
     auth_audience: str
-    def __init__(self, hostname: _Optional[str] = ..., server_time: _Optional[_Union[Time, _Mapping]] = ..., version: _Optional[str] = ..., cluster_name: _Optional[str] = ..., auth_audience: _Optional[str] = ...) -> None: ...
+    auth_epoch: int
+    def __init__(self, hostname: _Optional[str] = ..., server_time: _Optional[_Union[Time, _Mapping]] = ..., version: _Optional[str] = ..., cluster_name: _Optional[str] = ..., auth_audience: _Optional[str] = ..., auth_epoch: _Optional[int] = ...) -> None: ...
 
 class Gpu(_message.Message):
     __slots__ = ("device_id", "gpu_type", "memory_mb")
@@ -89,7 +91,7 @@ class Allocation(_message.Message):
     def __init__(self, cpus: _Optional[int] = ..., memory_mb: _Optional[int] = ...) -> None: ...
 
 class NodeInfo(_message.Message):
-    __slots__ = ("name", "state", "state_reason", "partitions", "total_resources", "alloc_resources", "arch", "os", "switch_name", "active_reservation", "labels", "reservation_maint", "features")
+    __slots__ = ("name", "state", "state_reason", "partitions", "total_resources", "alloc_resources", "arch", "os", "switch_name", "active_reservation", "labels", "reservation_maint", "features", "planned_job_id", "in_reservation", "not_responding")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +112,9 @@ class NodeInfo(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     RESERVATION_MAINT_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    PLANNED_JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    IN_RESERVATION_FIELD_NUMBER: _ClassVar[int]
+    NOT_RESPONDING_FIELD_NUMBER: _ClassVar[int]
     name: str
     state: NodeState
     state_reason: str
@@ -123,7 +128,10 @@ class NodeInfo(_message.Message):
     labels: _containers.ScalarMap[str, str]
     reservation_maint: bool
     features: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[NodeState, str]] = ..., state_reason: _Optional[str] = ..., partitions: _Optional[_Iterable[str]] = ..., total_resources: _Optional[_Union[ResourceSet, _Mapping]] = ..., alloc_resources: _Optional[_Union[Allocation, _Mapping]] = ..., arch: _Optional[str] = ..., os: _Optional[str] = ..., switch_name: _Optional[str] = ..., active_reservation: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., reservation_maint: _Optional[bool] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
+    planned_job_id: int
+    in_reservation: bool
+    not_responding: bool
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[NodeState, str]] = ..., state_reason: _Optional[str] = ..., partitions: _Optional[_Iterable[str]] = ..., total_resources: _Optional[_Union[ResourceSet, _Mapping]] = ..., alloc_resources: _Optional[_Union[Allocation, _Mapping]] = ..., arch: _Optional[str] = ..., os: _Optional[str] = ..., switch_name: _Optional[str] = ..., active_reservation: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., reservation_maint: _Optional[bool] = ..., features: _Optional[_Iterable[str]] = ..., planned_job_id: _Optional[int] = ..., in_reservation: _Optional[bool] = ..., not_responding: _Optional[bool] = ...) -> None: ...
 
 class GetNodesRequest(_message.Message):
     __slots__ = ("states", "partition", "nodelist")

@@ -1,8 +1,8 @@
-"""An admin at Spur's command line. It speaks gRPC, so it works on the stand-in and on a real controller alike."""
+"""An admin at Spur's command line. It makes only Spur's calls, so it works on a real controller too."""
 
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
@@ -12,7 +12,7 @@ from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from ..spur.auth import NOBODY_UID, Signer
 from ..spur.fleet import Job, QueuedJob, Reservation, validated
-from ..spur.wire import Remote
+from ..spur.wire import Endpoint
 from ..standin.inventory import RUNNING
 
 Nodes = str | Iterable[str]
@@ -37,9 +37,19 @@ class JobStatus:
 class Operator:
     """A call that the controller refuses raises `Refusal`."""
 
-    def __init__(self, controller: Remote, signer: Signer | None, scheduling_seconds: float) -> None:
-        """`signer` is for a controller that requires tokens. A job has `scheduling_seconds` to start."""
-        self._call, self._signer, self._scheduling_seconds = controller, signer, scheduling_seconds
+    def __init__(
+        self,
+        connect: Callable[[str | None], Endpoint],
+        token: str | None,
+        signer: Signer | None,
+        scheduling_seconds: float,
+    ) -> None:
+        """`connect` takes a token, such as the admin's `token`. `signer` is for a controller that requires them.
+
+        A job has `scheduling_seconds` to start.
+        """
+        self._connect, self._call = connect, connect(token)
+        self._signer, self._scheduling_seconds = signer, scheduling_seconds
         self._users: set[str] = set()
 
     def status(self) -> pb.ClusterStatusResponse:
@@ -175,9 +185,9 @@ class Operator:
         self._users.add(job.user)
         return int(self._as(job.user)("SubmitJob", pb.SubmitJobRequest(spec=spec)).job_id)
 
-    def _as(self, user: str) -> Remote:
+    def _as(self, user: str) -> Endpoint:
         """With a token, a real controller looks the user up on this machine. So go without where that is allowed."""
-        return replace(self._call, token=self._signer.issue(user) if self._signer else None)
+        return self._connect(self._signer.issue(user) if self._signer else None)
 
     def _change(self, method: str, request: Any) -> pb.ClusterChangeResponse:
         request.caller = _ADMIN

@@ -184,11 +184,13 @@ class FleetFile(Spec):
         for index, job in enumerate(self.queue):
             if job.partition not in self.partitions:
                 raise ValueError(f"queue[{index}].partition: {quote(job.partition)} is not one of the partitions")
+        machines, names = self.machines() if self.reservations else {}, set()
         for index, each in enumerate(self.reservations):
-            if unknown := hostlist.expand(each.nodes) - self.machines().keys():
+            if unknown := [name for name in hostlist.expand(each.nodes) if name not in machines]:
                 raise ValueError(f"reservations[{index}].nodes: the fleet has no {hostlist.fold(unknown)}")
-            if any(earlier.name == each.name for earlier in self.reservations[:index]):
+            if each.name in names:
                 raise ValueError(f"reservations[{index}].name: an earlier one is called {quote(each.name)} too")
+            names.add(each.name)
         return self
 
     def machines(self) -> dict[str, Machine]:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.spur import rpc
@@ -35,6 +36,7 @@ class Refusal(SpurError):
 invalid = partial(Refusal, grpc.StatusCode.INVALID_ARGUMENT)
 premature = partial(Refusal, grpc.StatusCode.FAILED_PRECONDITION)
 denied = partial(Refusal, grpc.StatusCode.PERMISSION_DENIED)
+unauthenticated = partial(Refusal, grpc.StatusCode.UNAUTHENTICATED)
 not_found = partial(Refusal, grpc.StatusCode.NOT_FOUND)
 unavailable = partial(Refusal, grpc.StatusCode.UNAVAILABLE)
 timed_out = partial(Refusal, grpc.StatusCode.DEADLINE_EXCEEDED)
@@ -61,7 +63,7 @@ IN_PROCESS = Call()
 
 
 class Endpoint(Protocol):
-    """Answers a call with its response, or raises `Refusal`."""
+    """Answers a call with its response, or raises `Refusal`. A request that could not be decoded is None."""
 
     def __call__(self, method: str, request: Any, call: Call = IN_PROCESS) -> Any: ...
 
@@ -79,7 +81,7 @@ class Server:
         service = next(iter(methods.values())).path.split("/")[1]
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             name: grpc.unary_unary_rpc_method_handler(
-                partial(self._answer, name), method.request.FromString, method.response.SerializeToString
+                partial(self._answer, name), response_serializer=method.response.SerializeToString
             )
             for name, method in methods.items()
         }
@@ -112,7 +114,11 @@ class Server:
         if server:
             server.stop(grace=None).wait()
 
-    def _answer(self, method: str, request: Any, context: grpc.ServicerContext) -> Any:
+    def _answer(self, method: str, message: bytes, context: grpc.ServicerContext) -> Any:
+        try:
+            request = _METHODS[method].request.FromString(message)
+        except DecodeError:  # gRPC would log it with a traceback
+            request = None
         headers = {key: str(value) for key, value in context.invocation_metadata()}
         own, time_limit = _OWN_CALL_HEADER in headers, int(headers.get(_TIME_LIMIT_HEADER, 0))
         call = Call(context.is_active, headers.get("authorization"), own=own, time_limit=time_limit)

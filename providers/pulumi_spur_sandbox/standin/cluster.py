@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-import grpc
-
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
+from ..spur.auth import Identity
 from ..spur.settings import Settings
 from ..spur.wire import Call, Refusal, denied, invalid, premature, unavailable
 from . import scope
@@ -29,7 +28,7 @@ class ClusterCalls:
         )
 
     def ClusterUp(self, request: pb.ClusterUpRequest, call: Call) -> pb.ClusterChangeResponse:
-        self._require_admin(_verified(request.caller, call))
+        self._require_admin(request.caller, call.identity)
         with self._lock:
             intent, records = self._reconciler.intent, self._inventory.records
             settled = bool(self._inventory.with_roles())
@@ -48,7 +47,7 @@ class ClusterCalls:
 
     def ClusterAddNodes(self, request: pb.ClusterAddNodesRequest, call: Call) -> pb.ClusterChangeResponse:
         with self._lock:
-            intent = self._require_changeable(request.caller)
+            intent = self._require_changeable(request.caller, call)
             if not (names := scope.select(request, self._inventory.records)):
                 raise invalid("no node was named")
             _refuse_control_planes(names, intent)
@@ -57,7 +56,7 @@ class ClusterCalls:
 
     def ClusterRemoveNodes(self, request: pb.ClusterRemoveNodesRequest, call: Call) -> pb.ClusterChangeResponse:
         with self._lock:
-            names = self._removable(request)
+            names = self._removable(request, call)
         problems = []
         for name in names:
             # If the caller goes during the drain, `remove` raises, and the node is left with a role but no membership.
@@ -72,15 +71,15 @@ class ClusterCalls:
         )
 
     def ClusterDown(self, request: pb.ClusterDownRequest, call: Call) -> pb.Acceptance:
-        self._require_admin(_verified(request.caller, call))
+        self._require_admin(request.caller, call.identity)
         with self._lock:
             self._reconciler.intent = Intent(reset=request.reset)
         return pb.Acceptance(accepted=True, message="the cluster is being taken down")
 
     def ClusterKubeconfig(self, request: pb.ClusterKubeconfigRequest, call: Call) -> pb.KubeconfigResponse:
-        caller = _verified(request.caller, call)
+        caller = call.identity.user if call.identity else request.caller
         if request.admin or request.user not in ("", caller):
-            self._require_admin(caller)
+            self._require_admin(caller, call.identity)
         if not request.admin:
             if not (request.user or caller):
                 raise invalid("no user was named")
@@ -95,15 +94,18 @@ class ClusterCalls:
             raise unavailable(f"there is no kubeconfig to be had: {refusal}") from None
         return response
 
-    def _require_admin(self, caller: str) -> None:
-        if caller != "root" and (caller or not self._settings.first_generation):
+    def _require_admin(self, caller: str, identity: Identity | None) -> None:
+        caller = identity.user if identity else caller
+        if identity and self._settings.has_admin_roles:
+            is_admin = identity.admin
+        else:
+            is_admin = caller == "root" or (not caller and self._settings.first_generation)
+        if not is_admin:
             raise denied(f'the caller "{caller}" is no admin of the cluster')
 
-    def _require_changeable(self, caller: str) -> Intent:
-        """The checks that AddNodes and RemoveNodes share. Both trust `caller`, whatever the token says."""
-        if self._settings.first_generation:
-            raise Refusal(grpc.StatusCode.UNIMPLEMENTED, "")
-        self._require_admin(caller)
+    def _require_changeable(self, caller: str, call: Call) -> Intent:
+        """The checks that AddNodes and RemoveNodes share. Earlier releases trust `caller`, whatever the token says."""
+        self._require_admin(caller, call.identity if self._settings.has_admin_roles else None)
         intent = self._reconciler.intent
         if not intent.running:
             raise premature(f"the cluster is {intent.phase}, so its members cannot change")
@@ -111,8 +113,8 @@ class ClusterCalls:
             raise premature("the cluster spans the whole fleet, so its members cannot change")
         return intent
 
-    def _removable(self, request: pb.ClusterRemoveNodesRequest) -> list[str]:
-        intent = self._require_changeable(request.caller)
+    def _removable(self, request: pb.ClusterRemoveNodesRequest, call: Call) -> list[str]:
+        intent = self._require_changeable(request.caller, call)
         if not (names := expand(request.nodes)):
             raise invalid("no node was named")
         if intent.members.issubset(names):
@@ -138,10 +140,6 @@ class ClusterCalls:
         return pb.ClusterChangeResponse(
             accepted=True, message=message, nodes=self._reconciler.statuses(ask_agents=False)
         )
-
-
-def _verified(caller: str, call: Call) -> str:
-    return call.identity.user if call.identity else caller
 
 
 def _refuse_control_planes(names: frozenset[str], intent: Intent) -> None:

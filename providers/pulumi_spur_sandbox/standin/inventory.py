@@ -1,8 +1,9 @@
 """The controller's records of nodes, partitions and batch jobs, and the calls that read and write them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from pulumi_spur_provider.plan.syntax import hostlist, times
 from pulumi_spur_provider.spur import spur_pb2 as pb
@@ -16,6 +17,7 @@ from .reservations import Reservations
 PENDING, RUNNING, CANCELLED, TIMEOUT, NODE_FAIL = 0, 1, 5, 6, 7
 
 _HEARTBEAT_TIMEOUT_SECONDS = 90
+_SILENCE_SECONDS = 30  # after which a node is not responding, though not yet down
 _ASSUMED_LIMIT = times.HOUR  # for which a job with no limit must stay clear of reservations, as in Spur
 _WORKING = (pb.IDLE, pb.MIXED, pb.ALLOCATED)
 
@@ -39,7 +41,6 @@ class _Job:
     cpus: int  # on each node, as are its GPUs
     gpus: int
     wanted_nodes: list[str]
-    held: bool
     nodes: list[str] = field(default_factory=list)
 
 
@@ -62,6 +63,8 @@ class Inventory:
         self.records: dict[str, Record] = {}
         self._fleet, self._settings, self._clock, self._features_of = fleet, settings, clock, features_of
         self._jobs: dict[int, _Job] = {}
+        self._waiting: dict[int, _Job] = {}  # those that are pending, and not on hold
+        self._started_on: dict[str, list[int]] = {}  # each node's jobs, also those that have ended
         self._reservations = Reservations(clock)
 
     def record(self, name: str) -> Record:
@@ -90,9 +93,8 @@ class Inventory:
             if job.info.state == RUNNING and limit and job.info.start_time.seconds + limit <= self._clock.date():
                 self._end(job, TIMEOUT)
         self.show_reservations()
-        for job in self._jobs.values():
-            if job.info.state == PENDING:
-                self._try_to_start(job)
+        for job in list(self._waiting.values()):
+            self._try_to_start(job)
 
     def show_reservations(self) -> None:
         active = self._reservations.within(1)
@@ -108,21 +110,24 @@ class Inventory:
     # Reads
 
     def Ping(self, request: pb.Empty, call: Call) -> pb.PingResponse:
-        now = pb.Time(seconds=self._clock.date())
-        if self._settings.generation == "september":
-            return pb.PingResponse(hostname="stand-in", server_time=now, version="0.9.0", cluster_name=CLUSTER_NAME)
-        return pb.PingResponse(hostname="stand-in", server_time=now, version="0.8.0")
+        return pb.PingResponse(
+            hostname="stand-in",
+            server_time=pb.Time(seconds=self._clock.date()),
+            version=self._settings.version,
+            cluster_name=CLUSTER_NAME if self._settings.keeps_stopped_agents else "",
+        )
 
     def GetNodes(self, request: pb.GetNodesRequest, call: Call) -> pb.GetNodesResponse:
-        nodes = [record.info for record in self.records.values()]
-        if request.nodelist.strip():
-            names = set(expand(request.nodelist))
-            nodes = [node for node in nodes if node.name in names]
+        names = dict.fromkeys(expand(request.nodelist)) if request.nodelist.strip() else self.records
+        nodes = [self.records[name].info for name in names if name in self.records]
         if request.partition:
             nodes = [node for node in nodes if request.partition in node.partitions]
         if request.states:
             nodes = [node for node in nodes if node.state in request.states]
-        return pb.GetNodesResponse(nodes=nodes)
+        response = pb.GetNodesResponse(nodes=nodes)
+        if self._settings.flags_nodes:
+            self._flag(response.nodes, hides_reservations=not (call.identity is None or call.identity.admin))
+        return response
 
     def GetPartitions(self, request: pb.GetPartitionsRequest, call: Call) -> pb.GetPartitionsResponse:
         return pb.GetPartitionsResponse(
@@ -134,9 +139,9 @@ class Inventory:
         )
 
     def GetJobs(self, request: pb.GetJobsRequest, call: Call) -> pb.GetJobsResponse:
-        nodes = set(request.nodes)
-        jobs = [job.info for job in self._jobs.values() if not nodes or nodes.intersection(job.nodes)]
-        if call.identity:  # even an admin's token shows its own user's jobs only
+        on_nodes = {number for name in request.nodes for number in self._started_on.get(name, ())}
+        jobs = [self._jobs[number].info for number in (sorted(on_nodes) if request.nodes else self._jobs)]
+        if call.identity and not (call.identity.admin and self._settings.has_admin_roles):
             jobs = [job for job in jobs if job.user == call.identity.user]
         if request.states:
             jobs = [job for job in jobs if job.state in request.states]
@@ -144,6 +149,25 @@ class Inventory:
 
     def ListReservations(self, request: pb.ListReservationsRequest, call: Call) -> pb.ListReservationsResponse:
         return pb.ListReservationsResponse(reservations=self._reservations.listed(request.name))
+
+    def _flag(self, nodes: Iterable[pb.NodeInfo], *, hides_reservations: bool) -> None:
+        held_for = self._held_for_waiting_jobs()
+        for node in nodes:
+            heard_at = self.records[node.name].heard_at
+            node.not_responding = heard_at is None or self._clock.now - heard_at > _SILENCE_SECONDS
+            node.in_reservation = bool(node.active_reservation)
+            node.active_reservation = "" if hides_reservations else node.active_reservation
+            node.planned_job_id = held_for.get(node.name, 0)
+
+    def _held_for_waiting_jobs(self) -> dict[str, int]:
+        """The idle nodes of each job that could start once others have ended."""
+        held: dict[str, int] = {}
+        for job in self._waiting.values():
+            able = [name for name in job.wanted_nodes or self.records if self._suits(name, job, once_idle=True)]
+            idle = [name for name in able if self.records[name].info.state == pb.IDLE and name not in held]
+            if len(able) >= job.info.num_nodes:
+                held |= dict.fromkeys(idle[: job.info.num_nodes], job.info.job_id)
+        return held
 
     # Agents
 
@@ -153,7 +177,7 @@ class Inventory:
             info = pb.NodeInfo(name=name, alloc_resources=pb.Allocation(), features=self._features_of(name))
             self.records[name] = Record(info, heard_at=self._clock.now)
         elif dict(self.records[name].info.labels) != dict(request.labels):
-            _require_privilege(call, "registering with other labels")
+            self._require_privilege(call, "registering with other labels")
         record = self.records[name]
         host = f"[{request.address}]" if ":" in request.address else request.address
         record.agent_address = f"{host}:{request.port}" if request.port else None
@@ -169,14 +193,14 @@ class Inventory:
         if record := self.records.get(request.hostname):
             self._mark_down(record, request.reason)
             record.heard_at = None
-            if self._settings.generation != "september":
+            if not self._settings.keeps_stopped_agents:
                 del self.records[request.hostname]
         return pb.Empty()
 
     # Operators
 
     def UpdateNode(self, request: pb.UpdateNodeRequest, call: Call) -> pb.Empty:
-        _require_privilege(call, "updating a node")
+        self._require_privilege(call, "updating a node")
         record = self.record(request.name)
         if request.HasField("state"):
             record.held = request.state not in (*_WORKING, pb.UNKNOWN)
@@ -202,7 +226,7 @@ class Inventory:
         return pb.DeregisterNodeResponse(evicted_jobs_count=running)
 
     def CreatePartition(self, request: pb.CreatePartitionRequest, call: Call) -> pb.Empty:
-        _require_privilege(call, "creating a partition")
+        self._require_privilege(call, "creating a partition")
         if request.name in self._fleet.partitions or not (expand(request.nodes) or request.selector):
             raise invalid("a partition needs an unused name, and nodes or a selector")
         added = {request.name: Partition(nodes=request.nodes, selector=dict(request.selector))}
@@ -212,7 +236,7 @@ class Inventory:
         return pb.Empty()
 
     def CreateReservation(self, request: pb.CreateReservationRequest, call: Call) -> pb.Empty:
-        _require_privilege(call, "creating a reservation")
+        self._require_privilege(call, "creating a reservation")
         self._reservations.create(request, self.records)
         self.show_reservations()
         return pb.Empty()
@@ -230,8 +254,10 @@ class Inventory:
             info.time_limit.CopyFrom(spec.time_limit)
         cpus = math.ceil(max(spec.num_tasks, 1) / info.num_nodes) * max(spec.cpus_per_task, 1)
         gpus = math.ceil(info.req_gpus / info.num_nodes)
-        job = self._jobs[info.job_id] = _Job(info, cpus, gpus, expand(spec.nodelist), spec.hold)
-        self._try_to_start(job)
+        job = self._jobs[info.job_id] = _Job(info, cpus, gpus, expand(spec.nodelist))
+        if not spec.hold:
+            self._waiting[info.job_id] = job
+            self._try_to_start(job)
         return pb.SubmitJobResponse(job_id=info.job_id)
 
     def CancelJob(self, request: pb.CancelJobRequest, call: Call) -> pb.Empty:
@@ -244,34 +270,39 @@ class Inventory:
         return pb.Empty()
 
     def jobs_on(self, name: str) -> list[_Job]:
-        return [job for job in self._jobs.values() if job.info.state == RUNNING and name in job.nodes]
+        return [job for number in self._started_on.get(name, ()) if (job := self._jobs[number]).info.state == RUNNING]
 
     def _try_to_start(self, job: _Job) -> None:
         """On the first nodes that have room. A job that must wait holds nothing back from later ones."""
         info = job.info
         reserved = self._reservations.within(info.time_limit.seconds or _ASSUMED_LIMIT)
-        nodes = [name for name in job.wanted_nodes or self.records if name not in reserved and self._suits(name, job)]
-        if len(nodes) >= info.num_nodes and not job.held:
-            job.nodes = nodes[: info.num_nodes]
+        able = (name for name in job.wanted_nodes or self.records if name not in reserved and self._suits(name, job))
+        if len(nodes := list(islice(able, info.num_nodes))) == info.num_nodes:
+            job.nodes = nodes
+            del self._waiting[info.job_id]
+            for name in nodes:
+                self._started_on.setdefault(name, []).append(info.job_id)
             info.state, info.nodelist = RUNNING, hostlist.fold(job.nodes)
             info.start_time.seconds, info.resources.cpus = self._clock.date(), job.cpus * info.num_nodes
             self._allocate(job, 1)
 
-    def _suits(self, name: str, job: _Job) -> bool:
+    def _suits(self, name: str, job: _Job, *, once_idle: bool = False) -> bool:
         record, partitions = self.records.get(name), set(filter(None, job.info.partition.split(",")))
         if not record or record.role or record.info.state not in _WORKING or record.reserved_for_good:
             return False
         total = record.info.total_resources
+        cpus, gpus = (0, 0) if once_idle else (record.info.alloc_resources.cpus, record.allocated_gpus)
         return (
             bool(job.wanted_nodes or not partitions or partitions.intersection(record.info.partitions))
-            and record.info.alloc_resources.cpus + job.cpus <= total.cpus
-            and record.allocated_gpus + job.gpus <= len(total.gpus)
+            and cpus + job.cpus <= total.cpus
+            and gpus + job.gpus <= len(total.gpus)
         )
 
     def _end(self, job: _Job, state: int) -> None:
         if job.info.state == RUNNING:
             self._allocate(job, -1)
         job.info.state = state
+        self._waiting.pop(job.info.job_id, None)
 
     def _allocate(self, job: _Job, sign: int) -> None:
         for name in job.nodes:
@@ -299,8 +330,8 @@ class Inventory:
         record.info.labels.update(labels)
         record.info.partitions[:] = self._fleet.partitions_of(record.info.name, labels)
 
-
-def _require_privilege(call: Call, action: str) -> None:
-    """Spur trusts a caller that it could not identify."""
-    if call.identity and not (call.identity.admin or call.identity.user == "root"):
-        raise denied(f"{action} is for admins")
+    def _require_privilege(self, call: Call, action: str) -> None:
+        """Spur trusts a caller that it could not identify."""
+        who = call.identity
+        if who and not (who.admin or (who.user == "root" and not self._settings.has_admin_roles)):
+            raise denied(f"{action} is for admins")

@@ -25,10 +25,11 @@ def tools() -> None:
 @click.option("--fleet", metavar="FILE", help="The machines, as YAML or JSON. The default has 22.")
 @click.option(
     "--generation",
-    type=click.Choice(["september", "august", "v0.8.0"]),
-    default="september",
+    type=click.Choice(["v0.14", "v0.12", "v0.9", "v0.8.0", "september", "august"]),
+    metavar="RELEASE",
+    default="v0.12",
     show_default=True,
-    help="Which Spur of 2026 to answer as.",
+    help="The Spur to answer as: v0.14, which here requires native auth, v0.12, v0.9 or v0.8.0.",
 )
 @click.option("--speed", type=click.FloatRange(1, 600), default=60, show_default=True, help="Times real time.")
 @click.option("--env-file", type=click.Path(dir_okay=False, path_type=Path), help="Also write the variables there.")
@@ -57,7 +58,9 @@ def _run(fleet: str | None, generation: Any, speed: float, env_file: Path | None
     from pulumi_spur_sandbox.terminal.commands import Commands
     from pulumi_spur_sandbox.tools import pulumi_environment
 
-    site = Sandbox(fleet, generation=generation, speed=speed)
+    site = Sandbox(
+        fleet, generation=generation, speed=speed, auth="required" if generation == "v0.14" else "permissive"
+    )
     with tempfile.TemporaryDirectory(prefix="spur-pulumi-") as state, suppress(KeyboardInterrupt):
         pulumi = pulumi_environment(Path(state))
         with site, control.serve(Commands(site).run) as address:

@@ -176,10 +176,10 @@ def _members(
     """The scope, and the pool's token for each node that it takes from one."""
     fleet, status, record = site.fleet, site.fleet.cluster, site.record
     members = revisions.kept(spec, ours, machines, spec.zone_label, fleet.enrolled)
-    # Following the fleet must never be what rebuilds a cluster.
-    can_follow = follows and fleet.abilities.changes_members and not status.single
     edited = ours is None or spec.terms != ours.spec.terms
     matches = [name for name in selection.matches(spec, machines) if name not in members]
+    # Following the fleet must never be what rebuilds a cluster.
+    can_follow = follows and bool(matches) and not status.single and fleet.abilities.changes_members
     in_pools = _owned_by_pools(site)
     takes = {name: token for name, token in (ours.takes if ours else {}).items() if record.owners.get(name) == token}
     if ours and (edited or can_follow) and (wanted := in_pools.intersection(matches)):

@@ -104,7 +104,7 @@ def rebuild_reason(
         return f"Spur removes no node ({hosts(removes)}) from a cluster that was started on the whole fleet"
     if status.single and adds:
         return f"no node ({hosts(adds)}) can join a cluster that was started on one node"
-    if not fleet.abilities.changes_members and (adds or removes):
+    if (adds or removes) and not fleet.abilities.changes_members:
         return f"this controller cannot add or remove members ({hosts(adds | removes)})"
     return None
 

@@ -182,8 +182,9 @@ def _why_not_joined(node: Holding, site: Observation) -> _Cause | None:
 
 def _why_of_no_use(node: Holding, site: Observation) -> _Cause | None:
     name, fleet = node.name, site.fleet
+    in_spur = fleet.nodes.get(name)
     # An admin who has drained it in Spur is already at work on it.
-    if node.condition is None or (name in fleet.nodes and fleet.nodes[name].state == "drain"):
+    if node.condition is None or (in_spur and in_spur.state == "drain" and not in_spur.awaits_health_check):
         return None
     if fleet.down(name):
         return "it is down.", "Bring it back up, or exclude it."

@@ -237,7 +237,7 @@ def _held_up(by_terms: set[str], going: set[str], claim: Claim, site: Observatio
         causes = dict.fromkeys(going, "Kubernetes cannot be read")
     elif fleet.cluster.phase == "degraded":
         causes = dict.fromkeys(going, "the cluster is degraded")
-    elif fleet.abilities.refused_caller is not None:
+    elif going and fleet.abilities.refused_caller is not None:
         causes = dict.fromkeys(going, f"{quote(fleet.abilities.refused_caller)} is no cluster admin")
     elif going:
         for name, obstacles in removal.foreseen_obstacles(going, policy, [claim], site).items():
@@ -315,6 +315,6 @@ def _check_spur_allows(claim: Claim, site: Observation, report: Report) -> None:
     if (enrol or claim.effects.due) and fleet.abilities.refused_caller is not None:
         report.error(
             f"Spur refuses {quote(fleet.abilities.refused_caller)}, who is no cluster admin.",
-            "Use a token of root or an accounting admin, or set spur:caller.",
+            fleet.abilities.how_to_be_admin,
             code="not-an-admin",
         )

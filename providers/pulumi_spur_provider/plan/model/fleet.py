@@ -8,8 +8,19 @@ from ..specs.inputs import Names
 from ..syntax.diagnostics import quote, some
 from ..syntax.labels import ZONE, is_dns_name
 
-_HEALTHY = ("idle", "allocated", "mixed")
-_STATE_WORDS = {"drain": "drained", "error": "in error", "unknown": "in an unknown state"}
+# Spur has these two as flags of a node in another state.
+NOT_RESPONDING = "not responding"
+PLANNED = "planned"
+ADMIN_TOKEN = "a token from `spur token user --user root --admin`"  # which every generation takes for an admin's
+
+_HEALTHY = ("idle", "allocated", "mixed", PLANNED)
+_STATE_WORDS = {
+    "drain": "drained",
+    "error": "in error",
+    "unknown": "in an unknown state",
+    PLANNED: "held for a waiting job",
+}
+_FOR_A_HEALTH_CHECK = "health-check(pending): "
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +57,16 @@ class Node:
         return self.state in _HEALTHY
 
     @property
+    def awaits_health_check(self) -> bool:
+        """Spur has drained it to make room for one, and resumes it by itself."""
+        return self.state in ("drain", "draining") and self.reason.startswith(_FOR_A_HEALTH_CHECK)
+
+    @property
     def unfit(self) -> tuple[str, str] | None:
         """Why this node should not be chosen: a word, and Spur's reason."""
-        if not self.is_healthy:
+        if self.awaits_health_check:
+            return "waiting for a health check", self.reason.removeprefix(_FOR_A_HEALTH_CHECK)
+        if not self.is_healthy or self.state == PLANNED:
             return _STATE_WORDS.get(self.state, self.state), self.reason
         return ("reserved", self.reservation) if self.reservation else None
 
@@ -136,11 +154,15 @@ class ClusterStatus:
 
 @dataclass(frozen=True)
 class Abilities:
-    """What this controller lets this caller do, found by asking: versions do not tell."""
+    """What this controller lets this caller do, found by asking: versions do not tell.
+
+    A live controller is asked as each is first read, so read one only once the plan is known to depend on it.
+    """
 
     changes_members: bool = True
     serves_kubeconfig: bool = True
-    refused_caller: str | None = None
+    refused_caller: str | None = None  # our name, if we are no admin
+    how_to_be_admin: str = f"Use {ADMIN_TOKEN}."
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,7 @@ class Availability:
     def can_enrol(self) -> bool:
         fleet = self._site.fleet
         single = any(member.role == "single" for member in self._cluster.members.values())
-        return fleet.abilities.changes_members and not (single or fleet.cluster.whole_fleet)
+        return not (single or fleet.cluster.whole_fleet) and fleet.abilities.changes_members
 
     @cached_property
     def _scope_is_nobodys(self) -> bool:
