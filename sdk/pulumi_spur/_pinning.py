@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -15,7 +16,6 @@ from . import _pod_spec, _program
 from ._cluster import ScopedK0sCluster
 from ._dynamic import Child, after, given, once_declared, require, secret
 from ._pool import NodePool
-from ._sealed import Sealed
 from .types import Storage, _Kubeconfig, _Manifest, _Number, _Pairs
 
 
@@ -121,10 +121,11 @@ class ZonePinning(pulumi.ComponentResource):
             node: 0 for the shard's primary, and from 1 for its replicas.
             camel_case: Use Kubernetes' keys, as Helm values and custom resources need.
         """
-        pin = self._with_pool.apply(lambda plans: self._pin(shard, node, *plans))
-        return _pod_spec.rendered(pin, self._fields, camel_case, self._kubeconfigs)
+        pin = partial(self._pin, shard, node)
+        return _pod_spec.rendered(self._with_pool, pin, self._fields, camel_case, self._kubeconfigs)
 
-    def _pin(self, shard: int, node: int, plan: Sealed, pool: Sealed | None) -> dict[str, Any]:
+    def _pin(self, shard: int, node: int, plans: Sequence[Any]) -> dict[str, Any]:
+        plan, pool = plans
         zone = (plan["pods"] or {}).get(f"{shard}-{node}")
         if plan["zones"] and zone is None:
             raise pulumi.RunError(

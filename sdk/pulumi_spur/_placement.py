@@ -1,6 +1,7 @@
 """Placement."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -106,12 +107,12 @@ class Placement(pulumi.ComponentResource):
         declared = self._given_services.get(service) if isinstance(self._given_services, Mapping) else None
         typed = isinstance(declared, Mapping) and isinstance(declared.get("node_type"), str)  # an Output may be None
         fields = ["nodeSelector", "tolerations"] + ["affinity"] * (replica is not None or not typed)
-        return _pod_spec.rendered(self._planned.apply(spec), fields, camel_case, self._kubeconfigs)
+        return _pod_spec.rendered(self._planned, spec, fields, camel_case, self._kubeconfigs)
 
     def resources(self, service: str) -> dict[str, Any]:
         """A container's `resources` for one replica: its `requests`, and the `limits` that GPUs need."""
-        needs = self._planned.apply(lambda plan: self._needs(plan, service))
-        return {key: _pod_spec.plannable(needs[key], self._kubeconfigs) for key in ("requests", "limits")}
+        needs = partial(self._needs, service=service)
+        return _pod_spec.rendered(self._planned, needs, ("requests", "limits"), True, self._kubeconfigs)
 
     async def _followed_by(self, moment: Output[Any]) -> list[str]:
         """The replicas that `scheduling()` has been asked for by then, when the program's body has run."""

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from pulumi import Output, runtime
+
+T = TypeVar("T")
 
 _USERS_KEYS = ("nodeSelector", "matchLabels")
 
@@ -20,15 +22,22 @@ def tolerations(taints: Iterable[Mapping[str, str]]) -> list[dict[str, str]]:
 
 
 def rendered(
-    spec: Output[dict[str, Any]], fields: Iterable[str], camel_case: bool, kubeconfigs: Sequence[Output[str] | None]
+    plan: Output[T],
+    spec: Callable[[T], Mapping[str, Any]],
+    fields: Iterable[str],
+    camel_case: bool,
+    kubeconfigs: Sequence[Output[str] | None],
 ) -> dict[str, Any]:
     """A plain dict of Outputs, so that it can be spread into a pod spec before any value is known."""
-    if not camel_case:
-        spec, fields = spec.apply(_snake_case), map(_snake, fields)
-    return {field: plannable(spec[field], kubeconfigs) for field in fields}
+
+    def render(field: str, known: T) -> Any:
+        value = spec(known)[field]  # anew for each field, which costs less than an Output to share it
+        return _plannable(value if camel_case or field in _USERS_KEYS else _snake_case(value), kubeconfigs)
+
+    return {field if camel_case else _snake(field): plan.apply(partial(render, field)) for field in fields}
 
 
-def plannable(field: Output[Any], kubeconfigs: Sequence[Output[str] | None]) -> Output[Any]:
+def _plannable(value: Any, kubeconfigs: Sequence[Output[str] | None]) -> Any:
     """The same, but unknown in a preview that has no kubeconfig yet, if it has an empty list or map.
 
     pulumi-kubernetes drops those only once it has a kubeconfig, so a saved plan would not match its update. We cannot
@@ -38,10 +47,7 @@ def plannable(field: Output[Any], kubeconfigs: Sequence[Output[str] | None]) -> 
     async def is_known() -> bool:
         return all([await each.is_known() for each in kubeconfigs if each is not None])
 
-    def unless_unknown(value: Any) -> Any:
-        return Output(set(), asyncio.sleep(0, value), is_known()) if _has_empty(value) else value
-
-    return field.apply(unless_unknown) if runtime.is_dry_run() else field
+    return Output(set(), asyncio.sleep(0, value), is_known()) if runtime.is_dry_run() and _has_empty(value) else value
 
 
 def _has_empty(value: Any) -> bool:

@@ -181,8 +181,8 @@ class NodePool(Members):
 
         fields = ["nodeSelector", "tolerations"] + ["topologySpreadConstraints"] * spreads
         if match_labels is None:
-            whole = self._planned.apply(spec)
-        else:
-            both = Output.all(self._planned, resolved(match_labels))
-            whole = both.apply(lambda known: spec(known[0], known[1].value))
-        return _pod_spec.rendered(whole, fields, camel_case, self._kubeconfigs)
+            return _pod_spec.rendered(self._planned, spec, fields, camel_case, self._kubeconfigs)
+        both = Output.all(self._planned, resolved(match_labels))
+        return _pod_spec.rendered(
+            both, lambda known: spec(known[0], known[1].value), fields, camel_case, self._kubeconfigs
+        )

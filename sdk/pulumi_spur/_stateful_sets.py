@@ -64,7 +64,7 @@ class PinnedStatefulSets(pulumi.ComponentResource):
 
         def pod_template(shard: int, node: int, own: dict[str, str], known: list[Any]) -> dict[str, Any]:
             given, plans = known
-            return _pinned(subject, plain(given.value), pinning._pin(shard, node, *plans), own)
+            return _pinned(subject, plain(given.value), pinning._pin(shard, node, plans), own)
 
         rollout = Rollout(
             resource_name,
