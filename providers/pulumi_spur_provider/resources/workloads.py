@@ -1,6 +1,7 @@
 """ZonePinning and Placement: resources that are all plan. Applying one only stores it."""
 
 import json
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pulumi
@@ -17,7 +18,7 @@ from ..plan.model.fleet import Fleet
 from ..plan.scheduling import hosting
 from ..plan.specs import inputs
 from ..plan.syntax.diagnostics import Report, quote
-from ..plan.workloads import short_pools
+from ..plan.workloads import folding, short_pools
 from ..plan.workloads.pinning import plan_pinning
 from ..plan.workloads.pinning_moves import may_have_moves
 from ..plan.workloads.pinning_spec import Pinning, PinningSpec
@@ -38,6 +39,7 @@ class PlanProvider(Provider):
     plan_type: type[stored.Document]
     noun: str
     visible: tuple[str, ...]  # the attributes of a plan that its diff shows
+    folds: Mapping[str, Callable[[Any], Mapping[str, Any]]]  # for the properties that can be large, their short form
 
     def plan(self, spec: Any, olds: Props, news: Props, request: Request, report: Report) -> Any:
         raise NotImplementedError
@@ -61,14 +63,31 @@ class PlanProvider(Provider):
                     checked |= {keys.PLAN: plan.dump(), keys.OUTPUTS: json.dumps(plan.outputs())}
             except SpurError as error:
                 report.error(str(error), code="unreadable")
+        if not report.errors:
+            checked |= self._folded(olds, checked)
         return self.conclude(f"{self.noun} {quote(request.resource)}", report, checked, request.urn)
 
+    def _folded(self, olds: Props, checked: Props) -> Props:
+        """An update that leaves the plan alone shows no diff, and so is free to change a property's form."""
+        last = olds if self._plan_changes(olds, checked) else {}
+        forms: Props = {}
+        for key, fold in self.folds.items():
+            if isinstance(whole := checked.get(key), dict):
+                folded = fold(whole)
+                forms[key] = folding.choose(whole, folded, last.get(key))
+                if checked[keys.PLAN] == keys.UNPLANNED and forms[key] != folding.choose(whole, folded, None):
+                    forms[key] = pulumi.UNKNOWN  # the update may take either, and a saved plan must allow both
+        return forms
+
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=self._plan_changes(olds, news))
+
+    def _plan_changes(self, olds: Props, news: Props) -> bool:
         if keys.PLAN not in news or not differ(olds, news, keys.PLAN):
-            return dynamic.DiffResult(changes=False)
+            return False
         with speaking_for(self.noun):
             before = last_plan(self.plan_type, olds)  # an earlier format may say the same in other words
-        return dynamic.DiffResult(changes=before is None or before.dump() != news[keys.PLAN])
+        return before is None or before.dump() != news[keys.PLAN]
 
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult(self.noun, props)
@@ -97,6 +116,7 @@ def _unseen(kubeconfig: object) -> str:
 
 class PinningProvider(PlanProvider):
     spec_type, plan_type, noun, visible = PinningSpec, Pinning, "pinning", ("pods",)
+    folds = {"pods": folding.pods_by_zone, "overrides": folding.by_prefix}
 
     def plan(self, spec: PinningSpec, olds: Props, news: Props, request: Request, report: Report) -> Pinning:
         before = last_plan(Pinning, olds)
@@ -133,6 +153,7 @@ class PinningProvider(PlanProvider):
 
 class PlacementProvider(PlanProvider):
     spec_type, plan_type, noun, visible = PlacementSpec, Placement, "placement", ("assignments", "nodes", "node_types")
+    folds = {"assignments": folding.replicas_by_node, "services": folding.by_prefix}
 
     def plan(self, spec: PlacementSpec, olds: Props, news: Props, request: Request, report: Report) -> Placement:
         before = last_plan(Placement, olds)

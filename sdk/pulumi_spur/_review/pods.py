@@ -6,11 +6,16 @@ from typing import Any
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 from pulumi_spur_provider.plan.syntax.labels import PREFIX, ZONE
+from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
+from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 
 from .model import Pod, PodChange
 from .preview import Preview, Step
 
-_PLACES = {"ZonePinning": "pods", "Placement": "assignments"}
+_PLACES: dict[str, tuple[type[Pinning | Placement], str]] = {
+    "ZonePinning": (Pinning, "pods"),
+    "Placement": (Placement, "assignments"),
+}
 _OF_A_STORE = "spur:index:PinnedStatefulSets$kubernetes:apps/v1:StatefulSet::"
 
 
@@ -28,7 +33,7 @@ def changed_pods(preview: Preview) -> tuple[Pod, ...]:
 
 
 def _planned(step: Step) -> Iterator[Pod]:
-    old, new = (state.inputs.get(_PLACES[step.kind], {}) for state in (step.old, step.new))
+    old, new = (_places(step, state.inputs) for state in (step.old, step.new))
     if not isinstance(old, dict) or not isinstance(new, dict):  # it is unplanned, and has warned of that
         return
     followed_before, followed = _followed(step.old.inputs), _followed(step.new.inputs)
@@ -41,6 +46,13 @@ def _planned(step: Step) -> Iterator[Pod]:
             change = "restarted"  # pinning is switched on or off
         followers = followed_before if after is None else followed
         yield Pod(step.component, name, before, after, change, followers is not None and name not in followers)
+
+
+def _places(step: Step, inputs: dict[str, Any]) -> Any:
+    """Each pod's zone or node. From the plan, as the property that a diff shows is folded when it is large."""
+    kind, key = _PLACES[step.kind]
+    plan = step.document(kind, inputs, keys.PLAN)
+    return inputs.get(key, {}) if plan is None else getattr(plan, key)
 
 
 def _followed(inputs: dict[str, Any]) -> set[str] | None:

@@ -33,12 +33,14 @@ def refit(layout: Layout, indexes: Iterable[int]) -> None:
 class _SortedBins:
     """Bins from the fullest to the emptiest, so that a look-up skips those with too little room and stops early.
 
-    Bins with GPUs are in a second list, which items without GPUs try last.
+    Bins with GPUs are in a second list, which items without GPUs try last. Those that are too full for any item are
+    kept apart, as many can have room of one resource and none of another.
     """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._lists: tuple[list[tuple[float, int]], ...] = ([], [])
+        self._full: list[tuple[float, int]] = []
         for bin_ in range(len(layout.free)):
             insort(*self._slot(bin_))
 
@@ -79,4 +81,6 @@ class _SortedBins:
 
     def _slot(self, bin_: int) -> tuple[list[tuple[float, int]], tuple[float, int]]:
         layout = self._layout
-        return self._lists[layout.capacities[bin_][GPUS] > 0], (layout.worth(layout.free[bin_]), bin_)
+        free = layout.free[bin_]
+        bins = self._lists[layout.capacities[bin_][GPUS] > 0] if fits(layout.least_demand, free) else self._full
+        return bins, (layout.worth(free), bin_)

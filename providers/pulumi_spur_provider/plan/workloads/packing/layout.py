@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .model import Item, Vector, fits, minus, plus, total
+from .model import RESOURCES, Item, Vector, fits, minus, plus, total
 
 
 class Flaws(NamedTuple):
@@ -34,6 +34,8 @@ class Layout:
         # Resources become comparable as shares of the demand for them. One that nobody asks for is worth nothing.
         self.prices = [len(items) / amount if amount else 0.0 for amount in total(item.demand for item in items)]
         self.sizes = [self.worth(item.demand) for item in items]
+        demands = {item.demand for item in items}
+        self.least_demand = tuple(min((demand[each] for demand in demands), default=0) for each in RESOURCES)
 
     def worth(self, vector: Vector) -> float:
         """The vector as one number, in which the average item counts 1 for each resource in use."""
