@@ -2,11 +2,13 @@
 
 import sys
 
-from . import drains, engine, hostlists, planning, scale_ins
+from . import calls, drains, engine, hostlists, large_programs, planning, scale_ins
 
 BENCHMARKS = {
     "preview": engine.preview,
-    "calls": engine.calls,
+    "calls": calls.calls,
+    "scheduling": large_programs.scheduling_calls,
+    "workloads": large_programs.workloads,
     "scale": planning.scale,
     "hostlists": hostlists.hostlists,
     "placement": planning.placement,
@@ -19,7 +21,7 @@ BENCHMARKS = {
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
     sys.exit(f"no such benchmark: {', '.join(sorted(unknown))}. There are {', '.join(BENCHMARKS)}.")
-print("| Work | pulumi-spur | Beside | Result | Target |\n|---|---|---|---|---|")
+print("| Work | pulumi-spur | Beside | Result |\n|---|---|---|---|")
 for name in sys.argv[1:] or BENCHMARKS:
     for row in BENCHMARKS[name]():
         print("|", " | ".join(row), "|", flush=True)

@@ -49,7 +49,6 @@ def drains() -> Iterator[Row]:
         f"{together:.0f} s; {_in_words(seen)}",
         f"one at a time: {in_turn:.0f} s; {_in_words(seen_in_turn)}",
         f"{in_turn / together:.1f} x as fast, {'no' if _kept(seen) and _kept(seen_in_turn) else 'A'} budget broken",
-        "6 x as fast, no budget broken",
     )
 
 

@@ -24,11 +24,11 @@ def _compare(shape: str, text: str) -> Iterator[Row]:
     assert fold(names) == text
     times = medians(lambda: fold(names), lambda: python_hostlist.collect_hostlist(names), rounds=5)
     times += medians(lambda: str(NodeSet.fromlist(names)), rounds=1)  # it takes far longer than either
-    yield _row(f"`fold` of 100,000 shuffled names, {shape}", times, "5")
+    yield _row(f"`fold` of 100,000 shuffled names, {shape}", times)
     times = medians(lambda: expand(text), lambda: python_hostlist.expand_hostlist(text), lambda: list(NodeSet(text)))
-    yield _row(f"`expand`, {shape}", times, "2")
+    yield _row(f"`expand`, {shape}", times)
 
 
-def _row(work: str, times: list[float], target: str) -> Row:
+def _row(work: str, times: list[float]) -> Row:
     best, peer = min(zip(times[1:], _PEERS, strict=True))
-    return work, shown(times[0]), f"{peer}: {shown(best)}", f"{best / times[0]:.1f} x as fast", f"{target} x"
+    return work, shown(times[0]), f"{peer}: {shown(best)}", f"{best / times[0]:.1f} x as fast"

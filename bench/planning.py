@@ -36,10 +36,9 @@ def scale() -> Iterator[Row]:
         shown(large),
         f"10,000: {shown(small)}",
         f"{large / small:.1f} x",
-        "12 x at most",
     )
     large, small = map(_peak_megabytes, plans)
-    yield "The same: memory", f"{large:.0f} MB", f"10,000: {small:.1f} MB", f"{large / small:.1f} x", "12 x at most"
+    yield "The same: memory", f"{large:.0f} MB", f"10,000: {small:.1f} MB", f"{large / small:.1f} x"
 
 
 def placement() -> Iterator[Row]:
@@ -60,7 +59,7 @@ def placement() -> Iterator[Row]:
     (ours,) = medians(place)
     theirs = _binding_seconds(pools, services)
     beside = f"kube-scheduler, which also writes each binding: {shown(theirs)}"
-    yield "Placing 2,000 services on 1,000 nodes", shown(ours), beside, f"{theirs / ours:.0f} x as fast", "20 x"
+    yield "Placing 2,000 services on 1,000 nodes", shown(ours), beside, f"{theirs / ours:.0f} x as fast"
 
 
 def _fleet(size: int) -> Fleet:

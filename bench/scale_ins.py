@@ -50,7 +50,6 @@ def agreement(first_seed: int = 0, cases: int = 300) -> Iterator[Row]:
         f'{tally[False, True]} false alarms; {tally[True, False]} missed; {unproved} "fits" with no placement',
         "kube-scheduler after a drain",
         f"{(tally[True, True] + tally[False, False]) / cases:.1%} the same",
-        '97%, and no "fits" with no placement',
     )
 
 

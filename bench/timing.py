@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-Row = tuple[str, str, str, str, str]
+Row = tuple[str, str, str, str]  # the work, ours, what it is beside, and the result
 
 
 def medians(*works: Callable[[], object], rounds: int = 5) -> list[float]:
