@@ -14,11 +14,13 @@ def retry(
     on: type[E],
     when: Callable[[E], bool] = lambda _: True,
     pauses: Iterable[float],
+    at_least: Callable[[E], float] = lambda _: 0,
     sleep: Callable[[float], None] = time.sleep,
 ) -> T:
     """Return what `call` returns, calling it again after each of `pauses` (in seconds) while it fails.
 
     Only an error of type `on` for which `when` holds is retried. Any other, and the last, is raised unchanged.
+    `at_least` lengthens a pause to what the error asks for.
     A pause of 0 does not call `sleep`, so a compare-and-swap loop needs no clock.
     """
     for pause in pauses:
@@ -27,6 +29,7 @@ def retry(
         except on as error:
             if not when(error):
                 raise
+            pause = max(pause, at_least(error))
         if pause:
             sleep(pause)
     return call()

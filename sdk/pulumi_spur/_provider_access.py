@@ -43,4 +43,8 @@ async def access_of(provider: pulumi.ProviderResource | None) -> Access | None:
         kubeconfig = Kubeconfig(given, settings.get("context"))
     except SpurError:  # such as a list of files, or a pod's service account
         return Access(None, settings.get("namespace"))
-    return Access(kubeconfig.text, settings.get("namespace") or kubeconfig.namespace)
+    namespace = settings.get("namespace") or kubeconfig.namespace
+    try:
+        return Access(kubeconfig.text, namespace)
+    except SpurError:  # a field that we refuse, and the provider may take
+        return Access(None, namespace)

@@ -83,7 +83,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pulumi_spur_provider.kubernetes.api import Api
 kubeconfig, importers = sys.stdin.read(), set()
 def watch(event, about):
-    if event == "import" and "lightkube" in about[0]:
+    if event == "import" and about[0].startswith(("httpx2", "httpcore2")):
         importers.add(threading.get_ident())
         time.sleep(0.05)
 sys.addaudithook(watch)

@@ -1,17 +1,17 @@
-"""JSON requests to a Kubernetes API server.
-
-lightkube reads the kubeconfig and sets up TLS. Requests are ours, because a delete must carry preconditions.
-"""
+"""JSON requests to a Kubernetes API server."""
 
 import json
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 from ..errors import KubernetesError, SpurError
 from ..retry import retry
+from .busy import Busy, StillBusy, until_served
 from .kubeconfig import Kubeconfig
 
 if TYPE_CHECKING:
@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 PAGE_SIZE = 500
 _RACES = 50
+_BAD_REQUEST = 400
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS = 401, 403, 404, 409, 429
+# Ours, for a refusal by something in between. Neither is an outage, nor says anything of an object or a right.
+_PROXY_REFUSED, _MISDIRECTED = 407, 421
 
 
 def path(collection: str, name: str) -> str:
@@ -31,13 +34,16 @@ def path(collection: str, name: str) -> str:
 
 
 def compare_and_swap(attempt: Callable[[], T], what: str) -> T:
-    """Call `attempt`, which reads and then writes with a precondition, until nobody else has written in between."""
+    """Call `attempt`, which reads and then writes with a precondition, until nobody else has written in between.
+
+    That also covers a write that had landed when it was sent again, and a delete that found the server busy.
+    """
 
     def is_race(error: KubernetesError) -> bool:
         return error.status in (CONFLICT, NOT_FOUND)
 
     try:
-        return retry(attempt, on=KubernetesError, when=is_race, pauses=[0] * _RACES)
+        return until_served(lambda: retry(attempt, on=KubernetesError, when=is_race, pauses=[0] * _RACES))
     except KubernetesError as error:
         if is_race(error):
             raise SpurError(f"{what} keeps changing. Run the update again when others are done.") from None
@@ -51,6 +57,8 @@ class Api:
         self._config = Kubeconfig(kubeconfig)
         self._timeout = timeout
         self._http = self._config.connect(timeout)
+        self._proxy = self._config.proxy
+        self._has_given_up = False
         self.server = self._config.server
         self.server_time: float | None = None
         """The server's clock at its last answer. A lease's age is measured on it, as ours may be wrong."""
@@ -85,43 +93,74 @@ class Api:
         return self.request("PATCH", target, body)
 
     def request(self, method: str, target: str, body: Json | None = None, query: dict[str, str] | None = None) -> Json:
-        response = self._send(method, target, body, query)
-        if response.status_code == UNAUTHORIZED:
-            self._http = self._config.connect(self._timeout)  # an exec plugin's credentials may have expired
+        """A busy server is asked again. Never for a delete or an eviction: whoever judged those must look again."""
+
+        def attempt() -> Json:
             response = self._send(method, target, body, query)
-        if date := response.headers.get("date"):
-            self.server_time = parsedate_to_datetime(date).timestamp()
+            if response.status_code == UNAUTHORIZED:
+                self._http = self._config.connect(self._timeout)  # a token or certificate may have been renewed
+                response = self._send(method, target, body, query)
+            return self._answer(response, f"{method} {target}")
+
+        if method == "DELETE" or (method == "POST" and target.endswith("/eviction")):
+            return attempt()
+        try:
+            # One wait for an outage, and not one for each of the requests that meet it.
+            return attempt() if self._has_given_up else until_served(attempt)
+        except (Busy, StillBusy) as error:
+            self._has_given_up = True
+            raise StillBusy(str(error), error.status) from None
+
+    def _answer(self, response: "Response", request: str) -> Json:
+        status = response.status_code
         try:
             answer: Json = dict(response.json())
         except (ValueError, TypeError):
             answer = {}
-        if not response.is_success or not answer:
-            reason = answer.get("message") or f"HTTP {response.status_code} with no Kubernetes object"
-            raise KubernetesError(
-                f"Kubernetes at {self.server} refused {method} {target}: {reason}", response.status_code
-            )
-        return answer
+        reason = answer.get("message") or f"HTTP {status} with no Kubernetes object"
+        message = f"Kubernetes at {self.server} refused {request}: {reason}"
+        if status == TOO_MANY_REQUESTS or response.is_server_error:
+            raise Busy(message, status, _retry_after(response))
+        self._has_given_up = False
+        if response.is_success and answer:
+            self.server_time = _time(response.headers.get("date")) or self.server_time
+            return answer
+        if status in (FORBIDDEN, NOT_FOUND, CONFLICT) and answer.get("kind") != "Status":
+            status = _MISDIRECTED  # a gateway's own 404 must not pass for an owner record that does not exist
+        if response.status_code in (_BAD_REQUEST, UNAUTHORIZED, FORBIDDEN) and (why := self._config.why_rejected):
+            message += f". {why}"
+        raise KubernetesError(message, status)
 
     def _send(self, method: str, target: str, body: Json | None, query: dict[str, str] | None) -> "Response":
-        import httpx2  # late, as in Kubeconfig.connect
+        from . import transport  # late, as in Kubeconfig.connect
 
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content = None if body is None else json.dumps(body)
         try:
-            return self._http.request(
-                method,
-                target,
-                params=query,
-                content=None if body is None else json.dumps(body),
-                headers={"Content-Type": kind, "User-Agent": "pulumi-spur"},
-                extensions={"sni_hostname": self._config.server_name} if self._config.server_name else {},
-            )
-        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+            return self._http.request(method, target, params=query, content=content, headers={"Content-Type": kind})
+        except transport.FAILURES as error:
             reason = str(error) or type(error).__name__
+            where = f"{self.server} through {self._proxy}" if self._proxy else self.server
             if "CERTIFICATE_VERIFY_FAILED" in reason:  # the server is alive, and is probably another cluster
                 raise KubernetesError(
-                    f"the kubeconfig does not trust the certificate of Kubernetes at {self.server}: {reason}. "
+                    f"the kubeconfig does not trust the certificate of Kubernetes at {where}: {reason}. "
                     "Each new cluster has a new CA. For a fresh kubeconfig, run `k0s kubeconfig admin` on a "
                     "control plane",
                     UNAUTHORIZED,
                 ) from None
-            raise KubernetesError(f"cannot reach Kubernetes at {self.server}: {reason}") from None
+            status = _PROXY_REFUSED if transport.is_refusal_by_proxy(error) else 0
+            raise KubernetesError(f"cannot reach Kubernetes at {where}: {reason}", status) from None
+
+
+def _retry_after(response: "Response") -> float:
+    """In seconds. The header is a number of them, or a date on the server's clock."""
+    asked = response.headers.get("retry-after", "")
+    if asked.isdecimal():
+        return float(asked)
+    return max(0, (_time(asked) or 0) - (_time(response.headers.get("date")) or time.time()))
+
+
+def _time(http_date: str | None) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(http_date or "").timestamp()
+    return None

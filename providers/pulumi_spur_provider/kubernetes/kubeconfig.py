@@ -1,44 +1,62 @@
-"""A kubeconfig, given as text or as a path, and the HTTP client that it describes."""
+"""A kubeconfig, given as text or as a path, and the one cluster and user that it selects."""
 
-import base64
-import json
 import os
-import subprocess
+import re
 import threading
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import SplitResult, urlsplit
 
 import yaml
 
 from ..config import files
 from ..errors import SpurError
+from . import credentials, kubeconfig_fields, proxy
+from .kubeconfig_fields import EXEC_EXTENSION, Cluster, User
 
 if TYPE_CHECKING:
     import httpx2
 
 _FILE_FIELDS = {"cluster": ("certificate-authority",), "user": ("client-certificate", "client-key", "tokenFile")}
 _BOOLEAN_FIELDS = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
-_PLUGIN_SECONDS = 120
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 _IMPORT_LOCK = threading.Lock()  # one import at a time: two threads can deadlock, or see a half-imported package
 
 Json = dict[str, Any]
 
 
+class _Dumper(yaml.SafeDumper):
+    """It also quotes the text that only Go's YAML takes for a boolean or a number, such as `y` and `1e3`."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"([yYnN]|[-+]?(0[oOXB]\w+|\.?\d[\d_]*(\.\d*)?([eE][-+]?\d+)?))$"), None
+)
+
+
 class Kubeconfig:
-    """The one context of a kubeconfig that is in use. No error quotes the text, as it holds credentials."""
+    """The one context of a kubeconfig that is in use. No error quotes the text, as it holds credentials.
+
+    Fields are checked by `text` and `connect`, so that a stored kubeconfig that they refuse still tells its server.
+    """
 
     def __init__(self, text_or_path: str, context: str | None = None) -> None:
         given = text_or_path.lstrip("\ufeff").strip()
         if not given:
             raise SpurError("kubeconfig is empty. Give its text or its path, or leave it out.")
         self._directory = None if "\n" in given or "{" in given or ": " in given else _directory_of(given)
-        self._given = text_or_path if self._directory is None else files.read_text(given, "the kubeconfig")
-        document = files.parse_yaml(self._given.lstrip("\ufeff"), "the kubeconfig")
+        text = text_or_path if self._directory is None else files.read_text(given, "the kubeconfig")
+        self._given = text.lstrip("\ufeff")
+        self._has_relative_command = False
+        document = files.parse_yaml(self._given, "the kubeconfig")
         try:
             self._context = _current_context(document | {"current-context": context} if context else document)
-            self._cluster = self._entry(document, "cluster", self._context.get("cluster"))
-            self._user = self._entry(document, "user", self._context["user"]) if self._context.get("user") else {}
-        except (AttributeError, KeyError, TypeError):
+            self._cluster = self._entry(document, "cluster")
+            self._user = self._entry(document, "user") if self._context.get("user") else {}
+            self._keep_types_for_exec_plugin()
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise SpurError("the kubeconfig is malformed: it needs clusters, contexts and users") from None
         if not isinstance(self._cluster.get("server"), str) or not self._cluster["server"]:
             raise SpurError("the kubeconfig's cluster has no server")
@@ -46,97 +64,93 @@ class Kubeconfig:
 
     @property
     def server(self) -> str:
-        return str(self._cluster["server"])
+        """To show, and so without a user name or password."""
+        return re.sub(r"^(\w+://)?[^/]*@", r"\1", self._cluster["server"])
 
     @property
     def namespace(self) -> str:
         return str(self._context.get("namespace") or "default")
 
     @property
-    def server_name(self) -> str | None:
-        return self._cluster.get("tls-server-name")
-
-    @property
     def text(self) -> str:
         """The kubeconfig as text that works from any directory."""
+        self._check()
         names_files = any(field in self._cluster | self._user for fields in _FILE_FIELDS.values() for field in fields)
-        if self._has_context and not (names_files and self._directory):
-            return self._given.lstrip("\ufeff")
-        return yaml.safe_dump(self._document(self._user))
+        if self._has_context and not (names_files and self._directory) and not self._has_relative_command:
+            return self._given
+        return yaml.dump(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "default",
+                "contexts": [{"name": "default", "context": self._context | {"cluster": "default", "user": "default"}}],
+                "clusters": [{"name": "default", "cluster": self._cluster}],
+                "users": [{"name": "default", "user": self._user}],
+            },
+            Dumper=_Dumper,
+        )
+
+    @property
+    def proxy(self) -> proxy.Proxy | None:
+        cluster, _ = self._fields
+        return proxy.choose(_url(cluster), cluster.proxy_url, os.environ)
+
+    @property
+    def why_rejected(self) -> str:
+        return credentials.why_rejected(*self._fields)
 
     def connect(self, timeout: float) -> "httpx2.Client":
-        with _IMPORT_LOCK:  # imported late, as they are slow to load and there may be no cluster yet
-            import httpx2
-            from lightkube.config import client_adapter
-            from lightkube.config.kubeconfig import KubeConfig
+        """Each call reads the credentials afresh."""
+        cluster, user = self._fields
+        with _IMPORT_LOCK:  # imported late, as it is slow to load and there may be no cluster yet
+            from . import transport
+        return transport.client(_url(cluster).geturl(), cluster, user, self.proxy, timeout)
 
-        user = self._run_exec_plugin() if self._user.get("exec") else self._user
-        parameters = client_adapter.ConnectionParams(timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)))
-        parameters.proxy = self._cluster.get("proxy-url")
-        try:
-            config = KubeConfig.from_dict(self._document(user), Path.cwd() / "kubeconfig").get()
-            assert config is not None
-            with _IMPORT_LOCK:  # the first client imports its transport
-                return client_adapter.Client(config, parameters)
-        except Exception as error:  # lightkube, msgspec, ssl and base64 each raise their own
-            raise SpurError(f"the kubeconfig's certificates or credentials cannot be used: {error}") from None
+    @cached_property
+    def _fields(self) -> tuple[Cluster, User]:
+        return kubeconfig_fields.parse(self._cluster, self._user)
 
-    def _document(self, user: Json) -> Json:
-        return {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "default",
-            "contexts": [{"name": "default", "context": self._context | {"cluster": "default", "user": "default"}}],
-            "clusters": [{"name": "default", "cluster": self._cluster}],
-            "users": [{"name": "default", "user": user}],
-        }
+    def _check(self) -> None:
+        """All that takes no file, plugin or variable of this machine."""
+        cluster, user = self._fields
+        proxy.choose(_url(cluster), cluster.proxy_url, {})
+        credentials.impersonation(user)
 
-    def _entry(self, document: Json, kind: str, name: str | None) -> Json:
-        entries = {entry["name"]: entry[kind] or {} for entry in document.get(kind + "s") or []}
+    def _entry(self, document: Json, kind: str) -> Json:
+        name = self._context.get(kind)
+        entries = _named(document, kind)
         if name not in entries:
             raise SpurError(f'the kubeconfig\'s context names the {kind} "{name}", which is not defined')
-        entry: Json = _with_booleans(entries[name])
+        entry = _with_booleans(entries[name])
         for field in _FILE_FIELDS[kind]:
-            if entry.get(field) and self._directory:
-                entry[field] = str(self._directory / entry[field])
-        if (plugin := entry.get("exec")) and self._directory and "/" in plugin["command"]:
-            plugin["command"] = str(self._directory / plugin["command"])
+            if entry.get(field) and isinstance(entry[field], str):
+                entry[field] = self._beside_kubeconfig(entry[field])
+        if isinstance(plugin := entry.get("exec"), dict) and "/" in (command := str(plugin.get("command"))):
+            plugin["command"] = self._beside_kubeconfig(command)
+            self._has_relative_command = plugin["command"] != command
         return entry
 
-    def _run_exec_plugin(self) -> Json:
-        """Run the exec plugin ourselves: lightkube takes neither version v1 nor a certificate from one."""
-        plugin = self._user["exec"]
-        command = plugin.get("command")
-        try:
-            spec: Json = {"interactive": False}
-            if plugin.get("provideClusterInfo"):
-                spec["cluster"] = self._cluster
-            request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-            variables = {variable["name"]: variable["value"] for variable in plugin.get("env") or []}
-            answer = subprocess.run(
-                [command, *(plugin.get("args") or [])],
-                env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_PLUGIN_SECONDS,
-                check=True,
-            )
-            status = json.loads(answer.stdout)["status"]
-            if "token" in status:
-                return {"token": status["token"]}
-            return {
-                "client-certificate-data": base64.b64encode(status["clientCertificateData"].encode()).decode(),
-                "client-key-data": base64.b64encode(status["clientKeyData"].encode()).decode(),
-            }
-        except OSError as error:
-            cause = f"cannot be run: {error.strerror}. {plugin.get('installHint') or ''}".strip()
-        except subprocess.CalledProcessError as error:
-            cause = f"failed: {error.stderr.decode(errors='replace').strip()[-500:]}"
-        except subprocess.TimeoutExpired:
-            cause = f"did not answer in {_PLUGIN_SECONDS} s"
-        except (ValueError, KeyError, TypeError, AttributeError):
-            cause = "printed no ExecCredential"
-        raise SpurError(f'the kubeconfig\'s exec plugin "{command}" {cause}')
+    def _beside_kubeconfig(self, path: str) -> str:
+        if self._directory is None or Path(path).is_absolute():
+            return path
+        return os.path.normpath(self._directory / path)  # kubectl resolves ".." without following links
+
+    def _keep_types_for_exec_plugin(self) -> None:
+        """`parse_yaml` leaves every scalar text, and a plugin's own settings may be numbers or booleans."""
+        for index, each in enumerate(self._cluster.get("extensions") or []):
+            if each.get("name") == EXEC_EXTENSION:
+                with suppress(yaml.YAMLError):  # JSON with tabs, which has kept its types
+                    for cluster in yaml.safe_load(self._given)["clusters"]:
+                        if str(cluster["name"]) == self._context["cluster"]:
+                            each["extension"] = cluster["cluster"]["extensions"][index].get("extension")
+
+
+def _url(cluster: Cluster) -> SplitResult:
+    with suppress(ValueError):
+        url = urlsplit(cluster.server if "://" in cluster.server else f"http://{cluster.server}")
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url._replace(query="", fragment="")
+    raise SpurError("the kubeconfig's server is not an address. Write it as https://HOST:PORT.")
 
 
 def _directory_of(path: str) -> Path:
@@ -147,8 +161,19 @@ def _directory_of(path: str) -> Path:
     return Path(path).expanduser().absolute().parent
 
 
+def _named(document: Json, kind: str) -> dict[str, Json]:
+    entries: dict[str, Json] = {}
+    for entry in document.get(f"{kind}s") or []:
+        if (name := entry.get("name") or "") in entries:
+            raise SpurError(f'the kubeconfig has two {kind}s named "{name}", which kubectl refuses too. Keep one.')
+        entries[name] = dict(entry.get(kind) or {})
+    return entries
+
+
 def _current_context(document: Json) -> Json:
-    contexts: dict[str, Json] = {entry["name"]: dict(entry["context"]) for entry in document["contexts"]}
+    contexts = _named(document, "context")
+    if not contexts:
+        raise SpurError("the kubeconfig is malformed: it needs clusters, contexts and users")
     current = document.get("current-context") or (next(iter(contexts)) if len(contexts) == 1 else None)
     if current not in contexts:
         problem = f'its current-context "{current}" is not one of them' if current else "no current-context"
@@ -164,7 +189,7 @@ def _with_booleans(entry: Json) -> Json:
     converted = {key: value for key, value in entry.items() if value is not None}
     for key, value in converted.items():
         if key in _BOOLEAN_FIELDS:
-            converted[key] = str(value).lower() == "true"
-        elif key == "exec" and value:
+            converted[key] = _BOOLEANS.get(str(value).lower(), value)
+        elif key == "exec" and isinstance(value, dict):
             converted[key] = _with_booleans(value)
     return converted

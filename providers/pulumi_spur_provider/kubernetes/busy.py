@@ -1,0 +1,50 @@
+"""Waiting for an API server that is overloaded or restarting."""
+
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from itertools import chain, repeat
+from typing import TypeVar
+
+from ..errors import KubernetesError
+from ..retry import retry
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 30
+
+
+class Busy(KubernetesError):
+    """An answer of 429 or 5xx. After a 5xx, a write may have landed."""
+
+    def __init__(self, message: str, status: int, retry_after: float) -> None:
+        super().__init__(message, status)
+        self.retry_after = retry_after
+
+
+class StillBusy(KubernetesError):
+    """Waiting has not helped."""
+
+
+def until_served(call: Callable[[], T]) -> T:
+    """Call again while the server is busy, and no sooner than it asks."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    was_busy = was_down = False
+
+    def retry_after(error: KubernetesError) -> float:
+        return error.retry_after if isinstance(error, Busy) else 0
+
+    def may_pass(error: KubernetesError) -> bool:
+        nonlocal was_busy, was_down
+        was_busy |= isinstance(error, Busy)
+        was_down |= was_busy and error.is_outage
+        # A server that restarts goes on to drop connections, and then forbids everything until it has read its roles.
+        passing = isinstance(error, Busy) or (was_down and (error.is_outage or error.status == HTTPStatus.FORBIDDEN))
+        return passing and time.monotonic() + retry_after(error) < deadline
+
+    pauses = chain((0.25, 0.5, 1), repeat(2))
+    try:
+        return retry(call, on=KubernetesError, when=may_pass, pauses=pauses, at_least=retry_after, sleep=time.sleep)
+    except Busy as error:
+        message = f"{str(error).rstrip('.')}. We wait {PATIENCE_SECONDS} s at most for that to pass"
+        raise StillBusy(message, error.status) from None

@@ -1,0 +1,86 @@
+"""The HTTP client that a kubeconfig describes. It is slow to import, so only a connection loads it."""
+
+import ssl
+import tempfile
+from pathlib import Path
+
+import httpcore2  # noqa: F401 - or the first client would import it, outside the lock that this module is loaded under
+import httpx2
+from socksio import SOCKSError
+
+from ..errors import SpurError
+from . import credentials
+from .credentials import Credentials
+from .kubeconfig_fields import Cluster, User
+from .proxy import Proxy
+
+FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, SOCKSError, UnicodeError)
+"""What a request raises if it gets no answer."""
+
+
+def client(url: str, cluster: Cluster, user: User, proxy: Proxy | None, timeout: float) -> httpx2.Client:
+    identity = credentials.read(cluster, user)
+    headers = [(b"User-Agent", b"pulumi-spur"), *identity.headers, *credentials.impersonation(user)]
+    if cluster.disable_compression:
+        headers.append((b"Accept-Encoding", b"identity"))
+
+    def name_server(request: httpx2.Request) -> None:
+        if cluster.uses_tls and cluster.tls_server_name:
+            request.extensions["sni_hostname"] = cluster.tls_server_name
+
+    try:
+        return httpx2.Client(
+            base_url=url,
+            headers=headers,
+            verify=_tls(cluster, identity),
+            proxy=_route(proxy, cluster, identity) if proxy else None,
+            timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)),
+            event_hooks={"request": [name_server]},
+            trust_env=False,
+        )
+    except (httpx2.InvalidURL, ValueError):
+        raise SpurError("the kubeconfig's server, or its proxy, has a host name that is not valid") from None
+
+
+def is_refusal_by_proxy(error: Exception) -> bool:
+    """As opposed to a proxy that could not reach the server. httpx2 tells them apart only in words."""
+    said = str(error)
+    unreachable = said.startswith(("5", "Proxy Server could not connect")) and "not allowed" not in said
+    return isinstance(error, httpx2.ProxyError) and not unreachable
+
+
+def _route(proxy: Proxy, cluster: Cluster, identity: Credentials) -> httpx2.Proxy:
+    # kubectl greets an https:// proxy with the cluster's own TLS settings.
+    context = _tls(cluster, identity, with_system_roots=True) if proxy.url.startswith("https:") else None
+    return httpx2.Proxy(proxy.url, ssl_context=context)
+
+
+def _tls(cluster: Cluster, identity: Credentials, *, with_system_roots: bool = False) -> ssl.SSLContext:
+    authority = credentials.authority(cluster) if cluster.uses_tls else None
+    if authority is None or with_system_roots:
+        context = httpx2.create_ssl_context(verify=not cluster.insecure_skip_tls_verify)
+    else:
+        # Not `create_default_context`, which since Python 3.13 refuses CAs that Go takes.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate CA is enough, as in Go
+    if authority is not None:
+        try:
+            context.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
+        except (ssl.SSLError, ValueError):
+            raise SpurError("the kubeconfig's certificate-authority has no certificate in PEM") from None
+    if identity.certificate or identity.key:
+        _load_certificate(context, identity)
+    return context
+
+
+def _load_certificate(context: ssl.SSLContext, identity: Credentials) -> None:
+    try:
+        with tempfile.TemporaryDirectory() as private:  # `ssl` takes a key only from a file
+            pair = Path(private, "client.pem")
+            pair.write_text(f"{identity.certificate}\n{identity.key}\n", encoding="utf-8")
+            context.load_cert_chain(pair, password=b"")  # without one, OpenSSL would ask at the terminal
+    except OSError as error:
+        raise SpurError(
+            f"the kubeconfig's client-certificate and client-key cannot be used: {error}. "
+            "They must be a pair, in PEM, with no passphrase."
+        ) from None
