@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from functools import cache
 from typing import Any, Literal
 
@@ -10,13 +11,19 @@ from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
 Kind = Literal["note", "warning", "progress"]
 
-# Control characters, and the opening of Pulumi's own colour codes.
-_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]|(?<=<\{)%")
+_COLOUR_CODE = "<{%"  # how Pulumi's own begin
 
 
 def plain(text: str) -> str:
-    """Replace control characters. Job names and drain reasons come from other users, and could steer a terminal."""
-    return _CONTROL_CODES.sub("?", text)
+    """Job names and drain reasons come from other users, and could steer a terminal or reorder a line.
+
+    So every character that does not print becomes "?": controls, bidi and other format marks, and surrogates.
+    """
+    return "".join(letter if _is_harmless(letter) else "?" for letter in text).replace(_COLOUR_CODE, "<{?")
+
+
+def _is_harmless(letter: str) -> bool:
+    return letter.isprintable() or letter == "\n" or unicodedata.category(letter) == "Zs"  # any kind of space
 
 
 class Log:

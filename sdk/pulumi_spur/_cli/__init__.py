@@ -1,5 +1,6 @@
 """The `pulumi-spur` command."""
 
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,11 @@ _SANDBOX_EXTRA = ("cryptography", "jwt", "rattler")
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does with what its encoding lacks
+        return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

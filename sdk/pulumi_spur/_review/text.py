@@ -1,9 +1,11 @@
 """Other people's words, made safe to show."""
 
+from pulumi_spur_provider.engine.log import plain
+
 
 def printable(text: str) -> str:
     """On one line, and without what steers a terminal, reorders text or is not allowed in XML."""
-    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
+    return plain(" ".join(text.split()))
 
 
 def shortened(text: str, most: int) -> str:
