@@ -2,16 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import yaml
+from click.testing import CliRunner
 
+from pulumi_spur._cli import main
 from pulumi_spur_sandbox.project import Project
 from pulumi_spur_sandbox.spur.fleet import load_fleet
-from pulumi_spur_sandbox.tools import cache, conda
+from pulumi_spur_sandbox.tools import cache, conda, pulumi_environment
 from support import kube
 from support.engine import wiped
 
@@ -24,36 +27,49 @@ def example(name, site, tmp_path):
     return Project(Path(shutil.copytree(EXAMPLES / name, tmp_path / name)), tmp_path / "pulumi", site.environment)
 
 
-def run_step(project, name):
+def run_step(project, name, environment=None):
     """A step of the example's workflow, as GitHub runs one."""
     jobs = yaml.safe_load(WORKFLOW.read_text())["jobs"].values()
     step = next(step for job in jobs for step in job["steps"] if step.get("name") == name)
-    environment = project.environment | step.get("env", {}) | {"GITHUB_STEP_SUMMARY": "summary.md"}
+    environment = (environment or project.environment) | step.get("env", {}) | {"GITHUB_STEP_SUMMARY": "summary.md"}
     done = subprocess.run(
         ["bash", "-ec", step["run"]], cwd=project.directory, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def without_credentials(tmp_path):
+    """A runner that has the tools, and nothing of the stack's backend, its passphrase or the site."""
+    tools = pulumi_environment(tmp_path / "runner") | {"HOME": str(tmp_path / "runner"), "PULUMI_STACK": "dev"}
+    return {name: value for name, value in tools.items() if not name.endswith(("BACKEND_URL", "PASSPHRASE"))}
+
+
+def without_ages(review):
+    return re.sub(r"which is .*? old", "", review)
+
+
 def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, tmp_path):
     site = running()
     site.operator.submit("gpu05")
     project = example("platform", site, tmp_path)
+    project.run("config", "set", "--secret", "kubeconfig", "--", site.kubeconfig)
     project.run(*UP)
     kube.pod(site, "web", "cpu01", {"app": "web"})
     run_step(project, "Snapshot")
-    snapshot = (project.directory / "snapshot.json").read_text()
-    assert site.environment["SPUR_AUTH_TOKEN"] not in snapshot
-    assert "key-data" not in snapshot
+    copied = "".join(file.read_text() for file in (project.directory / "site-copy").iterdir())
+    for secret in (site.environment["SPUR_AUTH_TOKEN"], "key-data", "ciphertext", '"salt"'):
+        assert secret not in copied
 
     project.run("config", "set", "trainingNodes", "3")
     live = project.run("preview", "--json").output
     site.calls.clear()
     site.kubernetes.stop_api()
-    run_step(project, "Review")
-    project.environment["SPUR_SNAPSHOT"] = "snapshot.json"
+    checkout = {file: file.read_bytes() for file in project.directory.glob("Pulumi*")}
+    run_step(project, "Review", without_credentials(tmp_path))
+    assert {file: file.read_bytes() for file in checkout} == checkout
+    project.environment["SPUR_SNAPSHOT"] = "site-copy/snapshot.json"
     offline = project.run("preview", "--json").output
-    assert "planned from the snapshot snapshot.json, which is" in offline
+    assert "planned from the snapshot site-copy/snapshot.json, which is" in offline
     assert "serves previews only" in project.run(*UP, check=False).output
     del project.environment["SPUR_SNAPSHOT"]
     assert site.calls == []
@@ -67,10 +83,52 @@ def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, t
         }
 
     assert plans(offline) == plans(live) != {}
-    assert "gpu04" in (project.directory / "review.md").read_text()
+    review = (project.directory / "review.md").read_text()
+    assert "gpu04" in review
+    with_credentials = CliRunner().invoke(main, ["review"], input=offline).stdout
+    assert without_ages(review) == without_ages(with_credentials)
     run_step(project, "Plan")
     run_step(project, "Apply")
     assert wiped(site) == {"gpu04"}
+
+
+def test_a_pull_requests_code_meets_no_secret_and_no_right_to_write():
+    workflow = yaml.safe_load(WORKFLOW.read_text())
+    jobs = workflow.pop("jobs")
+    review, comment = jobs.pop("review"), jobs.pop("comment")
+    assert not re.search(r"secrets\.|github\.token|environment", json.dumps([workflow, review]))
+    assert (review["permissions"], review["runs-on"]) == ({"contents": "read"}, "ubuntu-latest")
+    assert review["steps"][0]["with"] == {"persist-credentials": False}
+    assert not re.search(r"secrets\.|checkout", json.dumps(comment))
+    assert {job.get("environment") for job in jobs.values() if "secrets." in json.dumps(job)} == {"site"}
+
+
+def test_the_review_runs_as_the_stacks_organization_with_its_config_as_typed(tmp_path):
+    directory = tmp_path / "repo"
+    (directory / "src").mkdir(parents=True)
+    (directory / "Pulumi.yaml").write_text("name: p\nruntime: python\nmain: src\n")
+    (directory / "Pulumi.prod.yaml").write_text(
+        "secretsprovider: unusable://key\nencryptedkey: AA==\n"
+        "config:\n  p:zone: no\n  p:db: {port: 1, logins: [{secure: AAAB}]}\n"
+    )
+    (directory / "src/beside.py").write_text("import json\nfrom pulumi import Config, get_organization, log")
+    (directory / "src/__main__.py").write_text(
+        "from beside import *\n"
+        "log.warn(json.dumps([get_organization(), Config().get('zone'), Config().get_object('db')]))"
+    )
+    before = sorted(directory.rglob("*.*"))
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / "platform/review_stack.py", "preview"],
+        input=json.dumps({"name": "acme/p/prod", "state": {"version": 3, "deployment": {}}}),
+        cwd=directory,
+        env=without_credentials(tmp_path) | {"PYTHONDONTWRITEBYTECODE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    seen = json.loads(json.loads(done.stdout)["diagnostics"][0]["message"].removeprefix("warning: "))
+    assert seen == ["acme", "no", {"port": 1, "logins": ["[secret]"]}]
+    assert sorted(directory.rglob("*.*")) == before
 
 
 def test_the_workflow_passes_actionlint():
