@@ -1,10 +1,12 @@
 """The functions that `__provider` names in users' state. None may ever be renamed: a destroy calls what is stored."""
 
+import atexit
 import gc
 import sys
 
 if hasattr(sys.modules["__main__"], "DynamicResourceProviderServicer"):  # Pulumi's process, and not a user's test
     gc.set_threshold(100_000)  # imports and a fleet make many objects and no garbage: collecting only slows a preview
+    atexit.register(gc.freeze)  # the engine waits for this process to end, which would begin with a collection
 
 from .resources import claims, kubeconfig, membership, workloads
 

@@ -29,7 +29,7 @@ from ..plan.syntax.diagnostics import Report, quote, some
 from ..spur.controller import within
 from .applying import applying
 from .base import Props, Provider, Request, differ, kept, last_plan, shown
-from .observing import observe
+from .observing import expect_kubernetes, observe
 
 C = TypeVar("C", bound=Claim)
 
@@ -85,6 +85,8 @@ class ClaimProvider(Provider, Generic[C]):
     def _planned(self, spec: Any, olds: Props, news: Props, request: Request, token: Any, report: Report) -> Props:
         before = last_plan(self.claim_type, olds)
         source, kubeconfig = self.session.source(preview=request.preview), news.get(keys.KUBECONFIG)
+        if isinstance(before, ClusterClaim) and before.kubernetes:
+            expect_kubernetes(source)
         site = observe(
             source,
             token if isinstance(token, str) else "",

@@ -1,12 +1,25 @@
 """What a claim's plan gets to see."""
 
+import importlib
+import threading
 from functools import cache, partial
 
 from pulumi.output import Unknown
 
 from ..errors import SpurError
 from ..plan.model.observation import NotStarted, Observation, Unmanaged, Unreachable
-from ..run.sources import Source, workloads
+from ..run.sources import Live, Source, workloads
+
+
+def expect_kubernetes(source: Source) -> None:
+    """Load its HTTP client, which takes about as long as a large fleet does to arrive, while that is awaited."""
+    if isinstance(source, Live):
+        _start_loading("..kubernetes.transport")
+
+
+@cache
+def _start_loading(module: str) -> None:
+    threading.Thread(target=importlib.import_module, args=(module, __package__)).start()
 
 
 def observe(

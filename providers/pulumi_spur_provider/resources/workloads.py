@@ -25,8 +25,7 @@ from ..plan.workloads.pinning_spec import Pinning, PinningSpec
 from ..plan.workloads.pinning_surroundings import Surroundings
 from ..plan.workloads.placement import plan_placement, with_planned_pods
 from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
-from ..run.snapshot import Snapshot
-from ..run.sources import Source
+from ..run.sources import Live, Source
 from .base import Props, Provider, Request, differ, kept, last_plan, shown, speaking_for
 from .claims import cluster_in, pools_in
 from .observing import observe
@@ -144,7 +143,7 @@ class PinningProvider(PlanProvider):
                 pods = view.pods
         except SpurError as error:
             unseen = str(error)
-        stores, from_snapshot = news.get(keys.STORES, ()), isinstance(source, Snapshot)
+        stores, from_snapshot = news.get(keys.STORES, ()), not isinstance(source, Live)
         short = short_pools.among(pools[:1] if plan.pool else pools, accepted=bool(before and before.spec == spec))
         observed = Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot, request.preview, short)
         plan_pinning(plan, before, observed, report)

@@ -228,6 +228,8 @@ def _missing_label(wanted: dict[str, list[str]], machines: list[Machine]) -> tup
 
 def _check_requires(selection: Selection, machines: Mapping[str, Machine], report: Report) -> None:
     requires = selection.requires
+    if not any(criteria(requires)):
+        return
     left = [machine for name, machine in machines.items() if in_union(selection, name, machine)]
     passed = [selection.in_words]
     for criterion, holds in criteria(requires):

@@ -7,6 +7,8 @@ from typing import Any
 
 from ..syntax.hostlist import natural
 
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+
 
 def grow(
     present: Iterable[str | None], candidates: Iterable[tuple[str, str | None]], number: int, cost: Callable[[str], Any]
@@ -21,9 +23,18 @@ def grow(
     ranked = [
         (counts[zone] + place, *rank)
         for zone, names in by_zone.items()
-        for place, rank in enumerate(heapq.nsmallest(number, ((cost(name), natural(name), name) for name in names)))
+        for place, rank in enumerate(_cheapest(names, number, cost))
     ]
     return [rank[-1] for rank in heapq.nsmallest(number, ranked)]
+
+
+def _cheapest(names: Iterable[str], number: int, cost: Callable[[str], Any]) -> list[tuple[Any, Any, str]]:
+    """`natural` is slow. Names that have their digits in the same places are in its order when sorted as text."""
+    alike = defaultdict(list)
+    for name in names:
+        alike[name.encode(errors="surrogatepass").translate(_DIGITS_TO_ZERO)].append((cost(name), name))
+    shortlist = (each for group in alike.values() for each in heapq.nsmallest(number, group))
+    return heapq.nsmallest(number, ((price, natural(name), name) for price, name in shortlist))
 
 
 def shrink(members: Mapping[str, str | None], number: int) -> list[str]:

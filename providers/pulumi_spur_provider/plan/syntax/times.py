@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
+from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -37,7 +38,7 @@ def moment(clean_instant: str) -> int:
 
 
 def zone(value: Any) -> str:
-    if (name := text(value)) not in (known := available_timezones() - {"localtime"}):  # that differs by machine
+    if (name := text(value)) != "UTC" and name not in (known := _zones()):  # every stored pool has the default
         places = sorted(each for each in known if "/" in each or each == "UTC")  # EST is near CEST only in its spelling
         meant = closest(name, places) or next(
             (each for each in places if each.lower().endswith(f"/{name.lower()}")), None
@@ -45,6 +46,12 @@ def zone(value: Any) -> str:
         fix = f"Did you mean {quote(meant)}?" if meant else 'Write its IANA name, as in "Europe/Berlin".'
         raise InputError(f"{quote(value)} is no time zone", fix)
     return name
+
+
+@cache
+def _zones() -> set[str]:
+    """Listing them opens hundreds of files."""
+    return available_timezones() - {"localtime"}  # that differs by machine
 
 
 def cron_line(value: Any) -> str:
