@@ -1,7 +1,10 @@
 """Reading the files that users bring, however their editor or shell encoded them."""
 
+import gc
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -79,12 +82,25 @@ def parse_yaml(text: str, what: str) -> Any:
             pass
     try:
         _check_structure(text, what)
-        return yaml.load(text, _TextLoader)
+        with _without_garbage_collection():
+            return yaml.load(text, _TextLoader)
     except (yaml.YAMLError, ValueError) as error:
         if "nesting depth" in str(getattr(error, "problem", "")):  # libyaml looks ahead, and has a limit of its own
             raise _too_deep(what) from None
         cause = f": {error.problem}" if isinstance(error, _RepeatedKey) else ""
         raise SpurError(f"{what} is not valid YAML{_position(error)}{cause}") from None
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """It would scan the growing tree again and again, which takes most of a large file's time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _position(error: Exception) -> str:
