@@ -2,13 +2,15 @@
 
 import sys
 
-from . import calls, drains, engine, hostlists, large_programs, planning, scale_ins
+from . import calls, drains, engine, hostlists, large_programs, planning, sandbox_start, scale_ins, traffic
 
 BENCHMARKS = {
     "preview": engine.preview,
     "calls": calls.calls,
     "scheduling": large_programs.scheduling_calls,
     "workloads": large_programs.workloads,
+    "traffic": traffic.first_up,
+    "sandbox": sandbox_start.starting,
     "scale": planning.scale,
     "hostlists": hostlists.hostlists,
     "placement": planning.placement,

@@ -120,7 +120,8 @@ def test_a_write_that_had_landed_is_read_back_and_keeps_what_others_wrote(gatewa
         enter(direct, "theirs")
     enter(gateway(status(504), to=method, landing=True, meanwhile=lambda: enter(direct, "later")), "ours")
     assert {"ours", "later"} <= record.read(direct).holders.keys()
-    assert gateway.methods() == ["GET", method, method, "GET"]
+    read_back = ["GET"] if method == "POST" else ["GET", "GET"]  # of one that was read before, its version first
+    assert gateway.methods() == ["GET", method, method, *read_back]
 
 
 @pytest.mark.parametrize("comes_back", [False, True])

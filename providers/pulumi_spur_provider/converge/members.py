@@ -92,7 +92,7 @@ def _reconcile(
         task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
     replacements = {name for name in awaited if claim.members[name].role != "controller"}
     deferred |= releasing.release(task, in_use, wanted, replacements)
-    if task.api:
+    if task.api and task.sees_other_pools:  # else the plan found no orphan, and this update has made none
         task.edit_nodes(task.with_status(fleet) if in_use else fleet, node_objects.orphans)
 
     carried = receipt.identity if receipt and receipt.covers(claim) else None

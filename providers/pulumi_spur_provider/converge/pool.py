@@ -24,8 +24,8 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
     fleet = task.fleet()
     if not fleet.cluster.running:
         raise SpurError("the cluster is not running. Bring it up first, or include it in this update.")
-    task.connect()
-    site = task.site(fleet)
+    task.overlook_other_pools()
+    site = task.connect_and_look(fleet, ())
     if why := identity.cluster_mismatch(task.claim, receipt, site):
         raise SpurError(why)
     if task.claim.home_is_recorded and site.record.cluster != task.claim.home:
@@ -131,8 +131,7 @@ def delete(task: Task[PoolClaim]) -> None:
         return
     named = claim.owned.union(claim.releasing) & fleet.enrolled
     try:
-        task.connect()
-        site = task.site(fleet)
+        site = task.connect_and_look(fleet, ())
     except SpurError as error:
         if named:
             raise SpurError(f"cannot tell whether {hosts_are(named)} still ours to wipe: {error}") from None

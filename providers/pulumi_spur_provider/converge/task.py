@@ -9,11 +9,12 @@ from typing import Generic, TypeVar
 from ..errors import ControllerError, KubernetesError, SpurError
 from ..kubernetes import nodes, record
 from ..kubernetes.api import Api, compare_and_swap
-from ..kubernetes.reader import Reader
-from ..plan.model.claims import Claim, ClusterClaim
+from ..kubernetes.reader import MOST_READ_BY_NAME, PoolReader, Reader
+from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.model.fleet import ClusterStatus, Fleet
 from ..plan.model.observation import Observation, Unmanaged, Unreachable
 from ..plan.model.owners import OwnerRecord
+from ..plan.nodes import naming
 from ..plan.nodes.node_objects import Edit
 from ..plan.syntax.diagnostics import Report, as_lines
 from ..retry import retry
@@ -41,13 +42,16 @@ class Task(Generic[C]):
         self.token = token
         self.api: Api | None = None
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
+        self.sees_other_pools = True
+        self._served_kubeconfig: str | None = None
         self._urn = urn
         self._last_progress = ""
         self._deadline = session.clock.now() + claim.spec.timeout
 
     def connect(self) -> None:
         self.disconnect()
-        self.api = Api(self.kubeconfig or self.controller.admin_kubeconfig())
+        self._served_kubeconfig = None if self.kubeconfig else self.controller.admin_kubeconfig()
+        self.api = Api(self.kubeconfig or self._served_kubeconfig or "")
 
     def disconnect(self) -> None:
         if self.api:
@@ -58,7 +62,22 @@ class Task(Generic[C]):
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
 
     def site(self, fleet: Fleet) -> Observation:
-        return self._site(fleet, Reader(self.api) if self.api else None)
+        site = self._site(fleet, self._reader(self.api) if self.api else None)
+        if not self.sees_other_pools and naming.unexplained(site):  # whose it is depends on every member's Node
+            self.sees_other_pools = True
+            return self.site(fleet)
+        return site
+
+    def overlook_other_pools(self) -> None:
+        """Where a small pool takes nodes from batch and does nothing else, theirs have no bearing on it."""
+        claim = self.claim
+        only_grows = isinstance(claim, PoolClaim) and not (claim.releasing or claim.takes or claim.effects.repairs)
+        self.sees_other_pools = not only_grows or len(claim.members) > MOST_READ_BY_NAME
+
+    def _reader(self, api: Api) -> Reader:
+        if self.sees_other_pools:
+            return Reader(api)
+        return PoolReader(api, self.token, set(map(self.claim.node_names.of, self.claim.members)))
 
     def _site(self, fleet: Fleet, reader: Reader | None) -> Observation:
         claim = self.claim
@@ -93,6 +112,11 @@ class Task(Generic[C]):
     def connect_and_look(self, fleet: Fleet, pauses: Iterable[float]) -> Observation:
         def attempt() -> Observation:
             self.connect()
+            try:
+                return self.site(fleet)
+            except KubernetesError as error:
+                if not self._has_reconnected_after(error):
+                    raise
             return self.site(fleet)
 
         def worth_waiting(error: SpurError) -> bool:
@@ -101,6 +125,14 @@ class Task(Generic[C]):
             return is_outage(error)
 
         return retry(attempt, on=SpurError, when=worth_waiting, pauses=pauses, sleep=self.pause)
+
+    def _has_reconnected_after(self, error: KubernetesError) -> bool:
+        """The run's one kubeconfig may be of a control plane that has stopped since, or of an earlier cluster."""
+        if not (self._served_kubeconfig and (failed := self.api)):
+            return False
+        self.controller.forget_kubeconfig(self._served_kubeconfig)
+        self.connect()
+        return not (error.is_outage and self.api and self.api.server == failed.server)
 
     def pauses_until_timeout(self) -> Iterator[float]:
         while not self.expired:
@@ -116,7 +148,7 @@ class Task(Generic[C]):
 
     def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Edit]]) -> None:
         def attempt(api: Api) -> None:
-            reader = Reader(api)
+            reader = self._reader(api)
             for edit in judge(self._site(fleet, reader)):
                 nodes.apply(api, edit, reader.raw_nodes.get(edit.name))
 

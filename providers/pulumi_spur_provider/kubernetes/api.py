@@ -27,6 +27,7 @@ _BAD_REQUEST = 400
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS = 401, 403, 404, 409, 429
 # Ours, for a refusal by something in between. Neither is an outage, nor says anything of an object or a right.
 _PROXY_REFUSED, _MISDIRECTED = 407, 421
+_ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 
 def path(collection: str, name: str) -> str:
@@ -59,6 +60,7 @@ class Api:
         self._http = self._config.connect(timeout)
         self._proxy = self._config.proxy
         self._has_given_up = False
+        self._kept: dict[str, Json] = {}
         self.server = self._config.server
         self.server_time: float | None = None
         """The server's clock at its last answer. A lease's age is measured on it, as ours may be wrong."""
@@ -66,13 +68,22 @@ class Api:
     def close(self) -> None:
         self._http.close()
 
-    def get(self, target: str) -> Json | None:
+    def get(self, target: str, *, only_metadata: bool = False) -> Json | None:
         try:
-            return self.request("GET", target)
+            return self.request("GET", target, only_metadata=only_metadata)
         except KubernetesError as error:
             if error.status == NOT_FOUND:
                 return None
             raise
+
+    def get_and_keep(self, target: str) -> Json | None:
+        """For a large object that is read often. It is fetched again only if the server has another version."""
+        kept = self._kept.get(target)
+        if kept and _version(kept) == _version(self.get(target, only_metadata=True)):
+            return kept
+        if found := self.get(target):
+            self._kept[target] = found
+        return found
 
     def list(self, collection: str, **query: str) -> Iterator[Json]:
         """The server makes the next page while the caller works on this one."""
@@ -90,16 +101,31 @@ class Api:
 
     def patch(self, target: str, body: Json) -> Json:
         """A JSON merge patch. With `metadata.resourceVersion` in it, it is a compare-and-swap."""
-        return self.request("PATCH", target, body)
+        patched = self.request("PATCH", target, body)
+        if target in self._kept:
+            self._kept[target] = patched
+        return patched
 
-    def request(self, method: str, target: str, body: Json | None = None, query: dict[str, str] | None = None) -> Json:
+    def request(
+        self,
+        method: str,
+        target: str,
+        body: Json | None = None,
+        query: dict[str, str] | None = None,
+        *,
+        only_metadata: bool = False,
+    ) -> Json:
         """A busy server is asked again. Never for a delete or an eviction: whoever judged those must look again."""
 
+        headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
+        if only_metadata:
+            headers["Accept"] = _ONLY_METADATA
+
         def attempt() -> Json:
-            response = self._send(method, target, body, query)
+            response = self._send(method, target, body, query, headers)
             if response.status_code == UNAUTHORIZED:
                 self._http = self._config.connect(self._timeout)  # a token or certificate may have been renewed
-                response = self._send(method, target, body, query)
+                response = self._send(method, target, body, query, headers)
             return self._answer(response, f"{method} {target}")
 
         if method == "DELETE" or (method == "POST" and target.endswith("/eviction")):
@@ -131,13 +157,14 @@ class Api:
             message += f". {why}"
         raise KubernetesError(message, status)
 
-    def _send(self, method: str, target: str, body: Json | None, query: dict[str, str] | None) -> "Response":
+    def _send(
+        self, method: str, target: str, body: Json | None, query: dict[str, str] | None, headers: dict[str, str]
+    ) -> "Response":
         from . import transport  # late, as in Kubeconfig.connect
 
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         content = None if body is None else json.dumps(body)
         try:
-            return self._http.request(method, target, params=query, content=content, headers={"Content-Type": kind})
+            return self._http.request(method, target, params=query, content=content, headers=headers)
         except transport.FAILURES as error:
             reason = str(error) or type(error).__name__
             where = f"{self.server} through {self._proxy}" if self._proxy else self.server
@@ -150,6 +177,10 @@ class Api:
                 ) from None
             status = _PROXY_REFUSED if transport.is_refusal_by_proxy(error) else 0
             raise KubernetesError(f"cannot reach Kubernetes at {where}: {reason}", status) from None
+
+
+def _version(found: Json | None) -> tuple[str, str] | None:
+    return (found["metadata"]["uid"], found["metadata"]["resourceVersion"]) if found else None
 
 
 def _retry_after(response: "Response") -> float:

@@ -1,19 +1,22 @@
 """One look at a cluster. Each kind is listed at most once, in pages, and only if it is asked for."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import chain
 from typing import Protocol
 
 from ..errors import KubernetesError
 from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
 from ..plan.model.pods import Budget, Pod
 from ..plan.nodes.node_objects import Lease
+from ..plan.syntax.labels import CLAIM
 from . import decode, decode_pods, eviction, record
-from .api import FORBIDDEN, Api, Json
+from .api import FORBIDDEN, Api, Json, path
 
 NODES = "/api/v1/nodes"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+MOST_READ_BY_NAME = 32  # each takes a request
 
 
 class KubernetesView(Protocol):
@@ -95,9 +98,12 @@ class Reader:
     def may_drain(self, *, past_budgets: bool) -> bool | None:
         return eviction.is_allowed(self._api, past_budgets=past_budgets)
 
+    def _raw_leases(self) -> Iterable[Json]:
+        return self._api.list(LEASES)
+
     def _leases(self) -> Callable[[str], Lease]:
         try:
-            renewed = {raw["metadata"]["name"]: raw.get("spec", {}).get("renewTime") for raw in self._api.list(LEASES)}
+            renewed = {raw["metadata"]["name"]: raw.get("spec", {}).get("renewTime") for raw in self._raw_leases()}
         except KubernetesError as error:
             # Only a lasting refusal falls back on the heartbeat. A passing error must not allow a delete.
             unknown: Lease = "forbidden" if error.status == FORBIDDEN else "unreadable"
@@ -108,3 +114,28 @@ class Reader:
 
     def _now(self) -> float:
         return self._api.server_time or time.time()
+
+
+class PoolReader(Reader):
+    """Leaves out the Nodes of other pools, or an update of many pools would read each Node once for each of them.
+
+    What it shows can never tell whose a Node is, or that one may be wiped.
+    """
+
+    def __init__(self, api: Api, token: str, members: set[str]) -> None:
+        """`members` are the names of their Nodes."""
+        super().__init__(api)
+        self._token, self._members = token, members
+
+    @cached_property
+    def raw_nodes(self) -> dict[str, Json]:
+        listed = (self._api.list(NODES, labelSelector=each) for each in (f"!{CLAIM}", f"{CLAIM}={self._token}"))
+        found = {raw["metadata"]["name"]: raw for raw in chain.from_iterable(listed)}
+        # One that is left from another pool has that pool's label.
+        return found | {name: raw for name in self._members - found.keys() if (raw := self._api.get(path(NODES, name)))}
+
+    def _raw_leases(self) -> Iterable[Json]:
+        if len(self.raw_nodes) > MOST_READ_BY_NAME:
+            return super()._raw_leases()
+        # They have no labels, and rbac.yaml allows no get.
+        return [raw for name in self.raw_nodes for raw in self._api.list(LEASES, fieldSelector=f"metadata.name={name}")]

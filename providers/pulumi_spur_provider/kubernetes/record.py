@@ -18,17 +18,17 @@ _PATH = f"{_COLLECTION}/{NAME}"
 
 
 def read(api: Api) -> OwnerRecord:
-    return _decoded(api.get(_PATH))
+    return _decoded(api.get_and_keep(_PATH))
 
 
 def read_with_node_names(api: Api) -> tuple[OwnerRecord, NodeNames | None]:
-    raw = api.get(_PATH)
+    raw = api.get_and_keep(_PATH)
     return _decoded(raw), _node_names(raw)
 
 
 def write_node_names(api: Api, node_names: NodeNames) -> None:
     """Only the cluster's stack writes them, once its entry is in the record."""
-    if (_node_names(api.get(_PATH)) or SAME_NAMES) != node_names:
+    if (_node_names(api.get_and_keep(_PATH)) or SAME_NAMES) != node_names:
         api.patch(_PATH, {"data": {NAMES_KEY: RecordedNames(node_names=node_names).dump(indent=1)}})
 
 
@@ -36,7 +36,7 @@ def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
     """Apply `edit` to the newest record. It is called again whenever somebody else writes first."""
 
     def attempt() -> None:
-        raw = api.get(_PATH)
+        raw = api.get_and_keep(_PATH)
         current = _decoded(raw)
         if (data := _encoded(edit(current))) == _encoded(current):
             return
