@@ -137,7 +137,7 @@ def test_which_credentials_are_sent(server, saved, kubectl, tmp_path, user, sent
         ({}, {"auth-provider": {"name": "gcp", "config": {"access-token": "SECRET"}}}, 'auth-provider "gcp"'),
         ({}, {"auth-provider": {"name": "oidc", "config": {"client-secret": "SECRET"}}}, "no id-token"),
         ({}, {"auth-provider": {"name": "oidc"}, "exec": plugin({})}, "exec and auth-provider"),
-        ({}, {"exec": plugin({"token": "SECRET"}, interactiveMode="Always")}, "interactiveMode: Always"),
+        ({}, {"exec": plugin({}, interactiveMode="Always")}, "interactiveMode: Always"),
         ({}, {"exec": plugin({"clientKeyData": "SECRET"})}, "neither a token nor a certificate"),
         ({}, {"exec": plugin({}, command="no-such-plugin", installHint="Ask Ada")}, "cannot be run.*Ask Ada"),
         ({}, {"exec": {"args": ["SECRET"]}}, "wrong exec.command"),
@@ -237,6 +237,11 @@ def test_a_plugin_beside_the_file_is_told_what_kubectl_tells_it(server, authorit
         told.unlink()
         assert get(Kubeconfig(file).text)
         assert json.loads(told.read_text()) == theirs
+
+
+def test_a_plugin_that_wants_a_terminal_works_once_it_has_logged_in(server):
+    assert get(kubeconfig(server.cluster, {"exec": plugin({"token": "a"}, interactiveMode="Always")}))
+    assert server.seen[-1].headers["authorization"] == "Bearer a"
 
 
 def test_a_plugin_may_give_both_a_certificate_and_a_token(api_server):

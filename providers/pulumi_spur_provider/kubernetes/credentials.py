@@ -128,6 +128,8 @@ def _run(plugin: Exec, cluster: Cluster) -> Credentials:
         cause = f"did not answer in {_PLUGIN_SECONDS} s"
     except (ValueError, KeyError, TypeError, AttributeError):
         cause = "printed no ExecCredential"
+    if plugin.interactive_mode == "Always":
+        cause = f"{cause.rstrip('.')}. It has interactiveMode: Always, and Pulumi gives it no terminal. Log in first."
     raise SpurError(f'the kubeconfig\'s exec plugin "{plugin.command}" {cause}')
 
 

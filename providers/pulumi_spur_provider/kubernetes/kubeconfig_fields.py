@@ -118,7 +118,7 @@ def parse(cluster_entry: dict[str, Any], user_entry: dict[str, Any]) -> tuple[Cl
     if cluster.uses_tls:
         for authority in ("certificate-authority", "certificate-authority-data"):
             _refuse_both("cluster", cluster_entry, authority, "insecure-skip-tls-verify")
-        _refuse_what_needs_a_person(user)
+        _check_auth_provider(user)
     return cluster, user
 
 
@@ -137,12 +137,7 @@ def _refuse_both(kind: str, entry: dict[str, Any], first: str, second: str) -> N
         raise SpurError(f"the kubeconfig's {kind} has both {first} and {second}, which kubectl refuses too. Keep one.")
 
 
-def _refuse_what_needs_a_person(user: User) -> None:
-    if user.plugin and user.plugin.interactive_mode == "Always":
-        raise SpurError(
-            "the kubeconfig's exec plugin has interactiveMode: Always, and Pulumi gives it no terminal. "
-            "Log in first, and set interactiveMode: IfAvailable."
-        )
+def _check_auth_provider(user: User) -> None:
     if user.provider and user.provider.name != "oidc":
         raise SpurError(
             f'the kubeconfig\'s auth-provider "{user.provider.name}" is not supported, nor is it by kubectl. '

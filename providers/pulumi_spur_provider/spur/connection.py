@@ -16,7 +16,7 @@ from ..config.settings import Address, Settings
 from ..errors import ControllerError
 from ..retry import retry
 from . import rpc, spur_pb2
-from .credentials import Credential, credential_for
+from .credentials import Credential, Token, credential_for
 from .mint import MintError
 
 CONNECT_SECONDS = 2  # for each address, as Spur's own tools
@@ -198,8 +198,10 @@ class Connection:
         settings = self._settings
         uses_tls = any(address.tls for address in settings.addresses)
         tls = f" For a private CA, set {settings.spelt('spur:caCertificate')}." if uses_tls else ""
+        identity = self._credential or Token(settings)
         return (
-            f"{problem} Spur's controller at {settings.where}: {details}. Check that spurctld runs there, "
+            f"{problem} Spur's controller at {settings.where}, with {identity.in_words}: {details}. "
+            "Check that spurctld runs there, "
             f"or set {settings.spelt('spur:controller')} or SPUR_CONTROLLER_ADDR.{tls}"
         )
 

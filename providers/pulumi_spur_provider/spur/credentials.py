@@ -31,6 +31,10 @@ class Credential(ABC):
         return None
 
     @property
+    def in_words(self) -> str:
+        return "no credential"
+
+    @property
     @abstractmethod
     def how_to_be_admin(self) -> str: ...
 
@@ -52,6 +56,10 @@ class Token(Credential):
 
     def bearer(self, seconds: float) -> str | None:
         return self._settings.token
+
+    @property
+    def in_words(self) -> str:
+        return f"the token from {self._settings.token_source}" if self._settings.token_text_or_file else "no token"
 
     @property
     def how_to_be_admin(self) -> str:
@@ -91,6 +99,10 @@ class Minted(Credential):
 
     def bearer(self, seconds: float) -> str:
         return mint.mint(self._socket, self._greeting.auth_audience, self._greeting.auth_epoch, seconds)
+
+    @property
+    def in_words(self) -> str:
+        return f"credentials from {self._socket}"
 
     @property
     def how_to_be_admin(self) -> str:
