@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export GRPC_VERBOSITY ?= ERROR
 
-.PHONY: demo test lint format docs stubs simulate week lab fuzz bench tools
+.PHONY: demo test lint format docs reference stubs simulate week lab fuzz bench tools
 
 demo: tools
 	$(BIN)/pulumi-spur demo
@@ -23,6 +23,9 @@ format: $(VENV)/.installed
 
 docs: $(VENV)/.installed
 	$(BIN)/mkdocs build --strict
+
+reference: $(VENV)/.installed
+	$(BIN)/python scripts/write_reference.py
 
 stubs: $(VENV)/.installed
 	$(BIN)/python scripts/regenerate_stubs.py

@@ -75,6 +75,13 @@ def test_commands_exist_and_take_their_options(page):
             assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 
 
+def test_the_reference_is_what_the_docstrings_say_and_has_every_public_name():
+    from scripts.write_reference import PAGE, PUBLIC, reference
+
+    assert PAGE.read_text() == reference(), "run `make reference`"
+    assert set(spur.__all__) <= set(PUBLIC)
+
+
 def test_the_tutorial_works_to_its_end(tmp_path):
     (_, _, start), *steps = blocks(ROOT / "docs/tutorial.md")
     (tmp_path / ".venv").symlink_to(sys.prefix)

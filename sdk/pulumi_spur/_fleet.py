@@ -19,7 +19,7 @@ class FleetNode:
 
     name: str
     state: str
-    """Such as `idle`, `mixed`, `drain` or `down`."""
+    """Such as `idle`, `mixed`, `drain`, `down`, `not responding`, or `planned` if it is held for a waiting job."""
     zone: str | None
     partitions: tuple[str, ...]
     labels: dict[str, str]
