@@ -45,6 +45,7 @@ def test_the_readmes_program_from_preview_to_destroy(lab, engine, eventually):
     text = re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1]
     # The lab has no GPUs, and room for six machines.
     text = re.sub(r"^training = .*\n", "", text, flags=re.MULTILINE).replace("size=6", "size=3")
+    text = text.replace('{"gpu": 3}', '{"batch": 0}')
     text = text.replace("[training]", "[general]").replace('"training", "gpus": 8', '"general", "cpu": "100m"')
     store = f"""
         template = {{"spec": {{"containers": [{{"name": "cache", "image": "{APP_IMAGE}"}}]}}}}
