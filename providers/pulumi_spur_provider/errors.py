@@ -8,6 +8,8 @@ class SpurError(Exception):
 class ControllerError(SpurError):
     """The controller refused a call, or did not answer it."""
 
+    was_sent = True
+
     def __init__(self, message: str, code: str) -> None:
         super().__init__(message)
         self._code = code  # the name of gRPC's status

@@ -1,6 +1,5 @@
 """A Spur site on loopback: a controller, simulated nodes, and a real Kubernetes for them to join."""
 
-import getpass
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax import times
+from pulumi_spur_provider.spur.mint import own_user
 
 from .admin.operator import Operator
 from .admin.spurctld import start_spurctld
@@ -89,7 +89,7 @@ class Sandbox:
         if spurctld and (native_auth or cluster_admins):
             raise SpurError("native_auth and cluster_admins are the stand-in's. Leave them out, or spurctld.")
         if cluster_admins is None:
-            cluster_admins = [getpass.getuser()] if native_auth else []
+            cluster_admins = [own_user()] if native_auth else []
         admins = frozenset([cluster_admins] if isinstance(cluster_admins, str) else cluster_admins)
         self._settings = Settings(
             generation, auth, serves_kubeconfig, pod_cidr, provisioning_timeout, native_auth, admins

@@ -14,6 +14,8 @@ from pulumi_spur_provider.kubernetes.reader import NODES, Reader
 from pulumi_spur_provider.plan.model.owners import Holder
 from pulumi_spur_provider.plan.nodes.node_objects import Edit
 from support import kube, loopback
+from support.engine import wiped
+from support.stack import ApplyFailed, Stack
 
 TARGET = "/api/v1/namespaces/default"
 HANG_UP = None
@@ -38,7 +40,7 @@ def gateway(stepped, slept):
     with ExitStack() as stack:
         real = stack.enter_context(Kubeconfig(site.kubernetes.kubeconfig).connect(5))
 
-        def start(*answers, to="", landing=False, meanwhile=lambda: None):
+        def start(*answers, to="", landing=False, meanwhile=lambda: None, when=lambda _: True):
             left = list(answers)
 
             def answer(request):
@@ -47,7 +49,7 @@ def gateway(stepped, slept):
                     reply = real.request(request.command, request.path, content=request.body, headers=kind)
                     return reply.status_code, reply.text, {"Date": reply.headers["date"]}
 
-                if not (left and to in f"{request.command} {request.path}"):
+                if not (left and to in f"{request.command} {request.path}" and when(request)):
                     return passed_on()
                 if landing:
                     passed_on()
@@ -55,8 +57,9 @@ def gateway(stepped, slept):
                 return left.pop(0)
 
             server = stack.enter_context(loopback.answering(answer))
+            start.kubeconfig = loopback.kubeconfig({"server": f"http://{server.address}"})
             start.methods = lambda: [request.command for request in server.seen]
-            return stack.enter_context(closing(Api(loopback.kubeconfig({"server": f"http://{server.address}"}))))
+            return stack.enter_context(closing(Api(start.kubeconfig)))
 
         start.site = site
         yield start
@@ -153,3 +156,48 @@ def test_a_gateways_404_is_neither_an_empty_record_nor_a_dead_cluster(gateway, b
     with pytest.raises(KubernetesError) as error:
         record.read(gateway((404, body, {})))
     assert not error.value.is_outage
+
+
+def lending(gateway):
+    stack = Stack(gateway.site, {"nodes": "svc[1-2]", "kubeconfig": gateway.kubeconfig}, {"p": {"nodes": "gpu[01-02]"}})
+    stack.up()
+    stack.pools["p"]["nodes"] = "gpu01"
+    return stack
+
+
+def marks_a_reset(request):
+    return b'resetting\\":true' in request.body.replace(b" ", b"")
+
+
+def test_the_gate_looks_again_after_a_wait(gateway):
+    site = gateway.site
+    gateway(status(429), to="PATCH", when=marks_a_reset, meanwhile=lambda: kube.volume(site, "db", "gpu02"))
+    with pytest.raises(ApplyFailed, match=r"(?s)holds the data of.*has not wiped gpu02"):
+        lending(gateway).up()
+    assert (wiped(site), kube.node(site, "gpu02")["spec"].get("unschedulable")) == (set(), None)
+
+
+def test_a_wait_only_delays_a_wipe_that_is_still_allowed(gateway):
+    gateway(status(429), to="PATCH", when=marks_a_reset)
+    lending(gateway).up()
+    assert wiped(gateway.site) == {"gpu02"}
+
+
+def test_a_teardown_looks_again_after_a_wait(gateway):
+    site = gateway.site
+    team = Stack(site, None, {"theirs": {"nodes": "gpu01"}}, name="team")
+    gateway(status(429), to="persistentvolumes", when=lambda _: is_built, meanwhile=team.up)
+    is_built, stack = False, Stack(site, {"nodes": "svc[1-2]", "kubeconfig": gateway.kubeconfig})
+    stack.up()
+    is_built = True
+    with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
+        stack.destroy()
+    assert not wiped(site)
+
+
+def test_a_cancel_ends_a_wait(gateway):
+    gateway(status(429), to="PATCH", when=lambda request: b"gpu01" in request.body, meanwhile=lambda: stack.cancel())
+    stack = Stack(gateway.site, {"nodes": "svc[1-2]", "kubeconfig": gateway.kubeconfig}, {"p": {"nodes": "gpu01"}})
+    with pytest.raises(ApplyFailed, match="cancelled"):
+        stack.up()
+    assert "gpu01" not in kube.owners(gateway.site)

@@ -1,6 +1,6 @@
 """What differs between Spur's releases: who is an admin, what is asked and how, and which nodes are free."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import grpc
 import pytest
@@ -11,6 +11,7 @@ from pulumi_spur_provider.plan.model.fleet import ADMIN_TOKEN
 from pulumi_spur_provider.spur import inventory, spur_pb2
 from pulumi_spur_provider.spur.controller import Controller
 from pulumi_spur_sandbox.sandbox import Refusal
+from support.engine import wiped
 from support.stack import ApplyFailed, PlanRefused, Stack
 
 SCOPE = {"nodes": "svc[1-3]"}
@@ -170,3 +171,53 @@ def test_a_waiting_health_check_is_not_in_the_queue(stepped):
     site.operator.enqueue("gpu", name="train", hold=True)
     with connect(site) as client:
         assert [job.name for job in client.queue(()).jobs] == ["train"]
+
+
+@pytest.mark.parametrize("removal", [{}, {"ignore_disruption_budgets": True}, {"ignore_jobs": True}])
+def test_no_node_is_wiped_under_a_job_for_its_name(stepped, removal):
+    site = stepped(generation="v0.14")
+    site.operator.submit("gpu02", name="_spur-health.0.gpu02")
+    stack = Stack(site, SCOPE, {"p": {"nodes": "gpu[01-02]", "removal": removal | {"drain_timeout": 5}}})
+    stack.up()
+    stack.pools["p"]["nodes"] = "gpu01"
+    if "ignore_jobs" not in removal:
+        with pytest.raises(ApplyFailed, match="a health check, or a job that is named as one, still runs"):
+            stack.up()
+        assert not wiped(site)
+        site.operator.cancel(*site.operator.jobs())
+    stack.up()
+    assert wiped(site) == {"gpu02"}
+
+
+def losing_probes(site, number):
+    lost = []
+
+    def intercept(method, request, proceed):
+        if method == "ClusterKubeconfig" and request.user and len(lost) < number:
+            lost.append(request)
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "no leader")
+        return proceed()
+
+    site.intercept = intercept
+
+
+def test_a_lost_reply_makes_nobody_an_admin(stepped):
+    site = stepped(kubernetes=False)
+    losing_probes(site, 1)
+    with connect(site, token=site.token("guest")) as client:
+        assert client.refused_caller() == "guest"
+
+
+def test_a_guests_update_does_not_make_the_cluster_forget_its_owner_record(stepped):
+    site = stepped()
+    stack = Stack(site, SCOPE)
+    stack.up()
+    Stack(site, None, {"theirs": {"nodes": "gpu[01-02]"}}, name="team").up()
+    losing_probes(site, 100)
+    stack.config = {"spur:token": site.token("guest")}
+    with suppress(PlanRefused):
+        stack.up(preview=False)
+    stack.config = {}
+    with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
+        stack.destroy()
+    assert not wiped(site)

@@ -239,6 +239,14 @@ def test_a_plugin_beside_the_file_is_told_what_kubectl_tells_it(server, authorit
         assert json.loads(told.read_text()) == theirs
 
 
+@pytest.mark.parametrize("rest", ["", "kind: Other\n"])
+def test_only_the_first_document_is_read(server, saved, kubectl, rest):
+    text = yaml.safe_dump(yaml.safe_load(kubeconfig(server.cluster, {"token": "a"})))
+    file = saved(f"{text}---\n{rest}")
+    assert kubectl(file).returncode == 0
+    assert get(file)
+
+
 def test_a_plugin_that_wants_a_terminal_works_once_it_has_logged_in(server):
     assert get(kubeconfig(server.cluster, {"exec": plugin({"token": "a"}, interactiveMode="Always")}))
     assert server.seen[-1].headers["authorization"] == "Bearer a"

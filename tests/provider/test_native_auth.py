@@ -1,6 +1,7 @@
 """Spur v0.14's native auth, against the sandbox's socket, and against sockets that answer with given bytes."""
 
-import getpass
+import os
+import pwd
 import socket
 import threading
 from contextlib import closing, contextmanager
@@ -11,11 +12,13 @@ import pytest
 
 from pulumi_spur_provider.config import settings
 from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.kubernetes import nodes
 from pulumi_spur_provider.spur import mint
 from pulumi_spur_provider.spur.controller import Controller
 from pulumi_spur_sandbox.sandbox import Refusal
+from support import kube
 from support.engine import wiped
-from support.stack import PlanRefused, Stack
+from support.stack import ApplyFailed, PlanRefused, Stack
 
 NATIVE = {"generation": "v0.14", "auth": "required"}
 PERMISSIVE = {"generation": "v0.14", "native_auth": True}
@@ -210,7 +213,51 @@ def test_the_socket_of_another_cluster_is_named_and_no_credential_is_shown(stepp
     assert not any(each in str(refusal.value) for each in minted)
 
 
-def test_a_user_who_is_no_admin_is_told_how_to_become_one(stepped):
-    site = stepped(cluster_admins=[], **NATIVE)
-    with pytest.raises(PlanRefused, match=f'Add "{getpass.getuser()}" to cluster_admins'):
+def test_a_user_who_is_no_admin_is_told_how_to_become_one(stepped, monkeypatch):
+    site, user = stepped(cluster_admins=[], **NATIVE), pwd.getpwuid(os.geteuid()).pw_name
+    monkeypatch.setenv("LOGNAME", "somebody-else")
+    with pytest.raises(PlanRefused, match=f'Add "{user}" to cluster_admins'):
         Stack(site, {"nodes": "svc[1-3]"}, config={"spur:caller": "root"}).preview()
+
+
+def test_a_ping_that_fails_oddly_is_not_taken_for_a_site_with_tokens(stepped):
+    site, refusals = stepped(kubernetes=False, **NATIVE), [Refusal(grpc.StatusCode.CANCELLED, "connection closed")]
+
+    def intercept(method, request, proceed):
+        if refusals:
+            raise refusals.pop()
+        return proceed()
+
+    site.intercept = intercept
+    with connect(site.environment) as client:
+        assert not client.status().running
+
+
+def test_a_wait_outlasts_a_restart_of_spurauthd(stepped):
+    site = stepped(**NATIVE)
+    stack, path, ticks = Stack(site, {"nodes": "svc[1-2]"}), Path(site.environment["SPUR_AUTH_SOCKET"]), []
+    stack.up()
+
+    def tick(n=1):
+        ticks.append(n)
+        if len(ticks) == 1:
+            path.rename(path.with_name("away"))
+        elif len(ticks) == 10:
+            path.with_name("away").rename(path)
+        type(site).tick(site, n)
+
+    site.tick, stack.pools = tick, {"p": {"nodes": "gpu01"}}
+    stack.up(preview=False)
+    assert (len(ticks) >= 10, stack.members("p")) == (True, {"gpu01": "member"})
+
+
+def test_a_reset_that_got_no_credential_has_wiped_nothing(stepped, monkeypatch):
+    site = stepped(**NATIVE)
+    stack = Stack(site, {"nodes": "svc[1-2]"}, {"p": {"nodes": "gpu[01-02]"}})
+    path = Path(site.environment["SPUR_AUTH_SOCKET"])
+    stack.up()
+    monkeypatch.setattr(nodes, "note_reset", lambda *given, real=nodes.note_reset: (real(*given), path.unlink()))
+    stack.pools["p"]["nodes"] = "gpu01"
+    with pytest.raises(ApplyFailed, match="has not wiped gpu02"):
+        stack.up()
+    assert not kube.node(site, "gpu02")["spec"].get("unschedulable")

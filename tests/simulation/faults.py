@@ -59,7 +59,7 @@ class Faults:
         class SharedApi(Api):
             """The same server over one open connection: handshakes would take most of a history's time."""
 
-            def __init__(self, kubeconfig):
+            def __init__(self, kubeconfig, **_):
                 vars(self).update(vars(api))
 
             def close(self):

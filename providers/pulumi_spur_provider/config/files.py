@@ -70,7 +70,7 @@ def parse_toml(text: str, what: str) -> dict[str, Any]:
         raise SpurError(f"{what} is not TOML: {error}") from None
 
 
-def parse_yaml(text: str, what: str) -> Any:
+def parse_yaml(text: str, what: str, *, first_of_several: bool = False) -> Any:
     """YAML or JSON, with every scalar left as text: `no` and `012` stay what was typed.
 
     Errors give a position and never quote the text, which may hold credentials.
@@ -83,7 +83,7 @@ def parse_yaml(text: str, what: str) -> Any:
     try:
         _check_structure(text, what)
         with _without_garbage_collection():
-            return yaml.load(text, _TextLoader)
+            return next(yaml.load_all(text, _TextLoader), None) if first_of_several else yaml.load(text, _TextLoader)
     except (yaml.YAMLError, ValueError) as error:
         if "nesting depth" in str(getattr(error, "problem", "")):  # libyaml looks ahead, and has a limit of its own
             raise _too_deep(what) from None

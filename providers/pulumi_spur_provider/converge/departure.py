@@ -20,6 +20,7 @@ from .turns import Turns
 
 _EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
 _MOST_CORDONS_LOST = 5
+_MOST_STALE_PERMITS = 5
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,12 @@ class Departure:
         self._drained = False
         self._reset_begun = False
         self._spur_cannot_drain = False
+        self._stale_permits = 0  # in a row
 
     def evidence(self, site: Observation, read: Callable[[Removal], Workloads], why_over: str | None) -> gate.Evidence:
         task, name, shared = self._task, self.name, self._circumstances
-        self._reset_begun |= (node := site.node(name)) is not None and node.resetting
+        if not self._stale_permits:  # else the mark is of a reset that we never asked for
+            self._reset_begun |= (node := site.node(name)) is not None and node.resetting
         remover = site.record.details.removing.get(name, task.token)
         self._keeps_cordon = site.fleet.down(name) or remover != task.token
         policy = site.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
@@ -108,6 +111,7 @@ class Departure:
     def advance(self) -> bool:
         """Look afresh, ask the gate, and take one step. False if the next must wait a while."""
         task, name = self._task, self.name
+        busy_answers = task.busy_answers
         fleet = task.controller.fleet(only=[name])
         if name not in fleet.enrolled:
             self.finish()
@@ -120,7 +124,7 @@ class Departure:
         verdict = gate.permit_removal(evidence)
         if isinstance(verdict, gate.RemovalPermit):
             self.stop_waiting()
-            return self.cordon(site) or self.start_drain(evidence) or self._reset(verdict, evidence)
+            return self.cordon(site) or self.start_drain(evidence) or self._reset(verdict, evidence, busy_answers)
         if verdict.step == "announce":  # the record was lost, or overwritten
             self._turns.renew(force=True)
             return True
@@ -181,7 +185,7 @@ class Departure:
         evicted = ", less the pods that were evicted" if self._drained else ""
         return f"This update has not wiped {self.name}, which is still in the cluster{evicted}."
 
-    def _reset(self, permit: gate.RemovalPermit, evidence: gate.Evidence) -> bool:
+    def _reset(self, permit: gate.RemovalPermit, evidence: gate.Evidence, busy_answers_before: int) -> bool:
         task, name, site = self._task, self.name, evidence.site
         pods = removal.pods_to_evict(name, site, evidence.workloads)
         empty = site.seen is not None and all(pod.terminating and self._drained for pod in pods)
@@ -191,9 +195,15 @@ class Departure:
             task.progress(f"wiping {name}" if empty else f"waiting for Spur to drain and wipe {name}")
         if not site.fleet.cluster.lists(name):  # an abandoned removal: Spur removes only what it lists
             task.controller.add([name])
-        if task.api and self._node:
+        if task.api and self._node and not ((node := site.node(name)) and node.resetting):
             nodes.note_reset(task.api, self._node)
         task.stop_if_cancelled()  # the permit is some calls old
+        if task.busy_answers > busy_answers_before:
+            self._stale_permits += 1
+            if self._stale_permits > _MOST_STALE_PERMITS:
+                raise SpurError(f"Kubernetes is too busy to give the fresh look that wiping {name} takes.")
+            return False
+        self._stale_permits = 0
         drain_seconds = evidence.policy.drain_timeout
         begun_before, self._reset_begun = self._reset_begun, True  # until the answer shows otherwise
         try:
@@ -206,7 +216,7 @@ class Departure:
 
     def _may_have_reset(self, error: ControllerError) -> bool:
         if not isinstance(error, RemovalError):
-            return is_outage(error)  # else Spur refused the call as a whole
+            return error.was_sent and is_outage(error)  # else Spur refused the call as a whole
         if error.in_drain:
             return False
         return error.timed_out or not self._task.controller.status().active(self.name)

@@ -51,12 +51,16 @@ class Task(Generic[C]):
     def connect(self) -> None:
         self.disconnect()
         self._served_kubeconfig = None if self.kubeconfig else self.controller.admin_kubeconfig()
-        self.api = Api(self.kubeconfig or self._served_kubeconfig or "")
+        self.api = Api(self.kubeconfig or self._served_kubeconfig or "", stop_if_cancelled=self.stop_if_cancelled)
 
     def disconnect(self) -> None:
         if self.api:
             self.api.close()
         self.api = None
+
+    @property
+    def busy_answers(self) -> int:
+        return self.api.busy_answers if self.api else 0
 
     def fleet(self) -> Fleet:
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())

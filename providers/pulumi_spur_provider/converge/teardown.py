@@ -131,12 +131,17 @@ def _take_down(
     through_pools = running.has_pools and not rebuilding
     unread = site.unreachable or ("its pools could not read the owner record" if through_pools else None)
     accounted_for = session.allowed_wipes if turned_away else session.allowed_wipes | in_state
-    run_is_over = session.lifetime.why_over()
-    verdict = gate.permit_teardown(
-        gate.TeardownEvidence(site, reset, wanted, mismatch, run_is_over, record, accounted_for, unread)
-    )
-    if isinstance(verdict, gate.Denial):
-        raise SpurError(verdict.text)
+
+    def permit(owners: OwnerRecord | None) -> gate.TeardownPermit:
+        run_is_over = session.lifetime.why_over()
+        verdict = gate.permit_teardown(
+            gate.TeardownEvidence(site, reset, wanted, mismatch, run_is_over, owners, accounted_for, unread)
+        )
+        if isinstance(verdict, gate.Denial):
+            raise SpurError(verdict.text)
+        return verdict
+
+    verdict, busy_answers = permit(record), task.busy_answers
     if site.unreachable:
         task.warn(f"going by the control planes alone, without checking the owner record: {site.unreachable}.")
     if record is None and (others := fleet.enrolled - in_state):
@@ -144,6 +149,8 @@ def _take_down(
     task.progress("taking the cluster down")
     with suppress(SpurError):
         task.enforce(lambda report: removal.warn_of_data_left(fleet.enrolled, site, site.workloads(Removal()), report))
+    if task.busy_answers > busy_answers:
+        verdict = permit(task.site(fleet).record)
     task.stop_if_cancelled()  # the permit is some calls old
     wiping.take_down(task.controller, verdict)
     with suppress(SpurError):  # it matters only if etcd survives, and the API server is about to stop

@@ -54,14 +54,18 @@ def compare_and_swap(attempt: Callable[[], T], what: str) -> T:
 class Api:
     """One connection, safe to share between threads. Every failure is a `KubernetesError`."""
 
-    def __init__(self, kubeconfig: str, timeout: float = 30) -> None:
+    def __init__(
+        self, kubeconfig: str, timeout: float = 30, stop_if_cancelled: Callable[[], None] = lambda: None
+    ) -> None:
         self._config = Kubeconfig(kubeconfig)
-        self._timeout = timeout
+        self._timeout, self._stop_if_cancelled = timeout, stop_if_cancelled
         self._http = self._config.connect(timeout)
         self._proxy = self._config.proxy
         self._has_given_up = False
         self._kept: dict[str, Json] = {}
         self.server = self._config.server
+        self.busy_answers = 0
+        """Each is followed by a wait, which ages whatever was read before."""
         self.server_time: float | None = None
         """The server's clock at its last answer. A lease's age is measured on it, as ours may be wrong."""
 
@@ -132,7 +136,7 @@ class Api:
             return attempt()
         try:
             # One wait for an outage, and not one for each of the requests that meet it.
-            return attempt() if self._has_given_up else until_served(attempt)
+            return attempt() if self._has_given_up else until_served(attempt, self._stop_if_cancelled)
         except (Busy, StillBusy) as error:
             self._has_given_up = True
             raise StillBusy(str(error), error.status) from None
@@ -146,6 +150,7 @@ class Api:
         reason = answer.get("message") or f"HTTP {status} with no Kubernetes object"
         message = f"Kubernetes at {self.server} refused {request}: {reason}"
         if status == TOO_MANY_REQUESTS or response.is_server_error:
+            self.busy_answers += 1
             raise Busy(message, status, _retry_after(response))
         self._has_given_up = False
         if response.is_success and answer:

@@ -26,7 +26,7 @@ class StillBusy(KubernetesError):
     """Waiting has not helped."""
 
 
-def until_served(call: Callable[[], T]) -> T:
+def until_served(call: Callable[[], T], stop_if_cancelled: Callable[[], None] = lambda: None) -> T:
     """Call again while the server is busy, and no sooner than it asks."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     was_busy = was_down = False
@@ -42,9 +42,13 @@ def until_served(call: Callable[[], T]) -> T:
         passing = isinstance(error, Busy) or (was_down and (error.is_outage or error.status == HTTPStatus.FORBIDDEN))
         return passing and time.monotonic() + retry_after(error) < deadline
 
+    def sleep(seconds: float) -> None:
+        time.sleep(seconds)
+        stop_if_cancelled()
+
     pauses = chain((0.25, 0.5, 1), repeat(2))
     try:
-        return retry(call, on=KubernetesError, when=may_pass, pauses=pauses, at_least=retry_after, sleep=time.sleep)
+        return retry(call, on=KubernetesError, when=may_pass, pauses=pauses, at_least=retry_after, sleep=sleep)
     except Busy as error:
         message = f"{str(error).rstrip('.')}. We wait {PATIENCE_SECONDS} s at most for that to pass"
         raise StillBusy(message, error.status) from None

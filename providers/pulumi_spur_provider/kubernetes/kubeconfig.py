@@ -50,7 +50,7 @@ class Kubeconfig:
         text = text_or_path if self._directory is None else files.read_text(given, "the kubeconfig")
         self._given = text.lstrip("\ufeff")
         self._has_relative_command = False
-        document = files.parse_yaml(self._given, "the kubeconfig")
+        document = files.parse_yaml(self._given, "the kubeconfig", first_of_several=True)  # as kubectl does
         try:
             self._context = _current_context(document | {"current-context": context} if context else document)
             self._cluster = self._entry(document, "cluster")
@@ -140,7 +140,7 @@ class Kubeconfig:
         for index, each in enumerate(self._cluster.get("extensions") or []):
             if each.get("name") == EXEC_EXTENSION:
                 with suppress(yaml.YAMLError):  # JSON with tabs, which has kept its types
-                    for cluster in yaml.safe_load(self._given)["clusters"]:
+                    for cluster in next(yaml.safe_load_all(self._given))["clusters"]:
                         if str(cluster["name"]) == self._context["cluster"]:
                             each["extension"] = cluster["cluster"]["extensions"][index].get("extension")
 

@@ -32,9 +32,10 @@ class AskedAbilities(Abilities):
     def serves_kubeconfig(self) -> bool:
         """Asked only by a plan that would use that kubeconfig, as the answer is an admin's credentials."""
         refusal = self.admin_kubeconfig
-        if not isinstance(refusal, ControllerError) or not (refusal.is_denied or refusal.is_unimplemented):
+        if not isinstance(refusal, ControllerError):
             return True
-        return self.refused_caller is not None  # Spur does not tell a caller who is no admin
+        # Only on Spur's word, which a caller who is no admin does not get: a no means going without the owner record.
+        return not (refusal.is_unimplemented or (refusal.is_denied and "allow_admin_kubeconfig" in str(refusal)))
 
     @cached_property
     def admin_kubeconfig(self) -> str | ControllerError:

@@ -45,7 +45,7 @@ class _Link:
 class _Failure(Exception):
     """Of one attempt."""
 
-    def __init__(self, error: ControllerError | MintError, *, may_retry: bool) -> None:
+    def __init__(self, error: ControllerError, *, may_retry: bool) -> None:
         self.error, self.may_retry = error, may_retry
 
 
@@ -84,7 +84,7 @@ class Connection:
         try:
             self._send(method, lambda _: _NO_MESSAGE, seconds, repeatable=True)
         except ControllerError as error:
-            if error.is_outage:
+            if error.is_outage or not error.was_sent:
                 raise
             return not error.is_unimplemented
         return True
@@ -134,13 +134,14 @@ class Connection:
                     greeting = ping.on(channel)(ping.request(), timeout=min(timeout, _seconds_until(deadline)))
                 except grpc.RpcError as error:
                     greeting = spur_pb2.PingResponse()  # only a controller that takes tokens refuses this
-                    if error.code() in _NO_ANSWER:
+                    if error.code() != grpc.StatusCode.UNAUTHENTICATED:
                         channel.close()
                         self._addresses.append(self._addresses.pop(0))
                         if untried := untried - 1:
                             continue
                         in_words = self._no_answer("cannot reach", error.details() or error.code().name)
-                        raise _Failure(ControllerError(in_words, error.code().name), may_retry=True) from None
+                        code = error.code() if error.code() in _NO_ANSWER else grpc.StatusCode.UNAVAILABLE
+                        raise _Failure(ControllerError(in_words, code.name), may_retry=True) from None
                 self._link = _Link(channel, self._greeted(greeting))
             return self._link
 

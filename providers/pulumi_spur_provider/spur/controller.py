@@ -24,6 +24,7 @@ _RESET_SECONDS = 20  # Spur allows 5 s each to connect, to reset, to connect aga
 _ON_A_NODE = (1, 2, 9)  # running, completing, suspended
 _NOBODY = "pulumi-spur: no such user"
 _NO_HOSTLIST = "[pulumi-spur: no such node"
+_NO_ACCOUNTING = "associations"  # in the UNAVAILABLE that an admin then gets for a user's kubeconfig
 _TIME_LEFT: ContextVar[Callable[[], float]] = ContextVar("time_left", default=lambda: math.inf)
 
 
@@ -62,7 +63,7 @@ class Controller:
             return Fleet({}, (), status, abilities or Abilities(), reservations=None)
         infos = self._read("GetNodes", nodelist=hostlist.fold(only or ())).nodes
         running = self._read("GetJobs", states=_ON_A_NODE, nodes=sorted(only or ())).jobs
-        nodes, jobs = inventory.without_health_checks(inventory.nodes(infos), running)
+        nodes, jobs, checked = inventory.without_health_checks(inventory.nodes(infos), running)
         return Fleet(
             nodes=nodes,
             jobs=tuple(sorted(map(inventory.job, jobs), key=lambda job: job.id)),
@@ -70,6 +71,7 @@ class Controller:
             abilities=abilities or Abilities(),
             reservations=self._reservations() if only is None else None,
             free_at=batch.free_at(jobs, nodes),
+            in_health_check=checked,
         )
 
     def queue(self, running: Iterable[Job]) -> Queue | None:
@@ -172,7 +174,7 @@ class Controller:
                 self._connection.call("ClusterKubeconfig", seconds=seconds, repeatable=False, admin=True).kubeconfig
             )
         except ControllerError as error:
-            if error.is_timeout or not error.is_outage:
+            if error.is_timeout or not (error.is_outage and error.was_sent):
                 raise
         self.ping()
         raise ControllerError("no control plane answers the controller's request for a kubeconfig", "UNAVAILABLE")
@@ -192,13 +194,20 @@ class Controller:
 
     def _is_denied(self, method: str, **fields: Any) -> bool:
         """Of a request that names nothing real, which fails in some other way for an admin."""
+        failure = self._failure(method, **fields)
+        if failure and failure.is_outage and _NO_ACCOUNTING not in str(failure):
+            self.status()  # a lost reply or an election says nothing of us, so ask again once a leader answers
+            failure = self._failure(method, **fields)
+        return failure is not None and failure.is_denied
+
+    def _failure(self, method: str, **fields: Any) -> ControllerError | None:
         try:
             self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=False, **fields)
         except ControllerError as error:
-            if error.is_timeout:
+            if error.is_timeout or not error.was_sent:
                 raise
-            return error.is_denied
-        return False
+            return error
+        return None
 
 
 def _never_empty(names: Collection[str]) -> str:

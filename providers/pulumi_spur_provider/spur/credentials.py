@@ -91,7 +91,7 @@ class Minted(Credential):
 
     @property
     def holder(self) -> str:
-        return os_user(self._caller_key)
+        return mint.own_user()
 
     @property
     def caller(self) -> str:

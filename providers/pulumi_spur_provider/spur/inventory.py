@@ -37,7 +37,7 @@ def checked_node(info: spur_pb2.JobInfo) -> str | None:
 
 def without_health_checks(
     found: dict[str, Node], running: Iterable[spur_pb2.JobInfo]
-) -> tuple[dict[str, Node], list[spur_pb2.JobInfo]]:
+) -> tuple[dict[str, Node], list[spur_pb2.JobInfo], frozenset[str]]:
     """A check takes a whole idle node for some seconds. As a job, it would make a preview and its update differ."""
     checked, jobs = set(), []
     for info in running:
@@ -45,7 +45,7 @@ def without_health_checks(
             checked.add(name)
         else:
             jobs.append(info)
-    return found | {name: _idle(found[name]) for name in checked & found.keys()}, jobs
+    return found | {name: _idle(found[name]) for name in checked & found.keys()}, jobs, frozenset(checked)
 
 
 def _idle(node: Node) -> Node:

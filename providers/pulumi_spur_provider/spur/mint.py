@@ -1,12 +1,13 @@
 """The client of spurauthd, which mints a credential for whoever connects to its Unix socket."""
 
+import os
 import re
 import socket
 import struct
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import SpurError
+from ..errors import ControllerError, SpurError
 from ..plan.syntax.diagnostics import quote
 
 RUN_DIRECTORY = Path("/run/spur")
@@ -15,8 +16,10 @@ MINT, MINTED, REFUSED = b"\x01", b"\x00", b"\x01"
 _MAX_FRAME_BYTES = 8192
 
 
-class MintError(SpurError):
-    """No credential was minted, and so no call was sent."""
+class MintError(ControllerError):
+    """No credential was minted. A spurauthd that does not answer is an outage, as it may be restarting."""
+
+    was_sent = False
 
 
 def default_socket(cluster_name: str) -> Path:
@@ -27,6 +30,16 @@ def default_socket(cluster_name: str) -> Path:
             f"in {RUN_DIRECTORY}. Set SPUR_AUTH_SOCKET to the socket of spurauthd."
         )
     return RUN_DIRECTORY / cluster_name / "auth.sock"
+
+
+def own_user() -> str:
+    """As spurauthd sees us: by the uid, and not by LOGNAME."""
+    import pwd  # only where there are Unix sockets
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
 
 
 def mint(path: Path, audience: str, epoch: int, seconds: float) -> str:
@@ -41,10 +54,12 @@ def mint(path: Path, audience: str, epoch: int, seconds: float) -> str:
     except (OSError, ValueError) as error:
         raise MintError(
             f"cannot get a credential for Spur from {path}: {getattr(error, 'strerror', None) or error}. "
-            "Check that spurauthd runs on this machine, or set SPUR_AUTH_SOCKET to its socket."
+            "Check that spurauthd runs on this machine, or set SPUR_AUTH_SOCKET to its socket.",
+            "UNAVAILABLE",
         ) from None
     if status == REFUSED:
-        raise MintError(f"spurauthd at {path} gives this process no credential for Spur: {quote(text)}.")
+        refusal = f"spurauthd at {path} gives this process no credential for Spur: {quote(text)}."
+        raise MintError(refusal, "UNAUTHENTICATED")
     return text
 
 

@@ -83,7 +83,7 @@ class ClusterCalls:
         if not request.admin:
             if not (request.user or caller):
                 raise invalid("no user was named")
-            raise unavailable("a user's kubeconfig needs accounting, which is off")
+            raise unavailable("a user's kubeconfig needs the associations of accounting, which is off")
         if not (self._settings.allow_admin_kubeconfig or self._settings.first_generation):
             raise denied("[cluster] allow_admin_kubeconfig is off; run `k0s kubeconfig admin` on a control plane")
         try:

@@ -1,6 +1,5 @@
 """Native auth: spurauthd's socket, and the controller's check of what it mints."""
 
-import getpass
 import secrets
 import socketserver
 import threading
@@ -10,7 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pulumi_spur_provider.spur.mint import HEADER, MINT, MINTED, REFUSED, read_frame, with_length
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.spur.mint import HEADER, MINT, MINTED, REFUSED, own_user, read_frame, with_length
 
 from ..spur.auth import Identity
 from ..spur.wire import unauthenticated
@@ -41,7 +41,7 @@ class NativeAuth:
             raise unauthenticated("the credential is for another controller, or from before this one started")
         if time.monotonic() > minted.expires_at:
             raise unauthenticated("the credential has expired")
-        return Identity(getpass.getuser(), admin=False)
+        return Identity(own_user(), admin=False)
 
     @contextmanager
     def serving(self, path: Path) -> Iterator[None]:
@@ -57,7 +57,10 @@ class NativeAuth:
 
         with socketserver.UnixStreamServer(str(path), Handler, bind_and_activate=False) as server:
             server.request_queue_size = 128
-            server.server_bind()
+            try:
+                server.server_bind()
+            except OSError as error:
+                raise SpurError(f"cannot make the socket {path}: {error}. Set TMPDIR to a shorter path.") from None
             server.server_activate()
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
             try:

@@ -174,6 +174,7 @@ class Fleet:
     # These two are None where they were not read.
     reservations: tuple[Reservation, ...] | None = ()  # the earliest first
     free_at: dict[str, int] | None = field(default_factory=dict)  # for busy nodes all of whose jobs show a time limit
+    in_health_check: Names = frozenset()  # by a job's name, so they count as idle for all but a wipe
 
     @cached_property
     def enrolled(self) -> frozenset[str]:

@@ -76,6 +76,8 @@ def needs_force(name: str, policy: Removal, site: Observation, workloads: Worklo
     """Spur has one switch that skips its checks of jobs, of budgets and of its own drain. We make them instead."""
     if policy.ignore_disruption_budgets or (site.fleet.busy(name) and _may_go_under_jobs(name, policy, site)):
         return True
+    if policy.ignore_jobs and name in site.fleet.in_health_check:
+        return True
     if site.seen is None:
         return False
     spur_finds_it = site.node_names.of(name) == name and site.node(name) is not None
