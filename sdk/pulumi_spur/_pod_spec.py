@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -31,7 +32,8 @@ def rendered(
     """A plain dict of Outputs, so that it can be spread into a pod spec before any value is known."""
 
     def render(field: str, known: T) -> Any:
-        value = spec(known)[field]  # anew for each field, which costs less than an Output to share it
+        # Anew for each field, which costs less than an Output to share it. A copy, as the caller may edit it.
+        value = deepcopy(spec(known)[field])
         return _plannable(value if camel_case or field in _USERS_KEYS else _snake_case(value), kubeconfigs)
 
     return {field if camel_case else _snake(field): plan.apply(partial(render, field)) for field in fields}

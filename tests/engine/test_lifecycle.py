@@ -180,6 +180,8 @@ def test_an_input_that_is_unknown_in_a_preview_is_planned_in_the_update(running,
         CLUSTER,
         'first = spur.NodePool("first", cluster=cluster, partition="gpu", size=cluster.kubeconfig.apply(lambda _: 1))',
         'second = spur.NodePool("second", cluster=cluster, partition="gpu", size=1)',
+        'spur.ZonePinning("z", zones="a,b", shards=cluster.kubeconfig.apply(lambda _: 2), replicas_per_shard=1)',
+        'spur.ZonePinning("y", zones="a,b", shards=cluster.kubeconfig.apply(lambda _: 2), replicas_per_shard=0)',
     )
     assert "its nodes cannot be named yet" in stack.preview("--save-plan", "plan.json")
     stack.up("--plan", "plan.json")

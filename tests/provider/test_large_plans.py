@@ -100,6 +100,24 @@ def test_an_edit_keeps_the_form_and_the_next_update_changes_it_unseen(before, af
     assert not Placing().diff("id", edited, settled).changes
 
 
+def entries(nested, path=()):
+    inner = (entries(value, (*path, key)) if key.endswith("*") else {(*path, key)} for key, value in nested.items())
+    return set().union(*inner)
+
+
+@pytest.mark.parametrize(("number", "name"), [(1001, "web7"), (1001, "api"), (1000, "api"), (1889, "web1x")])
+def test_one_service_more_or_fewer_moves_no_other(number, name):
+    names = {f"web{n}" for n in range(number)}
+    old = checked(Placing, {}, services={each: {} for each in names})
+    new = checked(Placing, old, services={each: {} for each in names ^ {name}})
+    assert [path[-1] for path in entries(old["services"]) ^ entries(new["services"])] == [name]
+
+
+def test_known_inputs_are_not_shown_as_deleted_while_a_required_one_is_unknown():
+    shown = checked(PinningProvider, pinned(3), zones="a,b", shards=pulumi.UNKNOWN, replicas_per_shard=1)
+    assert shown["zones"] is shown["replicas_per_shard"] is pulumi.UNKNOWN
+
+
 def test_a_plan_that_grows_far_is_folded_at_once():
     assert "n0" in placed(2000, placed(6))["assignments"]
 

@@ -104,3 +104,14 @@ def test_an_edit_of_what_one_pod_got_reaches_no_other():
         return edited.apply(lambda _: pinning.scheduling(1, 0, camel_case=True)["affinity"])
 
     assert run(program) == {"nodeAffinity": {}}
+
+
+def test_an_edit_of_what_one_replica_got_reaches_no_other():
+    def program():
+        cluster = spur.ScopedK0sCluster("c", nodes="svc[1-2]")
+        pool = spur.NodePool("p", cluster=cluster, nodes="n[001-002]")
+        placement = spur.Placement("s", pools=[pool], services={"api": {"node_type": "p", "replicas": 2}})
+        edited = placement.scheduling("api", 0)["node_selector"].apply(lambda selector: selector.update(disk="ssd"))
+        return edited.apply(lambda _: placement.scheduling("api", 1)["node_selector"])
+
+    assert "disk" not in run(program)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pulumi import dynamic
-from pulumi.output import Unknown
+from pulumi.output import UNKNOWN, Unknown
 
 from ..config import settings
 from ..engine import keys
@@ -72,9 +72,11 @@ def differ(olds: Props, news: Props, *names: str) -> bool:
     return any(isinstance(news.get(name), Unknown) or olds.get(name) != news.get(name) for name in names)
 
 
-def shown(spec: Spec | None) -> Props:
-    """The inputs in their clean form, which is what a diff compares."""
-    return spec.model_dump(mode="json", exclude_defaults=True) if spec else {}
+def shown(spec: Spec | None, request: Request) -> Props:
+    """The inputs in their clean form, which is what a diff compares. None has one while a required one is unknown."""
+    if spec is None:
+        return dict.fromkeys(request.given, UNKNOWN)
+    return spec.model_dump(mode="json", exclude_defaults=True)
 
 
 def kept(news: Props, *names: str) -> Props:

@@ -59,7 +59,7 @@ class ClaimProvider(Provider, Generic[C]):
         spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
         if request.is_open:
             open_ends = dict.fromkeys([*request.unknown, "members", keys.OUTPUTS, _REVISION], pulumi.UNKNOWN)
-            checked |= shown(spec) | open_ends | {keys.PLAN: keys.UNPLANNED}
+            checked |= shown(spec, request) | open_ends | {keys.PLAN: keys.UNPLANNED}
             summary = "its nodes cannot be named yet, as they depend on a value that is not known in a preview."
             report.warn(summary, code="not-known-yet")
         elif spec is not None:
@@ -112,7 +112,7 @@ class ClaimProvider(Provider, Generic[C]):
         claim = self.plan(spec, before, site, news, report)
         if claim is None:
             return {}
-        properties = shown(spec) | _properties(claim) | {keys.TOKEN: token}
+        properties = shown(spec, request) | _properties(claim) | {keys.TOKEN: token}
         if before is None or claim.revision != before.revision:
             zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label
             self.session.census = self.session.census or _census(site, zone_label)

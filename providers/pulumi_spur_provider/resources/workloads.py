@@ -38,7 +38,7 @@ class PlanProvider(Provider):
     plan_type: type[stored.Document]
     noun: str
     visible: tuple[str, ...]  # the attributes of a plan that its diff shows
-    folds: Mapping[str, Callable[[Any], Mapping[str, Any]]]  # for the properties that can be large, their short form
+    folds: Mapping[str, Callable[[Any, Any], Mapping[str, Any]]]  # a large property's short form, given its last
 
     def plan(self, spec: Any, olds: Props, news: Props, request: Request, report: Report) -> Any:
         raise NotImplementedError
@@ -46,7 +46,7 @@ class PlanProvider(Provider):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
         request, report = self.request(news), Report()
         spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
-        checked = shown(spec) | kept(news, keys.FOLLOWED)
+        checked = shown(spec, request) | kept(news, keys.FOLLOWED)
         if request.is_open:
             checked |= dict.fromkeys([*request.unknown, *self.visible, keys.OUTPUTS], pulumi.UNKNOWN)
             checked[keys.PLAN] = keys.UNPLANNED
@@ -72,9 +72,9 @@ class PlanProvider(Provider):
         forms: Props = {}
         for key, fold in self.folds.items():
             if isinstance(whole := checked.get(key), dict):
-                folded = fold(whole)
-                forms[key] = folding.choose(whole, folded, last.get(key))
-                if checked[keys.PLAN] == keys.UNPLANNED and forms[key] != folding.choose(whole, folded, None):
+                forms[key] = folding.choose(whole, fold(whole, last.get(key)), last.get(key))
+                is_open = checked[keys.PLAN] == keys.UNPLANNED
+                if is_open and forms[key] != folding.choose(whole, fold(whole, None), None):
                     forms[key] = pulumi.UNKNOWN  # the update may take either, and a saved plan must allow both
         return forms
 

@@ -13,12 +13,12 @@ from ..syntax.diagnostics import count
 MOST_KEYS = 1000
 
 
-def pods_by_zone(pods: Mapping[str, str]) -> dict[str, str]:
+def pods_by_zone(pods: Mapping[str, str], _last: object = None) -> dict[str, str]:
     """Only how many: the inputs, which the diff also shows, say which."""
     return {zone: count(number, "pod") for zone, number in Counter(pods.values()).items()}
 
 
-def replicas_by_node(assignments: Mapping[str, str]) -> dict[str, str]:
+def replicas_by_node(assignments: Mapping[str, str], _last: object = None) -> dict[str, str]:
     """A line for each service, as Pulumi compares text line by line. It loses nothing, so it binds a saved plan."""
     numbers: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for replica, node in assignments.items():
@@ -37,15 +37,19 @@ def _ranges(numbers: list[int]) -> str:
     return "[" + ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs) + "]"
 
 
-def by_prefix(entries: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested in maps such as `web1*`, until each is small. A new entry seldom moves another."""
-    if len(entries) <= MOST_KEYS:
+def by_prefix(entries: Mapping[str, Any], last: object = None) -> dict[str, Any]:
+    """Nested in maps such as `web1*`, until each is small. No entry moves from `last`, until a map has doubled."""
+    before = last if isinstance(last, Mapping) else {}
+    length = max((len(key) - 1 for key in before if key.endswith("*")), default=0)
+    if not length and len(entries) <= MOST_KEYS * (2 if before else 1):
         return dict(entries)
-    length = _shared_length(entries) + 1
+    length = length or _shared_length(entries) + 1
     groups: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, entry in entries.items():
         groups[f"{key[:length]}*"][key] = entry
-    return {prefix: by_prefix(group) for prefix, group in groups.items()}
+    if before and len(groups) > 2 * MOST_KEYS:
+        return by_prefix(entries)
+    return {prefix: by_prefix(group, before.get(prefix)) for prefix, group in groups.items()}
 
 
 def _shared_length(keys: Collection[str]) -> int:

@@ -256,7 +256,7 @@ def _with_room_for_kept(
     if crowded:
         report.warn(
             f"other pods have taken room on {hosts(crowded)} that is planned for services, or the kubelet offers less "
-            "than was planned. These may run elsewhere.",
+            "than was planned, in resources or in its number of pods. These may run elsewhere.",
             code="node-overcommitted",
             nodes=crowded,
         )
