@@ -19,11 +19,14 @@ _INTRODUCTION = """# Reference
 
 <!-- `make reference` writes this page. Edit the docstrings instead. -->
 
-Every public name of `pulumi_spur`, and [the command line](#the-command-line). An input may be an `Output`, and may
-take any of [the forms that people type](inputs.md#forms-of-input)."""
+Every public name of `pulumi_spur`, and [the command line](#the-command-line). An input may take any of
+[the forms that people type](inputs.md#forms-of-input), and be an `Output` unless it is
+a plain `bool`, `str` or `int`."""
 _KINDS = {
     "_Names": "names",
     "_Number": "number",
+    "_Duration": "duration",
+    "_Zones": "names",
     "_Quantity": "quantity",
     "_Flag": "switch",
     "_Pairs": "labels",
@@ -103,7 +106,8 @@ def _commands() -> Iterator[str]:
 
 
 def _option(option: click.Option) -> tuple[str, str]:
-    value = option.metavar or " or ".join(getattr(option.type, "choices", ())) or ("" if option.is_flag else "VALUE")
+    kind = option.type.name.upper() if isinstance(option.type, click.Path) else "VALUE"
+    value = option.metavar or " or ".join(getattr(option.type, "choices", ())) or ("" if option.is_flag else kind)
     default = f" The default is `{option.default}`." if option.show_default else ""
     return f"{', '.join(option.opts)} {value}".strip(), f"{option.help or ''}{default}"
 

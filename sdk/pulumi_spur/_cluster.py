@@ -11,7 +11,7 @@ from pulumi_spur_provider.engine import keys
 from . import _program
 from ._dynamic import Child, after, given, secret, switch
 from ._members import Members
-from .types import Limits, Removal, Requires, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector
+from .types import Limits, Removal, Requires, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector
 
 if TYPE_CHECKING:
     import pulumi_kubernetes
@@ -74,7 +74,7 @@ class ScopedK0sCluster(Members):
         reset_on_delete: _Flag | None = None,
         limits: Input[Limits] | None = None,
         removal: Input[Removal] | None = None,
-        timeout: _Number | None = None,
+        timeout: _Duration | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         adopts = switch(f'cluster "{resource_name}": adopt', adopt)

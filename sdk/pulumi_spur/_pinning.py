@@ -16,7 +16,7 @@ from . import _pod_spec, _program
 from ._cluster import ScopedK0sCluster
 from ._dynamic import Child, after, given, once_declared, require, secret
 from ._pool import NodePool
-from .types import Storage, _Kubeconfig, _Manifest, _Number, _Pairs
+from .types import Storage, _Kubeconfig, _Manifest, _Number, _Pairs, _Zones
 
 
 class ZonePinning(pulumi.ComponentResource):
@@ -51,7 +51,7 @@ class ZonePinning(pulumi.ComponentResource):
         self,
         resource_name: str,
         *,
-        zones: Input[str] | Input[Sequence[_Number]] | None,
+        zones: _Zones | None,
         shards: _Number,
         replicas_per_shard: _Number | None = None,
         overrides: _Pairs | None = None,

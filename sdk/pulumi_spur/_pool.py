@@ -16,7 +16,7 @@ from ._cluster import ScopedK0sCluster
 from ._dynamic import given, not_secret, require, resolved, secret, switch, without_dependency
 from ._members import Members
 from ._sealed import Sealed
-from .types import Removal, Requires, Window, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
+from .types import Removal, Requires, Window, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
 
 
 class NodePool(Members):
@@ -84,7 +84,7 @@ class NodePool(Members):
         allow_takeover: _Flag | _Names | None = None,
         kubeconfig: _Kubeconfig | None = None,
         removal: Input[Removal] | None = None,
-        timeout: _Number | None = None,
+        timeout: _Duration | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         require(f'pool "{resource_name}": cluster', cluster, ScopedK0sCluster)

@@ -22,7 +22,7 @@ def spur_fleet() -> Any:
 
 @pytest.fixture
 def spur_sandbox(spur_fleet: Any) -> Iterator["Sandbox"]:
-    """A running sandbox, with `environment`, `kubeconfig`, `nodes` and `operator`."""
+    """A running sandbox, with `environment`, `kubeconfig`, `nodes`, `operator` and `set_time`."""
     from pulumi_spur_sandbox.sandbox import Sandbox
 
     with Sandbox(spur_fleet) as sandbox:

@@ -9,6 +9,8 @@ from pulumi import Input
 __all__ = ["Limits", "Member", "Quota", "Removal", "Requires", "Reserve", "Service", "Storage", "Taint", "Window"]
 
 _Number: TypeAlias = Input[int] | Input[str]
+_Duration: TypeAlias = _Number
+_Zones: TypeAlias = Input[str] | Input[Sequence[_Number]]
 _Quantity: TypeAlias = Input[float] | Input[int] | Input[str]
 _Flag: TypeAlias = Input[bool] | Input[str]
 _Names: TypeAlias = Input[str] | Input[Collection[Input[str]]]
@@ -38,7 +40,7 @@ class Requires(TypedDict, total=False):
 class Removal(TypedDict, total=False):
     """How nodes are drained, and what may stand in the way of wiping one."""
 
-    drain_timeout: _Number
+    drain_timeout: _Duration
     """Seconds for each node's pods to leave, or such as `10m`. The default is 120."""
     max_nodes: _Number
     """A count, or a percentage such as `25%`. Removing more in one update is refused. The default is no limit."""
@@ -57,7 +59,7 @@ class Window(TypedDict):
 
     start: Input[str]
     """A cron line of five fields, such as `0 8 * * mon-fri`, in the pool's `timezone`."""
-    duration: _Number
+    duration: _Duration
     """Such as `10h`. When the clocks change, it never ends early, by the wall or by the time that passes."""
     size: _Number
     """In place of the pool's."""
