@@ -41,6 +41,13 @@ class RemovalError(ControllerError):
         self.timed_out = timed_out
 
 
+class NoControlPlaneError(ControllerError):
+    """The controller has answered that no control plane answers it."""
+
+    def __init__(self) -> None:
+        super().__init__("no control plane answers the controller's request for a kubeconfig", "UNAVAILABLE")
+
+
 class KubernetesError(SpurError):
     """The API server refused a request, or did not answer it: then `status` is 0."""
 

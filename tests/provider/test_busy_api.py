@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack, closing
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -186,13 +187,51 @@ def test_a_wait_only_delays_a_wipe_that_is_still_allowed(gateway):
 def test_a_teardown_looks_again_after_a_wait(gateway):
     site = gateway.site
     team = Stack(site, None, {"theirs": {"nodes": "gpu01"}}, name="team")
-    gateway(status(429), to="persistentvolumes", when=lambda _: is_built, meanwhile=team.up)
-    is_built, stack = False, Stack(site, {"nodes": "svc[1-2]", "kubeconfig": gateway.kubeconfig})
+    with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
+        destroy_that_waits(gateway, status(429), to="persistentvolumes", meanwhile=team.up)
+    assert not wiped(site)
+
+
+def destroy_that_waits(gateway, *answers, now=lambda: True, **how):
+    gateway(*answers, when=lambda _: is_built and now(), **how)
+    is_built, stack = False, Stack(gateway.site, {"nodes": "svc[1-2]", "kubeconfig": gateway.kubeconfig})
     stack.up()
     is_built = True
-    with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
-        stack.destroy()
-    assert not wiped(site)
+    stack.destroy()
+
+
+def test_a_cluster_that_is_adopted_during_a_wait_stays_up(gateway):
+    heir = Stack(gateway.site, {"nodes": "svc[1-2]", "adopt": True}, name="heir")
+    destroy_that_waits(gateway, status(429), to="persistentvolumes", meanwhile=heir.up)
+    assert (wiped(gateway.site), set(gateway.site.operator.members())) == (set(), {"svc1", "svc2"})
+
+
+def test_a_wait_only_delays_a_teardown_that_is_still_allowed(gateway):
+    destroy_that_waits(gateway, status(429), to="persistentvolumes")
+    assert wiped(gateway.site) == {"svc1", "svc2"}
+
+
+def test_a_teardown_fails_if_every_look_has_to_wait(gateway):
+    requests = count()
+    with pytest.raises(ApplyFailed, match="too busy to give the fresh look"):
+        destroy_that_waits(gateway, *[status(429)] * 50, to="GET /api/v1/nodes", now=lambda: next(requests) % 2 == 0)
+    assert not wiped(gateway.site)
+
+
+def test_what_is_undone_after_a_cancel_waits_for_a_busy_server(gateway):
+    def follows_the_mark(request):
+        if marks_a_reset(request):
+            stack.cancel()
+            marked.append(request)
+            return False
+        return bool(marked)
+
+    marked = []
+    gateway(status(429), when=follows_the_mark)
+    stack = lending(gateway)
+    with pytest.raises(ApplyFailed, match="has not wiped gpu02"):
+        stack.up()
+    assert (wiped(gateway.site), kube.node(gateway.site, "gpu02")["spec"].get("unschedulable")) == (set(), None)
 
 
 def test_a_cancel_ends_a_wait(gateway):

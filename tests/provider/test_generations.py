@@ -189,6 +189,36 @@ def test_no_node_is_wiped_under_a_job_for_its_name(stepped, removal):
     assert wiped(site) == {"gpu02"}
 
 
+def test_a_join_is_called_off_under_a_health_check(stepped):
+    site = stepped(generation="v0.14")
+    for name in ("train", "_spur-health.0.gpu02"):
+        site.operator.submit("gpu02", name=name, cpus=1)
+    stack = Stack(site, SCOPE, {"p": {"nodes": "gpu[01-02]", "busy_nodes": "wait"}})
+    stack.up()
+    stack.pools["p"]["nodes"] = "gpu01"
+    stack.up()
+    assert "gpu02" not in site.operator.members()
+    assert {job.state for job in site.operator.jobs().values()} == {"running"}
+
+
+@pytest.mark.parametrize("code", [grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED])
+def test_a_controller_that_gives_no_answer_does_not_make_kubernetes_dead(stepped, code):
+    site = stepped()
+    stack = Stack(site, SCOPE)
+    stack.up()
+    Stack(site, SCOPE | {"adopt": True}, name="heir").up()
+
+    def intercept(method, request, proceed):
+        if method == "ClusterKubeconfig":
+            raise Refusal(code, "no leader")
+        return proceed()
+
+    site.intercept = intercept
+    with pytest.raises(ApplyFailed, match=r"(?s)no leader.*Nothing was wiped"):
+        stack.destroy()
+    assert not wiped(site)
+
+
 def losing_probes(site, number):
     lost = []
 

@@ -113,6 +113,14 @@ def test_one_service_more_or_fewer_moves_no_other(number, name):
     assert [path[-1] for path in entries(old["services"]) ^ entries(new["services"])] == [name]
 
 
+def test_a_few_new_prefixes_do_not_unfold_a_map():
+    names = {f"api{n}" for n in range(500)} | {f"web{n}" for n in range(501)}
+    edit = {"web0", "web1", "web2", "web3", "db", "cache", "queue"}
+    old = checked(Placing, {}, services={each: {} for each in names})
+    new = checked(Placing, old, services={each: {} for each in names ^ edit})
+    assert {path[-1] for path in entries(old["services"]) ^ entries(new["services"])} == edit
+
+
 def test_known_inputs_are_not_shown_as_deleted_while_a_required_one_is_unknown():
     shown = checked(PinningProvider, pinned(3), zones="a,b", shards=pulumi.UNKNOWN, replicas_per_shard=1)
     assert shown["zones"] is shown["replicas_per_shard"] is pulumi.UNKNOWN

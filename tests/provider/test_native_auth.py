@@ -261,3 +261,22 @@ def test_a_reset_that_got_no_credential_has_wiped_nothing(stepped, monkeypatch):
     with pytest.raises(ApplyFailed, match="has not wiped gpu02"):
         stack.up()
     assert not kube.node(site, "gpu02")["spec"].get("unschedulable")
+
+
+def test_an_outage_of_spurauthd_does_not_make_kubernetes_dead(stepped, monkeypatch):
+    site = stepped(**NATIVE)
+    stack, path = Stack(site, {"nodes": "svc[1-2]"}), Path(site.environment["SPUR_AUTH_SOCKET"])
+    stack.up()
+    Stack(site, {"nodes": "svc[1-2]", "adopt": True}, name="heir").up()
+
+    def while_it_is_away(controller, real=Controller.admin_kubeconfig):
+        away = path.rename(path.with_name("away"))
+        try:
+            return real(controller)
+        finally:
+            away.rename(path)
+
+    monkeypatch.setattr(Controller, "admin_kubeconfig", while_it_is_away)
+    with pytest.raises(ApplyFailed, match=r"(?s)Check that spurauthd runs.*Nothing was wiped"):
+        stack.destroy()
+    assert not wiped(site)

@@ -20,7 +20,6 @@ from .turns import Turns
 
 _EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
 _MOST_CORDONS_LOST = 5
-_MOST_STALE_PERMITS = 5
 
 
 @dataclass(frozen=True)
@@ -200,7 +199,7 @@ class Departure:
         task.stop_if_cancelled()  # the permit is some calls old
         if task.busy_answers > busy_answers_before:
             self._stale_permits += 1
-            if self._stale_permits > _MOST_STALE_PERMITS:
+            if self._stale_permits > wiping.MOST_STALE_PERMITS:
                 raise SpurError(f"Kubernetes is too busy to give the fresh look that wiping {name} takes.")
             return False
         self._stale_permits = 0

@@ -51,7 +51,7 @@ class Task(Generic[C]):
     def connect(self) -> None:
         self.disconnect()
         self._served_kubeconfig = None if self.kubeconfig else self.controller.admin_kubeconfig()
-        self.api = Api(self.kubeconfig or self._served_kubeconfig or "", stop_if_cancelled=self.stop_if_cancelled)
+        self.api = Api(self.kubeconfig or self._served_kubeconfig or "", why_over=self.session.lifetime.why_over)
 
     def disconnect(self) -> None:
         if self.api:

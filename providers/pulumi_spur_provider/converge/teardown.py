@@ -1,10 +1,11 @@
 """Taking a cluster down, if it is ours."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
-from ..errors import SpurError
+from ..errors import KubernetesError, NoControlPlaneError, SpurError
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
@@ -13,20 +14,36 @@ from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import gate, removal
 from ..plan.ownership import identity, intent
 from ..plan.specs.specs import Removal
-from ..plan.syntax.diagnostics import hosts, hosts_are
+from ..plan.syntax.diagnostics import Report, hosts, hosts_are
 from . import wiping
-from .task import Task, is_outage
+from .task import Task
 
 _RUNNING = ("active", "activating", "deactivating")  # Spur wipes only a node on which it has k0s to stop
 
 
+class _StalePermit(Exception):
+    """A busy API server made us wait, between the look and the wipe."""
+
+
 def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
     """Without a receipt, this cleans up after an update that failed: the cluster may never have been ours."""
-    claim = task.claim
     if heir := intent.successor(task.session.program):
-        if why := intent.why_not_forgotten(claim, heir):
+        if why := intent.why_not_forgotten(task.claim, heir):
             raise SpurError(why)
         return
+    _with_a_fresh_look(partial(_delete, task, receipt))
+
+
+def _with_a_fresh_look(judge_and_take_down: Callable[[bool], None]) -> None:
+    """It is told whether its look is the first."""
+    for look in range(1 + wiping.MOST_STALE_PERMITS):
+        with suppress(_StalePermit):
+            return judge_and_take_down(look == 0)
+    raise SpurError("Kubernetes is too busy to give the fresh look that taking the cluster down takes.")
+
+
+def _delete(task: Task[ClusterClaim], receipt: Receipt | None, is_first_look: bool) -> None:
+    claim = task.claim
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running:
         if fleet.cluster.components.keys() & claim.members.keys():
@@ -36,14 +53,14 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         receipt = None
     if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
         claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
-    site, turned_away = _inspected(task, fleet)
+    site, may_be_alive = _inspected(task, fleet)
     recorded = site.record.cluster == task.token
     same_kubernetes = receipt is None or site.seen is None or receipt.identity in (None, site.seen.identity)
     if site.record.cluster and not recorded and same_kubernetes:
         task.note(f"the cluster belongs to {site.record.holders.get(site.record.cluster, 'another')}, and stays up.")
         _disown_pools(task, site)
         return
-    if site.unreachable and (turned_away or fleet.enrolled <= task.session.allowed_wipes):
+    if site.unreachable and (may_be_alive or fleet.enrolled <= task.session.allowed_wipes):
         mismatch = identity.mismatch_with_claim(claim, site)  # its members are for SPUR_ALLOW_WIPE to explain
     else:
         mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site)
@@ -53,14 +70,21 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
     if receipt is None and (mismatch or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return
-    _take_down(task, claim, site, turned_away=turned_away, wanted=None, mismatch=mismatch, rebuilding=False)
+    permit = _permit(task, claim, site, may_be_alive=may_be_alive, wanted=None, mismatch=mismatch, rebuilding=False)
+    _take_down(task, permit, site, warn_of_data=is_first_look)
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
-    with task.allowing(task.claim.spec.timeout):
-        site, turned_away = _inspected(task, fleet)
+    def judge_and_take_down(is_first_look: bool) -> None:
+        site, may_be_alive = _inspected(task, fleet if is_first_look else task.with_status(fleet))
         wanted, mismatch = intent.STALE if task.claim_is_stale else None, identity.mismatch_with_claim(previous, site)
-        _take_down(task, previous, site, turned_away=turned_away, wanted=wanted, mismatch=mismatch, rebuilding=True)
+        permit = _permit(
+            task, previous, site, may_be_alive=may_be_alive, wanted=wanted, mismatch=mismatch, rebuilding=True
+        )
+        _take_down(task, permit, site, warn_of_data=is_first_look)
+
+    with task.allowing(task.claim.spec.timeout):
+        _with_a_fresh_look(judge_and_take_down)
     task.disconnect()
 
 
@@ -84,7 +108,7 @@ def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
 
 
 def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Observation, bool]:
-    """The site, and whether Kubernetes turned us away: then it is alive, and may be another cluster."""
+    """The site, and whether a Kubernetes that we could not read may be alive: it may then be another's cluster."""
     if not task.claim.kubernetes:
         return task.site(fleet), False
     try:
@@ -97,7 +121,9 @@ def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Observation, boo
             task.connect()
             return task.site(fleet), False
     task.disconnect()
-    return replace(task.site(fleet), kubernetes=Unreachable(str(failure))), not is_outage(failure)
+    # An outage of the controller or of spurauthd says nothing of Kubernetes, which was never asked.
+    is_dead = isinstance(failure, KubernetesError | NoControlPlaneError) and failure.is_outage
+    return replace(task.site(fleet), kubernetes=Unreachable(str(failure))), not is_dead
 
 
 def _renewed_kubeconfigs(task: Task[ClusterClaim]) -> list[str]:
@@ -112,53 +138,57 @@ def _renewed_kubeconfigs(task: Task[ClusterClaim]) -> list[str]:
     return found
 
 
-def _take_down(
+def _permit(
     task: Task[ClusterClaim],
     running: ClusterClaim,
     site: Observation,
     *,
-    turned_away: bool,
+    may_be_alive: bool,
     wanted: str | None,
     mismatch: str | None,
     rebuilding: bool,
-) -> None:
-    session, fleet = task.session, site.fleet
+) -> gate.TeardownPermit:
+    session = task.session
     reset = rebuilding or task.claim.spec.reset_on_delete
     witnessed = next((witness.record for witness in session.witnesses if witness.record), None)
-    record = site.record if site.seen else None if turned_away else witnessed
+    record = site.record if site.seen else None if may_be_alive else witnessed
     in_state = frozenset(running.members).union(*(witness.nodes for witness in session.witnesses))
     # In a rebuild, its pools' plans have looked.
     through_pools = running.has_pools and not rebuilding
     unread = site.unreachable or ("its pools could not read the owner record" if through_pools else None)
-    accounted_for = session.allowed_wipes if turned_away else session.allowed_wipes | in_state
-
-    def permit(owners: OwnerRecord | None) -> gate.TeardownPermit:
-        run_is_over = session.lifetime.why_over()
-        verdict = gate.permit_teardown(
-            gate.TeardownEvidence(site, reset, wanted, mismatch, run_is_over, owners, accounted_for, unread)
-        )
-        if isinstance(verdict, gate.Denial):
-            raise SpurError(verdict.text)
-        return verdict
-
-    verdict, busy_answers = permit(record), task.busy_answers
+    accounted_for = session.allowed_wipes if may_be_alive else session.allowed_wipes | in_state
+    verdict = gate.permit_teardown(
+        gate.TeardownEvidence(site, reset, wanted, mismatch, session.lifetime.why_over(), record, accounted_for, unread)
+    )
+    if isinstance(verdict, gate.Denial):
+        raise SpurError(verdict.text)
     if site.unreachable:
         task.warn(f"going by the control planes alone, without checking the owner record: {site.unreachable}.")
-    if record is None and (others := fleet.enrolled - in_state):
+    if record is None and (others := site.fleet.enrolled - in_state):
         task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
+    return verdict
+
+
+def _take_down(task: Task[ClusterClaim], permit: gate.TeardownPermit, site: Observation, *, warn_of_data: bool) -> None:
+    fleet = site.fleet
+
+    def data_left(report: Report) -> None:
+        removal.warn_of_data_left(fleet.enrolled, site, site.workloads(Removal()), report)
+
     task.progress("taking the cluster down")
-    with suppress(SpurError):
-        task.enforce(lambda report: removal.warn_of_data_left(fleet.enrolled, site, site.workloads(Removal()), report))
-    if task.busy_answers > busy_answers:
-        verdict = permit(task.site(fleet).record)
+    if warn_of_data:
+        with suppress(SpurError):
+            task.enforce(data_left)
+    if task.busy_answers:  # each look has a connection of its own
+        raise _StalePermit
     task.stop_if_cancelled()  # the permit is some calls old
-    wiping.take_down(task.controller, verdict)
+    wiping.take_down(task.controller, permit)
     with suppress(SpurError):  # it matters only if etcd survives, and the API server is about to stop
         task.edit_record(lambda _: OwnerRecord())
     components = fleet.cluster.components
     stopped = {name for name in fleet.enrolled if name not in components or components[name].state not in _RUNNING}
-    if reset and stopped:
+    if permit.reset and stopped:
         task.warn(f"not wiped, as k0s was not running or the node was down: {hosts(stopped)}. Run `k0s reset` there.")
-    if not reset:
+    if not permit.reset:
         task.warn(f"without a reset, containers run on beside batch jobs until a reboot: {hosts(fleet.enrolled)}.")
     wait_until_gone(task)

@@ -5,6 +5,8 @@ from ..plan.nodes.gate import RemovalPermit, TeardownPermit
 from ..spur.controller import Controller
 from .task import is_outage
 
+MOST_STALE_PERMITS = 5  # in a row, each after a wait for a busy API server
+
 
 def remove(controller: Controller, permit: RemovalPermit, drain_seconds: int) -> None:
     controller.remove(permit.name, drain_seconds, force=permit.force)

@@ -54,11 +54,9 @@ def compare_and_swap(attempt: Callable[[], T], what: str) -> T:
 class Api:
     """One connection, safe to share between threads. Every failure is a `KubernetesError`."""
 
-    def __init__(
-        self, kubeconfig: str, timeout: float = 30, stop_if_cancelled: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, kubeconfig: str, timeout: float = 30, why_over: Callable[[], str | None] = lambda: None) -> None:
         self._config = Kubeconfig(kubeconfig)
-        self._timeout, self._stop_if_cancelled = timeout, stop_if_cancelled
+        self._timeout, self._why_over = timeout, why_over
         self._http = self._config.connect(timeout)
         self._proxy = self._config.proxy
         self._has_given_up = False
@@ -136,7 +134,7 @@ class Api:
             return attempt()
         try:
             # One wait for an outage, and not one for each of the requests that meet it.
-            return attempt() if self._has_given_up else until_served(attempt, self._stop_if_cancelled)
+            return attempt() if self._has_given_up else until_served(attempt, self._why_over)
         except (Busy, StillBusy) as error:
             self._has_given_up = True
             raise StillBusy(str(error), error.status) from None

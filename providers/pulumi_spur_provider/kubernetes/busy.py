@@ -6,7 +6,7 @@ from http import HTTPStatus
 from itertools import chain, repeat
 from typing import TypeVar
 
-from ..errors import KubernetesError
+from ..errors import KubernetesError, SpurError
 from ..retry import retry
 
 T = TypeVar("T")
@@ -26,10 +26,11 @@ class StillBusy(KubernetesError):
     """Waiting has not helped."""
 
 
-def until_served(call: Callable[[], T], stop_if_cancelled: Callable[[], None] = lambda: None) -> T:
+def until_served(call: Callable[[], T], why_over: Callable[[], str | None] = lambda: None) -> T:
     """Call again while the server is busy, and no sooner than it asks."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     was_busy = was_down = False
+    tidies_up = why_over() is not None  # what is asked after a cancel undoes or finishes a step, and keeps its wait
 
     def retry_after(error: KubernetesError) -> float:
         return error.retry_after if isinstance(error, Busy) else 0
@@ -44,7 +45,8 @@ def until_served(call: Callable[[], T], stop_if_cancelled: Callable[[], None] = 
 
     def sleep(seconds: float) -> None:
         time.sleep(seconds)
-        stop_if_cancelled()
+        if not tidies_up and (why := why_over()):
+            raise SpurError(why)
 
     pauses = chain((0.25, 0.5, 1), repeat(2))
     try:

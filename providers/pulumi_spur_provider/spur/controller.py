@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..config.settings import Settings
-from ..errors import ControllerError, RemovalError, SpurError
+from ..errors import ControllerError, NoControlPlaneError, RemovalError, SpurError
 from ..plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Queue, Reservation
 from ..plan.syntax import hostlist
 from . import batch, inventory
@@ -25,6 +25,7 @@ _ON_A_NODE = (1, 2, 9)  # running, completing, suspended
 _NOBODY = "pulumi-spur: no such user"
 _NO_HOSTLIST = "[pulumi-spur: no such node"
 _NO_ACCOUNTING = "associations"  # in the UNAVAILABLE that an admin then gets for a user's kubeconfig
+_NO_CONTROL_PLANE = "control-plane agent"  # only these words tell that UNAVAILABLE from an election or a lost reply
 _TIME_LEFT: ContextVar[Callable[[], float]] = ContextVar("time_left", default=lambda: math.inf)
 
 
@@ -174,10 +175,9 @@ class Controller:
                 self._connection.call("ClusterKubeconfig", seconds=seconds, repeatable=False, admin=True).kubeconfig
             )
         except ControllerError as error:
-            if error.is_timeout or not (error.is_outage and error.was_sent):
-                raise
-        self.ping()
-        raise ControllerError("no control plane answers the controller's request for a kubeconfig", "UNAVAILABLE")
+            if error.is_outage and _NO_CONTROL_PLANE in str(error):
+                raise NoControlPlaneError from None
+            raise
 
     def _as_admin(self, method: str, **arguments: Any) -> Any:
         try:

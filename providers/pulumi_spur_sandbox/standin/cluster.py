@@ -91,7 +91,7 @@ class ClusterCalls:
                 "GetKubeconfig", pb.GetKubeconfigRequest()
             )
         except Refusal as refusal:
-            raise unavailable(f"there is no kubeconfig to be had: {refusal}") from None
+            raise unavailable(f"no control-plane agent gives a kubeconfig: {refusal}") from None
         return response
 
     def _require_admin(self, caller: str, identity: Identity | None) -> None:

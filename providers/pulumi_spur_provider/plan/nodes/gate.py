@@ -103,7 +103,7 @@ def safety(evidence: Evidence) -> Denial | None:
         return Denial("refuse", f"cannot drain {name}: no controller would make {bare} again. Delete that pod.")
     at_once = evidence.force and (evidence.drained or not workloads.may_drain)
     if not (obstacles := removal.obstacles(name, evidence.going, policy, site, workloads, at_once=at_once)):
-        if name in site.fleet.in_health_check and not policy.ignore_jobs:
+        if name in site.fleet.in_health_check and not removal.may_go_under_jobs(name, policy, site):
             text = f"cannot remove {name}: a health check, or a job that is named as one, still runs there."
             return Denial("wait", text, "its health check")
         return None

@@ -74,9 +74,8 @@ def has_lost_kubelet(name: str, site: Observation) -> bool:
 
 def needs_force(name: str, policy: Removal, site: Observation, workloads: Workloads) -> bool:
     """Spur has one switch that skips its checks of jobs, of budgets and of its own drain. We make them instead."""
-    if policy.ignore_disruption_budgets or (site.fleet.busy(name) and _may_go_under_jobs(name, policy, site)):
-        return True
-    if policy.ignore_jobs and name in site.fleet.in_health_check:
+    runs_something = site.fleet.busy(name) or name in site.fleet.in_health_check
+    if policy.ignore_disruption_budgets or (runs_something and may_go_under_jobs(name, policy, site)):
         return True
     if site.seen is None:
         return False
@@ -84,7 +83,7 @@ def needs_force(name: str, policy: Removal, site: Observation, workloads: Worklo
     return not spur_finds_it or (workloads.may_drain is True and has_lost_kubelet(name, site) and site.has_joined(name))
 
 
-def _may_go_under_jobs(name: str, policy: Removal, site: Observation) -> bool:
+def may_go_under_jobs(name: str, policy: Removal, site: Observation) -> bool:
     """A node that still waits for its jobs was never taken from them. Calling its join off stops only k0s."""
     return policy.ignore_jobs or node_objects.is_waiting(site.node(name))
 
@@ -104,7 +103,7 @@ def obstacles(
 ) -> list[Obstacle]:
     """`going` are all that go in this update. `at_once` says that pods are deleted together, with no eviction."""
     found = list(name_obstacles(name, policy, site, workloads))
-    if site.fleet.busy(name) and not _may_go_under_jobs(name, policy, site):
+    if site.fleet.busy(name) and not may_go_under_jobs(name, policy, site):
         fix = 'Let them finish, or set removal={"ignore_jobs": True}.'
         found.append(Obstacle("batch-jobs", f"it is running {site.fleet.describe_jobs([name])}", fix))
     if not policy.allow_volume_loss and (volumes := local_volumes(name, going, site, workloads)):

@@ -57,11 +57,16 @@ def _shared_length(keys: Collection[str]) -> int:
     return next((at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))
 
 
+def _entries(form: Mapping[str, Any]) -> int:
+    return sum(_entries(each) if key.endswith("*") and isinstance(each, Mapping) else 1 for key, each in form.items())
+
+
 def choose(whole: Mapping[str, Any], folded: Mapping[str, Any], shown_before: object) -> Mapping[str, Any]:
     """The form that suits its size, unless the other is much like the last: a change of form would hide the edit."""
 
     def is_like_the_last(form: Mapping[str, Any]) -> bool:
-        return isinstance(shown_before, Mapping) and 2 * len(form.keys() & shown_before.keys()) >= len(form) > 0
+        kept = {key: form[key] for key in form.keys() & shown_before} if isinstance(shown_before, Mapping) else {}
+        return 2 * _entries(kept) >= _entries(form) > 0
 
     suited, other = (whole, folded) if len(whole) <= MOST_KEYS else (folded, whole)
     return other if is_like_the_last(other) and not is_like_the_last(suited) else suited
