@@ -111,8 +111,7 @@ class Sandbox:
             self._start_controller(directory)
             for name, machine in self.fleet.machines().items():
                 self._boot(name, machine)
-            for job in self.fleet.jobs:
-                self.operator.submit(job.node, job.name, job.user, job.cpus, time_limit=job.time_limit)
+            self.operator.submit_all(self.fleet.jobs)
             for each in self.fleet.queue:
                 self.operator.enqueue(**dict(each), hold=True)
             for reservation in self.fleet.reservations:

@@ -1,7 +1,7 @@
 """An admin at Spur's command line. It makes only Spur's calls, so it works on a real controller too."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,14 +106,23 @@ class Operator:
         time_limit: int | str | None = None,
     ) -> int:
         """Start a batch job on a node, and return its id once it runs."""
-        if not (record := self.inventory(node).get(node)):
-            raise SpurError(f'job "{name}" cannot run on {node}: no such node is registered')
         given = {"node": node, "name": name, "user": user, "cpus": cpus, "time_limit": time_limit}
+        return self._start(validated(Job, given, "the job"), self.inventory(node), script)
+
+    def submit_all(self, jobs: Collection[Job]) -> None:
+        inventory = self.inventory() if jobs else {}
+        for job in jobs:
+            self._start(job, inventory, _SCRIPT)
+
+    def _start(self, job: Job, inventory: Mapping[str, pb.NodeInfo], script: str) -> int:
+        node, name = job.node, job.name
+        if not (record := inventory.get(node)):
+            raise SpurError(f'job "{name}" cannot run on {node}: no such node is registered')
         spec = pb.JobSpec(partition=next(iter(record.partitions), ""), nodelist=node, num_nodes=1, script=script)
-        job_id = self._submit(validated(Job, given, "the job"), spec)
+        job_id = self._submit(job, spec)
         running = pb.GetJobsRequest(states=[RUNNING], nodes=[node])
         deadline = time.monotonic() + self._scheduling_seconds
-        while all(job.job_id != job_id for job in self._as(user)("GetJobs", running).jobs):
+        while all(info.job_id != job_id for info in self._as(job.user)("GetJobs", running).jobs):
             if time.monotonic() >= deadline:
                 self.cancel(job_id)
                 raise SpurError(
