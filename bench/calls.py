@@ -1,58 +1,76 @@
-"""Every call that a preview makes, as the controller and the API server count them."""
+"""Every call that a preview makes, as the controller and a gateway before the API server count them."""
 
-import re
+import json
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
-from operator import and_
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
 from pulumi_spur_provider.plan.syntax.diagnostics import count
-from pulumi_spur_sandbox.project import Project
 from pulumi_spur_sandbox.sandbox import Sandbox
 
 from .stacks import POOLS_AND_A_PINNING, new_project, still_site, up
 from .timing import Row
 
-_ROUNDS = 4
-
 
 def calls() -> Iterator[Row]:
-    with still_site() as (site, root):
+    with still_site() as (site, root), _gateway(site) as requests:
         for pools in (1, 20):
             up(site, new_project(site, root, "ours", POOLS_AND_A_PINNING.format(pools=pools, size=3)))
             for size, effect in ((3, "changes nothing"), (4, "takes a node for each")):
                 project = new_project(site, root, "ours", POOLS_AND_A_PINNING.format(pools=pools, size=size))
-                of_spur, of_kubernetes = zip(*(_during_a_preview(site, project) for _ in range(_ROUNDS)), strict=True)
-                assert all(each == of_spur[0] for each in of_spur), of_spur
-                # The API server also counts its own calls to itself. They are periodic, so some round is without each.
-                spur, kubernetes = of_spur[0], reduce(and_, of_kubernetes)
+                site.calls.clear()
+                requests.clear()
+                project.run("preview")
+                of_spur = [method for method, _ in site.calls]
                 yield (
                     f"Calls in a preview of {count(pools, 'pool')} that {effect}",
-                    f"Spur: {_listed(spur)}. Kubernetes: {_listed(kubernetes)}",
+                    f"Spur: {_listed(of_spur)}. Kubernetes: {_listed(requests)}",
                     "",
-                    f"{spur.total()} and {kubernetes.total()}",
+                    f"{len(of_spur)} and {len(requests)}",
                 )
 
 
-def _during_a_preview(site: Sandbox, project: Project) -> tuple[Counter[str], Counter[str]]:
+@contextmanager
+def _gateway(site: Sandbox) -> Iterator[list[str]]:
+    """The kubeconfig that Spur serves leads through it. The API server's metrics would count its own calls too."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def pass_on(self) -> None:
+            requests.append(f"{self.command} {urlsplit(self.path).path.rpartition('/')[2]}")
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
+            reply = real.request(self.command, self.path, content=body, headers=headers)
+            self.send_response(reply.status_code)
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = pass_on
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    def through_the_gateway(method, request, proceed):
+        answer = proceed()
+        if method == "ClusterKubeconfig":
+            cluster = {"name": "gateway", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}
+            context = {"name": "gateway", "context": {"cluster": "gateway"}}
+            answer.kubeconfig = json.dumps({"clusters": [cluster], "contexts": [context], "current-context": "gateway"})
+        return answer
+
     assert site.kubeconfig
-    site.calls.clear()
-    before = _kubernetes_calls(site.kubeconfig)
-    project.run("preview")
-    return Counter(method for method, _ in site.calls), _kubernetes_calls(site.kubeconfig) - before
+    with Kubeconfig(site.kubeconfig).connect(30) as real, ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        site.intercept = through_the_gateway
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield requests
+        finally:
+            server.shutdown()
 
 
-def _kubernetes_calls(kubeconfig: str) -> Counter[str]:
-    with Kubeconfig(kubeconfig).connect(timeout=30) as http:
-        lines = re.findall(r"^apiserver_request_total\{(.*)\} (\d+)$", http.get("/metrics").text, re.MULTILINE)
-    made = Counter[str]()
-    for text, number in lines:
-        labels = dict(re.findall(r'(\w+)="([^"]*)"', text))
-        if (target := "/".join(filter(None, (labels["resource"], labels["subresource"])))) != "/metrics":
-            made[f"{labels['verb']} {target}"] += int(number)
-    return made
-
-
-def _listed(made: Counter[str]) -> str:
-    return ", ".join(f"{number} {call}" for call, number in sorted(made.items()))
+def _listed(made: list[str]) -> str:
+    return ", ".join(f"{number} {call}" for call, number in sorted(Counter(made).items()))
