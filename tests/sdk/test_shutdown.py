@@ -43,3 +43,37 @@ def test_only_a_shutdown_is_raised_as_the_error_that_has_no_traceback(status, ra
     finally:
         server.stop(0)
     assert done.stdout.splitlines()[-1:] == [raised], done.stderr
+
+
+ENDING = """
+import unittest.mock
+from pulumi_spur import _shutdown
+
+def cut_off():
+    try:
+        yield
+    finally:
+        raise RuntimeError("no running event loop")
+
+_shutdown.report_without_traceback(unittest.mock.Mock())
+next(pending := cut_off()) if {error} is KeyboardInterrupt else None
+try:
+    raise {error}
+finally:
+    print("cleaned up")
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "error", "is_shown"),
+    [
+        ("pulumi-language-python-exec", "KeyboardInterrupt", False),
+        ("pulumi-language-python-exec", "ValueError", True),
+        ("automation.py", "KeyboardInterrupt", True),
+    ],
+)
+def test_only_the_engines_interrupt_ends_a_program_without_a_traceback(tmp_path, script, error, is_shown):
+    (tmp_path / script).write_text(ENDING.format(error=error))
+    result = subprocess.run([sys.executable, tmp_path / script], capture_output=True, text=True, check=False)
+    assert result.returncode
+    assert (result.stdout, "Traceback" in result.stderr) == ("cleaned up\n", is_shown)
