@@ -1,5 +1,6 @@
 """A refusal stops the engine, which cuts off registrations and interrupts the program. Neither is its fault."""
 
+import asyncio
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +9,8 @@ from typing import Any
 
 import grpc
 import pulumi
+
+_PARTS_OF_A_SHUTDOWN = (pulumi.RunError, grpc.RpcError, asyncio.CancelledError, KeyboardInterrupt, SystemExit)
 
 
 def report_without_traceback(monitor: object) -> None:
@@ -23,10 +26,17 @@ def _end_quietly_if_interrupted() -> None:
     show, show_unraisable = sys.excepthook, sys.unraisablehook
 
     def on_exit(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        if kind is KeyboardInterrupt:
-            sys.unraisablehook = lambda _: None  # the coroutines that it has cut off fail as they are collected
-        else:
+        if kind is not KeyboardInterrupt:
             show(kind, error, traceback)
+            return
+        if (unwinding := error.__context__) and not isinstance(unwinding, _PARTS_OF_A_SHUTDOWN):
+            sys.stderr.write(f"interrupted while handling {unwinding!r}\n")
+        sys.unraisablehook = show_only_cleanups
+
+    def show_only_cleanups(raised: "sys.UnraisableHookArgs") -> None:
+        """The coroutines that the interrupt has cut off fail too, as they are collected."""
+        if "atexit" in (raised.err_msg or "") and raised.exc_type is not KeyboardInterrupt:
+            show_unraisable(raised)
 
     sys.excepthook = on_exit
     sys.unraisablehook = lambda raised: None if raised.exc_type is KeyboardInterrupt else show_unraisable(raised)

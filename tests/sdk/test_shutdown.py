@@ -77,3 +77,29 @@ def test_only_the_engines_interrupt_ends_a_program_without_a_traceback(tmp_path,
     result = subprocess.run([sys.executable, tmp_path / script], capture_output=True, text=True, check=False)
     assert result.returncode
     assert (result.stdout, "Traceback" in result.stderr) == ("cleaned up\n", is_shown)
+
+
+INTERRUPTED = """
+import atexit, unittest.mock, pulumi
+from pulumi_spur import _shutdown
+
+_shutdown.report_without_traceback(unittest.mock.Mock())
+try:
+    {step}
+finally:
+    raise KeyboardInterrupt
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "last_line"),
+    [
+        ("raise pulumi.RunError('the engine has stopped')", []),
+        ("raise ValueError('our own')", ["interrupted while handling ValueError('our own')"]),
+        ("atexit.register(lambda: 1 / 0)", ["ZeroDivisionError: division by zero"]),
+    ],
+)
+def test_the_interrupt_hides_no_error_of_the_programs_own(tmp_path, step, last_line):
+    (script := tmp_path / "pulumi-language-python-exec").write_text(INTERRUPTED.format(step=step))
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+    assert result.stderr.splitlines()[-1:] == last_line
