@@ -1,7 +1,9 @@
 """Outages, kills and drift: promises 9, 10 and 11."""
 
+import grpc
 import pytest
 
+from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
 from support.engine import wiped
 
@@ -28,6 +30,22 @@ def test_unreachable_is_not_deleted_and_a_broken_cluster_can_be_destroyed(runnin
     assert "Node objects and the owner record were not checked" in stack.settled()
     assert "not wiped, as k0s was not running or the node was down: gpu02" in stack.destroy()
     assert site.operator.roles() == {}
+
+
+def test_a_destroy_reads_the_record_while_spur_gets_no_kubeconfig(running, engine):
+    site = running()
+    stack = engine(site).program(CLUSTER)
+    stack.up()
+    engine(site, stack="heir").program(CLUSTER.replace(")", ", adopt=True)")).up()
+
+    def intercept(method, request, proceed):
+        if method == "ClusterKubeconfig" and request.admin:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "no control-plane agent gives a kubeconfig")
+        return proceed()
+
+    site.intercept = intercept
+    assert "and stays up" in stack.destroy()
+    assert not wiped(site)
 
 
 def test_a_first_update_that_ends_degraded_can_be_destroyed(running, engine):

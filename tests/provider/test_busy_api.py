@@ -1,69 +1,22 @@
 """An API server that is overloaded or restarting, played by a gateway in front of the real one."""
 
 import json
-from contextlib import ExitStack, closing
-from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
 from pulumi_spur_provider.errors import KubernetesError
-from pulumi_spur_provider.kubernetes import busy, eviction, nodes, record
-from pulumi_spur_provider.kubernetes.api import Api, compare_and_swap
-from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
+from pulumi_spur_provider.kubernetes import eviction, nodes, record
+from pulumi_spur_provider.kubernetes.api import compare_and_swap
 from pulumi_spur_provider.kubernetes.reader import NODES, Reader
 from pulumi_spur_provider.plan.model.owners import Holder
 from pulumi_spur_provider.plan.nodes.node_objects import Edit
-from support import kube, loopback
+from support import kube
 from support.engine import wiped
+from support.loopback import HANG_UP, status
 from support.stack import ApplyFailed, Stack
 
 TARGET = "/api/v1/namespaces/default"
-HANG_UP = None
-
-
-def status(code, **headers):
-    body = {"kind": "Status", "message": f"said {code}"}
-    return code, body, {name.replace("_", "-"): value for name, value in headers.items()}
-
-
-@pytest.fixture
-def slept(monkeypatch):
-    pauses = []
-    monkeypatch.setattr(busy, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
-    return pauses
-
-
-@pytest.fixture
-def gateway(stepped, slept):
-    """Gives `answers` to the first requests that `to` matches. If `landing`, the real server gets those too."""
-    site = stepped()
-    with ExitStack() as stack:
-        real = stack.enter_context(Kubeconfig(site.kubernetes.kubeconfig).connect(5))
-
-        def start(*answers, to="", landing=False, meanwhile=lambda: None, when=lambda _: True):
-            left = list(answers)
-
-            def answer(request):
-                def passed_on():
-                    kind = {"Content-Type": request.headers["content-type"]}
-                    reply = real.request(request.command, request.path, content=request.body, headers=kind)
-                    return reply.status_code, reply.text, {"Date": reply.headers["date"]}
-
-                if not (left and to in f"{request.command} {request.path}" and when(request)):
-                    return passed_on()
-                if landing:
-                    passed_on()
-                meanwhile()
-                return left.pop(0)
-
-            server = stack.enter_context(loopback.answering(answer))
-            start.kubeconfig = loopback.kubeconfig({"server": f"http://{server.address}"})
-            start.methods = lambda: [request.command for request in server.seen]
-            return stack.enter_context(closing(Api(start.kubeconfig)))
-
-        start.site = site
-        yield start
 
 
 def test_it_comes_back_when_it_is_asked_to(gateway, slept):
@@ -182,40 +135,6 @@ def test_a_wait_only_delays_a_wipe_that_is_still_allowed(gateway):
     gateway(status(429), to="PATCH", when=marks_a_reset)
     lending(gateway).up()
     assert wiped(gateway.site) == {"gpu02"}
-
-
-def test_a_teardown_looks_again_after_a_wait(gateway):
-    site = gateway.site
-    team = Stack(site, None, {"theirs": {"nodes": "gpu01"}}, name="team")
-    with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
-        destroy_that_waits(gateway, status(429), to="persistentvolumes", meanwhile=team.up)
-    assert not wiped(site)
-
-
-def destroy_that_waits(gateway, *answers, now=lambda: True, **how):
-    gateway(*answers, when=lambda _: is_built and now(), **how)
-    is_built, stack = False, Stack(gateway.site, {"nodes": "svc[1-2]", "kubeconfig": gateway.kubeconfig})
-    stack.up()
-    is_built = True
-    stack.destroy()
-
-
-def test_a_cluster_that_is_adopted_during_a_wait_stays_up(gateway):
-    heir = Stack(gateway.site, {"nodes": "svc[1-2]", "adopt": True}, name="heir")
-    destroy_that_waits(gateway, status(429), to="persistentvolumes", meanwhile=heir.up)
-    assert (wiped(gateway.site), set(gateway.site.operator.members())) == (set(), {"svc1", "svc2"})
-
-
-def test_a_wait_only_delays_a_teardown_that_is_still_allowed(gateway):
-    destroy_that_waits(gateway, status(429), to="persistentvolumes")
-    assert wiped(gateway.site) == {"svc1", "svc2"}
-
-
-def test_a_teardown_fails_if_every_look_has_to_wait(gateway):
-    requests = count()
-    with pytest.raises(ApplyFailed, match="too busy to give the fresh look"):
-        destroy_that_waits(gateway, *[status(429)] * 50, to="GET /api/v1/nodes", now=lambda: next(requests) % 2 == 0)
-    assert not wiped(gateway.site)
 
 
 def test_what_is_undone_after_a_cancel_waits_for_a_busy_server(gateway):

@@ -15,6 +15,12 @@ import yaml
 from pulumi_spur_provider.kubernetes.api import Api
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+HANG_UP = None
+
+
+def status(code, **headers):
+    body = {"kind": "Status", "message": f"said {code}"}
+    return code, body, {name.replace("_", "-"): value for name, value in headers.items()}
 
 
 def kubeconfig(cluster, user=None, **context):

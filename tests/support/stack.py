@@ -122,9 +122,8 @@ class Stack:
 
     def _run(self, preview, program, **flags):
         environment = {key: value for key, value in self.sandbox.environment.items() if key != "KUBECONFIG"}
-        with closing(
-            Session(self.config.get, environment, Lines(), Ticks(self.sandbox), lifetime=Lifetime())
-        ) as session:
+        options = {"config_keys": self.config, "lifetime": Lifetime()}
+        with closing(Session(self.config.get, environment, Lines(), Ticks(self.sandbox), **options)) as session:
             run = self.last = Run(session, preview, **flags)
             program(run)
             self._delete_the_rest(run)

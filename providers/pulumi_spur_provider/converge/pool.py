@@ -14,7 +14,7 @@ from ..plan.nodes import node_objects, removal
 from ..plan.ownership import identity, intent
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
 from ..run.session import Witness
-from . import joining, members, old_cordons, releasing
+from . import inspection, joining, members, old_cordons, releasing
 from .task import Task
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
@@ -110,13 +110,10 @@ def check_deletion(task: Task[PoolClaim], receipt: Receipt) -> None:
     if not fleet.cluster.running or task.session.program.of_kind("cluster", "reference"):
         return
     named = task.claim.owned.union(task.claim.releasing.keys() - receipt.released.keys())
-    try:
-        site = task.connect_with_retries(fleet)
-    except SpurError:
-        # A broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong.
-        task.session.witnesses.append(Witness(named, None))
-        return
-    task.session.witnesses.append(Witness(named, site.record))
+    site = inspection.inspect(task, fleet).site
+    task.session.witnesses.append(Witness(named, site.seen))
+    if site.seen is None:
+        return  # a broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong
     known = task.token in site.record.holders or site.record.cluster == task.claim.home
     # With none of its nodes there, the cluster may be one that this stack started anew and that the pool never joined.
     elsewhere = task.claim.home_is_recorded and not named & fleet.enrolled

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from ..errors import ControllerError, KubernetesError, SpurError
 from ..kubernetes import nodes, record
 from ..kubernetes.api import Api, compare_and_swap
-from ..kubernetes.reader import MOST_READ_BY_NAME, PoolReader, Reader
+from ..kubernetes.reader import MOST_READ_BY_NAME, OwnersReader, PoolReader, Reader
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.model.fleet import ClusterStatus, Fleet
 from ..plan.model.observation import Observation, Unmanaged, Unreachable
@@ -22,7 +22,6 @@ from ..run.session import Session
 from ..run.sources import workloads
 
 _POLL_SECONDS = 1.0
-_PAUSES_BEFORE_DEAD = (1, 3, 6)
 
 C = TypeVar("C", bound=Claim, covariant=True)
 
@@ -44,6 +43,7 @@ class Task(Generic[C]):
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
         self.sees_other_pools = True
         self._served_kubeconfig: str | None = None
+        self.kubernetes_has_answered = False  # on a connection that is closed by now
         self._urn = urn
         self._last_progress = ""
         self._deadline = session.clock.now() + claim.spec.timeout
@@ -55,6 +55,7 @@ class Task(Generic[C]):
 
     def disconnect(self) -> None:
         if self.api:
+            self.kubernetes_has_answered |= self.api.has_answered
             self.api.close()
         self.api = None
 
@@ -71,6 +72,10 @@ class Task(Generic[C]):
             self.sees_other_pools = True
             return self.site(fleet)
         return site
+
+    def owners(self, fleet: Fleet) -> Observation:
+        """The site without its Nodes."""
+        return self._site(fleet, OwnersReader(self.api) if self.api else None)
 
     def overlook_other_pools(self) -> None:
         """Where a small pool takes nodes from batch and does nothing else, theirs have no bearing on it."""
@@ -109,26 +114,23 @@ class Task(Generic[C]):
     def _has_access(self) -> bool:
         return not isinstance(self.claim, ClusterClaim) or self.claim.kubernetes
 
-    def connect_with_retries(self, fleet: Fleet) -> Observation:
-        """Connect and look, for a caller that goes on without Kubernetes if it is dead. One lost reply is not that."""
-        return self.connect_and_look(fleet, _PAUSES_BEFORE_DEAD)
-
     def connect_and_look(self, fleet: Fleet, pauses: Iterable[float]) -> Observation:
-        def attempt() -> Observation:
-            self.connect()
-            try:
-                return self.site(fleet)
-            except KubernetesError as error:
-                if not self._has_reconnected_after(error):
-                    raise
-            return self.site(fleet)
+        attempt = partial(self.connect_and, partial(self.site, fleet))
+        return retry(attempt, on=SpurError, when=self.waits_for_api, pauses=pauses, sleep=self.pause)
 
-        def worth_waiting(error: SpurError) -> bool:
-            if is_outage(error):
-                self.progress(f"waiting for the Kubernetes API: {error}")
-            return is_outage(error)
+    def connect_and(self, look: Callable[[], Observation]) -> Observation:
+        self.connect()
+        try:
+            return look()
+        except KubernetesError as error:
+            if not self._has_reconnected_after(error):
+                raise
+        return look()
 
-        return retry(attempt, on=SpurError, when=worth_waiting, pauses=pauses, sleep=self.pause)
+    def waits_for_api(self, error: SpurError) -> bool:
+        if is_outage(error):
+            self.progress(f"waiting for the Kubernetes API: {error}")
+        return is_outage(error)
 
     def _has_reconnected_after(self, error: KubernetesError) -> bool:
         """The run's one kubeconfig may be of a control plane that has stopped since, or of an earlier cluster."""

@@ -2,27 +2,36 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from ..errors import KubernetesError, NoControlPlaneError, SpurError
-from ..kubernetes.kubeconfig import Kubeconfig
+from ..errors import SpurError
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
-from ..plan.model.observation import Observation, Unreachable
+from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import gate, removal
 from ..plan.ownership import identity, intent
 from ..plan.specs.specs import Removal
-from ..plan.syntax.diagnostics import Report, hosts, hosts_are
+from ..plan.syntax.diagnostics import hosts, hosts_are
 from . import wiping
+from .inspection import Inspection, inspect
 from .task import Task
 
 _RUNNING = ("active", "activating", "deactivating")  # Spur wipes only a node on which it has k0s to stop
 
 
-class _StalePermit(Exception):
-    """A busy API server made us wait, between the look and the wipe."""
+class _StaleLook(Exception):
+    """What it showed may have changed while it waited for Kubernetes."""
+
+
+@dataclass(frozen=True)
+class _Permitted:
+    permit: gate.TeardownPermit
+    site: Observation
+
+
+_Judge = Callable[[], _Permitted | None]  # looks afresh. None if there is nothing of ours to take down
 
 
 def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
@@ -31,60 +40,50 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         if why := intent.why_not_forgotten(task.claim, heir):
             raise SpurError(why)
         return
-    _with_a_fresh_look(partial(_delete, task, receipt))
+    _take_down(task, partial(_judge_deletion, task, receipt))
 
 
-def _with_a_fresh_look(judge_and_take_down: Callable[[bool], None]) -> None:
-    """It is told whether its look is the first."""
-    for look in range(1 + wiping.MOST_STALE_PERMITS):
-        with suppress(_StalePermit):
-            return judge_and_take_down(look == 0)
-    raise SpurError("Kubernetes is too busy to give the fresh look that taking the cluster down takes.")
-
-
-def _delete(task: Task[ClusterClaim], receipt: Receipt | None, is_first_look: bool) -> None:
+def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None) -> _Permitted | None:
     claim = task.claim
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running:
         if fleet.cluster.components.keys() & claim.members.keys():
             wait_until_gone(task)
-        return
+        return None
     if receipt and receipt.awaits_kubeconfig:
         receipt = None
     if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
         claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
-    site, may_be_alive = _inspected(task, fleet)
+    found = _inspected(task, fleet, task.session.stored_kubeconfig)
+    site, known = found.site, _last_seen(task, found.site)
     recorded = site.record.cluster == task.token
-    same_kubernetes = receipt is None or site.seen is None or receipt.identity in (None, site.seen.identity)
-    if site.record.cluster and not recorded and same_kubernetes:
-        task.note(f"the cluster belongs to {site.record.holders.get(site.record.cluster, 'another')}, and stays up.")
-        _disown_pools(task, site)
-        return
-    if site.unreachable and (may_be_alive or fleet.enrolled <= task.session.allowed_wipes):
+    same_kubernetes = receipt is None or known.seen is None or receipt.identity in (None, known.seen.identity)
+    if (owner := known.record.cluster) and owner != task.token and same_kubernetes:
+        task.note(f"the cluster belongs to {known.record.holders.get(owner, 'another')}, and stays up.")
+        _disown_pools(task, known)
+        return None
+    if site.unreachable and same_kubernetes and (found.may_be_alive or fleet.enrolled <= task.session.allowed_wipes):
         mismatch = identity.mismatch_with_claim(claim, site)  # its members are for SPUR_ALLOW_WIPE to explain
     else:
-        mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site)
+        mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site if same_kubernetes else known)
     if receipt is None and mismatch and site.unreachable and not identity.mismatch_with_claim(claim, site):
         # Another stack's pool would explain the other members. To forget the cluster now would orphan it.
         raise SpurError(gate.without_account(f"cannot tell whether it started this cluster: {site.unreachable}", site))
     if receipt is None and (mismatch or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
-        return
-    permit = _permit(task, claim, site, may_be_alive=may_be_alive, wanted=None, mismatch=mismatch, rebuilding=False)
-    _take_down(task, permit, site, warn_of_data=is_first_look)
+        return None
+    return _permitted(task, claim, found, wanted=None, mismatch=mismatch, rebuilding=False)
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
-    def judge_and_take_down(is_first_look: bool) -> None:
-        site, may_be_alive = _inspected(task, fleet if is_first_look else task.with_status(fleet))
-        wanted, mismatch = intent.STALE if task.claim_is_stale else None, identity.mismatch_with_claim(previous, site)
-        permit = _permit(
-            task, previous, site, may_be_alive=may_be_alive, wanted=wanted, mismatch=mismatch, rebuilding=True
-        )
-        _take_down(task, permit, site, warn_of_data=is_first_look)
+    def judge() -> _Permitted:
+        found = _inspected(task, task.with_status(fleet))
+        wanted = intent.STALE if task.claim_is_stale else None
+        mismatch = identity.mismatch_with_claim(previous, _last_seen(task, found.site))
+        return _permitted(task, previous, found, wanted=wanted, mismatch=mismatch, rebuilding=True)
 
     with task.allowing(task.claim.spec.timeout):
-        _with_a_fresh_look(judge_and_take_down)
+        _take_down(task, judge)
     task.disconnect()
 
 
@@ -107,56 +106,43 @@ def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
         task.warn(f"{hosts(left)} of this stack's pools will stay in it, for a pool with adopt=True to take.")
 
 
-def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> tuple[Observation, bool]:
-    """The site, and whether a Kubernetes that we could not read may be alive: it may then be another's cluster."""
+def _inspected(task: Task[ClusterClaim], fleet: Fleet, stored_kubeconfig: str = "") -> Inspection:
     if not task.claim.kubernetes:
-        return task.site(fleet), False
-    try:
-        return task.connect_with_retries(fleet), False
-    except SpurError as error:
-        failure = error
-    for kubeconfig in _renewed_kubeconfigs(task):
-        task.kubeconfig = kubeconfig
-        with suppress(SpurError):
-            task.connect()
-            return task.site(fleet), False
-    task.disconnect()
-    # An outage of the controller or of spurauthd says nothing of Kubernetes, which was never asked.
-    is_dead = isinstance(failure, KubernetesError | NoControlPlaneError) and failure.is_outage
-    return replace(task.site(fleet), kubernetes=Unreachable(str(failure))), not is_dead
-
-
-def _renewed_kubeconfigs(task: Task[ClusterClaim]) -> list[str]:
-    """Those in the stack's config for the same server. Pulumi hands a deletion its old inputs, but today's config."""
-    found = []
-    with suppress(SpurError):
-        server = Kubeconfig(task.kubeconfig or "").server
-        for text in task.session.config_values():
-            with suppress(SpurError):
-                if server in text and text != task.kubeconfig and Kubeconfig(text).server == server:
-                    found.append(text)
+        return Inspection(task.site(fleet))
+    found = inspect(task, fleet, stored_kubeconfig)
+    if found.site.unreachable:  # then Spur's list is all the evidence, and it is older than the tries
+        now = task.with_status(fleet)
+        if (now.enrolled, now.cluster.control_plane) != (fleet.enrolled, fleet.cluster.control_plane):
+            raise _StaleLook
+    elif task.busy_answers:  # each look has a connection of its own
+        raise _StaleLook
     return found
 
 
-def _permit(
+def _last_seen(task: Task[ClusterClaim], site: Observation) -> Observation:
+    """With what an earlier deletion of this run saw, if the cluster sees nothing itself."""
+    seen = site.seen or next((witness.seen for witness in reversed(task.session.witnesses) if witness.seen), None)
+    return replace(site, kubernetes=seen) if seen else site
+
+
+def _permitted(
     task: Task[ClusterClaim],
     running: ClusterClaim,
-    site: Observation,
+    found: Inspection,
     *,
-    may_be_alive: bool,
     wanted: str | None,
     mismatch: str | None,
     rebuilding: bool,
-) -> gate.TeardownPermit:
-    session = task.session
+) -> _Permitted:
+    session, site = task.session, found.site
     reset = rebuilding or task.claim.spec.reset_on_delete
-    witnessed = next((witness.record for witness in session.witnesses if witness.record), None)
-    record = site.record if site.seen else None if may_be_alive else witnessed
+    seen = _last_seen(task, site).seen
+    record = seen.record if seen else None
     in_state = frozenset(running.members).union(*(witness.nodes for witness in session.witnesses))
     # In a rebuild, its pools' plans have looked.
-    through_pools = running.has_pools and not rebuilding
-    unread = site.unreachable or ("its pools could not read the owner record" if through_pools else None)
-    accounted_for = session.allowed_wipes if may_be_alive else session.allowed_wipes | in_state
+    pools_are_blind = running.has_pools and not rebuilding and not seen
+    unread = site.unreachable or ("its pools could not read the owner record" if pools_are_blind else None)
+    accounted_for = session.allowed_wipes if found.may_be_alive else session.allowed_wipes | in_state
     verdict = gate.permit_teardown(
         gate.TeardownEvidence(site, reset, wanted, mismatch, session.lifetime.why_over(), record, accounted_for, unread)
     )
@@ -164,24 +150,41 @@ def _permit(
         raise SpurError(verdict.text)
     if site.unreachable:
         task.warn(f"going by the control planes alone, without checking the owner record: {site.unreachable}.")
-    if record is None and (others := site.fleet.enrolled - in_state):
+    if (site.unreachable or not seen) and (others := site.fleet.enrolled - in_state):
         task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
-    return verdict
+    return _Permitted(verdict, site)
 
 
-def _take_down(task: Task[ClusterClaim], permit: gate.TeardownPermit, site: Observation, *, warn_of_data: bool) -> None:
-    fleet = site.fleet
+def _take_down(task: Task[ClusterClaim], judge: _Judge) -> None:
+    permitted = _on_a_fresh_look(judge)
+    if permitted and permitted.site.seen:
+        _warn_of_data_left(task, permitted.site.fleet)
+        permitted = _on_a_fresh_look(judge)  # those lists take long, so the look that decides comes last
+    if permitted:
+        _wipe(task, permitted.permit, permitted.site.fleet)
 
-    def data_left(report: Report) -> None:
-        removal.warn_of_data_left(fleet.enrolled, site, site.workloads(Removal()), report)
 
+def _on_a_fresh_look(judge: _Judge) -> _Permitted | None:
+    for _ in range(1 + wiping.MOST_STALE_PERMITS):
+        with suppress(_StaleLook):
+            return judge()
+    raise SpurError(
+        "Kubernetes is too busy to give the fresh look that taking the cluster down takes, or the members keep "
+        "changing. Nothing was wiped. Run this again."
+    )
+
+
+def _warn_of_data_left(task: Task[ClusterClaim], fleet: Fleet) -> None:
+    try:
+        site = task.site(fleet)
+        task.enforce(partial(removal.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
+    except SpurError as error:
+        task.warn(f"cannot tell whether the members hold data that a wipe does not erase: {error}.")
+
+
+def _wipe(task: Task[ClusterClaim], permit: gate.TeardownPermit, fleet: Fleet) -> None:
     task.progress("taking the cluster down")
-    if warn_of_data:
-        with suppress(SpurError):
-            task.enforce(data_left)
-    if task.busy_answers:  # each look has a connection of its own
-        raise _StalePermit
-    task.stop_if_cancelled()  # the permit is some calls old
+    task.stop_if_cancelled()
     wiping.take_down(task.controller, permit)
     with suppress(SpurError):  # it matters only if etcd survives, and the API server is about to stop
         task.edit_record(lambda _: OwnerRecord())

@@ -116,6 +116,14 @@ class Reader:
         return self._api.server_time or time.time()
 
 
+class OwnersReader(Reader):
+    """Reads only the identity and the record, so that no long or failing list hides them."""
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeObject]:
+        return {}
+
+
 class PoolReader(Reader):
     """Leaves out the Nodes of other pools, or an update of many pools would read each Node once for each of them.
 

@@ -6,15 +6,16 @@ from pulumi import dynamic
 
 from ..engine import keys
 from ..errors import KubernetesError, SpurError
-from ..kubernetes import record
 from ..kubernetes.api import UNAUTHORIZED, Api
+from ..kubernetes.reader import OwnersReader
 from ..plan.membership.cluster import how_to_renew_kubeconfig
 from ..plan.model import stored
 from ..plan.model.claims import Receipt
-from ..plan.model.owners import OwnerRecord
+from ..plan.model.objects import Seen
 from ..plan.nodes.gate import holds_foreign_pools
 from ..plan.ownership.intent import successor
 from ..plan.syntax.diagnostics import Report
+from ..run.session import Witness
 from .base import Props, Provider, differ, kept, speaking_for
 from .claims import cluster_in
 
@@ -69,10 +70,12 @@ class KubeconfigProvider(Provider):
         with speaking_for("the cluster"):
             self.session.refuse_deletion_if_cut_short()
             self.session.controller.ping()
-            token = props["cluster"]
-            if successor(self.session.program) or (found := _record(props[keys.KUBECONFIG])).cluster != token:
+            token, self.session.stored_kubeconfig = props["cluster"], props[keys.KUBECONFIG]
+            if successor(self.session.program) or not (seen := _seen(props[keys.KUBECONFIG])):
                 return
-            if why := holds_foreign_pools(found, token, found.holders[token].stack):
+            self.session.witnesses.append(Witness(frozenset(), seen))
+            found = seen.record
+            if found.cluster == token and (why := holds_foreign_pools(found, token, found.holders[token].stack)):
                 raise SpurError(why)
 
     def _with_value(self, props: Props) -> Props:
@@ -91,9 +94,9 @@ def _is_rejected(kubeconfig: str) -> bool:
     return False
 
 
-def _record(kubeconfig: str) -> OwnerRecord:
+def _seen(kubeconfig: str) -> Seen | None:
     try:
         with closing(Api(kubeconfig)) as api:
-            return record.read(api)
+            return OwnersReader(api).objects
     except SpurError:
-        return OwnerRecord()  # the membership's deletion decides what that means
+        return None  # the membership's deletion decides what that means

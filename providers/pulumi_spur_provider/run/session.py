@@ -10,7 +10,7 @@ from ..config import settings
 from ..engine.lifetime import Lifetime
 from ..engine.log import Log
 from ..errors import SpurError
-from ..plan.model.owners import OwnerRecord
+from ..plan.model.objects import Seen
 from ..plan.model.program import Program
 from ..plan.ownership import intent
 from ..plan.syntax import times, values
@@ -31,10 +31,10 @@ class Clock:
 
 @dataclass(frozen=True)
 class Witness:
-    """What a pool knew as it was deleted. A cluster that cannot read Kubernetes itself has nothing else to go by."""
+    """What a pool or the kubeconfig knew as it was deleted, for a cluster that cannot read Kubernetes itself."""
 
     nodes: frozenset[str]
-    record: OwnerRecord | None
+    seen: Seen | None
 
 
 class Session:
@@ -71,6 +71,8 @@ class Session:
         self.census: str | None = None
         """The fleet as the run found it, for reviews."""
         self.witnesses: list[Witness] = []
+        self.stored_kubeconfig = ""
+        """The cluster's, once this run has deleted it from the state."""
 
     def refuse_deletion_if_cut_short(self, *, late: bool = False) -> None:
         if self.lifetime.continues_on_error and (why := intent.may_be_cut_short(self.program, late=late)):

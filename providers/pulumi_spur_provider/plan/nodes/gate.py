@@ -147,19 +147,18 @@ class TeardownEvidence:
     wanted: str | None  # why the program of this run may still want the cluster
     mismatch: str | None  # why the running cluster is not ours
     run_is_over: str | None
-    record: OwnerRecord | None  # as the cluster saw it, or else one of its pools
+    record: OwnerRecord | None  # as the cluster saw it, or else an earlier deletion of this run
     accounted_for: frozenset[str] = field(default_factory=frozenset)  # by this stack's state, or by SPUR_ALLOW_WIPE
-    needs_account: str | None = None  # why there is no record, if there should be one
+    needs_account: str | None = None  # why there is no fresh record, if there should be one
 
 
 def permit_teardown(evidence: TeardownEvidence) -> TeardownPermit | Denial:
     site = evidence.site
     if problem := evidence.run_is_over or evidence.wanted or evidence.mismatch:
         return Denial("refuse", problem)
-    if evidence.record is not None:
-        if problem := holds_foreign_pools(evidence.record, site.token, site.stack):
-            return Denial("refuse", problem)
-    elif evidence.needs_account and (others := site.fleet.enrolled - evidence.accounted_for):
+    if evidence.record is not None and (problem := holds_foreign_pools(evidence.record, site.token, site.stack)):
+        return Denial("refuse", problem)
+    if evidence.needs_account and (others := site.fleet.enrolled - evidence.accounted_for):
         return Denial(
             "refuse", without_account(f"cannot tell whose {hosts_are(others)}: {evidence.needs_account}", site)
         )
@@ -174,7 +173,7 @@ def holds_foreign_pools(record: OwnerRecord, token: str, stack: str) -> str | No
 def without_account(cause: str, site: Observation) -> str:
     # It names all members, as the next attempt may no longer have this stack's pools in its state.
     return (
-        f"{cause}.\nNothing was wiped. Put a kubeconfig that works in place of the last one, and run "
-        "`pulumi destroy --run-program`. Or, to wipe the members whoever has them, set "
-        f"SPUR_ALLOW_WIPE='{fold(site.fleet.enrolled)}'."
+        f"{cause.rstrip('.')}.\nNothing was wiped. After an outage, run this again. If the kubeconfig is at fault, put "
+        "one that works in its place, and run `pulumi destroy --run-program`. Or, to wipe the members whoever has "
+        f"them, set SPUR_ALLOW_WIPE='{fold(site.fleet.enrolled)}'."
     )

@@ -1,0 +1,48 @@
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import pytest
+
+from pulumi_spur_provider.kubernetes import busy
+from pulumi_spur_provider.kubernetes.api import Api
+from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
+from support import loopback
+
+
+@pytest.fixture
+def slept(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(busy, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    return pauses
+
+
+@pytest.fixture
+def gateway(stepped, slept):
+    """Gives `answers` to the first requests that `to` matches. If `landing`, the real server gets those too."""
+    site = stepped()
+    with ExitStack() as stack:
+        real = stack.enter_context(Kubeconfig(site.kubernetes.kubeconfig).connect(5))
+
+        def start(*answers, to="", landing=False, meanwhile=lambda: None, when=lambda _: True):
+            left = list(answers)
+
+            def answer(request):
+                def passed_on():
+                    kind = {"Content-Type": request.headers["content-type"]}
+                    reply = real.request(request.command, request.path, content=request.body, headers=kind)
+                    return reply.status_code, reply.text, {"Date": reply.headers["date"]}
+
+                if not (left and to in f"{request.command} {request.path}" and when(request)):
+                    return passed_on()
+                if landing:
+                    passed_on()
+                meanwhile()
+                return left.pop(0)
+
+            server = stack.enter_context(loopback.answering(answer))
+            start.kubeconfig = loopback.kubeconfig({"server": f"http://{server.address}"})
+            start.methods = lambda: [request.command for request in server.seen]
+            return stack.enter_context(closing(Api(start.kubeconfig)))
+
+        start.site = site
+        yield start

@@ -1,0 +1,157 @@
+"""A destroy while Kubernetes is busy, or away in part. Only one that never answers counts as dead."""
+
+from itertools import count
+from urllib.parse import urlsplit
+
+import grpc
+import pytest
+
+from pulumi_spur_sandbox.sandbox import Refusal
+from support import loopback
+from support.engine import wiped
+from support.loopback import HANG_UP, status
+from support.stack import ApplyFailed, Stack
+
+SCOPE = {"nodes": "svc[1-2]"}
+MEMBERS = {"svc1", "svc2"}
+ALWAYS = 1000
+
+
+def heir(site):
+    return Stack(site, SCOPE | {"adopt": True}, name="heir")
+
+
+def team(site):
+    return Stack(site, None, {"theirs": {"nodes": "gpu01"}}, name="team")
+
+
+def destroy_meeting(gateway, *answers, before=lambda: None, now=lambda: True, **how):
+    gateway(*answers, when=lambda _: is_built and now(), **how)
+    is_built, stack = False, Stack(gateway.site, SCOPE | {"kubeconfig": gateway.kubeconfig})
+    stack.up()
+    before()
+    is_built = True
+    return stack.destroy()
+
+
+def test_it_looks_again_after_a_wait(gateway):
+    with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
+        destroy_meeting(gateway, status(429), to="persistentvolumes", meanwhile=team(gateway.site).up)
+    assert not wiped(gateway.site)
+
+
+def test_it_looks_again_after_a_list_that_broke_off(gateway):
+    with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
+        destroy_meeting(gateway, HANG_UP, to="/api/v1/pods", meanwhile=team(gateway.site).up)
+    assert not wiped(gateway.site)
+
+
+@pytest.mark.parametrize("to", ["persistentvolumes", "configmaps"])
+def test_a_cluster_that_is_adopted_during_a_wait_stays_up(gateway, to):
+    destroy_meeting(gateway, status(429), to=to, meanwhile=heir(gateway.site).up)
+    assert (wiped(gateway.site), gateway.site.operator.members()) == (set(), MEMBERS)
+
+
+@pytest.mark.parametrize("to", ["persistentvolumes", "configmaps"])
+def test_a_wait_only_delays_a_teardown_that_is_still_allowed(gateway, to):
+    destroy_meeting(gateway, status(429), to=to)
+    assert wiped(gateway.site) == MEMBERS
+
+
+def test_it_fails_if_every_look_has_to_wait(gateway):
+    requests = count()
+    with pytest.raises(ApplyFailed, match="too busy to give the fresh look"):
+        destroy_meeting(gateway, *[status(429)] * 50, to="configmaps", now=lambda: next(requests) % 2 == 0)
+    assert not wiped(gateway.site)
+
+
+@pytest.mark.parametrize("answer", [status(429), status(503), HANG_UP])
+@pytest.mark.parametrize("to", ["leases", "GET /api/v1/nodes"])
+def test_lists_that_keep_failing_do_not_stop_it(gateway, to, answer):
+    destroy_meeting(gateway, *[answer] * ALWAYS, to=to)
+    assert wiped(gateway.site) == MEMBERS
+
+
+def test_it_says_that_it_could_not_look_for_data(gateway):
+    run = destroy_meeting(gateway, *[HANG_UP] * ALWAYS, to="persistentvolumes")
+    assert "cannot tell whether the members hold data" in run.text
+
+
+@pytest.mark.parametrize("answer", [status(504), HANG_UP])
+def test_a_list_that_keeps_failing_hides_no_adoption(gateway, answer):
+    run = destroy_meeting(gateway, *[answer] * ALWAYS, to="GET /api/v1/nodes", before=heir(gateway.site).up)
+    assert "and stays up" in run.text
+    assert not wiped(gateway.site)
+
+
+@pytest.mark.parametrize("answer", [status(504), HANG_UP])
+def test_a_server_that_fails_only_on_the_record_is_not_dead(gateway, answer):
+    with pytest.raises(ApplyFailed, match=r"(?s)cannot tell whose svc\[1-2\] are.*run this again"):
+        destroy_meeting(gateway, *[answer] * ALWAYS, to="configmaps", before=heir(gateway.site).up)
+    assert not wiped(gateway.site)
+
+
+@pytest.mark.parametrize("answer", [status(504), HANG_UP])
+def test_a_server_that_never_answers_is_dead(gateway, answer):
+    assert "going by the control planes alone" in destroy_meeting(gateway, *[answer] * ALWAYS).text
+    assert wiped(gateway.site) == MEMBERS
+
+
+def test_a_node_that_joins_during_the_tries_is_seen(gateway):
+    requests = count()
+    with pytest.raises(ApplyFailed, match="cannot tell whose gpu01 is"):
+        destroy_meeting(gateway, *[HANG_UP] * ALWAYS, meanwhile=lambda: next(requests) or team(gateway.site).up())
+    assert not wiped(gateway.site)
+
+
+def test_one_lost_reply_after_the_controllers_outage_is_no_death(stepped):
+    site, calls = stepped(), count()
+    stack = Stack(site, SCOPE)
+    stack.up()
+    heir(site).up()
+
+    def intercept(method, request, proceed):
+        if method == "ClusterKubeconfig" and request.admin and next(calls) < 3:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "no leader.")
+        return proceed()
+
+    site.intercept = intercept
+    site.kubernetes.stop_api()
+    with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+        stack.destroy()
+    assert not wiped(site)
+
+
+def test_a_renewed_kubeconfig_that_is_refused_shows_a_live_server(stepped):
+    site = stepped()
+    cluster, user = loopback.entries(site.kubeconfig)
+    with loopback.proxy("http", urlsplit(cluster["server"]).port) as proxy:
+        through_proxy = loopback.kubeconfig(cluster | {"proxy-url": f"http://{proxy.address}"}, user)
+        stack = Stack(site, SCOPE | {"kubeconfig": through_proxy})
+        stack.up()
+    heir(site).up()
+    stack.config = {"platform:kubeconfig": loopback.kubeconfig(cluster, {"token": "expired"})}
+    with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+        stack.destroy()
+    assert not wiped(site)
+
+
+def test_an_adoption_that_only_a_pool_can_see_counts(stepped):
+    site = stepped()
+    stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
+    stack.up()
+    heir(site).up()
+    assert "and stays up" in stack.destroy().text
+    assert not wiped(site)
+
+
+def test_an_adoption_that_a_pool_saw_counts_after_the_server_has_died(gateway):
+    def pool_has_looked():
+        return any(witness.seen for witness in stack.last.session.witnesses)
+
+    gateway(*[HANG_UP] * ALWAYS, when=lambda _: pool_has_looked())
+    stack = Stack(gateway.site, SCOPE | {"kubeconfig": gateway.kubeconfig}, {"p": {"nodes": "gpu01"}})
+    stack.up()
+    heir(gateway.site).up()
+    assert "and stays up" in stack.destroy().text
+    assert not wiped(gateway.site)
