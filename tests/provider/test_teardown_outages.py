@@ -25,6 +25,28 @@ def team(site):
     return Stack(site, None, {"theirs": {"nodes": "gpu01"}}, name="team")
 
 
+def without_an_agent(site, times=ALWAYS):
+    calls = count()
+
+    def intercept(method, request, proceed):
+        if method == "ClusterKubeconfig" and request.admin and next(calls) < times:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "no control-plane agent gives a kubeconfig")
+        return proceed()
+
+    site.intercept = intercept
+
+
+def expired(site):
+    return loopback.kubeconfig(loopback.entries(site.kubeconfig)[0], {"token": "expired"})
+
+
+@pytest.fixture
+def built(stepped):
+    stack = Stack(stepped(), SCOPE)
+    stack.up()
+    return stack.sandbox, stack
+
+
 def destroy_meeting(gateway, *answers, before=lambda: None, now=lambda: True, **how):
     gateway(*answers, when=lambda _: is_built and now(), **how)
     is_built, stack = False, Stack(gateway.site, SCOPE | {"kubeconfig": gateway.kubeconfig})
@@ -147,7 +169,7 @@ def test_an_adoption_that_only_a_pool_can_see_counts(stepped):
 
 def test_an_adoption_that_a_pool_saw_counts_after_the_server_has_died(gateway):
     def pool_has_looked():
-        return any(witness.seen for witness in stack.last.session.witnesses)
+        return stack.last.session.testimony.last_seen
 
     gateway(*[HANG_UP] * ALWAYS, when=lambda _: pool_has_looked())
     stack = Stack(gateway.site, SCOPE | {"kubeconfig": gateway.kubeconfig}, {"p": {"nodes": "gpu01"}})
@@ -155,3 +177,94 @@ def test_an_adoption_that_a_pool_saw_counts_after_the_server_has_died(gateway):
     heir(gateway.site).up()
     assert "and stays up" in stack.destroy().text
     assert not wiped(gateway.site)
+
+
+def test_spur_is_asked_again_if_the_stored_address_is_dead(built):
+    site, stack = built
+    heir(site).up()
+    without_an_agent(site, times=1)
+    with loopback.answering(lambda _: HANG_UP) as dead:
+        assert "and stays up" in stack.destroy(loopback.kubeconfig({"server": f"http://{dead.address}"})).text
+    assert not wiped(site)
+
+
+def test_spur_is_asked_again_if_the_stored_kubeconfig_has_expired(built):
+    site, stack = built
+    without_an_agent(site, times=1)
+    stack.destroy(expired(site))
+    assert wiped(site) == MEMBERS
+
+
+def test_a_second_attempt_with_no_kubeconfig_left_to_try_wipes_nothing(built):
+    site, stack = built
+    heir(site).up()
+    without_an_agent(site)
+    for stored in (expired(site), None):
+        with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+            stack.destroy(stored)
+    assert not wiped(site)
+
+
+def test_without_an_agent_it_is_dead_if_the_stored_kubeconfig_gets_no_answer(built):
+    site, stack = built
+    without_an_agent(site)
+    site.kubernetes.stop_api()
+    assert "going by the control planes alone" in stack.destroy(site.kubeconfig).text
+    assert wiped(site) == MEMBERS
+
+
+def test_a_cluster_that_was_said_to_stay_up_is_not_wiped_with_its_claim(built):
+    site, stack = built
+    heir(site).up()
+
+    def stop_once_the_membership_has_gone(method, request, proceed):
+        if ("cluster-membership", "main") not in stack.state:
+            site.kubernetes.stop_api()
+        return proceed()
+
+    site.intercept = stop_once_the_membership_has_gone
+    assert stack.destroy().text.count("and stays up") == 2
+    assert not wiped(site)
+
+
+def test_a_server_that_turned_the_only_pool_with_access_away_is_not_dead(gateway):
+    gateway(*[status(401)] * ALWAYS, when=lambda _: is_adopted)
+    pools = {"p": {"nodes": "gpu01", "kubeconfig": gateway.kubeconfig}}
+    is_adopted, stack = False, Stack(gateway.site, SCOPE | {"manage_kubernetes": False}, pools)
+    stack.up()
+    is_adopted = heir(gateway.site).up()
+    with pytest.raises(ApplyFailed, match="its pools could not read the owner record"):
+        stack.destroy()
+    assert not wiped(gateway.site)
+
+
+@pytest.mark.parametrize("last_to_hear", ["pool-membership", "kubeconfig"])
+def test_a_server_that_answered_an_earlier_deletion_is_not_dead(gateway, last_to_hear):
+    def is_silent(request):
+        if last_to_hear == "kubeconfig":
+            return "configmaps" in request.path or stack.acting[1] != "nobody"
+        return "configmaps" in request.path or ("pool-membership", "p") not in stack.state
+
+    gateway(*[HANG_UP] * ALWAYS, when=lambda request: is_adopted and is_silent(request))
+    is_adopted, stack = (
+        False,
+        Stack(gateway.site, SCOPE | {"kubeconfig": gateway.kubeconfig}, {"p": {"nodes": "gpu01"}}),
+    )
+    stack.up()
+    is_adopted, stack.acting = heir(gateway.site).up(), (stack.name, "nobody")
+    with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+        stack.destroy(gateway.kubeconfig if last_to_hear == "kubeconfig" else None)
+    assert not wiped(gateway.site)
+
+
+def test_the_heir_can_destroy_once_it_has_taken_the_nodes_of_pools_that_stayed_on_record(stepped):
+    site = stepped()
+    stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
+    stack.up()
+    (new := heir(site)).up()
+    assert "cannot take those pools off the owner record" in stack.destroy().text
+    new.pools = {"taken": {"nodes": "gpu01", "adopt": True}}
+    new.up()
+    new.state["cluster", "main"].retained = new.state["cluster-membership", "main"].retained = False
+    new.destroy()
+    assert wiped(site) == MEMBERS | {"gpu01"}

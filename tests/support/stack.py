@@ -15,6 +15,7 @@ from pulumi_spur_provider.engine.log import Log
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.resources import claims, membership
 from pulumi_spur_provider.resources.base import Refused
+from pulumi_spur_provider.resources.kubeconfig import KubeconfigProvider
 from pulumi_spur_provider.run.session import Clock, Session
 
 PROVIDERS = {
@@ -113,8 +114,15 @@ class Stack:
             self.preview(**flags)
         return self._run(False, self._program, **flags)
 
-    def destroy(self):
-        return self._run(False, lambda run: None)
+    def destroy(self, stored_kubeconfig=None):
+        """The kubeconfig's own resource, which goes first, is in the state only if it is given here."""
+
+        def delete_kubeconfig(run):
+            if stored_kubeconfig:
+                token = self.state["cluster", self.cluster_name].outputs[keys.TOKEN]
+                KubeconfigProvider(run.session).delete("id", {"cluster": token, keys.KUBECONFIG: stored_kubeconfig})
+
+        return self._run(False, delete_kubeconfig)
 
     def cancel(self):
         """Ctrl-C, during a run."""

@@ -13,7 +13,6 @@ from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import node_objects, removal
 from ..plan.ownership import identity, intent
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
-from ..run.session import Witness
 from . import inspection, joining, members, old_cordons, releasing
 from .task import Task
 
@@ -110,8 +109,8 @@ def check_deletion(task: Task[PoolClaim], receipt: Receipt) -> None:
     if not fleet.cluster.running or task.session.program.of_kind("cluster", "reference"):
         return
     named = task.claim.owned.union(task.claim.releasing.keys() - receipt.released.keys())
-    site = inspection.inspect(task, fleet).site
-    task.session.witnesses.append(Witness(named, site.seen))
+    task.session.testimony.pool_nodes.update(named)
+    site = inspection.inspect(task, fleet)
     if site.seen is None:
         return  # a broken cluster can be destroyed. If only the pool goes, its claim's deletion says what is wrong
     known = task.token in site.record.holders or site.record.cluster == task.claim.home

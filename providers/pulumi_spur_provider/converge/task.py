@@ -43,19 +43,20 @@ class Task(Generic[C]):
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
         self.sees_other_pools = True
         self._served_kubeconfig: str | None = None
-        self.kubernetes_has_answered = False  # on a connection that is closed by now
         self._urn = urn
         self._last_progress = ""
         self._deadline = session.clock.now() + claim.spec.timeout
 
-    def connect(self) -> None:
+    def connect(self, instead: str | None = None) -> None:
         self.disconnect()
-        self._served_kubeconfig = None if self.kubeconfig else self.controller.admin_kubeconfig()
-        self.api = Api(self.kubeconfig or self._served_kubeconfig or "", why_over=self.session.lifetime.why_over)
+        kubeconfig = instead or self.kubeconfig
+        self._served_kubeconfig = None if kubeconfig else self.controller.admin_kubeconfig()
+        self.api = Api(kubeconfig or self._served_kubeconfig or "", why_over=self.session.lifetime.why_over)
 
     def disconnect(self) -> None:
         if self.api:
-            self.kubernetes_has_answered |= self.api.has_answered
+            if self.api.has_answered:
+                self.session.testimony.may_be_alive = True
             self.api.close()
         self.api = None
 
@@ -118,8 +119,8 @@ class Task(Generic[C]):
         attempt = partial(self.connect_and, partial(self.site, fleet))
         return retry(attempt, on=SpurError, when=self.waits_for_api, pauses=pauses, sleep=self.pause)
 
-    def connect_and(self, look: Callable[[], Observation]) -> Observation:
-        self.connect()
+    def connect_and(self, look: Callable[[], Observation], instead: str | None = None) -> Observation:
+        self.connect(instead)
         try:
             return look()
         except KubernetesError as error:

@@ -15,7 +15,7 @@ from ..plan.ownership import identity, intent
 from ..plan.specs.specs import Removal
 from ..plan.syntax.diagnostics import hosts, hosts_are
 from . import wiping
-from .inspection import Inspection, inspect
+from .inspection import inspect
 from .task import Task
 
 _RUNNING = ("active", "activating", "deactivating")  # Spur wipes only a node on which it has k0s to stop
@@ -54,15 +54,15 @@ def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None) -> _Permi
         receipt = None
     if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
         claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
-    found = _inspected(task, fleet, task.session.stored_kubeconfig)
-    site, known = found.site, _last_seen(task, found.site)
+    site = _inspected(task, fleet, has_run=bool(receipt and receipt.identity))
+    known, may_be_alive = _last_seen(task, site), task.session.testimony.may_be_alive
     recorded = site.record.cluster == task.token
     same_kubernetes = receipt is None or known.seen is None or receipt.identity in (None, known.seen.identity)
     if (owner := known.record.cluster) and owner != task.token and same_kubernetes:
         task.note(f"the cluster belongs to {known.record.holders.get(owner, 'another')}, and stays up.")
         _disown_pools(task, known)
         return None
-    if site.unreachable and same_kubernetes and (found.may_be_alive or fleet.enrolled <= task.session.allowed_wipes):
+    if site.unreachable and same_kubernetes and (may_be_alive or fleet.enrolled <= task.session.allowed_wipes):
         mismatch = identity.mismatch_with_claim(claim, site)  # its members are for SPUR_ALLOW_WIPE to explain
     else:
         mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site if same_kubernetes else known)
@@ -72,15 +72,15 @@ def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None) -> _Permi
     if receipt is None and (mismatch or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return None
-    return _permitted(task, claim, found, wanted=None, mismatch=mismatch, rebuilding=False)
+    return _permitted(task, claim, site, wanted=None, mismatch=mismatch, rebuilding=False)
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
     def judge() -> _Permitted:
-        found = _inspected(task, task.with_status(fleet))
+        site = _inspected(task, task.with_status(fleet))
         wanted = intent.STALE if task.claim_is_stale else None
-        mismatch = identity.mismatch_with_claim(previous, _last_seen(task, found.site))
-        return _permitted(task, previous, found, wanted=wanted, mismatch=mismatch, rebuilding=True)
+        mismatch = identity.mismatch_with_claim(previous, _last_seen(task, site))
+        return _permitted(task, previous, site, wanted=wanted, mismatch=mismatch, rebuilding=True)
 
     with task.allowing(task.claim.spec.timeout):
         _take_down(task, judge)
@@ -104,52 +104,58 @@ def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
     task.edit_record(lambda record: reduce(OwnerRecord.without_holder, pools, record))
     if left := {name for holder in pools.values() for name in holder.nodes}:
         task.warn(f"{hosts(left)} of this stack's pools will stay in it, for a pool with adopt=True to take.")
+        if not task.api:
+            task.warn(
+                "cannot take those pools off the owner record. Its new owner must take their nodes to destroy it."
+            )
 
 
-def _inspected(task: Task[ClusterClaim], fleet: Fleet, stored_kubeconfig: str = "") -> Inspection:
+def _inspected(task: Task[ClusterClaim], fleet: Fleet, *, has_run: bool = False) -> Observation:
     if not task.claim.kubernetes:
-        return Inspection(task.site(fleet))
-    found = inspect(task, fleet, stored_kubeconfig)
-    if found.site.unreachable:  # then Spur's list is all the evidence, and it is older than the tries
+        return task.site(fleet)
+    site = inspect(task, fleet, has_run=has_run)
+    if site.unreachable:  # then Spur's list is all the evidence, and it is older than the tries
         now = task.with_status(fleet)
         if (now.enrolled, now.cluster.control_plane) != (fleet.enrolled, fleet.cluster.control_plane):
             raise _StaleLook
     elif task.busy_answers:  # each look has a connection of its own
         raise _StaleLook
-    return found
+    return site
 
 
 def _last_seen(task: Task[ClusterClaim], site: Observation) -> Observation:
-    """With what an earlier deletion of this run saw, if the cluster sees nothing itself."""
-    seen = site.seen or next((witness.seen for witness in reversed(task.session.witnesses) if witness.seen), None)
+    """With what an earlier look of this run saw, if the cluster sees nothing itself."""
+    seen = site.seen or task.session.testimony.last_seen
     return replace(site, kubernetes=seen) if seen else site
 
 
 def _permitted(
     task: Task[ClusterClaim],
     running: ClusterClaim,
-    found: Inspection,
+    site: Observation,
     *,
     wanted: str | None,
     mismatch: str | None,
     rebuilding: bool,
 ) -> _Permitted:
-    session, site = task.session, found.site
+    session, testimony = task.session, task.session.testimony
     reset = rebuilding or task.claim.spec.reset_on_delete
     seen = _last_seen(task, site).seen
     record = seen.record if seen else None
-    in_state = frozenset(running.members).union(*(witness.nodes for witness in session.witnesses))
+    in_state = frozenset(running.members) | testimony.pool_nodes
     # In a rebuild, its pools' plans have looked.
     pools_are_blind = running.has_pools and not rebuilding and not seen
     unread = site.unreachable or ("its pools could not read the owner record" if pools_are_blind else None)
-    accounted_for = session.allowed_wipes if found.may_be_alive else session.allowed_wipes | in_state
+    accounted_for = session.allowed_wipes if testimony.may_be_alive else session.allowed_wipes | in_state
     verdict = gate.permit_teardown(
         gate.TeardownEvidence(site, reset, wanted, mismatch, session.lifetime.why_over(), record, accounted_for, unread)
     )
     if isinstance(verdict, gate.Denial):
         raise SpurError(verdict.text)
     if site.unreachable:
-        task.warn(f"going by the control planes alone, without checking the owner record: {site.unreachable}.")
+        task.warn(
+            f"going by the control planes alone, without checking the owner record: {site.unreachable.rstrip('.')}."
+        )
     if (site.unreachable or not seen) and (others := site.fleet.enrolled - in_state):
         task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
     return _Permitted(verdict, site)
@@ -179,7 +185,7 @@ def _warn_of_data_left(task: Task[ClusterClaim], fleet: Fleet) -> None:
         site = task.site(fleet)
         task.enforce(partial(removal.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
     except SpurError as error:
-        task.warn(f"cannot tell whether the members hold data that a wipe does not erase: {error}.")
+        task.warn(f"cannot tell whether the members hold data that a wipe does not erase: {error}")
 
 
 def _wipe(task: Task[ClusterClaim], permit: gate.TeardownPermit, fleet: Fleet) -> None:

@@ -15,7 +15,7 @@ from ..plan.model.objects import Seen
 from ..plan.nodes.gate import holds_foreign_pools
 from ..plan.ownership.intent import successor
 from ..plan.syntax.diagnostics import Report
-from ..run.session import Witness
+from ..run.testimony import Testimony
 from .base import Props, Provider, differ, kept, speaking_for
 from .claims import cluster_in
 
@@ -70,11 +70,12 @@ class KubeconfigProvider(Provider):
         with speaking_for("the cluster"):
             self.session.refuse_deletion_if_cut_short()
             self.session.controller.ping()
-            token, self.session.stored_kubeconfig = props["cluster"], props[keys.KUBECONFIG]
-            if successor(self.session.program) or not (seen := _seen(props[keys.KUBECONFIG])):
+            if successor(self.session.program) or not (kubeconfig := props[keys.KUBECONFIG]):
                 return
-            self.session.witnesses.append(Witness(frozenset(), seen))
-            found = seen.record
+            self.session.testimony.stored_kubeconfig = kubeconfig
+            if not (seen := _seen(kubeconfig, self.session.testimony)):
+                return  # the membership's deletion decides what that means
+            token, found = props["cluster"], seen.record
             if found.cluster == token and (why := holds_foreign_pools(found, token, found.holders[token].stack)):
                 raise SpurError(why)
 
@@ -94,9 +95,15 @@ def _is_rejected(kubeconfig: str) -> bool:
     return False
 
 
-def _seen(kubeconfig: str) -> Seen | None:
+def _seen(kubeconfig: str, testimony: Testimony) -> Seen | None:
+    api = None
     try:
         with closing(Api(kubeconfig)) as api:
-            return OwnersReader(api).objects
-    except SpurError:
-        return None  # the membership's deletion decides what that means
+            testimony.last_seen = OwnersReader(api).objects
+            return testimony.last_seen
+    except SpurError as error:
+        testimony.note_failure(error)
+        return None
+    finally:
+        if api and api.has_answered:
+            testimony.may_be_alive = True

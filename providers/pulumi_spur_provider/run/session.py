@@ -3,20 +3,19 @@
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 from ..config import settings
 from ..engine.lifetime import Lifetime
 from ..engine.log import Log
 from ..errors import SpurError
-from ..plan.model.objects import Seen
 from ..plan.model.program import Program
 from ..plan.ownership import intent
 from ..plan.syntax import times, values
 from ..plan.syntax.diagnostics import Diagnostic
 from ..spur.controller import Controller
 from .sources import Live, Source
+from .testimony import Testimony
 
 _PREVIEWS_ONLY = "SPUR_SNAPSHOT is set, and a snapshot serves previews only. Unset it to change anything."
 
@@ -27,14 +26,6 @@ class Clock:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
-
-
-@dataclass(frozen=True)
-class Witness:
-    """What a pool or the kubeconfig knew as it was deleted, for a cluster that cannot read Kubernetes itself."""
-
-    nodes: frozenset[str]
-    seen: Seen | None
 
 
 class Session:
@@ -70,9 +61,7 @@ class Session:
         self.previewing = False
         self.census: str | None = None
         """The fleet as the run found it, for reviews."""
-        self.witnesses: list[Witness] = []
-        self.stored_kubeconfig = ""
-        """The cluster's, once this run has deleted it from the state."""
+        self.testimony = Testimony()
 
     def refuse_deletion_if_cut_short(self, *, late: bool = False) -> None:
         if self.lifetime.continues_on_error and (why := intent.may_be_cut_short(self.program, late=late)):

@@ -147,7 +147,7 @@ class TeardownEvidence:
     wanted: str | None  # why the program of this run may still want the cluster
     mismatch: str | None  # why the running cluster is not ours
     run_is_over: str | None
-    record: OwnerRecord | None  # as the cluster saw it, or else an earlier deletion of this run
+    record: OwnerRecord | None  # as the cluster saw it, or else an earlier look of this run
     accounted_for: frozenset[str] = field(default_factory=frozenset)  # by this stack's state, or by SPUR_ALLOW_WIPE
     needs_account: str | None = None  # why there is no fresh record, if there should be one
 
