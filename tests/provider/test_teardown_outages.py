@@ -268,3 +268,45 @@ def test_the_heir_can_destroy_once_it_has_taken_the_nodes_of_pools_that_stayed_o
     new.state["cluster", "main"].retained = new.state["cluster-membership", "main"].retained = False
     new.destroy()
     assert wiped(site) == MEMBERS | {"gpu01"}
+
+
+def test_a_ready_cluster_that_was_never_asked_stays_up_when_only_its_claim_is_left(built):
+    site, stack = built
+    heir(site).up()
+    del stack.state["cluster-membership", "main"]
+    without_an_agent(site)
+    with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+        stack.destroy()
+    assert not wiped(site)
+
+
+def test_a_ready_cluster_that_was_never_asked_is_rebuilt_only_with_permission(built):
+    site, stack = built
+    without_an_agent(site)
+    without_kubeconfig = site.intercept
+
+    def intercept(method, request, proceed):
+        if wiped(site):
+            return proceed()
+        reply = without_kubeconfig(method, request, proceed)
+        for node in reply.nodes if method == "ClusterStatus" else ():
+            node.component_state = "unknown" if node.node == "svc1" else node.component_state
+        return reply
+
+    site.intercept = intercept
+    stack.cluster = SCOPE | {"control_plane_nodes": "svc2", "allow_rebuild": "svc1"}
+    assert "and all if Kubernetes may be alive" in stack.preview().text
+    with pytest.raises(ApplyFailed, match=r"(?s)Nothing was wiped.*SPUR_ALLOW_WIPE='svc\[1-2\]'"):
+        stack.up()
+    assert not wiped(site)
+    site.environment["SPUR_ALLOW_WIPE"] = "svc[1-2]"
+    stack.up()
+    assert (wiped(site), site.operator.roles()["svc2"]) == (MEMBERS, "controller")
+
+
+def test_going_by_state_is_said_when_only_the_pools_met_silence(stepped):
+    site = stepped()
+    stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
+    stack.up()
+    site.kubernetes.stop_api()
+    assert "going by the control planes alone" in stack.destroy().text

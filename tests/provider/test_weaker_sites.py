@@ -184,7 +184,7 @@ def test_a_lost_reply_is_not_taken_for_a_dead_api_server(stepped, monkeypatch, s
     stack.up()
     visitor(site, nodes="gpu02")
 
-    def lose_one(task, real=Task.connect):
+    def lose_one(task, *_, real=Task.connect):
         monkeypatch.setattr(Task, "connect", real)
         raise KubernetesError("the reply was lost")
 

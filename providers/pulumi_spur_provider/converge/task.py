@@ -124,6 +124,7 @@ class Task(Generic[C]):
         try:
             return look()
         except KubernetesError as error:
+            self.session.testimony.note_failure(error)
             if not self._has_reconnected_after(error):
                 raise
         return look()

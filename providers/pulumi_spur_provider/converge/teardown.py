@@ -113,7 +113,7 @@ def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
 def _inspected(task: Task[ClusterClaim], fleet: Fleet, *, has_run: bool = False) -> Observation:
     if not task.claim.kubernetes:
         return task.site(fleet)
-    site = inspect(task, fleet, has_run=has_run)
+    site = inspect(task, fleet, has_run=has_run or fleet.cluster.phase == "ready")
     if site.unreachable:  # then Spur's list is all the evidence, and it is older than the tries
         now = task.with_status(fleet)
         if (now.enrolled, now.cluster.control_plane) != (fleet.enrolled, fleet.cluster.control_plane):
@@ -152,10 +152,8 @@ def _permitted(
     )
     if isinstance(verdict, gate.Denial):
         raise SpurError(verdict.text)
-    if site.unreachable:
-        task.warn(
-            f"going by the control planes alone, without checking the owner record: {site.unreachable.rstrip('.')}."
-        )
+    if unread:
+        task.warn(f"going by the control planes alone, without checking the owner record: {unread.rstrip('.')}.")
     if (site.unreachable or not seen) and (others := site.fleet.enrolled - in_state):
         task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
     return _Permitted(verdict, site)

@@ -317,7 +317,8 @@ def _check_rebuild(claim: ClusterClaim, reason: str, site: Observation, report: 
         report.error(summary, code="kubernetes-unreachable")
     else:
         unchecked = "" if site.seen else " Whether other stacks have pools there could not be checked."
-        fix = "Members outside its scope must be named in SPUR_ALLOW_WIPE." if site.unreachable else ""
+        named = "Members outside its scope must be named in SPUR_ALLOW_WIPE, and all if Kubernetes may be alive."
+        fix = named if site.unreachable else ""
         summary = f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}"
         report.warn(summary, fix, code="rebuild", nodes=site.fleet.enrolled)
 
