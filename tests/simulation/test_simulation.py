@@ -17,6 +17,7 @@ from pulumi_spur_provider.plan.ownership import identity, limits
 from pulumi_spur_provider.plan.selection import selection
 from pulumi_spur_provider.spur import controller
 
+from .faults import UNREACHABLE
 from .loans import Loans
 from .machine import Site
 
@@ -88,7 +89,7 @@ GUARDS_OF_LOANS = {
     "a term goes by the right time": ([(terms, "in_force", ahead_of_time)], "no program dropped|the program wants"),
     "a term does what it can": ([(unattended, "as_far_as_it_can", all_or_nothing)], "only as time has passed"),
 }
-IN_CI = ["the scope is sent as names", "other stacks' pools"]
+IN_CI = ["the scope is sent as names"]  # the others can take hundreds of histories, by the luck of the seed
 
 
 @pytest.mark.timeout(0)
@@ -101,3 +102,24 @@ def test_without_a_guard_the_harm_is_found(api_server, guard):
         with pytest.raises(AssertionError, match=harm):
             simulate(Site if guard in GUARDS else Loans, api_server, 2000, harm)
     print(f"{guard}: found after {Site.tally['histories']} clean histories")
+
+
+@pytest.mark.parametrize(
+    ("guest", "fault", "guarded", "is_taken_down", "harms"),
+    [
+        (True, None, True, False, 0),
+        (True, None, False, True, 1),
+        (True, (UNREACHABLE,), True, False, 0),
+        (False, (UNREACHABLE,), True, True, 0),
+    ],
+)
+def test_the_referee_judges_a_destroy(api_server, guest, fault, guarded, is_taken_down, harms):
+    Site.api_server, site = api_server, Site()
+    replacements, harm = GUARDS["other stacks' pools"]
+    with site.cleanup:
+        for replacement in [] if guarded else replacements:
+            site.cleanup.enter_context(mock.patch.object(*replacement))
+        site.first_update("august", 1, guest, None, None)
+        site.destroy("platform", fault)
+        assert (not site.operator.roles()) == is_taken_down
+        assert [harm in found for found in site.referee.harm] == [True] * harms
