@@ -72,9 +72,9 @@ def test_a_node_stays_until_its_replacement_is_ready_and_a_slow_reset_is_seen_th
     assert site.running_pods("-l", "app=web") == ["w1", "w1"]
     assert "w2 is active in Spur, and of no use to Kubernetes (never registered)" in stack.preview()
 
-    # As many files as large images have, so that no reset ends in the 5 s that Spur allows.
+    # So many files that not even a fast disk is reset in the 5 s that Spur allows.
     files = "mkdir -p /var/lib/k0s/layers/$n && cd /var/lib/k0s/layers/$n && seq 1000 | xargs touch"
-    site.machines["w1"].run("sh", "-c", f"for n in $(seq 300); do {files}; done")
+    site.machines["w1"].run("sh", "-c", f"for n in $(seq 1000); do {files}; done")
     output = stack.program(program('nodes="w3"')).up()
     assert "wiping w1, which takes longer than the 5 s" in output
     assert site.operator.roles().keys() == {"svc1", "svc2", "w3"}
