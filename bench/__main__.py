@@ -1,5 +1,6 @@
 """Measure each kind of work beside its peer, and print a Markdown table. Name some to run only those."""
 
+import signal
 import sys
 
 from . import calls, drains, engine, hostlists, large_programs, planning, sandbox_start, scale_ins, traffic
@@ -23,6 +24,9 @@ BENCHMARKS = {
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
     sys.exit(f"no such benchmark: {', '.join(sorted(unknown))}. There are {', '.join(BENCHMARKS)}.")
+# Started with &, we would hand Pulumi's provider an ignored SIGINT. The engine then waits 5 s for it after each run, on
+# both sides of a ratio, which flatters it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 print("| Work | pulumi-spur | Beside | Result |\n|---|---|---|---|")
 for name in sys.argv[1:] or BENCHMARKS:
     for row in BENCHMARKS[name]():

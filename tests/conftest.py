@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 from contextlib import ExitStack
 
@@ -10,6 +11,8 @@ from pulumi_spur_sandbox.sandbox import Sandbox
 from support.engine import Engine
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC reports each sandbox that stops
+# Started with &, we would hand Pulumi's provider an ignored SIGINT, and the engine would wait 5 s for it in each run.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
