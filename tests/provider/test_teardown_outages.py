@@ -1,11 +1,16 @@
 """A destroy while Kubernetes is busy, or away in part. Only one that never answers counts as dead."""
 
+from contextlib import ExitStack
 from itertools import count
+from unittest import mock
 from urllib.parse import urlsplit
 
 import grpc
 import pytest
 
+from pulumi_spur_provider.converge import joining
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_sandbox.host.processes import reserve_port
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import loopback
 from support.engine import wiped
@@ -295,10 +300,11 @@ def test_a_ready_cluster_that_was_never_asked_is_rebuilt_only_with_permission(bu
 
     site.intercept = intercept
     stack.cluster = SCOPE | {"control_plane_nodes": "svc2", "allow_rebuild": "svc1"}
-    assert "and all if Kubernetes may be alive" in stack.preview().text
-    with pytest.raises(ApplyFailed, match=r"(?s)Nothing was wiped.*SPUR_ALLOW_WIPE='svc\[1-2\]'"):
+    assert "it may take SPUR_ALLOW_WIPE='svc[1-2]'" in stack.preview().text
+    with pytest.raises(ApplyFailed, match=r"(?s)Nothing was wiped.*SPUR_ALLOW_WIPE='svc\[1-2\]'") as refusal:
         stack.up()
     assert not wiped(site)
+    assert "pulumi destroy" not in str(refusal.value)
     site.environment["SPUR_ALLOW_WIPE"] = "svc[1-2]"
     stack.up()
     assert (wiped(site), site.operator.roles()["svc2"]) == (MEMBERS, "controller")
@@ -310,3 +316,34 @@ def test_going_by_state_is_said_when_only_the_pools_met_silence(stepped):
     stack.up()
     site.kubernetes.stop_api()
     assert "going by the control planes alone" in stack.destroy().text
+
+
+def test_a_cluster_that_turns_ready_during_the_tries_is_not_taken_for_dead(stepped):
+    site = stepped()
+    stack = Stack(site, SCOPE)
+    with mock.patch.object(joining, "wait_for_quorum", side_effect=SpurError("killed")), pytest.raises(ApplyFailed):
+        stack.up()
+    assert site.operator.status().phase == "provisioning"
+    without_an_agent(site)
+    with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+        stack.destroy()
+    assert (site.operator.status().phase, wiped(site)) == ("ready", set())
+
+
+def test_a_refusal_shows_life_although_the_next_kubeconfig_meets_silence(built):
+    site, stack = built
+    stale = [expired(site)]
+
+    def intercept(method, request, proceed):
+        reply = proceed()
+        if method == "ClusterKubeconfig" and request.admin:
+            reply.kubeconfig = stale.pop() if stale else silent
+        return reply
+
+    server, user = loopback.entries(site.kubeconfig)
+    with ExitStack() as held:
+        silent = loopback.kubeconfig(server | {"server": f"https://127.0.0.1:{reserve_port(held)}"}, user)
+        site.intercept = intercept
+        with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+            stack.destroy()
+    assert not wiped(site)

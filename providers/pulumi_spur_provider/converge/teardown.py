@@ -116,11 +116,15 @@ def _inspected(task: Task[ClusterClaim], fleet: Fleet, *, has_run: bool = False)
     site = inspect(task, fleet, has_run=has_run or fleet.cluster.phase == "ready")
     if site.unreachable:  # then Spur's list is all the evidence, and it is older than the tries
         now = task.with_status(fleet)
-        if (now.enrolled, now.cluster.control_plane) != (fleet.enrolled, fleet.cluster.control_plane):
+        if _judged_by(now) != _judged_by(fleet):
             raise _StaleLook
     elif task.busy_answers:  # each look has a connection of its own
         raise _StaleLook
     return site
+
+
+def _judged_by(fleet: Fleet) -> tuple[object, ...]:
+    return fleet.enrolled, fleet.cluster.control_plane, fleet.cluster.phase
 
 
 def _last_seen(task: Task[ClusterClaim], site: Observation) -> Observation:

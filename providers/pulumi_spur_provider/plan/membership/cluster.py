@@ -16,6 +16,7 @@ from ..specs.loans import NO_LIMITS
 from ..specs.specs import ClusterSpec
 from ..syntax import labels
 from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote, some
+from ..syntax.hostlist import fold
 from . import control_plane, revisions
 
 HOW_TO_GET_ACCESS = (
@@ -317,7 +318,10 @@ def _check_rebuild(claim: ClusterClaim, reason: str, site: Observation, report: 
         report.error(summary, code="kubernetes-unreachable")
     else:
         unchecked = "" if site.seen else " Whether other stacks have pools there could not be checked."
-        named = "Members outside its scope must be named in SPUR_ALLOW_WIPE, and all if Kubernetes may be alive."
+        named = (
+            "Members outside its scope must be named in SPUR_ALLOW_WIPE. If Kubernetes answers `up`, or Spur gives no "
+            f"kubeconfig to ask it with, it may take SPUR_ALLOW_WIPE='{fold(site.fleet.enrolled)}'."
+        )
         fix = named if site.unreachable else ""
         summary = f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}"
         report.warn(summary, fix, code="rebuild", nodes=site.fleet.enrolled)

@@ -174,6 +174,6 @@ def without_account(cause: str, site: Observation) -> str:
     # It names all members, as the next attempt may no longer have this stack's pools in its state.
     return (
         f"{cause.rstrip('.')}.\nNothing was wiped. After an outage, run this again. If the kubeconfig is at fault, put "
-        "one that works in its place, and run `pulumi destroy --run-program`. Or, to wipe the members whoever has "
-        f"them, set SPUR_ALLOW_WIPE='{fold(site.fleet.enrolled)}'."
+        "one that works in its place, which a destroy sees only with `--run-program`. Or, to wipe the members whoever "
+        f"has them, set SPUR_ALLOW_WIPE='{fold(site.fleet.enrolled)}'."
     )
