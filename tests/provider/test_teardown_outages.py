@@ -330,9 +330,10 @@ def test_a_cluster_that_turns_ready_during_the_tries_is_not_taken_for_dead(stepp
     assert (site.operator.status().phase, wiped(site)) == ("ready", set())
 
 
-def test_a_refusal_shows_life_although_the_next_kubeconfig_meets_silence(built):
+def test_a_failed_certificate_shows_life_although_the_next_kubeconfig_meets_silence(built):
     site, stack = built
-    stale = [expired(site)]
+    server, user = loopback.entries(site.kubeconfig)
+    stale = [loopback.kubeconfig(server | {"tls-server-name": "another.invalid"}, user)]
 
     def intercept(method, request, proceed):
         reply = proceed()
@@ -340,7 +341,6 @@ def test_a_refusal_shows_life_although_the_next_kubeconfig_meets_silence(built):
             reply.kubeconfig = stale.pop() if stale else silent
         return reply
 
-    server, user = loopback.entries(site.kubeconfig)
     with ExitStack() as held:
         silent = loopback.kubeconfig(server | {"server": f"https://127.0.0.1:{reserve_port(held)}"}, user)
         site.intercept = intercept
