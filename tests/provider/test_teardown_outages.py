@@ -1,6 +1,5 @@
 """A destroy while Kubernetes is busy, or away in part. Only one that never answers counts as dead."""
 
-from contextlib import ExitStack
 from itertools import count
 from unittest import mock
 from urllib.parse import urlsplit
@@ -10,7 +9,6 @@ import pytest
 
 from pulumi_spur_provider.converge import joining
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_sandbox.host.processes import reserve_port
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import loopback
 from support.engine import wiped
@@ -330,20 +328,20 @@ def test_a_cluster_that_turns_ready_during_the_tries_is_not_taken_for_dead(stepp
     assert (site.operator.status().phase, wiped(site)) == ("ready", set())
 
 
-def test_a_failed_certificate_shows_life_although_the_next_kubeconfig_meets_silence(built):
-    site, stack = built
+def test_a_failed_certificate_shows_life_although_the_next_kubeconfig_meets_silence(gateway):
+    site, stack = gateway.site, Stack(gateway.site, SCOPE)
+    stack.up()
+    gateway(*[HANG_UP] * ALWAYS)
     server, user = loopback.entries(site.kubeconfig)
     stale = [loopback.kubeconfig(server | {"tls-server-name": "another.invalid"}, user)]
 
     def intercept(method, request, proceed):
         reply = proceed()
         if method == "ClusterKubeconfig" and request.admin:
-            reply.kubeconfig = stale.pop() if stale else silent
+            reply.kubeconfig = stale.pop() if stale else gateway.kubeconfig
         return reply
 
-    with ExitStack() as held:
-        silent = loopback.kubeconfig(server | {"server": f"https://127.0.0.1:{reserve_port(held)}"}, user)
-        site.intercept = intercept
-        with pytest.raises(ApplyFailed, match="Nothing was wiped"):
-            stack.destroy()
+    site.intercept = intercept
+    with pytest.raises(ApplyFailed, match="Nothing was wiped"):
+        stack.destroy()
     assert not wiped(site)
