@@ -8,7 +8,7 @@ if hasattr(sys.modules["__main__"], "DynamicResourceProviderServicer"):  # Pulum
     gc.set_threshold(100_000)  # imports and a fleet make many objects and no garbage: collecting only slows a preview
     atexit.register(gc.freeze)  # the engine waits for this process to end, which would begin with a collection
 
-from .resources import claims, kubeconfig, membership, workloads
+from .resources import claims, kubeconfig, membership, removal, workloads
 
 
 def cluster_claim() -> claims.ClusterClaimProvider:
@@ -33,6 +33,10 @@ def pool_claim() -> claims.PoolClaimProvider:
 
 def pool_membership() -> membership.PoolMembershipProvider:
     return membership.PoolMembershipProvider()
+
+
+def claim_removal() -> removal.RemovalProvider:
+    return removal.RemovalProvider()
 
 
 def zone_pinning() -> workloads.PinningProvider:

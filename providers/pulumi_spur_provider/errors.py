@@ -1,5 +1,10 @@
 """The errors that users are meant to read."""
 
+_REFUSALS = (
+    *("INVALID_ARGUMENT", "FAILED_PRECONDITION", "NOT_FOUND", "ALREADY_EXISTS", "UNIMPLEMENTED"),
+    *("PERMISSION_DENIED", "UNAUTHENTICATED", "NOT_ACCEPTED"),
+)
+
 
 class SpurError(Exception):
     """Something that a user can cause and mend. The message is complete, so it is shown without a traceback."""
@@ -18,6 +23,14 @@ class ControllerError(SpurError):
     def is_outage(self) -> bool:
         """Whether the controller, or a control plane that it had to ask, did not answer."""
         return self._code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the call is known to have changed nothing.
+
+        A follower passes a broken link to its leader on as UNKNOWN or CANCELLED, so only some codes show that.
+        """
+        return not self.was_sent or self._code in _REFUSALS
 
     @property
     def is_timeout(self) -> bool:
@@ -59,6 +72,14 @@ class KubernetesError(SpurError):
     def is_outage(self) -> bool:
         """Whether the server is dead or starting, as opposed to turning us away."""
         return self.status == 0 or self.status >= 500
+
+
+class NotReadyError(SpurError):
+    """These nodes were enrolled, and did not become Ready in time."""
+
+    def __init__(self, message: str, names: frozenset[str]) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 class DrainError(SpurError):

@@ -29,6 +29,7 @@ FACTORIES = {
     "Kubeconfig": "cluster_kubeconfig",
     "PoolClaim": "pool_claim",
     "PoolMembership": "pool_membership",
+    "Removal": "claim_removal",
     "ZonePinning": "zone_pinning",
     "Placement": "placement",
 }

@@ -1,4 +1,4 @@
-"""What a cluster and a pool have in common: a claim, a membership, and the outputs that they give."""
+"""What a cluster and a pool have in common: a claim, a membership, a removal, and the outputs that they give."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from pulumi import Output
 
 from pulumi_spur_provider.engine import keys
 
-from ._dynamic import Child, after
+from ._dynamic import Child, after, without_dependency
 from ._program import Declaration, Program
 from .types import Member
 
@@ -49,6 +49,7 @@ class Members(pulumi.ComponentResource):
     def _membership(self, kind: str, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> Child:
         props = {key: claim[key] for key in (keys.PLAN, keys.TOKEN)}
         props |= {keys.REVISION: claim.planned()[keys.REVISION]}
+        self._removal(claim)
         # With the inputs, by which it knows whether --target has left its claim out of date.
         return self._child(
             kind,
@@ -56,3 +57,12 @@ class Members(pulumi.ComponentResource):
             {**props, keys.GIVEN: self._inputs, keys.KUBECONFIG: kubeconfig, keys.RECEIPT: None},
             **options,
         )
+
+    def _removal(self, claim: Child) -> None:
+        """Declare the child that is replaced to give nodes back, which `protect` and `retain_on_delete` would prevent.
+
+        It waits for the claim without depending on it. So it is in the state even if the membership fails, and is
+        deleted last, after anything that could refuse.
+        """
+        props = {keys.TOKEN: without_dependency(claim[keys.TOKEN])}
+        self._child("Removal", "removal", props, protect=False, retain_on_delete=False)

@@ -4,8 +4,8 @@ from collections import Counter
 from unittest import mock
 
 import pytest
-
 from pulumi_spur_provider.converge.survey import Survey
+
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.kubernetes.api import Api

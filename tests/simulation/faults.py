@@ -60,7 +60,7 @@ class Faults:
             """The same server over one open connection: handshakes would take most of a history's time."""
 
             def __init__(self, kubeconfig, **_):
-                vars(self).update(vars(api), has_answered=False)
+                vars(self).update(vars(api))
 
             def close(self):
                 pass

@@ -9,9 +9,14 @@ from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.ownership.availability import Neighbours
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
+from pulumi_spur_provider.plan.syntax import command
 from pulumi_spur_provider.plan.syntax.diagnostics import Report, as_lines
 from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
 from pulumi_spur_provider.plan.syntax.times import instant, moment
+
+
+def plain_up():
+    return command.parse(["up"], {})
 
 
 def machines(names, partition, cpus, gpus=0, **labels):
@@ -73,7 +78,10 @@ class Outcome:
 def cluster(on=None, before=None, **given):
     report = Report()
     spec = inputs.parse(ClusterSpec, given, report)
-    return Outcome(spec and plan_cluster(spec, before, Observation(on or fleet(), "cluster-token"), report), report)
+    return Outcome(
+        spec and plan_cluster(spec, before, Observation(on or fleet(), "cluster-token", command=plain_up), report),
+        report,
+    )
 
 
 HOME = cluster(nodes="svc[1-2]").accepted
@@ -82,7 +90,7 @@ HOME = cluster(nodes="svc[1-2]").accepted
 def pool(on=None, before=None, earlier=(), home=HOME, at=None, **given):
     """`at` is the time, which only a plan with terms asks for."""
     report = Report()
-    site = Observation(on or fleet(), "pool-token", clock=lambda: moment(instant(at)))
+    site = Observation(on or fleet(), "pool-token", command=plain_up, clock=lambda: moment(instant(at)))
     spec = inputs.parse(PoolSpec, {"name": "p"} | given, report)
     neighbours = Neighbours(home, "cluster-token", tuple(earlier))
     return Outcome(spec and plan_pool(spec, before, neighbours, site, report), report)

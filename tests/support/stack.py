@@ -13,7 +13,8 @@ from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.engine.lifetime import Lifetime
 from pulumi_spur_provider.engine.log import Log
 from pulumi_spur_provider.plan.model import stored
-from pulumi_spur_provider.resources import claims, membership
+from pulumi_spur_provider.plan.syntax import command
+from pulumi_spur_provider.resources import claims, membership, removal
 from pulumi_spur_provider.resources.base import Refused
 from pulumi_spur_provider.resources.kubeconfig import KubeconfigProvider
 from pulumi_spur_provider.run.session import Clock, Session
@@ -24,8 +25,13 @@ PROVIDERS = {
     "pool": claims.PoolClaimProvider,
     "cluster-membership": membership.ClusterMembershipProvider,
     "pool-membership": membership.PoolMembershipProvider,
+    "cluster-removal": removal.RemovalProvider,
+    "pool-removal": removal.RemovalProvider,
 }
-DELETION_ORDER = ["pool-membership", "pool", "cluster-membership", "cluster", "reference"]
+DELETION_ORDER = [
+    *("pool-membership", "pool", "cluster-membership"),
+    *("cluster-removal", "pool-removal", "cluster", "reference"),
+]
 
 
 class PlanRefused(Exception):
@@ -75,7 +81,7 @@ class Run:
     targets: Callable[[tuple], bool] = lambda key: True
     replaces: Collection[tuple] = ()
     seen: dict = field(default_factory=dict)
-    replaced: list = field(default_factory=list)
+    cut_short: Collection[str] = ()
 
     @property
     def text(self):
@@ -95,6 +101,7 @@ class Stack:
         self.cluster_name = "main"
         self.config = config or {}
         self.state = {}
+        self.pending_deletes = []  # the old halves of replacements, which outlast an update that fails
         self.acting = None
         self.on_claim = lambda key, before, after: None
 
@@ -106,38 +113,48 @@ class Stack:
         return {node: member.state for node, member in self.claim(name).shown.items()}
 
     def preview(self, **flags):
-        return self._run(True, self._program, **flags)
+        return self._run("preview", self._program, **flags)
 
     def up(self, preview=True, **flags):
-        """`targets` says of a key whether --target names it, and `replaces` has the keys of --replace."""
+        """`targets` says of a key whether --target names it, and `replaces` has the keys of --replace.
+
+        `arguments` are more of the engine's, or None if its command cannot be read. `cut_short` has the names of the
+        pools that a failure keeps the program from declaring.
+        """
         if preview:
             self.preview(**flags)
-        return self._run(False, self._program, **flags)
+        return self._run("up", self._program, **flags)
 
-    def destroy(self, stored_kubeconfig=None):
+    def destroy(self, stored_kubeconfig=None, **flags):
         """The kubeconfig's own resource, which goes first, is in the state only if it is given here."""
 
         def delete_kubeconfig(run):
             if stored_kubeconfig:
                 token = self.state["cluster", self.cluster_name].outputs[keys.TOKEN]
-                KubeconfigProvider(run.session).delete("id", {"cluster": token, keys.KUBECONFIG: stored_kubeconfig})
+                props = {"cluster": token, keys.KUBECONFIG: stored_kubeconfig, keys.OWNER: self.cluster_name}
+                try:
+                    KubeconfigProvider(run.session).delete("id", props)
+                except Refused as refusal:
+                    raise ApplyFailed(str(refusal)) from None
 
-        return self._run(False, delete_kubeconfig)
+        return self._run("destroy", delete_kubeconfig, **flags)
 
     def cancel(self):
         """Ctrl-C, during a run."""
         self.last.session.lifetime.cancelled.set()
 
-    def _run(self, preview, program, **flags):
+    def _run(self, verb, program, arguments=(), **flags):
         environment = {key: value for key, value in self.sandbox.environment.items() if key != "KUBECONFIG"}
-        options = {"config_keys": self.config, "lifetime": Lifetime()}
+        targeted = ["--target", "urn"] if "targets" in flags else []
+        read = command.UNREAD if arguments is None else command.parse([verb, *targeted, *arguments], environment)
+        options = {"config_keys": self.config, "lifetime": Lifetime(), "read_command": lambda: read}
         with closing(Session(self.config.get, environment, Lines(), Ticks(self.sandbox), **options)) as session:
-            run = self.last = Run(session, preview, **flags)
+            run = self.last = Run(session, verb == "preview", **flags)
             program(run)
             self._delete_the_rest(run)
         return run
 
-    def _declarations(self, reached):
+    def _declarations(self, reached, cut_short):
         kind = "reference" if self.cluster is None else "cluster"
         yield {"kind": kind, "resource": self.cluster_name, "inputs": _given(self.cluster or {}), "aliases": []}
         for name, given in self.pools.items():
@@ -147,7 +164,7 @@ class Stack:
                 "retained": given.get("retained", False),
                 "late": given.get("late", False),
             }
-            if given.get("late") and name not in reached:
+            if name in cut_short or (given.get("late") and name not in reached):
                 continue
             yield {
                 "kind": "pool",
@@ -163,10 +180,16 @@ class Stack:
         access, retained = inputs.get("kubeconfig"), bool(inputs.get("adopt"))
         cluster = self._register(run, key, _props(inputs, access), retained=retained)
         memberships = [(key, inputs, cluster, access, retained)] if owned else []
+        if owned:
+            self._register(run, ("cluster-removal", self.cluster_name), {keys.TOKEN: _known(cluster.get(keys.TOKEN))})
         earlier = []
         for name, given in self.pools.items():
+            if name in run.cut_short:
+                continue
+            if given.get("late"):  # what it waits for is slower than any membership
+                self._register_memberships(run, memberships)
             inputs, kept = {"name": name} | given, given.get("retained", False)
-            for alias, kind in product(given.get("aliases", ()), ("pool", "pool-membership")):
+            for alias, kind in product(given.get("aliases", ()), ("pool", "pool-membership", "pool-removal")):
                 if (kind, alias) in self.state:
                     self.state[kind, name] = self.state.pop((kind, alias))
             own_access = inputs.get("kubeconfig", access)
@@ -175,9 +198,14 @@ class Stack:
             pool = self._register(
                 run, ("pool", name), _props(inputs, own_access) | links, goes_with=along, retained=kept
             )
+            self._register(run, ("pool-removal", name), {keys.TOKEN: _known(pool.get(keys.TOKEN))})
             earlier.append(pool.get(keys.PLAN))
             memberships.append((("pool", name), inputs, pool, own_access, kept))
-        for (kind, name), inputs, claim, kubeconfig, kept in memberships:
+        self._register_memberships(run, memberships)
+
+    def _register_memberships(self, run, memberships):
+        while memberships:
+            (kind, name), inputs, claim, kubeconfig, kept = memberships.pop(0)
             props = _props(inputs, kubeconfig)
             if claim:
                 props |= {keys.PLAN: claim[keys.PLAN], keys.TOKEN: claim[keys.TOKEN]}
@@ -188,16 +216,15 @@ class Stack:
         provider, old = PROVIDERS[key[0]](run.session), self.state.get(key)
         if not run.targets(key):
             return run.seen.setdefault(key, old.outputs) if old else {}
-        if old and key in run.replaces:
-            run.replaced.append((key, old))
-            old = None
+        replaced = old if key in run.replaces else None
+        old = None if replaced else old
         context = {
             "resource": self.pools.get(key[1], {}).get("resource", key[1]),
             "stack": self.name,
             "preview": run.preview,
         }
         program = {
-            "declarations": list(self._declarations({key[1], *(name for _, name in run.seen)})),
+            "declarations": list(self._declarations({key[1], *(name for _, name in run.seen)}, run.cut_short)),
             "complete": True,
         }
         plumbing = {keys.CONTEXT: json.dumps(context), keys.PROGRAM: json.dumps(program), keys.URN: key[1]}
@@ -217,6 +244,8 @@ class Stack:
             outputs = inputs if run.preview else self._change(key, provider, old, inputs, diff)
         run.seen[key] = outputs
         if not run.preview:
+            if replaced or (old and diff.replaces and not diff.delete_before_replace):
+                self.pending_deletes.append((key, replaced or old))
             self.state[key] = Resource(inputs, outputs, **options)
             if key[0] in ("cluster", "pool"):
                 self.on_claim(key, old and self._claim_in(key, old.inputs), self._claim_in(key, inputs))
@@ -225,9 +254,10 @@ class Stack:
     def _change(self, key, provider, old, inputs, diff):
         try:
             if old and diff.replaces:
-                if not old.retained:
-                    provider.delete("id", old.outputs)
-                del self.state[key]
+                if diff.delete_before_replace:
+                    if not old.retained:
+                        provider.delete("id", old.outputs)
+                    del self.state[key]
                 old = None
             return (provider.update("id", old.outputs, inputs) if old else provider.create(inputs)).outs
         except Refused as refusal:
@@ -236,7 +266,10 @@ class Stack:
     def _delete_the_rest(self, run):
         absent = [key for key in self.state.keys() - run.seen.keys() if run.targets(key)]
         run.changed += absent
-        doomed = [*run.replaced, *((key, self.state[key]) for key in absent)]
+        doomed = [
+            *(each for each in self.pending_deletes if run.targets(each[0])),
+            *((key, self.state[key]) for key in absent),
+        ]
         doomed.sort(key=lambda entry: (DELETION_ORDER.index(entry[0][0]), entry[0][1]))
         for key, resource in [] if run.preview else doomed:
             self.acting = (self.name, key[1])
@@ -245,12 +278,18 @@ class Stack:
                     PROVIDERS[key[0]](run.session).delete("id", resource.outputs)
             except Refused as refusal:
                 raise ApplyFailed(str(refusal)) from None
-            if key in absent:
+            if self.state.get(key) is resource:
                 del self.state[key]
+            else:
+                self.pending_deletes = [each for each in self.pending_deletes if each[1] is not resource]
 
     @staticmethod
     def _claim_in(key, props):
         return stored.load(PROVIDERS[key[0]].claim_type, props[keys.PLAN], "the state")
+
+
+def _known(token):
+    return token if isinstance(token, str) else None
 
 
 def _given(inputs):

@@ -14,7 +14,7 @@ from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are, some
 from ..spur.abilities import AskedAbilities
 from . import joining, members, teardown
-from .task import Task, is_outage
+from .task import Task
 
 _NEW_API_SECONDS = 120  # for a given kubeconfig, which after a rebuild may name a machine that serves no API
 _NO_API = (
@@ -74,7 +74,7 @@ def _start(task: Task[ClusterClaim]) -> None:
     try:
         task.controller.up(claim.founders, claim.control_plane)
     except ControllerError as error:
-        if not is_outage(error) or not task.controller.status().running:  # else only the reply was lost
+        if error.is_refusal or not task.controller.status().running:  # else only the reply was lost
             raise
 
 
@@ -136,6 +136,7 @@ def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRe
 def _entered(task: Task[ClusterClaim], site: Observation, *, started: bool) -> OwnerRecord:
     claim, record, token, enrolled = task.claim, site.record, site.token, site.fleet.enrolled
     holder = members.entry(claim, site)
+    members.refuse_if_superseded(task, record)
     if not started and (why := identity.mismatch_with_claim(claim, site)):
         raise SpurError(why)
     if record.cluster != token:
@@ -147,5 +148,5 @@ def _entered(task: Task[ClusterClaim], site: Observation, *, started: bool) -> O
         raise SpurError(f"{why} Nothing was changed.")
     abandoned = {name: policy for name, policy in record.details.abandoned.items() if name in enrolled}
     record = record.with_details(abandoned=abandoned, limits=claim.limits.as_recorded())
-    record = record.with_holder(token, holder, claim.details()).dated(token, site.record, lambda: site.now)
+    record = record.with_holder(token, holder, claim.details(site.update)).dated(token, site.record, lambda: site.now)
     return record.edited(cluster=token, zone_label=claim.spec.zone_label, leaving=record.leaving & enrolled)

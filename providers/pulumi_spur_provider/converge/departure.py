@@ -1,21 +1,22 @@
 """One node's way out of the cluster, a step at a time: we drain, Spur resets, and the gate is asked before each."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ..errors import ControllerError, DrainError, RemovalError, SpurError
 from ..kubernetes import nodes
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
-from ..plan.model.objects import Workloads
 from ..plan.model.observation import Observation
-from ..plan.nodes import cordons, gate, removal
+from ..plan.nodes import removal
 from ..plan.ownership import intent
-from ..plan.specs.specs import Removal
+from ..plan.ownership.intent import Intent
+from ..plan.rules import cordons, gate
+from ..plan.rules.case import Attempt, Case
 from ..run.sources import workloads
 from . import wiping
 from .draining import Drain
-from .task import Task, is_outage
+from .task import Task
 from .turns import Turns
 
 _EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
@@ -27,13 +28,12 @@ class Circumstances:
     """What the gate is told alike of all that go together."""
 
     going: frozenset[str]
-    wanted: Mapping[str, str]
     terms_count: bool  # not in a deletion
     replacements: frozenset[str]
 
 
 class Departure:
-    def __init__(self, task: Task[Claim], turns: Turns, name: str, circumstances: Circumstances) -> None:
+    def __init__(self, task: Task[Claim], turns: Turns, name: str, asked: Intent, circumstances: Circumstances) -> None:
         self.name = name
         self.inherited = task.claim.releasing[name].inherited
         self.goes_when_it_can = task.claim.releasing[name].goes_when_it_can
@@ -42,7 +42,7 @@ class Departure:
         self.in_reset = False  # a call of this run has begun it, and is to be repeated
         self.is_over = False
         self.deferral: str | None = None  # why it stays for a later update
-        self._task, self._turns, self._circumstances = task, turns, circumstances
+        self._task, self._turns, self._intent, self._circumstances = task, turns, asked, circumstances
         self._node: str | None = None  # its Node, while we have that cordoned
         self._keeps_cordon = False
         self._cordons_lost = 0
@@ -53,26 +53,18 @@ class Departure:
         self._spur_cannot_drain = False
         self._stale_permits = 0  # in a row
 
-    def evidence(self, site: Observation, read: Callable[[Removal], Workloads], why_over: str | None) -> gate.Evidence:
+    def case(self, site: Observation) -> Case:
+        """Return what the gate is to be asked, from this look."""
         task, name, shared = self._task, self.name, self._circumstances
         if not self._stale_permits:  # else the mark is of a reset that we never asked for
             self._reset_begun |= (node := site.node(name)) is not None and node.resetting
         remover = site.record.details.removing.get(name, task.token)
         self._keeps_cordon = site.fleet.down(name) or remover != task.token
         policy = site.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
-        wanted = intent.by_its_terms(task.claim, site) if shared.terms_count and not self._reset_begun else {}
-        return gate.Evidence(
-            name,
-            site,
-            policy,
-            read(policy),
-            {**wanted, **shared.wanted},
-            shared.replacements,
-            why_over,
-            shared.going,
-            self._drained,
-            self._spur_cannot_drain,
-        )
+        may_be_called_off = shared.terms_count and not self._reset_begun
+        wanted = intent.wanted_by_a_window(task.claim, site) if may_be_called_off else None
+        attempt = Attempt(task.session.lifetime.why_over(), self._drained, self._spur_cannot_drain)
+        return Case(name, site, policy, wanted or self._intent, shared.going, shared.replacements, attempt)
 
     def cordon(self, site: Observation) -> bool:
         """True if that was still to do: then a pod may have arrived since `site` was seen."""
@@ -99,12 +91,12 @@ class Departure:
             nodes.uncordon(self._task.api, self._node)
             self._node = None
 
-    def start_drain(self, evidence: gate.Evidence) -> bool:
+    def start_drain(self, case: Case) -> bool:
         """False if there is nothing for us to evict."""
-        api, pods = self._task.api, removal.pods_to_evict(self.name, evidence.site, evidence.workloads)
-        if not (api and evidence.workloads.may_drain and pods and not self._drained):
+        api = self._task.api
+        if not (api and case.workloads.may_drain and case.pods and not self._drained):
             return False
-        self.drain, self._drained = Drain(self._task, api, evidence), True
+        self.drain, self._drained = Drain(self._task, api, case), True
         return True
 
     def advance(self) -> bool:
@@ -116,34 +108,33 @@ class Departure:
             self.finish()
             return True
         site = task.site(fleet)
-        reader = Reader(task.api, site.node_names.of(name)) if task.api else None
-        evidence = self.evidence(
-            site, lambda policy: workloads(reader, policy) if reader else Workloads(), task.session.lifetime.why_over()
-        )
-        verdict = gate.permit_removal(evidence)
+        if task.api:  # only this Node's pods
+            site = replace(site, workloads=partial(workloads, Reader(task.api, site.node_names.of(name))))
+        case = self.case(site)
+        verdict = gate.permit_removal(case)
         if isinstance(verdict, gate.RemovalPermit):
             self.stop_waiting()
-            return self.cordon(site) or self.start_drain(evidence) or self._reset(verdict, evidence, busy_answers)
-        if verdict.step == "announce":  # the record was lost, or overwritten
+            return self.cordon(site) or self.start_drain(case) or self._reset(verdict, case, busy_answers)
+        if verdict.response == "announce":  # the record was lost, or overwritten
             self._turns.renew(force=True)
             return True
-        self.obey(verdict, evidence)
+        self.obey(verdict, case)
         return self.is_over
 
-    def obey(self, denial: gate.Denial, evidence: gate.Evidence) -> None:
+    def obey(self, denial: gate.Denial, case: Case) -> None:
         """Wait, end the departure, or raise the refusal."""
         now = self._task.session.clock.now()
         if self._waiting_since is None:
             self._waiting_since = now
-        if denial.step == "wait" and now < self._waiting_since + evidence.policy.drain_timeout:
+        if denial.may_pass and now < self._waiting_since + case.policy.drain_timeout:
             self.waits_for = denial.waits_for
-        elif denial.step == "leave":
-            self._task.warn(denial.text)
+        elif denial.response == "leave":
+            self._task.warn(f"{self.name}: {denial.why}")
             self.step_back()
-        elif denial.step == "defer" or (self.goes_when_it_can and not evidence.run_is_over):
-            self.defer(denial.text)
+        elif denial.response == "defer" or (self.goes_when_it_can and denial.response != "stop"):
+            self.defer(denial.why)
         else:
-            raise SpurError(denial.text)
+            raise SpurError(str(denial))
 
     def defer(self, why: str) -> None:
         self.deferral = f"{why} {self.outcome()}" if self._reset_begun else why
@@ -184,10 +175,9 @@ class Departure:
         evicted = ", less the pods that were evicted" if self._drained else ""
         return f"This update has not wiped {self.name}, which is still in the cluster{evicted}."
 
-    def _reset(self, permit: gate.RemovalPermit, evidence: gate.Evidence, busy_answers_before: int) -> bool:
-        task, name, site = self._task, self.name, evidence.site
-        pods = removal.pods_to_evict(name, site, evidence.workloads)
-        empty = site.seen is not None and all(pod.terminating and self._drained for pod in pods)
+    def _reset(self, permit: gate.RemovalPermit, case: Case, busy_answers_before: int) -> bool:
+        task, name, site = self._task, self.name, case.site
+        empty = site.seen is not None and all(pod.terminating and self._drained for pod in case.pods)
         if self._reset_begun:
             task.progress(f"wiping {name}, which takes longer than the 5 s that Spur allows each call")
         else:
@@ -203,24 +193,24 @@ class Departure:
                 raise SpurError(f"Kubernetes is too busy to give the fresh look that wiping {name} takes.")
             return False
         self._stale_permits = 0
-        drain_seconds = evidence.policy.drain_timeout
+        drain_seconds = case.policy.drain_timeout
         begun_before, self._reset_begun = self._reset_begun, True  # until the answer shows otherwise
         try:
             wiping.remove(task.controller, permit, min(drain_seconds, _EMPTY_DRAIN_SECONDS) if empty else drain_seconds)
         except ControllerError as error:
             self.in_reset = self._reset_begun = begun_before or self._may_have_reset(error)
-            return self._after_failure(error, site, forced=permit.force)
+            return self._after_failure(error, site, forced=permit.force, empty=empty)
         self.finish()
         return True
 
     def _may_have_reset(self, error: ControllerError) -> bool:
         if not isinstance(error, RemovalError):
-            return error.was_sent and is_outage(error)  # else Spur refused the call as a whole
+            return not error.is_refusal
         if error.in_drain:
             return False
         return error.timed_out or not self._task.controller.status().active(self.name)
 
-    def _after_failure(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
+    def _after_failure(self, error: ControllerError, before: Observation, *, forced: bool, empty: bool) -> bool:
         task, name = self._task, self.name
         fleet = task.controller.fleet(only=[name])
         if name not in fleet.enrolled:  # only the reply was lost
@@ -229,12 +219,16 @@ class Departure:
         if fleet.down(name):
             return True
         in_drain = isinstance(error, RemovalError) and error.in_drain
-        if in_drain and not forced and all(removal.has_lost_kubelet(name, s) for s in (before, task.site(fleet))):
+        # Spur's drain waits for pods that will never go: with no kubelet, or stopped and held by a finalizer.
+        if in_drain and not forced and (empty or self._has_no_kubelet(before, task.site(fleet))):
             self._spur_cannot_drain = True
             return True
-        if not self._reset_begun or in_drain or not (isinstance(error, RemovalError) or is_outage(error)):
+        if not self._reset_begun or in_drain or (error.is_refusal and not isinstance(error, RemovalError)):
             raise (DrainError if in_drain else SpurError)(f"{name} was not removed. {error}.")
         if task.expired:
             seconds = task.claim.spec.timeout
             raise SpurError(f"the reset of {name} did not finish in {seconds} s, which is its timeout. {error}.")
         return False
+
+    def _has_no_kubelet(self, *looks: Observation) -> bool:
+        return all(removal.has_lost_kubelet(self.name, site) for site in looks)

@@ -8,7 +8,7 @@ from ..plan.model.claims import Claim
 from ..plan.model.observation import Observation
 from ..plan.model.pods import Pod
 from ..plan.nodes import removal
-from ..plan.nodes.gate import Evidence
+from ..plan.rules.case import Case
 from ..plan.syntax.diagnostics import some
 from .task import Task
 
@@ -16,11 +16,11 @@ from .task import Task
 class Drain:
     """Of the pods that the cordoned Node has now. As for kubectl, one that tolerates the cordon may come back."""
 
-    def __init__(self, task: Task[Claim], api: Api, evidence: Evidence) -> None:
+    def __init__(self, task: Task[Claim], api: Api, case: Case) -> None:
         self._task, self._api = task, api
-        self._name, self._policy, self._budgets = evidence.name, evidence.policy, evidence.workloads.budgets
-        self._node = evidence.site.node_names.of(self._name)
-        self._pods = removal.pods_to_evict(self._name, evidence.site, evidence.workloads)
+        self._name, self._policy, self._budgets = case.name, case.policy, case.workloads.budgets
+        self._node = case.site.node_names.of(self._name)
+        self._pods = case.pods
         self._deadline = task.session.clock.now() + self._policy.drain_timeout
 
     def poll(self, site: Observation) -> list[str]:
@@ -32,7 +32,7 @@ class Drain:
         self._pods = [
             pod
             for pod in Reader(self._api, pods_on=self._node).pods
-            if pod.uid in doomed and not (pod.terminating and kubelet_is_lost)
+            if pod.uid in doomed and not pod.has_stopped and not (pod.terminating and kubelet_is_lost)
         ]
         waiting = [refusals.get(pod.uid) or f"pod {pod} to stop" for pod in self._pods]
         if waiting and self._task.session.clock.now() >= self._deadline:

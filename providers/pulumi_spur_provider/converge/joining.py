@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from ..errors import ControllerError, SpurError
+from ..errors import ControllerError, NotReadyError, SpurError
 from ..plan.membership.revisions import POD_NETWORK_MEMBERS, WIDER_POD_NETWORK
 from ..plan.model.claims import Claim
 from ..plan.model.fleet import ClusterStatus, Fleet
@@ -24,6 +24,10 @@ class _Pending:
     advice: list[str] = field(default_factory=list)
     misnamed: bool = False
 
+    @property
+    def nodes(self) -> frozenset[str]:
+        return frozenset(name for group in self.names.values() for name in group)
+
     def __len__(self) -> int:
         return sum(map(len, self.names.values()))
 
@@ -42,7 +46,8 @@ def unhealthy(fleet: Fleet) -> set[str]:
 
 
 def enrol(task: Task[Claim], fleet: Fleet) -> set[str]:
-    adding = absent(task.claim, fleet)
+    """Carry out the plan's steps that enrol a node, as far as they are still to do."""
+    adding = absent(task.claim, fleet) & task.claim.effects.enrol
     if adding:
         task.stop_if_cancelled()
         task.progress(f"enrolling {hosts(adding)}")
@@ -57,7 +62,7 @@ def wait_for_quorum(task: Task[Claim], control_plane: Collection[str]) -> None:
         if status.phase == "ready":
             return
         task.progress(f"waiting for {pending or 'Spur to report a quorum'}")
-    raise _timed_out(task, "no quorum of control planes", pending)
+    raise SpurError(_timed_out(task, "no quorum of control planes", pending))
 
 
 def wait_until_ready(task: Task[Claim], names: Collection[str], unhealthy_at_start: Collection[str]) -> set[str]:
@@ -76,7 +81,7 @@ def wait_until_ready(task: Task[Claim], names: Collection[str], unhealthy_at_sta
                     task.warn(f"not waiting for {hosts(silent)} to join, as the controller cannot reach it.")
                 return silent
             if pending.misnamed:
-                raise SpurError(f"cannot become Ready: {pending}. {' '.join(pending.advice)}")
+                raise NotReadyError(f"cannot become Ready: {pending}. {' '.join(pending.advice)}", pending.nodes)
             task.progress(f"{len(names) - len(pending)} of {len(names)} Ready; waiting for {pending}")
     except ControllerError as error:
         if not is_outage(error):
@@ -85,7 +90,7 @@ def wait_until_ready(task: Task[Claim], names: Collection[str], unhealthy_at_sta
         raise SpurError(
             f"the controller does not answer, and the {task.claim.spec.timeout} s are over. {last_seen}\n{error}"
         ) from None
-    raise _timed_out(task, "not Ready", pending)
+    raise NotReadyError(_timed_out(task, "not Ready", pending), pending.nodes)
 
 
 def _in_spur(names: Collection[str], status: ClusterStatus) -> _Pending:
@@ -134,6 +139,6 @@ def _refuse_if_failed(status: ClusterStatus, pending: _Pending) -> None:
         raise SpurError(f"the cluster {cause}. Not active: {pending or _in_spur(status.control_plane, status)}.")
 
 
-def _timed_out(task: Task[Claim], what: str, pending: _Pending) -> SpurError:
+def _timed_out(task: Task[Claim], what: str, pending: _Pending) -> str:
     advice = " ".join([*filter(None, pending.advice), "Then run the update again, or exclude them."])
-    return SpurError(f"{what} after {task.claim.spec.timeout} s: {pending or 'Spur reports none'}. {advice}")
+    return f"{what} after {task.claim.spec.timeout} s: {pending or 'Spur reports none'}. {advice}"

@@ -3,12 +3,15 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from ..errors import NotReadyError, SpurError
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..plan.model.observation import Observation
 from ..plan.model.owners import Holder, OwnerRecord
 from ..plan.nodes import node_objects, removal
-from ..plan.ownership import intent, limits
-from . import joining, old_cordons, releasing
+from ..plan.ownership import limits
+from ..plan.rules import cordons
+from ..plan.rules.authority import SUPERSEDED
+from . import joining, old_cordons
 from .task import Task
 
 
@@ -19,7 +22,7 @@ def entry(claim: Claim, site: Observation) -> Holder:
 
 
 def entered(claim: Claim, site: Observation) -> OwnerRecord:
-    record = site.record.with_holder(site.token, entry(claim, site), claim.details())
+    record = site.record.with_holder(site.token, entry(claim, site), claim.details(site.update))
     record = record.dated(site.token, site.record, lambda: site.now)
     return record.with_details(limits=claim.limits.as_recorded()) if claim.speaks_for_cluster else record
 
@@ -35,15 +38,12 @@ def breaches(task: Task[Claim], site: Observation) -> str:
     return " ".join(each.summary for each in found)
 
 
-def entered_for_deletion(claim: Claim, site: Observation) -> OwnerRecord:
-    """This attempt uses up the word of the pools that declined its nodes. By the next, their inputs may be others."""
-    record = site.record.with_holder(site.token, entry(claim, site), claim.details())
-    record = record.dated(site.token, site.record, lambda: site.now)
-    asked_anew = {
-        token: each.model_copy(update={"declined": each.declined.difference(claim.releasing)})
-        for token, each in record.details.holders.items()
-    }
-    return record.with_details(holders=asked_anew)
+def refuse_if_superseded(task: Task[Claim], record: OwnerRecord) -> None:
+    """Stop if a later update has applied this claim since our plan. Recording ours would end that one instead."""
+    update = task.session.update
+    planned = update.plans.get(task.token)
+    if planned and record.last_update(task.token) not in ("", planned.earlier_update, update.id):
+        raise SpurError(SUPERSEDED)
 
 
 def reconcile(
@@ -53,60 +53,57 @@ def reconcile(
     adopted: Collection[str],
     unhealthy_at_start: Collection[str],
 ) -> Receipt:
-    """Enrol, wait, release and sweep. A dropped node that stays loses the cordon that a killed run left on it."""
+    """Enrol, wait until Ready, and sweep. The dropped nodes are given back later, by `giving_back`."""
     claim = task.claim
-    old_cordons.lift(task, claim.releasing.keys() - claim.effects.wipe, site)
-    with old_cordons.lifted_on_failure(task, claim.releasing.keys() & claim.effects.wipe, site):
-        return _reconcile(task, site, receipt, adopted, unhealthy_at_start)
-
-
-def _reconcile(
-    task: Task[Claim],
-    site: Observation,
-    receipt: Receipt | None,
-    adopted: Collection[str],
-    unhealthy_at_start: Collection[str],
-) -> Receipt:
-    claim = task.claim
-    seen_ready = receipt.members if receipt and receipt.incarnation == claim.incarnation else frozenset()
+    staying = claim.releasing.keys() - claim.effects.wipe - cordons.waiting_for_pods(claim)
+    old_cordons.lift(task, staying, site)
     partly_reset = {name for name in claim.owned if (node := site.node(name)) and node.resetting}
-    # Those that an update which failed had enrolled, or had begun to reset, have yet to show that they work.
-    awaited = joining.enrol(task, site.fleet) | (claim.owned - seen_ready - set(adopted)) | partly_reset
+    with old_cordons.lifted_on_failure(task, claim.releasing.keys() & claim.effects.wipe, site):
+        # Those that an update which failed had enrolled, or had begun to reset, have yet to show that they work.
+        awaited = joining.enrol(task, site.fleet) | _not_seen_ready(claim, receipt, adopted, site) | partly_reset
+        if claim.releasing:
+            task.edit_nodes(site.fleet, lambda now: node_objects.cordons(claim, now))
+        if cordons.waiting_for_pods(claim):
+            task.edit_nodes(site.fleet, lambda now: cordons.for_waiting_nodes(claim, now))
+        not_ready = _wait_for(task, awaited, site, unhealthy_at_start)
+        fleet = task.with_status(site.fleet) if task.api else site.fleet
+        if isinstance(claim, ClusterClaim) or partly_reset:  # a pool's Nodes were labelled before they joined
+            task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
+        if task.api and task.sees_other_pools:  # else the plan found no orphan
+            task.edit_nodes(fleet, node_objects.orphans)
 
-    # With no owner record, only this keeps us from wiping a node that we released and an admin has added again.
-    done = receipt.has_released(claim) if receipt and site.seen is None else frozenset()
-    due = (claim.effects.wipe & claim.releasing.keys()) - done
-    wanted = _still_wanted(task, due)
-    if claim.releasing:
-        task.edit_nodes(site.fleet, lambda now: node_objects.cordons(claim, now))
-    # Pods need the new nodes before they lose the old. Those that run none go first, as they may be in the way.
-    in_use = {name for name in due if removal.may_run_pods(name, site)}
-    deferred = releasing.release(task, due - in_use, wanted)
-    if in_use:
-        awaited |= {name for name, member in claim.members.items() if removal.is_unproven(name, member, site)}
-    down = awaited - site.fleet.nodes.keys()
-    down |= joining.wait_until_ready(task, awaited - down, unhealthy_at_start)
-
-    fleet = task.with_status(site.fleet) if task.api else site.fleet
-    if isinstance(claim, ClusterClaim) or partly_reset:  # a pool's Nodes were labelled before they joined
-        task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
-    replacements = {name for name in awaited if claim.members[name].role != "controller"}
-    deferred |= releasing.release(task, in_use, wanted, replacements)
-    if task.api and task.sees_other_pools:  # else the plan found no orphan, and this update has made none
-        task.edit_nodes(task.with_status(fleet) if in_use else fleet, node_objects.orphans)
-
+    if planned := task.session.update.plans.get(task.token):
+        planned.joined = frozenset(name for name in awaited if claim.members[name].role != "controller")
+        planned.is_edited = task.is_edited
     carried = receipt.identity if receipt and receipt.covers(claim) else None
     return Receipt(
         incarnation=claim.incarnation,
         adoptions=claim.adoptions,
         identity=site.seen.identity if site.seen else carried,
-        members=claim.owned - down,
-        released={name: claim.releasing[name].dropped_in for name in (due - deferred) | done},
-        unfinished=frozenset(deferred),
+        members=claim.owned - not_ready,
     )
 
 
-def _still_wanted(task: Task[Claim], due: Collection[str]) -> dict[str, str]:
-    if not due:
-        return {}
-    return intent.in_an_update(task.claim, due, task.site(task.controller.fleet()), stale=task.claim_is_stale)
+def _not_seen_ready(claim: Claim, receipt: Receipt | None, adopted: Collection[str], site: Observation) -> set[str]:
+    seen_ready = receipt.members if receipt and receipt.incarnation == claim.incarnation else frozenset()
+    found = set(claim.owned - seen_ready).difference(adopted)
+    if any(removal.may_run_pods(name, site) for name in claim.effects.wipe & claim.releasing.keys()):
+        found.update(name for name, member in claim.members.items() if removal.is_unproven(name, member, site))
+    return found
+
+
+def _wait_for(task: Task[Claim], names: set[str], site: Observation, unhealthy_at_start: Collection[str]) -> set[str]:
+    """Wait until these nodes are Ready, and return those that are not.
+
+    If no edit asked for them, that only warns. A failure would keep every loan of the stack from ending.
+    """
+    # A member that has dropped out since the plan has no step, so it is for the next update to enrol.
+    unplanned = joining.absent(task.claim, site.fleet) - task.claim.effects.enrol
+    missing = {name for name in names if name not in site.fleet.nodes or name in unplanned}
+    try:
+        return missing | joining.wait_until_ready(task, names - missing, unhealthy_at_start)
+    except NotReadyError as error:
+        if task.is_edited:
+            raise
+        task.warn(f"{error} The update goes on.")
+        return missing | error.names

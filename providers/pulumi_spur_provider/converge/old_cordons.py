@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from ..errors import SpurError
 from ..plan.model.claims import Claim
 from ..plan.model.observation import Observation
-from ..plan.nodes import cordons
+from ..plan.rules import cordons
 from .task import Task
 
 

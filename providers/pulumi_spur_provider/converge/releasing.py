@@ -12,11 +12,13 @@ from ..errors import DrainError, SpurError
 from ..plan.model.claims import Claim
 from ..plan.model.objects import Workloads
 from ..plan.model.observation import Observation
-from ..plan.nodes import batch, cordons, gate, removal
+from ..plan.nodes import batch, removal
+from ..plan.ownership.intent import Intent
+from ..plan.rules import cordons, gate, preview
+from ..plan.rules.case import Case
 from ..plan.syntax.diagnostics import hosts, some
 from ..plan.syntax.hostlist import natural
 from .departure import Circumstances, Departure
-from .survey import Survey
 from .task import Task
 from .turns import Turns
 
@@ -27,16 +29,11 @@ _FAILED_UNDOS = 3  # then the API server is taken to be gone
 
 
 def release(
-    task: Task[Claim],
-    names: Collection[str],
-    wanted: Mapping[str, str],
-    replacements: Collection[str] = (),
-    *,
-    is_deletion: bool = False,
+    task: Task[Claim], names: Mapping[str, Intent], replacements: frozenset[str], *, is_deletion: bool = False
 ) -> set[str]:
-    """Returns the nodes that must wait, and so stay for a later update."""
-    turns, shared = Turns(task), Circumstances(frozenset(names), wanted, not is_deletion, frozenset(replacements))
-    departures = [Departure(task, turns, name, shared) for name in sorted(names, key=natural)]
+    """Wipe these nodes, each on the intent that it comes with. Return those that must stay for a later update."""
+    turns, shared = Turns(task), Circumstances(frozenset(names), not is_deletion, replacements)
+    departures = [Departure(task, turns, name, names[name], shared) for name in sorted(names, key=natural)]
     try:
         with task.allowing(task.claim.spec.timeout):
             _Release(task, turns, departures).run()
@@ -44,7 +41,7 @@ def release(
         for name in names:
             turns.end(name)  # or this run's other pools would wait for ever
     deferred = {each.name: each.deferral for each in departures if each.deferral}
-    task.enforce(lambda report: removal.warn_of_deferred(deferred, report))
+    task.enforce(lambda report: preview.warn_of_deferred(deferred, report))
     return set(deferred)
 
 
@@ -53,17 +50,18 @@ class _Queued:
     """A node that has not been started on, as the last survey found it."""
 
     departure: Departure
-    evidence: gate.Evidence
+    case: Case
     denial: gate.Denial | None  # other than that its removal is yet to be announced
 
     @property
     def is_going(self) -> bool:
         """Now, or once a budget has recovered."""
-        return self.denial is None or (self.denial.step == "wait" and gate.replacement(self.evidence) is None)
+        return self.denial is None or (self.denial.may_pass and "replacement-not-ready" not in self.denial.codes)
 
     @property
     def stops_the_update(self) -> bool:
-        return self.denial is not None and self.denial.step == "refuse" and not self.departure.goes_when_it_can
+        response = self.denial and self.denial.response
+        return response == "stop" or (response == "refuse" and not self.departure.goes_when_it_can)
 
 
 class _Release:
@@ -128,21 +126,21 @@ class _Release:
     def _survey(self) -> bool:
         """Cordon all that go, and start those that fit. True if it takes another look to go on."""
         began, is_first = self._now(), self._site is None
-        survey = Survey(self._task, [each.name for each in self._started + self._queue])
-        self._site, self._queue_waits = survey.site, ""
+        # One look serves every node in the queue. A reset takes a look of its own.
+        site = self._task.site(self._task.controller.fleet(only=[each.name for each in self._started + self._queue]))
+        self._site, self._queue_waits = site, ""
         for departure in self._queue:
             if is_first:
-                departure.adopt_cordon(survey.site)
-            if departure.name not in survey.site.fleet.enrolled:
+                departure.adopt_cordon(site)
+            if departure.name not in site.fleet.enrolled:
                 departure.finish()
-        why_over = self._task.session.lifetime.why_over()
-        queue = [_judged(each, each.evidence(survey.site, survey.workloads, why_over)) for each in self._queue]
+        queue = [_judged(each, each.case(site)) for each in self._queue]
         self._task.stop_if_cancelled()
-        serial = [each.evidence.policy for each in queue if _forgoes_parallel(each.evidence)]
+        serial = [each.case.policy for each in queue if _forgoes_parallel(each.case)]
         if is_first and len(queue) > 1 and serial:
             verb = "delete" if serial[0].ignore_disruption_budgets else "evict"
             self._task.warn(f"drains one node at a time: removal.max_parallel takes a kubeconfig that may {verb} pods.")
-        if queue and (self._cordon(queue, survey.site) or self._start(queue, survey.site)):
+        if queue and (self._cordon(queue, site) or self._start(queue, site)):
             self._surveyed_at, self._rests_until = began - _SURVEY_SECONDS, 0
             return True
         self._surveyed_at = self._now()
@@ -162,7 +160,7 @@ class _Release:
     def _start(self, queue: list[_Queued], site: Observation) -> bool:
         """True if the choice is out of date before it is made."""
         under_way = self._turns.under_way(site)
-        candidates = {each.departure.name: self._candidate(each.evidence, each.departure) for each in queue}
+        candidates = {each.departure.name: self._candidate(each.case, each.departure) for each in queue}
         self._most_parallel = max(each.max_parallel for each in candidates.values())
         self._obey_the_gate(queue, candidates, under_way)
         queue = [each for each in queue if not each.departure.is_over]
@@ -171,7 +169,7 @@ class _Release:
         ahead_of_a_refusal = takewhile(lambda each: not each.stops_the_update, queue)
         free = {each.departure.name: each for each in ahead_of_a_refusal if each.denial is None}
         # Budgets are not read for a node whose policy waives them.
-        workloads = min(queue, key=lambda each: each.evidence.policy.ignore_disruption_budgets).evidence.workloads
+        workloads = min(queue, key=lambda each: each.case.policy.ignore_disruption_budgets).case.workloads
         draining = {name: removal.pods_to_evict(name, site, workloads) for name in under_way}
         chosen = batch.choose(map(candidates.__getitem__, free), draining, workloads.budgets)
         self._note_waiting(queue, chosen)
@@ -183,25 +181,25 @@ class _Release:
             self._reopened.difference_update(chosen.starting)
             return True
         # Spur's drain is one long call, during which we cannot say that we are still at work.
-        silences = {name: _seconds_of_spurs_drain(free[name].evidence) for name in chosen.starting}
+        silences = {name: _seconds_of_spurs_drain(free[name].case) for name in chosen.starting}
         if not self._turns.take(silences, under_way, site):
             return True
         for each in queue:
             each.departure.stop_waiting()
         for name in chosen.starting:
-            free[name].departure.start_drain(free[name].evidence)
+            free[name].departure.start_drain(free[name].case)
         return False
 
-    def _candidate(self, evidence: gate.Evidence, departure: Departure) -> batch.Candidate:
-        claim, policy = self._task.claim, evidence.policy
+    def _candidate(self, case: Case, departure: Departure) -> batch.Candidate:
+        claim, policy = self._task.claim, case.policy
         size = len(claim.members.keys() - claim.effects.newcomers) + len(claim.releasing)
         if departure.inherited:  # its pool is gone
             size = sum(each.inherited for each in self._departures)
         return batch.Candidate(
             departure.name,
-            removal.pods_to_evict(departure.name, evidence.site, evidence.workloads),
+            case.pods,
             # Spur drains inside the call that resets, where we can neither watch a budget nor stop.
-            policy.parallel_of(size) if evidence.workloads.may_drain else 1,
+            policy.parallel_of(size) if case.workloads.may_drain else 1,
             policy.ignore_disruption_budgets,
         )
 
@@ -213,11 +211,11 @@ class _Release:
             departure = each.departure
             if each.denial is None or len(self._started) >= candidates[departure.name].max_parallel:
                 return
-            if each.denial.step == "wait" and under_way:
+            if each.denial.may_pass and under_way:
                 departure.stop_waiting()  # a budget's time to recover begins when the last drain ends
                 return
             with self._failing(departure):
-                departure.obey(each.denial, each.evidence)
+                departure.obey(each.denial, each.case)
             if self._causes or not departure.is_over:
                 return
 
@@ -240,7 +238,7 @@ class _Release:
         name, pod = found
         if self._short_of_room_since is None:
             self._short_of_room_since = self._now()
-        patience = min(_PATIENCE_SECONDS, queued[name].evidence.policy.drain_timeout / 4)
+        patience = min(_PATIENCE_SECONDS, queued[name].case.policy.drain_timeout / 4)
         if self._now() >= self._short_of_room_since + patience:
             self._task.warn(
                 f"pod {pod} has no Node, and its disruption budget waits for it. "
@@ -304,18 +302,18 @@ class _Release:
             self._turns.end(departure.name)
 
 
-def _judged(departure: Departure, evidence: gate.Evidence) -> _Queued:
-    verdict = gate.permit_removal(evidence)
-    denial = verdict if isinstance(verdict, gate.Denial) and verdict.step != "announce" else None
-    return _Queued(departure, evidence, denial)
+def _judged(departure: Departure, case: Case) -> _Queued:
+    verdict = gate.permit_removal(case)
+    denial = verdict if isinstance(verdict, gate.Denial) and verdict.response != "announce" else None
+    return _Queued(departure, case, denial)
 
 
-def _forgoes_parallel(evidence: gate.Evidence) -> bool:
-    return evidence.policy.max_parallel != 1 and not evidence.workloads.may_drain
+def _forgoes_parallel(case: Case) -> bool:
+    return case.policy.max_parallel != 1 and not case.workloads.may_drain
 
 
-def _seconds_of_spurs_drain(evidence: gate.Evidence) -> int:
-    return 0 if evidence.workloads.may_drain else evidence.policy.drain_timeout
+def _seconds_of_spurs_drain(case: Case) -> int:
+    return 0 if case.workloads.may_drain else case.policy.drain_timeout
 
 
 def _before_removing(awaited: str, names: Collection[str]) -> str:

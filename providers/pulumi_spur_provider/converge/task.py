@@ -31,13 +31,12 @@ def is_outage(error: SpurError) -> bool:
 
 
 class Task(Generic[C]):
-    def __init__(
-        self, session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "", *, stale: bool = False
-    ) -> None:
+    def __init__(self, session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "") -> None:
         self.session = session
         self.controller = session.controller
         self.claim = claim
-        self.claim_is_stale = stale  # --target has left it out, and the program says something else by now
+        self.claim_is_stale = False  # --target has left it out, and the program says something else by now
+        self.is_edited = True  # else only a term or drift has given it work
         self.token = token
         self.api: Api | None = None
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
@@ -55,8 +54,6 @@ class Task(Generic[C]):
 
     def disconnect(self) -> None:
         if self.api:
-            if self.api.has_answered:
-                self.session.testimony.may_be_alive = True
             self.api.close()
         self.api = None
 
@@ -94,8 +91,10 @@ class Task(Generic[C]):
         site = Observation(
             fleet,
             self.token,
-            Unreachable("it was not connected to") if self._has_access else Unmanaged(),
+            Unreachable("it was not connected to") if self.has_access else Unmanaged(),
             clock=self.controller.time,
+            command=lambda: self.session.command,
+            update=self.session.update.id,
             program=self.session.program,
             resource=claim.resource,
             holder=claim.in_words,
@@ -112,7 +111,7 @@ class Task(Generic[C]):
         )
 
     @property
-    def _has_access(self) -> bool:
+    def has_access(self) -> bool:
         return not isinstance(self.claim, ClusterClaim) or self.claim.kubernetes
 
     def connect_and_look(self, fleet: Fleet, pauses: Iterable[float]) -> Observation:
@@ -124,7 +123,6 @@ class Task(Generic[C]):
         try:
             return look()
         except KubernetesError as error:
-            self.session.testimony.note_failure(error)
             if not self._has_reconnected_after(error):
                 raise
         return look()

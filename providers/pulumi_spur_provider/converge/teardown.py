@@ -10,8 +10,10 @@ from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
 from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
-from ..plan.nodes import gate, removal
 from ..plan.ownership import identity, intent
+from ..plan.rules import consequences, gate
+from ..plan.rules import teardown as rules
+from ..plan.rules.teardown import Teardown
 from ..plan.specs.specs import Removal
 from ..plan.syntax.diagnostics import hosts, hosts_are
 from . import wiping
@@ -54,33 +56,48 @@ def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None) -> _Permi
         receipt = None
     if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
         claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
-    site = _inspected(task, fleet, has_run=bool(receipt and receipt.identity))
-    known, may_be_alive = _last_seen(task, site), task.session.testimony.may_be_alive
+    site = _inspected(task, fleet)
     recorded = site.record.cluster == task.token
-    same_kubernetes = receipt is None or known.seen is None or receipt.identity in (None, known.seen.identity)
-    if (owner := known.record.cluster) and owner != task.token and same_kubernetes:
-        task.note(f"the cluster belongs to {known.record.holders.get(owner, 'another')}, and stays up.")
-        _disown_pools(task, known)
+    same_kubernetes = receipt is None or site.seen is None or receipt.identity in (None, site.seen.identity)
+    if (owner := site.record.cluster) and not recorded and same_kubernetes:
+        task.note(f"the cluster belongs to {site.record.holders.get(owner, 'another')}, and stays up.")
+        _disown_pools(task, site)
         return None
-    if site.unreachable and same_kubernetes and (may_be_alive or fleet.enrolled <= task.session.allowed_wipes):
-        mismatch = identity.mismatch_with_claim(claim, site)  # its members are for SPUR_ALLOW_WIPE to explain
+    if site.unreachable:  # its members are then for SPUR_ALLOW_WIPE to explain
+        mismatch = identity.mismatch_with_claim(claim, site)
     else:
-        mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site if same_kubernetes else known)
-    if receipt is None and mismatch and site.unreachable and not identity.mismatch_with_claim(claim, site):
-        # Another stack's pool would explain the other members. To forget the cluster now would orphan it.
-        raise SpurError(gate.without_account(f"cannot tell whether it started this cluster: {site.unreachable}", site))
+        mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site)
     if receipt is None and (mismatch or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return None
-    return _permitted(task, claim, site, wanted=None, mismatch=mismatch, rebuilding=False)
+    asked = intent.of_a_deletion(task.claim, fleet.enrolled, site.command())
+    return _permitted(task, Teardown(claim, site, asked, mismatch), reset=task.claim.spec.reset_on_delete)
+
+
+def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
+    """Refuse a teardown before Pulumi drops the pools from the state. The teardown itself asks the rules again.
+
+    The task's claim says only whether there is access. `is_owned` is false for a reference, and where it is not known.
+    """
+    fleet = task.controller.fleet(only=())
+    if not fleet.cluster.running or fleet.enrolled <= task.session.command.allowed_wipes:
+        return
+    site = _looked_at(task, fleet) if task.has_access else task.site(fleet)
+    if not (site.record.cluster == task.token if site.seen else is_owned):
+        return
+    if holder := site.record.holders.get(task.token):
+        site = replace(site, stack=holder.stack)
+    case = Teardown(task.claim, site, intent.of_a_deletion(task.claim, fleet.enrolled, site.command()))
+    if blocker := rules.blocker(case) if task.has_access else rules.somebody_asked(case):
+        raise SpurError(str(blocker))
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
     def judge() -> _Permitted:
         site = _inspected(task, task.with_status(fleet))
-        wanted = intent.STALE if task.claim_is_stale else None
-        mismatch = identity.mismatch_with_claim(previous, _last_seen(task, site))
-        return _permitted(task, previous, site, wanted=wanted, mismatch=mismatch, rebuilding=True)
+        asked = intent.STALE if task.claim_is_stale else intent.of_a_drop(site.fleet.enrolled, site.command())
+        mismatch = identity.mismatch_with_claim(previous, site)
+        return _permitted(task, Teardown(previous, site, asked, mismatch, is_rebuild=True), reset=True)
 
     with task.allowing(task.claim.spec.timeout):
         _take_down(task, judge)
@@ -104,63 +121,35 @@ def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
     task.edit_record(lambda record: reduce(OwnerRecord.without_holder, pools, record))
     if left := {name for holder in pools.values() for name in holder.nodes}:
         task.warn(f"{hosts(left)} of this stack's pools will stay in it, for a pool with adopt=True to take.")
-        if not task.api:
-            task.warn(
-                "cannot take those pools off the owner record. Its new owner must take their nodes to destroy it."
-            )
 
 
-def _inspected(task: Task[ClusterClaim], fleet: Fleet, *, has_run: bool = False) -> Observation:
-    if not task.claim.kubernetes:
+def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> Observation:
+    if not (task.claim.has_had_a_record or task.session.kubeconfigs):
         return task.site(fleet)
-    site = inspect(task, fleet, has_run=has_run or fleet.cluster.phase == "ready")
-    if site.unreachable:  # then Spur's list is all the evidence, and it is older than the tries
-        now = task.with_status(fleet)
-        if _judged_by(now) != _judged_by(fleet):
-            raise _StaleLook
-    elif task.busy_answers:  # each look has a connection of its own
+    site = _looked_at(task, fleet)
+    if _judged_by(task.with_status(fleet)) != _judged_by(fleet):  # Spur's list is older than the tries
         raise _StaleLook
     return site
+
+
+def _looked_at(task: Task[ClusterClaim], fleet: Fleet) -> Observation:
+    """Only an update goes by volumes, and so needs the Nodes. In a destroy no long or failing list hides the record."""
+    return inspect(task, fleet, task.site if task.session.command.verb == "up" else task.owners)
 
 
 def _judged_by(fleet: Fleet) -> tuple[object, ...]:
     return fleet.enrolled, fleet.cluster.control_plane, fleet.cluster.phase
 
 
-def _last_seen(task: Task[ClusterClaim], site: Observation) -> Observation:
-    """With what an earlier look of this run saw, if the cluster sees nothing itself."""
-    seen = site.seen or task.session.testimony.last_seen
-    return replace(site, kubernetes=seen) if seen else site
-
-
-def _permitted(
-    task: Task[ClusterClaim],
-    running: ClusterClaim,
-    site: Observation,
-    *,
-    wanted: str | None,
-    mismatch: str | None,
-    rebuilding: bool,
-) -> _Permitted:
-    session, testimony = task.session, task.session.testimony
-    reset = rebuilding or task.claim.spec.reset_on_delete
-    seen = _last_seen(task, site).seen
-    record = seen.record if seen else None
-    in_state = frozenset(running.members) | testimony.pool_nodes
-    # In a rebuild, its pools' plans have looked.
-    pools_are_blind = running.has_pools and not rebuilding and not seen
-    unread = site.unreachable or ("its pools could not read the owner record" if pools_are_blind else None)
-    accounted_for = session.allowed_wipes if testimony.may_be_alive else session.allowed_wipes | in_state
-    verdict = gate.permit_teardown(
-        gate.TeardownEvidence(site, reset, wanted, mismatch, session.lifetime.why_over(), record, accounted_for, unread)
-    )
-    if isinstance(verdict, gate.Denial):
-        raise SpurError(verdict.text)
-    if unread:
-        task.warn(f"going by the control planes alone, without checking the owner record: {unread.rstrip('.')}.")
-    if (site.unreachable or not seen) and (others := site.fleet.enrolled - in_state):
-        task.warn(f"takes {hosts(others)} down with it, and cannot see whose they are.")
-    return _Permitted(verdict, site)
+def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Permitted:
+    verdict = gate.permit_teardown(replace(case, why_over=task.session.lifetime.why_over()), reset=reset)
+    if not isinstance(verdict, gate.TeardownPermit):
+        raise SpurError(str(verdict))
+    if task.busy_answers:  # each look has a connection of its own
+        raise _StaleLook
+    if why := case.site.unreachable:
+        task.warn(f"goes down without a look at the owner record: {why.rstrip('.')}.")
+    return _Permitted(verdict, case.site)
 
 
 def _take_down(task: Task[ClusterClaim], judge: _Judge) -> None:
@@ -185,7 +174,7 @@ def _on_a_fresh_look(judge: _Judge) -> _Permitted | None:
 def _warn_of_data_left(task: Task[ClusterClaim], fleet: Fleet) -> None:
     try:
         site = task.site(fleet)
-        task.enforce(partial(removal.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
+        task.enforce(partial(consequences.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
     except SpurError as error:
         task.warn(f"cannot tell whether the members hold data that a wipe does not erase: {error}")
 

@@ -1,9 +1,8 @@
 """The only calls that wipe. Each takes a permit from the gate."""
 
 from ..errors import ControllerError
-from ..plan.nodes.gate import RemovalPermit, TeardownPermit
+from ..plan.rules.gate import RemovalPermit, TeardownPermit
 from ..spur.controller import Controller
-from .task import is_outage
 
 MOST_STALE_PERMITS = 5  # in a row, each after a wait for a busy API server
 
@@ -16,5 +15,5 @@ def take_down(controller: Controller, permit: TeardownPermit) -> None:
     try:
         controller.down(reset=permit.reset)
     except ControllerError as error:
-        if not is_outage(error) or controller.status().running:  # else only the reply was lost
+        if error.is_refusal or controller.status().running:  # else only the reply was lost
             raise

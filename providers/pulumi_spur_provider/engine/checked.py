@@ -17,6 +17,7 @@ from ..plan.model.claims import Claim
 
 REFUSAL = "this is not the update that was checked."
 VARIABLE = "_PULUMI_SPUR_APPROVAL"  # the file's path
+UNATTENDED = "_PULUMI_SPUR_UNATTENDED"  # set for each of its commands
 _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.05
 

@@ -22,6 +22,9 @@ RECEIPT = "__receipt"
 STALE = "__stale"  # a membership whose claim is not what the program says now
 URN = "__urn"
 FOLLOWED = "__followed"  # the replicas of a placement whose pods prefer their planned node, for the review
+DROPS = "__drops"  # the wipes that a removal's predecessor was to see to
+OWNER = "__owner"  # of a kubeconfig: the name of its cluster, if this stack owns that
+GIVES_BACK = "gives_back"
 REVISION = "revision"
 KUBECONFIG = "kubeconfig"
 

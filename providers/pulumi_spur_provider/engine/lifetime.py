@@ -5,8 +5,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import grpc
@@ -20,8 +18,6 @@ _WATCH_SECONDS = 0.5
 class Lifetime:
     def __init__(self) -> None:
         self.cancelled = threading.Event()
-        self.continues_on_error = False
-        """An update that runs its deletions although a failure may have cut the program short."""
 
     def why_over(self) -> str | None:
         return "stopped, as the update was cancelled." if self.cancelled.is_set() else None
@@ -32,7 +28,6 @@ class EngineLifetime(Lifetime):
 
     def __init__(self, log: Log) -> None:
         super().__init__()
-        self.continues_on_error = _continues_on_error()
         if not self._hook_cancel():
             log.write("warning", "pulumi-spur: Ctrl-C cannot stop a removal with this version of Pulumi's SDK.")
         threading.Thread(target=self._watch, daemon=True).start()
@@ -59,20 +54,6 @@ class EngineLifetime(Lifetime):
 def _cancel(servicer: object, request: Any, context: object, cancelled: threading.Event) -> Any:
     cancelled.set()
     return type(request)()  # both are Empty. This runs with the SDK's globals, and so can name none of ours
-
-
-def _continues_on_error() -> bool:
-    """The engine tells a provider nothing of its command. On Linux, its process does."""
-    pid = os.getppid()
-    with suppress(OSError):
-        while pid > 1:
-            program, *arguments = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
-            if Path(program).name == "pulumi":
-                by_variable = os.environ.get("PULUMI_CONTINUE_ON_ERROR", "").lower() in ("1", "true")
-                by_flag = not {"--continue-on-error", "--continue-on-error=true"}.isdisjoint(arguments)
-                return (by_flag or by_variable) and not {"up", "update"}.isdisjoint(arguments)
-            pid = int(Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[1])
-    return False
 
 
 def _engine_is_gone() -> bool:

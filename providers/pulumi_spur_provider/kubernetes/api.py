@@ -62,8 +62,6 @@ class Api:
         self._has_given_up = False
         self._kept: dict[str, Json] = {}
         self.server = self._config.server
-        self.has_answered = False
-        """With anything but a 5xx, which a gateway gives for a server that is dead."""
         self.busy_answers = 0
         """Each is followed by a wait, which ages whatever was read before."""
         self.server_time: float | None = None
@@ -143,7 +141,6 @@ class Api:
 
     def _answer(self, response: "Response", request: str) -> Json:
         status = response.status_code
-        self.has_answered |= not response.is_server_error
         try:
             answer: Json = dict(response.json())
         except (ValueError, TypeError):

@@ -11,6 +11,8 @@ from ..plan.syntax import labels, quantity
 from .api import Json
 
 _MORE_THAN_ANY_NODE_HAS = 2**63
+_NOT_FILES = ("Socket", "CharDevice", "BlockDevice")
+_NOT_ON_DISK = ("/dev/", "/proc/", "/sys/", "/run/", "/var/run/")
 _PROTECTIONS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 
@@ -51,6 +53,9 @@ def pod(raw: Json) -> Pod:
         scratch=tuple(each["name"] for each in volumes if "emptyDir" in each),
         protection=next((key for key, value in _PROTECTIONS.items() if annotations.get(key) == value), ""),
         unchecked=_unchecked(spec, near),
+        finalizers=tuple(metadata.get("finalizers") or ()),
+        has_stopped=metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers")),
+        host_paths=_host_paths(spec),
     )
 
 
@@ -150,6 +155,23 @@ def _host_ports(spec: Json) -> tuple[tuple[str, str], ...]:
         for container in spec["containers"] + sidecars
         for port in container.get("ports", ())
         if (number := port.get("hostPort") or (spec.get("hostNetwork") and port["containerPort"]))
+    )
+
+
+def _host_paths(spec: Json) -> tuple[str, ...]:
+    paths = {each["name"]: each["hostPath"] for each in spec.get("volumes") or () if "hostPath" in each}
+    if not paths:
+        return ()
+    containers = (*spec["containers"], *spec.get("initContainers", ()))
+    written = {
+        mount["name"] for each in containers for mount in each.get("volumeMounts", ()) if not mount.get("readOnly")
+    }
+    return tuple(
+        source["path"]
+        for name, source in paths.items()
+        if name in written
+        and source.get("type") not in _NOT_FILES
+        and not f"{source['path']}/".startswith(_NOT_ON_DISK)
     )
 
 

@@ -19,12 +19,17 @@ C = TypeVar("C", bound=Claim)
 def applying(session: Session, kind: type[C], props: Props, *, deleting: bool = False) -> Iterator[Task[C]]:
     with speaking_for("pulumi-spur"):
         claim = stored.load(kind, props[keys.PLAN], "this resource's state")
+    # The row of a resource that is being deleted may be gone, so those lines go to the stack's.
+    urn = "" if deleting else urn_in(props)
+    with working_on(session, claim, props[keys.TOKEN], props.get(keys.KUBECONFIG), urn) as task:
+        task.claim_is_stale = keys.STALE in props
+        yield task
+
+
+@contextmanager
+def working_on(session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "") -> Iterator[Task[C]]:
     with speaking_for(claim.subject):
-        if deleting:
-            session.refuse_deletion_if_cut_short(late=claim.late)
-        # The row of a resource that is being deleted may be gone, so those lines go to the stack's.
-        urn = "" if deleting else urn_in(props)
-        task = Task(session, claim, props[keys.TOKEN], props.get(keys.KUBECONFIG), urn, stale=keys.STALE in props)
+        task = Task(session, claim, token, kubeconfig, urn)
         try:
             with within(task.time_left):
                 task.stop_if_cancelled()

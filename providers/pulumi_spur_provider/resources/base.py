@@ -16,6 +16,7 @@ from ..engine import keys
 from ..engine.checked import wait_for_approval
 from ..engine.lifetime import EngineLifetime
 from ..engine.log import Log, plain
+from ..engine.process import engine_command
 from ..errors import SpurError
 from ..plan.model import program, stored
 from ..plan.model.program import Program
@@ -112,7 +113,11 @@ class Provider(dynamic.ResourceProvider):
         if Provider._shared is None:
             config_keys = list(getattr(req.config, "_props", ()))  # Pulumi has no public way to list them
             Provider._shared = Session(
-                req.config.get, os.environ, config_keys=config_keys, lifetime=EngineLifetime(Log())
+                req.config.get,
+                os.environ,
+                config_keys=config_keys,
+                lifetime=EngineLifetime(Log()),
+                read_command=engine_command,
             )
             for slip in settings.slips(config_keys):
                 Provider._shared.log.write("warning", slip)

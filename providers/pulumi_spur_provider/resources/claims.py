@@ -11,8 +11,7 @@ import pulumi
 from pulumi import dynamic
 from pulumi.output import Unknown
 
-from ..converge import pool as pool_convergence
-from ..converge import teardown
+from ..converge import pool_deletion, teardown
 from ..engine import keys
 from ..errors import SpurError
 from ..plan.membership import cluster, pool, reference, revisions
@@ -26,6 +25,7 @@ from ..plan.selection import selection
 from ..plan.specs import inputs
 from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection
 from ..plan.syntax.diagnostics import Report, quote, some
+from ..run.update import Planned
 from ..spur.controller import within
 from .applying import applying
 from .base import Props, Provider, Request, differ, kept, last_plan, shown
@@ -100,6 +100,7 @@ class ClaimProvider(Provider, Generic[C]):
         anchor = news.get(keys.HOME) if isinstance(spec, PoolSpec) else site.token
         site = replace(
             site,
+            command=lambda: self.session.command,
             program=request.program,
             resource=request.resource,
             holder=pool_holder(spec.name) if isinstance(spec, PoolSpec) else CLUSTER,
@@ -112,6 +113,12 @@ class ClaimProvider(Provider, Generic[C]):
         claim = self.plan(spec, before, site, news, report)
         if claim is None:
             return {}
+        self.session.lend_kubeconfig(kubeconfig)
+        if site.token and not report.errors:
+            known = kubeconfig if isinstance(kubeconfig, str) else None
+            self.session.update.plans[site.token] = Planned(
+                claim, known, request.urn, site.record.last_update(site.token)
+            )
         properties = shown(spec, request) | _properties(claim) | {keys.TOKEN: token}
         if before is None or claim.revision != before.revision:
             zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label
@@ -200,7 +207,7 @@ class PoolClaimProvider(ClaimProvider[PoolClaim]):
 
     def delete(self, _id: str, props: Props) -> None:
         with applying(self.session, PoolClaim, props, deleting=True) as task:
-            pool_convergence.delete(task)
+            pool_deletion.delete(task)
 
 
 def cluster_in(news: Props) -> ClusterClaim:

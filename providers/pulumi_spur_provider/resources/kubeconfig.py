@@ -4,18 +4,17 @@ from contextlib import closing
 
 from pulumi import dynamic
 
+from ..converge import teardown
 from ..engine import keys
 from ..errors import KubernetesError, SpurError
 from ..kubernetes.api import UNAUTHORIZED, Api
-from ..kubernetes.reader import OwnersReader
 from ..plan.membership.cluster import how_to_renew_kubeconfig
 from ..plan.model import stored
-from ..plan.model.claims import Receipt
-from ..plan.model.objects import Seen
-from ..plan.nodes.gate import holds_foreign_pools
+from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.ownership.intent import successor
+from ..plan.specs.specs import ClusterSpec
 from ..plan.syntax.diagnostics import Report
-from ..run.testimony import Testimony
+from .applying import working_on
 from .base import Props, Provider, differ, kept, speaking_for
 from .claims import cluster_in
 
@@ -27,6 +26,8 @@ class KubeconfigProvider(Provider):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
         request = self.request(news)
         checked, report = kept(news, "cluster", "incarnation", "available", keys.KUBECONFIG), Report()
+        if request.program.of_kind("cluster"):
+            checked[keys.OWNER] = request.resource
         if isinstance(receipt := news.get(keys.RECEIPT), str):
             with speaking_for(_SUBJECT):
                 if stored.load(Receipt, receipt, "the cluster's state").awaits_kubeconfig:
@@ -68,16 +69,17 @@ class KubeconfigProvider(Provider):
     def delete(self, _id: str, props: Props) -> None:
         """Pulumi deletes this before it drops the pools' claims, so a destroy that cannot succeed stops here."""
         with speaking_for("the cluster"):
-            self.session.refuse_deletion_if_cut_short()
             self.session.controller.ping()
-            if successor(self.session.program) or not (kubeconfig := props[keys.KUBECONFIG]):
-                return
-            self.session.testimony.stored_kubeconfig = kubeconfig
-            if not (seen := _seen(kubeconfig, self.session.testimony)):
-                return  # the membership's deletion decides what that means
-            token, found = props["cluster"], seen.record
-            if found.cluster == token and (why := holds_foreign_pools(found, token, found.holders[token].stack)):
-                raise SpurError(why)
+        if successor(self.session.program):
+            return
+        kubeconfig = props[keys.KUBECONFIG]
+        self.session.lend_kubeconfig(kubeconfig)
+        # It has no claim, so this one says only what is known here.
+        claim = ClusterClaim(
+            spec=ClusterSpec(), resource=props.get(keys.OWNER, ""), stack="", kubernetes=bool(kubeconfig)
+        )
+        with working_on(self.session, claim, props["cluster"], kubeconfig) as task:
+            teardown.check_ahead(task, is_owned=keys.OWNER in props)
 
     def _with_value(self, props: Props) -> Props:
         if props.get(_GIVEN):
@@ -93,17 +95,3 @@ def _is_rejected(kubeconfig: str) -> bool:
     except SpurError as error:
         return isinstance(error, KubernetesError) and error.status == UNAUTHORIZED
     return False
-
-
-def _seen(kubeconfig: str, testimony: Testimony) -> Seen | None:
-    api = None
-    try:
-        with closing(Api(kubeconfig)) as api:
-            testimony.last_seen = OwnersReader(api).objects
-            return testimony.last_seen
-    except SpurError as error:
-        testimony.note_failure(error)
-        return None
-    finally:
-        if api and api.has_answered:
-            testimony.may_be_alive = True

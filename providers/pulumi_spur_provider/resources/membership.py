@@ -4,7 +4,7 @@ from typing import Any, Generic, TypeVar
 
 from pulumi import dynamic
 
-from ..converge import cluster, pool, teardown
+from ..converge import cluster, pool, pool_deletion, teardown
 from ..converge.task import Task
 from ..engine import keys
 from ..engine.checked import wait_for_approval
@@ -62,22 +62,33 @@ class MembershipProvider(Provider, Generic[C]):
         with speaking_for(claim.subject, code="cluster-mismatch"):
             if site := self._site(claim, news):
                 _refuse_mismatch(claim, receipt, site)
-                changed |= any(not site.fleet.down(name) for name in receipt.unfinished & claim.releasing.keys())
         if isinstance(claim, ClusterClaim) and claim.rebuild and claim.effects.start and not receipt.covers(claim):
             # As a replacement, which a reviewer cannot miss and which `protect` refuses.
             return dynamic.DiffResult(changes=True, replaces=[keys.REVISION], delete_before_replace=True)
+        if not changed:
+            self._note_applied(news)
         return dynamic.DiffResult(changes=changed)
 
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props[keys.TOKEN], self._applied(props, None))
+        return dynamic.CreateResult(props[keys.TOKEN], self._applied(props, None, is_edited=True))
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._applied(news, _receipt(olds)))
+        with speaking_for("pulumi-spur"):
+            receipt, last, claim = _receipt(olds), self._claim(olds), self._claim(news)
+        is_automatic = last and claim and receipt.covers(claim) and (claim.effects.is_timed or claim.spec == last.spec)
+        return dynamic.UpdateResult(self._applied(news, receipt, is_edited=not is_automatic))
 
-    def _applied(self, props: Props, receipt: Receipt | None) -> Props:
+    def _applied(self, props: Props, receipt: Receipt | None, *, is_edited: bool) -> Props:
         with applying(self.session, self.claim_type, props) as task:
             wait_for_approval(task.claim)
-            return props | {keys.RECEIPT: self.apply(task, receipt).dump()}
+            task.is_edited = is_edited
+            outputs = props | {keys.RECEIPT: self.apply(task, receipt).dump()}
+        self._note_applied(props)
+        return outputs
+
+    def _note_applied(self, props: Props) -> None:
+        if isinstance(token := props.get(keys.TOKEN), str) and (planned := self.session.update.plans.get(token)):
+            planned.is_applied = True
 
     def _claim(self, props: Props) -> C | None:
         text = props[keys.PLAN]
@@ -126,4 +137,4 @@ class PoolMembershipProvider(MembershipProvider[PoolClaim]):
 
     def delete(self, _id: str, props: Props) -> None:
         with applying(self.session, PoolClaim, props, deleting=True) as task:
-            pool.check_deletion(task, _receipt(props))
+            pool_deletion.check_ahead(task, _receipt(props))

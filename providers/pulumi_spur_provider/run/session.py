@@ -2,21 +2,24 @@
 
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 
 from ..config import settings
+from ..engine import checked
 from ..engine.lifetime import Lifetime
 from ..engine.log import Log
 from ..errors import SpurError
 from ..plan.model.program import Program
-from ..plan.ownership import intent
 from ..plan.syntax import times, values
+from ..plan.syntax.command import UNREAD, Command
 from ..plan.syntax.diagnostics import Diagnostic
 from ..spur.controller import Controller
 from .sources import Live, Source
-from .testimony import Testimony
+from .update import Update
 
+_ONLY_FOR_A_PERSON = ("SPUR_ALLOW_WIPE", "SPUR_SNAPSHOT")
 _PREVIEWS_ONLY = "SPUR_SNAPSHOT is set, and a snapshot serves previews only. Unset it to change anything."
 
 
@@ -39,6 +42,7 @@ class Session:
         config_keys: Iterable[str] = (),
         lifetime: Lifetime | None = None,
         spelt: settings.Spelling = str,
+        read_command: Callable[[], Command] = lambda: UNREAD,
     ) -> None:
         self.log = log or Log()
         self.clock = clock or Clock()
@@ -46,8 +50,11 @@ class Session:
         self._config = config
         self._spelt = spelt
         self._config_keys = tuple(config_keys)
-        self._environment = environment
+        # ESC sets variables inside the engine, where `reconcile` cannot withhold them.
+        withheld = _ONLY_FOR_A_PERSON if checked.UNATTENDED in environment else ()
+        self._environment = {name: value for name, value in environment.items() if name not in withheld}
         self._given_source = source
+        self._read_command = read_command
         self._live = Live(lambda: self.controller)
 
         self.planning = threading.RLock()
@@ -61,11 +68,13 @@ class Session:
         self.previewing = False
         self.census: str | None = None
         """The fleet as the run found it, for reviews."""
-        self.testimony = Testimony()
+        self.update = Update()
+        self.kubeconfigs: list[str] = []
+        """Those of the resources that this run has planned or deleted, for a teardown to read the owner record with."""
 
-    def refuse_deletion_if_cut_short(self, *, late: bool = False) -> None:
-        if self.lifetime.continues_on_error and (why := intent.may_be_cut_short(self.program, late=late)):
-            raise SpurError(why)
+    def lend_kubeconfig(self, kubeconfig: object) -> None:
+        if kubeconfig and isinstance(kubeconfig, str) and kubeconfig not in self.kubeconfigs:
+            self.kubeconfigs.append(kubeconfig)
 
     def learn(self, program: Program, *, previewing: bool) -> None:
         """Every resource sends the same program, unless some are declared late: then the last has them all."""
@@ -83,12 +92,13 @@ class Session:
         return Controller(resolved, self.clock.sleep, warn)
 
     @cached_property
-    def allowed_wipes(self) -> frozenset[str]:
-        """The members that a destroy may wipe although it cannot tell whose they are."""
+    def command(self) -> Command:
+        """What Pulumi was told to do, with the machines that SPUR_ALLOW_WIPE names."""
         try:
-            return frozenset(values.names_in_order(self._environment.get("SPUR_ALLOW_WIPE", "")))
+            allowed = frozenset(values.names_in_order(self._environment.get("SPUR_ALLOW_WIPE", "")))
         except ValueError as error:
             raise SpurError(f"SPUR_ALLOW_WIPE: {error}.") from None
+        return replace(self._read_command(), allowed_wipes=allowed)
 
     def config_values(self) -> list[str]:
         return [value for value in map(self._config, self._config_keys) if isinstance(value, str)]

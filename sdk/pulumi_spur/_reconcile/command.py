@@ -11,6 +11,7 @@ from typing import IO
 from pulumi import automation
 from pulumi.automation.errors import create_command_error
 
+from pulumi_spur_provider.engine import checked
 from pulumi_spur_provider.errors import SpurError
 
 from .stopping import POLL_SECONDS, Stop
@@ -63,7 +64,7 @@ class Command(automation.PulumiCommand):
                 stdout=stdout,
                 stderr=stderr,
                 cwd=cwd,
-                env=inherited | dict(additional_env) | {"PULUMI_AUTOMATION_API": "true"},
+                env=inherited | dict(additional_env) | {"PULUMI_AUTOMATION_API": "true", checked.UNATTENDED: "1"},
                 start_new_session=True,  # or it gets a terminal's Ctrl-C too, and a second interrupt abandons its work
             )
             self._wait(process, takes_lock=args[0] == "up")

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
-from ..model.changes import pool_holder
 from ..model.claims import Claim, Member, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation, Owner
@@ -62,17 +61,6 @@ class Choice:
             n: self.availability.member(n, self._machines.get(n, Machine()), n in matching) for n in added
         }
 
-    def declined(self, members: Collection[str], *, open_inputs: bool) -> frozenset[str]:
-        """What other resources hold back for this one, as they cannot tell what it asks for."""
-        ours = pool_holder(self._spec.name)
-        held_back = {name for each in self.earlier for name, member in each.releasing.items() if member.taker == ours}
-        if open_inputs or (self._site.seen and self._site.token not in self._site.record.details.holders):
-            held_back |= {name for name, holder in self._allocation.undecided.items() if holder == ours}
-            if details := self._site.record.details.holders.get(self._site.token):
-                # Those are no longer undecided. Left out, they would be so again, and wait in turns for ever.
-                held_back |= details.declined & self._allocation.dropped.keys()
-        return frozenset(held_back.difference(members))
-
     @cached_property
     def _allocation(self) -> allocation.Allocation:
         return allocation.allocate(self._site, self.earlier, self.predecessors)
@@ -92,9 +80,8 @@ class Choice:
 
     @cached_property
     def _offered(self) -> dict[str, str]:
-        """What the program's other resources drop, less what an earlier plan takes or already wipes."""
-        closed = {name for each in self.earlier for name, member in each.releasing.items() if not member.taker}
-        closed.update(name for each in self.earlier[1:] for name in each.members)
+        """What the program's other resources drop, less what an earlier plan takes."""
+        closed = {name for each in self.earlier[1:] for name in each.members}
         site, dropped = self._site, self._allocation.dropped
         names = self._allocation.open_to(self._spec, site.record.spec_of(site.token), site) if dropped else set()
         return {name: dropped[name] for name in sorted(names - closed) if dropped[name] != site.token}
@@ -109,7 +96,7 @@ class Choice:
         site, availability, members = self._site, self.availability, {}
         kept = revisions.kept(self._spec, self._before, self._machines, availability.zone_label, site.fleet.enrolled)
         for name in kept.keys() & self._cluster.releasing.keys():
-            if self._cluster.releasing[name].taker:  # it was only labelled, and the scope lets it go
+            if self._cluster.kubernetes:  # it was only labelled, and the scope lets it go
                 availability.agreed[name] = self._home or ""
         # A node that was planned and is not enrolled has nothing to lose, so it must qualify anew.
         outside = availability.refusals(name for name in kept.keys() - site.fleet.enrolled if not kept[name].borrowed)

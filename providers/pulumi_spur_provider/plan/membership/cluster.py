@@ -9,14 +9,15 @@ from ..model.changes import BATCH, UNKNOWN
 from ..model.claims import ClusterClaim, Effects, Member, Rebuild
 from ..model.fleet import ClusterStatus, Machine
 from ..model.observation import Observation
-from ..nodes import naming, removal
-from ..ownership import allocation, identity, limits
+from ..nodes import naming
+from ..ownership import allocation, identity, intent, limits
+from ..rules import consequences, teardown
+from ..rules.case import Blocker
 from ..selection import selection
 from ..specs.loans import NO_LIMITS
 from ..specs.specs import ClusterSpec
 from ..syntax import labels
-from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote, some
-from ..syntax.hostlist import fold
+from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote
 from . import control_plane, revisions
 
 HOW_TO_GET_ACCESS = (
@@ -111,7 +112,9 @@ def _plan(
             "releasing": _inherited(members, site) | revisions.releasing(spec, members, ours, site),
             "takes": takes,
             "anchor": site.token,
-            "has_pools": bool(site.program.of_kind("pool")),
+            "has_pools": bool(site.program.of_kind("pool")) or bool(ours and ours.has_pools),
+            "had_access": bool(ours and (ours.kubernetes or ours.had_access)),
+            "late": any(each.late for each in site.program.of_kind("cluster")),
             "control_plane": chosen,
             "takes_from": None if ours is None or site.record.cluster == site.token else ours.takes_from,
             "rebuild": None,
@@ -282,14 +285,14 @@ def _start(
     }
     effects = Effects(start=True, outdates_kubeconfig=site.kubeconfig_is_given)
     if ours and reason:
-        _check_rebuild(claim, reason, site, report)
+        _check_rebuild(claim, ours, reason, site, report)
         # With no founders it needs no proof of being ours: its membership, which had that, is replaced first.
         previous = ours.model_copy(update={"rebuild": None, "founders": frozenset()})
         started |= {"rebuild": Rebuild(previous=previous, drops=frozenset(claim.releasing)), "rebuild_spent": True}
         held = holders(fleet, site.record if site.seen else None)
         wipes = changes.grouped((name, "wipe", "rebuilt", held.get(name, UNKNOWN), BATCH) for name in fleet.enrolled)
         effects = effects.model_copy(update={"changes": wipes})
-        removal.warn_of_data_left(fleet.enrolled, site, site.workloads(claim.spec.removal), report)
+        consequences.warn_of_data_left(fleet.enrolled, site, site.workloads(claim.spec.removal), report)
     elif ours:
         effects = effects.model_copy(update={"repairs": ("start the cluster, which is down",)})
     started["effects"] = effects
@@ -301,7 +304,7 @@ def _start(
     return claim.model_copy(update=started)
 
 
-def _check_rebuild(claim: ClusterClaim, reason: str, site: Observation, report: Report) -> None:
+def _check_rebuild(claim: ClusterClaim, running: ClusterClaim, reason: str, site: Observation, report: Report) -> None:
     status, everything = site.fleet.cluster, hosts(site.fleet.enrolled)
     cost = f"{reason}. A rebuild wipes {everything} and everything that runs there."
     if claim.spec.allow_rebuild != frozenset(status.control_plane):
@@ -310,21 +313,20 @@ def _check_rebuild(claim: ClusterClaim, reason: str, site: Observation, report: 
     elif claim.rebuild_spent:
         fix = "allow_rebuild was spent on the last one. Take it out for one update, then set it again."
         report.error(cost, fix, code="needs-rebuild", input="allow_rebuild")
-    elif foreign := site.record.foreign_pools(site.token, site.stack):
-        summary = f"cannot be rebuilt while it holds {some(map(str, foreign))}."
-        report.error(summary, "Remove those first.", code="foreign-pools")
-    elif site.unreachable and status.phase == "ready" and all(map(status.active, status.control_plane)):
-        summary = f"cannot be rebuilt without checking for other stacks' pools: {site.unreachable}"
-        report.error(summary, code="kubernetes-unreachable")
+    elif blocker := _blocker_of_rebuild(running, site):
+        report.error(f"{reason}, which takes a rebuild. But it {blocker.cause}.", blocker.fix, code=blocker.code)
     else:
         unchecked = "" if site.seen else " Whether other stacks have pools there could not be checked."
-        named = (
-            "Members outside its scope must be named in SPUR_ALLOW_WIPE. If Kubernetes answers `up`, or Spur gives no "
-            f"kubeconfig to ask it with, it may take SPUR_ALLOW_WIPE='{fold(site.fleet.enrolled)}'."
-        )
-        fix = named if site.unreachable else ""
         summary = f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}"
-        report.warn(summary, fix, code="rebuild", nodes=site.fleet.enrolled)
+        report.warn(summary, code="rebuild", nodes=site.fleet.enrolled)
+
+
+def _blocker_of_rebuild(running: ClusterClaim, site: Observation) -> Blocker | None:
+    asked = intent.of_a_drop(site.fleet.enrolled, site.command())
+    found = teardown.blocker(teardown.Teardown(running, site, asked, is_rebuild=True))
+    # Its pools' kubeconfig, or one that is not known yet, may read the record once the update runs.
+    may_be_read_later = found is not None and found.code == "kubernetes-unreachable" and not site.unreachable
+    return None if may_be_read_later else found
 
 
 def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:
@@ -364,7 +366,9 @@ def _check_consequences(claim: ClusterClaim, site: Observation, report: Report, 
         summary = "its limits bind no other stack, as they take Kubernetes access to put on record."
         report.warn(summary, HOW_TO_GET_ACCESS, code="limits-not-recorded", input="limits")
     if site.unreachable and not adopting:
-        if (effects.enrol or effects.due) and site.fleet.cluster.phase == "ready":
+        if effects.due:
+            return  # the rulebook has refused that
+        if effects.enrol and site.fleet.cluster.phase == "ready":
             summary = f"cannot change members without reading the owner record: {site.unreachable}"
             report.error(summary, code="kubernetes-unreachable")
         else:

@@ -7,8 +7,9 @@ from ..model import changes
 from ..model.changes import BATCH, Action, NodeChange
 from ..model.claims import Claim
 from ..model.observation import Observation
-from ..nodes import removal
 from ..ownership.allocation import allocate
+from ..ownership.intent import Asked
+from ..rules import consequences, preview
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Diagnostic, Report, quote
 
@@ -26,11 +27,11 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
         names = (holder.nodes & site.fleet.enrolled) - in_a_plan
         if not names or (details and details.retained):
             continue
-        own, waiting, policy = Report(), removal.deferred(names, {}, site), spec.removal if spec else Removal()
+        own, policy = Report(), spec.removal if spec else Removal()
         kept = holder.nodes - (details.releasing if details else frozenset())
-        removal.check_limit(names & kept, len(kept | holder.labelled), policy, own)
-        removal.check(names - waiting.keys(), policy, claims, site, own)
-        removal.warn_of_deferred(waiting, own)
+        preview.check_limit(names & kept, len(kept | holder.labelled), policy, own)
+        waiting = check_removals(names, policy, claims, site, own)
+        preview.warn_of_deferred({name: str(found[0]) for name, found in waiting.items()}, own)
         subject = f"deleted pool {quote(holder.name)}"
         report.warnings += [_about(subject, each, "") for each in own.warnings]
         if spec:
@@ -42,6 +43,20 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
         actions: dict[str, Action] = {name: "defer" if name in waiting else "wipe" for name in names}
         found += changes.grouped((name, actions[name], "pool deleted", holder.in_words, BATCH) for name in names)
     return tuple(found)
+
+
+def check_removals(
+    names: frozenset[str], policy: Removal, growing: Sequence[Claim], site: Observation, report: Report
+) -> preview.Blockers:
+    """Report what refuses the deletion of a pool with these nodes, and return those that must only wait.
+
+    Whether Pulumi's command is evidence of a deletion is judged by the deletion itself.
+    """
+    blocked = preview.foresee(names, policy, Asked("a deletion"), site, growing)
+    waiting = {name: found for name, found in blocked.items() if preview.is_deferred(found)}
+    preview.refuse({name: found for name, found in blocked.items() if name not in waiting}, report)
+    consequences.warn(names - waiting.keys(), policy, site, report)
+    return waiting
 
 
 def _about(subject: str, diagnostic: Diagnostic, advice: str) -> Diagnostic:

@@ -7,6 +7,7 @@ from ..model.changes import nodes_of
 from ..model.claims import Claim, ClusterClaim, PoolClaim
 from ..model.observation import Observation
 from ..nodes import node_objects
+from ..rules import cordons
 from ..syntax.diagnostics import hosts
 from ..syntax.node_names import SAME_NAMES
 
@@ -25,18 +26,19 @@ def _since(before: Claim, claim: Claim, site: Observation, *, unedited: bool) ->
         yield f"enrol {hosts(absent)}, which is not in the cluster"
     if site.seen is None:
         return
-    if unfinished := {name for name in claim.effects.due - before.members.keys() if not _was_held_back(name, before)}:
+    if unfinished := {name for name in claim.effects.due - before.members.keys() if not _was_offered(name, before)}:
         yield f"remove {hosts(unfinished)}, which was dropped and is still in the cluster"
     # It is measured against the last plan, so that an edit of the program is not called drift.
     last = before.model_copy(update={"releasing": claim.releasing, "takes": {}})
     not_ours = set(map(site.node_names.of, (before.members.keys() ^ claim.members.keys()).union(claim.takes)))
     yield from _in_words(change for change in node_objects.changes(last, site) if change.name not in not_ours)
+    yield from _in_words(cordons.for_waiting_nodes(claim, site))
     if unedited and (problem := _wrong_in_record(claim, site)):
         yield f"update the owner record, which {problem}"
 
 
-def _was_held_back(name: str, before: Claim) -> bool:
-    """For a pool that has declined it since. Its removal is then as planned."""
+def _was_offered(name: str, before: Claim) -> bool:
+    """Return whether it was kept for a pool that has not taken it. Its removal is then no drift."""
     return name in before.releasing and before.releasing[name].taker is not None
 
 
@@ -66,11 +68,11 @@ def has_news_for_record(claim: Claim, before: Claim | None, site: Observation) -
     if nodes_of(claim.effects.deletions, "wipe", "defer") - told:
         return True
     if isinstance(claim, ClusterClaim) and isinstance(before, ClusterClaim) and not claim.kubernetes:
-        return claim.has_pools and not before.has_pools
+        return (claim.has_pools, claim.late) != (before.has_pools, before.late)
     details = site.record.details.holders.get(site.token)
     if details is None:  # an entry of the first release stays as it is until there is other work
-        return bool(claim.declined)
-    return (details.retained, details.late) != (claim.retained, claim.late) or not claim.declined <= details.declined
+        return False
+    return (details.retained, details.late) != (claim.retained, claim.late)
 
 
 def _in_words(edits: Iterable[node_objects.Edit]) -> list[str]:

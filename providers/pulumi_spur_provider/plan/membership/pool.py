@@ -10,6 +10,7 @@ from ..model.terms import Term
 from ..nodes import naming, node_objects
 from ..ownership import allocation, renames
 from ..ownership.availability import Neighbours
+from ..rules import moves
 from ..scheduling import cheaper
 from ..selection import selection
 from ..specs.loans import NO_LIMITS
@@ -109,7 +110,6 @@ def _plan(
         members=members,
         releasing=releasing,
         takes=choice.availability.takes(members),
-        declined=choice.declined(members, open_inputs=bool(declared and declared.unknown)),
         node_names=cluster.node_names,
         limits=cluster.limits if neighbours.home is not None and not cluster.kubernetes else NO_LIMITS,
         term=term,
@@ -181,7 +181,7 @@ def _check_can_enrol(claim: PoolClaim, cluster: ClusterClaim, site: Observation,
     if fleet.cluster.whole_fleet and (outside := claim.owned):
         summary = f"cannot own {hosts(outside)}: Spur allows no change to a cluster that has the whole fleet."
         report.error(summary, code="members-are-fixed", nodes=outside)
-    if fleet.cluster.phase == "degraded" and (enrol or claim.effects.due):
+    if fleet.cluster.phase == "degraded" and enrol:
         summary = "cannot change members while the cluster is degraded."
         report.error(summary, "Its owner must rebuild it.", code="cluster-degraded")
 
@@ -212,12 +212,10 @@ def _check_consequences(claim: PoolClaim, before: PoolClaim | None, site: Observ
         jobs = fleet.describe_jobs(waiting)
         summary = f"{hosts_are(waiting)} joining, and tainted until an update finds no job there. Now: {jobs}."
         report.warn(summary, code="node-joining", nodes=waiting)
-    old_taints = before.spec.taints if before else spec.taints
-    evicting = [str(taint) for taint in spec.taints if taint.effect == "NoExecute" and taint not in old_taints]
-    if evicting and before and (tainted := claim.members.keys() & before.members.keys()):
-        summary = f"the new taint {some(evicting)} evicts every pod on {hosts(tainted)} that does not tolerate it."
-        report.warn(summary, code="pods-evicted", nodes=tainted, input="taints")
+    moves.check_new_taints(claim, before, site, report)
     if site.unreachable:
+        if claim.effects.due:
+            return  # the rulebook has refused that
         if (before is None or claim.revision != before.revision) and fleet.cluster.phase == "ready":
             report.error(f"cannot be changed without Kubernetes: {site.unreachable}", code="kubernetes-unreachable")
         else:

@@ -8,9 +8,13 @@ from itertools import takewhile
 from ...errors import SpurError
 from ..model import terms
 from ..model.changes import NOBODY
+from ..model.fleet import Abilities
 from ..model.observation import Observation
-from ..nodes import naming, readiness, removal
+from ..nodes import naming, readiness
 from ..ownership import limits
+from ..ownership.intent import Asked
+from ..rules import rulebook
+from ..rules.case import Blocker, Case
 from ..specs.specs import PoolSpec, Removal
 from ..syntax import times
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
@@ -134,26 +138,24 @@ def _trouble(node: Holding, site: Observation, *, is_expected_to_linger: bool) -
 
 
 def _why_it_stays(node: Holding, site: Observation, *, is_expected_to_linger: bool) -> _Cause | None:
-    name = node.name
-    if site.fleet.down(name):
-        return "it is leaving, and Spur cannot remove a node that is down.", "Bring it back up."
-    if doubt := naming.doubt(name, site):
-        return f"it is leaving, but {doubt}", ""
-    policy = _policy(node, site)
     try:
-        workloads = site.workloads(policy)
+        found = _blockers(node, site)
     except SpurError as error:
         return f"it is leaving, and its pods and volumes could not be read: {error}.", ""
-    obstacles = removal.obstacles(name, [name], policy, site, workloads, at_once=False)
     # Jobs end, and a budget recovers once the pods from the node before are ready elsewhere.
-    lasting = [each for each in obstacles if each.code != "batch-jobs" and not (each.budget and is_expected_to_linger)]
-    if lasting:
-        return f"it is leaving, but {lasting[0].cause}.", lasting[0].fix
-    if not policy.ignore_disruption_budgets and (bare := removal.bare_pods(name, site, workloads)):
-        return f"it is leaving, but no controller would make {bare} again.", "Delete that."
-    if obstacles or is_expected_to_linger:
+    passing = {"batch-jobs", "health-check", *(["disruption-budget"] if is_expected_to_linger else [])}
+    if lasting := [each for each in found if each.code not in passing]:
+        fix = "Bring it back up." if lasting[0].code == "node-down" else lasting[0].fix
+        return f"it is leaving, but {', and '.join(each.cause for each in lasting)}.", fix
+    if found or is_expected_to_linger:
         return None
     return "it is leaving, and no update is removing it.", _UPDATE
+
+
+def _blockers(node: Holding, site: Observation) -> list[Blocker]:
+    """Return what would keep an admin's update from removing it. Whoever is looking need not be an admin."""
+    as_admin = replace(site, fleet=replace(site.fleet, abilities=Abilities()))
+    return rulebook.blockers(Case(node.name, as_admin, _policy(node, site), Asked("the program")))
 
 
 def _policy(node: Holding, site: Observation) -> Removal:

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from ..model import changes
-from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, OF_TERMS, Action, Reason
+from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, OF_TERMS, Reason, Step
 from ..model.claims import Claim, ClusterClaim, Member
 from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..model.terms import Term
-from ..nodes import coredns, moves, readiness, removal
+from ..nodes import coredns, readiness
 from ..ownership import limits
-from ..ownership.allocation import allocate
+from ..rules import moves, preview
 from ..scheduling import evictions
 from ..selection import selection
 from ..specs.specs import MembershipSpec, PoolSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, quote
-from . import control_plane, deletions, drift, reservations, waiting_jobs
+from . import control_plane, deletions, drift, fates, reservations, waiting_jobs
 
 POD_NETWORK_MEMBERS = 256
 WIDER_POD_NETWORK = (
@@ -26,7 +26,7 @@ WIDER_POD_NETWORK = (
 # These may move on with no update, as they ask for no work.
 _BOOKKEEPING = {
     *("revision", "members", "releasing", "takes", "takes_from", "effects", "rebuild", "founders", "sweeps"),
-    *("anchor", "retained", "late", "declined", "has_pools"),
+    *("anchor", "retained", "late", "has_pools", "had_access"),
 }
 
 C = TypeVar("C", bound=Claim)
@@ -130,8 +130,9 @@ def _dropped_by_the_edit(claim: Claim, before: Claim, site: Observation) -> list
 def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
     """The claim with its changes and its revision, checked. `earlier` are the program's claims before it."""
     fleet = site.fleet
-    claim = claim.model_copy(update={"releasing": _with_fates(claim, earlier, site, report)})
-    own = changes.grouped([*_arrivals(claim, before, site), *_departures(claim, before, site, report)])
+    dropped, blockers = fates.decide(claim, before, earlier, site, report)
+    claim = claim.model_copy(update={"releasing": dropped})
+    own = changes.grouped([*_arrivals(claim, before, site), *_departures(claim, before, site, report)], blockers)
     claim = claim.with_effects(changes=claim.effects.changes + own)
     repairs = claim.effects.repairs + drift.found(claim, before, site, unedited=not _differs(claim, before))
     is_last = site.program.ends_with(claim.in_words)
@@ -140,9 +141,7 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     claim = claim.with_effects(repairs=repairs, deletions=deleted, jobs=tuple(jobs))
 
     if before is not None:
-        removal.check_limit(_dropped_by_the_edit(claim, before, site), len(before.members), claim.spec.removal, report)
-    due = {name for name in claim.effects.due & claim.releasing.keys() if not claim.releasing[name].inherited}
-    removal.check(due, claim.spec.removal, [claim], site, report)
+        preview.check_limit(_dropped_by_the_edit(claim, before, site), len(before.members), claim.spec.removal, report)
     moves.check(claim, before, site, report)
     claim = _within_limits(claim, before, earlier, site, report)
     if is_last:
@@ -201,53 +200,7 @@ def _fields_that_count(claim: Claim) -> tuple[object, ...]:
     return claim.shown_states, claim.model_dump(mode="json", exclude=_BOOKKEEPING)
 
 
-def _with_fates(claim: Claim, earlier: Sequence[Claim], site: Observation, report: Report) -> dict[str, Member]:
-    """Each dropped node moves to another resource, must wait, or is wiped now."""
-    if not claim.releasing:
-        return {}
-    allocation = allocate(site, [*earlier, claim])
-    takers = {name: allocation.takers[name] for name in claim.releasing.keys() & allocation.takers.keys()}
-    undecided = {
-        n: allocation.undecided[n] for n in (claim.releasing.keys() & allocation.undecided.keys()) - takers.keys()
-    }
-    waiting = removal.deferred(claim.releasing.keys() - takers.keys(), claim.members, site)
-    waiting |= {
-        name: f"{holder} may ask for it, which only its own plan can tell. If it does not, the next update wipes it."
-        for name, holder in undecided.items()
-    }
-    for name, member in claim.releasing.items():
-        if member.inherited and name not in takers and name not in waiting:
-            policy = site.record.policy_of_abandoned(name)
-            if obstacles := removal.foreseen_obstacles([name], policy, [claim], site)[name]:
-                waiting[name] = f"its pool was deleted, and {obstacles[0].cause}. It goes once that is no longer so."
-    by_terms = {name for name, member in claim.releasing.items() if member.dropped_for in OF_TERMS}
-    if by_terms:
-        waiting |= _held_up(by_terms, claim.releasing.keys() - takers.keys() - waiting.keys(), claim, site)
-    removal.warn_of_deferred(waiting, report)
-    return {
-        name: member.but(state="leaving" if name in waiting else "member", taker=(undecided | takers).get(name))
-        for name, member in claim.releasing.items()
-    }
-
-
-def _held_up(by_terms: set[str], going: set[str], claim: Claim, site: Observation) -> dict[str, str]:
-    """Those that a term drops and that the gate would refuse, and why."""
-    fleet, policy, causes = site.fleet, claim.spec.removal, dict[str, str]()
-    if site.seen is None:
-        causes = dict.fromkeys(going, "Kubernetes cannot be read")
-    elif fleet.cluster.phase == "degraded":
-        causes = dict.fromkeys(going, "the cluster is degraded")
-    elif going and fleet.abilities.refused_caller is not None:
-        causes = dict.fromkeys(going, f"{quote(fleet.abilities.refused_caller)} is no cluster admin")
-    elif going:
-        for name, obstacles in removal.foreseen_obstacles(going, policy, [claim], site).items():
-            bare = "" if policy.ignore_disruption_budgets else removal.bare_pods(name, site, site.workloads(policy))
-            if obstacles or bare:
-                causes[name] = obstacles[0].cause if obstacles else f"no controller would make {bare} again"
-    return {n: f"its time is up, but {causes[n]}. It goes once that is no longer so." for n in by_terms & causes.keys()}
-
-
-def _arrivals(claim: Claim, before: Claim | None, site: Observation) -> Iterator[tuple[str, Action, Reason, str, str]]:
+def _arrivals(claim: Claim, before: Claim | None, site: Observation) -> Iterator[Step]:
     fleet, record, had = site.fleet, site.record, before.members if before else {}
     edit: Reason = "reselected" if claim.size is None else _why_sized(claim.spec, claim.term, before)
     for name, member in claim.members.items():
@@ -264,17 +217,14 @@ def _arrivals(claim: Claim, before: Claim | None, site: Observation) -> Iterator
             yield name, "hand over", edit, NOBODY, target
 
 
-def _departures(
-    claim: Claim, before: Claim | None, site: Observation, report: Report
-) -> Iterator[tuple[str, Action, Reason, str, str]]:
+def _departures(claim: Claim, before: Claim | None, site: Observation, report: Report) -> Iterator[Step]:
     unsure = []
     for name, member in claim.releasing.items():
         if member.state == "leaving":
             yield name, "defer", member.dropped_for, claim.in_words, BATCH
         elif member.taker:
             yield name, "hand over", member.dropped_for, claim.in_words, member.taker
-        elif site.seen is None and before and name in before.releasing and before.releasing[name].state != "leaving":
-            # With no record, a removal that failed looks like a node that an admin added again. The receipt knows.
+        elif fates.is_unconfirmed(name, before, site):
             unsure.append(name)
             yield name, "wipe", "unfinished", claim.in_words, BATCH
         else:
@@ -312,7 +262,7 @@ def _check_spur_allows(claim: Claim, site: Observation, report: Report) -> None:
             WIDER_POD_NETWORK,
             code="pod-network-full",
         )
-    if (enrol or claim.effects.due) and fleet.abilities.refused_caller is not None:
+    if enrol and fleet.abilities.refused_caller is not None:
         report.error(
             f"Spur refuses {quote(fleet.abilities.refused_caller)}, who is no cluster admin.",
             fleet.abilities.how_to_be_admin,

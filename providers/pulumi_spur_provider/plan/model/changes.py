@@ -1,7 +1,7 @@
-"""What a plan does to nodes. The diff, the review and converge all read these, and none works them out again."""
+"""The steps of a plan. The diff and the review show them, and converge carries them out, or drops or delays one."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from ..specs.inputs import Names
@@ -19,6 +19,7 @@ Reason = Literal[
     "resized", "excluded", "reselected", "pool deleted", "rebuilt", "drift", "unfinished", "expired", "scheduled"
 ]
 OF_TERMS = ("expired", "scheduled")
+Step = tuple[str, Action, Reason, str, str]  # one node's name, action, reason, source and target
 
 
 def pool_holder(name: str) -> str:
@@ -33,16 +34,19 @@ class NodeChange(Part):
     reason: Reason
     source: str
     target: str
+    blockers: tuple[str, ...] = ()  # the codes of what defers it
 
 
-def grouped(changes: Iterable[tuple[str, Action, Reason, str, str]]) -> tuple[NodeChange, ...]:
-    """From each node's name, action, reason, source and target."""
+def grouped(changes: Iterable[Step], blockers: Mapping[str, tuple[str, ...]] | None = None) -> tuple[NodeChange, ...]:
+    """Return one change for each group of nodes that fare alike."""
     names = defaultdict(list)
     for change in changes:
-        names[change[1:]].append(change[0])
+        names[change[1:], (blockers or {}).get(change[0], ())].append(change[0])
     return tuple(
-        NodeChange.model_construct(nodes=frozenset(nodes), action=action, reason=reason, source=source, target=target)
-        for (action, reason, source, target), nodes in sorted(names.items())
+        NodeChange.model_construct(
+            nodes=frozenset(nodes), action=action, reason=reason, source=source, target=target, blockers=codes
+        )
+        for ((action, reason, source, target), codes), nodes in sorted(names.items())
     )
 
 

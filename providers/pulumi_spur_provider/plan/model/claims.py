@@ -30,7 +30,7 @@ class Member(Part):
     borrowed: bool = False  # a worker of the cluster's scope, which a pool only labels
     dropped_in: int | None = None  # the revision in which the program dropped it
     dropped_for: Reason = "reselected"
-    taker: str | None = None  # the holder that asks for it now. If it is leaving, one that may
+    taker: str | None = None  # the holder that asks for it now
 
     @property
     def inherited(self) -> bool:
@@ -105,6 +105,10 @@ class Effects(Part):
         """The wipes that are known to be still to do."""
         return nodes_of((change for change in self.changes if change.reason != "unfinished"), "wipe")
 
+    def blocked_by(self, *codes: str) -> frozenset[str]:
+        """Return the nodes that are deferred for one of these causes."""
+        return nodes_of((change for change in self.changes if not set(codes).isdisjoint(change.blockers)), "defer")
+
     @property
     def has_work(self) -> bool:
         return bool(self.enrol or self.due or self.repairs)
@@ -126,7 +130,6 @@ class Claim(Document):
     anchor: str = ""
     retained: bool = False
     late: bool = False
-    declined: Names = frozenset()
     limits: Limits = NO_LIMITS  # the cluster's, in the claim that records them
     term: Term | None = None
 
@@ -143,7 +146,7 @@ class Claim(Document):
             (sorted(releasing.keys() - {*leaving, *wiped}), "wipe", "unfinished", holder, BATCH),
             (leaving, "defer", "reselected", holder, BATCH),
         )
-        changes = [dict(zip(NodeChange.model_fields, row, strict=True)) for row in rows if row[0]]
+        changes = [dict(zip(NodeChange.model_fields, row, strict=False)) for row in rows if row[0]]
         return data | {"effects": effects | {"changes": changes}}
 
     def with_effects(self: C, **changes: Any) -> C:
@@ -196,14 +199,14 @@ class Claim(Document):
         is_control_plane = isinstance(self, ClusterClaim) and name in self.control_plane
         return CONTROL_PLANE if is_control_plane else self.in_words
 
-    def details(self) -> HolderDetails:
+    def details(self, update: str = "") -> HolderDetails:
         return HolderDetails(
+            update=update,
             inputs=self.spec.model_dump(mode="json", exclude_defaults=True),
             anchor=self.anchor,
             retained=self.retained,
             late=self.late,
             releasing=frozenset(self.releasing),
-            declined=self.declined,
         )
 
     @property
@@ -243,11 +246,16 @@ class ClusterClaim(Claim):
     rebuild: Rebuild | None = None
     rebuild_spent: bool = False  # allow_rebuild has been used, which matters where the control planes stayed the same
     kubernetes: bool = False  # whether it has access
-    has_pools: bool = False  # which have access, even if it has none
+    has_pools: bool = False  # or has had. They have access, even if it has none
+    had_access: bool = False  # in an earlier update
+
+    @property
+    def has_had_a_record(self) -> bool:
+        return self.kubernetes or self.had_access or self.has_pools
 
     @property
     def subject(self) -> str:
-        return f"cluster {quote(self.resource)}"
+        return f"cluster {quote(self.resource)}" if self.resource else "the cluster"
 
     @property
     def in_words(self) -> str:
@@ -319,8 +327,9 @@ class Receipt(Document):
     adoptions: int = 0
     identity: str | None = None  # of the Kubernetes cluster, where there is access
     members: Names = frozenset()  # those that were seen to be Ready
+    # Up to release 0.2 a membership also removed nodes, and noted that in these two.
     released: dict[str, int | None] = {}  # node to the revision that dropped it
-    unfinished: Names = frozenset()  # turned out to have to wait when their turn came
+    unfinished: Names = frozenset()
     awaits_kubeconfig: bool = False  # the cluster was started, and the program's kubeconfig does not open it
 
     def has_released(self, claim: Claim) -> frozenset[str]:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from ..specs.specs import MembershipSpec, PoolSpec, Removal
+from ..syntax.command import UNREAD, Command
 from ..syntax.labels import CLAIM
 from ..syntax.node_names import SAME_NAMES, NodeNames
 from . import terms
@@ -51,6 +52,8 @@ class Observation:
     daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None if they may not be read
     clock: Callable[[], int] = _no_clock  # asked only for terms, for reservations, and to date new members
     queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
+    command: Callable[[], Command] = lambda: UNREAD  # asked only before a wipe
+    update: str = ""  # this run's id
     program: Program = field(default_factory=Program)
     resource: str = ""
     holder: str = ""  # what the program calls it now, in the words of a change

@@ -47,7 +47,7 @@ class HolderDetails(SharedPart):
     retained: bool = False
     late: bool = False
     releasing: Names = frozenset()  # those of its nodes that its program has dropped
-    declined: Names = frozenset()  # nodes that others dropped, and that it did not ask for
+    update: str = ""  # the id of the last update to apply it. An earlier one that is still running stops
     since: dict[int, Names] = {}  # its nodes, by the Unix time at which it got them. The first release noted none
 
     def allows_takeover_by(self, stack: str) -> bool:
@@ -92,6 +92,11 @@ class OwnerRecord(SharedDocument):
         """The nodes of deleted pools, which the cluster's claim removes."""
         return self.leaving.union(self.details.abandoned)
 
+    @property
+    def dropped(self) -> frozenset[str]:
+        """The nodes that an earlier update dropped, and that have not gone yet."""
+        return self.abandoned.union(*(each.releasing for each in self.details.holders.values()))
+
     @cached_property
     def since(self) -> dict[tuple[str, str], int]:
         """A token and a node that it has, to the Unix time at which it got that, where this was noted."""
@@ -101,6 +106,10 @@ class OwnerRecord(SharedDocument):
             for when, names in details.since.items()
             for name in names & self.holders[token].all_nodes
         }
+
+    def last_update(self, token: str) -> str:
+        details = self.details.holders.get(token)
+        return details.update if details else ""
 
     def newest_first(self, token: str, names: Iterable[str]) -> list[set[str]]:
         """In groups that this holder got together. It is only now getting those that it does not have."""
@@ -167,13 +176,8 @@ class OwnerRecord(SharedDocument):
             holder = self.holders[token].model_copy(update=vars(holder))  # with what a later release has added
             details = self.details.holders.get(token, details).model_copy(update=vars(details))
         kept = holder.nodes - details.releasing
-        # A pool declines one drop of a node, and not the next.
-        earlier = {
-            key: each.model_copy(update={"declined": each.declined - kept})
-            for key, each in self.details.holders.items()
-        }
         return self.edited(holders=others | {token: holder}, leaving=self.leaving - holder.nodes).with_details(
-            holders=earlier | {token: details},
+            holders=self.details.holders | {token: details},
             removing={name: remover for name, remover in self.details.removing.items() if name not in holder.nodes},
             abandoned={name: policy for name, policy in self.details.abandoned.items() if name not in kept},
         )

@@ -50,6 +50,9 @@ class Pod:
     scratch: tuple[str, ...] = ()  # its emptyDir volumes
     protection: str = ""  # the annotation by which it asks not to be disrupted
     unchecked: tuple[str, ...] = ()  # what else decides where it can run
+    finalizers: tuple[str, ...] = ()
+    has_stopped: bool = False  # its kubelet is done with it, and only a finalizer keeps the object
+    host_paths: tuple[str, ...] = ()  # the directories of its node that it may write to
 
     @property
     def needs(self) -> dict[str, int]:

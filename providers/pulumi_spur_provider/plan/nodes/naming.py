@@ -21,14 +21,16 @@ def unexplained(site: Observation) -> list[str]:
 
 
 def doubt(name: str, site: Observation) -> str | None:
-    """Why we cannot tell which Node is this member's. It never joined only if the members explain every Node."""
+    """Return what to do, if we cannot tell which Node is this member's.
+
+    It is known never to have joined only if the members explain every Node.
+    """
     if site.seen is None or site.has_joined(name) or not (strange := unexplained(site)):
         return None
-    remedy = likely_cause([name], site) or (
+    return likely_cause([name], site) or (
         f"No member explains the Node {some(strange, 4)}. If that is its host name, set node_names on the "
         "cluster. If it is left over, delete it."
     )
-    return f"it seems never to have joined, but may run pods under another name. {remedy}"
 
 
 def unjoined(site: Observation) -> list[str]:

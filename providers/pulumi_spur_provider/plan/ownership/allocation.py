@@ -13,9 +13,12 @@ from ..specs.specs import MembershipSpec, PoolSpec
 from . import renames
 from .batch_cost import BatchCost
 
-_TERMS = frozenset(("nodes", "partition", "selector", "all_nodes"))
-_SIZING = frozenset(("size", "pack_by", "until", "schedule", "timezone"))
-_CHOOSING = _TERMS | _SIZING | {"requires", "exclude", "follow_fleet", "adopt"}
+CHOOSING_INPUTS = frozenset(
+    (
+        *("nodes", "partition", "selector", "all_nodes", "requires", "exclude", "follow_fleet", "adopt"),
+        *("size", "pack_by", "until", "schedule", "timezone"),
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,6 @@ class Allocation:
     dropped: dict[str, str] = field(default_factory=dict)  # node to the token that has it on record
     deleted: tuple[str, ...] = ()  # the tokens of this stack's pools that the program no longer declares
     takers: dict[str, str] = field(default_factory=dict)  # a dropped node to the holder that asks for it
-    undecided: dict[str, str] = field(default_factory=dict)  # to one that may, once its own plan is made
     by_terms: set[str] = field(default_factory=set)  # the dropped nodes that no edit has dropped
     tied: set[str] = field(default_factory=set)  # those of them that a volume keeps from moving
 
@@ -62,19 +64,13 @@ def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: Col
         _note_terms(each, token, allocation, site)
     for each in declared if dropped else ():
         others = {name for name, token in dropped.items() if token != tokens.get(each)} - allocation.takers.keys()
-        asked, possible = others.intersection(keeps[each]), set[str]()
+        asked = others.intersection(keeps[each])
         if each not in plans:
             spoken_for = {name for other in declared for name in keeps[other] if other.kind == "pool"}
-            more, possible = _asks(each, tokens.get(each), keeps[each], others - asked, spoken_for, allocation, site)
+            more = _asks(each, tokens.get(each), keeps[each], others - asked, spoken_for, allocation, site)
             keeps[each] = {*keeps[each], *more}
             asked |= more & others
         allocation.takers.update(dict.fromkeys(asked, each.holder))
-        allocation.undecided.update(dict.fromkeys(possible, each.holder))
-    for token in absent if dropped and site.program.declarations else ():  # a destroy has no program to wait for
-        details = record.details.holders.get(token)
-        if token not in deleted and not (details and details.retained):
-            open_to_it = dropped.keys() - (details.declined if details else frozenset())
-            allocation.undecided.update(dict.fromkeys(open_to_it, record.holders[token].in_words))
     return allocation
 
 
@@ -139,7 +135,7 @@ def _kept(declaration: Declaration, token: str | None, site: Observation) -> Col
         return ()
     spec, old, details = declaration.spec, site.record.spec_of(token), site.record.details.holders.get(token)
     held = renames.held_by(token, site) - (details.releasing if details else frozenset())
-    if spec is None or declaration.unknown & _CHOOSING:
+    if spec is None or declaration.unknown & CHOOSING_INPUTS:
         return held
     machines = {name: site.fleet.machines.get(name, Machine()) for name in held}
     if old is None and site.record.holders[token].selects not in ("", spec.in_words):
@@ -159,32 +155,28 @@ def _asks(
     spoken_for: set[str],
     allocation: Allocation,
     site: Observation,
-) -> tuple[set[str], set[str]]:
-    """The nodes that a resource will add, and those `offered` that it may add, as far as its inputs tell."""
+) -> set[str]:
+    """Return the nodes that a resource will add, as far as its inputs tell. Its own plan may yet take more."""
     spec, old = declaration.spec, site.record.spec_of(token or "")
+    if spec is None or declaration.unknown & CHOOSING_INPUTS:
+        return set()
     offered = offered & allocation.open_to(spec, old, site)
-    if token and old and declaration.agrees_with(old):
-        offered = offered - site.record.details.holders[token].declined
-    if spec is None or declaration.unknown & _TERMS:
-        return set(), offered
+    if old and declaration.agrees_with(old):  # it has had the chance to take what was dropped before this update
+        offered = offered - site.record.dropped
     matching = selection.matches_among(spec, site.fleet.machines, offered)
-    if declaration.unknown & _CHOOSING:
-        return set(), matching
     inherited = offered & renames.inheritance(spec, allocation.deleted, site) if token is None else set()
     if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
         free = [name for name in selection.matches(spec, site.fleet.machines) if _is_free(name, spec, site)]
         costs = BatchCost(spec, site, len(kept))
         in_order = (inherited if spec.adopt else (), set(free).difference(spoken_for, costs.passed_over), matching)
-        return set(_chosen(spec, kept, in_order, size, costs, site)), inherited
+        return set(_chosen(spec, kept, in_order, size, costs, site))
     if token is None or (old is not None and is_edited(spec, old, kept, site)):
-        return matching | (inherited if spec.adopt else set()), inherited
+        return matching | (inherited if spec.adopt else set())
     if old is not None:
-        return {
-            name for name in matching if spec.follow_fleet and allocation.dropped[name] not in allocation.deleted
-        }, set()
+        return {name for name in matching if spec.follow_fleet and allocation.dropped[name] not in allocation.deleted}
     # The first release recorded too little to show every edit.
     edited = site.record.holders[token].selects not in ("", spec.in_words)
-    return {name for name in matching if edited or name in (spec.nodes or ())}, matching
+    return {name for name in matching if edited or name in (spec.nodes or ())}
 
 
 def is_edited(spec: MembershipSpec, old: MembershipSpec, kept: Collection[str], site: Observation) -> bool:

@@ -1,62 +1,150 @@
-"""Whether the program of this run still wants what the engine asks us to wipe. The engine's call is no proof."""
+"""Who has asked for a wipe. That the engine calls a `delete` is no proof that anybody has."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from ..model.claims import Claim, ClusterClaim, PoolClaim
 from ..model.observation import Observation
 from ..model.program import Declaration, Program
+from ..selection import selection
+from ..specs.specs import PoolSpec
+from ..syntax.command import Command, Doubt
 from ..syntax.diagnostics import quote
-from .allocation import allocate, tokens_of
+from ..syntax.hostlist import fold
+from .allocation import CHOOSING_INPUTS, tokens_of
 
-STALE = (
-    "the program has changed since this was planned, and this update leaves its claim out. Target the whole resource."
+
+@dataclass(frozen=True)
+class Asked:
+    """There is evidence that the wipe was asked for."""
+
+    by: Literal["the program", "a deletion", "a person"]
+
+
+@dataclass(frozen=True)
+class Unproven:
+    """The evidence is missing. SPUR_ALLOW_WIPE would stand in for it."""
+
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The program wants to keep it, which nothing overrides."""
+
+    cause: str
+    fix: str
+
+
+Intent = Asked | Unproven | Wanted
+
+STALE = Wanted(
+    "the program has changed since this was planned, and this update leaves its claim out", "Target the whole resource."
 )
 
 
-def may_be_cut_short(program: Program, *, late: bool) -> str | None:
-    """In an update that continues on errors, why a resource's absence does not show that the program has dropped it."""
-    if program.complete and program.of_kind("cluster", "reference") and not late:
+def of_a_drop(names: Collection[str], command: Command) -> Intent:
+    """Return the intent behind a wipe that is a step of this run's own plan."""
+    return _judged(Asked("the program"), command.doubt, names, command)
+
+
+def of_a_deletion(claim: Claim, names: Collection[str], command: Command) -> Intent:
+    """Return the intent behind the wipes of a cluster or pool that Pulumi is deleting."""
+    return _judged(Asked("a deletion"), doubt_about_deletion(claim, command), names, command)
+
+
+def doubt_about_deletion(claim: Claim, command: Command) -> Doubt | None:
+    """Return why Pulumi may be deleting this although no finished program lacks it, and no destroy names it."""
+    if command.doubt:
+        return command.doubt
+    if command.verb == "destroy":
+        if command.targets and _may_take_cluster_down(claim, command):
+            return Doubt(
+                "a destroy with targets never takes a cluster down", "Target only pools, or leave out --target"
+            )
         return None
-    return "is not deleted, as a failure may have kept the program from declaring it. Leave out --continue-on-error."
+    if command.targets:
+        return Doubt("an update with targets does not show what the rest of the program wants", "Leave out --target")
+    if claim.late:
+        cause = "it was declared in an `apply`, so a failure may only have kept the program from declaring it"
+        fix = "First give it size=0 for one update" if isinstance(claim, PoolClaim) else "Use `pulumi destroy`"
+        return Doubt(cause, fix)
+    return None
 
 
-def in_an_update(claim: Claim, names: Collection[str], site: Observation, *, stale: bool) -> dict[str, str]:
-    """The dropped nodes that must stay, and why. A stored plan says what an earlier run wanted."""
-    if stale:
-        return dict.fromkeys(names, STALE)
-    allocation = allocate(site, [claim])
-    # One that only may ask can be newer than a stored plan, which then holds nothing back for it.
-    askers = {name: f"{holder} may ask" for name, holder in allocation.undecided.items()}
-    askers |= {name: f"{holder} asks" for name, holder in allocation.takers.items()}
-    return {name: f"{askers[name]} for it. Include that in the update." for name in names if name in askers}
+def _may_take_cluster_down(claim: Claim, command: Command) -> bool:
+    """A pool is deleted before its cluster, and must not leave the state if the cluster is going to refuse."""
+    if not isinstance(claim, PoolClaim):
+        return True
+    return bool(claim.home) and any("ScopedK0sCluster" in urn and "NodePool" not in urn for urn in command.targets)
 
 
-def by_its_terms(claim: Claim, site: Observation) -> dict[str, str]:
-    """The dropped nodes that must stay as a window has opened. That can happen between one node and the next."""
+def _judged(asked: Asked, doubt: Doubt | None, names: Collection[str], command: Command) -> Intent:
+    if doubt is None:
+        return asked
+    if command.allowed_wipes.issuperset(names):
+        return Asked("a person")
+    return Unproven(doubt.cause, or_allow_wipe(doubt.fix, names))
+
+
+def or_allow_wipe(fix: str, names: Collection[str]) -> str:
+    """Return the advice of a refusal that SPUR_ALLOW_WIPE overcomes."""
+    setting = f"set SPUR_ALLOW_WIPE='{fold(names)}'."
+    return f"{fix}. Or, to wipe all the same, {setting}" if fix else f"To wipe all the same, {setting}"
+
+
+def askers(names: Collection[str], planned: Sequence[Claim], site: Observation) -> dict[str, str]:
+    """Return each of these nodes that another cluster or pool of the program asks for, or may, to that one.
+
+    `planned` are the plans of this run. With --target, the program declares more than those.
+    """
+    found: dict[str, str] = {}
+    planned_holders, tokens = {claim.in_words for claim in planned}, tokens_of(site)
+    for each in site.program.of_kind("cluster", "pool"):
+        if each.holder not in planned_holders:
+            found |= dict.fromkeys(_may_ask_for(each, tokens.get(each), names, site), each.holder)
+    for claim in planned:
+        found |= dict.fromkeys(claim.members.keys() & set(names), claim.in_words)
+    return found
+
+
+def _may_ask_for(declared: Declaration, token: str | None, names: Collection[str], site: Observation) -> set[str]:
+    spec, applied = declared.spec, site.record.spec_of(token or "")
+    if spec is None or declared.unknown & CHOOSING_INPUTS:
+        return set(names)
+    grows_by_itself = spec.follow_fleet or (isinstance(spec, PoolSpec) and bool(spec.schedule))
+    if applied and declared.agrees_with(applied) and not grows_by_itself:
+        return set(names) & (spec.nodes or frozenset()) - spec.exclude
+    return selection.matches_among(spec, site.fleet.machines, names)
+
+
+def wanted_by(holder: str) -> Wanted:
+    return Wanted(f"{holder} may want it, and has not been applied", "Include that in the update.")
+
+
+def wanted_by_a_window(claim: Claim, site: Observation) -> Wanted | None:
+    """Return why the dropped nodes stay, if a window has opened. That can happen between one node and the next."""
     size, planned = site.size_of(claim.spec), claim.size
     if site.term_of(claim.spec) == claim.term or planned is None or (size is not None and size <= planned):
-        return {}
-    return dict.fromkeys(
-        claim.releasing, "its terms have raised its size since this was planned. Run the update again."
-    )
-
-
-def in_a_deletion(names: Collection[str], site: Observation) -> dict[str, str]:
-    """A deleted pool's nodes that another holder asks for, or may, and has not taken: each to that holder."""
-    allocation = allocate(site, also_deleted=[site.token])
-    holders = allocation.undecided | allocation.takers
-    return {name: holders[name] for name in names if name in holders}
+        return None
+    return Wanted("its terms have raised its size since this was planned", "Run the update again.")
 
 
 def is_replaced(claim: PoolClaim, site: Observation) -> bool:
-    """Whether the program still declares this pool, whose deletion is then only half of a replacement."""
+    """Return whether the program still declares this pool, whose deletion is then only half of a replacement."""
     if site.token in site.record.holders:
         return site.token in tokens_of(site).values()
-    return _declares(site.program, claim) is not None
+    return is_declared(claim, site.program)
+
+
+def is_declared(claim: PoolClaim, program: Program) -> bool:
+    return any((each.resource, each.name) == (claim.resource, claim.spec.name) for each in program.of_kind("pool"))
 
 
 def successor(program: Program) -> Declaration | None:
-    """The resource by which the program still has the cluster. A controller runs only one."""
+    """Return the resource by which the program still has the cluster. A controller runs only one."""
     return next(iter(program.of_kind("cluster") or program.of_kind("reference")), None)
 
 
@@ -65,10 +153,3 @@ def why_not_forgotten(claim: ClusterClaim, heir: Declaration) -> str | None:
     if heir.kind == "reference" or heir.resource == claim.resource or (heir.spec and heir.spec.adopt):
         return None
     return f"is not deleted, as cluster {quote(heir.resource)} looks like a rename of it. Give that an alias."
-
-
-def _declares(program: Program, claim: PoolClaim) -> Declaration | None:
-    return next(
-        (each for each in program.of_kind("pool") if (each.resource, each.name) == (claim.resource, claim.spec.name)),
-        None,
-    )

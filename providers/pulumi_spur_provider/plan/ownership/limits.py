@@ -42,10 +42,9 @@ def allowance(planned: Sequence[Claim], limits: Limits, site: Observation, *, is
 
 def _foreseen(planned: Sequence[Claim], site: Observation) -> set[str]:
     allocation, record = allocate(site, planned), site.record
-    dropped_before = {name for each in record.details.holders.values() for name in each.releasing} | record.abandoned
     stuck = {name for claim in planned for name, member in claim.releasing.items() if member.state == "leaving"}
     # One that is down cannot leave yet, and must be replaceable all the same.
-    staying = dropped_before.union(allocation.takers, allocation.tied, (n for n in stuck if not site.fleet.down(n)))
+    staying = record.dropped.union(allocation.takers, allocation.tied, (n for n in stuck if not site.fleet.down(n)))
     return {name for name, token in allocation.dropped.items() if record.owners.get(name) == token} - staying
 
 

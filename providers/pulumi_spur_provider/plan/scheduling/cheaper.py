@@ -7,6 +7,9 @@ from itertools import chain, islice
 from ..model.claims import Claim, PoolClaim
 from ..model.observation import Observation
 from ..nodes import removal
+from ..ownership.intent import Asked
+from ..rules import rulebook
+from ..rules.case import Case
 from ..selection import sizing
 from ..syntax.diagnostics import Report, count, hosts
 from ..syntax.hostlist import fold, natural
@@ -53,10 +56,8 @@ class _Costs:
 
     def is_obstructed(self, name: str) -> bool:
         if name not in self._obstructed:
-            site, workloads = self._site, self._workloads
-            obstacles = removal.obstacles(name, [name], self._policy, site, workloads, at_once=False)
-            stops_a_drain = not self._policy.ignore_disruption_budgets and removal.bare_pods(name, site, workloads)
-            self._obstructed[name] = bool(obstacles or stops_a_drain)
+            found = rulebook.blockers(Case(name, self._site, self._policy, Asked("the program")))
+            self._obstructed[name] = any(each.response != "pause" for each in found)
         return self._obstructed[name]
 
 

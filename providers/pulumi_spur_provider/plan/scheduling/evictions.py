@@ -76,7 +76,9 @@ def _report_fit(evicted: list[Pod], forecast: Forecast, trials: list[Trial], rep
             report.warn(summary, code="evictions-unchecked")
         else:
             again = _REMAKING.get(pods[0].controller, " Its owner decides whether a pod is made again.")
-            fitting[workload] = f"{loses}, and {'that fits' if len(pods) == 1 else 'they fit'} elsewhere.{again}"
+            without = f", without the data in {some(pods[0].host_paths, 3)}" if pods[0].host_paths else ""
+            fit = "that fits" if len(pods) == 1 else "they fit"
+            fitting[workload] = f"{loses}, and {fit} elsewhere{without}.{again}"
     for line in _lines(pending, "also have pods that find no room."):
         report.warn(line, _MAKE_ROOM, code="pods-pending")
     for line in _lines(fitting, "also lose pods that fit elsewhere."):
@@ -112,10 +114,15 @@ def _report_losses(evicted: list[Pod], forecast: Forecast, report: Report) -> No
     """A removal has its own word on the pods with no controller that it drains."""
     if bare := [pod for pod in forecast.tainted_out if not pod.controller]:
         report.warn(f"no controller will make {some(map(str, bare))} again, on {_on(bare)}.", code="bare-pods")
-    if protected := _by_workload(pod for pod in evicted if pod.protection):
+    # A removal that such a pod blocks is refused or deferred, and says so itself.
+    if protected := _by_workload(pod for pod in evicted if pod.protection and pod.node not in forecast.blocked_nodes):
         asking = some(f"{workload} on {_on(pods)} ({pods[0].protection})" for workload, pods in protected.items())
-        fix = "A drain does not heed that: keep those nodes, or let the pods finish first."
+        fix = "They are evicted all the same only under ignore_disruption_budgets."
         report.warn(f"these ask not to be disrupted: {asking}.", fix, code="protected-pods")
+    if on_disk := _by_workload(pod for pod in evicted if pod.host_paths):
+        data = some(f"{workload} ({some(pods[0].host_paths, 3)} on {_on(pods)})" for workload, pods in on_disk.items())
+        fix = "A wipe does not erase it, and batch users may be able to read it. Copy it, and erase it there."
+        report.warn(f"the hostPath data of {data} stays behind.", fix, code="data-left-behind")
     if scratch := _by_workload(pod for pod in evicted if pod.scratch):
         volumes = some(f"{workload} ({some(pods[0].scratch, 3)})" for workload, pods in scratch.items())
         report.note(f"the emptyDir data of {volumes} is lost.", code="scratch-data-lost")

@@ -11,7 +11,8 @@ from ..model.constraints import NODE_NAME
 from ..model.objects import NodeObject, Workloads
 from ..model.observation import Observation
 from ..model.pods import Pod
-from ..nodes import coredns, moves
+from ..nodes import coredns
+from ..rules import moves
 from ..specs.specs import Removal
 from ..syntax.hostlist import natural
 from ..syntax.labels import ARCH, PREFIX
@@ -62,6 +63,8 @@ class Forecast:
         self._going = set(map(site.node_names.of, going)) & self._nodes.keys()
         cluster, pools = claims[0], [claim for claim in claims if isinstance(claim, PoolClaim)]
         assert isinstance(cluster, ClusterClaim)
+        kept_by_pods = (name for claim in claims for name in claim.effects.blocked_by("protected-pods"))
+        self.blocked_nodes = set(map(site.node_names.of, kept_by_pods))
         planned = hosting.of_cluster(cluster, pools, site.fleet, site.seen.nodes)
         self._hosts = {name: hosting.as_it_is(name, node) for name, node in self._nodes.items()}
         self._planned = {host.node: host for host in planned.values() if host.member}

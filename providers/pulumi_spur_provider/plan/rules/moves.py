@@ -1,17 +1,19 @@
-"""The checks on a node that changes hands without a wipe. Its labels and taints change under its pods."""
+"""The checks on a node that stays in the cluster while its labels and taints change under its pods."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from ..model.claims import Claim
+from ..model.claims import Claim, PoolClaim
 from ..model.objects import NodeObject
 from ..model.observation import Observation
 from ..model.pods import Pod
-from ..model.volumes import local_volumes
+from ..nodes import node_objects, removal
 from ..ownership import allocation, renames
+from ..ownership.intent import Asked
 from ..specs.specs import PoolSpec, Removal
 from ..syntax.diagnostics import Report, count, hosts, quote, some
-from . import node_objects, removal
+from . import preview, rulebook
+from .case import Case, Rule
 
 
 def check(claim: Claim, before: Claim | None, site: Observation, report: Report) -> None:
@@ -30,9 +32,37 @@ def check(claim: Claim, before: Claim | None, site: Observation, report: Report)
             continue
         is_rename = before is None and claim.spec.adopt and renames.held_by(token, site) == set(names)
         policy = _policy_of(token, site)
+        giver = f"{holder.kind} {quote(holder.name)}"
         if not is_rename:
-            _check_givers_policy(token, names, policy, site, report)
-        _check_pods(claim, names, policy, site, report)
+            _check_givers_limit(token, names, policy, site, report)
+        evicted, displaced = _unsettled_pods(claim, names, policy, site)
+        blocked = _blocked(names, evicted, rulebook.FOR_A_NEW_TAINT if is_rename else rulebook.FOR_A_MOVE, policy, site)
+        preview.refuse(blocked, report, f"take {{}} from {giver}", whose_setting=giver)
+        _warn_of_pods(names, evicted, displaced, report)
+
+
+def check_new_taints(claim: PoolClaim, before: PoolClaim | None, site: Observation, report: Report) -> None:
+    """Check a NoExecute taint that a pool puts on nodes which are in the cluster already. It evicts all at once."""
+    old = before.spec.taints if before else ()
+    evicting = [str(taint) for taint in claim.spec.taints if taint.effect == "NoExecute"]
+    new = [str(taint) for taint in claim.spec.taints if taint.effect == "NoExecute" and taint not in old]
+    kept = claim.members.keys() & (before.members if before else {})
+    if new and kept:
+        summary = f"the new taint {some(new)} evicts every pod on {hosts(kept)} that does not tolerate it."
+        report.warn(summary, code="pods-evicted", nodes=kept, input="taints")
+    present = (claim.members.keys() & site.fleet.enrolled) - claim.takes.keys()
+    if evicting and (names := sorted(present if new else present - kept)):
+        evicted, _ = _unsettled_pods(claim, names, claim.spec.removal, site)
+        blocked = _blocked(names, evicted, rulebook.FOR_A_NEW_TAINT, claim.spec.removal, site)
+        preview.refuse(blocked, report, f"put the taint {some(new or evicting)} on {{}}")
+
+
+def _blocked(
+    names: list[str], evicted: list[Pod], rules: Sequence[Rule], policy: Removal, site: Observation
+) -> preview.Blockers:
+    going, tainted_out = frozenset(names), tuple(evicted)
+    cases = (Case(name, site, policy, Asked("the program"), going, tainted_out=tainted_out) for name in names)
+    return {case.name: found for case in cases if (found := rulebook.blockers(case, rules))}
 
 
 def _policy_of(token: str, site: Observation) -> Removal:
@@ -42,7 +72,7 @@ def _policy_of(token: str, site: Observation) -> Removal:
     return spec.removal if spec else Removal()
 
 
-def _check_givers_policy(token: str, names: list[str], policy: Removal, site: Observation, report: Report) -> None:
+def _check_givers_limit(token: str, names: list[str], policy: Removal, site: Observation, report: Report) -> None:
     holder = site.record.holders[token]
     giver = f"{holder.kind} {quote(holder.name)}"
     held, old = len(renames.held_by(token, site)), site.record.spec_of(token)
@@ -56,19 +86,10 @@ def _check_givers_policy(token: str, names: list[str], policy: Removal, site: Ob
             code="too-many-nodes",
             nodes=names,
         )
-    workloads = site.workloads(policy)
-    volumes = {name: found for name in names if (found := local_volumes(name, names, site, workloads))}
-    if volumes and not policy.allow_volume_loss:
-        report.error(
-            f"cannot take {hosts(volumes)} from {giver}: the pods of "
-            f"{some(str(volume) for found in volumes.values() for volume in found)} could lose their way to it.",
-            f'Move the data, or set removal={{"allow_volume_loss": True}} on {giver}.',
-            code="local-volume",
-            nodes=volumes,
-        )
 
 
-def _check_pods(claim: Claim, names: list[str], policy: Removal, site: Observation, report: Report) -> None:
+def _unsettled_pods(claim: Claim, names: list[str], policy: Removal, site: Observation) -> tuple[list[Pod], list[Pod]]:
+    """Return the pods that the claim's taints evict from these nodes, and those that no longer belong there."""
     displaced, evicted = [], []
     for name in names:
         if (node := site.node(name)) is None:
@@ -79,15 +100,10 @@ def _check_pods(claim: Claim, names: list[str], policy: Removal, site: Observati
                 evicted.append(pod)
             elif is_displaced(pod, node, becomes):
                 displaced.append(pod)
-    for budget in () if policy.ignore_disruption_budgets else site.workloads(policy).budgets:
-        if len(covered := [pod for pod in evicted if budget.covers(pod) and pod.ready]) > budget.allowed:
-            report.error(
-                f"cannot take {hosts(names)}: its NoExecute taint would evict {some(map(str, covered), 3)} at once, "
-                f"and disruption budget {budget} allows {count(budget.allowed, 'eviction')}.",
-                "Move the pods first, or add that taint in a later update.",
-                code="disruption-budget",
-                nodes=names,
-            )
+    return evicted, displaced
+
+
+def _warn_of_pods(names: list[str], evicted: list[Pod], displaced: list[Pod], report: Report) -> None:
     if evicted:
         summary = f"its NoExecute taint evicts {some(map(str, evicted))} from {hosts(names)}."
         report.warn(summary, code="pods-evicted", nodes=names, input="taints")

@@ -1,13 +1,33 @@
-"""Which of our cordons to lift from nodes that are dropped, and still there."""
+"""Which nodes to cordon and to uncordon, of those that are dropped and still there."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ..model.objects import Workloads
+from ..model.claims import Claim
+from ..model.objects import Marks, Workloads
 from ..model.observation import Observation
 from ..model.pods import Pod
-from . import removal
-from .node_objects import Edit
+from ..nodes import removal
+from ..nodes.node_objects import Edit
+from .pods import CODES as POD_CODES
+
+
+def waiting_for_pods(claim: Claim) -> frozenset[str]:
+    """Return the nodes that are due, and that nothing but their pods keeps."""
+    steps = (step for step in claim.effects.changes if step.blockers and POD_CODES.issuperset(step.blockers))
+    return frozenset(name for step in steps for name in step.nodes)
+
+
+def for_waiting_nodes(claim: Claim, site: Observation) -> list[Edit]:
+    """Cordon the nodes that wait for their pods. No new pod then lands there, and operators move theirs away."""
+    found = []
+    for name in sorted(waiting_for_pods(claim)):
+        node = site.node(name)
+        if node and not node.cordoned and site.record.owners.get(name) == site.token:
+            marks = (node.marks or Marks()).model_copy(update={"draining": True, "temporary": True})
+            why = "cordon {}, which is due back and waits for its pods"
+            found.append(Edit(site.node_names.of(name), "edit", why, replace(node, cordoned=True, marks=marks)))
+    return found
 
 
 def is_ours_to_lift(name: str, site: Observation) -> bool:

@@ -1,0 +1,106 @@
+"""Deleting a pool, which gives all its nodes back."""
+
+from ..errors import SpurError
+from ..plan.membership import deletions
+from ..plan.model.changes import CLUSTER
+from ..plan.model.claims import PoolClaim, Receipt
+from ..plan.model.observation import Observation, Owner
+from ..plan.model.owners import OwnerRecord
+from ..plan.nodes import node_objects
+from ..plan.ownership import identity, intent
+from ..plan.rules import preview
+from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
+from . import inspection, members, old_cordons, releasing
+from .task import Task
+
+
+def check_ahead(task: Task[PoolClaim], receipt: Receipt) -> None:
+    """Refuse while the pool is still whole in the state. If its cluster goes too, Pulumi drops its claim unasked."""
+    claim, session = task.claim, task.session
+    session.lend_kubeconfig(task.kubeconfig)
+    fleet = task.controller.fleet(only=())
+    if not fleet.cluster.running or task.token in session.update.plans or intent.is_declared(claim, session.program):
+        return
+    cluster_stays = bool(session.program.of_kind("cluster", "reference"))
+    if cluster_stays and not intent.doubt_about_deletion(claim, session.command):
+        return
+    site = inspection.inspect(task, fleet)
+    named = claim.owned.union(claim.releasing) & fleet.enrolled
+    _evidence(claim, frozenset(filter(site.may_be_ours, named)), site)
+    if cluster_stays or site.seen is None:
+        return  # what an unread record means is for the deletion of its claim, or of its cluster, to say
+    known = task.token in site.record.holders or site.record.cluster == claim.home
+    # With none of its nodes there, the cluster may be one that this stack started anew and that the pool never joined.
+    elsewhere = claim.home_is_recorded and not named
+    if not (known or elsewhere) and (why := identity.cluster_mismatch(claim, receipt, site)):
+        raise SpurError(why)
+
+
+def delete(task: Task[PoolClaim]) -> None:
+    claim, token = task.claim, task.token
+    fleet = task.controller.fleet() if task.session.program.declarations else task.fleet()
+    if not fleet.cluster.running:
+        return
+    named = claim.owned.union(claim.releasing) & fleet.enrolled
+    try:
+        site = task.connect_and_look(fleet, ())
+    except SpurError as error:
+        if named:
+            raise SpurError(f"cannot tell whether {hosts_are(named)} still ours to wipe: {error}") from None
+        task.warn(f"has no node to give back. Its labels and its entry in the owner record stay: {error}")
+        return
+    if intent.is_replaced(claim, site):
+        return
+    ours = _wanted_by_nobody(task, frozenset(name for name in named if site.owner(name) is Owner.OURS), site)
+    with old_cordons.lifted_on_failure(task, ours, site):
+        asked = _evidence(claim, ours, site)
+        task.enforce(lambda report: _check_removals(claim, ours, site, report))
+
+    everyone = claim.releasing | claim.members
+    dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
+    task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped, "retained": False})
+    task.edit_record(lambda record: members.entered(emptied, site.with_record(record)))
+    replacements = task.session.update.joined_before_removals_of(token)
+    deferred = releasing.release(task, dict.fromkeys(ours, asked), replacements, is_deletion=True)
+    fleet = task.with_status(fleet)
+    task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now) + node_objects.cordons(emptied, now))
+    if deferred and site.record.cluster:
+        task.warn(f"the first update of the cluster's stack that can remove {hosts(deferred)} will do so.")
+    elif deferred:
+        task.warn(f"no stack will remove {hosts(deferred)}. Once that is safe, run `spur k8s remove-nodes`.")
+    left = dict.fromkeys(deferred if site.record.cluster else (), claim.spec.removal.model_dump(mode="json"))
+    task.edit_record(lambda record: _without_pool(record, token, left))
+    task.edit_nodes(fleet, node_objects.orphans)
+
+
+def _evidence(claim: PoolClaim, names: frozenset[str], site: Observation) -> intent.Asked:
+    found = intent.of_a_deletion(claim, names, site.command())
+    if not isinstance(found, intent.Asked):
+        raise SpurError(f"is not deleted, and keeps {hosts(names)}: {found.cause}. {found.fix}")
+    return found
+
+
+def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], site: Observation) -> frozenset[str]:
+    """Return the nodes to wipe. If another resource may want one and has not taken it, the deletion is refused."""
+    askers = intent.askers(names, task.session.update.claims, site)
+    if not task.claim.home_is_recorded:  # a cluster with no Kubernetes access takes a node over without saying so
+        names -= {name for name, holder in askers.items() if holder == CLUSTER}
+    if awaited := names & askers.keys():
+        raise SpurError(
+            f"is not deleted, as {some(sorted({askers[name] for name in awaited}))} may want {hosts(awaited)}, and has "
+            "not been applied. Include that in the update."
+        )
+    return names
+
+
+def _without_pool(record: OwnerRecord, token: str, left: dict[str, dict[str, object]]) -> OwnerRecord:
+    still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == token}
+    return record.without_holder(token).with_details(abandoned=record.details.abandoned | still_ours)
+
+
+def _check_removals(claim: PoolClaim, ours: frozenset[str], site: Observation, report: Report) -> None:
+    """Check all of them before the first, and by the stored policy: a preview may not have known that."""
+    preview.check_limit(ours & claim.owned, len(claim.members), claim.spec.removal, report)
+    deletions.check_removals(ours, claim.spec.removal, (), site, report)
+    if report.errors:
+        report.error(deletions.PUT_IT_BACK, code="stored-policy")

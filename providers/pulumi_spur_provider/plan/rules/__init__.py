@@ -1,0 +1,1 @@
+"""The rulebook: everything that can keep a node, or a cluster, from being wiped."""

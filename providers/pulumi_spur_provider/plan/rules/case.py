@@ -1,0 +1,101 @@
+"""What a rule is asked about, and what it answers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from ..model.objects import Workloads
+from ..model.observation import Observation
+from ..model.pods import Budget, Pod
+from ..nodes import removal
+from ..ownership.intent import Intent
+from ..specs.specs import Removal
+
+Response = Literal["stop", "leave", "defer", "refuse", "wait", "pause", "announce"]
+"""What a blocker asks for.
+
+- stop: this run must do nothing more.
+- leave: the node is somebody else's by now.
+- defer: the node stays until a later update, which fails nothing.
+- refuse: it takes a person. An edit fails, and an automatic step is deferred.
+- wait: the same in a preview. It may pass by itself, so an update first waits for `drain_timeout`.
+- pause: an update waits in the same way, and a preview expects it to pass.
+- announce: the removal must first be put on record.
+"""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One reason why a node may not go now."""
+
+    code: str
+    response: Response
+    cause: str  # completes "cannot remove NODE: "
+    fix: str = ""  # with the setting that waives it, if there is one
+    waits_for: str = ""  # completes "waiting for "
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.fix}".strip()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What only the update knows that is removing the node at this moment."""
+
+    why_over: str | None  # it was cancelled, or its engine is gone
+    drained: bool = False  # by us, so that whatever is there now would be deleted with no eviction
+    spur_cannot_drain: bool = False  # it has tried, and found nothing that it could move
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a preview expects of disruption budgets by the time that the node's turn comes."""
+
+    recovering: tuple[Budget, ...] = ()
+    coredns_lacks: int = 0  # untainted workers, without which its budget never allows this removal
+
+
+@dataclass(frozen=True)
+class Case:
+    """A node that is to be wiped, or to change hands, and all that the rules go by."""
+
+    name: str
+    site: Observation
+    policy: Removal  # that of the pool that lent it
+    intent: Intent
+    going: frozenset[str] = frozenset()  # all that go in this update
+    replacements: frozenset[str] = frozenset()  # the nodes that must be Ready first
+    attempt: Attempt | None = None  # None in a preview or a report
+    outlook: Outlook = Outlook()
+    tainted_out: tuple[Pod, ...] | None = None  # for a node that stays: all that new taints evict, on any node
+
+    @cached_property
+    def workloads(self) -> Workloads:
+        return self.site.workloads(self.policy)
+
+    @cached_property
+    def pods(self) -> Sequence[Pod]:
+        """The pods that lose this node."""
+        if self.tainted_out is None:
+            return removal.pods_to_evict(self.name, self.site, self.workloads)
+        return [pod for pod in self.tainted_out if pod.node == self.site.node_names.of(self.name)]
+
+    @property
+    def needs_force(self) -> bool:
+        spur_cannot_drain = self.attempt is not None and self.attempt.spur_cannot_drain
+        return spur_cannot_drain or removal.needs_force(self.name, self.policy, self.site, self.workloads)
+
+    @property
+    def deleted_together(self) -> Sequence[Pod]:
+        """The pods that are deleted at one stroke, with no eviction that a budget could hold back."""
+        if self.tainted_out is not None:
+            return self.tainted_out
+        we_evict = self.workloads.may_drain
+        if we_evict is None:  # a snapshot does not show that right. Under another name it is that, or no removal
+            we_evict = self.site.node_names.of(self.name) != self.name
+        are_evicted = we_evict and not (self.attempt and self.attempt.drained)
+        return self.pods if self.needs_force and not are_evicted else ()
+
+
+Rule = Callable[[Case], Blocker | None]

@@ -1,0 +1,95 @@
+"""Warnings of what a removal will cost, where no rule stops it."""
+
+from collections.abc import Collection
+
+from ..model.objects import Workloads
+from ..model.observation import Observation
+from ..model.volumes import local_volumes
+from ..nodes.removal import bare_pods, has_lost_kubelet, pods_to_evict
+from ..specs.specs import Removal
+from ..syntax.diagnostics import Report, hosts, hosts_are, some
+from ..syntax.hostlist import natural
+
+_DRAIN_MARGIN_SECONDS = 30
+
+
+def warn(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+    if not names:
+        return
+    _warn_of_what_is_waived(names, policy, site, report)
+    _warn_of_slow_pods(names, policy, site, report)
+    _warn_of_finalizers(names, policy, site, report)
+    if site.seen is None:
+        unchecked = (
+            f"without Kubernetes access, local volumes and disruption budgets on {hosts(names)} were not checked."
+        )
+        report.warn(unchecked, code="removal-unchecked", nodes=names)
+    elif site.workloads(policy).may_drain is None and (renamed := [n for n in names if site.node_names.of(n) != n]):
+        summary = f"removing {hosts(renamed)} takes the right to evict pods, which a snapshot does not show."
+        report.note(summary, code="rights-unknown", nodes=renamed)
+
+
+def warn_of_data_left(names: Collection[str], site: Observation, workloads: Workloads, report: Report) -> None:
+    """`k0s reset` erases only k0s' own directories."""
+    for name in sorted(names, key=natural):
+        if paths := [f"{each.path} ({each})" for each in local_volumes(name, (), site, workloads) if each.path]:
+            report.warn(
+                f"{name} goes back to batch with data that a wipe does not erase, and that batch users may be able "
+                f"to read: {some(paths)}.",
+                "Erase it there.",
+                code="data-left-behind",
+                nodes=[name],
+            )
+
+
+def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+    workloads, fleet = site.workloads(policy), site.fleet
+    bare = {name: bare_pods(pods_to_evict(name, site, workloads)) for name in sorted(names, key=natural)}
+    if policy.ignore_disruption_budgets and (bare := {name: pods for name, pods in bare.items() if pods}):
+        where = some((f"{name} runs {pods}" for name, pods in bare.items()), 5, "; ")
+        fix = "Such a pod is deleted, and nothing makes it again."
+        report.warn(f"{where}, which no controller owns.", fix, code="bare-pods", nodes=bare)
+    if policy.ignore_jobs and (busy := [name for name in names if fleet.busy(name)]):
+        summary = f"{hosts_are(busy)} removed although running {fleet.describe_jobs(busy)}."
+        report.warn(summary, code="removed-under-jobs", nodes=busy)
+    if policy.allow_volume_loss:
+        lost = {name: found for name in sorted(names) if (found := local_volumes(name, names, site, workloads))}
+        if volumes := list(dict.fromkeys(volume for found in lost.values() for volume in found)):
+            bound = some(str(volume) for volume in volumes if volume.bound)
+            fix = f"Delete {bound} afterwards: it stays bound to the missing Node, and its pods stay Pending."
+            summary = f"removing {hosts(lost)} loses the data of {some(map(str, volumes))}."
+            report.warn(summary, fix if bound else "", code="volume-lost", nodes=lost)
+        warn_of_data_left(names, site, workloads, report)
+
+
+def _warn_of_slow_pods(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+    workloads = site.workloads(policy)
+    slow = {
+        (name, pod.workload or f"pod {pod}"): pod.grace
+        for name in sorted(names, key=natural)
+        for pod in pods_to_evict(name, site, workloads)
+        if pod.grace > policy.drain_timeout and not has_lost_kubelet(name, site)
+    }
+    if slow:
+        nodes, longest = {name for name, _ in slow}, max(slow.values())
+        report.warn(
+            f"{some(dict.fromkeys(workload for _, workload in slow))} may take up to {longest:,} s to stop on "
+            f"{hosts(nodes)}, and a drain fails after {policy.drain_timeout:,} s.",
+            f'Set removal={{"drain_timeout": {longest + _DRAIN_MARGIN_SECONDS}}}.',
+            code="slow-pods",
+            nodes=nodes,
+            input="removal",
+        )
+
+
+def _warn_of_finalizers(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+    workloads = site.workloads(policy)
+    held = [
+        f"pod {pod} ({some(pod.finalizers, 3)})"
+        for name in sorted(names, key=natural)
+        for pod in workloads.pods_on(site.node_names.of(name))
+        if pod.finalizers and pod.terminating
+    ]
+    if held:
+        fix = "A node goes once its pods have stopped, and does not wait for their finalizers."
+        report.warn(f"a finalizer holds {some(held)}.", fix, code="held-by-finalizer", nodes=names)

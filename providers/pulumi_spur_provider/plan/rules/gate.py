@@ -1,0 +1,68 @@
+"""The gate before every wipe. Spur is asked to reset a node, or the cluster, only with a permit from here."""
+
+from dataclasses import dataclass
+
+from . import rulebook, teardown
+from .case import Blocker, Case, Response
+
+_MOST_PRESSING_FIRST: tuple[Response, ...] = ("stop", "leave", "defer", "refuse", "wait", "pause", "announce")
+
+
+@dataclass(frozen=True)
+class RemovalPermit:
+    name: str
+    force: bool
+
+
+@dataclass(frozen=True)
+class TeardownPermit:
+    reset: bool
+
+
+@dataclass(frozen=True)
+class Denial:
+    """All that blocks one node, the most pressing first."""
+
+    name: str
+    blockers: tuple[Blocker, ...]
+
+    @property
+    def response(self) -> Response:
+        return self.blockers[0].response
+
+    @property
+    def may_pass(self) -> bool:
+        return self.response in ("wait", "pause")
+
+    @property
+    def waits_for(self) -> str:
+        return self.blockers[0].waits_for
+
+    @property
+    def codes(self) -> frozenset[str]:
+        return frozenset(each.code for each in self.blockers)
+
+    @property
+    def why(self) -> str:
+        return " ".join(map(str, self._pressing))
+
+    @property
+    def _pressing(self) -> list[Blocker]:
+        return [each for each in self.blockers if each.response == self.response]
+
+    def __str__(self) -> str:
+        if self.response == "stop":
+            return self.blockers[0].cause
+        return "\n".join(f"cannot remove {self.name}: {each}" for each in self._pressing)
+
+
+def permit_removal(case: Case) -> RemovalPermit | Denial:
+    """Ask the rulebook about a node that has just been looked at."""
+    assert case.attempt is not None, "only a run that is removing the node gets a permit"
+    if not (found := rulebook.blockers(case)):
+        return RemovalPermit(case.name, case.needs_force)
+    return Denial(case.name, tuple(sorted(found, key=lambda each: _MOST_PRESSING_FIRST.index(each.response))))
+
+
+def permit_teardown(case: teardown.Teardown, *, reset: bool) -> TeardownPermit | Blocker:
+    return teardown.blocker(case) or TeardownPermit(reset)

@@ -1,0 +1,78 @@
+"""The rules on the machine itself: Spur can reach it, we know its Node, it runs no job, and others are Ready."""
+
+from ..nodes import naming, readiness, removal
+from ..syntax.diagnostics import hosts, hosts_are
+from .case import Blocker, Case
+
+
+def spur_reaches_it(case: Case) -> Blocker | None:
+    if case.site.fleet.down(case.name):
+        return Blocker("node-down", "defer", "Spur cannot remove a node that is down", "A later update will.")
+    return None
+
+
+def cluster_works(case: Case) -> Blocker | None:
+    if case.site.fleet.cluster.phase == "degraded":
+        return Blocker("cluster-degraded", "refuse", "the cluster is degraded", "Its owner must rebuild it.")
+    return None
+
+
+def its_node_is_known(case: Case) -> Blocker | None:
+    if remedy := naming.doubt(case.name, case.site):
+        cause = "it seems never to have joined, but may run pods under another name"
+        return Blocker("node-unidentified", "defer", cause, remedy)
+    return None
+
+
+def its_node_can_be_drained(case: Case) -> Blocker | None:
+    """Spur drains and deletes the Node that has its own name for the machine, whichever that is."""
+    site, name = case.site, case.name
+    node = site.node_names.of(name)
+    if node == name:
+        return None
+    undrainable = f"its Node is {node}, which Spur cannot drain"
+    if site.seen is None:
+        return Blocker("cannot-drain", "refuse", undrainable, "Give the cluster Kubernetes access, so that we can.")
+    if (namesake := site.seen.nodes.get(name)) and namesake.joined:
+        cause = f"its Node is {node}, and Spur would drain and delete the Node {name} instead"
+        fix = "Give that machine back first, or delete that Node if it is left over."
+        return Blocker("namesake-node", "refuse", cause, fix)
+    if site.has_joined(name) and case.workloads.may_drain is False:
+        right = "delete pods" if case.policy.ignore_disruption_budgets else "create pods/eviction"
+        fix = f"We would, but the kubeconfig may not {right}. Grant it that."
+        return Blocker("cannot-drain", "refuse", undrainable, fix)
+    return None
+
+
+def replacements_are_up(case: Case) -> Blocker | None:
+    down = [name for name in case.replacements if case.site.fleet.down(name)]
+    if down and removal.may_run_pods(case.name, case.site):
+        cause = f"{hosts_are(down)} down, and must first be Ready in its place"
+        return Blocker("replacement-down", "defer", cause, "Wait, or exclude that.")
+    return None
+
+
+def replacements_are_ready(case: Case) -> Blocker | None:
+    site = case.site
+    if not removal.may_run_pods(case.name, site):
+        return None
+    unready = {name for name in case.replacements if not site.fleet.cluster.active(name)}
+    if site.seen:
+        unready.update(*readiness.not_ready(case.replacements, site).values())
+    if not unready:
+        return None
+    cause = f"{hosts_are(unready)} to take its place, and not Ready"
+    return Blocker("replacement-not-ready", "pause", cause, waits_for=f"{hosts(unready)} to be Ready")
+
+
+def runs_no_job(case: Case) -> Blocker | None:
+    fleet, name = case.site.fleet, case.name
+    if removal.may_go_under_jobs(name, case.policy, case.site):
+        return None
+    if fleet.busy(name):
+        fix = 'Let them finish, or set removal={"ignore_jobs": True}.'
+        return Blocker("batch-jobs", "refuse", f"it is running {fleet.describe_jobs([name])}", fix)
+    if name in fleet.in_health_check:
+        cause = "a health check, or a job that is named as one, still runs there"
+        return Blocker("health-check", "pause", cause, waits_for="its health check")
+    return None

@@ -1,0 +1,73 @@
+"""The rules on a node's pods. `ignore_disruption_budgets` waives them all."""
+
+from ..nodes import coredns, removal
+from ..syntax.diagnostics import count, some
+from .case import Blocker, Case
+
+CODES = frozenset(("bare-pods", "disruption-budget", "overlapping-budgets", "protected-pods"))
+"""Of the blockers that end when pods finish or move. A cordon hastens that, and keeps new ones away."""
+
+_WAIVER = 'set removal={"ignore_disruption_budgets": True}'
+
+
+def pods_have_controllers(case: Case) -> Blocker | None:
+    if case.policy.ignore_disruption_budgets or not (bare := removal.bare_pods(case.pods)):
+        return None
+    return Blocker("bare-pods", "refuse", f"no controller would make {bare} again", f"Delete that pod, or {_WAIVER}.")
+
+
+def pods_may_be_disrupted(case: Case) -> Blocker | None:
+    protected = [pod for pod in case.pods if pod.protection and not pod.terminating]
+    if case.policy.ignore_disruption_budgets or not protected:
+        return None
+    pods = some((f"pod {pod}" for pod in protected), 3)
+    cause = f"{pods} must not be disrupted, by the annotation {protected[0].protection}"
+    fix = f"Let that finish, take the annotation off, or {_WAIVER}."
+    return Blocker("protected-pods", "wait", cause, fix, waits_for=f"{pods} to finish")
+
+
+def budgets_do_not_overlap(case: Case) -> Blocker | None:
+    if case.policy.ignore_disruption_budgets:
+        return None
+    budgets = case.workloads.budgets
+    covering = {pod.name: [str(budget) for budget in budgets if budget.covers(pod)] for pod in case.pods}
+    if not (overlapping := next((names for names in covering.values() if len(names) > 1), None)):
+        return None
+    pods = some((f"pod {name}" for name, names in covering.items() if names == overlapping), 3)
+    cause = f"disruption budgets {' and '.join(overlapping)} overlap on {pods}, and Kubernetes never evicts such a pod"
+    return Blocker("overlapping-budgets", "refuse", cause, f"Leave each pod under one budget, or {_WAIVER}.")
+
+
+def budgets_allow_it(case: Case) -> Blocker | None:
+    if case.policy.ignore_disruption_budgets:
+        return None
+    short = []
+    for budget in case.workloads.budgets:
+        if budget not in case.outlook.recovering and (here := budget.spent_on(case.pods)):
+            together = budget.spent_on(case.deleted_together)
+            if budget.allowed < max(len(together), 1):
+                short.append((budget, together or here))
+    if not short:
+        return None
+    causes = (
+        f"disruption budget {budget} allows {count(budget.allowed, 'eviction')} and "
+        f"covers {some((f'pod {pod.name}' for pod in pods), 3)} there"
+        for budget, pods in short
+    )
+    advice = "Add replicas or relax the budget"
+    if any(coredns.is_its_budget(budget) for budget, _ in short):
+        advice = "k0s resets that budget if it is edited. Have more untainted workers Ready for CoreDNS"
+    waits_for = f"disruption budget {short[0][0]}"
+    return Blocker("disruption-budget", "wait", some(causes, 3, "; "), f"{advice}, or {_WAIVER}.", waits_for)
+
+
+def coredns_has_room(case: Case) -> Blocker | None:
+    if not case.outlook.coredns_lacks:
+        return None
+    cause = (
+        "the disruption budget kube-system/coredns could never allow it, as CoreDNS runs one replica to a worker and "
+        "only on untainted ones"
+    )
+    workers = count(case.outlook.coredns_lacks, "untainted worker")
+    fix = f"First add {workers} to the cluster's scope or a pool, or {_WAIVER}."
+    return Blocker("coredns-budget", "refuse", cause, fix)

@@ -1,0 +1,102 @@
+"""Asking the rulebook about nodes that are yet to go, and saying what it answers."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from ..model.claims import Claim
+from ..model.observation import Observation
+from ..model.pods import Budget
+from ..nodes import coredns
+from ..ownership.intent import Intent
+from ..specs.specs import Removal
+from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
+from ..syntax.hostlist import natural
+from . import rulebook
+from .case import Blocker, Case, Outlook
+
+Blockers = Mapping[str, Sequence[Blocker]]  # by node, and only for those that have any
+
+
+def foresee(
+    names: Collection[str],
+    policy: Removal,
+    intent: Intent,
+    site: Observation,
+    growing: Sequence[Claim] = (),
+    replacements: frozenset[str] = frozenset(),
+) -> dict[str, list[Blocker]]:
+    """Return what will block each of these nodes, once the `growing` claims have their new nodes Ready."""
+    cases = {name: Case(name, site, policy, intent, replacements=replacements) for name in sorted(names, key=natural)}
+    found = {name: [first] for name, case in cases.items() if (first := rulebook.first_blocker(case))}
+    in_turn = [name for name in cases if name not in found]
+    going = frozenset(in_turn)
+    for name, outlook in _outlooks(in_turn, policy, growing, site).items():
+        every = rulebook.blockers(replace(cases[name], going=going, outlook=outlook))
+        if lasting := [each for each in every if each.response != "pause"]:
+            found[name] = lasting
+    return found
+
+
+def is_deferred(blockers: Sequence[Blocker]) -> bool:
+    """Return whether these only put a removal off, whoever asked for it."""
+    return blockers[0].response == "defer"
+
+
+def _outlooks(in_turn: list[str], policy: Removal, growing: Sequence[Claim], site: Observation) -> dict[str, Outlook]:
+    if not in_turn:
+        return {}
+    workloads = site.workloads(policy)
+    lacking = coredns.blocked(in_turn, growing, site, workloads)
+    recovering = _held_up_by_our_cordons(in_turn, policy, site)
+    # Where the budget of CoreDNS only lacks workers, what it will allow is known better than what it does now.
+    with_coredns = (*recovering, *filter(coredns.is_its_budget, workloads.budgets))
+    gets_workers = coredns.new_workers(growing, site)[0] > 0
+    return {
+        name: Outlook(
+            with_coredns if gets_workers or name in lacking else recovering,
+            max(lacking.values()) if name in lacking else 0,
+        )
+        for name in in_turn
+    }
+
+
+def _held_up_by_our_cordons(names: Collection[str], policy: Removal, site: Observation) -> tuple[Budget, ...]:
+    """Return the budgets that wait for a pod with no Node, while we have cordoned some. Only an update lifts those."""
+    if not any((node := site.node(name)) and node.cordoned and node.marks and node.marks.temporary for name in names):
+        return ()
+    workloads = site.workloads(policy)
+    return tuple(budget for budget in workloads.budgets if any(map(budget.selects, workloads.pods_on(""))))
+
+
+def refuse(blocked: Blockers, report: Report, action: str = "remove {}", whose_setting: str = "") -> None:
+    """Report one error for each kind of blocker. `action` completes "cannot", with {} for the nodes."""
+    alike: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, blockers in blocked.items():
+        for blocker in blockers:
+            alike[blocker.code, blocker.fix][blocker.cause].append(name)
+    for (code, fix), by_cause in alike.items():
+        nodes = {name for group in by_cause.values() for name in group}
+        causes = [f"{hosts(group)}: {cause}" for cause, group in by_cause.items()]
+        detail = next(iter(by_cause)) if len(by_cause) == 1 else some(causes, 5, "; ")
+        advice = f"{fix.removesuffix('.')} on {whose_setting}." if whose_setting else fix
+        summary = f"cannot {action.replace('{}', hosts(nodes), 1)}: {detail}."
+        report.error(summary, advice, code=code, nodes=nodes, input="removal")
+
+
+def warn_of_deferred(reasons: Mapping[str, str], report: Report) -> None:
+    for reason in dict.fromkeys(reasons.values()):
+        names = [name for name in reasons if reasons[name] == reason]
+        report.warn(f"{hosts_are(names)} leaving: {reason}", code="node-leaving", nodes=names)
+
+
+def check_limit(names: Collection[str], out_of: int, policy: Removal, report: Report) -> None:
+    if len(names) > policy.most_of(out_of):
+        report.error(
+            f"would remove {len(names)} of {count(out_of, 'node')} ({hosts(names)}), and removal.max_nodes is "
+            f"{policy.max_nodes}.",
+            "Remove fewer in each update, or raise it.",
+            code="too-many-nodes",
+            nodes=names,
+            input="removal",
+        )

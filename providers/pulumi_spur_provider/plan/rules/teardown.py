@@ -1,0 +1,136 @@
+"""Whether a cluster may be taken down, in a destroy, an update or a rebuild.
+
+The owner record, freshly read, must show that every member is this stack's to wipe.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..model.claims import ClusterClaim
+from ..model.observation import Observation
+from ..model.volumes import local_volumes
+from ..ownership.intent import Asked, Intent, or_allow_wipe
+from ..specs.specs import Removal
+from ..syntax.diagnostics import hosts, hosts_are, quote, some
+from ..syntax.hostlist import natural
+from .case import Blocker
+
+
+@dataclass(frozen=True)
+class Teardown:
+    """The facts that decide whether the running cluster may be taken down."""
+
+    claim: ClusterClaim  # the one that describes it
+    site: Observation
+    intent: Intent
+    mismatch: str | None = None  # why it is not the cluster in the state
+    why_over: str | None = None  # the run was cancelled
+    is_rebuild: bool = False
+
+    def is_allowed(self, names: frozenset[str]) -> bool:
+        return names <= self.site.command().allowed_wipes
+
+
+def blocker(case: Teardown) -> Blocker | None:
+    """Return the first thing that keeps the cluster up."""
+    return next((found for rule in RULES if (found := rule(case))), None)
+
+
+def run_is_live(case: Teardown) -> Blocker | None:
+    return Blocker("cancelled", "stop", case.why_over.rstrip(".")) if case.why_over else None
+
+
+def cluster_is_ours(case: Teardown) -> Blocker | None:
+    return Blocker("cluster-mismatch", "refuse", case.mismatch.rstrip(".")) if case.mismatch else None
+
+
+def somebody_asked(case: Teardown) -> Blocker | None:
+    if isinstance(case.intent, Asked):
+        return None
+    return Blocker("wipe-not-asked-for", "refuse", f"is not taken down: {case.intent.cause}", case.intent.fix)
+
+
+def record_is_read(case: Teardown) -> Blocker | None:
+    """Only a cluster that never had a record goes by its state, and only if that lists every member."""
+    site, members = case.site, case.site.fleet.enrolled
+    if site.seen or case.is_allowed(members):
+        return None
+    if case.claim.has_had_a_record:
+        why = (site.unreachable or "it has no kubeconfig").rstrip(".")
+        fix = (
+            "After an outage, run this again. If the kubeconfig is at fault, put one that works in its place, which a "
+            "destroy sees only with `--run-program`"
+        )
+        cause = f"is not taken down, as the owner record cannot be read: {why}"
+        return Blocker("kubernetes-unreachable", "refuse", cause, or_allow_wipe(fix, members))
+    unlisted = members - case.claim.shown.keys()
+    if case.is_allowed(unlisted):
+        return None
+    cause = f"is not taken down, as {hosts_are(unlisted)} in it and not in this stack's state"
+    fix = or_allow_wipe("Another stack may have a pool there: remove that first", unlisted)
+    return Blocker("stray-member", "refuse", cause, fix)
+
+
+def holds_no_foreign_pool(case: Teardown) -> Blocker | None:
+    site = case.site
+    if not (pools := site.record.foreign_pools(site.token, site.stack)):
+        return None
+    cause = f"cannot be taken down while it holds {some(f'{pool} ({hosts(pool.all_nodes)})' for pool in pools)}"
+    return Blocker("foreign-pools", "refuse", cause, "Remove those first.")
+
+
+def holds_no_retained_pool(case: Teardown) -> Blocker | None:
+    record, members = case.site.record, case.site.fleet.enrolled
+    pools = [record.holders[token] for token, details in record.details.holders.items() if details.retained]
+    kept = {pool.name: pool.all_nodes & members for pool in pools if pool.kind == "pool" and pool.all_nodes & members}
+    names = frozenset[str]().union(*kept.values())
+    if case.is_allowed(names):
+        return None
+    retained = some(f"pool {quote(name)} ({hosts(nodes)})" for name, nodes in kept.items())
+    fix = or_allow_wipe("Run one update in which the program has that without retain_on_delete", names)
+    return Blocker("retained-pool", "refuse", f"cannot be taken down while it holds the retained {retained}", fix)
+
+
+def every_member_is_explained(case: Teardown) -> Blocker | None:
+    site, claim, record = case.site, case.claim, case.site.record
+    if site.seen is None or site.fleet.cluster.whole_fleet:
+        return None
+    explained = record.abandoned.union(record.owners, claim.members)
+    if record.cluster != site.token:  # its scope is enrolled before there is a place to record it
+        explained = explained.union(claim.releasing)
+    strays = site.fleet.enrolled - explained
+    if case.is_allowed(strays):
+        return None
+    cause = f"is not taken down, as {hosts_are(strays)} in it and owned by no stack"
+    fix = or_allow_wipe("Add that to the cluster's selection, or give it back with `spur k8s remove-nodes`", strays)
+    return Blocker("stray-member", "refuse", cause, fix)
+
+
+def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
+    """A destroy or `allow_rebuild` is a person's word. A cluster that has gone from the program may be a slip."""
+    site, members = case.site, case.site.fleet.enrolled
+    if case.is_rebuild or site.command().verb != "up":
+        return None
+    fix = "To take it down all the same, use `pulumi destroy`."
+    if site.seen is None:
+        if case.claim.spec.removal.allow_volume_loss or case.is_allowed(members):
+            return None
+        cause = "is not taken down by an update that cannot see whether its members hold local volumes"
+        return Blocker("volumes-unknown", "refuse", cause, fix)
+    workloads = site.workloads(Removal())
+    volumes = {name: local_volumes(name, members, site, workloads) for name in sorted(members, key=natural)}
+    if not (held := some(f"{volume} on {name}" for name, found in volumes.items() for volume in found)):
+        return None
+    return Blocker("local-volume", "refuse", f"is not taken down by an update while it holds the data of {held}", fix)
+
+
+RULES: Sequence[Callable[[Teardown], Blocker | None]] = (
+    run_is_live,
+    cluster_is_ours,
+    somebody_asked,
+    record_is_read,
+    holds_no_foreign_pool,
+    holds_no_retained_pool,
+    every_member_is_explained,
+    an_update_loses_no_volume,
+)
