@@ -43,7 +43,24 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         reason="" if ready.get("status") == "True" else ready.get("message") or ready.get("reason") or "",
         gpus=allocatable.get(labels.GPU_RESOURCE, 0),
         allocatable={resource: number for resource, number in allocatable.items() if number},
+        finalizers=tuple(metadata.get("finalizers") or ()),
+        terminating="deletionTimestamp" in metadata,
     )
+
+
+def lease(raw: Json, now: float) -> node_objects.Lease:
+    """Return how long ago a kubelet renewed this Lease, by the API server's clock.
+
+    `renewTime` is on the node's own clock, which may be wrong. The server notes when that field last changed.
+    """
+    metadata = raw["metadata"]
+    if not (claimed := raw.get("spec", {}).get("renewTime")):
+        return "unrenewed"
+    writers = (
+        each for each in metadata.get("managedFields") or () if "f:renewTime" in each["fieldsV1"].get("f:spec", ())
+    )
+    renewals = [each["time"] for each in writers if each.get("time", "") > metadata["creationTimestamp"]]
+    return age(max(renewals, default=claimed), now)
 
 
 def marks(raw: Json) -> Marks | None:

@@ -103,14 +103,13 @@ class Reader:
 
     def _leases(self) -> Callable[[str], Lease]:
         try:
-            renewed = {raw["metadata"]["name"]: raw.get("spec", {}).get("renewTime") for raw in self._raw_leases()}
+            leases = {raw["metadata"]["name"]: raw for raw in self._raw_leases()}
         except KubernetesError as error:
             # Only a lasting refusal falls back on the heartbeat. A passing error must not allow a delete.
             unknown: Lease = "forbidden" if error.status == FORBIDDEN else "unreadable"
             return lambda _: unknown
         now = self._now()
-        ages: dict[str, Lease] = {name: decode.age(at, now) if at else "unrenewed" for name, at in renewed.items()}
-        return lambda name: ages.get(name, "absent")
+        return lambda name: decode.lease(leases[name], now) if name in leases else "absent"
 
     def _now(self) -> float:
         return self._api.server_time or time.time()

@@ -17,6 +17,7 @@ class Kubelet:
     delay: Delay
     ready: bool = True
     cut_off: bool = False
+    clock_behind: int = 0
 
     # Of its current run
     started_at: int = 0
@@ -46,7 +47,12 @@ class Kubelet:
         capacity: Json = {"cpu": str(machine.cpus), "memory": f"{machine.memory_mb}Mi", "pods": "110"}
         if machine.gpus:
             capacity[_GPU] = str(machine.gpus) if self.has_device_plugin else None
-        condition = {"type": "Ready", "status": "True", "reason": "KubeletReady", "lastHeartbeatTime": timestamp()}
+        condition = {
+            "type": "Ready",
+            "status": "True",
+            "reason": "KubeletReady",
+            "lastHeartbeatTime": timestamp(self.clock_behind),
+        }
         if not self.ready:
             message = "the container network is not ready: no CNI plugin is initialized"
             condition |= {"status": "False", "reason": "KubeletNotReady", "message": message}

@@ -153,7 +153,10 @@ class Kubelets:
         """Leave the Node and its Lease as ten minutes of silence would."""
         last_heard = timestamp(_CUT_OFF_SECONDS)
         with ignoring_status(NOT_FOUND):
-            self._api.patch(path(LEASES, kubelet.node_name), {"spec": {"renewTime": last_heard}})
+            lease = self._api.patch(path(LEASES, kubelet.node_name), {"spec": {"renewTime": last_heard}})
+            # The API server has just noted that write, with its own time.
+            writes = [each | {"time": last_heard} for each in lease["metadata"]["managedFields"]]
+            self._api.patch(path(LEASES, kubelet.node_name), {"metadata": {"managedFields": writes}})
         unknown = {
             "type": "Ready",
             "status": "Unknown",
@@ -174,7 +177,7 @@ class Kubelets:
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
         lease = {
             "metadata": {"name": name, "ownerReferences": [owner]},
-            "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp()},
+            "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp(kubelet.clock_behind)},
         }
         with ignoring_status(NOT_FOUND):
             self._api.patch(path(LEASES, name), lease)

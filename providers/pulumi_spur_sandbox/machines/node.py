@@ -79,6 +79,15 @@ class SimulatedNode:
         self._k0s.report(self.agent.kubelet)
 
     @property
+    def clock_behind(self) -> int:
+        """The seconds by which its own clock is slow, which shows in the times that its kubelet writes."""
+        return self.agent.kubelet.clock_behind
+
+    @clock_behind.setter
+    def clock_behind(self, seconds: int) -> None:
+        self.agent.kubelet.clock_behind = seconds
+
+    @property
     def component_state(self) -> str:
         """Of its k0s component: `active`, `inactive` or `failed`."""
         return self.agent.state

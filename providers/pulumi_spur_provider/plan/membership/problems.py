@@ -10,7 +10,7 @@ from ..model import terms
 from ..model.changes import NOBODY
 from ..model.fleet import Abilities
 from ..model.observation import Observation
-from ..nodes import naming, readiness
+from ..nodes import naming, node_objects, readiness
 from ..ownership import limits
 from ..ownership.intent import Asked
 from ..rules import rulebook
@@ -34,6 +34,7 @@ def find(overview: Overview, grace: int) -> Report:
     _check_what_was_read(overview, report)
     if site.seen:
         _check_strays(overview, report)
+        node_objects.warn_of_held_nodes(site, report)
         by_entry = defaultdict(list)
         for node in overview.nodes.values():
             if node.stage and node.holder != NOBODY:

@@ -9,7 +9,7 @@ from ..model.claims import Claim, ClusterClaim, Member
 from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..model.terms import Term
-from ..nodes import coredns, readiness
+from ..nodes import coredns, node_objects, readiness
 from ..ownership import limits
 from ..rules import moves, preview
 from ..scheduling import evictions
@@ -146,6 +146,7 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     claim = _within_limits(claim, before, earlier, site, report)
     if is_last:
         of_deleted_pools = changes.nodes_of(deleted, "wipe", "defer")
+        node_objects.warn_of_held_nodes(site, report)
         coredns.check_room([*earlier, claim], of_deleted_pools, site, report)
         evictions.check([*earlier, claim], of_deleted_pools, site, report)
     reservations.check(claim, site, report)

@@ -42,6 +42,8 @@ class NodeObject:
     reason: str = ""  # why it is not Ready
     gpus: int | None = None  # those that it advertises. None in a snapshot of format 1
     allocatable: dict[str, int] | None = None  # None in a snapshot that has too little to tell where pods fit
+    finalizers: tuple[str, ...] = ()
+    terminating: bool = False  # it was deleted, and those keep it
 
     @property
     def joined(self) -> bool:

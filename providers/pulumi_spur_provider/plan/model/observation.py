@@ -144,3 +144,10 @@ class Observation:
     def nodes_in_use(self) -> frozenset[str]:
         """The names of the Nodes of all members, and of those that a pool is about to enrol."""
         return frozenset(map(self.node_names.of, self.fleet.enrolled.union(self.record.owners, self.record.pools)))
+
+    @cached_property
+    def with_a_held_node(self) -> frozenset[str]:
+        """The machines in batch whose last Node is still being deleted. A kubelet would take it, and then lose it."""
+        held = {name for name, node in (self.seen.nodes if self.seen else {}).items() if node.terminating}
+        in_batch = self.fleet.nodes.keys() - self.fleet.enrolled if held else ()
+        return frozenset(name for name in in_batch if self.node_names.of(name) in held)

@@ -16,7 +16,9 @@ def unexplained(site: Observation) -> list[str]:
     nodes = site.seen.nodes if site.seen else {}
     # One that we were resetting is explained, although Spur may have let its machine go by now.
     return sorted(
-        name for name, node in nodes.items() if node.joined and not node.resetting and name not in site.nodes_in_use
+        name
+        for name, node in nodes.items()
+        if node.joined and not (node.resetting or node.terminating) and name not in site.nodes_in_use
     )
 
 

@@ -8,6 +8,7 @@ from ..model.claims import Claim, Member, PoolClaim
 from ..model.objects import Kubelet, Marks, NodeObject
 from ..model.observation import Observation
 from ..syntax import labels
+from ..syntax.diagnostics import Report, hosts, some
 from ..syntax.labels import Taint
 from . import naming, readiness
 
@@ -68,7 +69,7 @@ def orphans(site: Observation) -> list[Edit]:
     in_doubt = naming.unexplained(site) if naming.unjoined(site) else []
     found = []
     for name, node in sorted(site.seen.nodes.items()):
-        if name in site.nodes_in_use or name in in_doubt:
+        if name in site.nodes_in_use or name in in_doubt or node.terminating:
             continue
         token = node.labels.get(labels.CLAIM, "")
         marked = labels.POOL in node.labels or node.resetting or (node.marks is not None and node.marks.made)
@@ -77,6 +78,19 @@ def orphans(site: Observation) -> list[Edit]:
         elif marked and (token not in record.holders or site.is_of_this_stack(token)) and node.kubelet != "live":
             found.append(Edit(name, "delete", "delete the orphaned Node {}, which has no kubelet"))
     return found
+
+
+def warn_of_held_nodes(site: Observation, report: Report) -> None:
+    """Name the finalizers that keep the Nodes of machines which have gone back to batch."""
+    nodes = site.seen.nodes if site.seen else {}
+    held = {
+        name: node for name, node in nodes.items() if node.terminating and node.marks and name not in site.nodes_in_use
+    }
+    if held:
+        finalizers = some(sorted({finalizer for node in held.values() for finalizer in node.finalizers}), 3)
+        summary = f"the Node {hosts(held)} was deleted, and the finalizer {finalizers} keeps it."
+        fix = "No pool can take that machine until its controller, or you, take the finalizer off."
+        report.warn(summary, fix, code="held-by-finalizer", nodes=held)
 
 
 def cordons(claim: Claim, site: Observation) -> list[Edit]:
@@ -157,7 +171,7 @@ def _pool_changes(claim: PoolClaim, site: Observation) -> Iterator[Edit]:
         made = as_member(NodeObject(marks=Marks(made=True)), claim, spur_name, site.token)
         if node is None:
             yield Edit(name, "create", "create the missing Node {}", made)
-        elif _is_phantom(node, site) and spur_name not in site.fleet.enrolled:
+        elif _is_phantom(node, site) and spur_name not in site.fleet.enrolled and not node.finalizers:
             yield Edit(name, "replace", "replace the Node {}, which is left from an earlier pool", made)
         else:
             yield from _edit(name, node, _uncordoned(as_member(node, claim, spur_name, site.token), spur_name, site))

@@ -191,7 +191,9 @@ def _is_free(name: str, spec: PoolSpec, site: Observation) -> bool:
         in_scope = record.cluster is not None and record.owners.get(name) == record.cluster
         return in_scope and name not in record.pools and name not in fleet.cluster.control_plane
     busy = spec.busy_nodes == "refuse" and fleet.busy(name)
-    return not (name in record.owners or fleet.nodes[name].unfit or fleet.down(name) or busy)
+    return not (
+        name in record.owners or fleet.nodes[name].unfit or fleet.down(name) or busy or name in site.with_a_held_node
+    )
 
 
 def _chosen(

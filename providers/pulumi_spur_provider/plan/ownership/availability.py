@@ -11,7 +11,7 @@ from ..model.observation import Observation
 from ..selection import selection
 from ..specs.specs import PoolSpec
 from ..syntax import labels
-from ..syntax.diagnostics import hosts, is_or_are, quote
+from ..syntax.diagnostics import hosts, is_or_are, quote, some
 from .batch_cost import BatchCost
 
 
@@ -92,7 +92,7 @@ class Availability:
         fleet, record = self._site.fleet, self._site.record
         claimed = self._cluster.members, self._claimed, self._earlier
         held = fleet.enrolled, fleet.cluster.components, record.owners, record.pools
-        return fleet.troubled.union(self._cost.passed_over, *held, *claimed)
+        return fleet.troubled.union(self._cost.passed_over, self._site.with_a_held_node, *held, *claimed)
 
     def _refusal(self, name: str) -> Refusal | None:
         fleet = self._site.fleet
@@ -115,6 +115,8 @@ class Availability:
         if self._spec.busy_nodes == "refuse" and self.cost(name)[0]:
             jobs = fleet.describe_jobs([name]) if fleet.jobs_on([name]) else ""
             return Refusal("running batch jobs", jobs, busy=True)
+        if name in self._site.with_a_held_node and (node := self._site.node(name)):
+            return Refusal("kept by a finalizer on an earlier Node", some(node.finalizers, 3))
         if not labels.is_dns_name(self._site.node_names.of(name)):
             return Refusal("named as no Kubernetes Node can be")
         return None

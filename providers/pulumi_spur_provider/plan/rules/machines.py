@@ -1,7 +1,7 @@
 """The rules on the machine itself: Spur can reach it, we know its Node, it runs no job, and others are Ready."""
 
 from ..nodes import naming, readiness, removal
-from ..syntax.diagnostics import hosts, hosts_are
+from ..syntax.diagnostics import hosts, hosts_are, some
 from .case import Blocker, Case
 
 
@@ -42,6 +42,18 @@ def its_node_can_be_drained(case: Case) -> Blocker | None:
         fix = f"We would, but the kubeconfig may not {right}. Grant it that."
         return Blocker("cannot-drain", "refuse", undrainable, fix)
     return None
+
+
+def its_node_can_be_deleted(case: Case) -> Blocker | None:
+    """Spur lets a machine go only once its Node is gone. Until the Node is deleted, a finalizer may yet do its work."""
+    site = case.site
+    node = site.node(case.name)
+    if node is None or not node.terminating or site.node_names.of(case.name) != case.name:
+        return None
+    finalizers = some(node.finalizers, 3)
+    cause = f"the finalizer {finalizers} keeps its Node from being deleted, which Spur waits for"
+    fix = "Have that finalizer's controller finish, or take it off the Node."
+    return Blocker("held-by-finalizer", "wait", cause, fix, waits_for=f"the finalizer {finalizers} on its Node")
 
 
 def replacements_are_up(case: Case) -> Blocker | None:

@@ -23,6 +23,7 @@ FOR_A_WIPE: Sequence[Rule] = (
     authority.somebody_asked,
     machines.cluster_works,
     machines.its_node_can_be_drained,
+    machines.its_node_can_be_deleted,
     machines.replacements_are_ready,
     machines.runs_no_job,
     volumes.volumes_can_be_seen,
