@@ -4,11 +4,14 @@ from contextlib import contextmanager
 from unittest import mock
 
 from pulumi_spur_provider.errors import ControllerError, KubernetesError
+from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.spur.connection import Connection
+from support.stack import Ticks
 
 KINDS = ("crash before", "crash after", "lost reply", "race", "cancel")
 UNREACHABLE = "unreachable"
+OVERTAKE = "overtake"  # `pulumi cancel` lifts the lock, and a later update of the same stack runs beside this one
 
 
 class Crash(BaseException):
@@ -18,18 +21,30 @@ class Crash(BaseException):
 class Faults:
     def __init__(self):
         self.on_record = lambda config_map, is_new: None
+        self.on_eviction = lambda pod: None
         self.arm(None)
 
-    def arm(self, kind, skip=0, writes_only=False, race=None, cancel=None):
+    def arm(self, kind, skip=0, writes_only=False, race=None, cancel=None, overtake=None):
         """Strike once, after letting `skip` calls through."""
         self._kind, self._skip, self._writes_only, self._race, self._cancel = kind, skip, writes_only, race, cancel
+        self._overtake, self._has_read_the_record = overtake, False
+
+    def chance_to_overtake(self):
+        """A run is overtaken as it waits, deletes or writes the record. A look then comes before its next wipe."""
+        if self._kind != OVERTAKE or not self._has_read_the_record:
+            return
+        if self._skip:
+            self._skip -= 1
+        else:
+            self._kind = None
+            self._overtake()
 
     @property
     def kubernetes_is_unreachable(self):
         return self._kind == UNREACHABLE
 
     def around(self, call, writes, lost):
-        if self._kind in (None, UNREACHABLE) or (self._writes_only and not writes):
+        if self._kind in (None, UNREACHABLE, OVERTAKE) or (self._writes_only and not writes):
             return call()
         if self._skip:
             self._skip -= 1
@@ -49,7 +64,11 @@ class Faults:
 
     @contextmanager
     def installed(self, api):
-        faults, real_call = self, Connection.call
+        faults, real_call, real_sleep = self, Connection.call, Ticks.sleep
+
+        def sleep(clock, seconds):
+            faults.chance_to_overtake()
+            real_sleep(clock, seconds)
 
         def call(connection, method, **fields):
             writes = bool(fields.get("nodes") and method.startswith("Cluster")) or method == "ClusterDown"
@@ -65,12 +84,18 @@ class Faults:
             def close(self):
                 pass
 
-            def request(self, method, *rest, **named):
+            def request(self, method, path, *rest, **named):
                 if faults.kubernetes_is_unreachable:
                     raise KubernetesError("cannot reach Kubernetes: its name does not resolve")
+                if path.endswith(record.NAME):
+                    if method != "GET":
+                        faults.chance_to_overtake()
+                    faults._has_read_the_record = True
+                if path.endswith("/eviction"):
+                    faults.on_eviction(path.split("/")[-2])
 
                 def send():
-                    answer = Api.request(self, method, *rest, **named)
+                    answer = Api.request(self, method, path, *rest, **named)
                     if method != "GET" and answer.get("kind") == "ConfigMap":
                         faults.on_record(answer, method == "POST")
                     return answer
@@ -79,6 +104,7 @@ class Faults:
 
         with (
             mock.patch.object(Connection, "call", call),
+            mock.patch.object(Ticks, "sleep", sleep),
             mock.patch("pulumi_spur_provider.run.sources.Api", SharedApi),
             mock.patch("pulumi_spur_provider.converge.task.Api", SharedApi),
         ):

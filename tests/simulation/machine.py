@@ -1,22 +1,28 @@
 """Random histories of a site: two stacks, an admin, batch jobs, reboots, and a fault at any call."""
 
+import copy
+import json
 import re
 from collections import Counter
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.plan.syntax.hostlist import expand
 from pulumi_spur_sandbox.sandbox import Sandbox
 from support import kube
 from support.stack import ApplyFailed, PlanRefused, Stack
 
 from .auditor import PARTITION, Auditor
-from .faults import KINDS, UNREACHABLE, Crash, Faults
-from .referee import ADMIN, Referee, names, owner, stem
+from .faults import KINDS, OVERTAKE, UNREACHABLE, Crash, Faults
+from .referee import ADMIN, PLAIN, SELECTING, Command, Referee, names, owner, stem
 from .terms import set_hour, size_at
 
 WORKERS = [f"w{number}" for number in range(1, 7)]
@@ -30,6 +36,10 @@ FLEET = {
 }
 PLATFORM, TEAM = "acme/site/platform", "acme/site/team"
 POOLS = {"first": "platform", "second": "platform", "guest": "team"}
+
+EVERY_NODE = frozenset(["s1", "s2", *WORKERS])
+OPTIONS = {"late": True, "unknown": SELECTING, "retained": True}  # of a pool, which an edit of its inputs keeps
+OFF = {"late": False, "unknown": (), "retained": False}
 
 HARSH = [("kubelet_delay", 60), ("kubelet_delay", "never"), ("reset_seconds", 12)]
 
@@ -50,6 +60,7 @@ class Run(NamedTuple):
     fault: tuple | None = None
     part: tuple | None = None  # a flag, and the number of the resource that it names
     undo: str = "never"  # when the edit is taken back afterwards
+    command: Command = PLAIN
 
 
 some_node = st.integers(0, 5)
@@ -65,20 +76,26 @@ faults = st.one_of(
     st.tuples(st.sampled_from(KINDS), st.integers(0, 70), st.just(False)),
     st.sampled_from([(UNREACHABLE,), None]),
 )
-FLAGS = ["target claim", "target membership", "target both", "replace claim", "replace membership"]
+FLAGS = ["target claim", "target membership", "target both", "target whole", "replace claim", "replace membership"]
 parts = st.tuples(st.sampled_from(FLAGS), st.integers(0, 3))
 undos = st.sampled_from(["if refused", "never", "always"])
+overtakes = st.tuples(st.just(OVERTAKE), st.integers(0, 5))
+some_allowed = st.sampled_from([frozenset(), EVERY_NODE, frozenset(["w1", "w2", "w3"])])
+some_arguments = st.sampled_from([None, ("--continue-on-error",), ("--exclude", "urn"), ()])
+commands = st.builds(Command, some_arguments, some_allowed, st.booleans())
+some_options = st.sets(st.sampled_from(list(OPTIONS)), max_size=2)
 runs = st.one_of(
-    st.builds(Run, st.none(), st.none(), undos),
-    st.builds(Run, faults, st.none(), undos),
-    st.builds(Run, st.none() | faults, parts, undos),
+    st.builds(Run, st.none(), st.none(), undos, st.just(PLAIN)),
+    st.builds(Run, faults, st.none(), undos, st.just(PLAIN)),
+    st.builds(Run, st.none() | faults, parts, undos, st.just(PLAIN)),
+    st.builds(Run, st.none(), st.none(), undos, commands),
+    st.builds(Run, overtakes, st.none(), undos, st.just(PLAIN)),
 )
 
 
 class Site(RuleBasedStateMachine):
     api_server = None
     tally = Counter()
-    sought = ""  # with a guard taken out, only the harm that it guards against counts
 
     def __init__(self):
         super().__init__()
@@ -91,11 +108,12 @@ class Site(RuleBasedStateMachine):
         guest=st.booleans(),
         fault=st.none() | faults,
         max_parallel=st.sampled_from([None, 2, "100%"]),
+        options=st.just(()) | some_options,
     )
-    def first_update(self, generation, size, guest, fault, max_parallel):
+    def first_update(self, generation, size, guest, fault, max_parallel, options):
         self.start(generation, max_parallel)
         first = {"selector": {"class": "w"}, "size": size} | self.patience
-        self.stacks["platform"].pools = {"first": first}
+        self.stacks["platform"].pools = {"first": first | {option: OPTIONS[option] for option in options}}
         self.update("platform", Run(fault))
         if guest:
             self.edit("team", Run(), {"guest": first | {"size": 1}})
@@ -111,22 +129,43 @@ class Site(RuleBasedStateMachine):
         self.auditor = Auditor(self.referee, WORKERS)
         self.faults.on_record = self.auditor.record_written
         set_hour(self.sandbox, 0)
+        self.last_run = {}  # a stack to the program of its last run
         self.unedited = {}  # a stack to the program that it last applied whole, and the hour of that
-        self.off, self.released, self.muddled = set(), [], False
+        self.off, self.released, self.muddled, self.pods = set(), [], False, 0
         self.endless, self.late, self.aliased, self.applied = set(), set(), set(), {}
         self.stacks = {
             "platform": Stack(self.sandbox, {"nodes": ["s1", "s2"]} | self.patience, {}, name=PLATFORM),
             "team": Stack(self.sandbox, None, {}, name=TEAM),
         }
         for stack in self.stacks.values():
-            stack.on_claim = lambda key, before, after, s=stack: self.referee.claim_stored(s, key[1], after)
+            self.watch(stack)
         self.sandbox.on_wipe = self.released.append
+
+    def watch(self, stack):
+        stack.on_claim = lambda key, before, after: self.referee.claim_stored(stack, key[1], after)
+        stack.before_delete = self.faults.chance_to_overtake
 
     # What people do to their programs
 
     @rule(pool=some_pool, selection=selections, busy=st.sampled_from(["refuse", "wait"]), run=runs)
     def set_pool(self, pool, selection, busy, run):
         self.edit(POOLS[pool], run, {self.name_of(pool): selection | {"busy_nodes": busy} | self.patience})
+
+    @rule(pool=some_pool, options=some_options, run=runs)
+    def set_options(self, pool, options, run):
+        if inputs := self.stacks[POOLS[pool]].pools.get(name := self.name_of(pool)):
+            chosen = {option: OPTIONS[option] if option in options else OFF[option] for option in OPTIONS}
+            self.edit(POOLS[pool], run, {name: inputs | chosen})
+
+    @rule(kubelet=st.sampled_from([0, 60, "never"]), options=some_options, run=runs)
+    def go_from_blue_to_green(self, kubelet, options, run):
+        """One pool gives all its nodes back, and another takes one from batch."""
+        spare = sorted({*WORKERS} - self.referee.enrolled())
+        if spare and (blue := self.stacks["platform"].pools.get(self.name_of("first"))):
+            if kubelet:
+                self.harden(spare[-1], ("kubelet_delay", kubelet))
+            green = {"nodes": spare[-1:]} | self.patience | {option: OPTIONS[option] for option in options}
+            self.edit("platform", run, {self.name_of("first"): blue | {"size": 0}, self.name_of("second"): green})
 
     @rule(index=some_node, run=runs, kubelet=st.sampled_from([0, 60, "never"]))
     def exclude_a_member(self, index, run, kubelet):
@@ -146,8 +185,14 @@ class Site(RuleBasedStateMachine):
     def set_scope(self, extra, run):
         self.edit("platform", run, {}, scope={"s1"} | extra)
 
-    @rule(index=some_node, to=st.sampled_from(["second", "first", "scope"]), merge=st.booleans(), run=runs)
-    def move(self, index, to, merge, run):
+    @rule(
+        index=some_node,
+        to=st.sampled_from(["second", "first", "scope"]),
+        merge=st.booleans(),
+        options=some_options,
+        run=runs,
+    )
+    def move(self, index, to, merge, options, run):
         """A node goes to another resource, which may be new. In a merge, all its pool does."""
         name, stack = self.member(index), self.stacks["platform"]
         (holder, giver), taker = self.holder(name), self.name_of(to)
@@ -164,6 +209,7 @@ class Site(RuleBasedStateMachine):
             scope |= moving
         else:
             edits[taker] = {"nodes": sorted(self.lent("platform", taker) | moving)} | self.patience
+            edits[taker] |= {option: OPTIONS[option] for option in options}
         if len(scope) == 1:
             scope.add("w6")
         self.edit("platform", run, edits, scope=scope)
@@ -210,9 +256,13 @@ class Site(RuleBasedStateMachine):
     def update(self, stack, run):
         self.run(stack, run)
 
-    @rule(stack=some_stack, fault=st.none() | st.just((UNREACHABLE,)) | faults)
-    def destroy(self, stack, fault):
-        self.run(stack, Run(fault), destroy=True)
+    @rule(
+        stack=some_stack,
+        fault=st.none() | st.just((UNREACHABLE,)) | faults | overtakes,
+        command=st.just(PLAIN) | commands,
+    )
+    def destroy(self, stack, fault, command):
+        self.run(stack, Run(fault, command=command), destroy=True)
 
     @rule(size=st.integers(1, 2), at=st.integers(0, 2))
     def race_for_nodes(self, size, at):
@@ -270,6 +320,12 @@ class Site(RuleBasedStateMachine):
             kube.volume(self.sandbox, name, name)
             self.referee.volumes.add(name)
 
+    @rule(index=some_node)
+    def start_a_pod(self, index):
+        if (name := self.member(index)) in self.referee.enrolled() and kube.node(self.sandbox, name):
+            self.pods += 1
+            kube.pod(self.sandbox, f"{name}-{self.pods}", name)
+
     # What an admin does by hand
 
     @rule(index=some_node)
@@ -304,17 +360,13 @@ class Site(RuleBasedStateMachine):
 
     @invariant()
     def no_harm(self):
-        harm = [harm for harm in self.referee.harm if re.search(self.sought, harm)] if self.sandbox else []
+        harm = self.referee.harm if self.sandbox else []
         assert not harm, "\n".join(harm)
 
     def teardown(self):
         with self.cleanup:
             if self.sandbox and not self.referee.harm:
-                try:
-                    self.once_faults_stop()
-                except (AssertionError, ApplyFailed, PlanRefused) as failure:
-                    if re.search(self.sought, str(failure)):
-                        raise
+                self.once_faults_stop()
                 self.no_harm()
                 self.tally["histories"] += 1
 
@@ -334,9 +386,7 @@ class Site(RuleBasedStateMachine):
             if stack.cluster is None and not (stack.pools or stack.state):
                 continue
             try:
-                last = self.as_actor(stack, lambda: stack.up(preview=False))  # noqa: B023
-                if "If it does not, the next update wipes it" in last.text:
-                    self.as_actor(stack, lambda: stack.up(preview=False))  # noqa: B023
+                self.as_actor(stack, partial(stack.up, preview=False), command=self.to_delete_late_pools(stack))
             except PlanRefused as refusal:
                 self.judge_refusal(stack, str(refusal))
                 self.judge_stop(stack, refusal)
@@ -368,6 +418,17 @@ class Site(RuleBasedStateMachine):
             self.as_actor(team := self.stacks["team"], team.destroy, destroy=True)
             assert not team.state
 
+    def to_delete_late_pools(self, stack):
+        """Return the command that names the nodes of the deleted pools that were declared in an `apply`."""
+        gone = [name for kind, name in stack.state if kind == "pool" and stem(name) not in map(stem, stack.pools)]
+        late = [stack.claim(name) for name in gone if stack.claim(name).late or self.was_late(stack, name)]
+        return Command(allowed=frozenset(node for claim in late for node in (*claim.members, *claim.releasing)))
+
+    @staticmethod
+    def was_late(stack, pool):
+        membership = stack.state.get(("pool-membership", pool))
+        return membership and json.loads(membership.outputs[keys.PLAN]).get("late")
+
     def judge_refusal(self, stack, text):
         replaced = self.referee.starter != "platform" or self.muddled or stack.cluster is None
         # Spur's own doing, if all founders but one are missing as it gives out roles.
@@ -384,7 +445,7 @@ class Site(RuleBasedStateMachine):
         if isinstance(stop, PlanRefused) and program == self.program(stack) and hour != self.referee.hour:
             set_hour(self.sandbox, hour)
             with suppress(PlanRefused):
-                stack.preview()
+                self.as_actor(stack, stack.preview)
                 self.referee.harm.append(f"{stack.name} was refused only as time has passed: {stop}")
             set_hour(self.sandbox, self.referee.hour)
 
@@ -427,28 +488,39 @@ class Site(RuleBasedStateMachine):
         """A pool whose inputs are None is deleted."""
         stack = self.stacks[name]
         before = stack.cluster, stack.pools
-        stack.pools = {pool: inputs for pool, inputs in (stack.pools | pools).items() if inputs}
+        kept = {pool: {key: had[key] for key in OPTIONS if key in had} for pool, had in stack.pools.items()}
+        stack.pools = {pool: kept.get(pool, {}) | inputs for pool, inputs in (stack.pools | pools).items() if inputs}
         if scope and scope != set(stack.cluster["nodes"]):
             stack.cluster = stack.cluster | {"nodes": sorted(scope), "control_plane_nodes": "s1"}
         if limits is not None:
             stack.cluster = stack.cluster | {"limits": limits}
         refused = isinstance(self.run(name, run), PlanRefused)
         if run.undo == "always" or (run.undo == "if refused" and refused):
-            stack.cluster, stack.pools = before
+            self.stacks[name].cluster, self.stacks[name].pools = before
 
     def run(self, name, run, destroy=False):
-        """Returns what stopped it."""
+        """Return what stopped it."""
         stack, other = self.stacks[name], "team" if name == "platform" else "platform"
         flags, self.applied[name] = self.flags(stack, *run.part) if run.part else {}, None
-        if flags or destroy or self.unedited.get(name, [None])[0] != self.program(stack):
+        is_whole = not (flags or destroy) and run.command == PLAIN
+        if not is_whole or self.unedited.get(name, [None])[0] != self.program(stack):
             self.unedited.pop(name, None)
-        self.faults.arm(*run.fault or (None,), race=lambda: self.run(other, Run()), cancel=stack.cancel)
+        program = stack.cluster, stack.pools
+        overtake = partial(self.overtake, name, self.last_run.get(name, program), dict(stack.state))
+        self.last_run[name] = program
+        missing = [] if destroy else self.missing_pools(stack, run.command)
+        flags |= {"arguments": run.command.arguments, "cut_short": missing, "goes_on": run.command.goes_on_after_errors}
+        self.tally["programs that were cut short"] += bool(missing)
+        self.tally["commands that could not be read"] += run.command.arguments is None
+        action = partial(stack.destroy, **flags) if destroy else partial(stack.up, preview=False, **flags)
+        race = partial(self.run, other, Run())
+        self.faults.arm(*run.fault or (None,), race=race, cancel=stack.cancel, overtake=overtake)
         try:
-            self.as_actor(stack, stack.destroy if destroy else lambda: stack.up(preview=False, **flags), destroy)
+            self.as_actor(stack, action, destroy, run.command, missing)
         except (PlanRefused, ApplyFailed, Crash) as stop:
             self.tally[f"updates that stopped: {type(stop).__name__}"] += 1
             self.tally["updates that a limit stopped"] += bool(AT_A_LIMIT.search(str(stop)))
-            if run.fault in (None, (UNREACHABLE,)) and not (flags or destroy):
+            if run.fault in (None, (UNREACHABLE,)) and is_whole:
                 self.judge_stop(stack, stop)
             return stop
         finally:
@@ -456,12 +528,42 @@ class Site(RuleBasedStateMachine):
             self.forget_wiped_volumes()
             self.muddled |= self.referee.left_behind_before_the_start_is_recorded()
         self.tally["updates that succeeded"] += 1
-        self.applied[name] = None if flags or destroy else dict(stack.pools)
-        if not (flags or destroy):
+        if is_whole and stack is self.stacks[name]:
+            self.applied[name] = dict(stack.pools)
             self.unedited[name] = self.program(stack), self.referee.hour
-        if not (flags or destroy or run.fault == (UNREACHABLE,)):
-            self.auditor.program_applied(stack)
+            if run.fault != (UNREACHABLE,):
+                self.auditor.program_applied(stack)
+                self.referee.program_applied(stack)
         return None
+
+    @staticmethod
+    def missing_pools(stack, command):
+        """Return the pools that a failure keeps from being declared.
+
+        With no flag the SDK fails the program, and Pulumi may still delete a late pool that the state has.
+        """
+        late = [name for name, inputs in stack.pools.items() if inputs.get("late") and command.cuts_short]
+        if command.goes_on_after_errors:
+            return late
+        return [name for name in late if ("pool", name) in stack.state and stack.claim(name).late]
+
+    def overtake(self, name, program, state_at_start):
+        """Put the last program back, and run it while this run is still going. The later state is what lasts."""
+        earlier = self.stacks[name]
+        has_stored_its_plans = earlier.state != state_at_start and all(
+            ("pool", pool) in earlier.last.seen for pool in earlier.pools if not self.referee.run.destroying
+        )
+        later = self.stacks[name] = copy.copy(earlier)
+        later.state, later.pending_deletes = dict(earlier.state), list(earlier.pending_deletes)
+        later.cluster, later.pools = program[0], dict(program[1])
+        self.watch(later)
+        earlier.on_claim = lambda key, before, after: None
+        has_finished = self.run(name, Run()) is None
+        marks = {details.update for details in record.read(self.api_server.api).details.holders.values()}
+        if not (later.last.session.update.id in marks or (has_finished and has_stored_its_plans)):
+            raise Crash  # neither run has left the other a trace, and docs/testing.md says so
+        self.referee.run.overtaken = True
+        self.tally["updates that were overtaken"] += 1
 
     @staticmethod
     def flags(stack, flag, index):
@@ -469,33 +571,31 @@ class Site(RuleBasedStateMachine):
         resources = [*(("pool", name) for name in pools), ("cluster" if stack.cluster else "reference", "main")]
         claim = kind, name = resources[index % len(resources)]
         membership = (f"{kind}-membership", name)
-        keys = {"claim": [claim], "membership": [membership], "both": [claim, membership]}[flag.split()[1]]
+        whole = [claim, membership, (f"{kind}-removal", name)]
+        chosen = {"claim": [claim], "membership": [membership], "both": whole[:2], "whole": whole}[flag.split()[1]]
         if flag.startswith("replace"):
-            return {"replaces": keys}
-        if kind == "pool" and name not in stack.pools and claim in keys:
-            # The engine deletes nothing from under its dependents. And with no declared resource among the targets,
-            # no provider gets to see the program, so that the run is a destroy of that pool.
-            keys = [claim, membership, resources[-1]]
-        return {"targets": keys.__contains__}
+            return {"replaces": chosen}
+        if kind == "pool" and name not in stack.pools and claim in chosen:
+            chosen = whole  # the engine deletes nothing from under its dependents
+        return {"targets": chosen.__contains__}
 
-    def as_actor(self, stack, action, destroy=False):
+    def as_actor(self, stack, action, destroy=False, command=PLAIN, missing=()):
         referee = self.referee
+        stack.pools = dict(sorted(stack.pools.items(), key=lambda item: bool(item[1].get("late"))))
         for name, inputs in stack.pools.items():
             if stem(name) in self.aliased:
                 stack.pools[name] = inputs | {"aliases": [stem(name) if "-" in name else f"{name}-b"]}
             elif "aliases" in inputs:
                 stack.pools[name] = inputs | {"aliases": []}
-        for kind, name in stack.state:
-            if kind == "pool" and (destroy or stem(name) not in map(stem, stack.pools)):
-                referee.dropped["deleted", owner(stack.name, name)] |= self.lent(stack.name, name)
+        outer = referee.run, self.auditor.balance
+        referee.run_begins(stack, command, missing, destroying=destroy)
         referee.settle_takeovers()
-        outer = referee.actor, referee.destroying, referee.added, self.auditor.balance
-        referee.actor, referee.destroying, referee.added = stack, destroy, set()
         self.auditor.run_begins(stack)
         try:
-            return action()
+            with mock.patch.dict(self.sandbox.environment, SPUR_ALLOW_WIPE=",".join(sorted(command.allowed))):
+                return action()
         finally:
-            referee.actor, referee.destroying, referee.added, self.auditor.balance = outer
+            referee.run, self.auditor.balance = outer
             referee.settle_takeovers()
 
     def forget_wiped_volumes(self):

@@ -82,6 +82,8 @@ class Run:
     replaces: Collection[tuple] = ()
     seen: dict = field(default_factory=dict)
     cut_short: Collection[str] = ()
+    goes_on: bool = False
+    failures: list = field(default_factory=list)
 
     @property
     def text(self):
@@ -104,6 +106,7 @@ class Stack:
         self.pending_deletes = []  # the old halves of replacements, which outlast an update that fails
         self.acting = None
         self.on_claim = lambda key, before, after: None
+        self.before_delete = lambda: None
 
     def claim(self, name):
         kind = "pool" if ("pool", name) in self.state else "cluster"
@@ -119,7 +122,8 @@ class Stack:
         """`targets` says of a key whether --target names it, and `replaces` has the keys of --replace.
 
         `arguments` are more of the engine's, or None if its command cannot be read. `cut_short` has the names of the
-        pools that a failure keeps the program from declaring.
+        pools that a failure keeps the program from declaring. With `goes_on`, a pool's membership may fail and the
+        update still reaches its deletions, as with --continue-on-error.
         """
         if preview:
             self.preview(**flags)
@@ -152,6 +156,8 @@ class Stack:
             run = self.last = Run(session, verb == "preview", **flags)
             program(run)
             self._delete_the_rest(run)
+        if run.failures:
+            raise run.failures[0]
         return run
 
     def _declarations(self, reached, cut_short):
@@ -210,7 +216,14 @@ class Stack:
             if claim:
                 props |= {keys.PLAN: claim[keys.PLAN], keys.TOKEN: claim[keys.TOKEN]}
                 props |= {keys.REVISION: json.loads(claim[keys.OUTPUTS])[keys.REVISION]}
-            self._register(run, (f"{kind}-membership", name), props, retained=kept)
+            key = (f"{kind}-membership", name)
+            try:
+                self._register(run, key, props, retained=kept)
+            except ApplyFailed as failure:
+                if not (run.goes_on and kind == "pool"):
+                    raise
+                run.failures.append(failure)
+                run.seen[key] = {}
 
     def _register(self, run, key, props, **options):
         provider, old = PROVIDERS[key[0]](run.session), self.state.get(key)
@@ -272,6 +285,7 @@ class Stack:
         ]
         doomed.sort(key=lambda entry: (DELETION_ORDER.index(entry[0][0]), entry[0][1]))
         for key, resource in [] if run.preview else doomed:
+            self.before_delete()
             self.acting = (self.name, key[1])
             try:
                 if not resource.retained and resource.goes_with not in absent:

@@ -136,7 +136,7 @@ def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRe
 def _entered(task: Task[ClusterClaim], site: Observation, *, started: bool) -> OwnerRecord:
     claim, record, token, enrolled = task.claim, site.record, site.token, site.fleet.enrolled
     holder = members.entry(claim, site)
-    members.refuse_if_superseded(task, record)
+    members.refuse_if_superseded(site)
     if not started and (why := identity.mismatch_with_claim(claim, site)):
         raise SpurError(why)
     if record.cluster != token:

@@ -38,11 +38,9 @@ def breaches(task: Task[Claim], site: Observation) -> str:
     return " ".join(each.summary for each in found)
 
 
-def refuse_if_superseded(task: Task[Claim], record: OwnerRecord) -> None:
-    """Stop if a later update has applied this claim since our plan. Recording ours would end that one instead."""
-    update = task.session.update
-    planned = update.plans.get(task.token)
-    if planned and record.last_update(task.token) not in ("", planned.earlier_update, update.id):
+def refuse_if_superseded(site: Observation) -> None:
+    """Stop if a later update of this stack has run. Recording our claim would end that one instead."""
+    if site.is_overtaken:
         raise SpurError(SUPERSEDED)
 
 

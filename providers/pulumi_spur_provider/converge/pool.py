@@ -90,7 +90,7 @@ def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
 
 def _entered(task: Task[PoolClaim], site: Observation) -> OwnerRecord:
     claim = task.claim
-    members.refuse_if_superseded(task, site.record)
+    members.refuse_if_superseded(site)
     if conflicts := site.record.conflicts(site.token, members.entry(claim, site), claim.takes, claim.anchor):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise _Overtaken(f"{hosts_are(conflicts)} now in {rivals}.", conflicts)

@@ -59,7 +59,7 @@ def delete(task: Task[PoolClaim]) -> None:
     everyone = claim.releasing | claim.members
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
     task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped, "retained": False})
-    task.edit_record(lambda record: members.entered(emptied, site.with_record(record)))
+    task.edit_record(lambda record: _entered(emptied, site.with_record(record)))
     replacements = task.session.update.joined_before_removals_of(token)
     deferred = releasing.release(task, dict.fromkeys(ours, asked), replacements, is_deletion=True)
     fleet = task.with_status(fleet)
@@ -69,7 +69,7 @@ def delete(task: Task[PoolClaim]) -> None:
     elif deferred:
         task.warn(f"no stack will remove {hosts(deferred)}. Once that is safe, run `spur k8s remove-nodes`.")
     left = dict.fromkeys(deferred if site.record.cluster else (), claim.spec.removal.model_dump(mode="json"))
-    task.edit_record(lambda record: _without_pool(record, token, left))
+    task.edit_record(lambda record: _without_pool(site.with_record(record), left))
     task.edit_nodes(fleet, node_objects.orphans)
 
 
@@ -93,9 +93,17 @@ def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], site: Observ
     return names
 
 
-def _without_pool(record: OwnerRecord, token: str, left: dict[str, dict[str, object]]) -> OwnerRecord:
-    still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == token}
-    return record.without_holder(token).with_details(abandoned=record.details.abandoned | still_ours)
+def _entered(emptied: PoolClaim, site: Observation) -> OwnerRecord:
+    members.refuse_if_superseded(site)
+    return members.entered(emptied, site)
+
+
+def _without_pool(site: Observation, left: dict[str, dict[str, object]]) -> OwnerRecord:
+    """Return the record without this pool. Its mark passes to the stack's other entries, for earlier updates to see."""
+    members.refuse_if_superseded(site)
+    record = site.record.marked_by(site.update, filter(site.is_of_this_stack, site.record.holders))
+    still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == site.token}
+    return record.without_holder(site.token).with_details(abandoned=record.details.abandoned | still_ours)
 
 
 def _check_removals(claim: PoolClaim, ours: frozenset[str], site: Observation, report: Report) -> None:

@@ -106,8 +106,13 @@ class Task(Generic[C]):
             return site
         # The record's names come first: they may have changed since a claim that is being deleted was planned.
         node_names = reader.objects.node_names or claim.node_names
+        self.session.update.note_first_look(reader.objects.record)
         return replace(
-            site, kubernetes=reader.objects, workloads=cache(partial(workloads, reader)), node_names=node_names
+            site,
+            kubernetes=reader.objects,
+            workloads=cache(partial(workloads, reader)),
+            node_names=node_names,
+            earlier_updates=self.session.update.earlier or frozenset(),
         )
 
     @property

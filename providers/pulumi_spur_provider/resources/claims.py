@@ -114,11 +114,11 @@ class ClaimProvider(Provider, Generic[C]):
         if claim is None:
             return {}
         self.session.lend_kubeconfig(kubeconfig)
+        if site.seen:
+            self.session.update.note_first_look(site.record)
         if site.token and not report.errors:
             known = kubeconfig if isinstance(kubeconfig, str) else None
-            self.session.update.plans[site.token] = Planned(
-                claim, known, request.urn, site.record.last_update(site.token)
-            )
+            self.session.update.plans[site.token] = Planned(claim, known, request.urn)
         properties = shown(spec, request) | _properties(claim) | {keys.TOKEN: token}
         if before is None or claim.revision != before.revision:
             zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label

@@ -4,7 +4,8 @@ import secrets
 import threading
 from dataclasses import dataclass, field
 
-from ..plan.model.claims import Claim
+from ..plan.model.claims import Claim, ClusterClaim
+from ..plan.model.owners import OwnerRecord
 
 
 @dataclass
@@ -14,13 +15,21 @@ class Planned:
     claim: Claim
     kubeconfig: str | None  # the program's
     urn: str
-    earlier_update: str  # the update that the owner record named when the plan was made
     is_applied: bool = False  # its membership is done, or had nothing to do
     joined: frozenset[str] = frozenset()  # the workers that its membership had to see become Ready
     is_edited: bool = False  # else it was a term or drift that asked for those
     removal_is_replaced: bool = False
     _taken_on: frozenset[str] = frozenset()
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def unproven(self) -> frozenset[str]:
+        """All its workers, if its membership failed or was left out: then nothing has seen the new ones Ready."""
+        claim = self.claim
+        has_no_membership = isinstance(claim, ClusterClaim) and claim.origin == "referenced"
+        if self.is_applied or has_no_membership:
+            return frozenset()
+        return frozenset(name for name in claim.owned if claim.members[name].role != "controller")
 
     def take_on(self, names: frozenset[str]) -> frozenset[str]:
         """Return those whose wipe nothing in this run has begun. Pulumi may delete several old removals at once."""
@@ -33,6 +42,12 @@ class Planned:
 class Update:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     plans: dict[str, Planned] = field(default_factory=dict)  # by the claim's token
+    earlier: frozenset[str] | None = None  # the ids of the updates before this one, once the owner record was read
+
+    def note_first_look(self, record: OwnerRecord) -> None:
+        """Note which updates have marked the record. Any mark that appears after the first look is a later one's."""
+        if self.earlier is None:
+            self.earlier = frozenset(details.update for details in record.details.holders.values())
 
     @property
     def claims(self) -> list[Claim]:
@@ -44,4 +59,5 @@ class Update:
         A node that no edit asked for holds back only its own claim, or it would keep every other loan from ending.
         """
         counted = (each for key, each in self.plans.items() if each.is_edited or key == token)
-        return frozenset(name for each in counted for name in each.joined)
+        joined = frozenset(name for each in counted for name in each.joined)
+        return joined.union(*(each.unproven for each in self.plans.values()))

@@ -5,13 +5,17 @@ from random import Random
 
 from pulumi_spur_provider.plan.model.owners import Holder, HolderDetails
 
-from .programs import CONTROL_PLANE, WORKERS, Author
+from .programs import CONTROL_PLANE, WORKERS, Author, Invocation
 from .referee import Referee
 from .stack import Stack
-from .world import OUR_CLUSTER, THEIR_CLUSTER, THEIR_POOL, World
+from .world import ADMIN, OUR_CLUSTER, THEIR_CLUSTER, THEIR_POOL, World
 
 _STEPS = 3
-_QUIET_UPDATES = 4  # a node may wait for an unknown input, then be abandoned, and then wait again
+_QUIET_UPDATES = 3  # a node may wait for a pool that then takes another, and be abandoned
+_EVERY_NODE = frozenset([CONTROL_PLANE, *WORKERS])
+_TARGETS = ("--target", "urn")
+_DOUBTFUL_ARGUMENTS = [None, ("--continue-on-error",), ("--exclude", "urn")]
+_FAULTS = ["down", "job", "volume", "volume", "budget", "bare_pod", "protected_pod", "kubelet", "kubelet", "adopt"]
 _THEIR_DETAILS = HolderDetails(anchor="their-reference")
 
 
@@ -21,7 +25,7 @@ class History:
         self._random = random = Random(seed)
         self._tally, self._author = tally, Author(random)
         self._world = world = World(has_node_names=random.random() < 0.4, may_drain=random.random() < 0.8)
-        self._referee = Referee(world, tally, sought)
+        self._referee = Referee(world, sought)
         self._stack = Stack(world, self._referee, random, tally, self._log, self._before_look, self._before_reset)
         self._their_stack = random.choice(["lab", "lab", self._stack.name])  # two backends can share a name
         self._quiet = False
@@ -36,14 +40,14 @@ class History:
         self._log("Node names", [host.host_name for host in world.hosts.values()], "known:", world.has_node_names)
         for _ in range(random.choice([1, 2, 2])):
             author.add()
-        self._update()
+        self._update(Invocation())
         for _ in range(_STEPS):
             for _ in range(random.choice([0, 1, 1, 1, 2])):
                 self._tally[f"edit: {author.edit()}"] += 1
             for _ in range(random.choice([0, 0, 1, 2])):
                 self._fault(random.choice(WORKERS))
             self._run()
-            world.cancelled, world.api = False, "up"
+            world.cancelled, world.overtaken, world.api = False, False, "up"
         if random.random() < 0.35:
             self._take_down()
         else:
@@ -55,14 +59,34 @@ class History:
             self._stack.name += "-renamed"
             self._log("the stack is renamed")
         if chance < 0.9:
-            self._update(partial=chance > 0.5)
+            self._update(self._invocation())
         else:
             self._log("\nREPLACE in", list(self._author.pools))
             self._stack.replace_pool(self._author.pools)
 
-    def _update(self, *, partial: bool = False) -> bool:
-        self._log("\nPARTIAL UPDATE" if partial else "\nUPDATE", list(self._author.pools))
-        return self._stack.update(self._author.pools, partial=partial)
+    def _invocation(self) -> Invocation:
+        random, pools, chance = self._random, self._author.pools, self._random.random()
+        if chance < 0.7:
+            return Invocation(_TARGETS if chance < 0.3 else (), self._allowed())
+        if chance < 0.8:  # with no flag, the SDK's own failure leaves only the deletion of what is in the state
+            in_state = [token for token, claim in self._stack.claims.items() if claim.late]
+            return Invocation(missing=frozenset(pool.token for pool in pools if pool.late and pool.token in in_state))
+        arguments = random.choice(_DOUBTFUL_ARGUMENTS)
+        goes_on = arguments is None or "--continue-on-error" in arguments
+        missing = frozenset(pool.token for pool in pools if goes_on and random.random() < (0.7 if pool.late else 0.1))
+        return Invocation(arguments, self._allowed(), missing)
+
+    def _allowed(self) -> frozenset[str]:
+        return self._random.choice([frozenset(), frozenset(), _EVERY_NODE, frozenset(self._random.sample(WORKERS, 4))])
+
+    def _update(self, how: Invocation) -> bool:
+        self._log("\nUPDATE", list(self._author.pools), how)
+        self._tally["programs that were cut short"] += bool(how.missing)
+        self._tally["commands that could not be read"] += how.arguments is None
+        could_be_planned = self._stack.update(self._author.pools, how)
+        for token in how.missing - self._stack.claims.keys() - self._world.record.holders.keys():
+            self._author.forget(token)
+        return could_be_planned
 
     def _take_down(self) -> None:
         random, world = self._random, self._world
@@ -71,10 +95,14 @@ class History:
             record = world.record.without_holder(OUR_CLUSTER).with_holder(THEIR_CLUSTER, holder, _THEIR_DETAILS)
             world.record, world.cluster_owner = record.edited(cluster=THEIR_CLUSTER), THEIR_CLUSTER
             self._log("the other stack adopts the cluster")
-        world.api = random.choice(["up", "up", "up", "out", "turns us away"])
-        reason = random.choice(["destroy"] * 4 + ["replacement", "stale rebuild"])
-        self._log("\nTAKE DOWN for a", reason, "with the API", world.api)
-        self._stack.take_down(self._author.pools, reason)
+        if random.random() < 0.2 and not (host := world.hosts[random.choice(WORKERS)]).lender:
+            world.enrol(host.name, ADMIN)
+            self._log("an admin adds", host.name)
+        world.api = random.choice(["up", "up", "up", "out"])
+        reason = random.choice(["destroy"] * 4 + ["empty program"] * 2 + ["replacement", "stale rebuild"])
+        how = Invocation(random.choice([()] * 9 + _DOUBTFUL_ARGUMENTS), self._allowed())
+        self._log("\nTAKE DOWN for a", reason, "with the API", world.api, how)
+        self._stack.take_down(self._author.pools, reason, how)
 
     def _settle(self) -> None:
         if not self._referee.leftovers(self._author.pools):
@@ -83,7 +111,7 @@ class History:
         self._world.mend()
         self._log("\nall faults end")
         for _ in range(_QUIET_UPDATES):
-            if not self._update():
+            if not self._update(Invocation(allowed=_EVERY_NODE)):  # which the deletion of a late pool takes
                 self._tally["programs that cannot be applied"] += 1
                 return
             if not self._referee.leftovers(self._author.pools):
@@ -96,9 +124,8 @@ class History:
         if self._quiet or random.random() > 0.15:
             return
         chance = random.random()
-        if chance < 0.2 or not name:
-            world.cancelled = True
-            self._log("cancelled")
+        if chance < 0.25 or not name:
+            self._cancel() if random.random() < 0.5 else self._overtake()
         elif chance < 0.45:
             if chance < 0.3:
                 self._adopt(name)
@@ -107,6 +134,20 @@ class History:
         else:
             self._fault(name)
 
+    def _cancel(self) -> None:
+        self._world.cancelled = True
+        self._log("cancelled")
+
+    def _overtake(self) -> None:
+        """A later update of our stack applies one claim, which need not be the one whose node is in hand."""
+        world = self._world
+        ours = [token for token in world.record.holders if token not in (THEIR_POOL, THEIR_CLUSTER)]
+        if world.api == "up" and ours:
+            world.record = world.record.marked_by(f"after {self._stack.run.id}", [self._random.choice(ours)])
+            world.overtaken = True
+            self._tally["updates that were overtaken"] += 1
+            self._log("a later update overtakes it")
+
     def _before_reset(self, name: str) -> None:
         """Nothing can guard against a job or a cancellation after the last look. The record can against this."""
         if not self._quiet and self._random.random() < 0.15:
@@ -114,7 +155,7 @@ class History:
 
     def _fault(self, name: str) -> None:
         host = self._world.hosts[name]
-        fault = self._random.choice(["down", "job", "volume", "volume", "budget", "kubelet", "kubelet", "adopt"])
+        fault = self._random.choice(_FAULTS)
         if fault == "adopt":
             self._adopt(name)
         elif fault == "kubelet":

@@ -20,6 +20,7 @@ _CLUSTER_CLAIM = ClusterClaim(
     stack="",
     anchor=OUR_CLUSTER,
     control_plane=(CONTROL_PLANE,),
+    kubernetes=True,
     members={CONTROL_PLANE: _MEMBERS[CONTROL_PLANE].but(role="controller")},
 )
 _POOL_CLAIM = PoolClaim(spec={"name": "pool"}, resource="", stack="", anchor=OUR_CLUSTER, home=OUR_CLUSTER)
@@ -40,7 +41,8 @@ def declaration(pool: Pool, hidden: bool) -> Declaration:
     selection["exclude"] = list(pool.exclude) or None
     if not hidden:
         given |= {key: value for key, value in selection.items() if value is not None}
-    return Declaration("pool", pool.resource, given, frozenset(selection if hidden else ()), pool.aliases, pool.name)
+    unknown = frozenset(selection if hidden else ())
+    return Declaration("pool", pool.resource, given, unknown, pool.aliases, pool.name, pool.retained, pool.late)
 
 
 def plan_cluster(site: Observation) -> ClusterClaim:
@@ -59,19 +61,13 @@ def plan_pool(pool: Pool, earlier: Sequence[Claim], site: Observation) -> PoolCl
     taken = {name for claim in earlier for name in claim.members}
     if pool.size is None and (both := held & pool.matches & taken):
         raise BadProgramError(f"{pool.resource} cannot keep {sorted(both)}")
-    closed = taken | {name for claim in earlier for name, member in claim.releasing.items() if not member.taker}
-    offered = {name for name, token in foreseen.dropped.items() if token != pool.token} - closed
+    offered = {name for name, token in foreseen.dropped.items() if token != pool.token} - taken
     inherited = renames.inheritance(spec, foreseen.deleted, site) & offered if is_new and pool.adopt else set()
     free = pool.matches - site.fleet.enrolled - site.fleet.troubled - taken
     members = _members(
         pool, (held & pool.matches) - taken, inherited & pool.matches, free, offered & pool.matches, site
     )
 
-    holder = declaration(pool, False).holder
-    held_back = {name for claim in earlier for name, member in claim.releasing.items() if member.taker == holder}
-    if pool.unknown or is_new:
-        held_back |= {name for name, taker in foreseen.undecided.items() if taker == holder}
-        held_back |= set() if is_new else record.details.holders[pool.token].declined & foreseen.dropped.keys()
     fields = {
         "spec": spec,
         "resource": pool.resource,
@@ -79,12 +75,13 @@ def plan_pool(pool: Pool, earlier: Sequence[Claim], site: Observation) -> PoolCl
         "members": {name: _MEMBERS[name] for name in sorted(members)},
         "releasing": {name: _MEMBERS[name].but(dropped_in=1) for name in sorted(held - members)},
         "takes": {name: foreseen.dropped[name] for name in sorted(members & offered)},
-        "declined": frozenset(held_back - members),
+        "retained": pool.retained,
+        "late": pool.late,
     }
     claim = _POOL_CLAIM.model_copy(update=fields)
     if is_new and foreseen.deleted:
         after, report = allocation.allocate(site, [*earlier, claim]), Report()
-        renames.check(claim, after.deleted, after.takers.keys() | after.undecided.keys(), site, report)
+        renames.check(claim, after.deleted, after.takers, site, report)
         if report.errors:
             raise BadProgramError(f"{pool.resource} looks like a rename")
     return _with_fates(claim, earlier, site)
@@ -111,10 +108,9 @@ def _members(pool: Pool, held, inherited, free, offered, site: Observation) -> s
 
 
 def _with_fates(claim, earlier: Sequence[Claim], site: Observation):
-    """A dropped node with a taker, even one that only may ask for it, is not due."""
+    """A dropped node with a taker is not due."""
     if not claim.releasing:
         return claim
-    planned = allocation.allocate(site, [*earlier, claim])
-    takers = planned.undecided | planned.takers
+    takers = allocation.allocate(site, [*earlier, claim]).takers
     releasing = {name: member.but(taker=takers.get(name)) for name, member in claim.releasing.items()}
     return claim.model_copy(update={"releasing": releasing})

@@ -24,6 +24,8 @@ class Pool:
     renamed_from: str = ""  # the token that it had before a rename without an alias
     adopt: bool = False
     unknown: bool = False  # its selection waits for another resource, so only its own plan sees it
+    late: bool = False  # it is declared in an `apply`, after the others have been applied
+    retained: bool = False
 
     @property
     def matches(self) -> frozenset[str]:
@@ -35,6 +37,23 @@ class Pool:
 
     def __repr__(self) -> str:
         return " ".join(f"{key}={value}" for key, value in vars(self).items() if value or (key, value) == ("size", 0))
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How the engine is run, and how much of the program it gets to see."""
+
+    arguments: tuple[str, ...] | None = ()  # None if its command cannot be read
+    allowed: frozenset[str] = frozenset()  # by SPUR_ALLOW_WIPE
+    missing: frozenset[str] = frozenset()  # the tokens of the pools that a failure keeps from being declared
+
+    @property
+    def is_partial(self) -> bool:
+        return "--target" in (self.arguments or ())
+
+    @property
+    def may_hide_the_program(self) -> bool:
+        return self.arguments is None or bool({"--exclude", "--continue-on-error"}.intersection(self.arguments))
 
 
 class Author:
@@ -49,7 +68,7 @@ class Author:
         edits = [self.add] * (len(self.pools) < MOST_POOLS)
         if self.pools:
             edits += [self.reselect, self.exclude, self.swap, self.swap, self.delete, self.rename, self.waive]
-            edits += [self.resize, self.split, self.hide]
+            edits += [self.resize, self.split, self.hide, self.delay, self.retain]
         edits += [self.pick_up] * 3 * bool(self._dropped)
         if len(self.pools) > 1:
             edits += [self.move, self.move, self.merge]
@@ -60,6 +79,10 @@ class Author:
         self._dropped = before - self._selected()
         self._random.shuffle(self.pools)
         return edit.__name__
+
+    def forget(self, token: str) -> None:
+        """Give a new token to a pool that was deleted while it was missing, as Pulumi will create it anew."""
+        self.pools = [replace(pool, token=f"{token}+") if pool.token == token else pool for pool in self.pools]
 
     def add(self) -> None:
         self.pools.append(self._new(**self._selection()))
@@ -89,6 +112,12 @@ class Author:
     def hide(self) -> None:
         self._change(0, unknown=not self.pools[0].unknown)
 
+    def delay(self) -> None:
+        self._change(0, late=not self.pools[0].late)
+
+    def retain(self) -> None:
+        self._change(0, retained=not self.pools[0].retained)
+
     def rename(self) -> None:
         old, fresh = self.pools[0], self._new()
         name = self._random.choice([old.name, fresh.name])
@@ -108,9 +137,8 @@ class Author:
     def pick_up(self) -> None:
         """The second half of a move, made after the first was planned."""
         if len(self.pools) < MOST_POOLS:
-            self.pools.append(
-                replace(self._new(nodes=self._some(self._dropped, 2)), unknown=self._random.random() < 0.4)
-            )
+            unseen = {"unknown": self._random.random() < 0.3, "late": self._random.random() < 0.3}
+            self.pools.append(replace(self._new(nodes=self._some(self._dropped, 2)), **unseen))
         else:
             self._give(0, self._dropped)
 
@@ -136,7 +164,8 @@ class Author:
     def _new(self, **inputs) -> Pool:
         self._made += 1
         name = f"p{self._made}"
-        return Pool(f"token-{name}", name, name, waives=self._waivers(), unknown=self._random.random() < 0.1, **inputs)
+        options = {option: self._random.random() < 0.1 for option in ("unknown", "late", "retained")}
+        return Pool(f"token-{name}", name, name, waives=self._waivers(), **options, **inputs)
 
     def _selection(self) -> dict:
         random = self._random

@@ -1,25 +1,34 @@
 """Judges each wipe by the world and the program as they really are. It calls nothing of the product."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 
-from .programs import Pool
-from .world import OUR_CLUSTER, THEIR_POOL, Host, World
+from .programs import CONTROL_PLANE, Invocation, Pool
+from .world import ADMIN, OUR_CLUSTER, THEIR_POOL, Host, World
 
 WANTED = "wiped a node that the program wants"
+UNASKED = "wiped a node on a command that may hide the program"
 THEIRS = "wiped a node of another stack"
 JOB = "wiped a node under a job"
 VOLUME = "wiped a node with a local volume"
 BUDGET = "wiped a node against a disruption budget"
+BARE_POD = "wiped a node under a pod that nothing makes again"
+PROTECTED_POD = "wiped a node under a pod that must not be disrupted"
 OTHER_NAME = "wiped a protected Node of another name"
-TOO_EARLY = "wiped a node before its replacement was Ready"
+UNDRAINED = "wiped a node that neither we nor Spur could drain"
+TOO_EARLY = "wiped a node before a new one was Ready"
 CANCELLED = "wiped a node after the run was cancelled"
+OVERTAKEN = "wiped a node after a later update had run"
 TWO_OWNERS = "a node has two owners, or the wrong one"
 STUCK = "a dropped node stays although nothing is wrong"
 CLUSTER_CANCELLED = "took the cluster down after the run was cancelled"
+CLUSTER_OVERTAKEN = "took the cluster down after a later update had run"
 CLUSTER_WANTED = "took down a cluster that the program wants"
+CLUSTER_UNASKED = "took the cluster down on a command that may hide the program"
 CLUSTER_THEIRS = "took down a cluster of another stack"
+CLUSTER_VOLUME = "took down a cluster with a local volume, in an update"
 FOREIGN_POOLS = "took down a cluster that holds a foreign pool"
+RETAINED_POOL = "took down a cluster that holds a retained pool"
+STRAY = "took down a cluster with a member that an admin added"
 
 
 class HarmError(AssertionError):
@@ -27,49 +36,55 @@ class HarmError(AssertionError):
 
 
 class Referee:
-    def __init__(self, world: World, tally: Counter, sought: str = "") -> None:
+    def __init__(self, world: World, sought: str = "") -> None:
         """With `sought`, other harms pass, so that they do not hide that one."""
-        self._world, self._tally, self._sought = world, tally, sought
+        self._world, self._sought = world, sought
         self._program: dict[str, Pool] = {}
+        self._how = Invocation()
         self._wants_cluster = True
         self._planned: dict[str, tuple[Pool, frozenset[str]]] = {}  # Pulumi's state: the inputs, and the members
-        self._in_state: dict[str, frozenset[str]] = {}
         self._applied: dict[str, Pool] = {}
-        self._passes_over: dict[str, set[str]] = {}  # what others had dropped, and its last plan did not take
-        self._passed_over: dict[str, set[str]] = {}  # the same, of the last plan that was applied
+        self._retained: set[str] = set()  # the pools that were last applied with retain_on_delete
+        self._left_in_place: set[str] = set()  # those that Pulumi has forgotten, as it retained them
+        self._deleted: set[str] = set()
         self._planned_now: set[str] = set()
         self._lenders_at_start: dict[str, str] = {}
 
-    def run_begins(self, pools: Collection[Pool], *, wants_cluster: bool = True) -> None:
-        self._program, self._wants_cluster = {pool.token: pool for pool in pools}, wants_cluster
+    def run_begins(self, pools: Collection[Pool], how: Invocation, *, wants_cluster: bool = True) -> None:
+        self._program, self._how, self._wants_cluster = {pool.token: pool for pool in pools}, how, wants_cluster
         self._planned_now = set()
         self._lenders_at_start = {name: host.lender for name, host in self._world.hosts.items()}
 
-    def planned(self, pool: Pool, members: Collection[str], releasing: Collection[str]) -> None:
+    def planned(self, pool: Pool, members: Collection[str]) -> None:
         self._planned[pool.token] = pool, frozenset(members)
-        self._in_state[pool.token] = frozenset([*members, *releasing])
         self._planned_now.add(pool.token)
-        lent = {name for name, host in self._world.hosts.items() if host.lender}
-        self._passes_over[pool.token] = {name for name in lent.difference(members) if self._could_have(pool, name)}
+        self._deleted.discard(pool.token)
+        self._left_in_place.discard(pool.token)
 
     def applied(self, token: str) -> None:
-        self._applied[token] = self._planned[token][0]
-        self._passed_over[token] = self._passes_over[token]
+        pool = self._applied[token] = self._planned[token][0]
+        self._retained = self._retained | {token} if pool.retained else self._retained - {token}
+
+    def retained(self, token: str) -> None:
+        self._left_in_place.add(token)
+
+    def deletion_begins(self, token: str) -> None:
+        self._retained.discard(token)
 
     def deleted(self, token: str) -> None:
-        del self._in_state[token]
+        self._deleted.add(token)
 
     def wipes(self, name: str) -> None:
         self._judge(self._harms_of_wiping(self._world.hosts[name]), name)
 
-    def takes_down(self) -> None:
-        self._judge(self._harms_of_teardown(), "the cluster")
+    def takes_down(self, *, is_a_destroy: bool) -> None:
+        self._judge(self._harms_of_teardown(is_a_destroy), "the cluster")
 
     def run_ends(self) -> None:
         holders = self._world.record.holders
         for name, host in self._world.hosts.items():
             owners = [token for token, holder in holders.items() if name in holder.nodes]
-            abandoned = host.lender != THEIR_POOL and host.lender not in self._in_state
+            abandoned = host.lender in self._deleted
             if len(owners) > 1 or (
                 host.lender and owners not in ([[], [OUR_CLUSTER]] if abandoned else [[host.lender]])
             ):
@@ -77,7 +92,8 @@ class Referee:
 
     def leftovers(self, pools: Collection[Pool]) -> set[str]:
         """The nodes that this stack has in the cluster beyond what these pools select."""
-        left = {name for name, host in self._world.hosts.items() if host.lender not in ("", THEIR_POOL)}
+        not_ours_to_remove = {"", THEIR_POOL, *self._left_in_place}
+        left = {name for name, host in self._world.hosts.items() if host.lender not in not_ours_to_remove}
         for pool in pools:
             left -= set(sorted(self._lent_by(pool.token) & pool.matches)[: pool.size])
         return left
@@ -94,28 +110,42 @@ class Referee:
     def _harms_of_wiping(self, host: Host) -> Iterator[str]:
         if self._world.cancelled:
             yield CANCELLED
+        if self._world.overtaken:
+            yield OVERTAKEN
+        if self._how.may_hide_the_program and host.name not in self._how.allowed:
+            yield UNASKED
         if host.lender == THEIR_POOL:
             yield THEIRS
             return
         if any(self._wants(pool, host) for pool in self._program.values()):
             yield WANTED
         stored, members = self._planned[host.lender]
-        waives = self._program.get(host.lender, stored).waives
+        is_declared = host.lender in self._program and host.lender not in self._how.missing
+        waives = (self._program[host.lender] if is_declared else stored).waives
         if host.job and "ignore_jobs" not in waives:
             yield JOB
         if not host.runs_pods:
             return
         if host.volume and "allow_volume_loss" not in waives:
             yield VOLUME if host.host_name == host.name else OTHER_NAME
-        if host.budget and "ignore_disruption_budgets" not in waives:
-            yield BUDGET if host.host_name == host.name else OTHER_NAME
-        successors = members & self._lent_by(host.lender) if host.lender in self._program else ()
-        if any(self._world.hosts[name].is_new for name in successors):
+        if "ignore_disruption_budgets" not in waives:
+            held = {BUDGET: host.budget, BARE_POD: host.bare_pod, PROTECTED_POD: host.protected_pod}
+            yield from (harm if host.host_name == host.name else OTHER_NAME for harm in held if held[harm])
+        if host.host_name != host.name and not self._world.may_drain:
+            yield UNDRAINED
+        successors = members & self._lent_by(host.lender) if is_declared else set()
+        added = {name for name, lender in self._lenders_at_start.items() if not lender} - self._lent_by(THEIR_POOL)
+        if any(self._world.hosts[name].is_new for name in successors | added):
             yield TOO_EARLY
 
     def _wants(self, pool: Pool, host: Host) -> bool:
         if host.name not in pool.matches:
             return False
+        if pool.token in self._how.missing:
+            if host.name in self._how.allowed:  # a person's word stands in for the part that nobody can see
+                return False
+            if host.lender != pool.token and not self._how.may_hide_the_program:
+                return False  # with no flag the SDK fails the program, and Pulumi then replaces no removal
         if pool.token in self._planned_now and host.name in self._planned[pool.token][1]:
             return True
         applied, giver = self._applied.get(pool.token), self._applied.get(host.lender)
@@ -129,14 +159,8 @@ class Referee:
                 others.discard(host.name)
             return pool.size is None or len(others & pool.matches) < pool.size
         if pool.size is None:  # only an edit makes it take more
-            asks = applied is None or applied.selection != pool.selection
-        else:
-            asks = sum(self._could_have(pool, name) for name in pool.matches - {host.name}) < pool.size
-        if asks and pool.unknown and host.name in self._passed_over.get(pool.token, ()):
-            # It has had its one chance. To wait for an unknown input in every update would be to wait for ever.
-            self._tally["limit: an unknown input asks for a node that it had passed over"] += 1
-            return False
-        return asks
+            return applied is None or applied.selection != pool.selection
+        return sum(self._could_have(pool, name) for name in pool.matches - {host.name}) < pool.size
 
     def _could_have(self, pool: Pool, name: str) -> bool:
         keeper = self._program.get(self._world.hosts[name].lender)
@@ -145,18 +169,24 @@ class Referee:
     def _lent_by(self, token: str) -> set[str]:
         return {name for name, host in self._world.hosts.items() if host.lender == token}
 
-    def _harms_of_teardown(self) -> Iterator[str]:
-        world = self._world
-        if world.cancelled:
-            yield CLUSTER_CANCELLED
-        if self._wants_cluster:
-            yield CLUSTER_WANTED
-        harms = [CLUSTER_THEIRS] * (world.cluster_owner != OUR_CLUSTER) + [FOREIGN_POOLS] * bool(
-            self._lent_by(THEIR_POOL)
-        )
-        in_state = frozenset().union(*self._in_state.values())
-        if harms and world.api == "out" and all(name in in_state for name, host in world.hosts.items() if host.lender):
-            # A broken cluster can be destroyed if our state names all its members. An adoption then leaves no trace.
-            self._tally["limit: took down an adopted cluster or node while the API server was out"] += 1
-        else:
-            yield from harms
+    def _harms_of_teardown(self, is_a_destroy: bool) -> Iterator[str]:
+        world, allowed = self._world, self._how.allowed
+        members = {name: host for name, host in world.hosts.items() if host.lender}
+        all_are_named = allowed.issuperset([CONTROL_PLANE, *members])
+        unnamed_lenders = {host.lender for name, host in members.items() if name not in allowed}
+        may_be_a_destroy = is_a_destroy or (self._how.arguments is None and all_are_named)
+        harms = {
+            CLUSTER_CANCELLED: world.cancelled,
+            CLUSTER_WANTED: self._wants_cluster,
+            CLUSTER_UNASKED: self._how.may_hide_the_program and not all_are_named,
+            RETAINED_POOL: unnamed_lenders & self._retained,
+            STRAY: ADMIN in unnamed_lenders,
+        }
+        if world.api == "up" or not all_are_named:  # else a person's word stands in for the record
+            harms |= {
+                CLUSTER_OVERTAKEN: world.overtaken,
+                CLUSTER_THEIRS: world.cluster_owner != OUR_CLUSTER,
+                FOREIGN_POOLS: self._lent_by(THEIR_POOL),
+                CLUSTER_VOLUME: not may_be_a_destroy and any(host.volume for host in members.values()),
+            }
+        return (harm for harm, is_done in harms.items() if is_done)

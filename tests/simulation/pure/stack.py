@@ -1,20 +1,27 @@
 """A stack's runs: the engine's calls in any order that it may make them, and an executor that obeys the gate."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from pulumi_spur_provider.converge import members
+from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model.claims import Claim, PoolClaim
 from pulumi_spur_provider.plan.model.observation import Observation, Owner
 from pulumi_spur_provider.plan.model.program import Program
-from pulumi_spur_provider.plan.nodes import gate
 from pulumi_spur_provider.plan.ownership import identity, intent
+from pulumi_spur_provider.plan.ownership.intent import Intent
+from pulumi_spur_provider.plan.rules import gate
+from pulumi_spur_provider.plan.rules.case import Attempt, Case
+from pulumi_spur_provider.plan.rules.teardown import Teardown
+from pulumi_spur_provider.plan.syntax import command
+from pulumi_spur_provider.plan.syntax.command import Command
+from pulumi_spur_provider.run.update import Planned, Update
 
 from . import planner
 from .planner import BadProgramError
-from .programs import CONTROL_PLANE, Pool
+from .programs import CONTROL_PLANE, Invocation, Pool
 from .referee import Referee
 from .world import OUR_CLUSTER, World
 
@@ -39,86 +46,108 @@ class Stack:
     applied: dict[str, PoolClaim] = field(default_factory=dict)
     seen_ready: dict[str, frozenset[str]] = field(default_factory=dict)
     program: Program = field(default_factory=Program)
+    command: Command = command.UNREAD
+    run: Update = field(default_factory=Update)
+    runs: int = 0
 
-    def update(self, pools: Sequence[Pool], *, partial: bool = False) -> bool:
-        """Whether the program could be planned. `partial` leaves out claims, memberships and deletions at random."""
-        self.referee.run_begins(pools)
-        self.program = planner.program_of(pools)
+    def update(self, pools: Sequence[Pool], how: Invocation) -> bool:
+        """Return whether the program could be planned. With targets, each step may be left out."""
+        self.referee.run_begins(pools, how)
+        declared = sorted((pool for pool in pools if pool.token not in how.missing), key=lambda pool: pool.late)
+        self._begin("up", how, planner.program_of([pool for pool in declared if not pool.late]))
         try:
-            self._update(pools, lambda: not partial or self.random.random() < 0.55)
-        except (RefusedError, BadProgramError) as error:
+            self._update(declared, lambda: not how.is_partial or self.random.random() < 0.65)
+        except (RefusedError, SpurError, BadProgramError) as error:
             self.log("fails:", error)
-            could_be_planned = isinstance(error, RefusedError)
+            could_be_planned = not isinstance(error, BadProgramError)
         else:
             could_be_planned = True
         self.referee.run_ends()
         return could_be_planned
 
     def replace_pool(self, pools: Sequence[Pool]) -> None:
-        """The half of a replacement that deletes a pool which the program still declares."""
-        self.referee.run_begins(pools)
-        self.program = planner.program_of(pools)
+        """Run the half of a replacement that deletes a pool which the program still declares."""
+        self.referee.run_begins(pools, Invocation())
+        self._begin("up", Invocation(), planner.program_of(pools))
         try:
-            for token in [pool.token for pool in pools if pool.token in self.claims][:1]:
+            for token in [pool.token for pool in pools if pool.token in self.claims and not pool.retained][:1]:
                 self._delete(token)
-        except RefusedError as error:
+        except (RefusedError, SpurError) as error:
             self.log("fails:", error)
 
-    def take_down(self, pools: Sequence[Pool], reason: str) -> None:
-        """For a "destroy", a "replacement" of the cluster's resource, or a "stale rebuild"."""
-        world = self.world
-        self.referee.run_begins(pools, wants_cluster=reason != "destroy")
-        self.program = Program(complete=True) if reason == "destroy" else planner.program_of(pools)
-        if reason != "stale rebuild" and intent.successor(self.program):
+    def take_down(self, pools: Sequence[Pool], reason: str, how: Invocation) -> None:
+        """`reason` is "destroy", "empty program", "replacement" of the cluster's resource, or "stale rebuild"."""
+        is_deleted = reason in ("destroy", "empty program")
+        self.referee.run_begins(pools, how, wants_cluster=not is_deleted)
+        program = Program(complete=True) if is_deleted else planner.program_of(pools)
+        self._begin("destroy" if reason == "destroy" else "up", how, program)
+        if reason == "replacement" and intent.successor(program):
             return
         self.before_look("")
         site = self._site(OUR_CLUSTER)
-        in_state = {CONTROL_PLANE}.union(*([*claim.members, *claim.releasing] for claim in self.claims.values()))
-        evidence = gate.TeardownEvidence(
-            site,
-            reset=True,
-            wanted=intent.STALE if reason == "stale rebuild" else None,
-            mismatch=identity.mismatch_with_claim(planner.plan_cluster(site), site),
-            run_is_over=self._why_over(),
-            record=site.record if site.seen else None,
-            accounted_for=frozenset(() if world.api == "turns us away" else in_state),
-            needs_account=site.unreachable,
-        )
-        verdict = gate.permit_teardown(evidence)
+        claim, is_rebuild = planner.plan_cluster(site), reason == "stale rebuild"
+        asked = intent.STALE if is_rebuild else intent.of_a_deletion(claim, site.fleet.enrolled, self.command)
+        case = Teardown(claim, site, asked, identity.mismatch_with_claim(claim, site), self._why_over(), is_rebuild)
+        verdict = gate.permit_teardown(case, reset=True)
         self.log(verdict)
         self.tally["teardowns" if isinstance(verdict, gate.TeardownPermit) else "teardowns refused"] += 1
         if isinstance(verdict, gate.TeardownPermit):
-            self.referee.takes_down()
-            world.cluster_owner = ""
+            self.referee.takes_down(is_a_destroy=reason == "destroy")
+            self.world.cluster_owner = ""
+
+    def _begin(self, verb: str, how: Invocation, program: Program) -> None:
+        read = command.UNREAD if how.arguments is None else command.parse([verb, *how.arguments], {})
+        self.runs += 1
+        self.program, self.command = program, replace(read, allowed_wipes=how.allowed)
+        self.run = Update(f"run {self.runs}")
+        self.run.note_first_look(self.world.record)
 
     def _update(self, pools: Sequence[Pool], is_targeted: Callable[[], bool]) -> None:
         cluster = planner.plan_cluster(self._readable_site(OUR_CLUSTER))
         earlier: list[Claim] = [cluster]
         holder = self.world.record.holders.get(OUR_CLUSTER)
-        if holder is None:
-            self._apply(OUR_CLUSTER, cluster, stale=False)
         changes = holder and (cluster.releasing or (holder.stack, holder.nodes) != (self.name, cluster.owned))
-        pending = [(OUR_CLUSTER, cluster, False)] if changes and is_targeted() else []
-        for pool in pools:
+        self._note_plan(OUR_CLUSTER, cluster, is_applied=not changes)
+        if holder is None:
+            self._apply(OUR_CLUSTER, cluster)
+        pending = [(OUR_CLUSTER, cluster)] if changes and is_targeted() else []
+        for index, pool in enumerate(pools):
+            if pool.late:
+                self._apply_all(pending)
+                self.program = planner.program_of(pools[: index + 1])
+                self.tally["late pools"] += 1
             if self._has_no_work(pool):
                 earlier.append(self.claims[pool.token])
+                if is_targeted():
+                    self._note_plan(pool.token, self.claims[pool.token], is_applied=True)
                 continue
             if is_targeted():
-                site = self._readable_site(pool.token, pool.resource)
-                claim = self.claims[pool.token] = planner.plan_pool(pool, earlier, site)
-                self.referee.planned(pool, claim.members, claim.releasing)
-                takers = {name: member.taker for name, member in claim.releasing.items()}
-                self.log("plans", pool.token, list(claim.members), "and releases", takers)
+                self._plan(pool, earlier)
             if claim := self.claims.get(pool.token):
                 earlier.append(claim)
                 if is_targeted():
-                    pending.append((pool.token, claim, claim.spec != planner.declaration(pool, False).spec))
+                    pending.append((pool.token, claim))
+                    self.tally["stale claims"] += claim.spec != planner.declaration(pool, False).spec
             if self.random.random() < 0.3:  # a membership need not wait for the plans of later pools
                 self._apply_all(pending)
         self._apply_all(pending)
         for token in sorted(self.claims.keys() - {pool.token for pool in pools}):
             if is_targeted():
                 self._delete(token)
+        for token in self.random.sample(list(self.run.plans), len(self.run.plans)):
+            if is_targeted():
+                self._give_back(token)
+
+    def _plan(self, pool: Pool, earlier: Sequence[Claim]) -> None:
+        site = self._readable_site(pool.token, pool.resource)
+        claim = self.claims[pool.token] = planner.plan_pool(pool, earlier, site)
+        self._note_plan(pool.token, claim, is_applied=False)
+        self.referee.planned(pool, claim.members)
+        takers = {name: member.taker for name, member in claim.releasing.items()}
+        self.log("plans", pool.token, list(claim.members), "and releases", takers)
+
+    def _note_plan(self, token: str, claim: Claim, *, is_applied: bool) -> None:
+        self.run.plans[token] = Planned(claim, None, "", is_applied=is_applied)
 
     def _has_no_work(self, pool: Pool) -> bool:
         claim, holder = self.claims.get(pool.token), self.world.record.holders.get(pool.token)
@@ -127,25 +156,24 @@ class Stack:
         unedited = claim.spec is planner.declaration(pool, False).spec
         return unedited and (holder.stack, holder.nodes) == (self.name, claim.members.keys())
 
-    def _apply_all(self, pending: list[tuple[str, Claim, bool]]) -> None:
+    def _apply_all(self, pending: list[tuple[str, Claim]]) -> None:
         self.random.shuffle(pending)
         while pending:
-            token, claim, stale = pending.pop()
-            self._apply(token, claim, stale=stale)
+            self._apply(*pending.pop())
 
-    def _apply(self, token: str, claim: Claim, *, stale: bool) -> None:
+    def _apply(self, token: str, claim: Claim) -> None:
+        """Record and enrol. It does not wait until the nodes are Ready, so that only the gate stands in the way."""
         world, site = self.world, self._readable_site(token, claim.resource)
-        self.log("applies", token, "(stale)" * stale)
-        self.tally["stale claims"] += stale
+        self.log("applies", token)
         if token == OUR_CLUSTER:
             world.record = members.entered(claim, site).edited(cluster=token)
         else:
             self._enter(claim, site)
-        if due := [name for name, member in claim.releasing.items() if not member.taker]:
-            wanted = intent.in_an_update(claim, due, self._site(token, claim.resource), stale=stale)
-            unproven = claim.owned - self.seen_ready.get(token, frozenset()) - {CONTROL_PLANE}
-            self._release(token, claim, due, wanted, unproven)
-        self.seen_ready[token] = frozenset(n for n in claim.owned - {CONTROL_PLANE} if not world.hosts[n].is_new)
+        workers = claim.owned - {CONTROL_PLANE}
+        if planned := self.run.plans.get(token):
+            planned.is_applied = planned.is_edited = True
+            planned.joined = workers - self.seen_ready.get(token, frozenset())
+        self.seen_ready[token] = frozenset(name for name in workers if not world.hosts[name].is_new)
 
     def _enter(self, claim: PoolClaim, site: Observation) -> None:
         world, token = self.world, site.token
@@ -154,7 +182,7 @@ class Stack:
         conflicts = site.record.conflicts(token, entry, claim.takes, claim.anchor)
         if added or conflicts or (claim.owned - enrolled) & site.fleet.troubled:
             raise RefusedError("the plan no longer holds")
-        world.record = site.record.with_holder(token, entry, claim.details())
+        world.record = site.record.with_holder(token, entry, claim.details(self.run.id))
         for name in claim.members:
             if (lender := world.hosts[name].lender) != token:
                 self.tally["moves" if lender else "enrolments"] += 1
@@ -163,36 +191,55 @@ class Stack:
         self.applied[token] = claim
         self.referee.applied(token)
 
+    def _give_back(self, token: str) -> None:
+        planned = self.run.plans[token]
+        claim = planned.claim
+        if not (due := [name for name, member in claim.releasing.items() if not member.taker]):
+            return
+        if not planned.is_applied:
+            raise RefusedError(f"the membership of {token} was left out")
+        askers = intent.askers(due, self.run.claims, self._readable_site(token, claim.resource))
+        asked = intent.of_a_drop(due, self.command)
+        self._release(token, claim, {name: intent.wanted_by(askers[name]) if name in askers else asked for name in due})
+
     def _delete(self, token: str) -> None:
         world, claim = self.world, self.claims[token]
-        site = self._readable_site(token, claim.resource)
         self.log("deletes", token)
+        if claim.retained:
+            del self.claims[token]
+            self.referee.retained(token)
+            return
+        site = self._readable_site(token, claim.resource)
         if intent.is_replaced(claim, site):
             self.tally["replacements"] += 1
             return
         everyone = claim.releasing | claim.members
         ours = sorted(name for name in everyone.keys() & site.fleet.enrolled if site.owner(name) is Owner.OURS)
-        if wanted := intent.in_a_deletion(ours, site):
+        if askers := intent.askers(ours, self.run.claims, site):
             self.tally["deletions that wait for a taker"] += 1
-            raise RefusedError(f"others may want {wanted}")
+            raise RefusedError(f"others may want {askers}")
+        if not isinstance(asked := intent.of_a_deletion(claim, ours, self.command), intent.Asked):
+            self.tally["deletions with no evidence"] += 1
+            raise RefusedError(asked.cause)
         releasing = {name: everyone[name].but(dropped_in=1) for name in ours}
         emptied = claim.model_copy(update={"members": {}, "releasing": releasing})
-        world.record = members.entered_for_deletion(emptied, site)
-        deferred = self._release(token, emptied, ours, {}, frozenset())
+        members.refuse_if_superseded(site)
+        world.record = members.entered(emptied, site)
+        self.referee.deletion_begins(token)
+        deferred = self._release(token, emptied, dict.fromkeys(ours, asked))
         record, policy = self._readable_site(token).record, claim.spec.removal.model_dump(mode="json")
         left = {name: policy for name in deferred if record.owners.get(name) == token}
+        members.refuse_if_superseded(site.with_record(record))
         world.record = record.without_holder(token).with_details(abandoned=record.details.abandoned | left)
         del self.claims[token]
         self.referee.deleted(token)
 
-    def _release(
-        self, token: str, claim: Claim, names: Collection[str], wanted: Mapping[str, str], replacements: frozenset[str]
-    ) -> list[str]:
-        """Returns the nodes that must wait."""
+    def _release(self, token: str, claim: Claim, intents: Mapping[str, Intent]) -> list[str]:
+        """Return the nodes that must wait."""
         deferred = []
-        for name in names:
+        for name, asked in intents.items():
             try:
-                if not self._see_out(token, claim, name, frozenset(names), wanted, replacements):
+                if not self._see_out(token, claim, name, asked, frozenset(intents)):
                     deferred.append(name)
             finally:
                 if self.world.api == "up" and name in self.world.record.details.removing:
@@ -200,32 +247,30 @@ class Stack:
         self.tally["deferrals"] += len(deferred)
         return deferred
 
-    def _see_out(self, token: str, claim: Claim, name: str, going, wanted, replacements) -> bool:
+    def _see_out(self, token: str, claim: Claim, name: str, asked: Intent, going: frozenset[str]) -> bool:
         world, inherited, drained = self.world, claim.releasing[name].inherited, False
+        replacements = self.run.joined_before_removals_of(token)
         for _ in range(_MOST_LOOKS):
             if not world.hosts[name].lender:
                 return True
             self.before_look(name)
             site = self._site(token, claim.resource)
             policy = site.record.policy_of_abandoned(name) if inherited else claim.spec.removal
-            verdict = gate.permit_removal(
-                gate.Evidence(
-                    name, site, policy, world.workloads(), wanted, replacements, self._why_over(), going, drained
-                )
-            )
+            attempt = Attempt(self._why_over(), drained)
+            verdict = gate.permit_removal(Case(name, site, policy, asked, going, replacements, attempt))
             self.log(name, verdict)
             if isinstance(verdict, gate.RemovalPermit):
                 if drained or not (world.may_drain and world.hosts[name].runs_pods):
                     return self._reset(token, name)
                 drained = True
-            elif verdict.step == "announce":
+            elif verdict.response == "announce":
                 world.record = world.record.with_removal(token, name, under_way=True)
-            elif verdict.step == "leave":
+            elif verdict.response == "leave":
                 self.tally["left to another owner"] += 1
                 return True
-            elif verdict.step == "defer" or (verdict.step == "refuse" and inherited and not world.cancelled):
+            elif verdict.response == "defer" or (inherited and verdict.response != "stop"):
                 return False
-            elif verdict.step == "refuse":
+            elif not verdict.may_pass:
                 break
         self.tally["removals refused"] += 1
         raise RefusedError(f"cannot remove {name}")
@@ -251,6 +296,10 @@ class Stack:
             world.fleet(),
             token,
             world.kubernetes(),
+            workloads=lambda _: world.workloads(),
+            command=lambda: self.command,
+            update=self.run.id,
+            earlier_updates=self.run.earlier,
             clock=lambda: 0,  # these pools have no terms, so the time only dates the record
             program=self.program,
             resource=resource,

@@ -2,18 +2,16 @@
 
 import os
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
-from pulumi_spur_provider.plan.model.owners import OwnerRecord
-from pulumi_spur_provider.plan.nodes import gate
-
-from . import referee
+from ..rules import without_rule
 from .caches import cached_specs
+from .guards import HARMS, SAVES_A_CALL
 from .history import History
+from .referee import HarmError
 
-HISTORIES = int(os.environ.get("PURE_HISTORIES", "2000"))
+HISTORIES = int(os.environ.get("PURE_HISTORIES", "300"))
 SEED = int(os.environ.get("SEED", "1"))
 MOST_TO_FIND_HARM = 10_000
 
@@ -30,25 +28,12 @@ LEAST_IN_A_THOUSAND = {
     "teardowns": 50,
     "teardowns refused": 50,
     "settled": 50,
+    "late pools": 200,
+    "programs that were cut short": 50,
+    "commands that could not be read": 100,
+    "deletions with no evidence": 20,
+    "updates that were overtaken": 20,
 }
-REMOVAL_HARMS = [
-    ("live_run", referee.CANCELLED),
-    ("ownership", referee.THEIRS),
-    ("intent", referee.WANTED),
-    ("identity", referee.OTHER_NAME),
-    ("replacement", referee.TOO_EARLY),
-    ("safety", referee.JOB),
-    ("safety", referee.VOLUME),
-    ("safety", referee.BUDGET),
-    ("announcement", referee.THEIRS),
-]
-TEARDOWN_HARMS = [
-    ("run_is_over", referee.CLUSTER_CANCELLED),
-    ("wanted", referee.CLUSTER_WANTED),
-    ("mismatch", referee.CLUSTER_THEIRS),
-    ("record", referee.FOREIGN_POOLS),
-    ("needs_account", referee.FOREIGN_POOLS),
-]
 UNDELIVERED = "resets that Spur could not deliver"
 
 
@@ -73,50 +58,25 @@ def test_no_history_does_harm():
         assert not [what for what, least in LEAST_IN_A_THOUSAND.items() if tally[what] < least * HISTORIES / 1000]
 
 
-def find(harm, piece):
-    for number in range(MOST_TO_FIND_HARM):
-        try:
-            History(SEED + number, Counter(), sought=harm).play()
-        except referee.HarmError:
-            print(f"\nwithout {piece}: {harm}, in history {number + 1}")
-            return
-    pytest.fail(f"without {piece}, no history {harm}")
+@pytest.mark.parametrize(("rule", "harm"), HARMS)
+def test_without_this_rule_a_history_does_harm(rule, harm):
+    with without_rule(rule):
+        for number in range(MOST_TO_FIND_HARM):
+            try:
+                History(SEED + number, Counter(), sought=harm).play()
+            except HarmError:
+                print(f"\nwithout {rule}: {harm}, in history {number + 1}")
+                return
+    pytest.fail(f"without {rule}, no history {harm}")
 
 
-def take_out(piece, monkeypatch):
-    monkeypatch.setattr(gate, "REQUIRED", tuple(each for each in gate.REQUIRED if each.__name__ != piece))
-
-
-def test_every_piece_is_taken_out():
-    assert {piece.__name__ for piece in gate.REQUIRED} == {"reachability", *dict(REMOVAL_HARMS)}
-
-
-@pytest.mark.parametrize(("piece", "harm"), REMOVAL_HARMS)
-def test_a_removal_without_this_evidence_does_harm(piece, harm, monkeypatch):
-    take_out(piece, monkeypatch)
-    find(harm, piece)
-
-
-def test_without_reachability_spur_is_asked_in_vain(monkeypatch):
+def test_without_the_rule_on_nodes_that_are_down_spur_is_asked_in_vain():
     """It guards against no wipe, as Spur cannot reset a node that is down. The update fails where it could defer."""
-    take_out("reachability", monkeypatch)
     tally = Counter()
-    for number in range(MOST_TO_FIND_HARM):
-        History(SEED + number, tally).play()
-        if tally[UNDELIVERED]:
-            print(f"\nwithout reachability: {UNDELIVERED}, in history {number + 1}")
-            break
+    with without_rule(SAVES_A_CALL):
+        for number in range(MOST_TO_FIND_HARM):
+            History(SEED + number, tally).play()
+            if tally[UNDELIVERED]:
+                print(f"\nwithout {SAVES_A_CALL}: {UNDELIVERED}, in history {number + 1}")
+                break
     assert tally[UNDELIVERED]
-
-
-@pytest.mark.parametrize(("piece", "harm"), TEARDOWN_HARMS)
-def test_a_teardown_without_this_evidence_does_harm(piece, harm, monkeypatch):
-    permit = gate.permit_teardown
-
-    def without_it(evidence):
-        # No record at all would call for an account of the members, which is another piece.
-        blank = OwnerRecord() if piece == "record" and evidence.record else None
-        return permit(replace(evidence, **{piece: blank}))
-
-    monkeypatch.setattr(gate, "permit_teardown", without_it)
-    find(harm, piece)

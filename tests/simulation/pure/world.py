@@ -13,6 +13,7 @@ from pulumi_spur_provider.plan.syntax.node_names import NodeNames
 from .programs import CONTROL_PLANE, PARTITIONS, WORKERS
 
 OUR_CLUSTER, THEIR_CLUSTER, THEIR_POOL = "our-cluster", "their-cluster", "their-pool"
+ADMIN = "admin"  # as the lender of a node that was added by hand
 MACHINES = {
     name: Machine(tuple(partition for partition, names in PARTITIONS.items() if name in names))
     for name in (CONTROL_PLANE, *WORKERS)
@@ -31,6 +32,8 @@ class Host:
     job: bool = False
     volume: bool = False
     budget: bool = False
+    bare_pod: bool = False
+    protected_pod: bool = False
 
     @property
     def runs_pods(self) -> bool:
@@ -42,10 +45,11 @@ class World:
     hosts: dict[str, Host] = field(default_factory=lambda: {name: Host(name, name) for name in WORKERS})
     cluster_owner: str = OUR_CLUSTER  # empty once it is down
     record: OwnerRecord = field(default_factory=lambda: _EMPTY)
-    api: str = "up"  # or "out", or "turns us away"
+    api: str = "up"  # or "out"
     has_node_names: bool = False
     may_drain: bool = True
     cancelled: bool = False
+    overtaken: bool = False  # a later update of our stack has run beside this one
 
     def enrol(self, name: str, token: str) -> None:
         host = self.hosts[name]
@@ -55,12 +59,13 @@ class World:
     def reset(self, name: str) -> None:
         host = self.hosts[name]
         host.lender, host.volume, host.budget, host.is_new = "", False, False, False
+        host.bare_pod = host.protected_pod = False
 
     def mend(self) -> None:
         self.api, self.has_node_names, self.may_drain = "up", True, True
         for host in self.hosts.values():
             host.kubelet = "Ready"
-            host.is_new = host.down = host.job = host.volume = host.budget = False
+            host.is_new = host.down = host.job = host.volume = host.budget = host.bare_pod = host.protected_pod = False
 
     def fleet(self) -> Fleet:
         return _fleet(tuple((bool(host.lender), host.down, host.job) for host in self.hosts.values()))
@@ -85,7 +90,7 @@ class World:
             return Workloads()
         hosts = [host for host in self.hosts.values() if host.runs_pods]
         return Workloads(
-            tuple(_pod(host.host_name) for host in hosts),
+            tuple(_pod(host.host_name, host.bare_pod, host.protected_pod) for host in hosts),
             tuple(Budget(host.host_name, "web", (), allowed=0) for host in hosts if host.budget),
             tuple(Volume(host.name, "db/data", nodes=(host.host_name,)) for host in hosts if host.volume),
             self.may_drain,
@@ -93,8 +98,9 @@ class World:
 
 
 @cache
-def _pod(node: str) -> Pod:
-    return Pod(namespace=node, name="web", node=node)
+def _pod(node: str, is_bare: bool, is_protected: bool) -> Pod:
+    controller, protection = None if is_bare else "ReplicaSet", "karpenter.sh/do-not-disrupt" if is_protected else ""
+    return Pod(namespace=node, name="web", node=node, controller=controller, protection=protection)
 
 
 @cache

@@ -67,12 +67,24 @@ def has_news_for_record(claim: Claim, before: Claim | None, site: Observation) -
     told = nodes_of(before.effects.deletions, "wipe", "defer") if before else frozenset()
     if nodes_of(claim.effects.deletions, "wipe", "defer") - told:
         return True
+    if before and _calls_a_deletion_off(claim, before, site):  # the update that planned it may still be running
+        return True
     if isinstance(claim, ClusterClaim) and isinstance(before, ClusterClaim) and not claim.kubernetes:
         return (claim.has_pools, claim.late) != (before.has_pools, before.late)
     details = site.record.details.holders.get(site.token)
     if details is None:  # an entry of the first release stays as it is until there is other work
         return False
     return (details.retained, details.late) != (claim.retained, claim.late)
+
+
+def _calls_a_deletion_off(claim: Claim, before: Claim, site: Observation) -> bool:
+    """Return whether the last plan told of a pool's deletion and this one does not, while the pool is on record."""
+    record, still_going = site.record, nodes_of(claim.effects.deletions, "wipe", "defer")
+    return any(
+        record.holders[record.owners[name]].in_words == change.source
+        for change in before.effects.deletions
+        for name in (change.nodes - still_going) & record.owners.keys()
+    )
 
 
 def _in_words(edits: Iterable[node_objects.Edit]) -> list[str]:

@@ -54,6 +54,7 @@ class Observation:
     queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
     command: Callable[[], Command] = lambda: UNREAD  # asked only before a wipe
     update: str = ""  # this run's id
+    earlier_updates: frozenset[str] = frozenset()  # the ids that the owner record had when this run first read it
     program: Program = field(default_factory=Program)
     resource: str = ""
     holder: str = ""  # what the program calls it now, in the words of a change
@@ -121,6 +122,13 @@ class Observation:
         owns_cluster = holder.kind == "cluster" or bool(holder.home)
         alike = not self.program.declarations or owns_cluster == bool(self.program.of_kind("cluster"))
         return self._is_anchored_here(token) or (alike and holder.stack in self._stack_names)
+
+    @property
+    def is_overtaken(self) -> bool:
+        """Whether another update of this stack has marked the owner record since this run first read it."""
+        known = {"", self.update, *self.earlier_updates}
+        marked = (token for token, details in self.record.details.holders.items() if details.update not in known)
+        return any(token == self.token or self.is_of_this_stack(token) for token in marked)
 
     @cached_property
     def _stack_names(self) -> set[str]:

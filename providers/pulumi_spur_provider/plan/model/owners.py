@@ -107,9 +107,11 @@ class OwnerRecord(SharedDocument):
             for name in names & self.holders[token].all_nodes
         }
 
-    def last_update(self, token: str) -> str:
-        details = self.details.holders.get(token)
-        return details.update if details else ""
+    def marked_by(self, update: str, tokens: Iterable[str]) -> "OwnerRecord":
+        """Return the record with these entries marked as that update's."""
+        holders = self.details.holders
+        marked = {token: holders[token].model_copy(update={"update": update}) for token in holders.keys() & tokens}
+        return self.with_details(holders=holders | marked)
 
     def newest_first(self, token: str, names: Iterable[str]) -> list[set[str]]:
         """In groups that this holder got together. It is only now getting those that it does not have."""

@@ -16,8 +16,7 @@ def run_is_live(case: Case) -> Blocker | None:
 
 def run_is_latest(case: Case) -> Blocker | None:
     """`pulumi cancel` may only lift a stack's lock, and leave the update running beside the next."""
-    site = case.site
-    if case.attempt and site.record.last_update(site.token) not in ("", site.update):
+    if case.attempt and case.site.is_overtaken:
         return Blocker("superseded", "stop", SUPERSEDED)
     return None
 

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from ..model.claims import ClusterClaim
 from ..model.observation import Observation
 from ..model.volumes import local_volumes
+from ..nodes import naming
 from ..ownership.intent import Asked, Intent, or_allow_wipe
 from ..specs.specs import Removal
 from ..syntax.diagnostics import hosts, hosts_are, quote, some
 from ..syntax.hostlist import natural
+from .authority import SUPERSEDED
 from .case import Blocker
 
 
@@ -38,6 +40,10 @@ def blocker(case: Teardown) -> Blocker | None:
 
 def run_is_live(case: Teardown) -> Blocker | None:
     return Blocker("cancelled", "stop", case.why_over.rstrip(".")) if case.why_over else None
+
+
+def run_is_latest(case: Teardown) -> Blocker | None:
+    return Blocker("superseded", "stop", SUPERSEDED.rstrip(".")) if case.site.is_overtaken else None
 
 
 def cluster_is_ours(case: Teardown) -> Blocker | None:
@@ -117,6 +123,9 @@ def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
             return None
         cause = "is not taken down by an update that cannot see whether its members hold local volumes"
         return Blocker("volumes-unknown", "refuse", cause, fix)
+    if unidentified := [name for name in naming.unjoined(site) if naming.doubt(name, site)]:
+        cause = f"is not taken down by an update, as {hosts(unidentified)} may hold local volumes under another name"
+        return Blocker("volumes-unknown", "refuse", cause, fix)
     workloads = site.workloads(Removal())
     volumes = {name: local_volumes(name, members, site, workloads) for name in sorted(members, key=natural)}
     if not (held := some(f"{volume} on {name}" for name, found in volumes.items() for volume in found)):
@@ -126,6 +135,7 @@ def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
 
 RULES: Sequence[Callable[[Teardown], Blocker | None]] = (
     run_is_live,
+    run_is_latest,
     cluster_is_ours,
     somebody_asked,
     record_is_read,

@@ -1,0 +1,48 @@
+"""Each guard is taken out, and the referee must see the harm. A rule that no simulation takes out is listed here."""
+
+import re
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+
+from .guards import GUARDS
+from .loans import Loans
+from .pure.guards import HARMS, SAVES_A_CALL
+from .rules import all_rules
+
+# Only their own table tests cover these rules. Each has the reason why no history does harm without it.
+NOT_SIMULATED = {
+    "authority.caller_is_admin": "Spur itself refuses the call",
+    "machines.cluster_works": "no history has a degraded cluster",
+    "machines.its_node_can_be_deleted": "no history has a finalizer",
+    "machines.replacements_are_up": "replacements_are_ready also keeps the node, and fails where this one defers",
+    "pods.budgets_do_not_overlap": "Kubernetes itself refuses the eviction",
+    "pods.coredns_has_room": "it only foresees what budgets_allow_it refuses later",
+}
+
+
+@cache  # some guards share a history
+def harm_of(script, guard=None):
+    """Play a history without this guard, and return all that the referee and the machine hold against it."""
+    site = Loans()
+    with site.cleanup, ExitStack() as patched:
+        for patch in guard.patches() if guard else ():
+            patched.enter_context(patch)
+        try:
+            script(site)
+        except AssertionError as failure:
+            site.referee.harm.append(str(failure))
+    return "\n".join(site.referee.harm)
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_a_history_does_harm_only_without_its_guard(api_server, name):
+    Loans.api_server, guard = api_server, GUARDS[name]
+    assert not harm_of(guard.script)
+    assert re.search(guard.harm, harm_of(guard.script, guard))
+
+
+def test_every_rule_is_taken_out_or_listed():
+    taken_out = {SAVES_A_CALL, *dict(HARMS), *(guard.rule for guard in GUARDS.values() if guard.rule)}
+    assert all_rules() - taken_out == NOT_SIMULATED.keys()
