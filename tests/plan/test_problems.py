@@ -10,6 +10,7 @@ from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component
 from pulumi_spur_provider.plan.model.objects import Marks, NodeObject, Seen, Volume, Workloads
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.model.owners import Details, Holder, HolderDetails, OwnerRecord
+from pulumi_spur_provider.plan.model.pods import Budget, Pod
 from pulumi_spur_provider.plan.syntax import labels, times
 from pulumi_spur_provider.plan.syntax.times import DAY, HOUR, MINUTE
 from support import plans
@@ -116,3 +117,39 @@ def test_pods_that_cannot_be_listed_do_not_hide_a_leaving_node():
 
     (problem,) = found(replace(site(dropped=["gpu01"], busy="gpu01"), workloads=forbidden))
     assert (problem.code, "may not list pods" in problem.summary) == ("stuck-leaving", True)
+
+
+DB = Pod("default", "db", "gpu01")
+BUDGET = Workloads(pods=(DB,), budgets=(Budget("default", "db", (), 0),))
+HELD = NodeObject(finalizers=("example.com/keep",), terminating=True)
+KEEPERS = {
+    "do-not-disrupt": (
+        {"workloads": Workloads(pods=(replace(DB, protection="karpenter.sh/do-not-disrupt"),))},
+        "pod default/db must not be disrupted",
+    ),
+    "a bare pod": ({"workloads": Workloads(pods=(replace(DB, controller=None),))}, "no controller would make"),
+    "a budget": ({"workloads": BUDGET}, "disruption budget default/db allows 0 evictions"),
+    "a volume": ({"workloads": VOLUME}, "it holds the data of claim default/data"),
+    "a finalizer": ({"node": HELD}, "the finalizer example.com/keep keeps its Node"),
+    "being down": ({"k0s": "unknown"}, "Spur cannot remove a node that is down"),
+}
+
+
+@pytest.mark.parametrize(("given", "cause"), KEEPERS.values(), ids=KEEPERS)
+def test_what_keeps_a_node_is_named(given, cause):
+    (stuck,) = found(site(dropped=["gpu01"], **given))
+    assert (stuck.code, stuck.nodes, cause in stuck.summary) == ("stuck-leaving", {"gpu01"}, True)
+    for dropped in ((), POOL):  # before a reconcile has dropped it, and after
+        overdue = found(site(inputs=ended(HOUR), dropped=dropped, **given))[0]
+        assert (overdue.code, f"It cannot give back gpu01: {cause}" in overdue.summary) == ("loan-overdue", True)
+        assert overdue.fix == f"{stuck.fix} Then run `pulumi-spur reconcile` in that stack."
+
+
+@pytest.mark.parametrize(("ago", "codes"), [(MINUTE, []), (HOUR, ["loan-overdue", "stuck-leaving"])])
+def test_a_budget_has_the_grace_to_recover(ago, codes):
+    assert [each.code for each in found(site(inputs=ended(ago), dropped=POOL, workloads=BUDGET))] == codes
+
+
+def test_a_finalizer_that_has_stopped_a_reset_is_named():
+    (problem,) = found(site(dropped=["gpu01"], node=replace(HELD, marks=RESETTING.marks)))
+    assert (problem.code, "the finalizer example.com/keep" in problem.summary) == ("partly-wiped", True)

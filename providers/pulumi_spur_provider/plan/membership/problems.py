@@ -1,8 +1,8 @@
 """What at a site needs a person, which is an error here. A warning is for what may yet pass by itself."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from ...errors import SpurError
@@ -10,10 +10,11 @@ from ..model import terms
 from ..model.changes import NOBODY
 from ..model.fleet import Abilities
 from ..model.observation import Observation
+from ..model.owners import Holder
 from ..nodes import naming, node_objects, readiness
 from ..ownership import limits
 from ..ownership.intent import Asked
-from ..rules import rulebook
+from ..rules import preview, rulebook
 from ..rules.case import Blocker, Case
 from ..specs.specs import PoolSpec, Removal
 from ..syntax import times
@@ -25,6 +26,17 @@ LONGEST_WAIT_FOR_JOBS = times.DAY
 
 _UPDATE = "Run `pulumi up` in that stack."
 _Cause = tuple[str, str]  # why, and the fix
+
+
+@dataclass(frozen=True)
+class _Loan:
+    """A pool that has more nodes than its terms allow now."""
+
+    holder: Holder
+    spec: PoolSpec
+    size: int  # what they allow
+    names: Sequence[str]
+    is_overdue: bool  # it has had too many for all of the grace
 
 
 def find(overview: Overview, grace: int) -> Report:
@@ -92,43 +104,63 @@ def _check_entry(
     entry: Entry | None, nodes: list[Holding], site: Observation, report: Report, *, grace: int, has_queue: bool
 ) -> None:
     is_updating = has_queue or any(node.is_starting and not node.is_dropped for node in nodes)
-    spec = entry.pool_spec if entry else None
-    counted = [node.name for node in nodes if not (node.is_dropped and is_updating)]
-    is_over_terms = False
-    if entry and spec and spec.has_terms and entry.size is not None and len(counted) > entry.size:
-        is_over_terms = True
-        _report_overdue(entry, spec, counted, site.now, grace, report)
+    counted = [node for node in nodes if not (node.is_dropped and is_updating)]
+    loan = _loan_over_its_terms(entry, counted, site.now, grace)
+    # Before an update has dropped any, it is known which nodes go only if they all do.
+    all_go = loan is not None and loan.size == 0
+    going = [node for node in nodes if node.stage != "removing" and (node.is_dropped or all_go)]
+    blocked = _blockers(going, site)
+    if loan:
+        _report_loan(loan, blocked, site.now, report)
 
     groups = defaultdict(list)
     for node in nodes:
-        if found := _trouble(node, site, is_expected_to_linger=is_updating or is_over_terms):
+        if found := _trouble(node, blocked.get(node.name, ()), site, loan, is_updating=is_updating):
             groups[found].append(node.name)
     for (code, (why, fix)), names in groups.items():
         where = f" in {entry.holder}" if entry else ""
         report.error(f"{hosts(names)}{where}: {why}", fix, code=code, nodes=names)
 
 
-def _report_overdue(entry: Entry, spec: PoolSpec, names: Collection[str], now: int, grace: int, report: Report) -> None:
+def _loan_over_its_terms(entry: Entry | None, nodes: Sequence[Holding], now: int, grace: int) -> _Loan | None:
+    spec = entry.pool_spec if entry else None
+    if entry is None or spec is None or not spec.has_terms or entry.size is None or len(nodes) <= entry.size:
+        return None
     lately = [now - grace, *takewhile(lambda when: when <= now, terms.boundaries(spec, now - grace))]
-    is_overdue = all(size is not None and size < len(names) for size in (terms.size_at(spec, when) for when in lately))
+    is_overdue = all(size is not None and size < len(nodes) for size in (terms.size_at(spec, when) for when in lately))
+    return _Loan(entry.holder, spec, entry.size, [node.name for node in nodes], is_overdue)
+
+
+def _report_loan(loan: _Loan, blocked: preview.Blockers, now: int, report: Report) -> None:
+    spec, names = loan.spec, loan.names
     if spec.until and (end := times.moment(spec.until)) <= now:
         why = f"its loan ended {times.span_in_words(now - end)} ago, on {times.in_words(end, spec.timezone)}"
     else:
-        why = f"its terms allow {entry.size:,} now"
-    summary = f"{entry.holder} has {count(len(names), 'node')} ({hosts(names)}), and {why}."
-    if is_overdue:
-        report.error(summary, "Run `pulumi-spur reconcile` in that stack.", code="loan-overdue", nodes=names)
+        why = f"its terms allow {loan.size:,} now"
+    kept_by = defaultdict(list)
+    for name in filter(blocked.get, names):
+        kept_by[_causes(blocked[name])].append(name)
+    sentences = [f"{loan.holder} has {count(len(names), 'node')} ({hosts(names)}), and {why}."]
+    sentences += [f"It cannot give back {hosts(kept)}: {causes}." for causes, kept in kept_by.items()]
+    summary = " ".join(sentences)
+    if loan.is_overdue:
+        fixes = dict.fromkeys(_fix(blocked[kept[0]]) for kept in kept_by.values())
+        run = "Then run" if any(fixes) else "Run"
+        fix = " ".join([*filter(None, fixes), f"{run} `pulumi-spur reconcile` in that stack."])
+        report.error(summary, fix, code="loan-overdue", nodes=names)
     else:
         report.warn(summary, "The next reconcile gives back what is due.", code="loan-due", nodes=names)
 
 
-def _trouble(node: Holding, site: Observation, *, is_expected_to_linger: bool) -> tuple[str, _Cause] | None:
+def _trouble(
+    node: Holding, blockers: Sequence[Blocker], site: Observation, loan: _Loan | None, *, is_updating: bool
+) -> tuple[str, _Cause] | None:
     if node.stage == "removing":
         return None
     if (found := site.node(node.name)) and found.resetting and node.name in site.fleet.enrolled:
-        return "partly-wiped", ("a removal did not finish, so it may be partly wiped.", _UPDATE)
+        return "partly-wiped", _why_partly_wiped(blockers)
     if node.stage == "leaving":
-        code, cause = "stuck-leaving", _why_it_stays(node, site, is_expected_to_linger=is_expected_to_linger)
+        code, cause = "stuck-leaving", _why_it_stays(blockers, loan, is_updating=is_updating)
     elif node.stage == "joining":
         code, cause = "stuck-joining", _why_not_joined(node, site)
     else:
@@ -138,25 +170,48 @@ def _trouble(node: Holding, site: Observation, *, is_expected_to_linger: bool) -
     return (code, cause) if cause else None
 
 
-def _why_it_stays(node: Holding, site: Observation, *, is_expected_to_linger: bool) -> _Cause | None:
-    try:
-        found = _blockers(node, site)
-    except SpurError as error:
-        return f"it is leaving, and its pods and volumes could not be read: {error}.", ""
-    # Jobs end, and a budget recovers once the pods from the node before are ready elsewhere.
-    passing = {"batch-jobs", "health-check", *(["disruption-budget"] if is_expected_to_linger else [])}
-    if lasting := [each for each in found if each.code not in passing]:
-        fix = "Bring it back up." if lasting[0].code == "node-down" else lasting[0].fix
-        return f"it is leaving, but {', and '.join(each.cause for each in lasting)}.", fix
-    if found or is_expected_to_linger:
+def _why_partly_wiped(blockers: Sequence[Blocker]) -> _Cause:
+    why = "a removal did not finish, so it may be partly wiped."
+    if not blockers:
+        return why, _UPDATE
+    return f"{why} It cannot go on: {_causes(blockers)}.", _fix(blockers)
+
+
+def _why_it_stays(blockers: Sequence[Blocker], loan: _Loan | None, *, is_updating: bool) -> _Cause | None:
+    """Return why a dropped node takes a person. None if it may yet go without one."""
+    has_time = is_updating or (loan is not None and not loan.is_overdue)
+    if lasting := [each for each in blockers if not _may_pass(each, has_time=has_time)]:
+        return f"it is leaving, but {_causes(lasting)}.", _fix(lasting)
+    if blockers or is_updating or loan:
         return None
     return "it is leaving, and no update is removing it.", _UPDATE
 
 
-def _blockers(node: Holding, site: Observation) -> list[Blocker]:
-    """Return what would keep an admin's update from removing it. Whoever is looking need not be an admin."""
+def _may_pass(blocker: Blocker, *, has_time: bool) -> bool:
+    """Jobs always end. A budget recovers once the pods from the node before are ready elsewhere, which is soon."""
+    passes_soon = blocker.code == "disruption-budget" or blocker.response == "pause"
+    return blocker.code in ("batch-jobs", "health-check") or (has_time and passes_soon)
+
+
+def _causes(blockers: Sequence[Blocker]) -> str:
+    return ", and ".join(each.cause for each in blockers)
+
+
+def _fix(blockers: Sequence[Blocker]) -> str:
+    return "Bring it back up." if blockers[0].code == "node-down" else blockers[0].fix
+
+
+def _blockers(nodes: Sequence[Holding], site: Observation) -> dict[str, list[Blocker]]:
+    """Return what would keep an admin's update from removing each. Whoever is looking need not be an admin."""
     as_admin = replace(site, fleet=replace(site.fleet, abilities=Abilities()))
-    return rulebook.blockers(Case(node.name, as_admin, _policy(node, site), Asked("the program")))
+    going, found = frozenset(node.name for node in nodes), {}
+    for node in nodes:
+        case = Case(node.name, as_admin, _policy(node, site), Asked("the program"), going)
+        try:
+            found[node.name] = rulebook.blockers(case)
+        except SpurError as error:
+            found[node.name] = [Blocker("unreadable", "refuse", f"its pods and volumes could not be read: {error}")]
+    return found
 
 
 def _policy(node: Holding, site: Observation) -> Removal:
