@@ -17,7 +17,7 @@ from pulumi_spur_provider.plan.model.fleet import Fleet, Job, Machine, Node
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from support import kube
 from support.engine import wiped
-from support.stack import Stack
+from support.stack import ApplyFailed, Stack
 
 TYPES = {
     "cluster": "ClusterClaim",
@@ -25,10 +25,12 @@ TYPES = {
     "pool": "PoolClaim",
     "cluster-membership": "ClusterMembership",
     "pool-membership": "PoolMembership",
+    "cluster-removal": "Removal",
+    "pool-removal": "Removal",
 }
 CLUSTER = {"partition": "services", "control_plane_replicas": 3}
 HOSTILE = "@team [x](https://example.com) <b>&amp; `` ``` a\\|b | #1 :+1: \x1b[31m\u202e\ud800\n# no heading"
-UNSETTLED = ("[node-leaving]", "[node-joining]", "[node-not-ready]")
+UNSETTLED = ("[node-leaving]", "[node-joining]", "[node-not-ready]", "[removal-unconfirmed]")
 GPU = {"partitions": ("gpu",), "cpus": 128, "gpus": {"mi300x": 8}}
 
 
@@ -46,19 +48,34 @@ def document(steps=(), **messages):
     return json.dumps({"steps": steps, "diagnostics": found, "changeSummary": summary | {"same": 1}}, default=str)
 
 
-def previewed(stack, *, destroy=False):
-    """The stack's real plans, laid out as the engine does."""
+def previewed(stack, *, destroy=False, show_replacement_steps=False):
+    """The stack's real plans, laid out as the engine does. It shows a pending delete only with that flag."""
     run = None if destroy else stack.preview()
     steps = []
     for key in run.changed if run else stack.state:
         old, new = stack.state.get(key), run and run.seen.get(key)
-        steps.append(step(TYPES[key[0]], key[1], "delete" if not new else "update" if old else "create", new=new))
-        if old:
-            along = urn(TYPES[old.goes_with[0]], old.goes_with[1]) if old.goes_with else ""
-            options = {"retainOnDelete": old.retained, "deletedWith": along}
-            steps[-1]["oldState"] = {"inputs": old.inputs, "outputs": old.outputs} | options
+        change = "replace" if TYPES[key[0]] == "Removal" else "update"
+        steps.append(stored_step(key, "delete" if not new else change if old else "create", old, new))
+    if show_replacement_steps:
+        steps += [stored_step(key, "delete-replaced", old) for key, old in stack.pending_deletes]
     logged = run.session.log.lines if run else ()
     return document(steps, warning=[line for line in logged if line.endswith(UNSETTLED)])
+
+
+def stored_step(key, op, old, new=None):
+    found = step(TYPES[key[0]], key[1], op, new=new)
+    if old:
+        along = urn(TYPES[old.goes_with[0]], old.goes_with[1]) if old.goes_with else ""
+        options = {"retainOnDelete": old.retained, "deletedWith": along}
+        found["oldState"] = {"inputs": old.inputs, "outputs": old.outputs} | options
+    return found
+
+
+def stop_before_the_deletions(stack):
+    """An update in which another resource fails: all of ours are applied, and each old removal is left pending."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stack, "_delete_the_rest", lambda run: None)
+        stack.up(preview=False)
 
 
 def growth(names, *, name="training", zone=lambda index: "abc"[index % 3], others=(), jobs=(), effect="enrol"):
@@ -130,6 +147,7 @@ def test_real_previews_of_an_edit_a_deleted_pool_and_a_destroy(running, engine):
     assert facts(edit)["pods"] == [gone | {"change": "removed", "planned_only": True}]
     assert "| `gpu` | **-128** (1,024 → 896) | **-8** (64 → 56) |" in review(edit).stdout
     assert not facts(edit)["conditions"]["pending"]
+    assert "replace" not in review(edit).stdout
 
     kube.pod(site, "trainer", "gpu01", cpu="100")
     deletion = stack.program(program.format(3, 3)).preview("--json")
@@ -179,6 +197,11 @@ def moved(stack):
     stack.pools["web"] = {"nodes": "cpu03"}
 
 
+def moved_to_a_late_pool(stack):
+    stack.pools["general"]["size"] = 2
+    stack.pools["web"] = {"nodes": "cpu03", "late": True}
+
+
 def renamed_pool(stack):
     stack.pools["lent"] = stack.pools.pop("training") | {"adopt": True}
 
@@ -192,6 +215,7 @@ EDITS = {
     "smaller scope": (lambda stack: stack.cluster.update(exclude="svc4"), "1 node wiped"),
     "renamed pool": (renamed_pool, "2 nodes reassigned without a wipe"),
     "move": (moved, "1 node reassigned without a wipe"),
+    "move to a late pool": (moved_to_a_late_pool, "1 node reassigned without a wipe"),
     "renamed cluster": (renamed_cluster, "No node changes hands"),
     "labelling pool": (lambda stack: stack.pools.update(web={"nodes": "svc4"}), "1 node reassigned without a wipe"),
     "rebuild": (
@@ -270,24 +294,92 @@ def test_a_replaced_claim_wipes_nothing(stack):
 
 def test_a_retry_shows_what_its_membership_will_do(stack):
     stack.pools["general"]["size"] = 2
-    steps = [each for each in json.loads(previewed(stack))["steps"] if "Membership" in each["urn"]]
+    steps = [each for each in json.loads(previewed(stack))["steps"] if "Claim" not in each["urn"]]
     assert changes(document(steps)) == {"cpu03": ("wipe", "pool general", "batch")}
     assert "Pool `general` retries an update" in review(document(steps)).stdout
+    # With no removal to replace, the stored plan's wipe is one that has been done.
+    assert changes(document([each for each in steps if "Membership" in each["urn"]])) == {}
+
+
+def test_the_replacement_of_a_removal_is_not_counted(stack):
+    stack.pools["general"]["size"] = 2
+    assert review(previewed(stack)).stdout.endswith("Pulumi's resources: 2 to `update`.\n")
+
+
+def test_the_update_that_creates_a_removal_wipes_nothing(stack):
+    del stack.state["pool-removal", "general"]  # as in a stack of release 0.2
+    stack.pools["general"]["size"] = 2
+    for effect, gone in (("wipe-later", set()), ("wipe", {"cpu03"})):
+        preview = previewed(stack)
+        stack.up(preview=False)
+        assert changes(preview) == {"cpu03": (effect, "pool general", "batch")}
+        assert (wiped(stack.sandbox), "wipe" in failing(preview)) == (gone, True)
+
+
+def test_a_destroy_does_not_list_what_an_earlier_update_has_wiped(stack):
+    stack.pools["general"]["size"] = 2
+    stack.up(preview=False)
+    preview = previewed(stack, destroy=True)
+    assert fold(announced(preview)) == "cpu[01-02],gpu[01-02],svc[1-4]"
+    (note,) = facts(preview)["diagnostics"]
+    assert (note["code"], "give back cpu03." in note["text"]) == ("removal-unchecked", True)
+
+    receipt = stack.state["pool-membership", "general"].outputs  # as release 0.2 left it
+    receipt[keys.RECEIPT] = json.dumps(json.loads(receipt[keys.RECEIPT]) | {"released": {"cpu03": 2}})
+    del stack.state["pool-removal", "general"]
+    old = previewed(stack, destroy=True)
+    assert (announced(old), facts(old)["diagnostics"]) == (announced(preview), [])
+
+
+def test_a_node_whose_removal_did_not_run_is_named_by_the_next_update_and_by_a_destroy(stack):
+    stack.pools["general"]["size"] = 2
+    stop_before_the_deletions(stack)
+    assert announced(previewed(stack)) == {"cpu03"}
+    assert "was to give back cpu03." in review(previewed(stack, destroy=True)).stdout
+    preview = previewed(stack, destroy=True, show_replacement_steps=True)
+    stack.destroy()
+    assert announced(preview) == wiped(stack.sandbox) > {"cpu03"}
+
+
+def test_without_kubernetes_a_removal_that_may_not_have_finished_counts_as_a_wipe(stepped):
+    site = stepped(allow_admin_kubeconfig=False)
+    stack = Stack(site, {"nodes": "svc[1-3]", "removal": {"allow_volume_loss": True}})
+    stack.up(preview=False)
+    stack.cluster["exclude"] = "svc3"
+    stop_before_the_deletions(stack)
+    preview = previewed(stack)
+    assert facts(preview)["verdict"] == "No node changes hands; some are dropped, and may be wiped"
+    assert '> **May be wiped:** `cluster "main": svc3 is dropped and still enrolled.' in review(preview).stdout
+    assert failing(preview) == {"wipe", "warning"}
+    stack.up(preview=False)
+    assert wiped(site) == {"svc3"}
 
 
 @pytest.mark.parametrize(
     ("reset", "effect", "words"), [(True, "wipe", "wiped"), (False, "stop", "taken down without a wipe")]
 )
-def test_deleting_a_cluster_takes_its_pools_along_even_if_they_are_retained(stack, reset, effect, words):
+def test_deleting_a_cluster_takes_its_pools_along(stack, reset, effect, words):
     stack.cluster["reset_on_delete"] = reset
     stack.up()
-    stack.state["pool", "training"].retained = True
     preview = previewed(stack, destroy=True)
     stack.destroy()
     assert facts(preview)["verdict"] == f"The cluster is deleted; 2 pools deleted; 9 nodes {words}"
     assert changes(preview)["gpu[01-02]"] == (effect, "pool training", "batch")
     assert announced(preview) == wiped(stack.sandbox)
     assert failing(preview) == {"wipe"}
+
+
+def test_a_destroy_that_a_retained_pool_will_refuse_says_so(stack):
+    stack.pools["training"]["retained"] = True
+    stack.up(preview=False)
+    preview = previewed(stack, destroy=True)
+    assert facts(preview)["verdict"].endswith("9 nodes wiped; a retained pool will refuse this")
+    assert '> **Will be refused:** `pool "training" is retained, so' in review(preview).stdout
+    with pytest.raises(ApplyFailed, match='holds the retained pool "training"'):
+        stack.destroy()
+    stack.sandbox.environment["SPUR_ALLOW_WIPE"] = "gpu[01-02]"
+    stack.destroy()
+    assert announced(preview) == wiped(stack.sandbox)
 
 
 def test_a_retained_cluster_stays_and_its_pools_go_unless_they_are_retained(stack):
@@ -446,6 +538,12 @@ NO_PREVIEWS = {
     "steps[0].urn is required": '{"steps": [{"op": "same"}], "changeSummary": {}}',
     'operation "recycle"': document([step("PoolClaim", "lent", "recycle")]),
     "is damaged": document([step("PoolClaim", "lent", new={keys.PLAN: '{"format": 1}'})]),
+    '__drops of "lent" is damaged': document(
+        [
+            {"op": "delete", "urn": urn(kind, "lent"), "oldState": {"outputs": outputs}}
+            for kind, outputs in (("PoolClaim", growth(["gpu1"])["newState"]["inputs"]), ("Removal", {keys.DROPS: "["}))
+        ]
+    ),
     "is not a host name": document([growth(["gpu1"])]).replace('{\\"gpu1', '{\\"gpu 1'),
     "Upgrade pulumi-spur": document([step("PoolClaim", "lent", new={keys.PLAN: '{"format": 99}'})]),
 }

@@ -30,7 +30,7 @@ def stack(stepped, tmp_path, monkeypatch):
 
 def outcome(stack):
     try:
-        return [props[keys.PLAN] for props in stack.preview().seen.values()]
+        return [props.get(keys.PLAN) or props[keys.GIVES_BACK] for props in stack.preview().seen.values()]
     except PlanRefused as refusal:
         return str(refusal)
 

@@ -54,8 +54,14 @@ def assess(preview: Preview) -> Review:
         jobs=tuple(jobs[number] for number in sorted(jobs)),
         zones=_balance(nodes, {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}),
         pods=changed_pods(preview),
-        findings=findings + _unchecked_evictions(found, nodes, findings) + _unchecked_takeover(found, census),
-        operations={op: number for op, number in sorted(preview.summary.items()) if op not in ("same", "read")},
+        findings=(
+            *findings,
+            *_retained_pools(found),
+            *(() if planned else _unchecked_removals(found, changing)),  # a plan checks the pools that are deleted
+            *_unchecked_evictions(found, nodes, findings),
+            *_unchecked_takeover(found, census),
+        ),
+        operations=preview.operations,
         loans=tuple(spec for spec in pools if spec.reason or spec.has_terms),
         busy=census.busy if census else frozenset(),
         racks=_racks(nodes, claims, census),
@@ -167,6 +173,33 @@ def _grouped(nodes: tuple[Node, ...], rack_of: dict[str, str]) -> dict[str, tupl
         if node.name in rack_of:
             racks[rack_of[node.name]].append(node)
     return {rack: tuple(members) for rack, members in racks.items()}
+
+
+def _retained_pools(found: list[Transition]) -> list[Finding]:
+    """Return a warning for each pool that will stop its cluster's teardown. Pulumi's preview asks no provider."""
+    deleted = [each.claim for each in found if each.claim and each.resource.action == "delete"]
+    if not any(isinstance(claim, ClusterClaim) for claim in deleted):
+        return []
+    return [
+        Finding(
+            "warning",
+            "retained-pool",
+            f"{claim.subject} is retained, so the cluster is not taken down while it holds {hosts(claim.members)}, "
+            "unless SPUR_ALLOW_WIPE names that. First run one update in which the pool has no retain_on_delete.",
+        )
+        for claim in deleted
+        if isinstance(claim, PoolClaim) and claim.retained and claim.members
+    ]
+
+
+def _unchecked_removals(found: list[Transition], changing: set[str]) -> tuple[Finding, ...]:
+    """Return a note of the nodes that are taken to be gone. A preview does not show whether their removal finished."""
+    names = {name for each in found for name in each.presumed_gone} - changing
+    text = (
+        f"An earlier update was to give back {hosts(names)}. If that failed, was cancelled or had to wait, this one "
+        "wipes what is left. `pulumi-spur fleet` shows it."
+    )
+    return (Finding("note", "removal-unchecked", text),) if names else ()
 
 
 def _unchecked_evictions(

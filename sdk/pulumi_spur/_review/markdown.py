@@ -11,7 +11,7 @@ from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax import times, values
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 
-from .model import DESTRUCTIVE, EFFECTS, EVICTIONS, WAITING_JOBS, Action, Balance, Finding, Review
+from .model import ALARMING, DESTRUCTIVE, EFFECTS, EVICTIONS, WAITING_JOBS, Action, Balance, Finding, Review
 from .text import printable, shortened
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ _HEADLINE_WIDTHS = 16  # what is wiped gets this many times the room
 _INERT = str.maketrans("`|", "'¦")
 
 _ALARMS: dict[tuple[str, Action], str] = {
-    ("cluster", "delete"): "is **deleted**. So is any member that an admin added, which a preview cannot name.",
+    ("cluster", "delete"): "is **deleted**, with any member that is not in the state, which a preview cannot name.",
     ("cluster", "rebuild"): "is **rebuilt**. All that runs on it is lost.",
     ("pool", "delete"): "is **deleted**.",
     **{
@@ -69,7 +69,7 @@ class _Comment:
         yield from self.table("Pods and services", "Resource | Pod | From | To", self.pods())
         if evictions := [each for each in review.findings if each.code in EVICTIONS]:
             yield "### Evictions\n\n" + "\n".join(map(self.finding, self.first(evictions)))
-        others = [each for each in review.findings if each.code not in {*EVICTIONS, *WAITING_JOBS, "takeover"}]
+        others = [each for each in review.findings if each.code not in {*EVICTIONS, *WAITING_JOBS, *ALARMING}]
         for title, severity in (("Warnings", "warning"), ("Notes", "note")):
             if texts := [each.text for each in others if each.severity == severity]:
                 yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
@@ -98,8 +98,9 @@ class _Comment:
                 yield f"**{EFFECTS[effect].capitalize()} ({len(nodes):,}):** {names}"
         for each in self.first([each for each in review.resources if (each.kind, each.action) in _ALARMS]):
             yield f"{each.kind.title()} {self.code(each.name)} {_ALARMS[each.kind, each.action]}"
-        for finding in self.first([each for each in review.findings if each.code == "takeover"]):
-            yield f"**Takeover:** {self.code(finding.text)}"
+        for code, title in ALARMING.items():
+            for finding in self.first([each for each in review.findings if each.code == code]):
+                yield f"**{title}:** {self.code(finding.text)}"
 
     def moves(self) -> Iterator[Sequence[str]]:
         groups = defaultdict(list)

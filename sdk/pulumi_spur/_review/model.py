@@ -26,9 +26,15 @@ DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
 EVICTION_VERDICTS = {"pods-pending", "pods-rescheduled", "no-evictions", "evictions-unchecked"}
 EVICTIONS = EVICTION_VERDICTS | {"pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost", "slow-pods"}
 WAITING_JOBS = {"jobs-blocked", "queue-unchecked"}
+ALARMING = {  # the findings that a comment leads with, and their titles there
+    "retained-pool": "Will be refused",
+    "removal-unconfirmed": "May be wiped",
+    "takeover": "Takeover",
+}
 _UNSETTLED = {
     "node-joining": "joining",
     "node-leaving": "leaving",
+    "removal-unconfirmed": "dropped, and may be wiped",
     "node-not-ready": "not Ready",
     "node-down": "down",
     "control-plane-down": "down",
@@ -151,7 +157,7 @@ class Review:
         """For `--fail-on`. What a review cannot rule out counts."""
         destroys = self.does("delete", "cluster") or any(effect in self.changes for effect in DESTRUCTIVE)
         return {
-            "wipe": bool(destroys) or not self.complete,
+            "wipe": bool(destroys) or "removal-unconfirmed" in self.codes or not self.complete,
             "rebuild": bool(self.does("rebuild")) or not self.complete,
             "pending": bool(self.codes & {"pods-pending", "evictions-unchecked"}) or not self.complete,
             "takeover": bool(self.codes & {"takeover", "takeover-unchecked"}) or not self.complete,
@@ -180,6 +186,8 @@ class Review:
             unsettled = dict.fromkeys(words for code, words in _UNSETTLED.items() if code in self.codes)
             parts = ["no node changes hands" if self.operations or unsettled else "no changes"]
             parts += [f"some are {words}" for words in unsettled]
+        if "retained-pool" in self.codes:
+            parts.append("a retained pool will refuse this")
         if "pods-pending" in self.codes:
             parts.append("some pods find no room")
         if "jobs-blocked" in self.codes:

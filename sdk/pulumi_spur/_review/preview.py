@@ -1,9 +1,10 @@
 """What `pulumi preview --json` writes. It has no step for a resource that does not change."""
 
 import re
+from collections import Counter
 from typing import Any, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from pulumi_spur_provider.config import files
 from pulumi_spur_provider.engine import keys
@@ -17,11 +18,13 @@ from pulumi_spur_provider.plan.syntax.hostlist import HostlistError, fold
 from .._dynamic import TYPE_PREFIX
 
 D = TypeVar("D", bound=stored.Document)
+Drops = dict[str, int | None]  # a node, to the revision that dropped it
 
 _ADVICE = "Give it all that `pulumi preview --json` writes to standard output, and nothing else."
 _WRITES = ("create", "update", "replace", "create-replacement")
 _DELETES = ("delete", "replace", "delete-replaced")
 _HARMLESS = ("same", "read", "refresh", "remove-pending-replace")
+_DROPS = TypeAdapter(Drops)
 
 
 class State(stored.Part):
@@ -50,8 +53,17 @@ class Step(stored.Part):
         return self.urn.split("::", 3)[-1].rpartition("-")[0]
 
     @property
+    def family(self) -> tuple[str, str]:
+        """What the children of one cluster or pool have in common: the types above them, and the component's name."""
+        return self.urn.rpartition("$")[0], self.component
+
+    @property
     def writes(self) -> bool:
         return self.op in _WRITES
+
+    @property
+    def deletes(self) -> bool:
+        return self.op in _DELETES
 
     def document(self, kind: type[D], properties: dict[str, Any], key: str) -> D | None:
         """None if it is absent, or a marker stands in its place: it is unplanned, unknown or secret."""
@@ -59,6 +71,13 @@ class Step(stored.Part):
         if not isinstance(text, str) or not text.startswith("{"):
             return None
         return stored.load(kind, text, f"the preview's {key} of {quote(self.component)}")
+
+    def drops(self) -> Drops:
+        """Return the wipes that this removal was made for, and that the deletion of its old self was to do."""
+        try:
+            return _DROPS.validate_json(self.old.outputs.get(keys.DROPS, "{}"))
+        except ValidationError:
+            raise SpurError(f"the preview's {keys.DROPS} of {quote(self.component)} is damaged.") from None
 
     def claim(self, kind: type[Claim], properties: dict[str, Any]) -> Claim | None:
         claim = self.document(kind, properties, keys.PLAN)
@@ -91,11 +110,18 @@ class Preview(stored.Part):
     def of_kind(self, *kinds: str) -> list[Step]:
         return [step for step in self.steps if step.kind in kinds]
 
+    @property
+    def operations(self) -> dict[str, int]:
+        """Pulumi's count of changed resources, less the removals that it replaces: a review names their wipes."""
+        counts = Counter({op: number for op, number in self.summary.items() if op not in ("same", "read")})
+        replaced = Counter(step.op for step in self.of_kind("Removal") if "replace" in step.op)
+        return dict(sorted((counts - replaced).items()))
+
     def children(self, kind: str) -> list[tuple[Step | None, Step | None]]:
         """The steps of the claim and of the membership, for each `Cluster` or `Pool` in which either changes."""
         claims, memberships = (
             {
-                (step.urn.rpartition("$")[0], step.component): step
+                step.family: step
                 # Of the three steps that a replacement may be shown as, the one called `replace` has both states.
                 for step in sorted(self.of_kind(kind + part), key=lambda step: (step.op == "replace", step.writes))
                 if step.writes or step.op == "delete"

@@ -10,6 +10,7 @@ from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, PoolClai
 
 from .model import Action, Resource
 from .preview import Preview, Step
+from .removals import Removal
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Transition:
     claim: Claim | None = None  # the new one, or that which is deleted
     changes: tuple[NodeChange, ...] = ()
     previous: Claim | None = None  # for what it remembers of the machines that go
+    presumed_gone: frozenset[str] = frozenset()  # of a deleted one: the nodes that an earlier update was to wipe
 
 
 def transitions(preview: Preview) -> Iterator[Transition]:
@@ -27,12 +29,12 @@ def transitions(preview: Preview) -> Iterator[Transition]:
     taken_down = False
     for kind, claim_type in (("Cluster", ClusterClaim), ("Pool", PoolClaim)):
         for claim_step, membership in preview.children(kind):
-            receipt = membership.document(Receipt, membership.old.outputs, keys.RECEIPT) if membership else None
             step = claim_step or membership
             assert step is not None
             claim: Claim | None = step.claim(claim_type, step.new.inputs if step.writes else step.old.outputs)
+            removal = Removal.beside(step, preview)
             if step.writes:
-                found = _still_to_do(claim, membership, receipt) if claim else ()
+                found = _still_to_do(claim, membership, removal, is_fresh=claim_step is not None) if claim else ()
                 resource = Resource(kind.lower(), step.component, _action(step, claim))
                 yield Transition(resource, claim, found, step.claim(claim_type, step.old.inputs))
             elif claim_step or kind == "Cluster":  # deleting either child takes a cluster down
@@ -41,8 +43,11 @@ def transitions(preview: Preview) -> Iterator[Transition]:
                 )
                 taken_down |= kind == "Cluster" and not spared  # which spares no pool, not even one that is retained
                 action: Action = "forget" if spared and not taken_down else "delete" if claim else "unknown"
-                found = _of_a_deletion(claim, receipt) if claim and action == "delete" else ()
-                yield Transition(Resource(kind.lower(), step.component, action), claim, found)
+                resource = Resource(kind.lower(), step.component, action)
+                if claim and action == "delete":
+                    yield _deletion(resource, claim, membership, removal)
+                else:
+                    yield Transition(resource, claim)
 
 
 def _action(step: Step, claim: Claim | None) -> Action:
@@ -53,18 +58,19 @@ def _action(step: Step, claim: Claim | None) -> Action:
     return "retry" if step.kind.endswith("Membership") else "create" if step.op == "create" else "update"
 
 
-def _still_to_do(claim: Claim, membership: Step | None, receipt: Receipt | None) -> tuple[NodeChange, ...]:
-    """A plan goes on naming the nodes that it dropped. Only the receipt knows which of them are gone."""
-    gone = receipt.has_released(claim) if receipt else frozenset()
+def _still_to_do(claim: Claim, membership: Step | None, removal: Removal, *, is_fresh: bool) -> tuple[NodeChange, ...]:
     stale = membership is not None and keys.STALE in membership.new.inputs
-    found = (each.model_copy(update={"nodes": each.nodes - gone}) for each in claim.effects.changes)
-    return tuple(each for each in found if not (stale and each.action == "wipe"))
+    return tuple(each for each in removal.applied_to(claim, is_fresh=is_fresh) if not (stale and each.action == "wipe"))
 
 
-def _of_a_deletion(claim: Claim, receipt: Receipt | None) -> tuple[NodeChange, ...]:
-    """No provider is asked about a deletion, so this goes by the state."""
-    gone = receipt.has_released(claim) if receipt else frozenset()
-    owned = claim.owned.union(name for name, member in claim.releasing.items() if name not in gone and not member.taker)
+def _deletion(resource: Resource, claim: Claim, membership: Step | None, removal: Removal) -> Transition:
+    """Return what a deletion does. No provider is asked about one, so this goes by the state."""
+    receipt = membership.document(Receipt, membership.old.outputs, keys.RECEIPT) if membership else None
+    dropped = {name for name, member in claim.releasing.items() if not member.taker}
+    dropped -= receipt.has_released(claim) if receipt else frozenset()  # up to release 0.2
+    presumed_gone = removal.given_back(claim) & dropped
+    owned = claim.owned | (dropped - presumed_gone)
     wiped = changes.grouped((name, "wipe", "pool deleted", claim.holder_of(name), BATCH) for name in owned)
     labelled = claim.members.keys() - owned
-    return wiped + changes.grouped((name, "relabel", "pool deleted", claim.in_words, CLUSTER) for name in labelled)
+    relabelled = changes.grouped((name, "relabel", "pool deleted", claim.in_words, CLUSTER) for name in labelled)
+    return Transition(resource, claim, wiped + relabelled, presumed_gone=presumed_gone)
