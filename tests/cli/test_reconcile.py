@@ -7,35 +7,47 @@ import pytest
 from click.testing import CliRunner
 
 from pulumi_spur._cli.reconcile import reconcile
-from pulumi_spur._reconcile.preview import Preview, changed_inputs
+from pulumi_spur._reconcile.overdue import closing_line
+from pulumi_spur._reconcile.preview import Preview
+from pulumi_spur._reconcile.stack import State
 from pulumi_spur._reconcile.verdict import judge
+from pulumi_spur._review.preview import Diagnostic
 from pulumi_spur_provider.engine import checked, keys
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.model.claims import ClusterClaim, PoolClaim
+from pulumi_spur_provider.plan.syntax import command
 from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 from pulumi_spur_provider.resources.base import Refused
-from support import plans
+from support import kube, plans
+from support.engine import wiped
 from support.stack import ApplyFailed, Stack
 
 TERMS = {"partition": "gpu", "size": 1, "schedule": [{"start": "0 8 * * *", "duration": "10h", "size": 3}]}
+UNSEEN = {"removal": {"allow_volume_loss": True}}  # which a wipe takes, as these plans see no Kubernetes
 NOON, NIGHT = "2027-03-01T12:00Z", "2027-03-01T20:00Z"
 
 
 def replanned(before, at=NOON, **edit):
-    on = plans.running(plans.fleet(), plans.HOME, before)
-    return plans.pool(on, before, at=at, **TERMS | edit).accepted
+    on = plans.running(plans.fleet(), plans.HOME, before, also=",".join(before.releasing))
+    return plans.pool(on, before, at=at, **TERMS | UNSEEN | edit).accepted
 
 
 def with_spec(plan, **changes):
     return plan.model_copy(update={"spec": plan.spec.model_copy(update=changes)})
 
 
-DAY = plans.pool(at=NOON, **TERMS).accepted
+DAY = plans.pool(at=NOON, **TERMS | UNSEEN).accepted
 EVENING = replanned(DAY, NIGHT)
 LABELLED = replanned(DAY, labels={"a": "b"})
 GROWN = replanned(DAY, size=4, schedule=None)
 UNDONE = replanned(GROWN, exclude="gpu04").model_copy(update={"spec": DAY.spec})
+SHRUNK = replanned(DAY, size=2, schedule=None)
+SHRUNK_AGAIN = replanned(SHRUNK, size=2, schedule=None)
+LEAVING = SHRUNK.model_copy(update={"releasing": {"gpu03": SHRUNK.releasing["gpu03"].but(state="leaving")}})
+TAKEN_OVER = SHRUNK.with_drops_marked(["gpu03"], by_edit=False)
+SHRUNK_AND_GONE = SHRUNK.model_copy(update={"releasing": {}}).with_effects(changes=())
+ENDED_EARLY = replanned(DAY, until="2027-03-01T11:00Z")
 CLUSTER = plans.cluster(plans.running(plans.fleet(), plans.HOME), plans.HOME, nodes="svc[1-2]").accepted
 NAMES = plans.cluster(nodes="svc[1-2]", node_names="{name}.site").accepted.node_names
 RESTARTED = plans.cluster(plans.fleet(), CLUSTER, nodes="svc[1-2]").accepted
@@ -43,7 +55,8 @@ RESTARTED = plans.cluster(plans.fleet(), CLUSTER, nodes="svc[1-2]").accepted
 
 def step(kind, before=None, after=None, op=None, old=(), new=(), given=((), ()), token="t"):
     """`old` and `new` are more of each state, and `given` more of their inputs."""
-    urn = f"urn:pulumi:dev::platform::spur:index:Any$pulumi-python:dynamic/spur:{kind}::it-part"
+    parent = "NodePool" if kind.startswith("Pool") or kind == "Removal" else "ScopedK0sCluster"
+    urn = f"urn:pulumi:dev::platform::spur:index:{parent}$pulumi-python:dynamic/spur:{kind}::it-part"
     states = {}
     for side, plan, more, inputs in (("oldState", before, old, given[0]), ("newState", after, new, given[1])):
         properties = {keys.TOKEN: token} | dict(inputs)
@@ -57,15 +70,28 @@ def pool(seen, claimed, planned):
     return [step("PoolClaim", claimed, planned), step("PoolMembership", seen, planned)]
 
 
+def removal(op, made_for=None, gives_back=""):
+    """`made_for` is the claim whose wipes its old self was to see to."""
+    drops = {name: member.dropped_in for name, member in made_for.releasing.items()} if made_for else {}
+    return step("Removal", op=op, given=({keys.DROPS: json.dumps(drops)}, {keys.GIVES_BACK: gives_back}))
+
+
 def other(op, kind="aws:s3:Bucket"):
     return {"op": op, "urn": f"urn:pulumi:dev::platform::my:Parent${kind}::a::b"}
 
 
-def verdict(steps, **more):
-    return judge(Preview.model_validate({"steps": steps} | more))
+def verdict(steps, plans=None, **more):
+    """`plans` are those of the saved plan, by URN."""
+    return judge(Preview.model_validate({"steps": steps} | more).with_saved_plan({"resourcePlans": plans or {}}))
 
 
-ENDS = 'pool "it": - gpu[02-03] (leaving), as scheduled'  # as these plans see no Kubernetes
+def with_pending_delete(of):
+    operations = ["create-replacement", "replace", "delete-replaced"] if of["op"] == "replace" else [of["op"]]
+    return {of["urn"]: {"steps": [*operations, "delete-replaced"]}}
+
+
+ENDS = 'pool "it": - gpu[02-03] (to be wiped), as scheduled'
+ADDS = 'pool "it": add the resource that removes its nodes'
 
 
 @pytest.mark.parametrize(
@@ -74,6 +100,8 @@ ENDS = 'pool "it": - gpu[02-03] (leaving), as scheduled'  # as these plans see n
         pytest.param(pool(DAY, DAY, DAY), [], id="nothing"),
         pytest.param(pool(DAY, DAY, EVENING), [ENDS], id="a term"),
         pytest.param(pool(DAY, EVENING, EVENING), [ENDS], id="a term whose update failed"),
+        pytest.param([*pool(DAY, DAY, EVENING), removal("replace")], [ENDS], id="a term, with its removal"),
+        pytest.param([*pool(DAY, DAY, DAY), removal("create")], [ADDS], id="a stack of release 0.2"),
         pytest.param([step("ClusterClaim", CLUSTER, CLUSTER)], [], id="a cluster"),
         pytest.param([step("ClusterClaim", plans.HOME, CLUSTER, "same")], [], id="a cluster that was just started"),
         pytest.param(
@@ -102,6 +130,7 @@ def test_what_is_due(steps, due):
         ([step("PoolClaim", DAY, DAY, token="new"), step("PoolMembership", DAY, DAY)], "it was replaced, and"),
         ([step("PoolClaim", DAY, DAY), step("PoolMembership", None, DAY, "create")], "no update has finished"),
         ([step("PoolClaim", DAY, None, "delete")], "the program no longer has it"),
+        ([removal("delete")], 'pool "it": the program no longer has it'),
         ([step("PoolClaim", DAY, DAY, "replace")], "it would be replaced"),
         ([step("PoolClaim", DAY, DAY, "an-op-of-the-future")], "it would be replaced"),
         ([step("PoolClaim", DAY, DAY, old={"urn": "another"})], "renames it"),
@@ -120,6 +149,124 @@ def test_one_obstacle_stops_all_that_is_due(steps, why):
     assert (found.due, found.fingerprints) == ((), set())
 
 
+REMOVALS = {  # the claims that were seen, stored and planned; the removal; whether a delete is pending; the nodes
+    "an edit's failed": ((SHRUNK, SHRUNK, SHRUNK_AGAIN), removal("replace", SHRUNK), True, "gpu03"),
+    "an edit's was never made": ((SHRUNK, SHRUNK, SHRUNK_AGAIN), removal("replace"), False, "gpu03"),
+    "an edit's has no resource yet": ((SHRUNK, SHRUNK, SHRUNK_AGAIN), removal("create"), False, "gpu03"),
+    "an edit's failed, and its node is down": ((SHRUNK, SHRUNK, LEAVING), removal("same", SHRUNK), True, "gpu03"),
+    "an edit of the terms failed": ((ENDED_EARLY,) * 3, removal("replace", ENDED_EARLY), True, "gpu[01-03]"),
+    "an edit's failed after the wipe": ((SHRUNK, SHRUNK, SHRUNK_AND_GONE), removal("same", SHRUNK), True, None),
+    "an edit planned to wait": ((LEAVING, LEAVING, SHRUNK_AGAIN), removal("replace"), False, None),
+    "an edit came to wait": ((SHRUNK, SHRUNK, SHRUNK_AGAIN), removal("replace", SHRUNK), False, None),
+    "its own failed": ((TAKEN_OVER, TAKEN_OVER, SHRUNK_AGAIN), removal("replace", SHRUNK), True, None),
+    "a term's failed": ((EVENING, EVENING, replanned(EVENING, NIGHT)), removal("replace", EVENING), True, None),
+}
+
+
+@pytest.mark.parametrize(("claims", "child", "is_pending", "dropped"), REMOVALS.values(), ids=REMOVALS)
+def test_a_removal_is_retried_unless_an_edit_left_it_undone(claims, child, is_pending, dropped):
+    found = verdict([*pool(*claims), child], with_pending_delete(child) if is_pending else None)
+    assert [each.partition(",")[0] for each in found.obstacles] == [f'pool "it": an edit dropped {dropped}'] * bool(
+        dropped
+    )
+    assert found.fingerprints == (set() if dropped else {checked.fingerprint(claims[2])})
+
+
+def test_a_pending_delete_is_work_of_its_own_for_a_removal_and_an_obstacle_for_a_claim():
+    steps = [*pool(DAY, DAY, DAY), removal("same")]
+    found = verdict(steps, with_pending_delete(steps[2]))
+    assert found.due == ('pool "it": finish the removal that an earlier update began',)
+    assert found.fingerprints == {checked.fingerprint(DAY)}
+    assert "it was replaced, and the update" in verdict(steps, with_pending_delete(steps[0])).obstacles[0]
+
+
+@pytest.mark.parametrize(
+    ("op", "gives_back", "two"), [("create", "gpu02", True), ("create", "", False), ("replace", "gpu02", False)]
+)
+def test_a_wipe_takes_a_second_update_if_the_first_creates_its_removal(op, gives_back, two):
+    assert verdict([*pool(DAY, DAY, EVENING), removal(op, gives_back=gives_back)]).takes_two_updates is two
+
+
+@pytest.mark.parametrize("leaves_one_out", [False, True])
+def test_a_removal_that_is_not_in_the_state_yet_is_targeted(leaves_one_out):
+    claim, placement, child = (step(kind)["urn"] for kind in ("PoolClaim", "Placement", "Removal"))
+    targets = State([{"urn": claim}, {"urn": placement}], (), {}).targets([placement] * leaves_one_out)
+    read = command.parse(["up", *(f"--target={each}" for each in targets)], {})
+    assert [read.names(urn) for urn in (claim, child, placement)] == [True, True, not leaves_one_out]
+
+
+LEAVES = 'pool "a": gpu01 is leaving: Spur cannot remove a node that is down. A later update will.'
+POSTPONED = 'pool "b": stays as it is for now, although a term says otherwise: no.'
+
+
+@pytest.mark.parametrize(
+    ("warnings", "applied", "line"),
+    [
+        ([], False, "nothing is due."),
+        (['pool "a": gpu01 is down. [node-down]'], True, "applied."),
+        ([f"{LEAVES} [node-leaving]"], False, f"made no update, and still waits: {LEAVES}"),
+        (
+            [f"{LEAVES} [node-leaving]", f"{LEAVES} [node-leaving]", f"{POSTPONED} [term-postponed]"],
+            True,
+            f"applied what it could, and still waits: {LEAVES} {POSTPONED}",
+        ),
+    ],
+)
+def test_the_closing_line_names_what_is_overdue(warnings, applied, line):
+    diagnostics = [Diagnostic(severity="warning", message=f"warning: {text}\n") for text in warnings]
+    assert closing_line(diagnostics, applied=applied) == line
+
+
+@pytest.fixture
+def loan(stepped):
+    """A pool of gpu[01-02], whose time is up."""
+    site = stepped()
+    site.set_time(NOON)
+    stack = Stack(site, {"nodes": "svc[1-2]"}, {"loan": {"nodes": "gpu[01-02]", "until": NIGHT}})
+    stack.up(preview=False)
+    site.set_time(NIGHT)
+    site.environment[checked.UNATTENDED] = "1"
+    return stack
+
+
+def closing_line_of(run):
+    return closing_line([Diagnostic(severity="warning", message=line) for line in run.session.log.lines], applied=True)
+
+
+def test_a_node_that_comes_to_wait_while_the_update_runs_is_named(loan):
+    site = loan.sandbox
+    site.on_wipe = lambda _: kube.volume(site, "data", "gpu02")
+    line = closing_line_of(loan.up(preview=False))
+    assert 'still waits: pool "loan": gpu02 is leaving: it holds the data of claim default/data' in line
+    assert wiped(site) == {"gpu01"}
+
+
+def test_what_the_engine_sets_for_a_person_does_not_reach_an_unattended_update(loan):
+    """ESC adds variables inside the engine, so the providers have them whatever `reconcile` withholds."""
+    site = loan.sandbox
+    site.environment |= {"SPUR_ALLOW_WIPE": "gpu[01-02]", "SPUR_SNAPSHOT": "no-such-snapshot.json"}
+    line = closing_line_of(loan.up(preview=False, arguments=["--continue-on-error"]))
+    assert ("with --continue-on-error" in line, wiped(site)) == (True, set())
+
+    del site.environment[checked.UNATTENDED], site.environment["SPUR_SNAPSHOT"]
+    loan.up(preview=False, arguments=["--continue-on-error"])
+    assert wiped(site) == {"gpu01", "gpu02"}
+
+
+def test_an_edits_drop_is_marked_until_an_unattended_update_takes_it_over(stepped):
+    site = stepped()
+    stack = Stack(site, {"nodes": "svc[1-2]"}, {"p": {"nodes": "gpu[01-02]"}})
+    stack.up(preview=False)
+    site.nodes["gpu02"].crash()
+    site.tick(10)
+    stack.pools["p"]["exclude"] = "gpu02"
+    for unattended in ({}, {}, {checked.UNATTENDED: "1"}):
+        site.environment |= unattended
+        stack.up(preview=False)
+        planned = stored.load(PoolClaim, stack.state["pool", "p"].inputs[keys.PLAN], "the state")
+        assert planned.releasing["gpu02"].by_edit is not bool(unattended)
+
+
 @pytest.mark.parametrize(
     ("changed", "claim_has_one", "is_edit"),
     [("ClusterClaim", True, True), ("Kubeconfig", True, False), ("Kubeconfig", False, True)],
@@ -128,7 +275,7 @@ def test_another_kubeconfig_is_an_edit_and_a_renewed_file_is_none(changed, claim
     given = ({keys.KUBECONFIG: "[secret]"} if claim_has_one else {},) * 2
     steps = {"ClusterClaim": step("ClusterClaim", CLUSTER, CLUSTER, given=given), "Kubeconfig": step("Kubeconfig")}
     plan = {steps[changed]["urn"]: {"goal": {"inputDiff": {"updates": {keys.KUBECONFIG: {}}}}}, "deleted": {}}
-    found = verdict(list(steps.values()), changed_inputs=changed_inputs({"resourcePlans": plan}))
+    found = verdict(list(steps.values()), plan)
     assert found.obstacles == ('cluster "it": the program changes kubeconfig.',) * is_edit
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from support.engine import changes, wiped
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")'
 DAY = 'schedule=[{"start": "0 8 * * *", "duration": "10h", "size": 3}]'
 NOON, NIGHT = "2027-03-01T12:00Z", "2027-03-01T20:00Z"
+RELEASE_0_2 = "7320c37"
 OTHER = """
     from pulumi import dynamic
 
@@ -83,6 +85,37 @@ def test_an_edit_that_was_cancelled_is_not_finished(site, stack, eventually):
     assert wiped(site) == set()
 
 
+def test_a_term_whose_removal_a_person_cancelled_is_finished(site, stack, eventually):
+    reconcile.interrupt_in_a_drain(stack, site.nodes["gpu02"], eventually)
+    assert (wiped(site), reconcile.pending_deletes(stack)) == ({"gpu02"}, ["day-removal"])
+    assert reconcile.run(stack).endswith(" applied.\n")
+    assert (wiped(site), reconcile.pending_deletes(stack)) == ({"gpu02", "gpu03"}, [])
+
+
+def test_a_stack_of_release_0_2_gains_its_removals_and_ends_a_loan_in_one_run(site, engine, tmp_path):
+    (directory := tmp_path / RELEASE_0_2).mkdir()
+    archive = subprocess.check_output(
+        ["git", "archive", RELEASE_0_2, "sdk", "providers"], cwd=Path(__file__).parents[2]
+    )
+    subprocess.run(["tar", "-x"], input=archive, cwd=directory, check=True)
+    # A placement that follows the pool is left out, so the targets are a list.
+    follower = 'spur.Placement("all", pools=[day], services={"api": {"replicas": day.members.apply(len)}})'
+    stack = engine(site).program(CLUSTER, pool(), follower)
+    today = dict(stack.environment)
+    stack.environment["PYTHONPATH"] = os.pathsep.join(str(directory / part) for part in ("sdk", "providers"))
+    stack.up()
+    assert not [urn for urn in stack.urns() if urn.endswith("-removal")]
+
+    stack.environment = today
+    site.set_time(NIGHT)
+    said = reconcile.run(stack)
+    assert 'due: pool "day": add the resource that removes its nodes' in said
+    assert ("once more" in said, said.endswith(" applied.\n")) == (False, True)
+    assert wiped(site) == {"gpu02", "gpu03"}
+    assert reconcile.run(stack).endswith(" nothing is due.\n")
+    assert reconcile.updates(stack) == ["succeeded"] * 3
+
+
 def test_a_cluster_that_is_down_is_not_started(site, stack, eventually):
     site.operator.down()
     eventually(lambda: not site.operator.members() and not any(site.operator.roles().values()))
@@ -116,7 +149,7 @@ def test_another_revision_between_the_check_and_the_update_is_not_undone(site, s
 def test_a_signal_stops_it_and_the_next_run_goes_on(site, stack, eventually):
     with site.nodes["gpu02"].hold_drain() as reached:
         process = reconcile.start(stack)
-        eventually(reached.is_set)
+        eventually(reached.is_set, 300)
         for _ in range(2):
             os.killpg(process.pid, signal.SIGTERM)
             eventually(lambda: "stopping" in process.said())
@@ -135,7 +168,7 @@ def test_a_signal_stops_it_and_the_next_run_goes_on(site, stack, eventually):
 def test_a_run_that_was_killed_is_no_edit(site, stack, eventually):
     with site.nodes["gpu02"].hold_drain() as reached:
         process = reconcile.start(stack)
-        eventually(reached.is_set)
+        eventually(reached.is_set, 300)
         (engine,) = engines_of(process)
         process.kill()
         os.killpg(engine, signal.SIGKILL)

@@ -84,6 +84,8 @@ class ClaimProvider(Provider, Generic[C]):
 
     def _planned(self, spec: Any, olds: Props, news: Props, request: Request, token: Any, report: Report) -> Props:
         before = last_plan(self.claim_type, olds)
+        if before and self.session.is_unattended:  # `reconcile` starts no update until the last edit has finished
+            before = before.with_drops_marked(before.releasing, by_edit=False)
         source, kubeconfig = self.session.source(preview=request.preview), news.get(keys.KUBECONFIG)
         if isinstance(before, ClusterClaim) and before.kubernetes:
             expect_kubernetes(source)

@@ -50,8 +50,10 @@ class Session:
         self._config = config
         self._spelt = spelt
         self._config_keys = tuple(config_keys)
+        self.is_unattended = checked.UNATTENDED in environment
+        """Whether `pulumi-spur reconcile` started the engine."""
         # ESC sets variables inside the engine, where `reconcile` cannot withhold them.
-        withheld = _ONLY_FOR_A_PERSON if checked.UNATTENDED in environment else ()
+        withheld = _ONLY_FOR_A_PERSON if self.is_unattended else ()
         self._environment = {name: value for name, value in environment.items() if name not in withheld}
         self._given_source = source
         self._read_command = read_command

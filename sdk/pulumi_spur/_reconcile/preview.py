@@ -46,8 +46,25 @@ class Preview(stored.Part):
     diagnostics: tuple[preview.Diagnostic, ...] = ()
     failed: bool = False  # its steps then end where it did
     changed_inputs: dict[str, frozenset[str]] = {}  # by URN. The steps hide whether a secret has changed
+    pending_deletes: frozenset[str] = frozenset()  # the URNs with an old self that an update failed to delete
+
+    def siblings(self, step: Step, *kinds: str) -> list[Step]:
+        """Return the children of the same cluster or pool whose kinds end so, unless the preview ended before them."""
+        return [other for other in self.steps if other.kind.endswith(kinds) and other.family == step.family]
+
+    def with_saved_plan(self, saved_plan: dict[str, Any]) -> "Preview":
+        plans = saved_plan["resourcePlans"]
+        changed = {urn: _changed_inputs(plan) for urn, plan in plans.items()}
+        pending = frozenset(urn for urn, plan in plans.items() if _has_pending_delete(plan))
+        return self.model_copy(update={"changed_inputs": changed, "pending_deletes": pending})
 
 
-def changed_inputs(saved_plan: dict[str, Any]) -> dict[str, frozenset[str]]:
-    diffs = {urn: (plan.get("goal") or {}).get("inputDiff") or {} for urn, plan in saved_plan["resourcePlans"].items()}
-    return {urn: frozenset(key for keys in diff.values() for key in keys or ()) for urn, diff in diffs.items()}
+def _changed_inputs(plan: dict[str, Any]) -> frozenset[str]:
+    diff = (plan.get("goal") or {}).get("inputDiff") or {}
+    return frozenset(key for keys in diff.values() for key in keys or ())
+
+
+def _has_pending_delete(plan: dict[str, Any]) -> bool:
+    """Return whether more old selves are deleted than this update replaces. A preview's JSON has no step for that."""
+    operations: list[str] = plan.get("steps") or []
+    return operations.count("delete-replaced") > operations.count("replace")

@@ -15,10 +15,12 @@ from pulumi_spur_provider.errors import SpurError
 from .._dynamic import TYPE_PREFIX
 from .._review.preview import Diagnostic
 from .command import Command, Failed
-from .preview import Preview, changed_inputs
+from .preview import Preview
 from .stopping import Stop, Stopped
 
-_OURS = [f"**${TYPE_PREFIX}*::**"]
+_OURS = f"**${TYPE_PREFIX}*::**"
+_REMOVAL = f"{TYPE_PREFIX}Removal"
+_REMOVALS = f"**${_REMOVAL}::**"
 _ROOT = "pulumi:pulumi:Stack"
 _MESSAGE = "pulumi-spur reconcile"
 # The engine has only words for these.
@@ -33,13 +35,15 @@ class Outdated(Exception):
 class State:
     """Of our resources, and the stack's outputs. Secrets are in the clear."""
 
-    resources: dict[str, Any] = field(repr=False)  # by URN
-    being_deleted: tuple[str, ...]
+    resources: list[dict[str, Any]] = field(repr=False)  # one with a pending delete is there twice
+    being_deleted: tuple[str, ...]  # URNs, less those of removals: to delete one is how any update gives nodes back
     outputs: dict[str, Any] = field(repr=False)
 
     def targets(self, left_out: Collection[str]) -> list[str]:
-        """The pattern also takes in a resource that the program adds, so that its plan shows it."""
-        return sorted(self.resources.keys() - set(left_out)) if left_out else _OURS
+        """Return what an update is to target. A pattern also takes in resources that are not in the state yet."""
+        if not left_out:
+            return [_OURS]
+        return [*sorted({each["urn"] for each in self.resources}.difference(left_out)), _REMOVALS]
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -73,8 +77,7 @@ class Stack:
         except RuntimeError as error:  # how the Automation API says that it missed the engine's last event
             raise SpurError(f"the preview did not end as expected: {error}.") from None
         try:
-            changed = changed_inputs(json.loads(plan.read_bytes()))
-            return Preview.model_validate_json(text).model_copy(update={"changed_inputs": changed})
+            return Preview.model_validate_json(text).with_saved_plan(json.loads(plan.read_bytes()))
         except ValueError:
             raise SpurError("the preview cannot be read. Check what `pulumi preview --json` writes.") from None
 
@@ -125,7 +128,8 @@ class Stack:
         ]
         resources = deployment.get("resources") or []
         outputs = next((each.get("outputs") for each in resources if each["type"] == _ROOT), None)
-        return State(_ours(resources), tuple(_ours(deleting)), outputs or {})
+        being_deleted = tuple(each["urn"] for each in _ours(deleting) if each["type"] != _REMOVAL)
+        return State(_ours(resources), being_deleted, outputs or {})
 
     def is_locked(self) -> bool:
         """As far as that shows without taking the lock: in Pulumi Cloud, and in a file:// backend."""
@@ -147,5 +151,6 @@ class Stack:
             return False
 
 
-def _ours(resources: list[dict[str, Any]]) -> dict[str, Any]:
-    return {each["urn"]: each for each in resources if each["type"].startswith(TYPE_PREFIX)}
+def _ours(resources: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    ours = (each for each in resources if each["type"].startswith(TYPE_PREFIX))
+    return sorted(ours, key=lambda each: each["urn"])

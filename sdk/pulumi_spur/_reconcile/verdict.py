@@ -13,6 +13,7 @@ from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 
 from .._dynamic import TYPE_PREFIX
+from .._review.preview import Drops
 from .preview import Preview, Step
 
 _Plan = ClusterClaim | PoolClaim | Pinning | Placement
@@ -21,6 +22,7 @@ _KINDS: dict[str, tuple[str, type[_Plan] | None]] = {
     "ClusterReference": ("cluster", ClusterClaim),
     "ClusterMembership": ("cluster", ClusterClaim),
     "Kubeconfig": ("cluster", None),
+    "Removal": ("cluster", None),  # a pool has one too
     "PoolClaim": ("pool", PoolClaim),
     "PoolMembership": ("pool", PoolClaim),
     "ZonePinning": ("pinning", Pinning),
@@ -29,6 +31,7 @@ _KINDS: dict[str, tuple[str, type[_Plan] | None]] = {
 _FROM_THE_RECORD = ("zone_label", "node_names")  # in a reference's spec
 _OUTAGES = ("unreadable", "kubernetes-unreachable")  # refusals that may pass by themselves
 _UNFINISHED = "and the update that did so failed, was cancelled or is still running"
+_NO_REMOVAL = "failed, was cancelled or has not come to the removal"
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class Verdict:
     out_of_date: tuple[str, ...]  # resources that are not ours, and those that are left out
     left_out: frozenset[str]  # the URNs of those of ours that must not be targeted
     providers: tuple[str, ...]  # those that follow the program, as Pulumi leaves none out of an update
-    fingerprints: frozenset[str]  # of the claims that memberships are to apply
+    fingerprints: frozenset[str]  # of the claims that memberships and removals are to carry out
+    takes_two_updates: bool  # the first only creates the removal that the second needs for a wipe
 
 
 def judge(preview: Preview) -> Verdict:
@@ -52,22 +56,34 @@ def judge(preview: Preview) -> Verdict:
         if _is_provider(step) and "replace" in step.op
     ]
     obstacles += _refusals(preview)
-    updates = [] if obstacles else [step for step in ours if step.op == "update"]
-    # A membership comes after its claim, and has the last word.
-    due = {_subject(step): _work(step) for step in sorted(updates, key=lambda s: (s.kind != "Kubeconfig", _applies(s)))}
+    working = [] if obstacles else [step for step in ours if step.op != "same" or step.urn in preview.pending_deletes]
+    created = [step for step in working if step.op == "create"]
     untouched = [step for step in others if step.op == "delete" or not _is_provider(step)]
     return Verdict(
         obstacles=tuple(dict.fromkeys(obstacles)),
-        due=tuple(f"{subject}: {work}" for subject, work in due.items()),
+        due=_due(working),
         out_of_date=tuple(dict.fromkeys([*map(_subject, derived), *(f"{s.type} {quote(s.name)}" for s in untouched)])),
         left_out=frozenset(step.urn for step in derived),
         providers=tuple(quote(step.name) for step in others if _is_provider(step) and step.op != "delete"),
-        fingerprints=frozenset(
-            checked.fingerprint(claim)
-            for step in updates
-            if _applies(step) and isinstance(claim := _plan(step, step.new.inputs), Claim)
-        ),
+        fingerprints=frozenset(checked.fingerprint(claim) for step in working for claim in _carried_out(step, preview)),
+        takes_two_updates=any(step.new.inputs.get(keys.GIVES_BACK) for step in created),
     )
+
+
+def _due(working: list[Step]) -> tuple[str, ...]:
+    """Return a line for each resource that has work, and one for each removal that is created."""
+    created = [f"{_subject(step)}: add the resource that removes its nodes" for step in working if step.op == "create"]
+    # Of a resource's children the last has the last word: its kubeconfig, its removal, its claim, its membership.
+    in_order = sorted(working, key=lambda step: (step.kind != "Kubeconfig", step.kind != "Removal", _applies(step)))
+    work = {_subject(step): _work(step) for step in in_order if step.op != "create"}
+    return (*created, *(f"{subject}: {words}" for subject, words in work.items()))
+
+
+def _carried_out(step: Step, preview: Preview) -> list[Claim]:
+    """Return the claim that this step acts on, if it is a membership's or a removal's."""
+    if step.kind == "Removal":
+        return [_plan(claim, claim.new.inputs) for claim in _claims(step, preview)]
+    return [_plan(step, step.new.inputs)] if _applies(step) else []
 
 
 def _has_new_inputs_from_a_pool(step: Step) -> bool:
@@ -81,7 +97,8 @@ def _has_new_inputs_from_a_pool(step: Step) -> bool:
 
 
 def _subject(step: Step) -> str:
-    return f"{_KINDS[step.kind][0]} {quote(step.component)}"
+    is_in_a_pool = step.family[0].endswith(":NodePool")
+    return f"{'pool' if is_in_a_pool else _KINDS[step.kind][0]} {quote(step.component)}"
 
 
 def _applies(step: Step) -> bool:
@@ -98,12 +115,16 @@ def _plan(step: Step, properties: dict[str, Any]) -> Any:
 
 
 def _obstacles(step: Step, preview: Preview) -> Iterator[str]:
+    is_removal = step.kind == "Removal"  # a stack of release 0.2 has none, and each wipe replaces it
     if step.op == "create":
-        yield "no update has finished creating it."
+        if not is_removal:
+            yield "no update has finished creating it."
     elif step.op == "delete":
         yield "the program no longer has it."
-    elif step.op not in ("same", "update"):
+    elif step.op not in ("same", "update") and not (is_removal and step.op == "replace"):
         yield "it would be replaced."
+    elif step.urn in preview.pending_deletes and not is_removal:
+        yield f"it was replaced, {_UNFINISHED}."
     elif step.old.urn != step.new.urn:
         yield "the program renames it, or gives it another parent."
     else:
@@ -111,7 +132,7 @@ def _obstacles(step: Step, preview: Preview) -> Iterator[str]:
             yield f"the program changes the option {some(options)}."
         if _has_another_kubeconfig(step, preview):
             yield "the program changes kubeconfig."
-        if step.kind != "Kubeconfig":
+        if _KINDS[step.kind][1]:
             yield from _obstacles_in_plan(step, preview)
 
 
@@ -122,11 +143,8 @@ def _has_another_kubeconfig(step: Step, preview: Preview) -> bool:
     return step.kind != "Kubeconfig" or not any(keys.KUBECONFIG in claim.new.inputs for claim in _claims(step, preview))
 
 
-def _claims(step: Step, preview: Preview) -> Iterator[Step]:
-    """That of the same cluster or pool, unless the preview ended before it."""
-    for other in preview.steps:
-        if other.new.parent == step.new.parent and other.kind.endswith(("Claim", "Reference")):
-            yield other
+def _claims(step: Step, preview: Preview) -> list[Step]:
+    return preview.siblings(step, "Claim", "Reference")
 
 
 def _obstacles_in_plan(step: Step, preview: Preview) -> Iterator[str]:
@@ -136,7 +154,7 @@ def _obstacles_in_plan(step: Step, preview: Preview) -> Iterator[str]:
     elif _applies(step):
         for claim in _claims(step, preview):
             if isinstance(stored := _plan(claim, claim.old.outputs), Claim):
-                yield from _not_seen_through(stored, before)
+                yield from _not_seen_through(stored, before, after, _given_its_turn(step, preview))
             if claim.old.outputs.get(keys.TOKEN, step.old.outputs[keys.TOKEN]) != step.old.outputs[keys.TOKEN]:
                 yield f"it was replaced, {_UNFINISHED}."
     else:
@@ -150,18 +168,34 @@ def _obstacles_in_plan(step: Step, preview: Preview) -> Iterator[str]:
             yield "it would be rebuilt." if after.rebuild else "it is down, and would be started anew."
 
 
-def _not_seen_through(stored: Claim, seen: Claim) -> Iterator[str]:
-    """A claim is stored before anything is touched, and its membership keeps the last one that it finished."""
+def _not_seen_through(stored: Claim, seen: Claim, planned: Claim, tried: Drops) -> Iterator[str]:
+    """Yield why the last edit has not finished.
+
+    A claim is stored before anything is touched, and its membership keeps the last one that it finished: `seen`.
+    """
     if edited := _differing(_inputs(seen), _inputs(stored)):
         yield f"{edited} was changed, {_UNFINISHED}."
     elif (stored.incarnation, stored.adoptions) != (seen.incarnation, seen.adoptions):
         yield f"the cluster was started or adopted, {_UNFINISHED}."
-    elif dropped := [
-        name
-        for name, member in stored.releasing.items()
-        if not member.goes_when_it_can and (member.dropped_in or 0) > seen.revision
-    ]:  # as by the undoing of an edit that had failed
-        yield f"an edit dropped {hosts(dropped)}, {_UNFINISHED}."
+    elif dropped := [name for name in stored.releasing if _is_unfinished_drop(name, stored, seen, planned, tried)]:
+        yield f"an edit dropped {hosts(dropped)}, and the update that did so {_NO_REMOVAL}."
+
+
+def _is_unfinished_drop(name: str, stored: Claim, seen: Claim, planned: Claim, tried: Drops) -> bool:
+    """Return whether an edit dropped this node, and its update neither removed it nor found that it must wait."""
+    member = stored.releasing[name]
+    if (member.dropped_in or 0) > seen.revision:  # its membership did not finish
+        return member.by_edit or not member.goes_when_it_can
+    is_still_dropped = name in planned.releasing
+    was_planned_to_wait = name in seen.releasing and seen.releasing[name].state == "leaving"
+    had_its_turn = (name, member.dropped_in) in tried.items()
+    return member.by_edit and is_still_dropped and not (was_planned_to_wait or had_its_turn)
+
+
+def _given_its_turn(step: Step, preview: Preview) -> Drops:
+    """Return the wipes of the last removal, if that ran to its end. Each was done, or had to be left for later."""
+    finished = [each for each in preview.siblings(step, "Removal") if each.urn not in preview.pending_deletes]
+    return finished[0].drops() if finished else {}
 
 
 def _inputs(plan: Claim | Pinning | Placement) -> dict[str, Any]:
@@ -186,9 +220,11 @@ def _refusals(preview: Preview) -> Iterator[str]:
 
 
 def _work(step: Step) -> str:
-    plan = _plan(step, step.new.inputs)
-    if plan is None:
+    if step.kind == "Removal":
+        return "finish the removal that an earlier update began"
+    if step.kind == "Kubeconfig":
         return "renew its kubeconfig"
+    plan = _plan(step, step.new.inputs)
     if not isinstance(plan, Claim):
         return "follow its pools"
     before = _plan(step, step.old.outputs)

@@ -45,7 +45,7 @@ def with_recorded_nodes(before: C, spec: MembershipSpec, zone_label: str | None,
         # Where the state has members of its own, those come before any that only the record remembers.
         surplus = size is not None and bool(before.members) and len(members) >= size
         if surplus or (details and name in details.releasing):
-            releasing[name] = member.but(dropped_in=before.revision + 1, dropped_for="resized")
+            releasing[name] = member.but(dropped_in=before.revision + 1, dropped_for="resized", by_edit=True)
         else:
             members[name] = member
     # Its revision rises, as the stored outputs lack them.
@@ -66,7 +66,7 @@ def kept(
     if getattr(spec, "size", None) is None:  # an exclusion is undone also for a node that no longer matches
         spared = before.releasing.keys() & enrolled & before.spec.exclude
         had |= {
-            name: member.but(state="member", dropped_in=None, taker=None)
+            name: member.but(state="member", dropped_in=None, taker=None, by_edit=False)
             for name, member in before.releasing.items()
             if name in spared and not member.matches
         }
@@ -141,7 +141,10 @@ def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Obs
     claim = claim.with_effects(repairs=repairs, deletions=deleted, jobs=tuple(jobs))
 
     if before is not None:
-        preview.check_limit(_dropped_by_the_edit(claim, before, site), len(before.members), claim.spec.removal, report)
+        by_edit = _dropped_by_the_edit(claim, before, site)
+        preview.check_limit(by_edit, len(before.members), claim.spec.removal, report)
+        if claim.spec != before.spec:
+            claim = claim.with_drops_marked(by_edit, by_edit=True)
     moves.check(claim, before, site, report)
     claim = _within_limits(claim, before, earlier, site, report)
     if is_last:

@@ -31,6 +31,7 @@ class Member(Part):
     dropped_in: int | None = None  # the revision in which the program dropped it
     dropped_for: Reason = "reselected"
     taker: str | None = None  # the holder that asks for it now
+    by_edit: bool = False  # an edit dropped it, and `pulumi-spur reconcile` has not taken its removal over
 
     @property
     def inherited(self) -> bool:
@@ -148,6 +149,11 @@ class Claim(Document):
         )
         changes = [dict(zip(NodeChange.model_fields, row, strict=False)) for row in rows if row[0]]
         return data | {"effects": effects | {"changes": changes}}
+
+    def with_drops_marked(self: C, names: Iterable[str], *, by_edit: bool) -> C:
+        """Return the claim with `by_edit` set on these of its dropped nodes."""
+        marked = {name: self.releasing[name].but(by_edit=by_edit) for name in names}
+        return self.model_copy(update={"releasing": self.releasing | marked})
 
     def with_effects(self: C, **changes: Any) -> C:
         return self.model_copy(update={"effects": self.effects.model_copy(update=changes)})
