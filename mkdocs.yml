@@ -8,6 +8,7 @@ nav:
   - kubeconfig.md
   - how-to.md
   - safety.md
+  - volumes.md
   - loans.md
   - racks.md
   - batch.md

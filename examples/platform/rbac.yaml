@@ -5,11 +5,11 @@ metadata: {name: pulumi-spur}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [""], resources: [pods, persistentvolumes], verbs: [list]}
+  - {apiGroups: [""], resources: [pods, persistentvolumes, persistentvolumeclaims], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]} # without it, Spur drains
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]} # without it, those to come are not counted
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -39,5 +39,20 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: pulumi-spur, namespace: kube-node-lease}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pulumi-spur}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: pulumi-spur}]
+---
+# For the pod that closes local volumes to batch users. Whoever may start a pod can be root on any worker.
+# Without these two objects, a node that holds volumes goes back only after an admin has applied a manifest.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: pulumi-spur, namespace: local-path-storage}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [local-path-config], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: pulumi-spur, namespace: local-path-storage}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pulumi-spur}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: pulumi-spur}]

@@ -5,7 +5,7 @@ import io
 import json
 import tarfile
 
-_TOOLS = ("sh", "sleep", "httpd", "mkdir", "touch", "cat")
+_TOOLS = ("sh", "sleep", "httpd", "mkdir", "touch", "cat", "chown", "chmod")
 _OCI = "application/vnd.oci.image"
 
 

@@ -17,7 +17,7 @@ def wiping_calls(site):
 
 @pytest.mark.parametrize(
     ("destroy", "module", "last_step"),
-    [(False, nodes, "note_reset"), (True, teardown.consequences, "warn_of_data_left")],
+    [(False, nodes, "note_reset"), (True, teardown.closing, "close_all")],
 )
 def test_a_cancel_between_the_permit_and_the_wipe(stepped, monkeypatch, destroy, module, last_step):
     site = stepped(FLEET)
@@ -26,7 +26,7 @@ def test_a_cancel_between_the_permit_and_the_wipe(stepped, monkeypatch, destroy,
     real = getattr(module, last_step)
     stack.pools = {"p": {"nodes": "w1"}}
     with monkeypatch.context() as patch:
-        patch.setattr(module, last_step, lambda *arguments: (real(*arguments), stack.cancel()))
+        patch.setattr(module, last_step, lambda *arguments: (real(*arguments), stack.cancel())[0])
         with pytest.raises(ApplyFailed, match="cancelled"):
             stack.destroy() if destroy else stack.up(preview=False)
     assert not wiping_calls(site)

@@ -176,7 +176,7 @@ def test_data_that_stays_on_the_machine_is_named_with_its_claim(shrinking):
         stack.preview()
     stack.pools["p"]["removal"] = {"allow_volume_loss": True}
     text = stack.preview().text
-    left = "w2 goes back to batch with data that a wipe does not erase, and that batch users may be able to read: /data"
+    left = "w2 goes back to batch with data that a wipe does not erase, and that only root can then read: /data"
     assert left in text
     assert "Delete claim default/db afterwards: it stays bound to the missing Node" in text
     assert left in stack.destroy().text

@@ -67,7 +67,7 @@ def test_it_looks_again_after_a_wait(gateway):
 
 def test_it_looks_again_after_a_list_that_broke_off(gateway):
     with pytest.raises(ApplyFailed, match='holds pool "theirs"'):
-        destroy_meeting(gateway, HANG_UP, to="/api/v1/pods", meanwhile=team(gateway.site).up)
+        destroy_meeting(gateway, HANG_UP, to="persistentvolumes", meanwhile=team(gateway.site).up)
     assert not wiped(gateway.site)
 
 
@@ -97,9 +97,10 @@ def test_lists_that_keep_failing_do_not_stop_it(gateway, to, answer):
     assert wiped(gateway.site) == MEMBERS
 
 
-def test_it_says_that_it_could_not_look_for_data(gateway):
-    run = destroy_meeting(gateway, *[HANG_UP] * ALWAYS, to="persistentvolumes")
-    assert "cannot tell whether the members hold data" in run.text
+def test_it_is_refused_if_it_cannot_look_for_data(gateway):
+    with pytest.raises(ApplyFailed, match=r"no telling whether its volumes are closed.*SPUR_ALLOW_WIPE"):
+        destroy_meeting(gateway, *[HANG_UP] * ALWAYS, to="persistentvolumes")
+    assert not wiped(gateway.site)
 
 
 @pytest.mark.parametrize("answer", [status(504), HANG_UP])

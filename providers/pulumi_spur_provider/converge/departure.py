@@ -14,7 +14,7 @@ from ..plan.ownership.intent import Intent
 from ..plan.rules import cordons, gate
 from ..plan.rules.case import Attempt, Case
 from ..run.sources import workloads
-from . import wiping
+from . import closing, wiping
 from .draining import Drain
 from .task import Task
 from .turns import Turns
@@ -52,6 +52,8 @@ class Departure:
         self._reset_begun = False
         self._spur_cannot_drain = False
         self._stale_permits = 0  # in a row
+        self._closing: tuple[str, ...] = ()  # the directories that a pod was started for
+        self._closing_timed_out = False
 
     def case(self, site: Observation) -> Case:
         """Return what the gate is to be asked, from this look."""
@@ -63,7 +65,8 @@ class Departure:
         policy = site.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
         may_be_called_off = shared.terms_count and not self._reset_begun
         wanted = intent.wanted_by_a_window(task.claim, site) if may_be_called_off else None
-        attempt = Attempt(task.session.lifetime.why_over(), self._drained, self._spur_cannot_drain)
+        why_over = task.session.lifetime.why_over()
+        attempt = Attempt(why_over, self._drained, self._spur_cannot_drain, self._closing_timed_out)
         return Case(name, site, policy, wanted or self._intent, shared.going, shared.replacements, attempt)
 
     def cordon(self, site: Observation) -> bool:
@@ -94,7 +97,7 @@ class Departure:
     def start_drain(self, case: Case) -> bool:
         """False if there is nothing for us to evict."""
         api = self._task.api
-        if not (api and case.workloads.may_drain and case.pods and not self._drained):
+        if not (api and case.workloads.may_drain and case.drain_is_to_come):
             return False
         self.drain, self._drained = Drain(self._task, api, case), True
         return True
@@ -128,6 +131,10 @@ class Departure:
             self._waiting_since = now
         if denial.may_pass and now < self._waiting_since + case.policy.drain_timeout:
             self.waits_for = denial.waits_for
+            if denial.awaits_closing:
+                self._close(case)
+        elif denial.awaits_closing and not self._closing_timed_out:
+            self._closing_timed_out = True  # the gate is asked once more, as SPUR_ALLOW_WIPE counts from now on
         elif denial.response == "leave":
             self._task.warn(f"{self.name}: {denial.why}")
             self.step_back()
@@ -175,6 +182,14 @@ class Departure:
         evicted = ", less the pods that were evicted" if self._drained else ""
         return f"This update has not wiped {self.name}, which is still in the cluster{evicted}."
 
+    def _close(self, case: Case) -> None:
+        """Start the pod that closes its volumes, once."""
+        found = case.open_volumes
+        if found and found.directories != self._closing:
+            self._closing = found.directories
+            if refusal := closing.start(self._task, found, case.site):
+                self._task.warn(f"the pod that closes the volumes of {self.name} was not started: {refusal}")
+
     def _reset(self, permit: gate.RemovalPermit, case: Case, busy_answers_before: int) -> bool:
         task, name, site = self._task, self.name, case.site
         empty = site.seen is not None and all(pod.terminating and self._drained for pod in case.pods)
@@ -184,6 +199,7 @@ class Departure:
             task.progress(f"wiping {name}" if empty else f"waiting for Spur to drain and wipe {name}")
         if not site.fleet.cluster.lists(name):  # an abandoned removal: Spur removes only what it lists
             task.controller.add([name])
+        closing.keep_evidence(task, case)
         if task.api and self._node and not ((node := site.node(name)) and node.resetting):
             nodes.note_reset(task.api, self._node)
         task.stop_if_cancelled()  # the permit is some calls old

@@ -20,7 +20,7 @@ class Drain:
         self._task, self._api = task, api
         self._name, self._policy, self._budgets = case.name, case.policy, case.workloads.budgets
         self._node = case.site.node_names.of(self._name)
-        self._pods = case.pods
+        self._pods = case.pods_to_drain
         self._deadline = task.session.clock.now() + self._policy.drain_timeout
 
     def poll(self, site: Observation) -> list[str]:

@@ -11,7 +11,7 @@ from ..plan.nodes import node_objects, removal
 from ..plan.ownership import limits
 from ..plan.rules import cordons
 from ..plan.rules.authority import SUPERSEDED
-from . import joining, old_cordons
+from . import closing, joining, old_cordons
 from .task import Task
 
 
@@ -59,6 +59,7 @@ def reconcile(
     with old_cordons.lifted_on_failure(task, claim.releasing.keys() & claim.effects.wipe, site):
         # Those that an update which failed had enrolled, or had begun to reset, have yet to show that they work.
         awaited = joining.enrol(task, site.fleet) | _not_seen_ready(claim, receipt, adopted, site) | partly_reset
+        closing.forget_earlier_loans(task, awaited, site)
         if claim.releasing:
             task.edit_nodes(site.fleet, lambda now: node_objects.cordons(claim, now))
         if cordons.waiting_for_pods(claim):
@@ -69,6 +70,7 @@ def reconcile(
             task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
         if task.api and task.sees_other_pools:  # else the plan found no orphan
             task.edit_nodes(fleet, node_objects.orphans)
+        closing.close_early(task, awaited, site, fleet)
 
     if planned := task.session.update.plans.get(task.token):
         planned.joined = frozenset(name for name in awaited if claim.members[name].role != "controller")

@@ -1,6 +1,6 @@
 """Taking a cluster down, if it is ours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -8,15 +8,17 @@ from functools import partial, reduce
 from ..errors import SpurError
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
-from ..plan.model.observation import Observation
+from ..plan.model.observation import Observation, Unreachable
 from ..plan.model.owners import OwnerRecord
+from ..plan.nodes.closing import OpenVolumes
 from ..plan.ownership import identity, intent
 from ..plan.rules import consequences, gate
 from ..plan.rules import teardown as rules
+from ..plan.rules.case import Blocker
 from ..plan.rules.teardown import Teardown
 from ..plan.specs.specs import Removal
 from ..plan.syntax.diagnostics import hosts, hosts_are
-from . import wiping
+from . import closing, wiping
 from .inspection import inspect
 from .task import Task
 
@@ -29,11 +31,12 @@ class _StaleLook(Exception):
 
 @dataclass(frozen=True)
 class _Permitted:
-    permit: gate.TeardownPermit
+    permit: gate.TeardownPermit | None  # None while its volumes have yet to be closed
     site: Observation
 
 
-_Judge = Callable[[], _Permitted | None]  # looks afresh. None if there is nothing of ours to take down
+_StillOpen = Sequence[OpenVolumes] | Unreachable | None  # None before the closing
+_Judge = Callable[[_StillOpen], _Permitted | None]  # looks afresh. None if there is nothing of ours to take down
 
 
 def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
@@ -45,7 +48,7 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
     _take_down(task, partial(_judge_deletion, task, receipt))
 
 
-def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None) -> _Permitted | None:
+def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None, still_open: _StillOpen) -> _Permitted | None:
     claim = task.claim
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running:
@@ -71,7 +74,8 @@ def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None) -> _Permi
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return None
     asked = intent.of_a_deletion(task.claim, fleet.enrolled, site.command())
-    return _permitted(task, Teardown(claim, site, asked, mismatch), reset=task.claim.spec.reset_on_delete)
+    case = Teardown(claim, site, asked, mismatch, still_open=still_open)
+    return _permitted(task, case, reset=task.claim.spec.reset_on_delete)
 
 
 def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
@@ -88,16 +92,19 @@ def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
     if holder := site.record.holders.get(task.token):
         site = replace(site, stack=holder.stack)
     case = Teardown(task.claim, site, intent.of_a_deletion(task.claim, fleet.enrolled, site.command()))
-    if blocker := rules.blocker(case) if task.has_access else rules.somebody_asked(case):
+    if blocker := rules.blocker(case, rules.BEFORE_CLOSING) if task.has_access else rules.somebody_asked(case):
+        raise SpurError(str(blocker))
+    if site.seen and (blocker := rules.volumes_are_closed(replace(case, still_open=_close_volumes(task, fleet)))):
         raise SpurError(str(blocker))
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
-    def judge() -> _Permitted:
+    def judge(still_open: _StillOpen) -> _Permitted:
         site = _inspected(task, task.with_status(fleet))
         asked = intent.STALE if task.claim_is_stale else intent.of_a_drop(site.fleet.enrolled, site.command())
         mismatch = identity.mismatch_with_claim(previous, site)
-        return _permitted(task, Teardown(previous, site, asked, mismatch, is_rebuild=True), reset=True)
+        case = Teardown(previous, site, asked, mismatch, is_rebuild=True, still_open=still_open)
+        return _permitted(task, case, reset=True)
 
     with task.allowing(task.claim.spec.timeout):
         _take_down(task, judge)
@@ -142,8 +149,12 @@ def _judged_by(fleet: Fleet) -> tuple[object, ...]:
 
 
 def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Permitted:
-    verdict = gate.permit_teardown(replace(case, why_over=task.session.lifetime.why_over()), reset=reset)
-    if not isinstance(verdict, gate.TeardownPermit):
+    case = replace(case, why_over=task.session.lifetime.why_over())
+    is_before_closing = case.site.seen is not None and case.still_open is None
+    verdict = (
+        rules.blocker(case, rules.BEFORE_CLOSING) if is_before_closing else gate.permit_teardown(case, reset=reset)
+    )
+    if isinstance(verdict, Blocker):
         raise SpurError(str(verdict))
     if task.busy_answers:  # each look has a connection of its own
         raise _StaleLook
@@ -153,30 +164,36 @@ def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Per
 
 
 def _take_down(task: Task[ClusterClaim], judge: _Judge) -> None:
-    permitted = _on_a_fresh_look(judge)
-    if permitted and permitted.site.seen:
-        _warn_of_data_left(task, permitted.site.fleet)
-        permitted = _on_a_fresh_look(judge)  # those lists take long, so the look that decides comes last
-    if permitted:
+    permitted = _on_a_fresh_look(judge, None)
+    if permitted and permitted.permit is None:
+        still_open = _close_volumes(task, permitted.site.fleet, warns=True)
+        permitted = _on_a_fresh_look(judge, still_open)  # closing takes long, so the look that decides comes last
+    if permitted and permitted.permit:
         _wipe(task, permitted.permit, permitted.site.fleet)
 
 
-def _on_a_fresh_look(judge: _Judge) -> _Permitted | None:
+def _on_a_fresh_look(judge: _Judge, still_open: _StillOpen) -> _Permitted | None:
     for _ in range(1 + wiping.MOST_STALE_PERMITS):
         with suppress(_StaleLook):
-            return judge()
+            return judge(still_open)
     raise SpurError(
         "Kubernetes is too busy to give the fresh look that taking the cluster down takes, or the members keep "
         "changing. Nothing was wiped. Run this again."
     )
 
 
-def _warn_of_data_left(task: Task[ClusterClaim], fleet: Fleet) -> None:
+def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, warns: bool = False) -> _StillOpen:
+    """Close what can be closed, and return what is left. With `warns`, name the data that stays on the machines."""
     try:
-        site = task.site(fleet)
-        task.enforce(partial(consequences.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
+        site, still_open = closing.close_all(task, fleet)
+        if site and warns:
+            task.enforce(partial(consequences.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
     except SpurError as error:
-        task.warn(f"cannot tell whether the members hold data that a wipe does not erase: {error}")
+        task.stop_if_cancelled()
+        if warns:
+            task.warn(f"cannot tell whether the members hold data that a wipe does not erase: {error}")
+        return Unreachable(str(error))
+    return still_open
 
 
 def _wipe(task: Task[ClusterClaim], permit: gate.TeardownPermit, fleet: Fleet) -> None:

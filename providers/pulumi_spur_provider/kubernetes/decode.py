@@ -13,6 +13,7 @@ from .decode_pods import amount
 
 MARKS = labels.PREFIX + "managed"
 
+_LOCAL_PATH = "rancher.io/local-path"
 _ZONE_KEYS = (labels.ZONE, "failure-domain.beta.kubernetes.io/zone")
 
 
@@ -45,6 +46,8 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         allocatable={resource: number for resource, number in allocatable.items() if number},
         finalizers=tuple(metadata.get("finalizers") or ()),
         terminating="deletionTimestamp" in metadata,
+        uid=metadata.get("uid", ""),
+        created=metadata.get("creationTimestamp", ""),
     )
 
 
@@ -78,9 +81,9 @@ def taint(raw: Json) -> Taint:
 
 
 def volume(raw: Json) -> Volume | None:
-    spec = raw["spec"]
+    metadata, spec = raw["metadata"], raw["spec"]
     claim, released = spec.get("claimRef"), raw.get("status", {}).get("phase") in ("Released", "Failed")
-    if not claim or (released and spec.get("persistentVolumeReclaimPolicy") != "Retain"):
+    if not claim:
         return None
     nodes: set[str] = set()
     zones: set[str] = set()
@@ -102,6 +105,12 @@ def volume(raw: Json) -> Volume | None:
         zones=tuple(sorted(zones or (labelled[0].split("__") if labelled else ()))),
         path=(spec.get("hostPath") or spec.get("local") or {}).get("path"),
         affinity=affinity,
+        is_erased_on_release=spec.get("persistentVolumeReclaimPolicy", "Retain") != "Retain",
+        is_csi="csi" in spec,
+        is_of_local_path=(metadata.get("annotations") or {}).get("pv.kubernetes.io/provisioned-by") == _LOCAL_PATH,
+        claim_uid=claim.get("uid", ""),
+        terminating="deletionTimestamp" in metadata,
+        finalizers=tuple(metadata.get("finalizers") or ()),
     )
 
 

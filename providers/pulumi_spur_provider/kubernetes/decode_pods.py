@@ -1,5 +1,6 @@
 """Pods, DaemonSets and disruption budgets, from Kubernetes' JSON into the terms of `plan`."""
 
+import re
 from dataclasses import replace
 from functools import lru_cache
 from math import ceil
@@ -7,12 +8,14 @@ from math import ceil
 from ..plan.model import constraints
 from ..plan.model.constraints import NAMESPACE_NAME, Affinity, Peers, Toleration
 from ..plan.model.pods import CPU, MEMORY, Budget, Pod
+from ..plan.model.storage import PROVISIONER_NAMESPACE
 from ..plan.syntax import labels, quantity
 from .api import Json
 
 _MORE_THAN_ANY_NODE_HAS = 2**63
 _NOT_FILES = ("Socket", "CharDevice", "BlockDevice")
 _NOT_ON_DISK = ("/dev/", "/proc/", "/sys/", "/run/", "/var/run/")
+_VOLUME_HELPER = re.compile(r".+-(create|delete)-.+")  # its template's name, the action, and the volume
 _PROTECTIONS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 
@@ -56,6 +59,10 @@ def pod(raw: Json) -> Pod:
         finalizers=tuple(metadata.get("finalizers") or ()),
         has_stopped=metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers")),
         host_paths=_host_paths(spec),
+        ephemeral_claims=tuple(
+            f"{namespace}/{metadata['name']}-{each['name']}" for each in volumes if "ephemeral" in each
+        ),
+        is_volume_helper=owner is None and _is_named_as_a_volume_helper(metadata),
     )
 
 
@@ -95,6 +102,10 @@ def _workload(metadata: Json, owner: Json | None) -> str:
     if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
         kind, name = "Deployment", name.removesuffix(f"-{revision}")
     return f"{kind} {metadata['namespace']}/{name}"
+
+
+def _is_named_as_a_volume_helper(metadata: Json) -> bool:
+    return metadata["namespace"] == PROVISIONER_NAMESPACE and bool(_VOLUME_HELPER.fullmatch(metadata["name"]))
 
 
 def _named_node(raw: Json) -> Affinity:

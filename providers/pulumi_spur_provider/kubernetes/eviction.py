@@ -2,21 +2,14 @@
 
 from ..errors import KubernetesError
 from ..plan.model.pods import Pod
-from .api import CONFLICT, FORBIDDEN, NOT_FOUND, Api, path
-
-_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+from . import rights
+from .api import CONFLICT, NOT_FOUND, Api, path
 
 
 def is_allowed(api: Api, *, past_budgets: bool) -> bool:
-    """Whether this kubeconfig may `evict` in every namespace. Asking stores nothing."""
+    """Whether this kubeconfig may `evict` in every namespace."""
     right = {"verb": "delete"} if past_budgets else {"verb": "create", "subresource": "eviction"}
-    try:
-        review = api.create(_ACCESS_REVIEWS, {"spec": {"resourceAttributes": right | {"resource": "pods"}}})
-    except KubernetesError as error:
-        if error.status == FORBIDDEN:
-            return False
-        raise
-    return bool(review["status"]["allowed"])
+    return rights.is_allowed(api, resource="pods", **right)
 
 
 def evict(api: Api, pod: Pod, *, past_budgets: bool) -> None:

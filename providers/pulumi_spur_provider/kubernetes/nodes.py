@@ -1,6 +1,6 @@
 """Writing Node objects. Every write is conditional on the Node still being what was judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from ..errors import KubernetesError
@@ -31,6 +31,10 @@ def note_reset(api: Api, name: str) -> None:
     _edit(api, name, lambda cordoned, marks: (cordoned, {"resetting": True}))
 
 
+def note_closed(api: Api, name: str, directories: tuple[str, ...]) -> None:
+    _edit(api, name, lambda cordoned, marks: (cordoned, {"closed": directories}))
+
+
 def uncordon(api: Api, name: str) -> None:
     """Undo both, for a node that no reset has touched."""
     cleared = {"draining": False, "temporary": False, "resetting": False}
@@ -44,7 +48,7 @@ def delete_after_reset(api: Api, name: str) -> None:
             api.request("DELETE", path(NODES, name), {"preconditions": {"uid": raw["metadata"]["uid"]}})
 
 
-def _edit(api: Api, name: str, edit: Callable[[bool, Marks], tuple[bool, dict[str, bool]]]) -> None:
+def _edit(api: Api, name: str, edit: Callable[[bool, Marks], tuple[bool, Mapping[str, object]]]) -> None:
     """`edit` gives whether the Node is to be cordoned, and the changes to our annotation."""
 
     def attempt() -> None:

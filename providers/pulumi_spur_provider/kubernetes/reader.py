@@ -9,10 +9,12 @@ from typing import Protocol
 from ..errors import KubernetesError
 from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
 from ..plan.model.pods import Budget, Pod
+from ..plan.model.storage import Storage
 from ..plan.nodes.node_objects import Lease
 from ..plan.syntax.labels import CLAIM
 from . import decode, decode_pods, eviction, record
 from .api import FORBIDDEN, Api, Json, path
+from .storage import StorageReader
 
 NODES = "/api/v1/nodes"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
@@ -40,6 +42,8 @@ class KubernetesView(Protocol):
     def volumes(self) -> tuple[Volume, ...]: ...
     @property
     def storage_classes(self) -> tuple[StorageClass, ...]: ...
+    @property
+    def storage(self) -> Storage: ...
     def may_drain(self, *, past_budgets: bool) -> bool | None:
         """None if that cannot be told."""
 
@@ -49,6 +53,7 @@ class Reader:
         self.server = api.server
         self._api = api
         self._pods_on = pods_on
+        self.storage = StorageReader(api, pods_on)
 
     @cached_property
     def objects(self) -> Seen:

@@ -16,11 +16,13 @@ from ..plan.model import stored
 from ..plan.model.fleet import Abilities, Fleet, Queue
 from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
 from ..plan.model.pods import Budget, Pod
+from ..plan.model.storage import KnownStorage, Storage
 from .sources import Source
 
 _ONE_A_LINE = {
     *("nodes", "jobs", "reservations", "components", "holders"),
     *("pods", "daemon_sets", "budgets", "volumes", "storage_classes"),
+    *("claims", "attachments", "closing_pods"),
 }
 
 
@@ -32,6 +34,7 @@ class Kubernetes(stored.Part):
     budgets: tuple[Budget, ...] = ()
     volumes: tuple[Volume, ...] = ()
     storage_classes: tuple[StorageClass, ...] = ()
+    storage: KnownStorage = KnownStorage()
 
     @property
     def nodes(self) -> dict[str, NodeObject]:
@@ -104,6 +107,17 @@ def _copy(view: KubernetesView) -> Kubernetes:
         budgets=view.budgets,
         volumes=view.volumes,
         storage_classes=view.storage_classes,
+        storage=_copy_storage(view.storage),
+    )
+
+
+def _copy_storage(storage: Storage) -> KnownStorage:
+    """Without `may_close`, which is a right of whoever took the snapshot."""
+    return KnownStorage(
+        claims=None if storage.claims is None else dict(storage.claims),
+        attachments=None if storage.attachments is None else tuple(storage.attachments),
+        provisioner=storage.provisioner,
+        closing_pods=tuple(storage.closing_pods),
     )
 
 

@@ -78,4 +78,4 @@ def workloads(view: KubernetesView, policy: Removal) -> Workloads:
     past_budgets = policy.ignore_disruption_budgets
     pods = view.pods  # before budgets: an eviction in between is then counted twice, and not missed
     budgets = () if past_budgets else view.budgets
-    return Workloads(pods, budgets, view.volumes, view.may_drain(past_budgets=past_budgets))
+    return Workloads(pods, budgets, view.volumes, view.may_drain(past_budgets=past_budgets), view.storage)

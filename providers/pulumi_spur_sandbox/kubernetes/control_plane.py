@@ -24,8 +24,8 @@ from .etcd import Etcd
 ADMIN_GROUP = "system:masters"
 
 _CONTROLLERS = (
-    "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,garbagecollector,job,namespace,"
-    "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,serviceaccount,statefulset"
+    "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,ephemeral-volume,"
+    "garbagecollector,job,namespace,persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,serviceaccount,statefulset"
 )
 # Nothing of the user's, such as ETCD_* or a proxy, may steer these programs. This one lets etcd 3.4 start on Arm.
 _ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
@@ -68,7 +68,7 @@ class LocalKubernetes:
             self.start_api()
             self.api = Api(self._internal_kubeconfig)
             stack.callback(self.api.close)
-            self.api.create(volumes.STORAGE_CLASSES, volumes.STORAGE_CLASS)
+            volumes.install(self.api)
             if self.workloads:
                 self._start_controllers(stack)
             self._uid: str = self.api.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
@@ -200,7 +200,8 @@ class LocalKubernetes:
         ]
         manager = self._run("kube-controller-manager", flags)
         stack.callback(manager.kill)
-        manager.wait_until(lambda: self.api.get("/api/v1/namespaces/default/serviceaccounts/default"))
+        accounts = [f"/api/v1/namespaces/{name}/serviceaccounts/default" for name in ("default", volumes.NAMESPACE)]
+        manager.wait_until(lambda: all(map(self.api.get, accounts)))
 
     def _run(self, program: str, flags: list[str]) -> Process:
         return Process([self._programs / program, *flags], self._directory / f"{program}.log", _ENVIRONMENT)

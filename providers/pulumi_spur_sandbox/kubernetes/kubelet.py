@@ -1,11 +1,12 @@
 """One machine's kubelet: its state, and what it says of its Node. `Kubelets` makes the requests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
 from pulumi_spur_provider.kubernetes.api import Json
 
 from ..spur.fleet import Delay, Machine
+from .disk import Disk
 
 _GPU = "amd.com/gpu"
 
@@ -18,6 +19,8 @@ class Kubelet:
     ready: bool = True
     cut_off: bool = False
     clock_behind: int = 0
+    has_helper_image: bool = True
+    disk: Disk = field(default_factory=Disk)
 
     # Of its current run
     started_at: int = 0

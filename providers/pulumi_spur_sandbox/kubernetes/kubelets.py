@@ -11,7 +11,8 @@ from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes.api import CONFLICT, NOT_FOUND, Json, path
 
 from ..host.clock import Clock
-from . import volumes
+from . import disk, volumes
+from .attachments import Attacher
 from .control_plane import LocalKubernetes
 from .kubelet import Kubelet, timestamp
 
@@ -58,6 +59,8 @@ class Kubelets:
         self._pod_numbers = itertools.count()
         self._version = ""
         self._stops_at: dict[str, float] = {}  # for each pod that is stopping, by its UID
+        self._provisioner = volumes.Provisioner(self._api, clock)
+        self._attacher = Attacher(self._api, clock)
 
     def start(self, kubelet: Kubelet) -> None:
         with self._lock:
@@ -72,6 +75,8 @@ class Kubelets:
     def stop_all(self) -> None:
         with self._lock:
             self._live.clear()
+            self._provisioner.erased_at.clear()
+            self._attacher.detached_at.clear()
 
     def end_delays(self) -> None:
         """Register the kubelets that have waited long enough."""
@@ -99,13 +104,14 @@ class Kubelets:
                 self._renewed_at = time.monotonic()
                 with self._ignoring_transient_errors():
                     self._sync_nodes()
-            has_stopped = any(at <= self._clock.seconds() for at in self._stops_at.values())
-            if (revision := self._kubernetes.revision()) != self._seen_revision or has_stopped:
+            timers = (self._stops_at, self._provisioner.erased_at, self._attacher.detached_at)
+            is_due = any(at <= self._clock.seconds() for timer in timers for at in timer.values())
+            if (revision := self._kubernetes.revision()) != self._seen_revision or is_due:
                 self._seen_revision = revision
                 with self._ignoring_transient_errors():
                     self._sync_pods()
                     if self._kubernetes.workloads:
-                        volumes.provision(self._api, self._connected())
+                        self._provisioner.sync(self._connected())
 
     @contextlib.contextmanager
     def _ignoring_transient_errors(self) -> Iterator[None]:
@@ -191,8 +197,9 @@ class Kubelets:
         self._note_stopping(pods, connected)
         for pod in pods:
             with self._ignoring_transient_errors():
-                if self._sync_pod(pod) and _is_device_plugin(pod):
+                if self._sync_pod(pod, connected[pod["spec"]["nodeName"]]) and _is_device_plugin(pod):
                     with_plugin.add(pod["spec"]["nodeName"])
+        self._attacher.sync(pods, connected)
         for name, kubelet in connected.items():
             if kubelet.has_device_plugin != (self._device_plugin or name in with_plugin):
                 kubelet.has_device_plugin = not kubelet.has_device_plugin
@@ -206,7 +213,7 @@ class Kubelets:
                 uid, seconds = pod["metadata"]["uid"], kubelets[pod["spec"]["nodeName"]].machine.pod_stop_seconds
                 self._stops_at[uid] = earlier.get(uid, self._clock.seconds() + min(seconds, grace))
 
-    def _sync_pod(self, pod: Json) -> bool:
+    def _sync_pod(self, pod: Json, kubelet: Kubelet) -> bool:
         """Start a new pod, or finish one that is being deleted. True if it runs afterwards."""
         same_pod = {"uid": pod["metadata"]["uid"]}
         if (stops_at := self._stops_at.get(pod["metadata"]["uid"])) is not None:
@@ -215,12 +222,24 @@ class Kubelets:
             return False
         if pod["status"]["phase"] == "Pending":
             address = str(_POD_NETWORK[1 + next(self._pod_numbers) % (_POD_NETWORK.num_addresses - 2)])
-            self._api.patch(f"{pod_path(pod)}/status", {"metadata": same_pod, "status": _running(pod, address)})
+            status = _run_closing_pod(pod, address, kubelet) if disk.closes(pod) else _running(pod, address)
+            self._api.patch(f"{pod_path(pod)}/status", {"metadata": same_pod, "status": status})
         return pod["status"]["phase"] in ("Pending", "Running")
 
 
 def _is_device_plugin(pod: Json) -> bool:
     return any(_DEVICE_PLUGIN_IMAGE in container["image"] for container in pod["spec"]["containers"])
+
+
+def _run_closing_pod(pod: Json, address: str, kubelet: Kubelet) -> Json:
+    """Do what its init container would, and return its status."""
+    if not kubelet.has_helper_image:
+        first = pod["spec"]["initContainers"][0]
+        waiting = {"ready": False, "restartCount": 0, "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+        return {"initContainerStatuses": [{"name": first["name"], "image": first["image"], **waiting}]}
+    kubelet.disk.close_for(pod)
+    status = {"phase": "Succeeded"} if pod["spec"]["restartPolicy"] == "Never" else _running(pod, address)
+    return status | {"initContainerStatuses": None}
 
 
 def _running(pod: Json, address: str) -> Json:

@@ -49,7 +49,9 @@ class K0s:
         """A new machine's kubelet, not yet started."""
         if machine.hostname:
             self._with_hostname.add(name)
-        return Kubelet(machine.node_name(name), machine, machine.kubelet_delay)
+        return Kubelet(
+            machine.node_name(name), machine, machine.kubelet_delay, has_helper_image=machine.has_helper_image
+        )
 
     def start(self, name: str, kubelet: Kubelet, role: str, join_token: str | None) -> None:
         """A node's component starts. The one with no token seeds etcd."""

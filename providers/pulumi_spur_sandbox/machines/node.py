@@ -11,6 +11,7 @@ from pulumi_spur_provider.spur import rpc
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from ..host.processes import LOOPBACK
+from ..kubernetes.disk import Disk
 from ..spur.fleet import Delay, Machine, validated
 from ..spur.wire import Endpoint, Refusal, Server
 from .agent import Agent
@@ -86,6 +87,20 @@ class SimulatedNode:
     @clock_behind.setter
     def clock_behind(self, seconds: int) -> None:
         self.agent.kubelet.clock_behind = seconds
+
+    @property
+    def disk(self) -> Disk:
+        """The directories of its volumes, which outlast a reset."""
+        return self.agent.kubelet.disk
+
+    @property
+    def has_helper_image(self) -> bool:
+        """While this is False, a pod that is to close directories there stays Pending."""
+        return self.agent.kubelet.has_helper_image
+
+    @has_helper_image.setter
+    def has_helper_image(self, has_it: bool) -> None:
+        self.agent.kubelet.has_helper_image = has_it
 
     @property
     def component_state(self) -> str:

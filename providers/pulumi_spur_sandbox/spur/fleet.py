@@ -74,6 +74,9 @@ class Machine(Spec):
     kubelet_delay: Annotated[Delay, PlainValidator(_delay)] = 0
     reset_seconds: Annotated[int, PlainValidator(_seconds)] = 0
     pod_stop_seconds: Annotated[int, PlainValidator(_seconds)] = 0
+    detach_seconds: Annotated[int, PlainValidator(_seconds)] = 0
+    erase_seconds: Annotated[int, PlainValidator(_seconds)] = 0
+    has_helper_image: Flag = True
 
     @field_validator("memory_mb")
     @classmethod

@@ -326,7 +326,8 @@ def _blocker_of_rebuild(running: ClusterClaim, site: Observation) -> Blocker | N
     found = teardown.blocker(teardown.Teardown(running, site, asked, is_rebuild=True))
     # Its pools' kubeconfig, or one that is not known yet, may read the record once the update runs.
     may_be_read_later = found is not None and found.code == "kubernetes-unreachable" and not site.unreachable
-    return None if may_be_read_later else found
+    is_expected_to_pass = found is not None and found.response == "pause"
+    return None if may_be_read_later or is_expected_to_pass else found
 
 
 def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:

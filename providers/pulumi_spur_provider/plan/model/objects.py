@@ -11,6 +11,7 @@ from ..syntax.labels import Taint
 from .constraints import Affinity, admits, repelling
 from .owners import OwnerRecord
 from .pods import Budget, Pod
+from .storage import KnownStorage, Storage
 from .stored import Document, SharedDocument
 
 Kubelet = Literal["live", "dead", "never"]
@@ -27,6 +28,7 @@ class Marks(SharedDocument):
     draining: bool = False  # a cordon is from our removal, and is lifted if the node stays after all
     temporary: bool = False  # that cordon was for one update, and not for a node that was down as it was dropped
     resetting: bool = False  # Spur was asked to reset it, and may have begun
+    closed: tuple[str, ...] = ()  # the directories that were made root's alone during this loan
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class NodeObject:
     allocatable: dict[str, int] | None = None  # None in a snapshot that has too little to tell where pods fit
     finalizers: tuple[str, ...] = ()
     terminating: bool = False  # it was deleted, and those keep it
+    uid: str = field(default="", compare=False)
+    created: str = field(default="", compare=False)  # as Kubernetes writes it, which sorts by time
 
     @property
     def joined(self) -> bool:
@@ -61,6 +65,10 @@ class NodeObject:
     @property
     def resetting(self) -> bool:
         return self.marks is not None and self.marks.resetting
+
+    @property
+    def closed(self) -> tuple[str, ...]:
+        return self.marks.closed if self.marks else ()
 
 
 class RecordedNames(Document):
@@ -90,6 +98,12 @@ class Volume:
     zones: tuple[str, ...] = ()  # the only zones that can
     path: str | None = None  # its directory on the node, if it is one
     affinity: Affinity = ()
+    is_erased_on_release: bool = False  # its reclaim policy is not Retain
+    is_csi: bool = False
+    is_of_local_path: bool = False  # that provisioner made it
+    claim_uid: str = ""  # empty until a claim has been bound to it
+    terminating: bool = False
+    finalizers: tuple[str, ...] = ()
 
     @property
     def is_zonal(self) -> bool:
@@ -99,7 +113,9 @@ class Volume:
         return admits(self.affinity, name, node.labels)
 
     def __str__(self) -> str:
-        return f"claim {self.claim}" if self.bound else f"volume {self.name} (retained from claim {self.claim})"
+        if self.bound:
+            return f"claim {self.claim}"
+        return f"volume {self.name} ({'released' if self.is_erased_on_release else 'retained'} from claim {self.claim})"
 
 
 @dataclass(frozen=True)
@@ -117,6 +133,7 @@ class Workloads:
     budgets: tuple[Budget, ...] = ()
     volumes: tuple[Volume, ...] = ()
     may_drain: bool | None = False  # whether our kubeconfig may empty a Node. None in a snapshot
+    storage: Storage = field(default_factory=KnownStorage)
 
     def pods_on(self, node: str) -> Sequence[Pod]:
         return self._by_node.get(node, ())

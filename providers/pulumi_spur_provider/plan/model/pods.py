@@ -53,6 +53,8 @@ class Pod:
     finalizers: tuple[str, ...] = ()
     has_stopped: bool = False  # its kubelet is done with it, and only a finalizer keeps the object
     host_paths: tuple[str, ...] = ()  # the directories of its node that it may write to
+    ephemeral_claims: tuple[str, ...] = ()  # namespace/name of those that are deleted with it
+    is_volume_helper: bool = False  # the local-path provisioner started it, to make or erase a volume
 
     @property
     def needs(self) -> dict[str, int]:
@@ -62,7 +64,7 @@ class Pod:
 
     @property
     def stays_in_a_drain(self) -> bool:
-        return self.controller in ("DaemonSet", "Node")
+        return self.controller in ("DaemonSet", "Node") or self.is_volume_helper
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.covers(taint) for toleration in self.tolerations)

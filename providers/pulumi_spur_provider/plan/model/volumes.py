@@ -1,13 +1,34 @@
-"""Which volumes are tied to a machine."""
+"""Which volumes are tied to a machine, and what a drain does to each."""
 
 from collections.abc import Collection
+from typing import Literal
 
 from .objects import Volume, Workloads
 from .observation import Observation
+from .pods import Pod
+
+Fate = Literal["lasting", "ephemeral", "left", "released"]
+"""What becomes of a volume's data.
+
+- lasting: it is somebody's to keep.
+- ephemeral: it is erased once the drain has taken its pod away.
+- left: it is ephemeral, and its pod outlasts a drain. Nobody will miss it, and nobody will erase it.
+- released: its claim is gone or going, and its provisioner has yet to erase it.
+"""
 
 
 def local_volumes(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> list[Volume]:
-    """The volumes whose data is on this machine, or that no Node can reach once those `going` have gone."""
+    """Return the tied volumes whose data somebody would lose with this machine."""
+    return [volume for volume, fate in fates(name, going, site, workloads).items() if fate == "lasting"]
+
+
+def fates(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> dict[Volume, Fate]:
+    node = site.node_names.of(name)
+    return {volume: _fate(volume, node, workloads) for volume in tied_volumes(name, going, site, workloads)}
+
+
+def tied_volumes(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> list[Volume]:
+    """Return the volumes whose data is on this machine, or that no Node can reach once those `going` have gone."""
     own_name, nodes = site.node_names.of(name), site.seen.nodes if site.seen else {}
     gone = {own_name, *map(site.node_names.of, going)}
     mounted = {claim for pod in workloads.pods_on(own_name) for claim in pod.claims}
@@ -25,3 +46,32 @@ def local_volumes(name: str, going: Collection[str], site: Observation, workload
         return not volume.is_zonal and not any(others)
 
     return list(filter(is_tied, workloads.volumes))
+
+
+def finished_owners(name: str, site: Observation, workloads: Workloads) -> list[Pod]:
+    """Return the finished pods that still own an ephemeral volume there. It is erased only once they are deleted."""
+    node = site.node_names.of(name)
+    ephemeral = [volume for volume, fate in fates(name, (), site, workloads).items() if fate == "ephemeral"]
+    found = []
+    for volume in ephemeral:
+        claim = (workloads.storage.claims or {}).get(volume.claim)
+        if claim and claim.pod and all(pod.uid != claim.pod_uid for pod in workloads.pods_on(node)):
+            found.append(Pod(volume.claim.partition("/")[0], claim.pod, node, uid=claim.pod_uid))
+    return found
+
+
+def _fate(volume: Volume, node: str, workloads: Workloads) -> Fate:
+    if not volume.is_erased_on_release:
+        return "lasting"
+    if not volume.bound:
+        return "released"
+    pods = workloads.pods_on(node)
+    if owner := next((pod for pod in pods if volume.claim in pod.ephemeral_claims), None):
+        return "left" if owner.stays_in_a_drain or owner.has_stopped else "ephemeral"
+    may_be_in_use = len(volume.nodes) != 1 or any(volume.claim in pod.claims for pod in pods)
+    if may_be_in_use or not volume.claim_uid or (claims := workloads.storage.claims) is None:
+        return "lasting"
+    claim = claims.get(volume.claim)
+    if claim is None or claim.uid != volume.claim_uid or claim.terminating:
+        return "released"
+    return "ephemeral" if claim.pod else "lasting"

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from ..model.objects import Workloads
+from ..model import volumes
+from ..model.objects import Volume, Workloads
 from ..model.observation import Observation
 from ..model.pods import Budget, Pod
-from ..nodes import removal
+from ..model.volumes import Fate
+from ..nodes import closing, removal
 from ..ownership.intent import Intent
 from ..specs.specs import Removal
 
@@ -46,6 +48,7 @@ class Attempt:
     why_over: str | None  # it was cancelled, or its engine is gone
     drained: bool = False  # by us, so that whatever is there now would be deleted with no eviction
     spur_cannot_drain: bool = False  # it has tried, and found nothing that it could move
+    closing_timed_out: bool = False  # a pod was to close its volumes, and has had its time
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,37 @@ class Case:
         if self.tainted_out is None:
             return removal.pods_to_evict(self.name, self.site, self.workloads)
         return [pod for pod in self.tainted_out if pod.node == self.site.node_names.of(self.name)]
+
+    @property
+    def node(self) -> str:
+        """The name of its Node."""
+        return self.site.node_names.of(self.name)
+
+    @property
+    def is_named_by_a_person(self) -> bool:
+        """Whether SPUR_ALLOW_WIPE has it."""
+        return self.name in self.site.command().allowed_wipes
+
+    @cached_property
+    def pods_to_drain(self) -> Sequence[Pod]:
+        """The pods that lose this node, and the finished ones whose ephemeral volumes are still on it."""
+        return [*self.pods, *volumes.finished_owners(self.name, self.site, self.workloads)]
+
+    @property
+    def drain_is_to_come(self) -> bool:
+        """Whether a permit would start a drain. If the drain is ours, the rules are asked again after it."""
+        return bool(self.pods_to_drain) and not (self.attempt and self.attempt.drained)
+
+    @cached_property
+    def volumes(self) -> dict[Volume, Fate]:
+        """The volumes that are tied to this node, and what becomes of each."""
+        return volumes.fates(self.name, self.going, self.site, self.workloads)
+
+    @cached_property
+    def open_volumes(self) -> closing.OpenVolumes | None:
+        """The volumes that nobody will erase, and that are not known to be closed."""
+        staying = (volume for volume, fate in self.volumes.items() if fate in ("lasting", "left"))
+        return closing.find_open(self.name, staying, self.site, self.workloads.storage)
 
     @property
     def needs_force(self) -> bool:

@@ -4,11 +4,15 @@ from collections.abc import Collection
 
 from ..model.objects import Workloads
 from ..model.observation import Observation
-from ..model.volumes import local_volumes
+from ..model.volumes import fates, local_volumes
+from ..nodes import closing
 from ..nodes.removal import bare_pods, has_lost_kubelet, pods_to_evict
+from ..ownership.intent import Asked
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, hosts, hosts_are, some
 from ..syntax.hostlist import natural
+from . import rulebook
+from .case import Case
 
 _DRAIN_MARGIN_SECONDS = 30
 
@@ -19,6 +23,7 @@ def warn(names: Collection[str], policy: Removal, site: Observation, report: Rep
     _warn_of_what_is_waived(names, policy, site, report)
     _warn_of_slow_pods(names, policy, site, report)
     _warn_of_finalizers(names, policy, site, report)
+    _warn_of_awaited_volumes(names, policy, site, report)
     if site.seen is None:
         unchecked = (
             f"without Kubernetes access, local volumes and disruption budgets on {hosts(names)} were not checked."
@@ -30,16 +35,25 @@ def warn(names: Collection[str], policy: Removal, site: Observation, report: Rep
 
 
 def warn_of_data_left(names: Collection[str], site: Observation, workloads: Workloads, report: Report) -> None:
-    """`k0s reset` erases only k0s' own directories."""
+    """Name the data that stays on each machine. `k0s reset` erases only k0s' own directories."""
     for name in sorted(names, key=natural):
-        if paths := [f"{each.path} ({each})" for each in local_volumes(name, (), site, workloads) if each.path]:
-            report.warn(
-                f"{name} goes back to batch with data that a wipe does not erase, and that batch users may be able "
-                f"to read: {some(paths)}.",
-                "Erase it there.",
-                code="data-left-behind",
-                nodes=[name],
-            )
+        found = fates(name, (), site, workloads)
+        if not (left := [volume for volume in found if volume.path and found[volume] in ("lasting", "left")]):
+            continue
+        may_go_open = name in site.command().allowed_wipes and closing.find_open(name, left, site, workloads.storage)
+        readers = "batch users may be able to read" if may_go_open else "only root can then read"
+        paths = some(f"{volume.path} ({volume})" for volume in left)
+        summary = f"{name} goes back to batch with data that a wipe does not erase, and that {readers}: {paths}."
+        report.warn(summary, "Erase it there.", code="data-left-behind", nodes=[name])
+
+
+def _warn_of_awaited_volumes(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+    for name in sorted(names, key=natural):
+        case = Case(name, site, policy, Asked("the program"))
+        for blocker in rulebook.blockers(case, rulebook.AWAITED_OF_VOLUMES):
+            if blocker.response == "pause":
+                summary = f"{name} waits for up to {policy.drain_timeout:,} s, as {blocker.cause}."
+                report.warn(summary, blocker.fix, code=blocker.code, nodes=[name])
 
 
 def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:

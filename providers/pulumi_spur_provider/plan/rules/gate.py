@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from . import rulebook, teardown
+from . import rulebook, teardown, volumes
 from .case import Blocker, Case, Response
 
 _MOST_PRESSING_FIRST: tuple[Response, ...] = ("stop", "leave", "defer", "refuse", "wait", "pause", "announce")
@@ -33,6 +33,11 @@ class Denial:
     @property
     def may_pass(self) -> bool:
         return self.response in ("wait", "pause")
+
+    @property
+    def awaits_closing(self) -> bool:
+        """Whether it is time to close the node's volumes, as nothing is likely to keep it but them."""
+        return self.response == "pause" and volumes.OPEN in self.codes and "replacement-not-ready" not in self.codes
 
     @property
     def waits_for(self) -> str:

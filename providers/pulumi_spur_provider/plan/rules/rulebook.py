@@ -19,6 +19,14 @@ FIRST: Sequence[Rule] = (
 )
 """If one of these blocks, nothing else about the node matters yet. None of them reads pods."""
 
+AWAITED_OF_VOLUMES: Sequence[Rule] = (
+    volumes.volumes_are_detached,
+    volumes.released_volumes_are_erased,
+    volumes.provisioner_has_finished,
+    volumes.volumes_are_closed,
+)
+"""What an update waits for. A preview expects that to pass, and only warns of it."""
+
 FOR_A_WIPE: Sequence[Rule] = (
     authority.somebody_asked,
     machines.cluster_works,
@@ -28,6 +36,10 @@ FOR_A_WIPE: Sequence[Rule] = (
     machines.runs_no_job,
     volumes.volumes_can_be_seen,
     volumes.holds_no_volume,
+    volumes.attachments_can_be_seen,
+    volumes.we_can_wait_after_the_drain,
+    volumes.no_staying_pod_has_a_volume_attached,
+    *AWAITED_OF_VOLUMES,
     pods.pods_have_controllers,
     pods.pods_may_be_disrupted,
     pods.budgets_do_not_overlap,

@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..model.claims import ClusterClaim
-from ..model.observation import Observation
-from ..model.volumes import local_volumes
-from ..nodes import naming
+from ..model.observation import Observation, Unreachable
+from ..model.volumes import local_volumes, tied_volumes
+from ..nodes import closing, naming
+from ..nodes.closing import OpenVolumes
 from ..ownership.intent import Asked, Intent, or_allow_wipe
 from ..specs.specs import Removal
 from ..syntax.diagnostics import hosts, hosts_are, quote, some
 from ..syntax.hostlist import natural
 from .authority import SUPERSEDED
 from .case import Blocker
+from .volumes import open_to_batch
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,18 @@ class Teardown:
     mismatch: str | None = None  # why it is not the cluster in the state
     why_over: str | None = None  # the run was cancelled
     is_rebuild: bool = False
+    still_open: Sequence[OpenVolumes] | Unreachable | None = None  # after closing. None leaves it to `site` to show
 
     def is_allowed(self, names: frozenset[str]) -> bool:
         return names <= self.site.command().allowed_wipes
 
 
-def blocker(case: Teardown) -> Blocker | None:
+Rule = Callable[[Teardown], Blocker | None]
+
+
+def blocker(case: Teardown, rules: Sequence[Rule] | None = None) -> Blocker | None:
     """Return the first thing that keeps the cluster up."""
-    return next((found for rule in RULES if (found := rule(case))), None)
+    return next((found for rule in (RULES if rules is None else rules) if (found := rule(case))), None)
 
 
 def run_is_live(case: Teardown) -> Blocker | None:
@@ -133,7 +139,38 @@ def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
     return Blocker("local-volume", "refuse", f"is not taken down by an update while it holds the data of {held}", fix)
 
 
-RULES: Sequence[Callable[[Teardown], Blocker | None]] = (
+def volumes_are_closed(case: Teardown) -> Blocker | None:
+    """Whether a cluster that cannot be read at all may go is for `record_is_read` to say."""
+    members = case.site.fleet.enrolled
+    if case.site.seen is None or case.is_allowed(members):
+        return None
+    found = open_volumes(case.site) if case.still_open is None else case.still_open
+    if isinstance(found, Unreachable):
+        cause = f"is not taken down, as there is no telling whether its volumes are closed: {found.why.rstrip('.')}"
+        return Blocker("volumes-unknown", "refuse", cause, or_allow_wipe("Mend that, and run this again", members))
+    unnamed = _not_named_by_a_person(found, case.site)
+    return open_to_batch(unnamed, "is not taken down while it holds") if unnamed else None
+
+
+def open_volumes(site: Observation) -> list[OpenVolumes]:
+    """Return what is open on each member. A teardown waits for no erasing, so released volumes count too."""
+    workloads = site.workloads(Removal())
+    tied = {name: tied_volumes(name, (), site, workloads) for name in sorted(site.fleet.enrolled, key=natural)}
+    found = (closing.find_open(name, volumes, site, workloads.storage) for name, volumes in tied.items())
+    return [each for each in found if each]
+
+
+def worth_closing(found: Sequence[OpenVolumes], site: Observation) -> list[OpenVolumes]:
+    """Return those to start a pod for. If the teardown is refused anyway, no pod is to be locked out of its volume."""
+    is_refused = not all(each.can_be_closed for each in _not_named_by_a_person(found, site))
+    return [each for each in found if each.can_be_closed and not (is_refused and each.own)]
+
+
+def _not_named_by_a_person(found: Sequence[OpenVolumes], site: Observation) -> list[OpenVolumes]:
+    return [each for each in found if each.name not in site.command().allowed_wipes]
+
+
+BEFORE_CLOSING: Sequence[Rule] = (
     run_is_live,
     run_is_latest,
     cluster_is_ours,
@@ -144,3 +181,6 @@ RULES: Sequence[Callable[[Teardown], Blocker | None]] = (
     every_member_is_explained,
     an_update_loses_no_volume,
 )
+"""Volumes are closed only in a cluster that passes these."""
+
+RULES: Sequence[Rule] = (*BEFORE_CLOSING, volumes_are_closed)

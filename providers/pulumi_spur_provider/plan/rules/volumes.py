@@ -1,10 +1,20 @@
 """The rules on the data that a node holds."""
 
+from collections.abc import Iterable, Sequence
+
+from ..model.objects import Volume
 from ..model.observation import Unmanaged
-from ..model.volumes import local_volumes
-from ..syntax.diagnostics import some
+from ..model.pods import Pod
+from ..model.storage import Attachment
+from ..nodes import closing_manifests
+from ..nodes.closing import OpenVolumes
+from ..ownership.intent import or_allow_wipe
+from ..syntax.diagnostics import hosts, some
 from .case import Blocker, Case
 
+OPEN = "volumes-open"
+
+_MORE_TIME = 'raise removal={"drain_timeout": ...}'
 _WAIVER = 'set removal={"allow_volume_loss": True}'
 
 
@@ -22,7 +32,143 @@ def volumes_can_be_seen(case: Case) -> Blocker | None:
 def holds_no_volume(case: Case) -> Blocker | None:
     if case.policy.allow_volume_loss:
         return None
-    if not (volumes := local_volumes(case.name, case.going, case.site, case.workloads)):
+    if not (volumes := [volume for volume, fate in case.volumes.items() if fate == "lasting"]):
         return None
     cause = f"it holds the data of {some(map(str, volumes))}, which pods would lose"
     return Blocker("local-volume", "refuse", cause, f"Move the data and delete that, or {_WAIVER}.")
+
+
+def attachments_can_be_seen(case: Case) -> Blocker | None:
+    has_csi_volumes = any(volume.is_csi for volume in case.workloads.volumes)
+    if not has_csi_volumes or case.workloads.storage.attachments is not None or case.is_named_by_a_person:
+        return None
+    cause = "the kubeconfig may not list volumeattachments, so there is no telling whether a volume is attached there"
+    return Blocker("attachments-unknown", "refuse", cause, or_allow_wipe("Grant it that right", [case.name]))
+
+
+def we_can_wait_after_the_drain(case: Case) -> Blocker | None:
+    """Spur drains and resets in one call, which leaves no time for a volume to be detached or erased."""
+    if case.workloads.may_drain is not False or not case.drain_is_to_come:
+        return None
+    ephemeral = [str(volume) for volume, fate in case.volumes.items() if fate == "ephemeral"]
+    awaited = [_attached_volume(each) for each in _attachments(case)] + ephemeral
+    if not awaited or case.is_named_by_a_person:
+        return None
+    right = "delete pods" if case.policy.ignore_disruption_budgets else "create pods/eviction"
+    cause = f"Spur would drain it, and would not wait for {some(awaited, 3)} to be detached or erased"
+    fix = or_allow_wipe(f"We would, but the kubeconfig may not {right}. Grant it that", [case.name])
+    return Blocker("cannot-drain", "wait", cause, fix, waits_for=f"{some(awaited, 3)} to go")
+
+
+def no_staying_pod_has_a_volume_attached(case: Case) -> Blocker | None:
+    if not (attachments := _attachments(case)):
+        return None
+    staying = [pod for pod in case.workloads.pods_on(case.node) if pod.stays_in_a_drain and not pod.terminating]
+    for pod in staying:
+        if attached := _used_by([pod], attachments, case):
+            cause = f"pod {pod} stays in a drain, and keeps {some(map(_attached_volume, attached), 3)} attached"
+            fix = f"Keep {pod.workload or 'that pod'} off this node."
+            return Blocker("volume-attached", "wait", cause, fix, waits_for=f"pod {pod} to go")
+    return None
+
+
+def volumes_are_detached(case: Case) -> Blocker | None:
+    """`k0s reset` erases whatever is still mounted under the kubelet's directory, also on a storage server."""
+    if case.attempt and case.drain_is_to_come:
+        return None
+    attached = _attachments(case)
+    if attached and case.attempt is None:  # the drain will see to those that pods use
+        in_use = _used_by(case.workloads.pods_on(case.node), attached, case)
+        attached = [each for each in attached if each not in in_use]
+    if not attached:
+        return None
+    volumes = some(map(_attached_volume, attached), 3)
+    held = [_held(f"VolumeAttachment {each.name}", each.finalizers) for each in attached if each.terminating]
+    cause = _with_details(f"{volumes} is still attached to it", held)
+    fix = f"Have its CSI driver detach it, or {_MORE_TIME}."
+    return Blocker("volume-attached", "pause", cause, fix, waits_for=f"{volumes} to be detached")
+
+
+def released_volumes_are_erased(case: Case) -> Blocker | None:
+    """Once the Node is gone, the provisioner deletes such a volume and leaves its data."""
+    awaited = ("released",) if case.drain_is_to_come else ("released", "ephemeral")
+    if not (unerased := [volume for volume, fate in case.volumes.items() if fate in awaited]):
+        return None
+    volumes = some((f"volume {volume.name} (of claim {volume.claim})" for volume in unerased), 3)
+    cause = _with_details(f"{volumes} is not erased yet", [_what_holds(volume, case) for volume in unerased])
+    fix = f"Mend its provisioner, erase and delete the volume yourself, or {_MORE_TIME}."
+    return Blocker("volume-not-erased", "pause", cause, fix, waits_for=f"{volumes} to be erased")
+
+
+def provisioner_has_finished(case: Case) -> Blocker | None:
+    """Its helper pods have no owner. Spur's drain would fail on one, or with force delete it at its work."""
+    helpers = [pod for pod in case.workloads.pods_on(case.node) if pod.is_volume_helper and not pod.has_stopped]
+    if not helpers:
+        return None
+    pods = some((f"pod {pod}" for pod in helpers), 3)
+    cause = f"the provisioner's {pods} is still making or erasing a volume there"
+    return Blocker("volume-not-erased", "pause", cause, f"Let it finish, or {_MORE_TIME}.", f"{pods} to finish")
+
+
+def volumes_are_closed(case: Case) -> Blocker | None:
+    """SPUR_ALLOW_WIPE lets a node go open only if it cannot be closed, or if that has been tried in vain."""
+    if (found := case.open_volumes) is None or holds_no_volume(case):
+        return None
+    has_been_tried = case.attempt is not None and case.attempt.closing_timed_out
+    if (has_been_tried or not found.can_be_closed) and case.is_named_by_a_person:
+        return None
+    is_yet_to_be_tried = case.attempt is None and not found.trouble
+    would_lock_pods_out = bool(found.own) and case.drain_is_to_come and case.workloads.may_drain is True
+    if found.can_be_closed and (is_yet_to_be_tried or would_lock_pods_out):
+        return None
+    return open_to_batch([found], "it holds")
+
+
+def open_to_batch(found: Sequence[OpenVolumes], subject: str) -> Blocker:
+    """Return the blocker for these open volumes. It is a pause if a pod of ours can close them all."""
+    names = [each.name for each in found]
+    data = some(f"{volume.path} on {each.name} ({volume})" for each in found for volume in each.volumes)
+    cause = f"{subject} data that batch users could read, in {data}"
+    if unsafe := [path for each in found for path in each.unsafe]:
+        cause += f". We never close {some(unsafe)}, as the system or other machines may use that"
+        return Blocker(OPEN, "refuse", cause, or_allow_wipe("Erase or move the data, and delete the volume", names))
+    if dead := [each.name for each in found if not each.has_kubelet]:
+        cause += f". No pod can close that, as {hosts(dead)} has no working kubelet"
+        return Blocker(OPEN, "refuse", cause, or_allow_wipe("Bring it back up", names))
+    if not all(each.may_close for each in found):
+        cause += f". The kubeconfig may not start the pod that closes that, in {found[0].provisioner.namespace}"
+        fix = or_allow_wipe("Have an admin give the manifest below to `kubectl apply -f -`", names)
+        return Blocker(OPEN, "refuse", cause, f"{fix} The manifest: {closing_manifests.for_an_admin(found)}")
+    cause = _with_details(f"{cause}. Our pod has not closed that yet", [each.trouble for each in found])
+    fix = or_allow_wipe(f"See that a pod with the image {found[0].provisioner.image} can run there", names)
+    return Blocker(OPEN, "pause", cause, fix, waits_for="its volumes to be closed to batch users")
+
+
+def _attachments(case: Case) -> list[Attachment]:
+    return [each for each in case.workloads.storage.attachments or () if each.node == case.node]
+
+
+def _used_by(pods: Iterable[Pod], attachments: Iterable[Attachment], case: Case) -> list[Attachment]:
+    claims = {claim for pod in pods for claim in (*pod.claims, *pod.ephemeral_claims)}
+    volumes = {volume.name for volume in case.workloads.volumes if volume.claim in claims}
+    return [each for each in attachments if each.volume in volumes]
+
+
+def _attached_volume(attachment: Attachment) -> str:
+    return f"volume {attachment.volume}" if attachment.volume else f"the volume of VolumeAttachment {attachment.name}"
+
+
+def _what_holds(volume: Volume, case: Case) -> str:
+    if volume.terminating and not volume.bound:
+        return _held(f"volume {volume.name}", volume.finalizers)
+    claim = (case.workloads.storage.claims or {}).get(volume.claim) if volume.bound else None
+    return _held(f"claim {volume.claim}", claim.finalizers) if claim and claim.terminating else ""
+
+
+def _held(what: str, finalizers: Sequence[str]) -> str:
+    return f"the finalizer {some(finalizers, 3)} holds {what}" if finalizers else ""
+
+
+def _with_details(cause: str, details: Iterable[str]) -> str:
+    known = some(filter(None, details), 3, "; ")
+    return f"{cause} ({known})" if known else cause

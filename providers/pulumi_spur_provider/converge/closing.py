@@ -1,0 +1,118 @@
+"""Closing volumes' directories to batch users: as a node joins, and before it goes if that is not known to be done."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..errors import KubernetesError, SpurError
+from ..kubernetes import nodes, storage
+from ..kubernetes.api import Api
+from ..kubernetes.reader import Reader
+from ..kubernetes.storage import StorageReader
+from ..plan.model.claims import Claim
+from ..plan.model.fleet import Fleet
+from ..plan.model.objects import NodeObject
+from ..plan.model.observation import Observation
+from ..plan.model.storage import ClosingPod, Provisioner
+from ..plan.nodes import closing, closing_manifests
+from ..plan.nodes.closing import OpenVolumes
+from ..plan.rules import teardown
+from ..plan.rules.case import Case
+from ..plan.syntax.diagnostics import hosts
+from .task import Task
+
+_TEARDOWN_POLL_SECONDS = 2  # each look lists every Node and pod
+
+
+def forget_earlier_loans(task: Task[Claim], joining: Collection[str], site: Observation) -> None:
+    """Take the note off a Node that has outlived its machine's last loan. The disk may be another by now."""
+    for name in joining:
+        if task.api and (node := site.node(name)) and node.closed:
+            nodes.note_closed(task.api, site.node_names.of(name), ())
+
+
+def close_early(task: Task[Claim], joined: Collection[str], before: Observation, fleet: Fleet) -> None:
+    """Start a closing pod on each member that needs one, and note what earlier ones have done.
+
+    Nothing waits for these pods, and no failure here fails the update: the rules ask again before a node goes.
+    """
+    workers = [name for name, member in task.claim.members.items() if member.role != "controller"]
+    names = [name for name in workers if name in joined or not ((node := before.node(name)) and node.closed)]
+    if not (task.api and names):
+        return
+    try:
+        _close_early(task, task.api, names, joined, fleet)
+    except SpurError as error:
+        task.note(f"leaves the closing of local volumes until a node goes back: {error}")
+
+
+def _close_early(task: Task[Claim], api: Api, names: list[str], joined: Collection[str], fleet: Fleet) -> None:
+    reader = StorageReader(api)
+    if not reader.provisioner.directories or not reader.may_close:
+        return
+    site = task.site(fleet)
+    for name in names:
+        node_name, node = site.node_names.of(name), site.node(name)
+        if node is None or not node.joined:
+            continue
+        pods = [] if name in joined else closing.pods_for(node_name, node, reader)
+        closed = _note(api, node_name, node, pods)
+        directories = closing.provisioners_directories(node_name, reader.provisioner)
+        is_under_way = any(not (pod.has_closed or pod.trouble) for pod in pods)
+        if not (closed.issuperset(directories) or is_under_way):
+            task.stop_if_cancelled()
+            _start(api, node_name, node, directories, reader.provisioner)
+
+
+def start(task: Task[Claim], found: OpenVolumes, site: Observation) -> str:
+    """Start the pod that closes these volumes. Return why it was turned away, as by a policy against hostPath."""
+    node = site.node(found.name)
+    if task.api is None or node is None:
+        return "it has no Node"
+    task.stop_if_cancelled()
+    try:
+        _start(task.api, found.node, node, found.directories, found.provisioner)
+    except KubernetesError as error:
+        return str(error)
+    return ""
+
+
+def keep_evidence(task: Task[Claim], case: Case) -> None:
+    """Note on the Node what pods have closed. Spur's drain deletes those, and a reset can take several calls."""
+    if task.api and (node := case.site.node(case.name)) and any(volume.path for volume in case.volumes):
+        _note(task.api, case.node, node, closing.pods_for(case.node, node, case.workloads.storage))
+
+
+def close_all(task: Task[Claim], fleet: Fleet) -> tuple[Observation | None, list[OpenVolumes]]:
+    """Close every member's volumes, for a teardown. Return the last look, if it took one, and what is still open."""
+    if not (task.api and any(volume.path for volume in Reader(task.api).volumes)):
+        return None, []
+    started: dict[str, str] = {}  # each member, to why its pod could not be started
+    with task.allowing(task.claim.spec.removal.drain_timeout):
+        while True:
+            site = task.site(fleet)
+            found = teardown.open_volumes(site)
+            for each in teardown.worth_closing(found, site):
+                if each.name not in started:
+                    started[each.name] = start(task, each, site)
+            awaited = [each.name for each in found if started.get(each.name) == ""]
+            if not awaited or task.expired:
+                return site, [replace(each, trouble=started.get(each.name) or each.trouble) for each in found]
+            task.progress(f"closing the volumes of {hosts(awaited)} to batch users")
+            task.pause(_TEARDOWN_POLL_SECONDS)
+
+
+def _start(api: Api, name: str, node: NodeObject, directories: Sequence[str], provisioner: Provisioner) -> None:
+    storage.start_pod(api, provisioner.namespace, closing_manifests.pod(name, node.uid, directories, provisioner))
+
+
+def _note(api: Api, name: str, node: NodeObject, pods: Sequence[ClosingPod]) -> frozenset[str]:
+    """Note on the Node what these pods have closed, and delete ours that are done. Return all that is closed."""
+    closed = closing.known_closed(node, pods)
+    if closed != set(node.closed):
+        nodes.note_closed(api, name, tuple(sorted(closed)))
+    for pod in pods:
+        if pod.has_closed and pod.node_uid:
+            with suppress(KubernetesError):  # then it goes with its Node
+                storage.delete_pod(api, pod.namespace, pod.name)
+    return closed

@@ -1,0 +1,221 @@
+"""A node's volumes are closed, detached, and erased if released, before it goes back."""
+
+import json
+
+import pytest
+
+from pulumi_spur_provider.kubernetes import decode, storage
+from pulumi_spur_sandbox.kubernetes.attachments import DRIVER
+from pulumi_spur_sandbox.kubernetes.volumes import DIRECTORY, NAMESPACE
+from support import kube
+from support.engine import wiped
+from support.stack import ApplyFailed, PlanRefused, Stack
+
+LOSS = {"allow_volume_loss": True}
+DATA = f"{DIRECTORY}/pvc-1"
+HELPERS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+MOUNT = [{"name": "data", "persistentVolumeClaim": {"claimName": "db"}}]
+
+
+@pytest.fixture
+def lent(stepped):
+    """A stack whose pool has w1 and w2. `machine` is w2's."""
+
+    def lent(role=kube.ROLE, pool=None, options=None, **machine):
+        site = stepped({"nodes": {"s[1-2]": {}, "w1": {}, "w2": machine}}, **options or {})
+        cluster = {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, role)}
+        stack = Stack(site, cluster, {"p": {"nodes": "w[1-2]"} | (pool or {})})
+        stack.up()
+        site.tick()
+        return site, stack
+
+    return lent
+
+
+def drop_w2(stack, **removal):
+    stack.pools["p"] = {"nodes": "w1", "removal": removal}
+    return stack
+
+
+def provisioned(site, node="w2", **overrides):
+    kube.volume(site, "db", node, local=None, hostPath={"path": DATA}, **overrides)
+    made_by = {"pv.kubernetes.io/provisioned-by": "rancher.io/local-path"}
+    site.kubernetes.api.patch(f"{kube.VOLUMES}/pv-db", {"metadata": {"annotations": made_by}})
+
+
+def csi_volume(site):
+    kube.volume(site, "db", "", local=None, nodeAffinity=None, csi={"driver": DRIVER, "volumeHandle": "1"})
+    kube.pod(site, "db", "w2", volumes=MOUNT)
+    site.tick()
+
+
+def test_a_node_is_closed_as_it_joins_and_needs_no_pod_when_it_goes(lent):
+    site, stack = lent()
+    assert [name for name, node in site.nodes.items() if not node.disk.is_open(DATA)] == ["s2", "w1", "w2"]
+    site.nodes["w2"].has_helper_image = False
+    provisioned(site)
+    assert f"only root can then read: {DATA} (claim default/db)" in drop_w2(stack, **LOSS).up().text
+    assert wiped(site) == {"w2"}
+    assert decode.marks(kube.node(site, "w1")).closed == (DIRECTORY,)
+
+
+def test_a_slow_reset_goes_on_after_spurs_drain_has_deleted_the_closing_pod(lent):
+    site, stack = lent(reset_seconds=12)
+    kube.volume(site, "db", "w2")
+
+    def delete_pods(method, request, proceed):
+        if method == "ClusterRemoveNodes":
+            site.kubernetes.api.request("DELETE", HELPERS)
+        return proceed()
+
+    site.intercept = delete_pods
+    drop_w2(stack, **LOSS).up()
+    assert wiped(site) == {"w2"}
+
+
+@pytest.mark.parametrize("how", ["removal", "pool's deletion", "destroy"])
+@pytest.mark.parametrize("directory", [DATA, "/data"])
+def test_what_was_not_closed_at_the_join_is_closed_before_the_wipe(lent, how, directory):
+    site, stack = lent(pool={"removal": LOSS}, has_helper_image=False)
+    kube.volume(site, "db", "w2", local={"path": directory})
+    site.nodes["w2"].has_helper_image, open_at_wipe = True, []
+    site.on_wipe = lambda name: name == "w2" and open_at_wipe.append(site.nodes[name].disk.is_open(directory))
+    stack.pools = drop_w2(stack, **LOSS).pools if how == "removal" else {}
+    (stack.destroy if how == "destroy" else stack.up)()
+    assert open_at_wipe == [False]
+
+
+def test_a_rebuild_closes_first(lent):
+    site, stack = lent()
+    kube.volume(site, "db", "s2")
+    stack.cluster = {"nodes": "s[1-2]", "control_plane": "s2", "allow_rebuild": True}
+    assert "[rebuild]" in stack.up().text
+    assert not site.nodes["s2"].disk.is_open("/data")
+
+
+def test_a_node_without_volumes_needs_no_image(lent):
+    site, stack = lent(has_helper_image=False)
+    drop_w2(stack).up()
+    assert wiped(site) == {"w2"}
+
+
+def test_a_site_without_the_provisioner_starts_no_pod_until_a_volume_is_to_be_closed(stepped):
+    site = stepped({"nodes": {"s[1-2]": {}}})
+    site.kubernetes.api.request("DELETE", storage.CONFIG_MAP)
+    stack = Stack(site, {"nodes": "s[1-2]"})
+    stack.up()
+    assert list(site.kubernetes.api.list("/api/v1/pods")) == []
+    kube.volume(site, "db", "s2")
+    stack.destroy()
+    assert site.nodes["s2"].disk.modes == {"/data": 0o700}
+
+
+def test_a_node_that_cannot_be_closed_stays_until_a_person_names_it(lent):
+    site, stack = lent(has_helper_image=False)
+    provisioned(site)
+    with pytest.raises(ApplyFailed, match=r"ImagePullBackOff.*SPUR_ALLOW_WIPE='w2'"):
+        drop_w2(stack, **LOSS).up()
+    assert "[volumes-open]" in stack.preview().text
+    assert wiped(site) == set()
+    site.environment["SPUR_ALLOW_WIPE"] = "w2"
+    assert "batch users may be able to read" in stack.up().text
+    assert wiped(site) == {"w2"}
+
+
+def test_a_destroy_refuses_at_its_first_deletion_and_a_dead_node_that_was_closed_does_not_stop_it(lent):
+    site, stack = lent(has_helper_image=False)
+    kube.volume(site, "closed", "w1", local={"path": DATA})
+    provisioned(site)
+    site.nodes["w1"].cut_off()
+    before = set(stack.state)
+    with pytest.raises(ApplyFailed, match="SPUR_ALLOW_WIPE='w2'"):
+        stack.destroy(stored_kubeconfig=stack.cluster["kubeconfig"])
+    assert (wiped(site), set(stack.state)) == (set(), before)
+    site.environment["SPUR_ALLOW_WIPE"] = "w2"
+    stack.destroy(stored_kubeconfig=stack.cluster["kubeconfig"])
+    assert site.operator.members() == set()
+
+
+def test_a_note_from_an_earlier_loan_is_taken_off_at_the_join(stepped):
+    site = stepped({"nodes": {"s[1-2]": {}, "w1": {"has_helper_image": False}}})
+    stack = Stack(site, {"nodes": "s[1-2]"})
+    stack.up()
+    note = {decode.MARKS: json.dumps({"format": 1, "closed": [DIRECTORY]})}
+    site.kubernetes.api.create(kube.NODES, {"metadata": {"name": "w1", "annotations": note}})
+    stack.pools["p"] = {"nodes": "w1"}
+    stack.up()
+    assert decode.marks(kube.node(site, "w1")).closed == ()
+
+
+def test_a_role_that_may_not_start_the_pod_gets_a_manifest_that_counts(lent, control_plane, eventually):
+    site, stack = lent(kube.RELEASED_ROLE, options={"kubernetes": control_plane})
+    provisioned(site)
+    with pytest.raises(PlanRefused, match="SPUR_ALLOW_WIPE='w2'") as refusal:
+        drop_w2(stack, **LOSS).preview()
+    manifest, _ = json.JSONDecoder().raw_decode(str(refusal.value).partition("The manifest: ")[2])
+    for item in manifest["items"]:
+        site.kubernetes.api.create(f"/apis/apps/v1/namespaces/{item['metadata']['namespace']}/daemonsets", item)
+    eventually(lambda: site.tick() or not site.nodes["w2"].disk.is_open(DATA))
+    stack.up()
+    assert wiped(site) == {"w2"}
+
+
+def test_a_node_waits_for_its_volume_to_be_detached(lent):
+    site, stack = lent(detach_seconds=50)
+    csi_volume(site)
+    attached_at_wipe = []
+    site.on_wipe = lambda _: attached_at_wipe.append(list(site.kubernetes.api.list(kube.ATTACHMENTS)))
+    assert "waiting for volume pv-db to be detached before removing w2" in drop_w2(stack).up().text
+    assert attached_at_wipe == [[]]
+
+
+def test_an_attachment_that_outlasts_the_timeout_keeps_the_node_and_its_finalizer_is_named(lent):
+    site, stack = lent()
+    csi_volume(site)
+    site.kubernetes.api.patch(f"{kube.ATTACHMENTS}/pv-db-w2", {"metadata": {"finalizers": ["example.com/attacher"]}})
+    with pytest.raises(ApplyFailed, match=r"finalizer example\.com/attacher holds VolumeAttachment pv-db-w2"):
+        drop_w2(stack).up()
+    assert "[volume-attached]" in stack.preview().text
+    assert wiped(site) == set()
+
+
+def test_a_role_that_cannot_see_attachments_is_refused_where_there_are_csi_volumes(lent):
+    site, stack = lent(kube.RELEASED_ROLE)
+    csi_volume(site)
+    with pytest.raises(PlanRefused, match=r"\[attachments-unknown\]"):
+        drop_w2(stack).preview()
+
+
+def test_a_released_volume_keeps_its_node_and_its_helper_pod_is_left_to_work(lent):
+    site, stack = lent()
+    api = site.kubernetes.api
+    stack.cluster["kubeconfig"] = site.kubeconfig  # who may delete pods
+    provisioned(site, persistentVolumeReclaimPolicy="Delete")
+    api.patch(f"{kube.VOLUMES}/pv-db/status", {"status": {"phase": "Released"}})
+    helper = {"nodeName": "w2", "containers": [{"name": "helper", "image": "busybox"}]}
+    api.create(HELPERS, {"metadata": {"name": "helper-pod-delete-pv-db"}, "spec": helper})
+    with pytest.raises(ApplyFailed, match=r"volume pv-db \(of claim default/db\) is not erased yet"):
+        drop_w2(stack, ignore_disruption_budgets=True).up()
+    assert "deletionTimestamp" not in api.get(f"{HELPERS}/helper-pod-delete-pv-db")["metadata"]
+    assert wiped(site) == set()
+    kube.delete_volume(site, "db")
+    api.request("DELETE", f"{HELPERS}/helper-pod-delete-pv-db")
+    stack.up()
+    assert wiped(site) == {"w2"}
+
+
+@pytest.mark.parametrize("phase", ["Running", "Succeeded"])
+def test_a_loan_ends_under_a_pod_with_an_ephemeral_volume_once_that_is_erased(lent, control_plane, eventually, phase):
+    pool = {"until": "2100-01-01T00:00Z", "removal": {"drain_timeout": 100_000}}
+    site, stack = lent(pool=pool, options={"kubernetes": control_plane}, erase_seconds=100)
+    api = site.kubernetes.api
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    chosen = {"annotations": {"volume.kubernetes.io/selected-node": "w2"}}
+    scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"metadata": chosen, "spec": claim}}}
+    kube.pod(site, "job", "w2", volumes=[scratch])
+    eventually(lambda: site.tick() or [each["status"]["phase"] for each in api.list(kube.VOLUMES)] == ["Bound"])
+    api.patch(f"{kube.PODS}/job/status", {"status": {"phase": phase}})
+    site.set_time("2100-01-01T00:01Z")
+    assert "to be erased before removing w2" in stack.up().text
+    assert wiped(site) == {"w1", "w2"}
+    assert site.nodes["w2"].disk.modes.keys() == {DIRECTORY}
