@@ -176,3 +176,9 @@ def test_a_teardown_takes_closed_volumes(asked, still_open, code):
     claim = ClusterClaim(spec=ClusterSpec(), resource="main", stack="prod")
     found = teardown.volumes_are_closed(teardown.Teardown(claim, asked.site, asked.intent, still_open=still_open))
     assert (found and found.code) == code
+
+
+def test_a_teardown_counts_the_volumes_of_a_node_that_may_be_a_member_under_another_name():
+    site = case(replace(LOCAL, nodes=("host-7",))).site
+    site = replace(site, kubernetes=replace(site.seen, nodes={"host-7": NODE}))
+    assert [(each.name, each.can_be_closed) for each in teardown.open_volumes(site)] == [("w", False)]

@@ -88,7 +88,7 @@ def test_what_was_not_closed_at_the_join_is_closed_before_the_wipe(lent, how, di
 def test_a_rebuild_closes_first(lent):
     site, stack = lent()
     kube.volume(site, "db", "s2")
-    stack.cluster = {"nodes": "s[1-2]", "control_plane": "s2", "allow_rebuild": True}
+    stack.cluster = {"nodes": "s[1-2]", "control_plane_nodes": "s2", "allow_rebuild": "s1"}
     assert "[rebuild]" in stack.up().text
     assert not site.nodes["s2"].disk.is_open("/data")
 

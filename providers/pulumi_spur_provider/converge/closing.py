@@ -19,6 +19,7 @@ from ..plan.nodes.closing import OpenVolumes
 from ..plan.rules import teardown
 from ..plan.rules.case import Case
 from ..plan.syntax.diagnostics import hosts
+from ..plan.syntax.node_names import NodeNames
 from .task import Task
 
 _TEARDOWN_POLL_SECONDS = 2  # each look lists every Node and pod
@@ -31,7 +32,7 @@ def forget_earlier_loans(task: Task[Claim], joining: Collection[str], site: Obse
             nodes.note_closed(task.api, site.node_names.of(name), ())
 
 
-def close_early(task: Task[Claim], joined: Collection[str], before: Observation, fleet: Fleet) -> None:
+def close_early(task: Task[Claim], joined: Collection[str], before: Observation) -> None:
     """Start a closing pod on each member that needs one, and note what earlier ones have done.
 
     Nothing waits for these pods, and no failure here fails the update: the rules ask again before a node goes.
@@ -41,18 +42,19 @@ def close_early(task: Task[Claim], joined: Collection[str], before: Observation,
     if not (task.api and names):
         return
     try:
-        _close_early(task, task.api, names, joined, fleet)
+        _close_early(task, task.api, names, joined, before.node_names)
     except SpurError as error:
         task.note(f"leaves the closing of local volumes until a node goes back: {error}")
 
 
-def _close_early(task: Task[Claim], api: Api, names: list[str], joined: Collection[str], fleet: Fleet) -> None:
+def _close_early(task: Task[Claim], api: Api, names: list[str], joined: Collection[str], node_names: NodeNames) -> None:
     reader = StorageReader(api)
     if not reader.provisioner.directories or not reader.may_close:
         return
-    site = task.site(fleet)
+    found = task.read_nodes()
     for name in names:
-        node_name, node = site.node_names.of(name), site.node(name)
+        node_name = node_names.of(name)
+        node = found.get(node_name)
         if node is None or not node.joined:
             continue
         pods = [] if name in joined else closing.pods_for(node_name, node, reader)

@@ -70,7 +70,7 @@ def reconcile(
             task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
         if task.api and task.sees_other_pools:  # else the plan found no orphan
             task.edit_nodes(fleet, node_objects.orphans)
-        closing.close_early(task, awaited, site, fleet)
+        closing.close_early(task, awaited, site)
 
     if planned := task.session.update.plans.get(task.token):
         planned.joined = frozenset(name for name in awaited if claim.members[name].role != "controller")

@@ -12,6 +12,7 @@ from ..kubernetes.api import Api, compare_and_swap
 from ..kubernetes.reader import MOST_READ_BY_NAME, OwnersReader, PoolReader, Reader
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.model.fleet import ClusterStatus, Fleet
+from ..plan.model.objects import NodeObject
 from ..plan.model.observation import Observation, Unmanaged, Unreachable
 from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import naming
@@ -74,6 +75,10 @@ class Task(Generic[C]):
     def owners(self, fleet: Fleet) -> Observation:
         """The site without its Nodes."""
         return self._site(fleet, OwnersReader(self.api) if self.api else None)
+
+    def read_nodes(self) -> dict[str, NodeObject]:
+        """Return the Nodes that `site` would have, without a look at the owner record."""
+        return self._reader(self.api).nodes if self.api else {}
 
     def overlook_other_pools(self) -> None:
         """Where a small pool takes nodes from batch and does nothing else, theirs have no bearing on it."""

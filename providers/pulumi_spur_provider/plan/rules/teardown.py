@@ -156,6 +156,9 @@ def open_volumes(site: Observation) -> list[OpenVolumes]:
     """Return what is open on each member. A teardown waits for no erasing, so released volumes count too."""
     workloads = site.workloads(Removal())
     tied = {name: tied_volumes(name, (), site, workloads) for name in sorted(site.fleet.enrolled, key=natural)}
+    strange = set(naming.unexplained(site))
+    for name in naming.unjoined(site):  # any Node that no member explains may be this one's
+        tied[name] += [volume for volume in workloads.volumes if strange.intersection(volume.nodes)]
     found = (closing.find_open(name, volumes, site, workloads.storage) for name, volumes in tied.items())
     return [each for each in found if each]
 

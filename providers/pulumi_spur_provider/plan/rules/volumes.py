@@ -133,7 +133,7 @@ def open_to_batch(found: Sequence[OpenVolumes], subject: str) -> Blocker:
         cause += f". We never close {some(unsafe)}, as the system or other machines may use that"
         return Blocker(OPEN, "refuse", cause, or_allow_wipe("Erase or move the data, and delete the volume", names))
     if dead := [each.name for each in found if not each.has_kubelet]:
-        cause += f". No pod can close that, as {hosts(dead)} has no working kubelet"
+        cause += f". No pod can close that, as no working kubelet of {hosts(dead)} is known"
         return Blocker(OPEN, "refuse", cause, or_allow_wipe("Bring it back up", names))
     if not all(each.may_close for each in found):
         cause += f". The kubeconfig may not start the pod that closes that, in {found[0].provisioner.namespace}"
