@@ -35,7 +35,7 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
         if api is site.kubernetes.api:  # the kubelets'
             return answer
         pool = stack.acting[1]
-        if answer["metadata"].get("name") == "pulumi-spur-owners":  # which grows with every pool
+        if answer["kind"] == "ConfigMap" and "owners.json" in answer["data"]:  # the owner record, which grows
             records[pool] += given[0] == "GET"
         else:
             received[pool] += len(json.dumps(answer))

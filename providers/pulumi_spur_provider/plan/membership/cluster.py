@@ -323,7 +323,8 @@ def _check_rebuild(claim: ClusterClaim, running: ClusterClaim, reason: str, site
 
 def _blocker_of_rebuild(running: ClusterClaim, site: Observation) -> Blocker | None:
     asked = intent.of_a_drop(site.fleet.enrolled, site.command())
-    found = teardown.blocker(teardown.Teardown(running, site, asked, is_rebuild=True))
+    rules = [rule for rule in teardown.RULES if rule is not teardown.run_is_latest]  # only an update can be overtaken
+    found = teardown.blocker(teardown.Teardown(running, site, asked, is_rebuild=True), rules)
     # Its pools' kubeconfig, or one that is not known yet, may read the record once the update runs.
     may_be_read_later = found is not None and found.code == "kubernetes-unreachable" and not site.unreachable
     is_expected_to_pass = found is not None and found.response == "pause"
