@@ -18,6 +18,7 @@ nav:
   - placement.md
   - review.md
   - inputs.md
+  - options.md
   - reference.md
   - architecture.md
   - limits.md

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pulumi_spur_provider.errors import SpurError
 
-from . import hostlist, types
+from . import _program, hostlist, types
 from ._cluster import ScopedK0sCluster
 from ._fleet import FleetNode, get_fleet
 from ._pinning import ZonePinning
@@ -23,6 +23,8 @@ else:
             return importlib.import_module(".testing", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
+
+_program.watch_if_running()
 
 __all__ = [
     "FleetNode",

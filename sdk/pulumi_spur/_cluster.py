@@ -11,6 +11,7 @@ from pulumi_spur_provider.engine import keys
 from . import _program
 from ._dynamic import Child, after, given, secret, switch
 from ._members import Members
+from ._options import Inputs, inputs_of
 from .types import Limits, Removal, Requires, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector
 
 if TYPE_CHECKING:
@@ -81,7 +82,8 @@ class ScopedK0sCluster(Members):
         manages = manage_kubernetes is None or switch(
             f'cluster "{resource_name}": manage_kubernetes', manage_kubernetes
         )
-        self._begin(resource_name, secret(kubeconfig) if manages else None, opts)
+        names = inputs_of("cluster", ScopedK0sCluster.__init__, "kubeconfig", "adopt", "manage_kubernetes")
+        self._begin(resource_name, secret(kubeconfig) if manages else None, names, opts)
         inputs = given(
             nodes=nodes,
             partition=partition,
@@ -102,7 +104,8 @@ class ScopedK0sCluster(Members):
             removal=removal,
             timeout=timeout,
         )
-        retained = opts.retain_on_delete if opts and opts.retain_on_delete is not None else adopts or None
+        asked = self._options.retain_on_delete
+        retained = (adopts if asked is None else asked) or None  # None leaves the engine to hand the component's down
         self._declare("cluster", inputs)
         claim = self._new_claim("ClusterClaim", retain_on_delete=retained)
         self._applied: Child | None = self._membership(
@@ -129,7 +132,8 @@ class ScopedK0sCluster(Members):
             opts: Pulumi's resource options.
         """
         cluster = cls.__new__(cls)
-        cluster._begin(resource_name, secret(kubeconfig), opts)
+        names = inputs_of("cluster", ScopedK0sCluster.get, "kubeconfig", "zone_label")
+        cluster._begin(resource_name, secret(kubeconfig), names, opts)
         cluster._applied = None
         cluster._takes_pools_along = False
         cluster._declare("reference", given(zone_label=zone_label))
@@ -158,8 +162,8 @@ class ScopedK0sCluster(Members):
             opts=pulumi.ResourceOptions(parent=self),
         )
 
-    def _begin(self, name: str, access: Output[str] | None, opts: pulumi.ResourceOptions | None) -> None:
-        super().__init__("ScopedK0sCluster", name, _program.current(for_a_cluster=True), opts)
+    def _begin(self, name: str, access: Output[str] | None, names: Inputs, opts: pulumi.ResourceOptions | None) -> None:
+        super().__init__("ScopedK0sCluster", name, _program.current(for_a_cluster=True), names, opts)
         self._access = access
 
     def _new_claim(self, kind: str, **options: Any) -> Child:

@@ -1,11 +1,10 @@
 """The dynamic resources under our components, and the Outputs that pass between them."""
 
-import asyncio
 import base64
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from datetime import date
 from numbers import Number
 from typing import Any, TypeVar
@@ -16,12 +15,15 @@ from pulumi import Output
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import values
 
+from . import _program, _transforms
+from ._hooks import Transformed
+from ._options import Inputs
 from ._program import Program
 from ._sealed import Sealed, seal_known_parts
+from ._urns import TYPE_PREFIX
 
 T = TypeVar("T")
 
-TYPE_PREFIX = "pulumi-python:dynamic/spur:"
 FACTORIES = {
     "ClusterClaim": "cluster_claim",
     "ClusterReference": "cluster_reference",
@@ -35,7 +37,17 @@ FACTORIES = {
 }
 
 
-class Child(pulumi.CustomResource):
+class _Description:
+    """The program as JSON, once awaited. A coroutine would warn if a refusal kept Pulumi from awaiting it."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def __await__(self) -> Generator[Any, None, str]:
+        return self._program.as_json().__await__()
+
+
+class Child(Transformed, pulumi.CustomResource):
     """Not a `pulumi.dynamic.Resource`, whose pickle changes with the Python version and so would show in diffs."""
 
     def __init__(
@@ -46,6 +58,9 @@ class Child(pulumi.CustomResource):
         props: Mapping[str, Any],
         program: Program,
         context: Mapping[str, Any] | None = None,
+        *,
+        inputs: Inputs | None = None,
+        parent_urn: Output[str] | None = None,
         **options: Any,
     ) -> None:
         # The smallest pickle that calls a function: `c` names it, `(t` is no arguments, and `R` calls.
@@ -55,12 +70,17 @@ class Child(pulumi.CustomResource):
         plumbing = {
             "__provider": base64.b64encode(pickled.encode()).decode(),
             keys.CONTEXT: json.dumps(facts | dict(context or {})),
-            keys.PROGRAM: program.as_json(),
-            keys.URN: without_dependency(parent.urn),
+            keys.PROGRAM: _Description(program),
+            keys.URN: without_dependency(parent.urn if parent_urn is None else parent_urn),
         }
         declared = dict.fromkeys((keys.PLAN, keys.TOKEN, keys.OUTPUTS))
         opts = pulumi.ResourceOptions(parent=parent, **options)
-        super().__init__(TYPE_PREFIX + kind, name, declared | dict(props) | plumbing, opts)
+        self._sent, self._parents_inputs = declared | dict(props) | plumbing, inputs
+        super().__init__(TYPE_PREFIX + kind, name, dict(self._sent), opts)
+        self._require_review()
+
+    def _review(self, args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:
+        return _transforms.review_child(args, self._sent, self._parents_inputs)
 
     def __getitem__(self, key: str) -> Output[Any]:
         output: Output[Any] = vars(self)[key]
@@ -73,9 +93,10 @@ class Child(pulumi.CustomResource):
 
 def once_declared(compute: Callable[[], T]) -> Output[T]:
     """A value that is worked out after the program's body has run, when all its resources are declared."""
+    program = _program.current()
 
     async def later() -> T:
-        await asyncio.sleep(0)
+        await program.wait_for_body()
         return compute()
 
     return Output.from_input(later())

@@ -1,6 +1,8 @@
 """What a cluster and a pool have in common: a claim, a membership, a removal, and the outputs that they give."""
 
+import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -8,12 +10,15 @@ from pulumi import Output
 
 from pulumi_spur_provider.engine import keys
 
+from . import _engine, _hooks, _targets, _urns
 from ._dynamic import Child, after, without_dependency
+from ._options import Inputs
 from ._program import Declaration, Program
+from ._urns import COMPONENT_PREFIX, TYPE_PREFIX
 from .types import Member
 
 
-class Members(pulumi.ComponentResource):
+class Members(_hooks.Transformed, pulumi.ComponentResource):
     members: Output[dict[str, Member]]
     """Each node's `role`, `zone` and `state`, by name. Known in a preview."""
     hostlist: Output[str]
@@ -21,22 +26,69 @@ class Members(pulumi.ComponentResource):
     nodes_by_zone: Output[dict[str, list[str]]]
     """The same names by zone. Nodes without a zone are under `""`."""
 
-    def __init__(self, kind: str, name: str, program: Program, opts: pulumi.ResourceOptions | None) -> None:
-        super().__init__(f"spur:index:{kind}", name, None, opts)
-        self._program = program
+    def __init__(
+        self, kind: str, name: str, program: Program, inputs: Inputs, opts: pulumi.ResourceOptions | None
+    ) -> None:
+        self._program, self._input_names = program, inputs
+        self._subject = f'{inputs.noun} "{name}"'
+        self._is_late = not _hooks.is_in_body()
+        self._ignore_changes = frozenset((opts and opts.ignore_changes) or ())
+        self._ignored = inputs.ignored(name, sorted(self._ignore_changes))
+        program.calls.transforms.inputs[COMPONENT_PREFIX + kind, name] = inputs
+        super().__init__(COMPONENT_PREFIX + kind, name, None, opts)
+        self._require_review()
         aliases = (opts and opts.aliases) or ()
         self._former_names = [a.name for a in aliases if isinstance(a, pulumi.Alias) and isinstance(a.name, str)]
+        self._child_types: dict[str, str] = {}
+        self._has_targets = _targets.has_targets(_engine.command())
+        self._checked_urn = self.urn.apply(self._refuse_wrong_targets) if self._has_targets else self.urn
+
+    def _review(self, args: pulumi.ResourceTransformationArgs) -> None:
+        ignored = set(args.opts.ignore_changes or ()) - self._ignore_changes
+        self._input_names.refuse_transformed(args.name, dict(args.props or {}), ignored)
+        self._options = copy.copy(args.opts)
 
     def _declare(self, kind: str, inputs: dict[str, Output[str]], **facts: Any) -> None:
         self._inputs = inputs
-        self._program.declare(Declaration(kind, self.pulumi_resource_name, inputs, self._former_names, **facts))
+        self._program.declarations.append(
+            Declaration(
+                kind, self.pulumi_resource_name, inputs, self._former_names, self._ignored, self._is_late, **facts
+            )
+        )
 
     def _child(self, kind: str, part: str, props: Mapping[str, Any], **options: Any) -> Child:
-        # A refused rename leaves the new name in the state, and the engine then hands no alias down.
-        aliases = [pulumi.Alias(name=f"{name}-{part}") for name in self._former_names]
+        self._child_types[part] = TYPE_PREFIX + kind
         return Child(
-            kind, f"{self.pulumi_resource_name}-{part}", self, props, self._program, aliases=aliases, **options
+            kind,
+            f"{self.pulumi_resource_name}-{part}",
+            self,
+            props,
+            self._program,
+            {"ignored": sorted(self._ignored), "run": self._program.run if self._has_targets else ""},
+            inputs=self._input_names,
+            parent_urn=self._checked_urn,
+            # A refused rename leaves the new name in the state, and the engine then hands no alias down.
+            aliases=[pulumi.Alias(name=f"{name}-{part}") for name in self._former_names],
+            **options,
         )
+
+    def _refuse_wrong_targets(self, urn: str) -> str:
+        """Return the component's URN, which its children wait for, unless --target must stop the update."""
+        children = {
+            part: _urns.of_child(urn, type_, f"{self.pulumi_resource_name}-{part}")
+            for part, type_ in self._child_types.items()
+        }
+        urns, command = _targets.Urns(self._subject, urn, children), _engine.command()
+        _targets.refuse_a_part(urns, command)
+        if self._is_late and "removal" in children and not _targets.is_planned(urns, command):
+            for giver, run in self._program.removals:
+                run.apply(partial(self._refuse_a_wipe, urns, giver))
+        return urn
+
+    def _refuse_a_wipe(self, urns: _targets.Urns, giver: str, run: object) -> None:
+        """Raise if that removal has a wipe in this run. One that is not targeted has only an earlier run's id."""
+        if run == self._program.run:
+            raise _targets.hidden_from_a_wipe(urns, giver)
 
     def _expose(self, claim: Child, membership: Child | None) -> None:
         """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be Ready."""
@@ -64,5 +116,6 @@ class Members(pulumi.ComponentResource):
         It waits for the claim without depending on it. So it is in the state even if the membership fails, and is
         deleted last, after anything that could refuse.
         """
-        props = {keys.TOKEN: without_dependency(claim[keys.TOKEN])}
-        self._child("Removal", "removal", props, protect=False, retain_on_delete=False)
+        props = {keys.TOKEN: without_dependency(claim[keys.TOKEN]), keys.RUN: None}
+        removal = self._child("Removal", "removal", props, protect=False, retain_on_delete=False)
+        self._program.removals.append((self._subject, removal[keys.RUN]))

@@ -33,7 +33,8 @@ from pulumi_spur_provider.run.session import Session
 from pulumi_spur_provider.run.snapshot import Kubernetes, Snapshot
 from pulumi_spur_sandbox.spur.fleet import FleetFile, load_fleet
 
-from ._dynamic import FACTORIES, TYPE_PREFIX
+from ._dynamic import FACTORIES
+from ._urns import TYPE_PREFIX
 
 _KUBECONFIG = json.dumps(
     {

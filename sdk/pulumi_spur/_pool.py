@@ -1,5 +1,6 @@
 """NodePool."""
 
+import copy
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
@@ -11,11 +12,13 @@ from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import labels as kubernetes
 from pulumi_spur_provider.plan.syntax import values
 
-from . import _pod_spec
+from . import _pod_spec, _program
 from ._cluster import ScopedK0sCluster
 from ._dynamic import given, not_secret, require, resolved, secret, switch, without_dependency
 from ._members import Members
+from ._options import inputs_of
 from ._sealed import Sealed
+from ._transforms import show_inherited_options
 from .types import Removal, Requires, Window, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
 
 
@@ -90,9 +93,13 @@ class NodePool(Members):
         require(f'pool "{resource_name}": cluster', cluster, ScopedK0sCluster)
         if isinstance(name, Output):
             raise pulumi.RunError(f'pool "{resource_name}": name must be plain text, and not an Output')
-        super().__init__("NodePool", resource_name, cluster._program, opts)
+        if opts and opts.parent and not _program.is_mocked():
+            opts = copy.copy(opts)
+            opts.transforms = [*(opts.transforms or ()), show_inherited_options]
+        names = inputs_of("pool", NodePool.__init__, "cluster", "name", "kubeconfig")
+        super().__init__("NodePool", resource_name, cluster._program, names, opts)
         self._cluster = cluster
-        self._waits = bool(opts and (isinstance(opts.depends_on, Output) or opts.depends_on))
+        self._waits = isinstance(self._options.depends_on, Output) or bool(self._options.depends_on)
         self._name_in_kubernetes = str(resource_name if name is None else name).strip()
         self._access = cluster._access if kubeconfig is None else secret(kubeconfig)
         self._kubeconfigs = [cluster.kubeconfig, self._access]  # those that a Kubernetes provider may be given
@@ -126,13 +133,12 @@ class NodePool(Members):
             keys.CLUSTER: cluster._claim[keys.PLAN],
             keys.HOME: cluster._claim[keys.TOKEN],
             keys.POOLS: [earlier._plan_for_others for earlier in self._program.pools],
+            keys.RETAINED: bool(self._options.retain_on_delete),
         }
         self._program.pools.append(self)
-        retained = opts.retain_on_delete if opts else None
-        self._declare(
-            "pool", inputs, name=self._name_in_kubernetes, retained=bool(retained or (opts and opts.deleted_with))
-        )
-        along = (opts and opts.deleted_with) or (cluster._claim if cluster._takes_pools_along else None)
+        retained = self._options.retain_on_delete or None  # None leaves the engine to hand the component's down
+        self._declare("pool", inputs, name=self._name_in_kubernetes)
+        along = self._options.deleted_with or (cluster._claim if cluster._takes_pools_along else None)
         claim = self._child("PoolClaim", "claim", props, deleted_with=along, retain_on_delete=retained)
         self._plan_for_others: Output[str | None] = without_dependency(claim[keys.PLAN])
         needs = [cluster._applied] if cluster._applied else []

@@ -2,9 +2,9 @@
 
 import asyncio
 import json
-import traceback
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,8 @@ from pulumi import Output
 from pulumi.runtime.mocks import MockMonitor
 
 from . import _shutdown
+from ._body import Body
+from ._engine import Calls
 
 _TURNS = 200  # of the event loop. An Output that no resource feeds needs a few for each `apply` in its chain
 
@@ -23,31 +25,38 @@ class Declaration:
     resource: str
     inputs: Mapping[str, Output[str]]
     aliases: list[str]
+    ignored: frozenset[str]  # the inputs that ignore_changes names. Only its own claim knows their values
+    late: bool  # declared in an `apply`, after others may have been planned
     name: str = ""  # a pool's, in Kubernetes
-    retained: bool = False
-    late: bool = False  # declared in an `apply`, after others may have been planned
 
 
-@dataclass
 class Program:
-    declarations: list[Declaration] = field(default_factory=list)
-    pools: list[Any] = field(default_factory=list)
-    placements: list[Output[str | None]] = field(default_factory=list)
-    _body_has_run: bool = False
-    _described: dict[int, "asyncio.Future[str]"] = field(default_factory=dict)
+    """All that one run of a program has declared so far."""
 
-    def declare(self, declaration: Declaration) -> None:
-        declaration.late = self._body_has_run
-        self.declarations.append(declaration)
+    def __init__(self) -> None:
+        self.declarations: list[Declaration] = []
+        self.pools: list[Any] = []
+        self.placements: list[Output[str | None]] = []
+        self.removals: list[tuple[str, Output[Any]]] = []  # whose each is, and the `run` that it hands back
+        self.run = secrets.token_hex(8)
+        self.calls = Calls()
+        self._body = Body(self.calls)
+        self._described: dict[tuple[int, bool], asyncio.Future[str]] = {}
+
+    @property
+    def was_described(self) -> bool:
+        return bool(self._described)
+
+    async def wait_for_body(self) -> None:
+        await self._body.wait(len(self.declarations))
 
     async def as_json(self) -> str:
-        await asyncio.sleep(0)  # so the body has run, unless it is itself waiting for an invoke
-        in_an_invoke = any(frame.f_code.co_name == "_sync_await" for frame, _ in traceback.walk_stack(None))
-        complete = not in_an_invoke or is_mocked()
-        self._body_has_run |= complete
-        if (count := len(self.declarations)) not in self._described:
-            self._described[count] = asyncio.ensure_future(_described(self.declarations[:], complete=complete))
-        return await self._described[count]
+        """Return the description that a resource sends to the provider, once the body has ended."""
+        await self.wait_for_body()
+        complete = self._body.is_whole or is_mocked()
+        if (key := (len(self.declarations), complete)) not in self._described:
+            self._described[key] = asyncio.ensure_future(_described(self.declarations[:], complete=complete))
+        return await self._described[key]
 
 
 _PROGRAMS: "WeakKeyDictionary[object, Program]" = WeakKeyDictionary()
@@ -56,11 +65,18 @@ _PROGRAMS: "WeakKeyDictionary[object, Program]" = WeakKeyDictionary()
 def current(*, for_a_cluster: bool = False) -> Program:
     """Under mocks, one process runs many programs. There a cluster that comes after a body has run begins the next."""
     monitor = pulumi.runtime.settings.get_monitor() or pulumi
-    if monitor not in _PROGRAMS or (for_a_cluster and is_mocked() and _PROGRAMS[monitor]._body_has_run):
+    if monitor not in _PROGRAMS or (for_a_cluster and is_mocked() and _PROGRAMS[monitor].was_described):
         _PROGRAMS[monitor] = Program()
         if monitor is not pulumi and not is_mocked():
             _shutdown.report_without_traceback(monitor)
+            _PROGRAMS[monitor].calls.watch(monitor)
     return _PROGRAMS[monitor]
+
+
+def watch_if_running() -> None:
+    """Begin to watch a program that is importing us, as a resource may fail before its first cluster is declared."""
+    if pulumi.runtime.get_root_resource() and not is_mocked():
+        current()
 
 
 def is_mocked() -> bool:
@@ -74,10 +90,11 @@ async def _described(declarations: list[Declaration], *, complete: bool) -> str:
     for _ in range(_TURNS):
         if pending := [value for value in pending if not value.done()]:
             await asyncio.sleep(0)
-    described = [
-        vars(each) | {"inputs": {key: value.result() if value.done() else None for key, value in inputs.items()}}
-        for each, inputs in zip(declarations, values, strict=True)
-    ]
+    described = []
+    for each, inputs in zip(declarations, values, strict=True):
+        known = {key: value.result() if value.done() else None for key, value in inputs.items()}
+        facts = {key: value for key, value in vars(each).items() if key != "ignored"}
+        described.append(facts | {"inputs": known | dict.fromkeys(sorted(each.ignored))})
     return json.dumps({"declarations": described, "complete": complete})
 
 

@@ -3,21 +3,21 @@
 import asyncio
 import sys
 from collections.abc import Callable
-from functools import partial
 from types import TracebackType
 from typing import Any
 
 import grpc
 import pulumi
 
+from . import _hooks
+
 _PARTS_OF_A_SHUTDOWN = (pulumi.RunError, grpc.RpcError, asyncio.CancelledError, KeyboardInterrupt, SystemExit)
 
 
 def report_without_traceback(monitor: object) -> None:
     """They end as UNAVAILABLE or, now and then, as CANCELLED. Pulumi's SDK takes only the first for a shutdown."""
-    for method in ("RegisterResource", "RegisterResourceOutputs", "ReadResource"):
-        setattr(monitor, method, partial(_call, getattr(monitor, method)))
-    if any(word.endswith("pulumi-language-python-exec") for word in sys.orig_argv):  # else the process is the user's
+    _hooks.wrap_calls(monitor, ("RegisterResource", "RegisterResourceOutputs", "ReadResource"), _call)
+    if _hooks.is_in_language_host():
         _end_quietly_if_interrupted()
 
 

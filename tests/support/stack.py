@@ -165,9 +165,9 @@ class Stack:
         yield {"kind": kind, "resource": self.cluster_name, "inputs": _given(self.cluster or {}), "aliases": []}
         for name, given in self.pools.items():
             inputs = _given({"name": name} | given) | dict.fromkeys(given.get("unknown", ()))
+            inputs |= dict.fromkeys(given.get("ignored", ()))
             options = {
                 "aliases": given.get("aliases", []),
-                "retained": given.get("retained", False),
                 "late": given.get("late", False),
             }
             if name in cut_short or (given.get("late") and name not in reached):
@@ -200,6 +200,7 @@ class Stack:
                     self.state[kind, name] = self.state.pop((kind, alias))
             own_access = inputs.get("kubeconfig", access)
             links = {keys.CLUSTER: cluster.get(keys.PLAN), keys.HOME: cluster.get(keys.TOKEN), keys.POOLS: earlier[:]}
+            links[keys.RETAINED] = kept
             along = key if owned and not retained else None
             pool = self._register(
                 run, ("pool", name), _props(inputs, own_access) | links, goes_with=along, retained=kept
@@ -235,6 +236,7 @@ class Stack:
             "resource": self.pools.get(key[1], {}).get("resource", key[1]),
             "stack": self.name,
             "preview": run.preview,
+            "ignored": (self.pools.get(key[1]) or self.cluster or {}).get("ignored", []),
         }
         program = {
             "declarations": list(self._declarations({key[1], *(name for _, name in run.seen)}, run.cut_short)),
@@ -307,7 +309,7 @@ def _known(token):
 
 
 def _given(inputs):
-    options = ("kubeconfig", "aliases", "retained", "unknown", "late", "resource")
+    options = ("kubeconfig", "aliases", "retained", "unknown", "ignored", "late", "resource")
     return {key: json.dumps(value) for key, value in inputs.items() if value is not None and key not in options}
 
 

@@ -58,7 +58,8 @@ def delete(task: Task[PoolClaim]) -> None:
 
     everyone = claim.releasing | claim.members
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
-    task.claim = emptied = claim.model_copy(update={"members": {}, "releasing": dropped, "retained": False})
+    being_deleted = {"members": {}, "releasing": dropped, "retained": False, "deleted_with": False}
+    task.claim = emptied = claim.model_copy(update=being_deleted)
     task.edit_record(lambda record: _entered(emptied, site.with_record(record)))
     replacements = task.session.update.joined_before_removals_of(token)
     deferred = releasing.release(task, dict.fromkeys(ours, asked), replacements, is_deletion=True)

@@ -12,6 +12,8 @@ HOME = "__home"  # the cluster's token
 POOLS = "__pools"  # the plans of other pools
 PLACEMENTS = "__placements"  # the plans of the placements that were declared earlier
 STORES = "__stores"  # the names of the PinnedStatefulSets that use a pinning
+RETAINED = "__retained"  # whether a pool has retain_on_delete, by any means
+DELETED_WITH = "__deleted_with"  # whether the program gives a pool deleted_with
 
 # Stored.
 PLAN = "__plan"
@@ -23,6 +25,7 @@ STALE = "__stale"  # a membership whose claim is not what the program says now
 URN = "__urn"
 FOLLOWED = "__followed"  # the replicas of a placement whose pods prefer their planned node, for the review
 DROPS = "__drops"  # the wipes that a removal's predecessor was to see to
+RUN = "__run"  # under --target: a random id of the program's run, which a removal hands back if it has a wipe
 OWNER = "__owner"  # of a kubeconfig: the name of its cluster, if this stack owns that
 GIVES_BACK = "gives_back"
 REVISION = "revision"

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from pulumi import dynamic
@@ -39,7 +39,9 @@ class Request:
     program: Program
     in_pool: bool
     urn: str
-    is_open: bool  # whether anything that the plan rests on has no value yet
+    awaits_a_plan: bool  # whether a plan that this one rests on has no value yet
+    ignored: frozenset[str]  # the inputs that ignore_changes names
+    run: str  # under --target, a random id of the program's run
 
     @classmethod
     def of(cls, news: Props) -> "Request":
@@ -57,8 +59,21 @@ class Request:
             program=program.read(news[keys.PROGRAM]),
             in_pool=context.get("in_pool", False),
             urn=urn_in(news),
-            is_open=bool(unknown) or any(isinstance(plan, Unknown) or plan == keys.UNPLANNED for plan in plans),
+            awaits_a_plan=any(isinstance(plan, Unknown) or plan == keys.UNPLANNED for plan in plans),
+            ignored=frozenset(context.get("ignored", ())),
+            run=context.get("run", ""),
         )
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anything that the plan rests on has no value yet."""
+        return bool(self.unknown) or self.awaits_a_plan
+
+    def keeping_ignored(self, last: Spec) -> "Request":
+        """Return it with the ignored inputs as they were last planned. One that was left out then stays left out."""
+        given = {key: value for key, value in self.given.items() if key not in self.ignored}
+        given |= last.model_dump(mode="json", include=set(self.ignored), exclude_defaults=True)
+        return replace(self, given=given, unknown=self.unknown - self.ignored)
 
 
 def urn_in(props: Props) -> str:

@@ -28,7 +28,7 @@ from ..plan.syntax.diagnostics import Report, quote, some
 from ..run.update import Planned
 from ..spur.controller import within
 from .applying import applying
-from .base import Props, Provider, Request, differ, kept, last_plan, shown
+from .base import Props, Provider, Request, differ, kept, last_plan, shown, speaking_for
 from .observing import expect_kubernetes, observe
 
 C = TypeVar("C", bound=Claim)
@@ -50,6 +50,10 @@ class ClaimProvider(Provider, Generic[C]):
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
         request, report = self.request(news), Report()
         name = request.given.get("name", request.resource)
+        subject = f"{self.noun} {quote(name)}"
+        with speaking_for(subject, code="unreadable"):
+            if request.ignored and (last := last_plan(self.claim_type, olds)):
+                request = request.keeping_ignored(last.spec)
         # The token is random, so a preview leaves it open: `up --plan` then accepts any.
         token = olds.get(keys.TOKEN) or (pulumi.UNKNOWN if request.preview else secrets.token_hex(8))
         checked = kept(news, keys.KUBECONFIG, keys.URN) | kept(olds, "last_repair") | {keys.TOKEN: token}
@@ -71,7 +75,7 @@ class ClaimProvider(Provider, Generic[C]):
         else:
             with suppress(SpurError), self.session.planning:
                 self._check_selection(olds, request, report)
-        return self.conclude(f"{self.noun} {quote(name)}", report, checked, request.urn)
+        return self.conclude(subject, report, checked, request.urn)
 
     def _check_selection(self, olds: Props, request: Request, report: Report) -> None:
         """Some input is malformed. The terms that are not can still be tried, so that one preview shows it all."""
@@ -109,9 +113,15 @@ class ClaimProvider(Provider, Generic[C]):
             stack=request.stack,
             anchor=anchor if isinstance(anchor, str) else "",
             kubeconfig_is_given=given,
+            retained=bool(news.get(keys.RETAINED)),
+            deleted_with=bool(news.get(keys.DELETED_WITH)),
         )
         if before is None and isinstance(spec, PoolSpec) and (lost := pool.lost_token(spec.name, site)):
             site, token = replace(site, token=lost), lost
+        if before is None and request.ignored:
+            spec = _with_ignored_from_record(spec, request, site, report)
+            if spec is None:
+                return {}
         claim = self.plan(spec, before, site, news, report)
         if claim is None:
             return {}
@@ -142,6 +152,21 @@ class ClaimProvider(Provider, Generic[C]):
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(_outputs(news))
+
+
+def _with_ignored_from_record(
+    spec: MembershipSpec, request: Request, site: Observation, report: Report
+) -> MembershipSpec | None:
+    """Return the spec of a claim that has no last plan. If it is being replaced, the record has the ignored inputs."""
+    token = site.token if isinstance(spec, PoolSpec) else site.record.cluster or ""
+    holder = site.record.holders.get(token)
+    if holder is None or not site.is_of_this_stack(token):
+        return spec
+    if (recorded := site.record.spec_of(token)) is None:
+        summary = "the last values of the inputs in ignore_changes are neither in its state nor in the owner record."
+        report.error(summary, "Give those values, and leave out ignore_changes for one update.", code="unreadable")
+        return None
+    return inputs.parse(type(spec), request.keeping_ignored(recorded).given, report)
 
 
 def _census(site: Observation, zone_label: str | None) -> str:

@@ -36,8 +36,9 @@ class MembershipProvider(Provider, Generic[C]):
             if keys.PLAN not in news:
                 raise SpurError("a membership cannot be made without its claim. Target the whole cluster or pool.")
             claim = self._claim(news)
+            given = {key: value for key, value in request.given.items() if key not in request.ignored}
             declared = Declaration(
-                "pool" if self.claim_type is PoolClaim else "cluster", "", request.given, request.unknown
+                "pool" if self.claim_type is PoolClaim else "cluster", "", given, request.unknown | request.ignored
             )
             if claim and not declared.agrees_with(claim.spec):
                 checked[keys.STALE] = True

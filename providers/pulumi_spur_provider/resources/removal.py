@@ -32,6 +32,8 @@ class RemovalProvider(Provider):
             is_open = request.preview and checked[keys.TOKEN]  # its claim has an input that is not known yet
             return dynamic.CheckResult(checked | ({keys.GIVES_BACK: pulumi.UNKNOWN} if is_open else {}), [])
         checked[keys.GIVES_BACK] = fold(_due(planned.claim) | _offered_to_late_pools(planned.claim, request.program))
+        if request.run and planned.claim.effects.wipe:
+            checked[keys.RUN] = request.run
         if not (olds or planned.removal_is_replaced) and (due := _due(planned.claim)):
             report.warn(
                 f"{hosts_are(due)} not wiped by this update, which first adds the resource that removes nodes.",

@@ -12,8 +12,8 @@ from pulumi import automation
 from pulumi_spur_provider.engine import checked
 from pulumi_spur_provider.errors import SpurError
 
-from .._dynamic import TYPE_PREFIX
 from .._review.preview import Diagnostic
+from .._urns import TYPE_PREFIX
 from .command import Command, Failed
 from .preview import Preview
 from .stopping import Stop, Stopped

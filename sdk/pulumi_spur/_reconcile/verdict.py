@@ -12,8 +12,8 @@ from pulumi_spur_provider.plan.syntax.diagnostics import hosts, quote, read_line
 from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 
-from .._dynamic import TYPE_PREFIX
 from .._review.preview import Drops
+from .._urns import TYPE_PREFIX
 from .preview import Preview, Step
 
 _Plan = ClusterClaim | PoolClaim | Pinning | Placement

@@ -25,7 +25,8 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
         holder, details, spec = record.holders[token], record.details.holders.get(token), record.spec_of(token)
         in_a_plan = {name for claim in claims for name in (*claim.members, *claim.releasing)}
         names = (holder.nodes & site.fleet.enrolled) - in_a_plan
-        if not names or (details and details.retained):
+        may_only_be_dropped = details is not None and (details.retained or details.deleted_with)
+        if not names or may_only_be_dropped:
             continue
         own, policy = Report(), spec.removal if spec else Removal()
         kept = holder.nodes - (details.releasing if details else frozenset())

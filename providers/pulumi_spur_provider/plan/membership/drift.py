@@ -72,9 +72,9 @@ def has_news_for_record(claim: Claim, before: Claim | None, site: Observation) -
     if isinstance(claim, ClusterClaim) and isinstance(before, ClusterClaim) and not claim.kubernetes:
         return (claim.has_pools, claim.late) != (before.has_pools, before.late)
     details = site.record.details.holders.get(site.token)
-    if details is None:  # an entry of the first release stays as it is until there is other work
-        return False
-    return (details.retained, details.late) != (claim.retained, claim.late)
+    if details is None:  # an entry of the first release stays as it is until there is other work, or it is retained
+        return claim.retained and site.token in site.record.holders
+    return (details.retained, details.deleted_with, details.late) != (claim.retained, claim.deleted_with, claim.late)
 
 
 def _calls_a_deletion_off(claim: Claim, before: Claim, site: Observation) -> bool:

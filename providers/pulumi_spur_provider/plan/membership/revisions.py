@@ -26,7 +26,7 @@ WIDER_POD_NETWORK = (
 # These may move on with no update, as they ask for no work.
 _BOOKKEEPING = {
     *("revision", "members", "releasing", "takes", "takes_from", "effects", "rebuild", "founders", "sweeps"),
-    *("anchor", "retained", "late", "has_pools", "had_access"),
+    *("anchor", "retained", "deleted_with", "late", "has_pools", "had_access"),
 }
 
 C = TypeVar("C", bound=Claim)

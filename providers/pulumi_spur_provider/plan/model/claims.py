@@ -129,7 +129,8 @@ class Claim(Document):
     effects: Effects = Effects.model_construct()
     node_names: Naming = SAME_NAMES  # the cluster's
     anchor: str = ""
-    retained: bool = False
+    retained: bool = False  # it has retain_on_delete
+    deleted_with: bool = False  # the program gives it deleted_with, so Pulumi may drop it without deleting it
     late: bool = False
     limits: Limits = NO_LIMITS  # the cluster's, in the claim that records them
     term: Term | None = None
@@ -211,6 +212,7 @@ class Claim(Document):
             inputs=self.spec.model_dump(mode="json", exclude_defaults=True),
             anchor=self.anchor,
             retained=self.retained,
+            deleted_with=self.deleted_with,
             late=self.late,
             releasing=frozenset(self.releasing),
         )

@@ -62,6 +62,8 @@ class Observation:
     anchor: str = ""  # the token of this stack's cluster or reference, which outlasts a change of the stack's name
     node_names: NodeNames = SAME_NAMES
     kubeconfig_is_given: bool = False  # by the program, and so perhaps from before this cluster
+    retained: bool = False  # whether the pool that is being planned has retain_on_delete
+    deleted_with: bool = False  # whether the program gives it deleted_with
 
     @cached_property
     def now(self) -> int:

@@ -45,6 +45,7 @@ class HolderDetails(SharedPart):
     inputs: dict[str, Any] = {}  # as last applied
     anchor: str = ""
     retained: bool = False
+    deleted_with: bool = False
     late: bool = False
     releasing: Names = frozenset()  # those of its nodes that its program has dropped
     update: str = ""  # the id of the last update to apply it. An earlier one that is still running stops

@@ -16,10 +16,9 @@ class Declaration:
     kind: Literal["cluster", "reference", "pool"]
     resource: str
     given: dict[str, Any] = field(default_factory=dict)
-    unknown: frozenset[str] = frozenset()  # the inputs that wait for another resource
+    unknown: frozenset[str] = frozenset()  # the inputs that wait for another resource, or whose changes are ignored
     aliases: tuple[str, ...] = ()
     name: str = ""  # a pool's, in Kubernetes
-    retained: bool = False  # deleting it gives no node back
     late: bool = False  # declared in an `apply`, so that other resources may not see it
 
     @cached_property

@@ -78,11 +78,21 @@ class Command:
     targets: tuple[str, ...] = ()  # URNs, or patterns of them. With none, every resource is targeted
     with_dependents: bool = False
     allowed_wipes: frozenset[str] = frozenset()  # the machines that SPUR_ALLOW_WIPE names
+    replaced: tuple[str, ...] = ()  # those of the targets that --target-replace gives
+    continues_on_error: bool = False
 
     def names(self, urn: str) -> bool:
         """Return whether one of the targets matches this URN, by Pulumi's own wildcards."""
-        patterns = (re.escape(target).replace(r"\*\*", ".*").replace(r"\*", "[^:]*") for target in self.targets)
-        return any(re.fullmatch(pattern, urn) for pattern in patterns)
+        return _matches(self.targets, urn)
+
+    def replaces(self, urn: str) -> bool:
+        """Return whether --target-replace names this URN."""
+        return _matches(self.replaced, urn)
+
+
+def _matches(targets: Sequence[str], urn: str) -> bool:
+    patterns = (re.escape(target).replace(r"\*\*", ".*").replace(r"\*", "[^:]*") for target in targets)
+    return any(re.fullmatch(pattern, urn) for pattern in patterns)
 
 
 UNREAD = Command(None, Doubt("Pulumi's command could not be read from its process"))
@@ -110,6 +120,8 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Command:
         doubt,
         targets=tuple(flag.value for flag in flags if flag.name in ("target", "target-replace") and flag.value),
         with_dependents=any(flag.name == "target-dependents" and _is_on(flag) for flag in flags),
+        replaced=tuple(flag.value for flag in flags if flag.name == "target-replace" and flag.value),
+        continues_on_error=any(flag.name == "continue-on-error" and _is_on(flag) for flag in flags),
     )
 
 

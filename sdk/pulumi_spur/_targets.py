@@ -1,0 +1,62 @@
+"""Stopping an update whose --target would do nothing to a cluster or pool, or hides a pool from a wipe."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pulumi
+
+from pulumi_spur_provider.plan.syntax.command import Command
+
+_NEEDED = ("claim", "membership", "removal")
+
+
+@dataclass(frozen=True)
+class Urns:
+    """The URNs of a cluster or pool."""
+
+    subject: str
+    component: str
+    children: Mapping[str, str]  # by the last word of their names
+
+    @property
+    def as_targets(self) -> str:
+        return " ".join(f"--target {shlex.quote(urn)}" for urn in (self.component, *self.children.values()))
+
+
+def has_targets(command: Command) -> bool:
+    """Return whether this is an update with targets. A destroy says by itself what else it must target."""
+    return command.verb in ("up", "preview") and bool(command.targets)
+
+
+def refuse_a_part(urns: Urns, command: Command) -> None:
+    """Raise if the targets name this cluster or pool, and leave out a child that does its work."""
+    named = {part for part in _NEEDED if part in urns.children and command.names(urns.children[part])}
+    is_meant = command.names(urns.component) or any(not command.replaces(urns.children[part]) for part in named)
+    left_out = [part for part in _NEEDED if part in urns.children and part not in _targeted(urns, command)]
+    if is_meant and left_out:
+        raise pulumi.RunError(
+            f"{urns.subject}: --target leaves out its {' and its '.join(left_out)}, so this update would not do what "
+            f"the program says. Target all of it: {urns.as_targets}"
+        )
+
+
+def is_planned(urns: Urns, command: Command) -> bool:
+    """Return whether the targets surely include its claim."""
+    return "claim" in _targeted(urns, command)
+
+
+def hidden_from_a_wipe(urns: Urns, giver: str) -> pulumi.RunError:
+    return pulumi.RunError(
+        f"{urns.subject} is declared in an `apply` and is not targeted, so it may want a node that {giver} gives "
+        f"back. Nothing is wiped. Leave out --target, or add: {urns.as_targets}"
+    )
+
+
+def _targeted(urns: Urns, command: Command) -> set[str]:
+    if command.with_dependents and command.names(urns.component):
+        return set(urns.children)
+    parts = {part for part, urn in urns.children.items() if command.names(urn)}
+    if command.with_dependents and "claim" in parts:
+        parts.add("membership")  # the removal does not depend on the claim
+    return parts

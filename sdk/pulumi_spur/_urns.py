@@ -1,0 +1,19 @@
+"""The types and URNs of our resources."""
+
+COMPONENT_PREFIX = "spur:index:"
+TYPE_PREFIX = "pulumi-python:dynamic/spur:"
+
+
+def of_child(parent: str, type_: str, name: str) -> str:
+    """Return the URN that the engine gives a child of this parent."""
+    stack, project, parent_type, _ = parent.split("::", 3)
+    qualified = type_ if parent_type == "pulumi:pulumi:Stack" else f"{parent_type}${type_}"
+    return "::".join((stack, project, qualified, name))
+
+
+def type_of(urn: str) -> str:
+    return urn.split("::", 3)[2].rpartition("$")[2]
+
+
+def name_of(urn: str) -> str:
+    return urn.split("::", 3)[3]
