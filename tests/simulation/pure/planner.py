@@ -42,7 +42,7 @@ def declaration(pool: Pool, hidden: bool) -> Declaration:
     if not hidden:
         given |= {key: value for key, value in selection.items() if value is not None}
     unknown = frozenset(selection if hidden else ())
-    return Declaration("pool", pool.resource, given, unknown, pool.aliases, pool.name, pool.retained, pool.late)
+    return Declaration("pool", pool.resource, given, unknown, pool.aliases, pool.name, late=pool.late)
 
 
 def plan_cluster(site: Observation) -> ClusterClaim:
