@@ -54,32 +54,3 @@ def test_a_provider_whose_engine_was_killed_does_nothing_more(running, engine, e
     stack.program(CLUSTER, pool.format(3)).up()
     assert (changes(site), wiped(site)) == ([("ClusterAddNodes", "gpu02")], set())
     assert not kube.is_cordoned(site, "gpu02")
-
-
-def test_a_program_that_a_failure_cut_short_deletes_nothing_of_ours(running, engine):
-    site = running()
-    program = """
-        from pulumi import dynamic
-
-        class Upstream(dynamic.ResourceProvider):
-            def create(self, props):
-                return dynamic.CreateResult("id", props)
-
-            def update(self, _id, _olds, _news):
-                raise RuntimeError("it fails")
-
-        class Other(dynamic.Resource):
-            pass
-
-        def declare(_):
-            cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")
-            spur.NodePool("p", cluster=cluster, nodes="gpu01")
-
-        Other(Upstream(), "other", {{"version": {}}}).version.apply(declare)
-    """
-    stack = engine(site).program(program.format(1))
-    stack.up()
-    urns = stack.urns()
-    result = stack.program(program.format(2)).run("up", "--yes", "--skip-preview", "--continue-on-error", check=False)
-    assert "a failure may have kept the program from declaring it" in result.output
-    assert (wiped(site), stack.urns()) == (set(), urns)

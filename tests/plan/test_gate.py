@@ -1,4 +1,4 @@
-"""Each piece of the gate's evidence denies on its own, and nothing gets round the gate."""
+"""Each rule blocks on its own, and nothing gets round the gate."""
 
 import ast
 from dataclasses import replace
@@ -6,83 +6,208 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Machine, Node
+from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member
+from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Machine, Node
 from pulumi_spur_provider.plan.model.objects import NodeObject, Seen, Volume, Workloads
-from pulumi_spur_provider.plan.model.observation import Observation, Unreachable
+from pulumi_spur_provider.plan.model.observation import Observation, Unmanaged, Unreachable
 from pulumi_spur_provider.plan.model.owners import Details, Holder, HolderDetails, OwnerRecord
 from pulumi_spur_provider.plan.model.pods import Budget, Pod
-from pulumi_spur_provider.plan.nodes import gate
-from pulumi_spur_provider.plan.specs.specs import Removal
+from pulumi_spur_provider.plan.ownership.intent import Asked, Unproven, Wanted
+from pulumi_spur_provider.plan.rules import authority, gate, machines, pods, rulebook, teardown, volumes
+from pulumi_spur_provider.plan.rules.case import Attempt, Case, Outlook
+from pulumi_spur_provider.plan.specs.specs import ClusterSpec, Removal
+from pulumi_spur_provider.plan.syntax.command import Command
+from pulumi_spur_provider.plan.syntax.node_names import NodeNames
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = (ROOT / "providers" / "pulumi_spur_provider", ROOT / "sdk" / "pulumi_spur")  # the sandbox plays the admin
 POD = Pod("web", "web-0", "old")
+VOLUME = Volume("pv", "db/data", nodes=("old",))
+HEALTHY = {"old": NodeObject(), "new": NodeObject()}
 
 
 def pool(stack="prod", home="cluster"):
     return Holder(kind="pool", name="gpus", resource="gpus", stack=stack, home=home, nodes="old,new")
 
 
-def site(*, owner="ours", removing=True, state="active", cpus_in_use=0, nodes=None):
-    machines = {"old": Node(Machine(), allocated_cpus=cpus_in_use), "new": Node(Machine())}
-    components = {"old": Component("worker", state), "new": Component("worker", "active")}
-    fleet = Fleet(machines, cluster=ClusterStatus("ready", ("head",), frozenset(machines), components))
-    details = Details(holders={owner: HolderDetails(anchor="cluster")}, removing={"old": owner} if removing else {})
-    record = OwnerRecord(holders={owner: pool()}, details=details)
-    seen = Seen("uid", record, nodes or {"old": NodeObject(), "new": NodeObject()})
-    return Observation(fleet, "ours", seen, stack="prod")
+def site(
+    *,
+    owner="ours",
+    holder=None,
+    details=None,
+    removing=True,
+    states=None,
+    phase="ready",
+    strays=(),
+    cpus_in_use=0,
+    nodes=HEALTHY,
+    workloads=None,
+    fleet=None,
+    verb="destroy",
+    allowed=(),
+    **changes,
+):
+    states = dict.fromkeys(["old", "new", *strays], "active") | (states or {})
+    inventory = {"old": Node(Machine(), allocated_cpus=cpus_in_use), "new": Node(Machine())}
+    status = ClusterStatus(phase, ("head",), frozenset(states), {n: Component("worker", s) for n, s in states.items()})
+    recorded = Details(
+        holders={owner: HolderDetails(anchor="cluster", **details or {})}, removing={"old": owner} if removing else {}
+    )
+    seen = Seen("uid", OwnerRecord(cluster="cluster", holders={owner: holder or pool()}, details=recorded), nodes)
+    observed = Observation(
+        Fleet(inventory, cluster=status, **fleet or {}),
+        "ours",
+        seen,
+        lambda _: Workloads(**{"pods": (POD,), "may_drain": True} | (workloads or {})),
+        command=lambda: Command(verb, None, allowed_wipes=frozenset(allowed)),
+        update="this",
+        stack="prod",
+    )
+    return replace(observed, **changes)
 
 
-REMOVAL = gate.Evidence("old", site(), Removal(), Workloads((POD,), may_drain=True), {}, frozenset({"new"}), None)
-TEARDOWN = gate.TeardownEvidence(replace(site(), token="cluster"), True, None, None, None, site().record)
-DENIALS = [
-    (gate.live_run, {"run_is_over": "cancelled"}, "refuse", "cancelled"),
-    (gate.ownership, {"site": site(owner="theirs")}, "leave", "another owner"),
-    (gate.ownership, {"site": replace(site(), kubernetes=Unreachable("timed out"))}, "refuse", "timed out"),
-    (gate.intent, {"wanted": {"old": "pool b asks for it"}}, "defer", "pool b"),
-    (gate.reachability, {"site": site(state="unknown")}, "defer", "down"),
-    (gate.identity, {"site": site(nodes={"host-7": NodeObject(), "new": NodeObject()})}, "defer", "host-7"),
-    (gate.replacement, {"site": site(nodes={"old": NodeObject(), "new": NodeObject(ready=False)})}, "wait", "Ready"),
-    (gate.safety, {"site": site(cpus_in_use=1)}, "refuse", "ignore_jobs"),
-    (gate.safety, {"workloads": Workloads(volumes=(Volume("pv", "db/data", nodes=("old",)),))}, "refuse", "db/data"),
-    (gate.safety, {"workloads": Workloads((POD,), (Budget("web", "quorum", (), 0),))}, "wait", "web/quorum"),
-    (gate.safety, {"workloads": Workloads((replace(POD, controller=None),))}, "refuse", "web/web-0"),
-    (gate.announcement, {"site": site(removing=False)}, "announce", "not on record"),
+def on(**facts):
+    return {"site": site(**facts)}
+
+
+def budget(name, allowed):
+    return Budget("web", name, (), allowed)
+
+
+REMOVAL = Case("old", site(), Removal(), Asked("the program"), replacements=frozenset({"new"}), attempt=Attempt(None))
+RENAMED = {"node_names": NodeNames(differing={"old": "host"}), "nodes": {"host": NodeObject(), "new": NodeObject()}}
+HELD_NODE = NodeObject(terminating=True, finalizers=("example.org/hold",))
+NO_BUDGETS = "ignore_disruption_budgets"
+# The rule, what differs from a removal that may go ahead, the blocker's code and response, and its waiver.
+BLOCKED = [
+    (authority.run_is_live, {"attempt": Attempt("cancelled")}, "cancelled", "stop", None),
+    (authority.run_is_latest, on(details={"update": "later"}), "superseded", "stop", None),
+    (authority.node_is_ours, on(owner="theirs"), "node-lost", "leave", None),
+    (authority.node_is_ours, on(kubernetes=Unreachable("timed out")), "kubernetes-unreachable", "refuse", None),
+    (authority.program_lets_go, {"intent": Wanted("pool b asks", "")}, "node-wanted", "defer", None),
+    (authority.somebody_asked, {"intent": Unproven("a flag", "")}, "wipe-not-asked-for", "refuse", None),
+    (authority.caller_is_admin, on(fleet={"abilities": Abilities(refused_caller="x")}), "not-an-admin", "refuse", None),
+    (authority.removal_is_announced, on(removing=False), "not-announced", "announce", None),
+    (machines.spur_reaches_it, on(states={"old": "unknown"}), "node-down", "defer", None),
+    (machines.cluster_works, on(phase="degraded"), "cluster-degraded", "refuse", None),
+    (machines.its_node_is_known, on(nodes=RENAMED["nodes"]), "node-unidentified", "defer", None),
+    (machines.its_node_can_be_drained, on(**RENAMED, workloads={"may_drain": False}), "cannot-drain", "refuse", None),
+    (machines.its_node_can_be_deleted, on(nodes=HEALTHY | {"old": HELD_NODE}), "held-by-finalizer", "wait", None),
+    (machines.replacements_are_up, on(states={"new": "unknown"}), "replacement-down", "defer", None),
+    (machines.replacements_are_ready, on(states={"new": "activating"}), "replacement-not-ready", "pause", None),
+    (
+        machines.replacements_are_ready,
+        on(nodes=HEALTHY | {"new": NodeObject(ready=False)}),
+        "replacement-not-ready",
+        "pause",
+        None,
+    ),
+    (machines.runs_no_job, on(cpus_in_use=1), "batch-jobs", "refuse", "ignore_jobs"),
+    (machines.runs_no_job, on(fleet={"in_health_check": {"old"}}), "health-check", "pause", "ignore_jobs"),
+    (volumes.volumes_can_be_seen, on(kubernetes=Unmanaged()), "volumes-unknown", "refuse", "allow_volume_loss"),
+    (volumes.holds_no_volume, on(workloads={"volumes": (VOLUME,)}), "local-volume", "refuse", "allow_volume_loss"),
+    (
+        pods.pods_have_controllers,
+        on(workloads={"pods": (replace(POD, controller=None),)}),
+        "bare-pods",
+        "refuse",
+        NO_BUDGETS,
+    ),
+    (
+        pods.pods_may_be_disrupted,
+        on(workloads={"pods": (replace(POD, protection="karpenter.sh/do-not-disrupt"),)}),
+        "protected-pods",
+        "wait",
+        NO_BUDGETS,
+    ),
+    (
+        pods.budgets_do_not_overlap,
+        on(workloads={"budgets": (budget("a", 1), budget("b", 1))}),
+        "overlapping-budgets",
+        "refuse",
+        NO_BUDGETS,
+    ),
+    (pods.budgets_allow_it, on(workloads={"budgets": (budget("a", 0),)}), "disruption-budget", "wait", NO_BUDGETS),
+    (pods.coredns_has_room, {"outlook": Outlook(coredns_lacks=1)}, "coredns-budget", "refuse", None),
+]
+
+CLUSTER = ClusterClaim(spec=ClusterSpec(), resource="main", stack="prod", kubernetes=True)
+WITHOUT_ACCESS = CLUSTER.model_copy(update={"kubernetes": False, "members": {"old": Member(machine=Machine())}})
+TEARDOWN = teardown.Teardown(CLUSTER, site(token="cluster"), Asked("a deletion"))
+# The rule, what differs from a teardown that may go ahead and of its site, the code, and the nodes that then allow it.
+KEPT_UP = [
+    (teardown.run_is_live, {"why_over": "cancelled"}, {}, "cancelled", None),
+    (teardown.cluster_is_ours, {"mismatch": "another cluster"}, {}, "cluster-mismatch", None),
+    (teardown.somebody_asked, {"intent": Wanted("declared", "")}, {}, "wipe-not-asked-for", None),
+    (teardown.record_is_read, {}, {"kubernetes": Unreachable("timed out")}, "kubernetes-unreachable", "old new"),
+    (teardown.record_is_read, {"claim": WITHOUT_ACCESS}, {"kubernetes": Unmanaged()}, "stray-member", "new"),
+    *(
+        (
+            teardown.record_is_read,
+            {"claim": WITHOUT_ACCESS.model_copy(update={sign_of_a_record: True})},
+            {"kubernetes": Unmanaged()},
+            "kubernetes-unreachable",
+            "old new",
+        )
+        for sign_of_a_record in ("has_pools", "had_access")
+    ),
+    (teardown.holds_no_foreign_pool, {}, {"holder": pool("lab", home="")}, "foreign-pools", None),
+    (teardown.holds_no_retained_pool, {}, {"details": {"retained": True}}, "retained-pool", "old new"),
+    (teardown.every_member_is_explained, {}, {"strays": ["added"]}, "stray-member", "added"),
+    (teardown.an_update_loses_no_volume, {}, {"verb": "up", "workloads": {"volumes": (VOLUME,)}}, "local-volume", None),
 ]
 
 
-def test_all_the_evidence_gives_a_permit():
+def test_with_nothing_in_the_way_the_gate_gives_a_permit():
     assert gate.permit_removal(REMOVAL) == gate.RemovalPermit("old", force=False)
-    assert gate.permit_teardown(TEARDOWN) == gate.TeardownPermit(reset=True)
+    assert gate.permit_teardown(TEARDOWN, reset=True) == gate.TeardownPermit(reset=True)
 
 
-def test_every_piece_has_a_row():
-    assert {piece for piece, *_ in DENIALS} == set(gate.REQUIRED)
+def test_every_rule_has_a_row():
+    assert {rule for rule, *_ in BLOCKED} == {*rulebook.FIRST, *rulebook.FOR_A_WIPE}
+    assert {rule for rule, *_ in KEPT_UP} == set(teardown.RULES)
 
 
-@pytest.mark.parametrize(("piece", "changes", "step", "words"), DENIALS)
-def test_a_missing_piece_denies_a_removal(piece, changes, step, words):
-    evidence = replace(REMOVAL, **changes)
-    denial = gate.permit_removal(evidence)
-    assert denial == piece(evidence)
-    assert denial.step == step
-    assert words in denial.text
+@pytest.mark.parametrize(("rule", "changes", "code", "response", "waiver"), BLOCKED, ids=[row[2] for row in BLOCKED])
+def test_a_rule_blocks_a_removal_and_only_its_own_waiver_lifts_that(rule, changes, code, response, waiver):
+    case = replace(REMOVAL, **changes)
+    denial = gate.permit_removal(case)
+    assert denial.blockers == (rule(case),)
+    assert (denial.codes, denial.response) == ({code}, response)
+    for each in ("ignore_jobs", "allow_volume_loss", NO_BUDGETS):
+        verdict = gate.permit_removal(replace(case, policy=Removal(**{each: True})))
+        assert isinstance(verdict, gate.RemovalPermit) == (each == waiver)
 
 
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"run_is_over": "cancelled"}, "cancelled"),
-        ({"wanted": "still declared"}, "still declared"),
-        ({"mismatch": "another cluster"}, "another cluster"),
-        ({"record": OwnerRecord(holders={"theirs": pool("lab", home="")})}, "of stack lab"),
-        ({"record": None, "needs_account": "timed out", "accounted_for": frozenset({"old"})}, "SPUR_ALLOW_WIPE"),
-    ],
-)
-def test_a_missing_piece_denies_a_teardown(changes, words):
-    denial = gate.permit_teardown(replace(TEARDOWN, **changes))
-    assert denial.step == "refuse"
-    assert words in denial.text
+def test_all_that_blocks_is_told_at_once_and_the_most_pressing_decides():
+    facts = on(cpus_in_use=1, removing=False, workloads={"budgets": (budget("a", 0),), "volumes": (VOLUME,)})
+    denial = gate.permit_removal(replace(REMOVAL, **facts))
+    assert [each.code for each in denial.blockers] == [
+        "batch-jobs",
+        "local-volume",
+        "disruption-budget",
+        "not-announced",
+    ]
+    assert denial.response == "refuse"
+
+
+@pytest.mark.parametrize("how", [{"terminating": True}, {"controller": "DaemonSet"}, {"has_stopped": True}])
+def test_a_protected_pod_that_no_drain_would_evict_keeps_no_node(how):
+    pod = replace(POD, protection="karpenter.sh/do-not-disrupt", **how)
+    assert gate.permit_removal(replace(REMOVAL, **on(workloads={"pods": (pod,)}))) == gate.RemovalPermit("old", False)
+
+
+@pytest.mark.parametrize(("rule", "changes", "facts", "code", "named"), KEPT_UP, ids=[row[3] for row in KEPT_UP])
+def test_a_rule_keeps_a_cluster_up(rule, changes, facts, code, named):
+    def case(allowed):
+        return replace(TEARDOWN, site=site(token="cluster", allowed=allowed, **facts), **changes)
+
+    blocker = gate.permit_teardown(case(()), reset=True)
+    assert (blocker, blocker.code) == (rule(case(())), code)
+    assert ("SPUR_ALLOW_WIPE" in blocker.fix) == bool(named)
+    allowed = (named or "old new").split()
+    assert (teardown.blocker(case(allowed)) is None) == bool(named)
+    assert teardown.blocker(case(allowed[1:])).code == code
 
 
 @pytest.mark.parametrize(
@@ -137,4 +262,4 @@ def test_only_the_gate_makes_permits():
             return node.name.endswith("Permit") and node.asname is not None
         return isinstance(node, ast.Call) and last_name(node.func) in ("RemovalPermit", "TeardownPermit")
 
-    assert modules_with(makes_one) == {"plan/nodes/gate.py"}
+    assert modules_with(makes_one) == {"plan/rules/gate.py"}

@@ -143,6 +143,9 @@ class Stack:
 
         return self._run("destroy", delete_kubeconfig, **flags)
 
+    def up_with_an_empty_program(self):
+        return self._run("up", lambda run: None)
+
     def cancel(self):
         """Ctrl-C, during a run."""
         self.last.session.lifetime.cancelled.set()

@@ -109,7 +109,7 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Command:
     """Return the command that these arguments, which follow `pulumi`, and these variables make up."""
     given = list(_in_arguments(arguments))
     overridden = {flag.name for flag in given}
-    flags = [flag for flag in (*given, *_in_variables(environment)) if flag in given or flag.name not in overridden]
+    flags = given + [flag for flag in _in_variables(environment) if flag.name not in overridden]
     words = [flag.value for flag in flags if not flag.name]
     verb = VERBS.get(words[0]) if words else None
     doubt = next(filter(None, map(_doubt_about, flags)), None)
@@ -128,9 +128,9 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Command:
 def _doubt_about(flag: _Flag) -> Doubt | None:
     if not flag.name or flag.name in HARMLESS_SWITCHES or flag.name in HARMLESS_OPTIONS:
         return None
+    if flag.name in HARMFUL_SWITCHES and not _is_on(flag):
+        return None
     if flag.name in HARMFUL_SWITCHES or flag.name in HARMFUL_OPTIONS:
-        if not _is_on(flag):
-            return None
         return Doubt(f"with {flag.written}, Pulumi can delete what was meant to stay", f"Leave out {flag.written}")
     return Doubt(f"{flag.written} is not known to be harmless", f"Leave out {flag.written}")
 
