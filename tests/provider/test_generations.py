@@ -202,7 +202,7 @@ def test_a_join_is_called_off_under_a_health_check(stepped):
 
 
 @pytest.mark.parametrize("code", [grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED])
-def test_a_controller_that_gives_no_answer_does_not_make_kubernetes_dead(stepped, code):
+def test_a_controller_that_gives_no_kubeconfig_stops_a_destroy(stepped, code):
     site = stepped()
     stack = Stack(site, SCOPE)
     stack.up()
@@ -214,7 +214,7 @@ def test_a_controller_that_gives_no_answer_does_not_make_kubernetes_dead(stepped
         return proceed()
 
     site.intercept = intercept
-    with pytest.raises(ApplyFailed, match=r"(?s)no leader.*Nothing was wiped"):
+    with pytest.raises(ApplyFailed, match="the owner record cannot be read.*no leader"):
         stack.destroy()
     assert not wiped(site)
 

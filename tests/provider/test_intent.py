@@ -41,7 +41,7 @@ def test_a_replacement_wipes_nothing(up, kind, alone):
     assert not stack.preview().changed
 
 
-def test_a_membership_alone_does_not_carry_out_a_plan_that_the_program_has_left(up):
+def test_a_removal_without_its_claim_does_not_carry_out_a_plan_that_the_program_has_left(up):
     site, stack = up(3)
     site.nodes["w3"].undrainable = True
     stack.pools["p"] = sized(2)
@@ -49,7 +49,8 @@ def test_a_membership_alone_does_not_carry_out_a_plan_that_the_program_has_left(
         stack.up()
     site.nodes["w3"].undrainable = False
     stack.pools["p"] = sized(3)
-    assert "the program has changed since" in stack.up(targets=lambda key: key[0] == "pool-membership").text
+    stack.up(targets=lambda key: key[0] in ("pool-membership", "pool-removal"))
+    assert stack.pending_deletes == []
     stack.up()
     assert (wiped(site), list(stack.members("p"))) == (set(), ["w1", "w2", "w3"])
 
@@ -298,7 +299,7 @@ def test_a_positive_share_allows_one_node(up, share):
 
 def test_state_is_not_read_by_the_rules_for_inputs(up):
     _, stack = up(removal={"max_nodes": "1%"})
-    for resource in stack.state.values():
+    for resource in (stack.state["pool", "p"], stack.state["pool-membership", "p"]):
         for props in (resource.inputs, resource.outputs):
             props["__plan"] = props["__plan"].replace('"1%"', '"1e-05%"')  # as the first release wrote 0.00001%
     assert stack.claim("p").spec.removal.most_of(2) == 1
@@ -326,7 +327,7 @@ def test_a_cluster_whose_pools_alone_have_access_is_not_destroyed_blind_by_a_sec
     stack = Stack(site, SCOPE, {"p": sized(1, kubeconfig=site.kubeconfig)})
     stack.up()
     Stack(site, None, {"theirs": sized(1, kubeconfig=site.kubeconfig)}, name="team").up()
-    for message in ("cannot be taken down while it holds", r"cannot tell whose w\[1-2\] are"):
+    for message in ("cannot be taken down while it holds", "the owner record cannot be read"):
         with pytest.raises(ApplyFailed, match=message):
             stack.destroy()
     assert wiped(site) == set()

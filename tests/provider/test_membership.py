@@ -158,7 +158,7 @@ def test_an_abandoned_removal_is_finished(up, eventually):
 @pytest.mark.parametrize("access", [True, False])
 def test_a_released_node_that_an_admin_adds_again_is_not_wiped_again(up, access):
     site, stack = up({"nodes": "svc[1-3]"}, {}, allow_admin_kubeconfig=access)
-    stack.cluster = {"nodes": "svc[1-2]"}
+    stack.cluster = {"nodes": "svc[1-2]", "removal": {"allow_volume_loss": not access}}
     assert ("volumes and disruption budgets on svc3 were not checked" in stack.up().text) != access
     site.operator.add("svc3")
     site.tick()

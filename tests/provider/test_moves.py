@@ -98,37 +98,38 @@ def test_a_node_waits_for_a_taker_that_is_not_targeted(two_pools, taker_first):
 def test_a_deleted_pool_is_not_wiped_while_its_taker_is_left_out(two_pools):
     site, stack = two_pools
     stack.pools = {"q": on("g[1-3]")}
-    with pytest.raises(ApplyFailed, match=r"pool q may want g\[1-2\], and has not been applied"):
+    with pytest.raises(ApplyFailed, match="Leave out --target"):
         stack.up(targets=lambda key: key[1] != "q")
     stack.up()
     assert (wiped(site), len(stack.members("q"))) == (set(), 3)
 
 
 @pytest.mark.parametrize("asks", [True, False])
-def test_a_node_waits_for_a_pool_whose_input_is_unknown(two_pools, asks):
+def test_a_pool_whose_input_is_unknown_takes_a_node_or_lets_it_go_in_one_update(two_pools, asks):
     site, stack = two_pools
     stack.pools["q"] = on("g[2-3]" if asks else "g3", unknown=["nodes"])
-    assert "g2 is leaving: pool q may ask for it" in stack.up().text
-    assert wiped(site) == set()
-    stack.up()
+    assert ('g2 has moved to pool "q", and is not wiped' in stack.up().text) == asks
     assert (wiped(site), "g2" in stack.members("q")) == (set() if asks else {"g2"}, asks)
     assert not stack.preview().changed
 
 
-def test_a_pool_whose_input_is_unknown_does_not_hold_back_what_it_has_declined(two_pools):
+def test_a_node_waits_for_a_pool_whose_input_is_unknown_and_that_is_not_targeted(two_pools):
     site, stack = two_pools
-    stack.pools["q"] = on("g3", unknown=["nodes"])
+    stack.pools["q"] = on("g[2-3]", unknown=["nodes"])
+    assert "g2 is leaving: pool q may want it" in stack.up(targets=lambda key: key[1] == "p").text
     stack.up()
-    del stack.pools["p"]
-    stack.up()
-    assert wiped(site) == {"g1", "g2"}
+    assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "q"))
 
 
 @pytest.mark.parametrize(
     ("obstacle", "message", "waiver"),
     [
-        ("volume", 'cannot take g2 from pool "p": the pods of claim default/data', {"allow_volume_loss": True}),
-        ("budget", "would evict default/web-1 at once, and disruption budget", {"ignore_disruption_budgets": True}),
+        (
+            "volume",
+            'cannot take g2 from pool "p": it holds the data of claim default/data',
+            {"allow_volume_loss": True},
+        ),
+        ("budget", 'cannot take g2 from pool "p": disruption budget default/web', {"ignore_disruption_budgets": True}),
         ("limit", "removal.max_nodes is 0", {}),
     ],
 )
@@ -211,14 +212,6 @@ def test_a_pool_that_requires_other_gpus_is_no_rename(stepped):
     assert (wiped(site), list(stack.members("old"))) == ({"g1"}, ["g3"])
 
 
-def test_a_pool_declines_one_drop_and_not_the_next(two_pools):
-    site, stack = two_pools
-    for first, second in (("g1", "g3"), ("g[1-2]", "g3"), ("g1", "g[2-3]")):
-        stack.pools = {"p": on(first), "q": on(second, unknown=["nodes"])}
-        assert "[drift]" not in stack.up(preview=False).text
-    assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "q"))
-
-
 def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_by_accident(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g[1-2]"), "q": on("g3", late=True)})
@@ -244,8 +237,7 @@ def test_two_pools_that_were_declared_late_do_not_keep_each_other_from_being_del
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g1", late=True), "q": on("g2", late=True)})
     stack.up()
-    stack.pools = {}
-    assert "g1 is leaving: pool q may ask for it" in stack.up().text
+    stack.pools, site.environment["SPUR_ALLOW_WIPE"] = {}, "g[1-2]"
     stack.up()
     assert (wiped(site), kube.owners(site).keys()) == ({"g1", "g2"}, {"s1", "s2"})
 
@@ -286,6 +278,7 @@ def test_a_deletion_that_failed_asks_a_pool_with_unknown_inputs_again(stepped):
     site.on_wipe = lambda name: None
     kube.delete_volume(site, "data")
     stack.pools = {"q": on("c1,g2", unknown=["nodes"])}
+    site.environment["SPUR_ALLOW_WIPE"] = "g2"
     with pytest.raises(ApplyFailed, match="pool q may want g2"):
         stack.up(targets=lambda key: key != ("pool-membership", "q"))
     stack.up()

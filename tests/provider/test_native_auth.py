@@ -263,7 +263,7 @@ def test_a_reset_that_got_no_credential_has_wiped_nothing(stepped, monkeypatch):
     assert not kube.node(site, "gpu02")["spec"].get("unschedulable")
 
 
-def test_an_outage_of_spurauthd_does_not_make_kubernetes_dead(stepped, monkeypatch):
+def test_an_outage_of_spurauthd_stops_a_destroy(stepped, monkeypatch):
     site = stepped(**NATIVE)
     stack, path = Stack(site, {"nodes": "svc[1-2]"}), Path(site.environment["SPUR_AUTH_SOCKET"])
     stack.up()
@@ -277,6 +277,6 @@ def test_an_outage_of_spurauthd_does_not_make_kubernetes_dead(stepped, monkeypat
             away.rename(path)
 
     monkeypatch.setattr(Controller, "admin_kubeconfig", while_it_is_away)
-    with pytest.raises(ApplyFailed, match=r"(?s)Check that spurauthd runs.*Nothing was wiped"):
+    with pytest.raises(ApplyFailed, match=r"(?s)the owner record cannot be read.*Check that spurauthd runs"):
         stack.destroy()
     assert not wiped(site)

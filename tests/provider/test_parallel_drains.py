@@ -4,8 +4,8 @@ from collections import Counter
 from unittest import mock
 
 import pytest
-from pulumi_spur_provider.converge.survey import Survey
 
+from pulumi_spur_provider.converge.releasing import _Release
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.kubernetes.api import Api
@@ -312,11 +312,11 @@ def test_a_survey_that_fails_does_not_abandon_a_reset(emptying):
     site, stack = emptying()
     site.nodes["w1"].reset_seconds = 32
 
-    def survey(*arguments):
+    def survey(release, real=_Release._survey):
         if site.nodes["w1"].partly_reset:
             raise KubernetesError("etcd has no leader", 500)
-        return Survey(*arguments)
+        return real(release)
 
-    with mock.patch("pulumi_spur_provider.converge.releasing.Survey", survey), pytest.raises(ApplyFailed, match="etcd"):
+    with mock.patch.object(_Release, "_survey", survey), pytest.raises(ApplyFailed, match="etcd"):
         stack.up()
     assert (wiped(site), cordoned(site), announced(site)) == ({"w1"}, set(), set())

@@ -79,8 +79,7 @@ def test_a_pod_with_no_controller_stops_a_drain_before_it_begins(shrinking, role
         kube.PODS,
         {"metadata": {"name": "debug"}, "spec": {"nodeName": "w2", "containers": [{"name": "sh", "image": "sh"}]}},
     )
-    assert "w2 runs default/debug, which no controller owns" in stack.preview().text
-    with pytest.raises(ApplyFailed, match="no controller would make default/debug again"):
+    with pytest.raises(PlanRefused, match="no controller would make default/debug again"):
         stack.up()
     assert (len(list(site.kubernetes.api.list(kube.PODS))), kube.is_cordoned(site, "w2")) == (2, False)
 

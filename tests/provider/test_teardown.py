@@ -53,9 +53,9 @@ def test_it_is_destroyed_with_a_fresh_kubeconfig(stopped):
 
 def test_it_is_destroyed_if_all_its_members_are_named(stopped):
     site, stack, _ = stopped
-    for named, others in (("", r"s\[1-2\] are"), ("s1", "s2 is")):
+    for named in ("", "s1"):
         site.environment["SPUR_ALLOW_WIPE"] = named
-        with pytest.raises(ApplyFailed, match=rf"(?s)cannot tell whose {others}.*new CA.*WIPE='s\[1-2\]'"):
+        with pytest.raises(ApplyFailed, match=r"the owner record cannot be read.*new CA.*WIPE='s\[1-2\]'"):
             stack.destroy()
     site.environment["SPUR_ALLOW_WIPE"] = "s[1-"
     with pytest.raises(ApplyFailed, match=r"SPUR_ALLOW_WIPE: .*unmatched"):
@@ -97,7 +97,7 @@ def test_an_unreachable_cluster_with_members_that_are_not_ours_takes_permission(
     stack.up()
     Stack(site, None, {"theirs": {"nodes": "w2"}}, name="team").up()
     site.kubernetes.stop_api()
-    with pytest.raises(ApplyFailed, match=r"(?s)cannot tell whose w2 is.*SPUR_ALLOW_WIPE='s\[1-2\],w\[1-2\]'"):
+    with pytest.raises(ApplyFailed, match=r"the owner record cannot be read.*SPUR_ALLOW_WIPE='s\[1-2\],w\[1-2\]'"):
         stack.destroy()
     assert wiped(site) == set()
     site.environment["SPUR_ALLOW_WIPE"] = "s[1-2],w[1-2]"
@@ -112,7 +112,7 @@ def test_a_start_that_is_not_on_record_is_not_forgotten_while_kubernetes_cannot_
     with outage, pytest.raises(ApplyFailed, match="no route"):
         stack.up()
     Stack(site, None, {"theirs": {"nodes": "w1"}}, name="team").up()
-    with outage, pytest.raises(ApplyFailed, match="cannot tell whether it started this cluster"):
+    with outage, pytest.raises(ApplyFailed, match="the owner record cannot be read"):
         stack.destroy()
     stack.up()
     assert kube.owners(site)["s1"] == ("platform", "main")

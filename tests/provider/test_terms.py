@@ -107,15 +107,20 @@ def a_bare_pod(site):
 def test_what_the_gate_refuses_waits_and_the_rest_goes_on(lend, obstruct, after_the_plan):
     site, stack = lend(p=by_day(3))
     site.set_time(EVENING)
-    mend = []
+    mend, waits_for_pods = [], obstruct is not a_volume
     if after_the_plan:
         stack.on_claim = lambda key, *_: mend or key != ("pool", "p") or mend.append(obstruct(site))
     else:
         mend.append(obstruct(site))
     stack.pools["other"] = {"nodes": "c1"}
     assert "g2 is leaving" in stack.up().text
-    assert (wiped(site), kube.is_ready(site, "c1"), kube.is_cordoned(site, "g2")) == ({"g1", "g3"}, True, False)
+    assert (wiped(site), kube.is_ready(site, "c1"), kube.is_cordoned(site, "g2")) == (
+        {"g1", "g3"},
+        True,
+        waits_for_pods and not after_the_plan,
+    )
     stack.up()
+    assert kube.is_cordoned(site, "g2") == waits_for_pods
     assert (stack.members("p"), stack.up().changed) == ({"g2": "leaving"}, [])
     mend[0]()
     stack.up()
@@ -144,12 +149,11 @@ def test_a_node_that_could_not_go_by_night_is_kept_by_day(lend):
     assert (stack.members("p"), wiped(site)) == ({"g1": "member", "g2": "member"}, {"g1"})
 
 
-def test_a_stored_plan_of_the_night_wipes_nothing_by_day(lend):
+def test_a_plan_of_the_night_wipes_nothing_by_day(lend):
     site, stack = lend(p=by_day(2))
     site.set_time(EVENING)
-    stack.up(targets=lambda key: key[0] != "pool-membership")
-    site.set_time(NEXT_MORNING)
-    assert "its terms have raised its size" in stack.up(targets=lambda key: key[0] == "pool-membership").text
+    stack.on_claim = lambda key, *_: key == ("pool", "p") and site.set_time(NEXT_MORNING)
+    assert "its terms have raised its size" in stack.up().text
     assert wiped(site) == set()
 
 

@@ -97,14 +97,10 @@ def test_what_was_given_back_makes_no_room_once_another_stack_has_used_that(lend
     ours.up()
     theirs = Stack(site, None, {"r": GPUS | {"size": 2}}, name="a/theirs/p")
     ours.pools = {"p": {"nodes": "g[1-2]", "size": 0}, "q": {"nodes": "g[5-6]"}}
-
-    def overtake(key):
-        if key == ("pool-membership", "q") and not theirs.state:
-            theirs.up()
-        return True
-
+    ours.up(targets=lambda key: key != ("pool-membership", "q"))
+    theirs.up()
     with pytest.raises(ApplyFailed, match="batch_floor is 4"):
-        ours.up(preview=False, targets=overtake)
+        ours.up(targets=lambda key: key == ("pool-membership", "q"))
     assert lent(site) == {"g1", "g2"}
 
 

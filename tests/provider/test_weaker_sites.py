@@ -75,6 +75,10 @@ def test_a_rebuild_that_is_cut_short(blind, then):
         assert site.operator.roles() == {}
         return
     stack.cluster, stack.pools = (SCOPE, stack.pools) if then == "undo" else (stack.cluster, {})
+    if then != "undo":  # with the pool, the only kubeconfig has gone
+        with pytest.raises(PlanRefused, match="the owner record cannot be read"):
+            stack.preview()
+        site.environment["SPUR_ALLOW_WIPE"] = ",".join(site.operator.members())
     stack.up()
     assert bool(wiped(site)) == (then != "undo")
     assert not stack.preview().changed
@@ -86,7 +90,7 @@ def test_a_rebuild_waits_for_the_api_server_and_its_permission_is_spent(stepped)
     stack.up()
     stack.cluster = {"nodes": "svc[1-4]", "allow_rebuild": "svc1"}
     site.kubernetes.stop_api()
-    with pytest.raises(PlanRefused, match="without checking for other stacks' pools"):
+    with pytest.raises(PlanRefused, match="the owner record cannot be read"):
         stack.preview()
     site.kubernetes.start_api()
     stack.up()

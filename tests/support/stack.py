@@ -136,6 +136,7 @@ class Stack:
             if stored_kubeconfig:
                 token = self.state["cluster", self.cluster_name].outputs[keys.TOKEN]
                 props = {"cluster": token, keys.KUBECONFIG: stored_kubeconfig, keys.OWNER: self.cluster_name}
+                props["from_program"] = "kubeconfig" in self.cluster
                 try:
                     KubeconfigProvider(run.session).delete("id", props)
                 except Refused as refusal:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..errors import ControllerError, DrainError, RemovalError, SpurError
-from ..kubernetes import nodes
+from ..kubernetes import held_pods, nodes
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.observation import Observation
@@ -13,6 +13,7 @@ from ..plan.ownership import intent
 from ..plan.ownership.intent import Intent
 from ..plan.rules import cordons, gate
 from ..plan.rules.case import Attempt, Case
+from ..plan.syntax.diagnostics import some
 from ..run.sources import workloads
 from . import closing, wiping
 from .draining import Drain
@@ -215,7 +216,7 @@ class Departure:
             wiping.remove(task.controller, permit, min(drain_seconds, _EMPTY_DRAIN_SECONDS) if empty else drain_seconds)
         except ControllerError as error:
             self.in_reset = self._reset_begun = begun_before or self._may_have_reset(error)
-            return self._after_failure(error, site, forced=permit.force, empty=empty)
+            return self._after_failure(error, site, forced=permit.force)
         self.finish()
         return True
 
@@ -226,7 +227,7 @@ class Departure:
             return False
         return error.timed_out or not self._task.controller.status().active(self.name)
 
-    def _after_failure(self, error: ControllerError, before: Observation, *, forced: bool, empty: bool) -> bool:
+    def _after_failure(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
         task, name = self._task, self.name
         fleet = task.controller.fleet(only=[name])
         if name not in fleet.enrolled:  # only the reply was lost
@@ -235,8 +236,7 @@ class Departure:
         if fleet.down(name):
             return True
         in_drain = isinstance(error, RemovalError) and error.in_drain
-        # Spur's drain waits for pods that will never go: with no kubelet, or stopped and held by a finalizer.
-        if in_drain and not forced and (empty or self._has_no_kubelet(before, task.site(fleet))):
+        if in_drain and not forced and self._spurs_drain_waits_in_vain(before, task.site(fleet)):
             self._spur_cannot_drain = True
             return True
         if not self._reset_begun or in_drain or (error.is_refusal and not isinstance(error, RemovalError)):
@@ -246,5 +246,12 @@ class Departure:
             raise SpurError(f"the reset of {name} did not finish in {seconds} s, which is its timeout. {error}.")
         return False
 
-    def _has_no_kubelet(self, *looks: Observation) -> bool:
-        return all(removal.has_lost_kubelet(self.name, site) for site in looks)
+    def _spurs_drain_waits_in_vain(self, before: Observation, after: Observation) -> bool:
+        """Return whether it waits for pods that will never go: they have no kubelet, or a finalizer holds them."""
+        task, name = self._task, self.name
+        if removal.has_lost_kubelet(name, before) and removal.has_lost_kubelet(name, after):
+            return True
+        held = held_pods.on_an_empty_node(task.api, after.node_names.of(name)) if task.api else []
+        if held:
+            task.warn(f"a finalizer holds {some(held)}. That has stopped, so {name} goes without waiting for it.")
+        return bool(held)

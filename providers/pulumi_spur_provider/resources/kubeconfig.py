@@ -78,7 +78,7 @@ class KubeconfigProvider(Provider):
         claim = ClusterClaim(
             spec=ClusterSpec(), resource=props.get(keys.OWNER, ""), stack="", kubernetes=bool(kubeconfig)
         )
-        with working_on(self.session, claim, props["cluster"], kubeconfig) as task:
+        with working_on(self.session, claim, props["cluster"], kubeconfig if props.get(_GIVEN) else None) as task:
             teardown.check_ahead(task, is_owned=keys.OWNER in props)
 
     def _with_value(self, props: Props) -> Props:

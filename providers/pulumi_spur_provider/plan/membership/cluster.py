@@ -326,9 +326,10 @@ def _blocker_of_rebuild(running: ClusterClaim, site: Observation) -> Blocker | N
     rules = [rule for rule in teardown.RULES if rule is not teardown.run_is_latest]  # only an update can be overtaken
     found = teardown.blocker(teardown.Teardown(running, site, asked, is_rebuild=True), rules)
     # Its pools' kubeconfig, or one that is not known yet, may read the record once the update runs.
-    may_be_read_later = found is not None and found.code == "kubernetes-unreachable" and not site.unreachable
-    is_expected_to_pass = found is not None and found.response == "pause"
-    return None if may_be_read_later or is_expected_to_pass else found
+    may_be_read_later = not site.unreachable and (site.has_access or bool(site.program.of_kind("pool")))
+    if found and (found.response == "pause" or (found.code == "kubernetes-unreachable" and may_be_read_later)):
+        return None
+    return found
 
 
 def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:

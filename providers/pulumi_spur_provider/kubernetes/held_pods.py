@@ -1,0 +1,25 @@
+"""Pods that have stopped, and whose objects a finalizer keeps. Spur's drain waits for those in vain."""
+
+from .api import Api, Json
+
+
+def on_an_empty_node(api: Api, node: str) -> list[str]:
+    """Return each such pod with its finalizers, if the Node has no other pod that a drain would evict."""
+    pods = [raw for raw in api.list("/api/v1/pods", fieldSelector=f"spec.nodeName={node}") if _is_drained(raw)]
+    if not all(map(_is_held, pods)):
+        return []
+    return [
+        f"pod {each['namespace']}/{each['name']} ({', '.join(each['finalizers'])})"
+        for each in (raw["metadata"] for raw in pods)
+    ]
+
+
+def _is_drained(raw: Json) -> bool:
+    owners = raw["metadata"].get("ownerReferences") or ()
+    return not any(owner.get("controller") and owner["kind"] in ("DaemonSet", "Node") for owner in owners)
+
+
+def _is_held(raw: Json) -> bool:
+    metadata = raw["metadata"]
+    has_stopped = metadata.get("deletionGracePeriodSeconds") == 0 or raw["status"]["phase"] in ("Succeeded", "Failed")
+    return has_stopped and bool(metadata.get("finalizers"))
