@@ -1,4 +1,4 @@
-"""Stacks of the first release, which is taken from the repository's history, beside today's code."""
+"""Stacks of earlier releases, which are taken from the repository's history, beside today's code."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pulumi_spur_provider.kubernetes import record
 from support import kube
 from support.engine import wiped
 
-FIRST_RELEASE = "8216c9e"
+FIRST_RELEASE, SECOND_RELEASE = "8216c9e", "7320c37"
 PLATFORM = """
     import pulumi_kubernetes as k8s
     cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")
@@ -34,11 +34,13 @@ PLATFORM = """
 
 @pytest.fixture
 def first_release(tmp_path):
+    return release(FIRST_RELEASE, tmp_path)
+
+
+def release(commit, tmp_path):
     """The variables under which a program, and its providers, run that code."""
-    (directory := tmp_path / FIRST_RELEASE).mkdir()
-    archive = subprocess.check_output(
-        ["git", "archive", FIRST_RELEASE, "sdk", "providers"], cwd=Path(__file__).parents[2]
-    )
+    (directory := tmp_path / commit).mkdir()
+    archive = subprocess.check_output(["git", "archive", commit, "sdk", "providers"], cwd=Path(__file__).parents[2])
     subprocess.run(["tar", "-x"], input=archive, cwd=directory, check=True)
     return {"PYTHONPATH": os.pathsep.join(str(directory / part) for part in ("sdk", "providers"))}
 
@@ -58,7 +60,8 @@ def test_its_stack_is_previewed_changed_and_destroyed(running, engine, control_p
     pods = {pod["metadata"]["uid"] for pod in control_plane.api.list(kube.PODS)}
 
     stack.environment = today
-    assert "[drift]" not in stack.settled()
+    assert stack.steps() == {f"{name}-removal": "create" for name in ("platform", "general", "other")}
+    assert "[drift]" not in stack.up()
     stack.program(PLATFORM.format(general="cpu01,cpu05", other="cpu[02-03]"))
     assert set(stack.steps("--save-plan", "plan.json").values()) == {"update"}
     stack.up("--plan", "plan.json")
@@ -89,3 +92,21 @@ def test_a_stack_on_each_release_share_a_cluster(running, engine, first_release)
     old.destroy()
     assert wiped(site) == {"w1", "w2"}
     assert kube.owners(site).keys() == {"svc1", "svc2", "far", "w3"}
+
+
+def test_the_first_update_of_a_stack_of_the_second_release_wipes_nothing(running, engine, tmp_path):
+    site = running({"nodes": {"s[1-2],w[1-2]": {}}})
+    program = """
+        cluster = spur.ScopedK0sCluster("platform", nodes="s[1-2]")
+        spur.NodePool("p", cluster=cluster, nodes="{}", opts=pulumi.ResourceOptions(protect=True))
+    """
+    stack = engine(site).program(program.format("w[1-2]"))
+    today = dict(stack.environment)
+    stack.environment |= release(SECOND_RELEASE, tmp_path)
+    stack.up()
+
+    stack.environment = today
+    assert "[removal-takes-another-update]" in stack.program(program.format("w1")).up()
+    assert wiped(site) == set()
+    stack.up()
+    assert wiped(site) == {"w2"}

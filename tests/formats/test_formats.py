@@ -23,20 +23,21 @@ from pulumi_spur_provider.run import snapshot
 each_format = pytest.mark.parametrize(
     "sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
 )
+RETIRED = ("declined",)  # it held a node back until a later pool had been planned, which wipes now wait for anyway
 PLANS = {"Cluster": ClusterClaim, "Pool": PoolClaim, "ZonePinning": Pinning, "Placement": Placement}
 
 
 def holds(whole, part):
     """Later formats may add fields."""
     if isinstance(part, dict):
-        return all(holds(whole[key], value) for key, value in part.items() if key != "format")
+        return all(holds(whole[key], value) for key, value in part.items() if key not in ("format", *RETIRED))
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
 
 
 @each_format
-def test_the_state_and_the_snapshot_give_a_preview_with_no_changes(sample, engine, tmp_path):
+def test_the_state_and_the_snapshot_give_a_preview_that_only_adds_the_removals(sample, engine, tmp_path):
     stack = engine(None).program((sample / "program.txt").read_text())
     state = json.loads((sample / "state.json").read_text())
     state["deployment"]["secrets_providers"] = stack.exported().get("secrets_providers")
@@ -45,7 +46,10 @@ def test_the_state_and_the_snapshot_give_a_preview_with_no_changes(sample, engin
         (tmp_path / name).write_text(json.dumps(content))
     stack.run("stack", "import", "--file", str(tmp_path / "state.json"))
     stack.environment["SPUR_SNAPSHOT"] = str(tmp_path / "snapshot.json")
-    assert "gpu02 is leaving" in stack.settled()
+    preview = json.loads(stack.preview("--json"))
+    steps = [step for step in preview["steps"] if step["op"] != "same"]
+    assert [(step["op"], step["newState"]["type"].rpartition(":")[2]) for step in steps] == [("create", "Removal")] * 3
+    assert any("gpu02 is leaving" in each["message"] for each in preview["diagnostics"])
 
 
 @each_format

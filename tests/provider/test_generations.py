@@ -214,7 +214,7 @@ def test_a_controller_that_gives_no_kubeconfig_stops_a_destroy(stepped, code):
         return proceed()
 
     site.intercept = intercept
-    with pytest.raises(ApplyFailed, match="the owner record cannot be read.*no leader"):
+    with pytest.raises(ApplyFailed, match=r"the owner record cannot be read.*no leader"):
         stack.destroy()
     assert not wiped(site)
 

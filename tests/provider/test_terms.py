@@ -129,14 +129,11 @@ def test_what_the_gate_refuses_waits_and_the_rest_goes_on(lend, obstruct, after_
 
 def test_a_drain_that_does_not_end_waits_too(lend):
     site, stack = lend(p=by_day(2))
-    kube.pod(site, "stuck", "g1")
-    site.kubernetes.api.patch(f"{kube.PODS}/stuck", {"metadata": {"finalizers": ["example.com/hold"]}})
+    kube.pod(site, "slow", "g1", terminationGracePeriodSeconds=3600)
+    site.nodes["g1"].agent.kubelet.machine = site.nodes["g1"].machine.model_copy(update={"pod_stop_seconds": 3600})
     site.set_time(EVENING)
-    try:
-        assert "g1 is leaving: the drain of g1 was still waiting" in stack.up().text
-        assert (wiped(site), kube.is_cordoned(site, "g1")) == ({"g2"}, False)
-    finally:
-        site.kubernetes.api.patch(f"{kube.PODS}/stuck", {"metadata": {"finalizers": None}})
+    assert "g1 is leaving: the drain of g1 was still waiting" in stack.up().text
+    assert (wiped(site), kube.is_cordoned(site, "g1")) == ({"g2"}, False)
 
 
 def test_a_node_that_could_not_go_by_night_is_kept_by_day(lend):

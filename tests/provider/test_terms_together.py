@@ -97,7 +97,8 @@ def test_what_was_given_back_makes_no_room_once_another_stack_has_used_that(lend
     ours.up()
     theirs = Stack(site, None, {"r": GPUS | {"size": 2}}, name="a/theirs/p")
     ours.pools = {"p": {"nodes": "g[1-2]", "size": 0}, "q": {"nodes": "g[5-6]"}}
-    ours.up(targets=lambda key: key != ("pool-membership", "q"))
+    ours.up(targets=lambda key: key[0] == "pool")
+    ours.up(targets=lambda key: key[1] == "p")
     theirs.up()
     with pytest.raises(ApplyFailed, match="batch_floor is 4"):
         ours.up(targets=lambda key: key == ("pool-membership", "q"))
