@@ -41,3 +41,11 @@ def test_a_replaced_cluster_claim_takes_them_from_the_record(stepped):
     stack.cluster = {"nodes": "s[1-2]", "adopt": True, "ignored": ["nodes"]}
     stack.up(replaces=[("cluster", "main")])
     assert (wiped(stack.sandbox), stack.state["cluster", "main"].inputs["nodes"]) == (set(), "s[1-2],w1")
+
+
+def test_so_does_a_replaced_pool_claim(stepped):
+    stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, {"p": POOL | {"size": 3}})
+    stack.up()
+    stack.pools["p"] = POOL | {"size": 1, "ignored": ["size"]}
+    stack.up(replaces=[("pool", "p")])
+    assert (wiped(stack.sandbox), list(stack.members("p"))) == (set(), ["w1", "w2", "w3"])
