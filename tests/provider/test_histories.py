@@ -68,3 +68,11 @@ def test_a_destroy_stops_once_a_later_update_has_run(stepped, monkeypatch):
     with pytest.raises(ApplyFailed, match="a later update has taken over"):
         stack.destroy()
     assert not wiping_calls(site)
+
+
+def test_a_pool_that_moves_into_an_apply_takes_one_update(stepped):
+    stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, POOLS)
+    stack.up()
+    stack.pools = {"p": POOLS["p"] | {"late": True}}
+    stack.up()
+    assert not stack.preview().changed

@@ -412,7 +412,7 @@ class Site(RuleBasedStateMachine):
             assert not (closed := [node for node in kept if kube.is_cordoned(self.sandbox, node)]), (
                 f"cordoned: {closed}"
             )
-            assert not (again := self.as_actor(stack, stack.preview)).changed, again.text
+            assert not (again := self.as_actor(stack, stack.preview)).changed, (again.changed, again.text)
             settled.append(stack)
         if self.stacks["team"] in settled and not self.endless:
             self.as_actor(team := self.stacks["team"], team.destroy, destroy=True)

@@ -127,7 +127,7 @@ class History:
         if chance < 0.25 or not name:
             self._cancel() if random.random() < 0.5 else self._overtake()
         elif chance < 0.45:
-            if chance < 0.3:
+            if chance < 0.35:
                 self._adopt(name)
             world.api = "out"
             self._log("the API server goes out")

@@ -67,7 +67,7 @@ def has_news_for_record(claim: Claim, before: Claim | None, site: Observation) -
     told = nodes_of(before.effects.deletions, "wipe", "defer") if before else frozenset()
     if nodes_of(claim.effects.deletions, "wipe", "defer") - told:
         return True
-    if before and _calls_a_deletion_off(claim, before, site):  # the update that planned it may still be running
+    if before and _calls_a_deletion_off(before, site):  # the update that planned it may still be running
         return True
     if isinstance(claim, ClusterClaim) and isinstance(before, ClusterClaim) and not claim.kubernetes:
         return (claim.has_pools, claim.late) != (before.has_pools, before.late)
@@ -77,13 +77,15 @@ def has_news_for_record(claim: Claim, before: Claim | None, site: Observation) -
     return (details.retained, details.deleted_with, details.late) != (claim.retained, claim.deleted_with, claim.late)
 
 
-def _calls_a_deletion_off(claim: Claim, before: Claim, site: Observation) -> bool:
-    """Return whether the last plan told of a pool's deletion and this one does not, while the pool is on record."""
-    record, still_going = site.record, nodes_of(claim.effects.deletions, "wipe", "defer")
+def _calls_a_deletion_off(before: Claim, site: Observation) -> bool:
+    """Return whether the last plan told of the deletion of a pool that is declared again and still has those nodes."""
+    record = site.record
+    declared = {each.holder for each in site.program.of_kind("pool") if not each.late}
+    told = [change for change in before.effects.deletions if change.source in declared]
     return any(
         record.holders[record.owners[name]].in_words == change.source
-        for change in before.effects.deletions
-        for name in (change.nodes - still_going) & record.owners.keys()
+        for change in told
+        for name in change.nodes & record.owners.keys()
     )
 
 
