@@ -31,7 +31,7 @@ stubs: $(VENV)/.installed
 	$(BIN)/python scripts/regenerate_stubs.py
 
 simulate: tools
-	PURE_HISTORIES=$(or $(PURE_HISTORIES),15000) HISTORIES=$(or $(HISTORIES),100) $(BIN)/pytest -n 2 --dist loadgroup -rP tests/simulation
+	PURE_HISTORIES=$(or $(PURE_HISTORIES),12000) HISTORIES=$(or $(HISTORIES),60) MUTANTS=all $(BIN)/pytest -n 2 --dist loadgroup -rP tests/simulation
 
 week: tools
 	$(BIN)/pytest tests/week

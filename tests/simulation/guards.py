@@ -19,7 +19,7 @@ from pulumi_spur_provider.spur import controller
 from . import scripts
 from .auditor import PARTITION
 from .referee import Command
-from .rules import without_rule
+from .rules import without_rules
 
 
 class Guard(NamedTuple):
@@ -29,7 +29,7 @@ class Guard(NamedTuple):
     replacements: tuple = ()  # each an owner, a name and what stands in its place
 
     def patches(self):
-        return [without_rule(self.rule)] if self.rule else [mock.patch.object(*each) for each in self.replacements]
+        return [without_rules(self.rule)] if self.rule else [mock.patch.object(*each) for each in self.replacements]
 
 
 def rule(name, script, harm):

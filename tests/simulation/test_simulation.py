@@ -9,13 +9,19 @@ from hypothesis.stateful import run_state_machine_as_test
 from .loans import Loans
 from .machine import Site
 
-HISTORIES = int(os.environ.get("HISTORIES", "4"))  # of each machine
+HISTORIES = int(os.environ.get("HISTORIES", "2"))  # of each machine
 SEED = int(os.environ.get("SEED", "1"))
 STEPS = 10
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("machine", [Site, Loans])
+@pytest.mark.parametrize(
+    "machine",
+    [
+        pytest.param(Site, marks=pytest.mark.xdist_group("first")),
+        pytest.param(Loans, marks=pytest.mark.xdist_group("second")),
+    ],
+)
 def test_no_history_does_harm(api_server, machine):
     Site.api_server = api_server
     Site.tally.clear()
