@@ -161,11 +161,12 @@ class Site(RuleBasedStateMachine):
     def go_from_blue_to_green(self, kubelet, options, run):
         """One pool gives all its nodes back, and another takes one from batch."""
         spare = sorted({*WORKERS} - self.referee.enrolled())
-        if spare and (blue := self.stacks["platform"].pools.get(self.name_of("first"))):
+        if spare and self.name_of("first") in self.stacks["platform"].pools:
             if kubelet:
                 self.harden(spare[-1], ("kubelet_delay", kubelet))
+            blue = {"selector": {"class": "w"}, "size": 0} | self.patience
             green = {"nodes": spare[-1:]} | self.patience | {option: OPTIONS[option] for option in options}
-            self.edit("platform", run, {self.name_of("first"): blue | {"size": 0}, self.name_of("second"): green})
+            self.edit("platform", run, {self.name_of("first"): blue, self.name_of("second"): green})
 
     @rule(index=some_node, run=runs, kubelet=st.sampled_from([0, 60, "never"]))
     def exclude_a_member(self, index, run, kubelet):
