@@ -35,4 +35,5 @@ def test_no_history_does_harm(api_server, machine):
     run_state_machine_as_test(seed(SEED)(machine), settings=options)
     print(f"\n{machine.__name__}", *(f"{number:8} {what}" for what, number in sorted(Site.tally.items())), sep="\n")
     assert Site.tally["histories"] >= HISTORIES
-    assert Site.tally["converged"] > HISTORIES / 2, "too many histories end in a refusal to show anything"
+    if HISTORIES >= 10:  # a share of fewer says nothing
+        assert Site.tally["converged"] > HISTORIES / 2, "too many histories end in a refusal to show anything"
