@@ -137,6 +137,7 @@ TEARDOWN = teardown.Teardown(CLUSTER, site(token="cluster"), Asked("a deletion")
 # The rule, what differs from a teardown that may go ahead and of its site, the code, and the nodes that then allow it.
 KEPT_UP = [
     (teardown.run_is_live, {"why_over": "cancelled"}, {}, "cancelled", None),
+    (teardown.run_is_latest, {}, {"details": {"update": "later"}}, "superseded", None),
     (teardown.cluster_is_ours, {"mismatch": "another cluster"}, {}, "cluster-mismatch", None),
     (teardown.somebody_asked, {"intent": Wanted("declared", "")}, {}, "wipe-not-asked-for", None),
     (teardown.record_is_read, {}, {"kubernetes": Unreachable("timed out")}, "kubernetes-unreachable", "old new"),
@@ -164,8 +165,10 @@ def test_with_nothing_in_the_way_the_gate_gives_a_permit():
 
 
 def test_every_rule_has_a_row():
-    assert {rule for rule, *_ in BLOCKED} == {*rulebook.FIRST, *rulebook.FOR_A_WIPE}
-    assert {rule for rule, *_ in KEPT_UP} == set(teardown.RULES)
+    """The rules on how volumes leave a node have theirs in test_volume_rules.py."""
+    of_volumes = {rule for rule in rulebook.FOR_A_WIPE if rule.__module__ == volumes.__name__}
+    assert {rule for rule, *_ in BLOCKED} | of_volumes == {*rulebook.FIRST, *rulebook.FOR_A_WIPE}
+    assert {rule for rule, *_ in KEPT_UP} == set(teardown.BEFORE_CLOSING)
 
 
 @pytest.mark.parametrize(("rule", "changes", "code", "response", "waiver"), BLOCKED, ids=[row[2] for row in BLOCKED])

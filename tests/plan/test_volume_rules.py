@@ -21,8 +21,9 @@ from pulumi_spur_provider.plan.model.storage import (
 )
 from pulumi_spur_provider.plan.nodes import closing_manifests
 from pulumi_spur_provider.plan.ownership.intent import Asked
-from pulumi_spur_provider.plan.rules import rulebook, teardown
+from pulumi_spur_provider.plan.rules import rulebook, teardown, volumes
 from pulumi_spur_provider.plan.rules.case import Attempt, Case
+from pulumi_spur_provider.plan.rules.last_volumes import LastVolumes
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, Removal
 from pulumi_spur_provider.plan.syntax import command
 
@@ -122,6 +123,12 @@ def test_the_rules(asked, expected):
     assert [(each.code, each.response) for each in rulebook.blockers(asked)] == ([expected] if expected else [])
 
 
+def test_every_rule_blocks_in_some_row():
+    of_volumes = [rule for rule in rulebook.FOR_A_WIPE if rule.__module__ == volumes.__name__]
+    silent = [rule for rule in of_volumes if not any(rule(asked) for asked, _ in ROWS.values())]
+    assert silent == [volumes.volumes_can_be_seen]  # every row has Kubernetes access. That rule's is in test_gate.py
+
+
 @pytest.mark.parametrize(
     ("path", "closes"),
     [
@@ -163,22 +170,34 @@ def test_a_finalizer_is_named(asked, holder):
 
 
 @pytest.mark.parametrize(
-    ("asked", "still_open", "code"),
+    ("asked", "found", "code", "said"),
     [
-        (case(LOCAL), None, "volumes-open"),
-        (case(RELEASED), None, "volumes-open"),
-        (case(LOCAL, closing_pods=(CLOSER,)), None, None),
-        (case(LOCAL, allow="w"), None, None),
-        (case(), Unreachable("forbidden"), "volumes-unknown"),
+        (case(LOCAL), None, "volumes-open", PARENT),
+        (case(RELEASED), None, "volumes-open", PARENT),
+        (case(LOCAL, closing_pods=(CLOSER,)), None, None, ""),
+        (case(LOCAL, allow="w"), None, None, ""),
+        (case(), Unreachable("forbidden"), "volumes-unknown", "forbidden"),
+        (case(CSI), None, None, ""),
+        (case(CSI, USER, attachments=ATTACHED), None, "volume-attached", "pv on w (used by pod db/db-0)"),
+        (case(CSI, attachments=(Attachment("va", "w", "pv", True, ("a.io/f",)),)), None, "volume-attached", "a.io/f"),
+        (case(CSI, USER, attachments=ATTACHED, allow="w"), None, None, ""),
+        (case(CSI, attachments=None), None, "volumes-unknown", "may not list volumeattachments"),
+        (case(attachments=None), None, None, ""),
     ],
 )
-def test_a_teardown_takes_closed_volumes(asked, still_open, code):
+def test_a_teardown_takes_closed_and_detached_volumes(asked, found, code, said):
     claim = ClusterClaim(spec=ClusterSpec(), resource="main", stack="prod")
-    found = teardown.volumes_are_closed(teardown.Teardown(claim, asked.site, asked.intent, still_open=still_open))
-    assert (found and found.code) == code
+    blocker = teardown.blocker(teardown.Teardown(claim, asked.site, asked.intent, volumes=found), teardown.ON_VOLUMES)
+    assert (blocker and blocker.code) == code
+    assert said in str(blocker)
+
+
+@pytest.mark.parametrize(("pod", "awaited"), [(None, ["w"]), (replace(USER, terminating=True), ["w"]), (USER, [])])
+def test_a_teardown_waits_only_for_a_volume_that_no_pod_keeps(pod, awaited):
+    assert LastVolumes.of(case(CSI, pod, attachments=ATTACHED).site).detaching == awaited
 
 
 def test_a_teardown_counts_the_volumes_of_a_node_that_may_be_a_member_under_another_name():
     site = case(replace(LOCAL, nodes=("host-7",))).site
     site = replace(site, kubernetes=replace(site.seen, nodes={"host-7": NODE}))
-    assert [(each.name, each.can_be_closed) for each in teardown.open_volumes(site)] == [("w", False)]
+    assert [(each.name, each.can_be_closed) for each in LastVolumes.of(site).open] == [("w", False)]

@@ -169,6 +169,20 @@ def test_a_node_waits_for_its_volume_to_be_detached(lent):
     assert attached_at_wipe == [[]]
 
 
+def test_a_destroy_is_refused_while_a_pod_uses_an_attached_volume_and_then_waits_for_it_to_be_detached(lent):
+    site, stack = lent(detach_seconds=50)
+    csi_volume(site)
+    before = set(stack.state)
+    with pytest.raises(ApplyFailed, match=r"pv-db on w2 \(used by pod default/db\).*SPUR_ALLOW_WIPE='w2'"):
+        stack.destroy(stored_kubeconfig=stack.cluster["kubeconfig"])
+    assert (wiped(site), set(stack.state)) == (set(), before)
+    attached_at_wipe = []
+    site.on_wipe = lambda _: attached_at_wipe.extend(site.kubernetes.api.list(kube.ATTACHMENTS))
+    site.kubernetes.api.request("DELETE", "/api/v1/namespaces/default/pods/db")
+    assert "waiting for the volumes of w2 to be detached" in stack.destroy().text
+    assert ("w2" in wiped(site), attached_at_wipe) == (True, [])
+
+
 def test_an_attachment_that_outlasts_the_timeout_keeps_the_node_and_its_finalizer_is_named(lent):
     site, stack = lent()
     csi_volume(site)

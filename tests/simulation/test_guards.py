@@ -33,6 +33,8 @@ NOT_SIMULATED = {
     "pods.budgets_do_not_overlap": "Kubernetes itself refuses the eviction",
     "pods.coredns_has_room": "it only foresees what budgets_allow_it refuses later",
     "teardown.volumes_are_closed": "no referee knows the modes of directories",
+    "teardown.volumes_are_detached": "no history has a CSI volume",
+    "teardown.volumes_can_be_seen": "no history has a role that may not list volumes",
     "volumes.attachments_can_be_seen": "no history has a CSI volume",
     "volumes.no_staying_pod_has_a_volume_attached": "no history has a CSI volume",
     "volumes.provisioner_has_finished": "no history has a provisioner",

@@ -16,8 +16,8 @@ from ..plan.model.observation import Observation
 from ..plan.model.storage import ClosingPod, Provisioner
 from ..plan.nodes import closing, closing_manifests
 from ..plan.nodes.closing import OpenVolumes
-from ..plan.rules import teardown
 from ..plan.rules.case import Case
+from ..plan.rules.last_volumes import LastVolumes
 from ..plan.syntax.diagnostics import hosts
 from ..plan.syntax.node_names import NodeNames
 from .task import Task
@@ -85,22 +85,29 @@ def keep_evidence(task: Task[Claim], case: Case) -> None:
         _note(task.api, case.node, node, closing.pods_for(case.node, node, case.workloads.storage))
 
 
-def close_all(task: Task[Claim], fleet: Fleet) -> tuple[Observation | None, list[OpenVolumes]]:
-    """Close every member's volumes, for a teardown. Return the last look, if it took one, and what is still open."""
-    if not (task.api and any(volume.path for volume in Reader(task.api).volumes)):
-        return None, []
+def close_all(task: Task[Claim], fleet: Fleet) -> tuple[Observation | None, LastVolumes]:
+    """Close every member's volumes for a teardown, and wait for others to detach.
+
+    Return the last look, if it took one, and what is left.
+    """
+    if not (task.api and any(volume.path or volume.is_csi for volume in Reader(task.api).volumes)):
+        return None, LastVolumes([], [], frozenset())
     started: dict[str, str] = {}  # each member, to why its pod could not be started
     with task.allowing(task.claim.spec.removal.drain_timeout):
         while True:
             site = task.site(fleet)
-            found = teardown.open_volumes(site)
-            for each in teardown.worth_closing(found, site):
+            found = LastVolumes.of(site)
+            for each in found.worth_closing:
                 if each.name not in started:
                     started[each.name] = start(task, each, site)
-            awaited = [each.name for each in found if started.get(each.name) == ""]
-            if not awaited or task.expired:
-                return site, [replace(each, trouble=started.get(each.name) or each.trouble) for each in found]
-            task.progress(f"closing the volumes of {hosts(awaited)} to batch users")
+            being_closed = [each.name for each in found.open if started.get(each.name) == ""]
+            if not (being_closed or found.detaching) or task.expired:
+                still_open = [replace(each, trouble=started.get(each.name) or each.trouble) for each in found.open]
+                return site, replace(found, open=still_open)
+            if being_closed:
+                task.progress(f"closing the volumes of {hosts(being_closed)} to batch users")
+            else:
+                task.progress(f"waiting for the volumes of {hosts(found.detaching)} to be detached")
             task.pause(_TEARDOWN_POLL_SECONDS)
 
 

@@ -1,6 +1,6 @@
 """Taking a cluster down, if it is ours."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -10,11 +10,11 @@ from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
 from ..plan.model.observation import Observation, Unreachable
 from ..plan.model.owners import OwnerRecord
-from ..plan.nodes.closing import OpenVolumes
 from ..plan.ownership import identity, intent
 from ..plan.rules import consequences, gate
 from ..plan.rules import teardown as rules
 from ..plan.rules.case import Blocker
+from ..plan.rules.last_volumes import LastVolumes
 from ..plan.rules.teardown import Teardown
 from ..plan.specs.specs import Removal
 from ..plan.syntax.diagnostics import hosts, hosts_are
@@ -35,8 +35,8 @@ class _Permitted:
     site: Observation
 
 
-_StillOpen = Sequence[OpenVolumes] | Unreachable | None  # None before the closing
-_Judge = Callable[[_StillOpen], _Permitted | None]  # looks afresh. None if there is nothing of ours to take down
+_Volumes = LastVolumes | Unreachable | None  # None before the closing
+_Judge = Callable[[_Volumes], _Permitted | None]  # looks afresh. None if there is nothing of ours to take down
 
 
 def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
@@ -48,7 +48,7 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
     _take_down(task, partial(_judge_deletion, task, receipt))
 
 
-def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None, still_open: _StillOpen) -> _Permitted | None:
+def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None, volumes: _Volumes) -> _Permitted | None:
     claim = task.claim
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running:
@@ -74,7 +74,7 @@ def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None, still_ope
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return None
     asked = intent.of_a_deletion(task.claim, fleet.enrolled, site.command())
-    case = Teardown(claim, site, asked, mismatch, still_open=still_open)
+    case = Teardown(claim, site, asked, mismatch, volumes=volumes)
     return _permitted(task, case, reset=task.claim.spec.reset_on_delete)
 
 
@@ -94,16 +94,16 @@ def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
     case = Teardown(task.claim, site, intent.of_a_deletion(task.claim, fleet.enrolled, site.command()))
     if blocker := rules.blocker(case, rules.BEFORE_CLOSING) if task.has_access else rules.somebody_asked(case):
         raise SpurError(str(blocker))
-    if site.seen and (blocker := rules.volumes_are_closed(replace(case, still_open=_close_volumes(task, fleet)))):
+    if site.seen and (blocker := rules.blocker(replace(case, volumes=_close_volumes(task, fleet)), rules.ON_VOLUMES)):
         raise SpurError(str(blocker))
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
-    def judge(still_open: _StillOpen) -> _Permitted:
+    def judge(volumes: _Volumes) -> _Permitted:
         site = _inspected(task, task.with_status(fleet))
         asked = intent.STALE if task.claim_is_stale else intent.of_a_drop(site.fleet.enrolled, site.command())
         mismatch = identity.mismatch_with_claim(previous, site)
-        case = Teardown(previous, site, asked, mismatch, is_rebuild=True, still_open=still_open)
+        case = Teardown(previous, site, asked, mismatch, is_rebuild=True, volumes=volumes)
         return _permitted(task, case, reset=True)
 
     with task.allowing(task.claim.spec.timeout):
@@ -150,7 +150,7 @@ def _judged_by(fleet: Fleet) -> tuple[object, ...]:
 
 def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Permitted:
     case = replace(case, why_over=task.session.lifetime.why_over())
-    is_before_closing = case.site.seen is not None and case.still_open is None
+    is_before_closing = case.site.seen is not None and case.volumes is None
     verdict = (
         rules.blocker(case, rules.BEFORE_CLOSING) if is_before_closing else gate.permit_teardown(case, reset=reset)
     )
@@ -166,26 +166,26 @@ def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Per
 def _take_down(task: Task[ClusterClaim], judge: _Judge) -> None:
     permitted = _on_a_fresh_look(judge, None)
     if permitted and permitted.permit is None:
-        still_open = _close_volumes(task, permitted.site.fleet, warns=True)
-        permitted = _on_a_fresh_look(judge, still_open)  # closing takes long, so the look that decides comes last
+        volumes = _close_volumes(task, permitted.site.fleet, warns=True)
+        permitted = _on_a_fresh_look(judge, volumes)  # closing takes long, so the look that decides comes last
     if permitted and permitted.permit:
         _wipe(task, permitted.permit, permitted.site.fleet)
 
 
-def _on_a_fresh_look(judge: _Judge, still_open: _StillOpen) -> _Permitted | None:
+def _on_a_fresh_look(judge: _Judge, volumes: _Volumes) -> _Permitted | None:
     for _ in range(1 + wiping.MOST_STALE_PERMITS):
         with suppress(_StaleLook):
-            return judge(still_open)
+            return judge(volumes)
     raise SpurError(
         "Kubernetes is too busy to give the fresh look that taking the cluster down takes, or the members keep "
         "changing. Nothing was wiped. Run this again."
     )
 
 
-def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, warns: bool = False) -> _StillOpen:
+def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, warns: bool = False) -> _Volumes:
     """Close what can be closed, and return what is left. With `warns`, name the data that stays on the machines."""
     try:
-        site, still_open = closing.close_all(task, fleet)
+        site, volumes = closing.close_all(task, fleet)
         if site and warns:
             task.enforce(partial(consequences.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
     except SpurError as error:
@@ -193,7 +193,7 @@ def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, warns: bool = Fals
         if warns:
             task.warn(f"cannot tell whether the members hold data that a wipe does not erase: {error}")
         return Unreachable(str(error))
-    return still_open
+    return volumes
 
 
 def _wipe(task: Task[ClusterClaim], permit: gate.TeardownPermit, fleet: Fleet) -> None:

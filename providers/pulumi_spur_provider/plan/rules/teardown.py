@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from ..model.claims import ClusterClaim
 from ..model.observation import Observation, Unreachable
-from ..model.volumes import local_volumes, tied_volumes
-from ..nodes import closing, naming
-from ..nodes.closing import OpenVolumes
+from ..model.volumes import local_volumes
+from ..nodes import naming
 from ..ownership.intent import Asked, Intent, or_allow_wipe
 from ..specs.specs import Removal
 from ..syntax.diagnostics import hosts, hosts_are, quote, some
 from ..syntax.hostlist import natural
 from .authority import SUPERSEDED
 from .case import Blocker
+from .last_volumes import LastVolumes
 from .volumes import open_to_batch
 
 
@@ -30,7 +30,7 @@ class Teardown:
     mismatch: str | None = None  # why it is not the cluster in the state
     why_over: str | None = None  # the run was cancelled
     is_rebuild: bool = False
-    still_open: Sequence[OpenVolumes] | Unreachable | None = None  # after closing. None leaves it to `site` to show
+    volumes: LastVolumes | Unreachable | None = None  # after the wait for them. None leaves it to `site` to show
 
     def is_allowed(self, names: frozenset[str]) -> bool:
         return names <= self.site.command().allowed_wipes
@@ -139,38 +139,42 @@ def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
     return Blocker("local-volume", "refuse", f"is not taken down by an update while it holds the data of {held}", fix)
 
 
-def volumes_are_closed(case: Teardown) -> Blocker | None:
-    """Whether a cluster that cannot be read at all may go is for `record_is_read` to say."""
-    members = case.site.fleet.enrolled
-    if case.site.seen is None or case.is_allowed(members):
-        return None
-    found = open_volumes(case.site) if case.still_open is None else case.still_open
+def volumes_can_be_seen(case: Teardown) -> Blocker | None:
+    found, members = _last_volumes(case), case.site.fleet.enrolled
     if isinstance(found, Unreachable):
-        cause = f"is not taken down, as there is no telling whether its volumes are closed: {found.why.rstrip('.')}"
-        return Blocker("volumes-unknown", "refuse", cause, or_allow_wipe("Mend that, and run this again", members))
-    unnamed = _not_named_by_a_person(found, case.site)
-    return open_to_batch(unnamed, "is not taken down while it holds") if unnamed else None
+        why = f"its volumes are closed and detached: {found.why.rstrip('.')}"
+    elif found and found.attached is None:
+        why = "a volume is still attached: the kubeconfig may not list volumeattachments"
+    else:
+        return None
+    cause = f"is not taken down, as there is no telling whether {why}"
+    return Blocker("volumes-unknown", "refuse", cause, or_allow_wipe("Mend that, and run this again", members))
 
 
-def open_volumes(site: Observation) -> list[OpenVolumes]:
-    """Return what is open on each member. A teardown waits for no erasing, so released volumes count too."""
-    workloads = site.workloads(Removal())
-    tied = {name: tied_volumes(name, (), site, workloads) for name in sorted(site.fleet.enrolled, key=natural)}
-    strange = set(naming.unexplained(site))
-    for name in naming.unjoined(site):  # any Node that no member explains may be this one's
-        tied[name] += [volume for volume in workloads.volumes if strange.intersection(volume.nodes)]
-    found = (closing.find_open(name, volumes, site, workloads.storage) for name, volumes in tied.items())
-    return [each for each in found if each]
+def volumes_are_detached(case: Teardown) -> Blocker | None:
+    """`k0s reset` erases whatever is still mounted under the kubelet's directory, also on a storage server."""
+    found = _last_volumes(case)
+    if not (isinstance(found, LastVolumes) and found.attached):
+        return None
+    cause = f"is not taken down, as a wipe can erase a volume that is still attached: {some(map(str, found.attached))}"
+    fix = or_allow_wipe(
+        "Stop the pods that use that, and let its CSI driver detach it", [a.member for a in found.attached]
+    )
+    return Blocker("volume-attached", "refuse", cause, fix)
 
 
-def worth_closing(found: Sequence[OpenVolumes], site: Observation) -> list[OpenVolumes]:
-    """Return those to start a pod for. If the teardown is refused anyway, no pod is to be locked out of its volume."""
-    is_refused = not all(each.can_be_closed for each in _not_named_by_a_person(found, site))
-    return [each for each in found if each.can_be_closed and not (is_refused and each.own)]
+def volumes_are_closed(case: Teardown) -> Blocker | None:
+    found = _last_volumes(case)
+    if not (isinstance(found, LastVolumes) and found.in_the_way):
+        return None
+    return open_to_batch(found.in_the_way, "is not taken down while it holds")
 
 
-def _not_named_by_a_person(found: Sequence[OpenVolumes], site: Observation) -> list[OpenVolumes]:
-    return [each for each in found if each.name not in site.command().allowed_wipes]
+def _last_volumes(case: Teardown) -> LastVolumes | Unreachable | None:
+    """Whether a cluster that cannot be read at all may go is for `record_is_read` to say."""
+    if case.site.seen is None or case.is_allowed(case.site.fleet.enrolled):
+        return None
+    return case.volumes or LastVolumes.of(case.site)
 
 
 BEFORE_CLOSING: Sequence[Rule] = (
@@ -186,4 +190,5 @@ BEFORE_CLOSING: Sequence[Rule] = (
 )
 """Volumes are closed only in a cluster that passes these."""
 
-RULES: Sequence[Rule] = (*BEFORE_CLOSING, volumes_are_closed)
+ON_VOLUMES: Sequence[Rule] = (volumes_can_be_seen, volumes_are_detached, volumes_are_closed)
+RULES: Sequence[Rule] = (*BEFORE_CLOSING, *ON_VOLUMES)
