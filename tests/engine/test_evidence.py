@@ -40,12 +40,10 @@ def test_every_flag_in_pulumis_help_is_classed(engine, verb):
     project = engine(None)
     project.environment |= {"PULUMI_EXPERIMENTAL": "true", "PULUMI_DEBUG_COMMANDS": "true"}  # they show more flags
     text = project.run(verb, "--help").output
-    flags = re.findall(
-        r"^ +(?:-(\w), )?--([\w-]+)( \w+(?!\w*\[=))?(?= |\[)", text.partition("\nFlags:")[2], re.MULTILINE
-    )
+    flags = re.findall(r"^ +(?:-(\w), )?--([\w-]+) ?(\S*)", text.partition("\nFlags:")[2], re.MULTILINE)
     assert len(flags) > 40
-    for short, name, takes_value in flags:
-        if takes_value:
+    for short, name, value in flags:
+        if value not in ("", "false") and "[=" not in value:  # the help shows a switch with nothing, or its default
             assert name in command.HARMLESS_OPTIONS | command.HARMFUL_OPTIONS
         else:
             assert name in command.HARMLESS_SWITCHES | command.HARMFUL_SWITCHES

@@ -87,7 +87,8 @@ def test_a_node_is_judged_again_before_its_delete_is_repeated(gateway, comes_bac
     kube.leftover_node(site, "old", {}, lease_age=600)
 
     def renew():  # which leaves the Node as it is, so no precondition would notice
-        site.kubernetes.api.patch(f"{kube.LEASES}/old", {"spec": {"renewTime": kube.ago(0 if comes_back else 600)}})
+        if comes_back:
+            site.kubernetes.api.patch(f"{kube.LEASES}/old", {"spec": {"renewTime": kube.ago(0)}})
 
     def sweep():
         reader = Reader(api)

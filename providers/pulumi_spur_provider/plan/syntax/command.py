@@ -31,12 +31,25 @@ HARMLESS_SWITCHES = frozenset(
 HARMLESS_OPTIONS = frozenset(
     """
     client coherence-window color config config-file cwd event-log exec-agent exec-kind import-file memprofilerate
-    message otel-traces output parallel plan policy-pack policy-pack-config profiling replace save-plan
+    message otel-traces output override-env parallel plan policy-pack policy-pack-config profiling replace save-plan
     secrets-provider stack target target-replace tracing tracing-header verbose
     """.split()  # noqa: SIM905
 )
-HARMFUL_SWITCHES = frozenset(("continue-on-error", "exclude-dependents", "exclude-protected"))
-HARMFUL_OPTIONS = frozenset(("exclude",))
+# With --remote the engine runs on another machine, so a command that has it or its settings is not the engine's.
+HARMFUL_SWITCHES = frozenset(
+    """
+    continue-on-error exclude-dependents exclude-protected remote remote-inherit-settings
+    remote-skip-install-dependencies suppress-stream-logs
+    """.split()  # noqa: SIM905
+)
+HARMFUL_OPTIONS = frozenset(
+    """
+    exclude remote-agent-pool-id remote-env remote-env-secret remote-executor-image remote-executor-image-password
+    remote-executor-image-username remote-git-auth-access-token remote-git-auth-password remote-git-auth-ssh-private-key
+    remote-git-auth-ssh-private-key-path remote-git-auth-username remote-git-branch remote-git-commit
+    remote-git-repo-dir remote-pre-run-command
+    """.split()  # noqa: SIM905
+)
 SHORT_FLAGS = {
     "C": "cwd",
     "Q": "fully-qualify-stack-names",
