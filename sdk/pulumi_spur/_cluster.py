@@ -12,6 +12,7 @@ from . import _program
 from ._dynamic import Child, after, given, secret, switch
 from ._members import Members
 from ._options import Inputs, inputs_of
+from ._transforms import showing_inherited_options
 from .types import Limits, Removal, Requires, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector
 
 if TYPE_CHECKING:
@@ -163,6 +164,9 @@ class ScopedK0sCluster(Members):
         )
 
     def _begin(self, name: str, access: Output[str] | None, names: Inputs, opts: pulumi.ResourceOptions | None) -> None:
+        self._may_inherit_options = bool(opts and (opts.parent or opts.transforms)) and not _program.is_mocked()
+        if self._may_inherit_options:
+            opts = showing_inherited_options(opts)
         super().__init__("ScopedK0sCluster", name, _program.current(for_a_cluster=True), names, opts)
         self._access = access
 

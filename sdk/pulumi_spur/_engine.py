@@ -1,4 +1,4 @@
-"""The program's calls to the engine: how many are in flight, and the answers that must stop an update."""
+"""The program's calls to the engine: how many are in flight, and what must stop an update before its deletions."""
 
 import threading
 import weakref
@@ -7,13 +7,22 @@ from typing import Any
 
 import grpc
 import pulumi
-from pulumi.runtime.proto import resource_pb2
+from pulumi.runtime.proto import engine_pb2, resource_pb2
 
 from pulumi_spur_provider.engine.process import engine_command
 from pulumi_spur_provider.plan.syntax.command import UNREAD, Command
 
 from . import _hooks
 from ._transforms import EngineTransforms
+
+_EXITED = (
+    "The program ended with sys.exit(), and Pulumi would delete whatever it had not declared by then. pulumi-spur "
+    "stops the update. Let the program run to its end, or raise an exception."
+)
+_LOGGED_AN_ERROR = (
+    "The program has logged an error, so it may not have declared every cluster and pool. pulumi-spur stops the update "
+    "before Pulumi deletes anything."
+)
 
 
 def command() -> Command:
@@ -27,12 +36,37 @@ class Calls:
     def __init__(self) -> None:
         self.in_flight = 0
         self.transforms = EngineTransforms()
-        self._counting = threading.Lock()
+        self.refusal: pulumi.RunError | None = None
+        """Set it to stop the update at the next registration, or else before its deletions."""
+        self._has_logged_an_error = False
+        self._counting = threading.Condition()
 
     def watch(self, monitor: object) -> None:
         self._monitor = weakref.ref(monitor)  # else no finished program of the Automation API would be freed
         _hooks.wrap_calls(monitor, ("RegisterResource",), self._register)
         _hooks.wrap_calls(monitor, ("RegisterResource", "ReadResource", "Invoke", "Call"), self._count)
+        _hooks.wrap_calls(monitor, ("RegisterResource", "SignalAndWaitForShutdown"), self._unless_refused)
+        _hooks.wrap_calls(monitor, ("SignalAndWaitForShutdown",), self._let_deletions_begin)
+        if engine := pulumi.runtime.settings.get_engine():
+            _hooks.wrap_calls(engine, ("Log",), self._log)
+        if _hooks.is_in_language_host():
+            _hooks.fail_if_exiting(_EXITED)
+
+    def _unless_refused(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if self.refusal:
+            with self._counting:  # gRPC can crash if the program ends while the engine is calling a transform
+                self._counting.wait_for(lambda: not self.in_flight)
+            raise self.refusal
+        return call(*arguments, **options)
+
+    def _let_deletions_begin(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if self._has_logged_an_error:
+            raise pulumi.RunError(_LOGGED_AN_ERROR)
+        return call(*arguments, **options)
+
+    def _log(self, call: Callable[..., Any], request: Any, **options: Any) -> Any:
+        self._has_logged_an_error |= request.severity == engine_pb2.ERROR
+        return call(request, **options)
 
     def _count(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         with self._counting:
@@ -42,6 +76,7 @@ class Calls:
         finally:
             with self._counting:
                 self.in_flight -= 1
+                self._counting.notify_all()
 
     def _register(self, call: Callable[..., Any], request: Any, **options: Any) -> Any:
         _hooks.review_transforms(self._monitor(), self.transforms.review)

@@ -3,6 +3,7 @@
 Each hook fails safe. If the SDK is not as expected, the program is refused, or counts as not yet complete.
 """
 
+import asyncio
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -14,6 +15,7 @@ from pulumi.runtime.proto.resource_pb2 import TransformRequest, TransformRespons
 
 Review = Callable[[TransformRequest, TransformResponse], None]
 
+_FAILED_WITH_A_MESSAGE = 32  # the exit code after which the engine adds no message of its own
 _UNKNOWN_SDK = (
     "pulumi-spur cannot see what transformations do with this version of the `pulumi` package. "
     "Upgrade pulumi-spur, or go back to the version that you had."
@@ -56,6 +58,20 @@ def when_body_ends(ended: Callable[[bool], None]) -> None:
             finish()
 
         stack._finish = finish_and_tell
+
+
+def fail_if_exiting(message: str) -> None:
+    """Turn a `sys.exit(0)` in the body or in an `apply` into a failure. The language host closes its loop on each."""
+    loop = asyncio.get_running_loop()
+    close = loop.close
+
+    def close_or_fail() -> None:
+        close()
+        if isinstance(ending := sys.exc_info()[1], SystemExit) and not ending.code:
+            pulumi.log.error(message)
+            raise SystemExit(_FAILED_WITH_A_MESSAGE)
+
+    loop.close = close_or_fail  # type: ignore[method-assign]
 
 
 class Transformed(pulumi.Resource):

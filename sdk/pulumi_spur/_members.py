@@ -73,22 +73,23 @@ class Members(_hooks.Transformed, pulumi.ComponentResource):
         )
 
     def _refuse_wrong_targets(self, urn: str) -> str:
-        """Return the component's URN, which its children wait for, unless --target must stop the update."""
+        """Return the component's URN, which its children wait for, and stop the update if --target is wrong."""
         children = {
             part: _urns.of_child(urn, type_, f"{self.pulumi_resource_name}-{part}")
             for part, type_ in self._child_types.items()
         }
         urns, command = _targets.Urns(self._subject, urn, children), _engine.command()
-        _targets.refuse_a_part(urns, command)
+        if refusal := _targets.refusal_of_a_part(urns, command):
+            self._program.calls.refusal = refusal
         if self._is_late and "removal" in children and not _targets.is_planned(urns, command):
             for giver, run in self._program.removals:
                 run.apply(partial(self._refuse_a_wipe, urns, giver))
         return urn
 
     def _refuse_a_wipe(self, urns: _targets.Urns, giver: str, run: object) -> None:
-        """Raise if that removal has a wipe in this run. One that is not targeted has only an earlier run's id."""
+        """Stop the update if that removal has a wipe. One that is not targeted has only an earlier run's id."""
         if run == self._program.run:
-            raise _targets.hidden_from_a_wipe(urns, giver)
+            self._program.calls.refusal = _targets.hidden_from_a_wipe(urns, giver)
 
     def _expose(self, claim: Child, membership: Child | None) -> None:
         """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be Ready."""

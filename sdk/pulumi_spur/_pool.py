@@ -1,6 +1,5 @@
 """NodePool."""
 
-import copy
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
@@ -18,7 +17,7 @@ from ._dynamic import given, not_secret, require, resolved, secret, switch, with
 from ._members import Members
 from ._options import inputs_of
 from ._sealed import Sealed
-from ._transforms import show_inherited_options
+from ._transforms import showing_inherited_options
 from .types import Removal, Requires, Window, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
 
 
@@ -93,9 +92,8 @@ class NodePool(Members):
         require(f'pool "{resource_name}": cluster', cluster, ScopedK0sCluster)
         if isinstance(name, Output):
             raise pulumi.RunError(f'pool "{resource_name}": name must be plain text, and not an Output')
-        if opts and opts.parent and not _program.is_mocked():
-            opts = copy.copy(opts)
-            opts.transforms = [*(opts.transforms or ()), show_inherited_options]
+        if ((opts and opts.parent) or cluster._may_inherit_options) and not _program.is_mocked():
+            opts = showing_inherited_options(opts)
         names = inputs_of("pool", NodePool.__init__, "cluster", "name", "kubeconfig")
         super().__init__("NodePool", resource_name, cluster._program, names, opts)
         self._cluster = cluster

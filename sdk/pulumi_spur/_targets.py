@@ -29,16 +29,17 @@ def has_targets(command: Command) -> bool:
     return command.verb in ("up", "preview") and bool(command.targets)
 
 
-def refuse_a_part(urns: Urns, command: Command) -> None:
-    """Raise if the targets name this cluster or pool, and leave out a child that does its work."""
+def refusal_of_a_part(urns: Urns, command: Command) -> pulumi.RunError | None:
+    """Return a refusal if the targets name this cluster or pool, and leave out a child that does its work."""
     named = {part for part in _NEEDED if part in urns.children and command.names(urns.children[part])}
     is_meant = command.names(urns.component) or any(not command.replaces(urns.children[part]) for part in named)
     left_out = [part for part in _NEEDED if part in urns.children and part not in _targeted(urns, command)]
-    if is_meant and left_out:
-        raise pulumi.RunError(
-            f"{urns.subject}: --target leaves out its {' and its '.join(left_out)}, so this update would not do what "
-            f"the program says. Target all of it: {urns.as_targets}"
-        )
+    if not (is_meant and left_out):
+        return None
+    return pulumi.RunError(
+        f"{urns.subject}: --target leaves out its {', '.join(left_out)}, so this update would not do what the program "
+        f"says. Target all of it: {urns.as_targets}"
+    )
 
 
 def is_planned(urns: Urns, command: Command) -> bool:

@@ -6,7 +6,7 @@ by the engine, after the options of a resource's parents have been added to its 
 - One that sets an input of a cluster or pool, or ignores its changes, is refused.
 - Our children keep their properties, and none of their changes is ignored.
 - A removal keeps the options by which it is deleted last.
-- A pool's claim is told whether it is retained.
+- A pool's claim is told whether it is retained, and is not deleted with a cluster that is.
 """
 
 import copy
@@ -49,6 +49,13 @@ def review_child(
     return pulumi.ResourceTransformationResult(props, opts)
 
 
+def showing_inherited_options(opts: pulumi.ResourceOptions | None) -> pulumi.ResourceOptions:
+    """Return these options with a transform that changes nothing."""
+    opts = copy.copy(opts) or pulumi.ResourceOptions()
+    opts.transforms = [*(opts.transforms or ()), show_inherited_options]
+    return opts
+
+
 def show_inherited_options(_: pulumi.ResourceTransformArgs) -> None:
     """Change nothing. Only a transform is shown the options that the engine hands down from a resource's parents."""
 
@@ -60,6 +67,7 @@ class EngineTransforms:
         self.inputs: dict[tuple[str, str], Inputs] = {}  # by a component's type and name
         self.refusals: dict[tuple[str, str], pulumi.RunError] = {}  # by the refused resource's type and name
         self._deleted_with: dict[str, str] = {}  # by a component's URN
+        self._cluster_is_retained = False
 
     def review(self, request: TransformRequest, response: TransformResponse) -> None:
         """Edit the answer of one transform, or refuse it."""
@@ -87,10 +95,14 @@ class EngineTransforms:
             options.protect = options.retain_on_delete = False
             for option in _CHANGE_A_REPLACEMENT:
                 options.ClearField(option)  # type: ignore[arg-type]
+        if kind == "ClusterClaim":
+            self._cluster_is_retained = options.retain_on_delete
         if kind == "PoolClaim":
             # The claim has a deleted_with of its own, its cluster's claim, and so inherits none.
             options.deleted_with = self._deleted_with.get(request.parent) or options.deleted_with
             is_users = options.deleted_with and _urns.type_of(options.deleted_with) != f"{TYPE_PREFIX}ClusterClaim"
+            if self._cluster_is_retained and not is_users:  # else its nodes would stay lent, and in no state
+                options.deleted_with = ""
             response.properties[keys.DELETED_WITH] = bool(is_users)
             response.properties[keys.RETAINED] = options.retain_on_delete
 

@@ -75,21 +75,28 @@ def test_a_node_stays_until_the_whole_program_is_declared_and_has_succeeded(runn
 
 def test_excluding_and_targeting_wipe_nothing_and_lose_no_state(running, engine):
     site = running(FLEET)
-    stack = engine(site).program(CLUSTER, pool("p", 'nodes="w[1-2]"'))
+    dependent = pool("d", 'nodes="w3", opts=pulumi.ResourceOptions(depends_on=[p])')
+    stack = engine(site).program(CLUSTER, "p = " + pool("p", 'nodes="w[1-2]"'), dependent)
     stack.up()
     urns = stack.urns()
     ours, cluster = (next(urn for urn in urns if urn.endswith(f"::{name}")) for name in ("p", "platform"))
 
     assert "Leave out --exclude" in stack.fails("destroy", "--exclude", ours)
     assert "never takes a cluster down" in stack.fails("destroy", "--target", cluster, "--target-dependents")
+    advice = re.search("add --target '(.*?)'", stack.fails("destroy", "--target", ours, "--target-dependents"))[1]
+    assert (wiped(site), stack.urns()) == (set(), urns)
+    stack.destroy("--target", advice, "--target-dependents")
+    assert wiped(site) == {"w3"}
+    urns = stack.urns()
+
     assert "[wipe-not-asked-for]" in stack.program(CLUSTER, pool("p", 'nodes="w1"')).fails("up", "--exclude", ours)
     assert "Leave out --exclude" in stack.program(CLUSTER).fails("up", "--exclude", ours)
     renamed = stack.program(CLUSTER, pool("q", 'nodes="w[1-2]"'))
     assert "Leave out --target" in renamed.fails("up", "--target", ours, "--target-dependents")
-    assert (wiped(site), stack.urns()) == (set(), urns)
+    assert (wiped(site), stack.urns()) == ({"w3"}, urns)
 
     stack.destroy("--target", ours, "--target-dependents")
-    assert wiped(site) == {"w1", "w2"}
+    assert wiped(site) == {"w1", "w2", "w3"}
 
 
 def test_a_program_that_a_failure_cut_short_deletes_nothing_of_ours(running, engine):
@@ -108,6 +115,20 @@ def test_a_program_that_a_failure_cut_short_deletes_nothing_of_ours(running, eng
     result = stack.program(UPSTREAM.format("fail"), late).run("up", "--yes", "--skip-preview", check=False)
     assert "Leave out PULUMI_OPTION_CONTINUE_ON_ERROR" in result.output
     assert (wiped(site), stack.urns()) == (set(), urns)
+
+
+def test_a_program_that_exits_or_logs_an_error_deletes_nothing(running, engine):
+    site = running(FLEET)
+    stack = engine(site).program(CLUSTER, pool("p", 'nodes="w1"'))
+    stack.up()
+    urns = stack.urns()
+    for program, said in {
+        "raise SystemExit": "ended with sys.exit()",
+        CLUSTER + "import sys; cluster.hostlist.apply(lambda _: sys.exit(0))": "ended with sys.exit()",
+        CLUSTER + 'pulumi.log.error("no token")': "has logged an error",
+    }.items():
+        assert said in stack.program(program).fails("up")
+        assert (wiped(site), stack.urns()) == (set(), urns)
 
 
 def test_an_update_whose_lock_was_lifted_ends_when_the_next_is_applied(running, engine, eventually):

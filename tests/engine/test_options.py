@@ -88,6 +88,18 @@ def test_a_destroy_is_refused_for_a_retained_pool_and_not_for_deleted_with(runni
     assert wiped(site) == {"svc1", "svc2", "gpu01", "gpu02", "gpu03", "gpu04"}
 
 
+def test_the_pools_of_a_cluster_that_its_parent_retains_give_their_nodes_back(running, engine):
+    site = running()
+    retained = CLUSTER.replace(")", ", opts=pulumi.ResourceOptions(parent=inner))")
+    stack = engine(site).program(
+        RETAINED.replace("pulumi.runtime.register", "# "), retained, pool("p", 'nodes="gpu01"')
+    )
+    stack.up()
+    assert "Target all of it" in stack.fails("up", "--target", stack.urn("p")), "while the engine calls transforms"
+    stack.destroy()
+    assert (wiped(site), site.operator.members()) == ({"gpu01"}, {"svc1", "svc2"})
+
+
 INVOKE = 'pulumi.runtime.invoke("pulumi:pulumi:getResource", {"urn": pulumi.runtime.get_root_resource().urn})\n'
 AFTER_AN_AWAIT = """
     import asyncio

@@ -83,7 +83,7 @@ def test_wildcards_are_pulumis(target, matches):
     assert parse(f"pulumi up -t '{target}'").names(POOL_URN) == matches
 
 
-POOL = PoolClaim(spec={"name": "p"}, resource="p", stack="prod", home="cluster")
+POOL = PoolClaim(spec={"name": "p"}, resource="name", stack="prod", home="cluster")
 CLUSTER = ClusterClaim(spec={}, resource="main", stack="prod")
 
 
@@ -102,6 +102,7 @@ def late(claim):
         ("pulumi destroy", late(CLUSTER), True),
         (f"pulumi up -t {POOL_URN} --target-dependents", POOL, False),
         (f"pulumi destroy -t {POOL_URN} --target-dependents", POOL, True),
+        (f"pulumi destroy -t {POOL_URN}2 --target-dependents", POOL, False),
         (f"pulumi destroy -t {CLUSTER_URN} --target-dependents", POOL, False),
         (f"pulumi destroy -t {CLUSTER_URN} --target-dependents", CLUSTER, False),
         ("pulumi destroy --exclude other", POOL, False),
@@ -118,3 +119,19 @@ def test_a_deletion_is_asked_for_by_the_command_or_else_by_naming_every_machine(
     else:
         assert "SPUR_ALLOW_WIPE='w[1-2]'" in judged("w1").fix
         assert judged("w1", "w2") == intent.Asked("a person")
+
+
+@pytest.mark.parametrize(
+    ("target", "is_named"),
+    [
+        ("urn:pulumi:dev::site::spur:index:NodePool::gpus", True),
+        ("urn:pulumi:dev::site::my:index:Team$spur:index:NodePool::gpus", True),
+        ("**::gpus", True),
+        ("**NodePool::gpu*", True),
+        ("urn:pulumi:dev::site::my:index:Team::gpus", False),
+        ("urn:pulumi:dev::site::spur:index:NodePool::gpus2", False),
+        ("**::other", False),
+    ],
+)
+def test_a_target_names_a_pool_whatever_its_parents(target, is_named):
+    assert command.parse(["destroy", "--target", target], {}).names_any("spur:index:NodePool", "gpus") == is_named

@@ -93,9 +93,14 @@ def test_a_budget_holds_back_only_the_nodes_that_need_it(emptying):
     assert (seen[0], wiped(site), cordoned(site), announced(site)) == ({"w1", "w4"}, {"w1", "w4"}, set(), set())
 
 
+def orphan(site, pod):
+    """Done after the plan, which a pod with no controller would fail."""
+    site.kubernetes.api.patch(f"{kube.PODS}/{pod}", {"metadata": {"ownerReferences": None}})
+
+
 def test_a_node_that_the_gate_refuses_is_never_cordoned_and_none_after_it_is_started(emptying):
     site, stack = emptying(4)
-    site.kubernetes.api.patch(f"{kube.PODS}/web-w3", {"metadata": {"ownerReferences": None}})
+    stack.before_delete = lambda: orphan(site, "web-w3")
     seen = at_each_pause(site, lambda: cordoned(site))
     with pytest.raises(ApplyFailed, match=r"(?s)no controller would make default/web-w3 again.*has not wiped w3"):
         stack.up()
@@ -139,14 +144,14 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
     elif then == "refused":
         site.tick(2)
         kube.pod(site, "debug", "w1")
-        site.kubernetes.api.patch(f"{kube.PODS}/debug", {"metadata": {"ownerReferences": None}})
+        stack.before_delete = lambda: orphan(site, "debug")
         with pytest.raises(ApplyFailed, match="no controller would make"):
             stack.up()
     elif then == "not deleted":
         kube.volume(site, "data", "w4")
         del stack.pools["p"]
         with pytest.raises(ApplyFailed, match="claim default/data"):
-            stack.up(preview=False, targets=lambda key: key[1] == "p")
+            stack.destroy(targets=lambda key: key[1] == "p")
     else:
         site.nodes["w5"].kubelet_delay = "never"
         stack.pools["p"] = {"nodes": "w5", "timeout": 60}

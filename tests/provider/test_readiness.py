@@ -121,6 +121,7 @@ def test_a_replacement_that_is_down_keeps_the_old_node_until_it_is_back(stack, k
 def test_a_member_whose_kubelet_is_gone_is_named_and_leaves_with_its_pods(stack):
     site = stack.sandbox
     kube.pod(site, "web-1", "w1")
+    time.sleep(1)  # so that the Lease's last write is in a later second than its creation
     site.nodes["w1"].cut_off()
     preview = stack.preview()
     assert not preview.changed

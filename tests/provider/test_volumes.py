@@ -85,6 +85,30 @@ def test_what_was_not_closed_at_the_join_is_closed_before_the_wipe(lent, how, di
     assert open_at_wipe == [False]
 
 
+def test_a_volume_that_was_freed_for_reuse_is_closed_and_keeps_no_node(lent):
+    site, stack = lent()
+    kube.volume(site, "db", "w2", claimRef=None)
+    assert "/data (the free volume pv-db)" in drop_w2(stack).up().text
+    assert (wiped(site), site.nodes["w2"].disk.is_open("/data")) == ({"w2"}, False)
+
+
+def test_a_refused_destroy_names_the_volumes_that_it_has_closed(lent):
+    site, stack = lent(has_helper_image=False)
+    kube.volume(site, "a", "w1")
+    kube.volume(site, "b", "w2")
+    with pytest.raises(ApplyFailed, match="SPUR_ALLOW_WIPE='w2'"):
+        stack.destroy()
+    assert "may have closed /data on w1" in stack.last.text
+
+
+def test_the_preview_of_a_deletion_names_its_nodes_and_goes_by_the_command(lent):
+    _, stack = lent()
+    stack.pools = {}
+    assert "pool p: - w[1-2] (pool deleted, to be wiped)" in stack.preview().text
+    with pytest.raises(PlanRefused, match="Leave out --continue-on-error"):
+        stack.preview(arguments=["--continue-on-error"])
+
+
 def test_a_rebuild_closes_first(lent):
     site, stack = lent()
     kube.volume(site, "db", "s2")

@@ -167,11 +167,11 @@ def test_an_sdk_whose_transforms_cannot_be_seen_is_refused(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "left_out"),
     [
-        (f"--target {POOL}", "its claim and its membership and its removal"),
-        (f"--target-replace {POOL}", "its claim and its membership and its removal"),
+        (f"--target {POOL}", "its claim, membership, removal"),
+        (f"--target-replace {POOL}", "its claim, membership, removal"),
         ("--target **-claim --target **-membership", "its removal"),
         ("--target **-claim --target-dependents", "its removal"),
-        ("--target **-removal", "its claim and its membership"),
+        ("--target **-removal", "its claim, membership"),
         (f"--target {POOL} --target-dependents", None),
         ("--target **gpus*", None),
         (f"--target **${_urns.TYPE_PREFIX}*::**", None),
@@ -182,8 +182,5 @@ def test_an_sdk_whose_transforms_cannot_be_seen_is_refused(monkeypatch):
 )
 def test_targets_name_all_of_a_pool_or_none_of_it(flags, left_out):
     urns = _targets.Urns('pool "gpus"', POOL, CHILDREN)
-    if left_out:
-        with pytest.raises(pulumi.RunError, match=f"leaves out {left_out}, "):
-            _targets.refuse_a_part(urns, command.parse(["up", *flags.split()], {}))
-    else:
-        assert _targets.refuse_a_part(urns, command.parse(["up", *flags.split()], {})) is None
+    refusal = _targets.refusal_of_a_part(urns, command.parse(["up", *flags.split()], {}))
+    assert f"leaves out {left_out}, so" in str(refusal) if left_out else refusal is None

@@ -153,7 +153,8 @@ class Stack:
 
     def _run(self, verb, program, arguments=(), **flags):
         environment = {key: value for key, value in self.sandbox.environment.items() if key != "KUBECONFIG"}
-        targeted = ["--target", "urn"] if "targets" in flags else []
+        named = [key[1] for key in self.state if key[0] == "pool" and "targets" in flags and flags["targets"](key)]
+        targeted = [f"--target=**::{name}" for name in ("other", *named)] if "targets" in flags else []
         read = command.UNREAD if arguments is None else command.parse([verb, *targeted, *arguments], environment)
         options = {"config_keys": self.config, "lifetime": Lifetime(), "read_command": lambda: read}
         with closing(Session(self.config.get, environment, Lines(), Ticks(self.sandbox), **options)) as session:

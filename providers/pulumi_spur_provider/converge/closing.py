@@ -18,7 +18,7 @@ from ..plan.nodes import closing, closing_manifests
 from ..plan.nodes.closing import OpenVolumes
 from ..plan.rules.case import Case
 from ..plan.rules.last_volumes import LastVolumes
-from ..plan.syntax.diagnostics import hosts
+from ..plan.syntax.diagnostics import hosts, some
 from ..plan.syntax.node_names import NodeNames
 from .task import Task
 
@@ -93,6 +93,7 @@ def close_all(task: Task[Claim], fleet: Fleet) -> tuple[Observation | None, Last
     if not (task.api and any(volume.path or volume.is_csi for volume in Reader(task.api).volumes)):
         return None, LastVolumes([], [], frozenset())
     started: dict[str, str] = {}  # each member, to why its pod could not be started
+    locked: list[str] = []
     with task.allowing(task.claim.spec.removal.drain_timeout):
         while True:
             site = task.site(fleet)
@@ -100,8 +101,11 @@ def close_all(task: Task[Claim], fleet: Fleet) -> tuple[Observation | None, Last
             for each in found.worth_closing:
                 if each.name not in started:
                     started[each.name] = start(task, each, site)
+                    locked += [f"{directory} on {each.name}" for directory in each.own]
             being_closed = [each.name for each in found.open if started.get(each.name) == ""]
             if not (being_closed or found.detaching) or task.expired:
+                if locked and found.in_the_way:
+                    task.warn(f"may have closed {some(locked)}. For a pod that is not root to use that, open it again.")
                 still_open = [replace(each, trouble=started.get(each.name) or each.trouble) for each in found.open]
                 return site, replace(found, open=still_open)
             if being_closed:

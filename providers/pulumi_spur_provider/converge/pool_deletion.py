@@ -54,7 +54,7 @@ def delete(task: Task[PoolClaim]) -> None:
     ours = _wanted_by_nobody(task, frozenset(name for name in named if site.owner(name) is Owner.OURS), site)
     with old_cordons.lifted_on_failure(task, ours, site):
         asked = _evidence(claim, ours, site)
-        task.enforce(lambda report: _check_removals(claim, ours, site, report))
+        task.enforce(lambda report: _check_removals(claim, ours, asked, site, report))
 
     everyone = claim.releasing | claim.members
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
@@ -107,9 +107,11 @@ def _without_pool(site: Observation, left: dict[str, dict[str, object]]) -> Owne
     return record.without_holder(site.token).with_details(abandoned=record.details.abandoned | still_ours)
 
 
-def _check_removals(claim: PoolClaim, ours: frozenset[str], site: Observation, report: Report) -> None:
+def _check_removals(
+    claim: PoolClaim, ours: frozenset[str], asked: intent.Asked, site: Observation, report: Report
+) -> None:
     """Check all of them before the first, and by the stored policy: a preview may not have known that."""
     preview.check_limit(ours & claim.owned, len(claim.members), claim.spec.removal, report)
-    deletions.check_removals(ours, claim.spec.removal, (), site, report)
+    deletions.check_removals(ours, claim.spec.removal, asked, (), site, report)
     if report.errors:
         report.error(deletions.PUT_IT_BACK, code="stored-policy")

@@ -82,9 +82,8 @@ def taint(raw: Json) -> Taint:
 
 def volume(raw: Json) -> Volume | None:
     metadata, spec = raw["metadata"], raw["spec"]
-    claim, released = spec.get("claimRef"), raw.get("status", {}).get("phase") in ("Released", "Failed")
-    if not claim:
-        return None
+    claim, released = spec.get("claimRef") or {}, raw.get("status", {}).get("phase") in ("Released", "Failed")
+    path = (spec.get("hostPath") or spec.get("local") or {}).get("path")
     nodes: set[str] = set()
     zones: set[str] = set()
     affinity = constraints.node_selector(spec.get("nodeAffinity", {}).get("required", {}))
@@ -96,14 +95,16 @@ def volume(raw: Json) -> Volume | None:
                 nodes.update(map(str.lower, requirement.values))
             elif requirement.operator == "In" and kind == "zone":
                 zones.update(requirement.values)
+    if not claim and not (path and len(nodes) == 1):  # a directory may have been freed for reuse with its data in it
+        return None
     labelled = [raw["metadata"]["labels"][key] for key in _ZONE_KEYS if key in (raw["metadata"].get("labels") or {})]
     return Volume(
         name=raw["metadata"]["name"],
-        claim=f"{claim.get('namespace', '')}/{claim.get('name', '')}",
-        bound=not released,
+        claim=f"{claim.get('namespace', '')}/{claim.get('name', '')}" if claim else "",
+        bound=bool(claim) and not released,
         nodes=tuple(sorted(nodes)),
         zones=tuple(sorted(zones or (labelled[0].split("__") if labelled else ()))),
-        path=(spec.get("hostPath") or spec.get("local") or {}).get("path"),
+        path=path,
         affinity=affinity,
         is_erased_on_release=spec.get("persistentVolumeReclaimPolicy", "Retain") != "Retain",
         is_csi="csi" in spec,

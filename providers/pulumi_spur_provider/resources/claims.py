@@ -14,7 +14,7 @@ from pulumi.output import Unknown
 from ..converge import pool_deletion, teardown
 from ..engine import keys
 from ..errors import SpurError
-from ..plan.membership import cluster, pool, reference, revisions
+from ..plan.membership import cluster, deletions, pool, reference, revisions
 from ..plan.model import stored
 from ..plan.model.census import take_census
 from ..plan.model.changes import CLUSTER, pool_holder
@@ -138,6 +138,8 @@ class ClaimProvider(Provider, Generic[C]):
             properties[keys.REVIEW] = self.session.census
             if not report.errors and (changes := revisions.summary(claim)):
                 self.session.log.write("note", f"{claim.holder().name}: {changes}", request.urn)
+            for line in () if report.errors else deletions.summary(claim.effects.deletions):
+                self.session.log.write("note", line, request.urn)
             for repair in claim.effects.repairs:
                 report.warn(f"will {repair}.", code="drift")
         repaired = {"last_repair": some(claim.effects.repairs, 4, "; ")} if claim.effects.repairs else {}

@@ -159,10 +159,9 @@ class Kubelets:
         """Leave the Node and its Lease as ten minutes of silence would."""
         last_heard = timestamp(_CUT_OFF_SECONDS)
         with ignoring_status(NOT_FOUND):
-            lease = self._api.patch(path(LEASES, kubelet.node_name), {"spec": {"renewTime": last_heard}})
-            # The API server has just noted that write, with its own time.
-            writes = [each | {"time": last_heard} for each in lease["metadata"]["managedFields"]]
-            self._api.patch(path(LEASES, kubelet.node_name), {"metadata": {"managedFields": writes}})
+            self._api.patch(path(LEASES, kubelet.node_name), {"spec": {"renewTime": last_heard}})
+            # The API server has just noted that write with its own time, which it does not let anyone change.
+            self._api.patch(path(LEASES, kubelet.node_name), {"metadata": {"managedFields": [{}]}})
         unknown = {
             "type": "Ready",
             "status": "Unknown",

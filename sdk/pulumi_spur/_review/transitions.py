@@ -70,7 +70,8 @@ def _deletion(resource: Resource, claim: Claim, membership: Step | None, removal
     dropped -= receipt.has_released(claim) if receipt else frozenset()  # up to release 0.2
     presumed_gone = removal.given_back(claim) & dropped
     owned = claim.owned | (dropped - presumed_gone)
-    wiped = changes.grouped((name, "wipe", "pool deleted", claim.holder_of(name), BATCH) for name in owned)
+    reason: changes.Reason = "cluster deleted" if isinstance(claim, ClusterClaim) else "pool deleted"
+    wiped = changes.grouped((name, "wipe", reason, claim.holder_of(name), BATCH) for name in owned)
     labelled = claim.members.keys() - owned
     relabelled = changes.grouped((name, "relabel", "pool deleted", claim.in_words, CLUSTER) for name in labelled)
     return Transition(resource, claim, wiped + relabelled, presumed_gone=presumed_gone)

@@ -8,10 +8,10 @@ from ..model.changes import BATCH, Action, NodeChange
 from ..model.claims import Claim
 from ..model.observation import Observation
 from ..ownership.allocation import allocate
-from ..ownership.intent import Asked
+from ..ownership.intent import Intent, of_a_drop
 from ..rules import consequences, preview
 from ..specs.specs import Removal
-from ..syntax.diagnostics import Diagnostic, Report, quote
+from ..syntax.diagnostics import Diagnostic, Report, hosts, quote
 
 PUT_IT_BACK = "A deletion goes by the settings of the pool's last update. To change them, put the pool back first."
 
@@ -31,7 +31,7 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
         own, policy = Report(), spec.removal if spec else Removal()
         kept = holder.nodes - (details.releasing if details else frozenset())
         preview.check_limit(names & kept, len(kept | holder.labelled), policy, own)
-        waiting = check_removals(names, policy, claims, site, own)
+        waiting = check_removals(names, policy, of_a_drop(names, site.command()), claims, site, own)
         preview.warn_of_deferred({name: str(found[0]) for name, found in waiting.items()}, own)
         subject = f"deleted pool {quote(holder.name)}"
         report.warnings += [_about(subject, each, "") for each in own.warnings]
@@ -47,17 +47,20 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
 
 
 def check_removals(
-    names: frozenset[str], policy: Removal, growing: Sequence[Claim], site: Observation, report: Report
+    names: frozenset[str], policy: Removal, intent: Intent, growing: Sequence[Claim], site: Observation, report: Report
 ) -> preview.Blockers:
-    """Report what refuses the deletion of a pool with these nodes, and return those that must only wait.
-
-    Whether Pulumi's command is evidence of a deletion is judged by the deletion itself.
-    """
-    blocked = preview.foresee(names, policy, Asked("a deletion"), site, growing)
+    """Report what refuses the deletion of a pool with these nodes, and return those that must only wait."""
+    blocked = preview.foresee(names, policy, intent, site, growing)
     waiting = {name: found for name, found in blocked.items() if preview.is_deferred(found)}
     preview.refuse({name: found for name, found in blocked.items() if name not in waiting}, report)
     consequences.warn(names - waiting.keys(), policy, site, report)
     return waiting
+
+
+def summary(found: Sequence[NodeChange]) -> list[str]:
+    """Return lines for a preview without --diff: `pool a: - gpu02 (pool deleted, to be wiped)`."""
+    fates = {"wipe": "to be wiped", "defer": "leaving"}
+    return [f"{each.source}: - {hosts(each.nodes)} (pool deleted, {fates[each.action]})" for each in found]
 
 
 def _about(subject: str, diagnostic: Diagnostic, advice: str) -> Diagnostic:

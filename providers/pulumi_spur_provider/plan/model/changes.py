@@ -16,7 +16,16 @@ UNKNOWN = "member"  # the owner record could not be read
 
 Action = Literal["enrol", "relabel", "hand over", "wipe", "defer"]
 Reason = Literal[
-    "resized", "excluded", "reselected", "pool deleted", "rebuilt", "drift", "unfinished", "expired", "scheduled"
+    "resized",
+    "excluded",
+    "reselected",
+    "pool deleted",
+    "cluster deleted",
+    "rebuilt",
+    "drift",
+    "unfinished",
+    "expired",
+    "scheduled",
 ]
 OF_TERMS = ("expired", "scheduled")
 Step = tuple[str, Action, Reason, str, str]  # one node's name, action, reason, source and target

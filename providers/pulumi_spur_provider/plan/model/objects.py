@@ -89,10 +89,10 @@ class Seen:
 
 @dataclass(frozen=True)
 class Volume:
-    """A PersistentVolume that is, or was, bound to a claim."""
+    """A PersistentVolume that is or was bound to a claim, or is a directory of one node."""
 
     name: str
-    claim: str  # namespace/name
+    claim: str  # namespace/name. Empty while it is free
     bound: bool = True
     nodes: tuple[str, ...] = ()  # the only nodes that can reach it, if it is local
     zones: tuple[str, ...] = ()  # the only zones that can
@@ -115,6 +115,8 @@ class Volume:
     def __str__(self) -> str:
         if self.bound:
             return f"claim {self.claim}"
+        if not self.claim:
+            return f"the free volume {self.name}"
         return f"volume {self.name} ({'released' if self.is_erased_on_release else 'retained'} from claim {self.claim})"
 
 

@@ -12,7 +12,7 @@ Fate = Literal["lasting", "ephemeral", "left", "released"]
 
 - lasting: it is somebody's to keep.
 - ephemeral: it is erased once the drain has taken its pod away.
-- left: it is ephemeral, and its pod outlasts a drain. Nobody will miss it, and nobody will erase it.
+- left: it is free, or is ephemeral and its pod outlasts a drain. Nobody will miss it, and nobody will erase it.
 - released: its claim is gone or going, and its provisioner has yet to erase it.
 """
 
@@ -61,6 +61,8 @@ def finished_owners(name: str, site: Observation, workloads: Workloads) -> list[
 
 
 def _fate(volume: Volume, node: str, workloads: Workloads) -> Fate:
+    if not volume.claim:
+        return "left"
     if not volume.is_erased_on_release:
         return "lasting"
     if not volume.bound:

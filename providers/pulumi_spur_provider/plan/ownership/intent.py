@@ -1,5 +1,6 @@
 """Who has asked for a wipe. That the engine calls a `delete` is no proof that anybody has."""
 
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -13,6 +14,9 @@ from ..syntax.command import Command, Doubt
 from ..syntax.diagnostics import quote
 from ..syntax.hostlist import fold
 from .allocation import CHOOSING_INPUTS, tokens_of
+
+_POOL_TYPE = "spur:index:NodePool"
+_POOL_CLAIM_TYPE = "pulumi-python:dynamic/spur:PoolClaim"
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,7 @@ def doubt_about_deletion(claim: Claim, command: Command) -> Doubt | None:
     if command.doubt:
         return command.doubt
     if command.verb == "destroy":
-        if command.targets and _may_take_cluster_down(claim, command):
-            return Doubt(
-                "a destroy with targets never takes a cluster down", "Target only pools, or leave out --target"
-            )
-        return None
+        return _doubt_about_targets(claim, command) if command.targets else None
     if command.targets:
         return Doubt("an update with targets does not show what the rest of the program wants", "Leave out --target")
     if claim.late:
@@ -74,11 +74,16 @@ def doubt_about_deletion(claim: Claim, command: Command) -> Doubt | None:
     return None
 
 
-def _may_take_cluster_down(claim: Claim, command: Command) -> bool:
-    """A pool is deleted before its cluster, and must not leave the state if the cluster is going to refuse."""
-    if not isinstance(claim, PoolClaim):
-        return True
-    return bool(claim.home) and any("ScopedK0sCluster" in urn and "NodePool" not in urn for urn in command.targets)
+def _doubt_about_targets(claim: Claim, command: Command) -> Doubt | None:
+    """Return why a destroy with targets may not delete this. With --target-dependents it reaches more than it names."""
+    names_a_cluster = any("ScopedK0sCluster" in urn and "NodePool" not in urn for urn in command.targets)
+    if not isinstance(claim, PoolClaim) or (claim.home and names_a_cluster):  # refused at the pool, which goes first
+        return Doubt("a destroy with targets never takes a cluster down", "Target only pools, or leave out --target")
+    name = claim.resource
+    if command.names_any(_POOL_TYPE, name) or command.names_any(_POOL_CLAIM_TYPE, f"{name}-claim"):
+        return None
+    target = shlex.quote(f"**NodePool::{name}")
+    return Doubt("it only depends on what --target names", f"If it is to go too, add --target {target}")
 
 
 def _judged(asked: Asked, doubt: Doubt | None, names: Collection[str], command: Command) -> Intent:

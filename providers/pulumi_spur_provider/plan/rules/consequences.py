@@ -73,7 +73,8 @@ def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Obser
             fix = f"Delete {bound} afterwards: it stays bound to the missing Node, and its pods stay Pending."
             summary = f"removing {hosts(lost)} loses the data of {some(map(str, volumes))}."
             report.warn(summary, fix if bound else "", code="volume-lost", nodes=lost)
-        warn_of_data_left(names, site, workloads, report)
+    may_go = [name for name in names if policy.allow_volume_loss or not local_volumes(name, names, site, workloads)]
+    warn_of_data_left(may_go, site, workloads, report)
 
 
 def _warn_of_slow_pods(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:

@@ -99,7 +99,7 @@ def holds_no_retained_pool(case: Teardown) -> Blocker | None:
     if case.is_allowed(names):
         return None
     retained = some(f"pool {quote(name)} ({hosts(nodes)})" for name, nodes in kept.items())
-    fix = or_allow_wipe("Run one update in which the program has that without retain_on_delete", names)
+    fix = or_allow_wipe("Declare that pool without retain_on_delete, and run one update first", names)
     return Blocker("retained-pool", "refuse", f"cannot be taken down while it holds the retained {retained}", fix)
 
 

@@ -98,6 +98,11 @@ class Command:
         """Return whether one of the targets matches this URN, by Pulumi's own wildcards."""
         return _matches(self.targets, urn)
 
+    def names_any(self, type_: str, name: str) -> bool:
+        """Return whether one of the targets matches a resource of this type and name, under whatever parents."""
+        ends = [target.rpartition("$")[2] for target in self.targets]
+        return _matches([re.sub("^urn:pulumi:.*?::.*?::", "", end) for end in ends], f"{type_}::{name}")
+
     def replaces(self, urn: str) -> bool:
         """Return whether --target-replace names this URN."""
         return _matches(self.replaced, urn)
