@@ -322,7 +322,8 @@ def test_a_destroy_does_not_list_what_an_earlier_update_has_wiped(stack):
     preview = previewed(stack, destroy=True)
     assert fold(announced(preview)) == "cpu[01-02],gpu[01-02],svc[1-4]"
     (note,) = facts(preview)["diagnostics"]
-    assert (note["code"], "give back cpu03." in note["text"]) == ("removal-unchecked", True)
+    assert (note["code"], "give back cpu03." in note["text"]) == ("removal-presumed", True)
+    assert "wipe" in failing(preview)
 
     receipt = stack.state["pool-membership", "general"].outputs  # as release 0.2 left it
     receipt[keys.RECEIPT] = json.dumps(json.loads(receipt[keys.RECEIPT]) | {"released": {"cpu03": 2}})

@@ -143,6 +143,6 @@ def test_an_update_whose_lock_was_lifted_ends_when_the_next_is_applied(running, 
         eventually(lambda: not kube.is_cordoned(site, "w5"))
     output = []
     assert first.follow(output.append) != 0
-    second.follow(output.append)
+    assert second.follow(output.append) == 0
     assert "a later update has taken over" in "".join(output)
     assert wiped(site) <= {"w2"}

@@ -127,11 +127,13 @@ def test_a_deletion_is_asked_for_by_the_command_or_else_by_naming_every_machine(
         ("urn:pulumi:dev::site::spur:index:NodePool::gpus", True),
         ("urn:pulumi:dev::site::my:index:Team$spur:index:NodePool::gpus", True),
         ("**::gpus", True),
-        ("**NodePool::gpu*", True),
+        ("**NodePool::gpus", True),
+        ("**NodePool::gpu*", False),
+        ("**my:index:Team$**", False),
         ("urn:pulumi:dev::site::my:index:Team::gpus", False),
         ("urn:pulumi:dev::site::spur:index:NodePool::gpus2", False),
         ("**::other", False),
     ],
 )
 def test_a_target_names_a_pool_whatever_its_parents(target, is_named):
-    assert command.parse(["destroy", "--target", target], {}).names_any("spur:index:NodePool", "gpus") == is_named
+    assert command.parse(["destroy", "--target", target], {}).spells_out("spur:index:NodePool", "gpus") == is_named

@@ -1,8 +1,11 @@
 """Pods that keep their node, and finalizers that must not."""
 
+from datetime import datetime, timezone
+
 import grpc
 import pytest
 
+from pulumi_spur_provider.kubernetes import decode
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
 from support.engine import wiped
@@ -182,3 +185,11 @@ def test_a_node_whose_clock_is_slow_is_ready_and_its_pods_are_waited_for(stepped
     stack.pools["p"]["size"] = 0
     assert "waiting for pod default/web-0 to stop" in stack.up().text
     assert [request.force for method, request in site.calls if method == "ClusterRemoveNodes"] == [False]
+
+
+@pytest.mark.parametrize(("written", "claimed", "age"), [("10:00", "12:00", 3600), ("11:00", "09:00", 0)])
+def test_a_lease_is_as_old_as_the_api_servers_note_of_its_renewal(written, claimed, age):
+    write = {"time": f"2027-01-01T{written}:00Z", "fieldsV1": {"f:spec": {"f:renewTime": {}}}}
+    metadata = {"creationTimestamp": "2027-01-01T08:00:00Z", "managedFields": [write]}
+    now = datetime(2027, 1, 1, 11, tzinfo=timezone.utc).timestamp()
+    assert decode.lease({"metadata": metadata, "spec": {"renewTime": f"2027-01-01T{claimed}:00Z"}}, now) == age

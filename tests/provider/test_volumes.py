@@ -194,7 +194,9 @@ def test_a_node_waits_for_its_volume_to_be_detached(lent):
 
 
 def test_a_destroy_is_refused_while_a_pod_uses_an_attached_volume_and_then_waits_for_it_to_be_detached(lent):
-    site, stack = lent(detach_seconds=50)
+    site, stack = lent(detach_seconds=200)  # longer than the default drain_timeout
+    stack.cluster["removal"] = {"drain_timeout": 600}
+    stack.up()
     csi_volume(site)
     before = set(stack.state)
     with pytest.raises(ApplyFailed, match=r"pv-db on w2 \(used by pod default/db\).*SPUR_ALLOW_WIPE='w2'"):
@@ -203,7 +205,7 @@ def test_a_destroy_is_refused_while_a_pod_uses_an_attached_volume_and_then_waits
     attached_at_wipe = []
     site.on_wipe = lambda _: attached_at_wipe.extend(site.kubernetes.api.list(kube.ATTACHMENTS))
     site.kubernetes.api.request("DELETE", "/api/v1/namespaces/default/pods/db")
-    assert "waiting for the volumes of w2 to be detached" in stack.destroy().text
+    assert "waiting for the volumes of w2 to be detached" in stack.destroy(stack.cluster["kubeconfig"]).text
     assert ("w2" in wiped(site), attached_at_wipe) == (True, [])
 
 

@@ -16,7 +16,7 @@ from ..plan.rules import teardown as rules
 from ..plan.rules.case import Blocker
 from ..plan.rules.last_volumes import LastVolumes
 from ..plan.rules.teardown import Teardown
-from ..plan.specs.specs import Removal
+from ..plan.specs.specs import ClusterSpec, Removal
 from ..plan.syntax.diagnostics import hosts, hosts_are
 from . import closing, wiping
 from .inspection import inspect
@@ -81,7 +81,8 @@ def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None, volumes: 
 def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
     """Refuse a teardown before Pulumi drops the pools from the state. The teardown itself asks the rules again.
 
-    The task's claim says only whether there is access. `is_owned` is false for a reference, and where it is not known.
+    The task's claim says only whether there is access, so its inputs come from the record.
+    `is_owned` is false for a reference, and where it is not known.
     """
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running or fleet.enrolled <= task.session.command.allowed_wipes:
@@ -91,6 +92,8 @@ def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
         return
     if holder := site.record.holders.get(task.token):
         site = replace(site, stack=holder.stack)
+    if isinstance(spec := site.record.spec_of(task.token), ClusterSpec):
+        task.claim = task.claim.model_copy(update={"spec": spec})
     case = Teardown(task.claim, site, intent.of_a_deletion(task.claim, fleet.enrolled, site.command()))
     if blocker := rules.blocker(case, rules.BEFORE_CLOSING) if task.has_access else rules.somebody_asked(case):
         raise SpurError(str(blocker))

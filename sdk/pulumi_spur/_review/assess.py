@@ -199,7 +199,7 @@ def _unchecked_removals(found: list[Transition], changing: set[str]) -> tuple[Fi
         f"An earlier update was to give back {hosts(names)}. If that failed, was cancelled or had to wait, this one "
         "wipes what is left. `pulumi-spur fleet` shows it."
     )
-    return (Finding("note", "removal-unchecked", text),) if names else ()
+    return (Finding("note", "removal-presumed", text),) if names else ()
 
 
 def _unchecked_evictions(

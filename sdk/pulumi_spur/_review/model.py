@@ -157,7 +157,7 @@ class Review:
         """For `--fail-on`. What a review cannot rule out counts."""
         destroys = self.does("delete", "cluster") or any(effect in self.changes for effect in DESTRUCTIVE)
         return {
-            "wipe": bool(destroys) or "removal-unconfirmed" in self.codes or not self.complete,
+            "wipe": bool(destroys or self.codes & {"removal-unconfirmed", "removal-presumed"}) or not self.complete,
             "rebuild": bool(self.does("rebuild")) or not self.complete,
             "pending": bool(self.codes & {"pods-pending", "evictions-unchecked"}) or not self.complete,
             "takeover": bool(self.codes & {"takeover", "takeover-unchecked"}) or not self.complete,

@@ -80,10 +80,10 @@ def _doubt_about_targets(claim: Claim, command: Command) -> Doubt | None:
     if not isinstance(claim, PoolClaim) or (claim.home and names_a_cluster):  # refused at the pool, which goes first
         return Doubt("a destroy with targets never takes a cluster down", "Target only pools, or leave out --target")
     name = claim.resource
-    if command.names_any(_POOL_TYPE, name) or command.names_any(_POOL_CLAIM_TYPE, f"{name}-claim"):
+    if command.spells_out(_POOL_TYPE, name) or command.spells_out(_POOL_CLAIM_TYPE, f"{name}-claim"):
         return None
     target = shlex.quote(f"**NodePool::{name}")
-    return Doubt("it only depends on what --target names", f"If it is to go too, add --target {target}")
+    return Doubt("no --target ends in its name", f"If it is to go, add --target {target}")
 
 
 def _judged(asked: Asked, doubt: Doubt | None, names: Collection[str], command: Command) -> Intent:

@@ -152,15 +152,13 @@ def volumes_can_be_seen(case: Teardown) -> Blocker | None:
 
 
 def volumes_are_detached(case: Teardown) -> Blocker | None:
-    """`k0s reset` erases whatever is still mounted under the kubelet's directory, also on a storage server."""
-    found = _last_volumes(case)
-    if not (isinstance(found, LastVolumes) and found.attached):
+    """Without a reset nothing is erased, so nothing need be detached."""
+    found, resets = _last_volumes(case), case.is_rebuild or case.claim.spec.reset_on_delete
+    if not (resets and isinstance(found, LastVolumes) and found.attached):
         return None
-    cause = f"is not taken down, as a wipe can erase a volume that is still attached: {some(map(str, found.attached))}"
-    fix = or_allow_wipe(
-        "Stop the pods that use that, and let its CSI driver detach it", [a.member for a in found.attached]
-    )
-    return Blocker("volume-attached", "refuse", cause, fix)
+    cause = f"is not taken down, as a wipe can harm a volume that is still attached: {some(map(str, found.attached))}"
+    fix = "Run this again once its CSI driver has detached it" if found.detaching else "Stop the pods that use that"
+    return Blocker("volume-attached", "refuse", cause, or_allow_wipe(fix, [each.member for each in found.attached]))
 
 
 def volumes_are_closed(case: Teardown) -> Blocker | None:

@@ -73,7 +73,7 @@ def no_staying_pod_has_a_volume_attached(case: Case) -> Blocker | None:
 
 
 def volumes_are_detached(case: Case) -> Blocker | None:
-    """`k0s reset` erases whatever is still mounted under the kubelet's directory, also on a storage server."""
+    """A reset cuts off a volume that is still mounted. One that did not unmount it first has erased its data."""
     if case.attempt and case.drain_is_to_come:
         return None
     attached = _attachments(case)

@@ -98,9 +98,9 @@ class Command:
         """Return whether one of the targets matches this URN, by Pulumi's own wildcards."""
         return _matches(self.targets, urn)
 
-    def names_any(self, type_: str, name: str) -> bool:
-        """Return whether one of the targets matches a resource of this type and name, under whatever parents."""
-        ends = [target.rpartition("$")[2] for target in self.targets]
+    def spells_out(self, type_: str, name: str) -> bool:
+        """Return whether a target ends in this very name and fits this type, under whatever parents."""
+        ends = [target.rpartition("$")[2] for target in self.targets if target.endswith(f"::{name}")]
         return _matches([re.sub("^urn:pulumi:.*?::.*?::", "", end) for end in ends], f"{type_}::{name}")
 
     def replaces(self, urn: str) -> bool:
