@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import time
 from contextlib import ExitStack
 
@@ -11,6 +13,7 @@ from pulumi_spur_sandbox.sandbox import Sandbox
 from support.engine import Engine
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC reports each sandbox that stops
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that Pulumi starts compiles all our source again
 # Started with &, we would hand Pulumi's provider an ignored SIGINT, and the engine would wait 5 s for it in each run.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -73,6 +76,21 @@ def running(request, api_server):
         )
 
 
+@pytest.fixture(scope="session")
+def recorded_pip(tmp_path_factory):
+    """A directory whose `pip` replays the real one's list of packages. Each run asks for that, which takes a second."""
+    listing = subprocess.check_output([sys.executable, "-m", "pip", "list", "-v", "--format", "json"], text=True)
+    directory = tmp_path_factory.mktemp("recorded")
+    (directory / "pip.py").write_text(f"import sys\nassert sys.argv[1] == 'list', sys.argv\nprint({listing!r})\n")
+    return directory
+
+
 @pytest.fixture
-def engine(tmp_path):
-    return lambda sandbox, **options: Engine(sandbox, tmp_path, **options)
+def engine(tmp_path, recorded_pip):
+    def engine(sandbox, **options):
+        stack = Engine(sandbox, tmp_path, **options)
+        paths = [stack.environment.get("PYTHONPATH"), str(recorded_pip)]
+        stack.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return stack
+
+    return engine
