@@ -128,6 +128,7 @@ def test_a_deletion_is_asked_for_by_the_command_or_else_by_naming_every_machine(
         ("urn:pulumi:dev::site::my:index:Team$spur:index:NodePool::gpus", True),
         ("**::gpus", True),
         ("**NodePool::gpus", True),
+        ("**gpus*", True),
         ("**NodePool::gpu*", False),
         ("**my:index:Team$**", False),
         ("urn:pulumi:dev::site::my:index:Team::gpus", False),

@@ -83,7 +83,7 @@ def _doubt_about_targets(claim: Claim, command: Command) -> Doubt | None:
     if command.spells_out(_POOL_TYPE, name) or command.spells_out(_POOL_CLAIM_TYPE, f"{name}-claim"):
         return None
     target = shlex.quote(f"**NodePool::{name}")
-    return Doubt("no --target ends in its name", f"If it is to go, add --target {target}")
+    return Doubt("no --target spells out its name", f"If it is to go, add --target {target}")
 
 
 def _judged(asked: Asked, doubt: Doubt | None, names: Collection[str], command: Command) -> Intent:

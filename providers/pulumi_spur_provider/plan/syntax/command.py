@@ -99,8 +99,9 @@ class Command:
         return _matches(self.targets, urn)
 
     def spells_out(self, type_: str, name: str) -> bool:
-        """Return whether a target ends in this very name and fits this type, under whatever parents."""
-        ends = [target.rpartition("$")[2] for target in self.targets if target.endswith(f"::{name}")]
+        """Return whether a target spells this name out and matches it and this type, under whatever parents."""
+        ends = [target.rpartition("$")[2] for target in self.targets]
+        ends = [end for end in ends if name in end.rpartition("::")[2]]
         return _matches([re.sub("^urn:pulumi:.*?::.*?::", "", end) for end in ends], f"{type_}::{name}")
 
     def replaces(self, urn: str) -> bool:
