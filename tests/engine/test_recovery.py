@@ -31,7 +31,8 @@ def test_unreachable_is_not_deleted_and_a_broken_cluster_can_be_destroyed(runnin
     site.nodes["gpu02"].crash()
     assert "Node objects and the owner record were not checked" in stack.settled()
     named = re.search(r"owner record cannot be read.*?SPUR_ALLOW_WIPE='(.*?)'", stack.fails("destroy"), re.DOTALL)[1]
-    assert (wiped(site), stack.urns()) == (set(), urns)
+    lost = {urn.rpartition("::")[2] for urn in urns - stack.urns()}
+    assert (wiped(site), lost) == (set(), {"training-membership"}), "it goes first, and the claim has the nodes"
     stack.environment["SPUR_ALLOW_WIPE"] = named
     assert "not wiped, as k0s was not running or the node was down: gpu02" in stack.destroy()
     assert site.operator.roles() == {}
