@@ -10,9 +10,9 @@ from typing import Any
 
 from pulumi_spur_provider.plan.membership.cluster import plan_cluster
 from pulumi_spur_provider.plan.membership.pool import plan_pool
-from pulumi_spur_provider.plan.model.census import take_census
 from pulumi_spur_provider.plan.model.claims import PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Machine, Node
+from pulumi_spur_provider.plan.model.fleet_summary import summarize_fleet
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.ownership.availability import Neighbours
 from pulumi_spur_provider.plan.scheduling import hosting
@@ -81,7 +81,7 @@ def _plan(fleet: Fleet, sizes: list[int]) -> list[PoolClaim]:
         assert pool is not None
         pools.append(pool)
     assert not report.errors
-    take_census(fleet, None, None).dump()
+    summarize_fleet(fleet, None, None).dump()
     return pools
 
 

@@ -10,10 +10,10 @@ from markdown_it import MarkdownIt
 from pulumi_spur._cli import main
 from pulumi_spur.hostlist import expand, fold
 from pulumi_spur_provider.engine import keys
-from pulumi_spur_provider.plan.model.census import take_census
 from pulumi_spur_provider.plan.model.changes import NodeChange
 from pulumi_spur_provider.plan.model.claims import Effects, Member, PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Job, Machine, Node
+from pulumi_spur_provider.plan.model.fleet_summary import summarize_fleet
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from support import kube
 from support.engine import wiped
@@ -89,8 +89,8 @@ def growth(names, *, name="training", zone=lambda index: "abc"[index % 3], other
         members={node: Member(machine=machines[node], zone=machines[node].zone(None)) for node in names},
         effects=Effects(jobs=jobs, changes=[NodeChange(nodes=list(names), action=effect, reason="resized", **ends)]),
     )
-    census = take_census(Fleet({node: Node(machine) for node, machine in machines.items()}), None, None)
-    return step("PoolClaim", name, new={keys.PLAN: claim.dump(), keys.REVIEW: census.dump()})
+    fleet_summary = summarize_fleet(Fleet({node: Node(machine) for node, machine in machines.items()}), None, None)
+    return step("PoolClaim", name, new={keys.PLAN: claim.dump(), keys.REVIEW: fleet_summary.dump()})
 
 
 def review(preview, *flags):

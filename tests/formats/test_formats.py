@@ -23,7 +23,10 @@ from pulumi_spur_provider.run import snapshot
 each_format = pytest.mark.parametrize(
     "sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
 )
-RETIRED = ("declined",)  # it held a node back until a later pool had been planned, which wipes now wait for anyway
+RETIRED = (
+    "declined",  # it held a node back until a later pool had been planned, which wipes now wait for anyway
+    "is_timed",  # each step has its cause now
+)
 PLANS = {"Cluster": ClusterClaim, "Pool": PoolClaim, "ZonePinning": Pinning, "Placement": Placement}
 
 

@@ -67,7 +67,7 @@ def site(
 
 
 def on(**facts):
-    return {"site": site(**facts)}
+    return {"observed": site(**facts)}
 
 
 def budget(name, allowed):
@@ -203,7 +203,7 @@ def test_a_protected_pod_that_no_drain_would_evict_keeps_no_node(how):
 @pytest.mark.parametrize(("rule", "changes", "facts", "code", "named"), KEPT_UP, ids=[row[3] for row in KEPT_UP])
 def test_a_rule_keeps_a_cluster_up(rule, changes, facts, code, named):
     def case(allowed):
-        return replace(TEARDOWN, site=site(token="cluster", allowed=allowed, **facts), **changes)
+        return replace(TEARDOWN, observed=site(token="cluster", allowed=allowed, **facts), **changes)
 
     blocker = gate.permit_teardown(case(()), reset=True)
     assert (blocker, blocker.code) == (rule(case(())), code)

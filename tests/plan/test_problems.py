@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from pulumi_spur_provider.errors import KubernetesError
-from pulumi_spur_provider.plan.membership import overview, problems
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component
 from pulumi_spur_provider.plan.model.objects import Marks, NodeObject, Seen, Volume, Workloads
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.model.owners import Details, Holder, HolderDetails, OwnerRecord
 from pulumi_spur_provider.plan.model.pods import Budget, Pod
+from pulumi_spur_provider.plan.status import holdings, problems
 from pulumi_spur_provider.plan.syntax import labels, times
 from pulumi_spur_provider.plan.syntax.times import DAY, HOUR, MINUTE
 from support import plans
@@ -51,7 +51,7 @@ def site(*, inputs=None, node=None, other=None, age=DAY // 2, k0s="active", drop
 
 
 def found(observation):
-    return problems.find(overview.survey(observation), 15 * MINUTE).errors
+    return problems.find(holdings.list_holdings(observation), 15 * MINUTE).errors
 
 
 CASES = {
@@ -107,7 +107,7 @@ CASES = {
 
 @pytest.mark.parametrize(("given", "stage", "code"), CASES.values(), ids=CASES)
 def test_what_needs_a_person(given, stage, code):
-    assert overview.survey(site(**given)).nodes["gpu01"].stage == stage
+    assert holdings.list_holdings(site(**given)).nodes["gpu01"].stage == stage
     assert [each.code for each in found(site(**given))] == code.split()
 
 

@@ -187,17 +187,19 @@ def test_a_finalizer_is_named(asked, holder):
 )
 def test_a_teardown_takes_closed_and_detached_volumes(asked, found, code, said):
     claim = ClusterClaim(spec=ClusterSpec(), resource="main", stack="prod")
-    blocker = teardown.blocker(teardown.Teardown(claim, asked.site, asked.intent, volumes=found), teardown.ON_VOLUMES)
+    blocker = teardown.blocker(
+        teardown.Teardown(claim, asked.observed, asked.intent, volumes=found), teardown.ON_VOLUMES
+    )
     assert (blocker and blocker.code) == code
     assert said in str(blocker)
 
 
 @pytest.mark.parametrize(("pod", "awaited"), [(None, ["w"]), (replace(USER, terminating=True), ["w"]), (USER, [])])
 def test_a_teardown_waits_only_for_a_volume_that_no_pod_keeps(pod, awaited):
-    assert LastVolumes.of(case(CSI, pod, attachments=ATTACHED).site).detaching == awaited
+    assert LastVolumes.of(case(CSI, pod, attachments=ATTACHED).observed).detaching == awaited
 
 
 def test_a_teardown_counts_the_volumes_of_a_node_that_may_be_a_member_under_another_name():
-    site = case(replace(LOCAL, nodes=("host-7",))).site
+    site = case(replace(LOCAL, nodes=("host-7",))).observed
     site = replace(site, kubernetes=replace(site.seen, nodes={"host-7": NODE}))
     assert [(each.name, each.can_be_closed) for each in LastVolumes.of(site).open] == [("w", False)]

@@ -14,6 +14,8 @@ from pulumi_spur_provider.plan.syntax.diagnostics import Report, as_lines
 from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
 from pulumi_spur_provider.plan.syntax.times import instant, moment
 
+from .codes import Said
+
 
 def plain_up():
     return command.parse(["up"], {})
@@ -59,7 +61,7 @@ def running(base, cluster, *pools, also=""):
     return replace(base, cluster=ClusterStatus("ready", cluster.control_plane, frozenset(members), components))
 
 
-class Outcome:
+class Outcome(Said):
     def __init__(self, claim, report):
         self.claim, self.report = claim, report
         self.error, self.warning = as_lines(report.errors), as_lines(report.warnings)

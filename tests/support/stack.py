@@ -5,19 +5,24 @@ What only the engine can show is tested with the engine, in tests/engine.
 
 import json
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import product
+
+import pytest
 
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.engine.lifetime import Lifetime
 from pulumi_spur_provider.engine.log import Log
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.syntax import command
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.resources import claims, membership, removal
 from pulumi_spur_provider.resources.base import Refused
 from pulumi_spur_provider.resources.kubeconfig import KubeconfigProvider
 from pulumi_spur_provider.run.session import Clock, Session
+
+from .codes import Said
 
 PROVIDERS = {
     "cluster": claims.ClusterClaimProvider,
@@ -34,8 +39,21 @@ DELETION_ORDER = [
 ]
 
 
-class PlanRefused(Exception):
+class PlanRefused(Said, Exception):
     """By `check` or `diff`, and so in a preview."""
+
+    def __init__(self, text, report=None):
+        super().__init__(text)
+        self.report = report or Report()
+
+
+@contextmanager
+def refused(code, nodes=None):
+    """Expect a preview to be refused with this code and, if a hostlist is given, for just those nodes."""
+    with pytest.raises(PlanRefused) as caught:
+        yield caught
+    assert code in caught.value.errors, caught.value
+    assert nodes in (None, caught.value.errors[code]), caught.value
 
 
 class ApplyFailed(Exception):
@@ -74,7 +92,7 @@ class Resource:
 
 
 @dataclass
-class Run:
+class Run(Said):
     session: Session
     preview: bool
     changed: list = field(default_factory=list)
@@ -84,6 +102,7 @@ class Run:
     cut_short: Collection[str] = ()
     goes_on: bool = False
     failures: list = field(default_factory=list)
+    report: Report = field(default_factory=Report)  # what all its checks found
 
     @property
     def text(self):
@@ -249,9 +268,10 @@ class Stack:
         }
         plumbing = {keys.CONTEXT: json.dumps(context), keys.PROGRAM: json.dumps(program), keys.URN: key[1]}
         self.acting = (self.name, key[1])
+        provider.conclude = _noting_reports(provider.conclude, run.report)
         checked = provider.check(old.inputs if old else {}, props | plumbing)
         if checked.failures:
-            raise PlanRefused("\n".join(failure.reason for failure in checked.failures))
+            raise PlanRefused("\n".join(failure.reason for failure in checked.failures), run.report)
         inputs = checked.inputs
         try:
             diff = old and provider.diff("id", old.outputs, inputs)
@@ -307,6 +327,14 @@ class Stack:
     @staticmethod
     def _claim_in(key, props):
         return stored.load(PROVIDERS[key[0]].claim_type, props[keys.PLAN], "the state")
+
+
+def _noting_reports(conclude, whole):
+    def noting(subject, report, *rest):
+        whole.include(report)
+        return conclude(subject, report, *rest)
+
+    return noting
 
 
 def _known(token):

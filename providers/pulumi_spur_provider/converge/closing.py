@@ -25,11 +25,11 @@ from .task import Task
 _TEARDOWN_POLL_SECONDS = 2  # each look lists every Node and pod
 
 
-def forget_earlier_loans(task: Task[Claim], joining: Collection[str], site: Observation) -> None:
+def forget_earlier_loans(task: Task[Claim], joining: Collection[str], observed: Observation) -> None:
     """Take the note off a Node that has outlived its machine's last loan. The disk may be another by now."""
     for name in joining:
-        if task.api and (node := site.node(name)) and node.closed:
-            nodes.note_closed(task.api, site.node_names.of(name), ())
+        if task.api and (node := observed.node(name)) and node.closed:
+            nodes.note_closed(task.api, observed.node_names.of(name), ())
 
 
 def close_early(task: Task[Claim], joined: Collection[str], before: Observation) -> None:
@@ -66,9 +66,9 @@ def _close_early(task: Task[Claim], api: Api, names: list[str], joined: Collecti
             _start(api, node_name, node, directories, reader.provisioner)
 
 
-def start(task: Task[Claim], found: OpenVolumes, site: Observation) -> str:
+def start(task: Task[Claim], found: OpenVolumes, observed: Observation) -> str:
     """Start the pod that closes these volumes. Return why it was turned away, as by a policy against hostPath."""
-    node = site.node(found.name)
+    node = observed.node(found.name)
     if task.api is None or node is None:
         return "it has no Node"
     task.stop_if_cancelled()
@@ -81,7 +81,7 @@ def start(task: Task[Claim], found: OpenVolumes, site: Observation) -> str:
 
 def keep_evidence(task: Task[Claim], case: Case) -> None:
     """Note on the Node what pods have closed. Spur's drain deletes those, and a reset can take several calls."""
-    if task.api and (node := case.site.node(case.name)) and any(volume.path for volume in case.volumes):
+    if task.api and (node := case.observed.node(case.name)) and any(volume.path for volume in case.volumes):
         _note(task.api, case.node, node, closing.pods_for(case.node, node, case.workloads.storage))
 
 
@@ -96,18 +96,18 @@ def close_all(task: Task[Claim], fleet: Fleet) -> tuple[Observation | None, Last
     locked: list[str] = []
     with task.allowing(task.claim.spec.removal.drain_timeout):
         while True:
-            site = task.site(fleet)
-            found = LastVolumes.of(site)
+            observed = task.observe(fleet)
+            found = LastVolumes.of(observed)
             for each in found.worth_closing:
                 if each.name not in started:
-                    started[each.name] = start(task, each, site)
+                    started[each.name] = start(task, each, observed)
                     locked += [f"{directory} on {each.name}" for directory in each.own]
             being_closed = [each.name for each in found.open if started.get(each.name) == ""]
             if not (being_closed or found.detaching) or task.expired:
                 if locked and found.in_the_way:
                     task.warn(f"may have closed {some(locked)}. For a pod that is not root to use that, open it again.")
                 still_open = [replace(each, trouble=started.get(each.name) or each.trouble) for each in found.open]
-                return site, replace(found, open=still_open)
+                return observed, replace(found, open=still_open)
             if being_closed:
                 task.progress(f"closing the volumes of {hosts(being_closed)} to batch users")
             else:

@@ -42,7 +42,7 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
     is_new = not seen and claim.origin == "started"
     try:
         with task.allowing(min(task.time_left(), _NEW_API_SECONDS)) if is_new and task.kubeconfig else nullcontext():
-            site = _connected(task, fleet, patient=not seen)
+            observed = _connected(task, fleet, patient=not seen)
     except KubernetesError as error:
         if is_new and task.kubeconfig:
             # Failing here would keep the last cluster's receipt, and a destroy would take this one for another's.
@@ -53,15 +53,15 @@ def apply(task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
             raise SpurError(f"{error}. {_NO_API.format(claim.control_plane[0])}") from None
         raise
     if started:
-        _refuse_another_site(task, site)
+        _refuse_another_site(task, observed)
         task.edit_record(lambda record: _without_leftovers(task, record))
-    elif why := identity.cluster_mismatch(claim, receipt, site):
+    elif why := identity.cluster_mismatch(claim, receipt, observed):
         raise SpurError(why)
-    task.edit_record(lambda record: _entered(task, site.with_record(record), started=started))
+    task.edit_record(lambda record: _entered(task, observed.with_record(record), started=started))
     task.record_node_names()
-    site = replace(site, node_names=claim.node_names)
+    observed = replace(observed, node_names=claim.node_names)
     adopted = fleet.cluster.components if claim.origin == "adopted" and not seen else ()
-    return members.reconcile(task, site, receipt, adopted, unhealthy_at_start)
+    return members.reconcile(task, observed, receipt, adopted, unhealthy_at_start)
 
 
 def _start(task: Task[ClusterClaim]) -> None:
@@ -84,11 +84,11 @@ def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None
         if not status.running:
             raise SpurError("the cluster was taken down while it started. Run the update again.")
         # After a crash the record may be what shows that the cluster is ours, and that comes later.
-        site = Observation(replace(fleet, cluster=status), task.token)
+        observed = Observation(replace(fleet, cluster=status), task.token)
         why = (
-            identity.cluster_mismatch(task.claim, None, site)
+            identity.cluster_mismatch(task.claim, None, observed)
             if certain
-            else identity.mismatch_with_claim(task.claim, site)
+            else identity.mismatch_with_claim(task.claim, observed)
         )
         if why:
             raise SpurError(why)
@@ -101,11 +101,11 @@ def _read_back(task: Task[ClusterClaim], fleet: Fleet, *, certain: bool) -> None
     )
 
 
-def _refuse_another_site(task: Task[ClusterClaim], site: Observation) -> None:
+def _refuse_another_site(task: Task[ClusterClaim], observed: Observation) -> None:
     """A record that we find on starting is a leftover, unless its nodes are running and unknown to this Spur."""
-    if site.seen is None or site.record.cluster in (None, task.token):
+    if observed.seen is None or observed.record.cluster in (None, task.token):
         return
-    live = {name for name in site.record.owners if (node := site.node(name)) and node.kubelet == "live"}
+    live = {name for name in observed.record.owners if (node := observed.node(name)) and node.kubelet == "live"}
     if foreign := live - task.controller.fleet(only=live).nodes.keys():
         raise SpurError(f"the kubeconfig leads to another site's cluster, which runs on {hosts(foreign)}. Correct it.")
 
@@ -120,7 +120,7 @@ def _connected(task: Task[ClusterClaim], fleet: Fleet, *, patient: bool) -> Obse
             if patient or claim.takes or (claim.effects.wipe & claim.releasing.keys()) or joining.absent(claim, fleet):
                 raise
             task.warn(f"Node objects and the owner record are left as they are: {error}")
-    return task.site(fleet)
+    return task.observe(fleet)
 
 
 def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRecord:
@@ -133,20 +133,22 @@ def _without_leftovers(task: Task[ClusterClaim], record: OwnerRecord) -> OwnerRe
     return reduce(OwnerRecord.without_holder, stale, record)
 
 
-def _entered(task: Task[ClusterClaim], site: Observation, *, started: bool) -> OwnerRecord:
-    claim, record, token, enrolled = task.claim, site.record, site.token, site.fleet.enrolled
-    holder = members.entry(claim, site)
-    members.refuse_if_superseded(site)
-    if not started and (why := identity.mismatch_with_claim(claim, site)):
+def _entered(task: Task[ClusterClaim], observed: Observation, *, started: bool) -> OwnerRecord:
+    claim, record, token, enrolled = task.claim, observed.record, observed.token, observed.fleet.enrolled
+    holder = members.entry(claim, observed)
+    members.refuse_if_superseded(observed)
+    if not started and (why := identity.mismatch_with_claim(claim, observed)):
         raise SpurError(why)
     if record.cluster != token:
         record = record.without_holder(record.cluster)
     if not started and (conflicts := record.conflicts(token, holder, claim.takes, claim.anchor)):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise SpurError(f"{hosts_are(conflicts)} now in {rivals}. Run the update again, for a new plan.")
-    if not started and (why := members.breaches(task, site)):
+    if not started and (why := members.breaches(task, observed)):
         raise SpurError(f"{why} Nothing was changed.")
     abandoned = {name: policy for name, policy in record.details.abandoned.items() if name in enrolled}
     record = record.with_details(abandoned=abandoned, limits=claim.limits.as_recorded())
-    record = record.with_holder(token, holder, claim.details(site.update)).dated(token, site.record, lambda: site.now)
+    record = record.with_holder(token, holder, claim.details(observed.update)).dated(
+        token, observed.record, lambda: observed.now
+    )
     return record.edited(cluster=token, zone_label=claim.spec.zone_label, leaving=record.leaving & enrolled)

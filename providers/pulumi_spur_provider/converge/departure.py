@@ -37,7 +37,7 @@ class Departure:
     def __init__(self, task: Task[Claim], turns: Turns, name: str, asked: Intent, circumstances: Circumstances) -> None:
         self.name = name
         self.inherited = task.claim.releasing[name].inherited
-        self.goes_when_it_can = task.claim.releasing[name].goes_when_it_can
+        self.waits_if_blocked = task.claim.releasing[name].waits_if_blocked
         self.drain: Drain | None = None  # while it has pods to wait for
         self.waits_for = ""  # what the gate wants, before it lets this node go on
         self.in_reset = False  # a call of this run has begun it, and is to be repeated
@@ -56,25 +56,25 @@ class Departure:
         self._closing: tuple[str, ...] = ()  # the directories that a pod was started for
         self._closing_timed_out = False
 
-    def case(self, site: Observation) -> Case:
+    def case(self, observed: Observation) -> Case:
         """Return what the gate is to be asked, from this look."""
         task, name, shared = self._task, self.name, self._circumstances
         if not self._stale_permits:  # else the mark is of a reset that we never asked for
-            self._reset_begun |= (node := site.node(name)) is not None and node.resetting
-        remover = site.record.details.removing.get(name, task.token)
-        self._keeps_cordon = site.fleet.down(name) or remover != task.token
-        policy = site.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
+            self._reset_begun |= (node := observed.node(name)) is not None and node.resetting
+        remover = observed.record.details.removing.get(name, task.token)
+        self._keeps_cordon = observed.fleet.down(name) or remover != task.token
+        policy = observed.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
         may_be_called_off = shared.terms_count and not self._reset_begun
-        wanted = intent.wanted_by_a_window(task.claim, site) if may_be_called_off else None
+        wanted = intent.wanted_by_a_window(task.claim, observed) if may_be_called_off else None
         why_over = task.session.lifetime.why_over()
         attempt = Attempt(why_over, self._drained, self._spur_cannot_drain, self._closing_timed_out)
-        return Case(name, site, policy, wanted or self._intent, shared.going, shared.replacements, attempt)
+        return Case(name, observed, policy, wanted or self._intent, shared.going, shared.replacements, attempt)
 
-    def cordon(self, site: Observation) -> bool:
+    def cordon(self, observed: Observation) -> bool:
         """True if that was still to do: then a pod may have arrived since `site` was seen."""
-        if not (self._task.api and (node := site.node(self.name))):
+        if not (self._task.api and (node := observed.node(self.name))):
             return False
-        was_cordoned, self._node = self._node is not None, site.node_names.of(self.name)
+        was_cordoned, self._node = self._node is not None, observed.node_names.of(self.name)
         if node.cordoned:
             return False
         self._cordons_lost += was_cordoned
@@ -85,10 +85,10 @@ class Departure:
         self._drained = False
         return True
 
-    def adopt_cordon(self, site: Observation) -> None:
+    def adopt_cordon(self, observed: Observation) -> None:
         """One that a killed run has left, so that it is lifted like our own."""
-        if cordons.left_behind([self.name], site):
-            self._node = site.node_names.of(self.name)
+        if cordons.left_behind([self.name], observed):
+            self._node = observed.node_names.of(self.name)
 
     def uncordon(self) -> None:
         if self._task.api and self._node and not (self._reset_begun or self._keeps_cordon):
@@ -111,14 +111,14 @@ class Departure:
         if name not in fleet.enrolled:
             self.finish()
             return True
-        site = task.site(fleet)
+        observed = task.observe(fleet)
         if task.api:  # only this Node's pods
-            site = replace(site, workloads=partial(workloads, Reader(task.api, site.node_names.of(name))))
-        case = self.case(site)
+            observed = replace(observed, workloads=partial(workloads, Reader(task.api, observed.node_names.of(name))))
+        case = self.case(observed)
         verdict = gate.permit_removal(case)
         if isinstance(verdict, gate.RemovalPermit):
             self.stop_waiting()
-            return self.cordon(site) or self.start_drain(case) or self._reset(verdict, case, busy_answers)
+            return self.cordon(observed) or self.start_drain(case) or self._reset(verdict, case, busy_answers)
         if verdict.response == "announce":  # the record was lost, or overwritten
             self._turns.renew(force=True)
             return True
@@ -139,7 +139,7 @@ class Departure:
         elif denial.response == "leave":
             self._task.warn(f"{self.name}: {denial.why}")
             self.step_back()
-        elif denial.response == "defer" or (self.goes_when_it_can and denial.response != "stop"):
+        elif denial.response == "defer" or (self.waits_if_blocked and denial.response != "stop"):
             self.defer(denial.why)
         else:
             raise SpurError(str(denial))
@@ -188,20 +188,20 @@ class Departure:
         found = case.open_volumes
         if found and found.directories != self._closing:
             self._closing = found.directories
-            if refusal := closing.start(self._task, found, case.site):
+            if refusal := closing.start(self._task, found, case.observed):
                 self._task.warn(f"the pod that closes the volumes of {self.name} was not started: {refusal}")
 
     def _reset(self, permit: gate.RemovalPermit, case: Case, busy_answers_before: int) -> bool:
-        task, name, site = self._task, self.name, case.site
-        empty = site.seen is not None and all(pod.terminating and self._drained for pod in case.pods)
+        task, name, observed = self._task, self.name, case.observed
+        empty = observed.seen is not None and all(pod.terminating and self._drained for pod in case.pods)
         if self._reset_begun:
             task.progress(f"wiping {name}, which takes longer than the 5 s that Spur allows each call")
         else:
             task.progress(f"wiping {name}" if empty else f"waiting for Spur to drain and wipe {name}")
-        if not site.fleet.cluster.lists(name):  # an abandoned removal: Spur removes only what it lists
+        if not observed.fleet.cluster.lists(name):  # an abandoned removal: Spur removes only what it lists
             task.controller.add([name])
         closing.keep_evidence(task, case)
-        if task.api and self._node and not ((node := site.node(name)) and node.resetting):
+        if task.api and self._node and not ((node := observed.node(name)) and node.resetting):
             nodes.note_reset(task.api, self._node)
         task.stop_if_cancelled()  # the permit is some calls old
         if task.busy_answers > busy_answers_before:
@@ -216,7 +216,7 @@ class Departure:
             wiping.remove(task.controller, permit, min(drain_seconds, _EMPTY_DRAIN_SECONDS) if empty else drain_seconds)
         except ControllerError as error:
             self.in_reset = self._reset_begun = begun_before or self._may_have_reset(error)
-            return self._after_failure(error, site, forced=permit.force)
+            return self._after_failure(error, observed, forced=permit.force)
         self.finish()
         return True
 
@@ -236,7 +236,7 @@ class Departure:
         if fleet.down(name):
             return True
         in_drain = isinstance(error, RemovalError) and error.in_drain
-        if in_drain and not forced and self._spurs_drain_waits_in_vain(before, task.site(fleet)):
+        if in_drain and not forced and self._spurs_drain_waits_in_vain(before, task.observe(fleet)):
             self._spur_cannot_drain = True
             return True
         if not self._reset_begun or in_drain or (error.is_refusal and not isinstance(error, RemovalError)):

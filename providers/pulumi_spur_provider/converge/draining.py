@@ -19,16 +19,16 @@ class Drain:
     def __init__(self, task: Task[Claim], api: Api, case: Case) -> None:
         self._task, self._api = task, api
         self._name, self._policy, self._budgets = case.name, case.policy, case.workloads.budgets
-        self._node = case.site.node_names.of(self._name)
+        self._node = case.observed.node_names.of(self._name)
         self._pods = case.pods_to_drain
         self._deadline = task.session.clock.now() + self._policy.drain_timeout
 
-    def poll(self, site: Observation) -> list[str]:
+    def poll(self, observed: Observation) -> list[str]:
         """Evict what is left, and return what the drain waits for: nothing, once it is done."""
         refusals = {pod.uid: self._evict(pod) for pod in self._pods if not pod.terminating}
         doomed = {pod.uid for pod in self._pods}
         # Only a kubelet finishes a pod. Without one, the reset stops what is left.
-        kubelet_is_lost = removal.has_lost_kubelet(self._name, site)
+        kubelet_is_lost = removal.has_lost_kubelet(self._name, observed)
         self._pods = [
             pod
             for pod in Reader(self._api, pods_on=self._node).pods

@@ -19,26 +19,29 @@ def give_back(task: Task[Claim], names: frozenset[str]) -> None:
     if not update.plans[task.token].is_applied:
         raise SpurError(f"keeps {hosts(names)}, as this update leaves its membership out. Target the whole resource.")
     fleet = task.controller.fleet()
-    site = task.connect_and_look(fleet, ()) if task.has_access else task.site(fleet)
-    names -= _moved(task, names, site)
-    unproven = {name for name, member in claim.members.items() if removal.is_unproven(name, member, site)}
+    observed = task.connect_and_look(fleet, ()) if task.has_access else task.observe(fleet)
+    names -= _moved(task, names, observed)
+    unproven = {name for name, member in claim.members.items() if removal.is_unproven(name, member, observed)}
     replacements = update.joined_before_removals_of(task.token) | unproven
-    with old_cordons.lifted_on_failure(task, names, site):
-        deferred = releasing.release(task, _intents(task, names, site), replacements)
+    with old_cordons.lifted_on_failure(task, names, observed):
+        deferred = releasing.release(task, _intents(task, names, observed), replacements)
     if deferred and not task.has_access:  # no record shows that these are still to do. Pulumi retries what has failed
         raise SpurError(f"has yet to give {hosts(deferred)} back. Run the update again.")
     task.edit_nodes(task.with_status(fleet), node_objects.orphans)
 
 
-def _moved(task: Task[Claim], names: frozenset[str], site: Observation) -> set[str]:
+def _moved(task: Task[Claim], names: frozenset[str], observed: Observation) -> set[str]:
     """Return those that a cluster or pool which was planned later has taken after all."""
     others = {token: each.claim for token, each in task.session.update.plans.items() if token != task.token}
-    takers = {name: others[token] for name in names if (token := site.record.owners.get(name, "")) in others}
+    takers = {name: others[token] for name in names if (token := observed.record.owners.get(name, "")) in others}
     for taker in dict.fromkeys(each.subject for each in takers.values()):
         task.note(f"{hosts([n for n in takers if takers[n].subject == taker])} has moved to {taker}, and is not wiped.")
     return set(takers)
 
 
-def _intents(task: Task[Claim], names: frozenset[str], site: Observation) -> Mapping[str, Intent]:
-    asked, askers = intent.of_a_drop(names, site.command()), intent.askers(names, task.session.update.claims, site)
+def _intents(task: Task[Claim], names: frozenset[str], observed: Observation) -> Mapping[str, Intent]:
+    asked, askers = (
+        intent.of_a_drop(names, observed.command()),
+        intent.askers(names, task.session.update.claims, observed),
+    )
     return {name: intent.wanted_by(askers[name]) if name in askers else asked for name in names}

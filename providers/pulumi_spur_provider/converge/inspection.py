@@ -24,12 +24,12 @@ def inspect(task: Task[Claim], fleet: Fleet, look: Callable[[Fleet], Observation
         failures.clear()
         for kubeconfig in _kubeconfigs(task):
             try:
-                site = task.connect_and(partial(look or task.owners, fleet), kubeconfig)
+                observed = task.connect_and(partial(look or task.owners, fleet), kubeconfig)
             except SpurError as error:
                 failures.append(error)
             else:
                 task.kubeconfig = kubeconfig
-                return site
+                return observed
         raise failures[0] if failures else KubernetesError("neither it nor a pool in this run has a kubeconfig")
 
     def may_pass(first: SpurError) -> bool:
@@ -39,7 +39,7 @@ def inspect(task: Task[Claim], fleet: Fleet, look: Callable[[Fleet], Observation
         return retry(try_each_kubeconfig, on=SpurError, when=may_pass, pauses=_PAUSES, sleep=task.pause)
     except SpurError as error:
         task.disconnect()
-        return replace(task.site(fleet), kubernetes=Unreachable(str(error)))
+        return replace(task.observe(fleet), kubernetes=Unreachable(str(error)))
 
 
 def _kubeconfigs(task: Task[Claim]) -> list[str | None]:

@@ -119,18 +119,18 @@ def _add_from_kubernetes(pending: _Pending, task: Task[Claim], active: list[str]
     if not (task.api and workers):
         return
     try:
-        site: Observation = task.site(Fleet({}, cluster=status))
+        observed: Observation = task.observe(Fleet({}, cluster=status))
     except SpurError as error:
         if not is_outage(error):
             raise
         pending.names["the Kubernetes API does not answer"] += workers
         pending.advice.append(f"We {error}.")
         return
-    for condition, names in readiness.not_ready(workers, site).items():
-        pending.names[readiness.describe(condition, names, site)] += names
-        pending.advice.append(readiness.advise(condition, names, site))
+    for condition, names in readiness.not_ready(workers, observed).items():
+        pending.names[readiness.describe(condition, names, observed)] += names
+        pending.advice.append(readiness.advise(condition, names, observed))
         if condition == "never registered":  # once each has a lookalike, waiting would teach nothing more
-            pending.misnamed = len(naming.lookalikes(names, site)) == len(pending) == len(names)
+            pending.misnamed = len(naming.lookalikes(names, observed)) == len(pending) == len(names)
 
 
 def _refuse_if_failed(status: ClusterStatus, pending: _Pending) -> None:

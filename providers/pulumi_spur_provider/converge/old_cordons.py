@@ -10,17 +10,17 @@ from ..plan.rules import cordons
 from .task import Task
 
 
-def lift(task: Task[Claim], names: Collection[str], site: Observation) -> None:
-    if cordons.left_behind(names, site):
+def lift(task: Task[Claim], names: Collection[str], observed: Observation) -> None:
+    if cordons.left_behind(names, observed):
         task.edit_nodes(task.fleet(), lambda now: cordons.left_behind(names, now))
 
 
 @contextmanager
-def lifted_on_failure(task: Task[Claim], names: Collection[str], site: Observation) -> Iterator[None]:
+def lifted_on_failure(task: Task[Claim], names: Collection[str], observed: Observation) -> Iterator[None]:
     """For nodes that are about to go, and so should take no pod unless the update stops short of them."""
     try:
         yield
     except SpurError:
         with suppress(SpurError):
-            lift(task, names, site)
+            lift(task, names, observed)
         raise

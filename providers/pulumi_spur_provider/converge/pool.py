@@ -22,21 +22,21 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
     if not fleet.cluster.running:
         raise SpurError("the cluster is not running. Bring it up first, or include it in this update.")
     task.overlook_other_pools()
-    site = task.connect_and_look(fleet, ())
-    if why := identity.cluster_mismatch(task.claim, receipt, site):
+    observed = task.connect_and_look(fleet, ())
+    if why := identity.cluster_mismatch(task.claim, receipt, observed):
         raise SpurError(why)
-    if task.claim.home_is_recorded and site.record.cluster != task.claim.home:
+    if task.claim.home_is_recorded and observed.record.cluster != task.claim.home:
         raise SpurError(
             "its kubeconfig leads to a cluster that does not have this stack's cluster on record. "
             "Check where it points, and include the cluster in this update."
         )
-    entering = _enter(task, site)
+    entering = _enter(task, observed)
     busy = set(filter(fleet.busy, entering))
     task.record_node_names()
     if task.claim.speaks_for_cluster:
-        site = replace(site, node_names=task.claim.node_names)
+        observed = replace(observed, node_names=task.claim.node_names)
     _label(task, fleet, busy)
-    receipt = members.reconcile(task, site, receipt, task.claim.takes, joining.unhealthy(fleet))
+    receipt = members.reconcile(task, observed, receipt, task.claim.takes, joining.unhealthy(fleet))
 
     if entering and task.claim.spec.busy_nodes != "share":  # Spur goes on starting jobs until it gives out roles
         fleet = task.fleet()
@@ -54,17 +54,17 @@ class _Overtaken(SpurError):
         self.cause, self.names = cause, frozenset(names)
 
 
-def _enter(task: Task[PoolClaim], site: Observation) -> set[str]:
+def _enter(task: Task[PoolClaim], observed: Observation) -> set[str]:
     """Put the claim on record, and return the nodes that are to join. A term goes on without those that cannot."""
     while True:
-        claim, fleet = task.claim, site.fleet
+        claim, fleet = task.claim, observed.fleet
         entering = joining.absent(claim, fleet) - fleet.enrolled
         try:
             _check_still_free(entering, claim, fleet)
-            task.edit_record(lambda record: _entered(task, site.with_record(record)))
+            task.edit_record(lambda record: _entered(task, observed.with_record(record)))
         except _Overtaken as error:
-            arriving = claim.effects.enrol & claim.members.keys()
-            if not (claim.effects.is_timed and error.names and error.names <= arriving):
+            arriving = claim.effects.enrol & claim.added_by("automatic")
+            if not (error.names and error.names <= arriving):
                 raise
             task.warn(f"{error.cause} It goes on without {hosts(error.names)}, and a later update chooses again.")
             kept = {name: member for name, member in claim.members.items() if name not in error.names}
@@ -88,15 +88,17 @@ def _label(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
     task.edit_nodes(fleet, lambda now: node_objects.changes(claim, now))
 
 
-def _entered(task: Task[PoolClaim], site: Observation) -> OwnerRecord:
+def _entered(task: Task[PoolClaim], observed: Observation) -> OwnerRecord:
     claim = task.claim
-    members.refuse_if_superseded(site)
-    if conflicts := site.record.conflicts(site.token, members.entry(claim, site), claim.takes, claim.anchor):
+    members.refuse_if_superseded(observed)
+    if conflicts := observed.record.conflicts(
+        observed.token, members.entry(claim, observed), claim.takes, claim.anchor
+    ):
         rivals = some(sorted({str(rival) for rival in conflicts.values()}))
         raise _Overtaken(f"{hosts_are(conflicts)} now in {rivals}.", conflicts)
-    enrolled = (claim.owned & site.fleet.enrolled) - claim.takes.keys()
-    if added := [name for name in enrolled if site.owner(name) is not Owner.OURS]:
+    enrolled = (claim.owned & observed.fleet.enrolled) - claim.takes.keys()
+    if added := [name for name in enrolled if observed.owner(name) is not Owner.OURS]:
         raise _Overtaken(f"{hosts_are(added)} in the cluster by now, and was added outside Pulumi.", added)
-    if why := members.breaches(task, site):
-        raise _Overtaken(why, claim.owned - site.record.owners.keys())
-    return members.entered(claim, site)
+    if why := members.breaches(task, observed):
+        raise _Overtaken(why, claim.owned - observed.record.owners.keys())
+    return members.entered(claim, observed)

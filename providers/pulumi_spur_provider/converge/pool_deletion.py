@@ -24,15 +24,15 @@ def check_ahead(task: Task[PoolClaim], receipt: Receipt) -> None:
     cluster_stays = bool(session.program.of_kind("cluster", "reference"))
     if cluster_stays and not intent.doubt_about_deletion(claim, session.command):
         return
-    site = inspection.inspect(task, fleet)
+    observed = inspection.inspect(task, fleet)
     named = claim.owned.union(claim.releasing) & fleet.enrolled
-    _evidence(claim, frozenset(filter(site.may_be_ours, named)), site)
-    if cluster_stays or site.seen is None:
+    _evidence(claim, frozenset(filter(observed.may_be_ours, named)), observed)
+    if cluster_stays or observed.seen is None:
         return  # what an unread record means is for the deletion of its claim, or of its cluster, to say
-    known = task.token in site.record.holders or site.record.cluster == claim.home
+    known = task.token in observed.record.holders or observed.record.cluster == claim.home
     # With none of its nodes there, the cluster may be one that this stack started anew and that the pool never joined.
     elsewhere = claim.home_is_recorded and not named
-    if not (known or elsewhere) and (why := identity.cluster_mismatch(claim, receipt, site)):
+    if not (known or elsewhere) and (why := identity.cluster_mismatch(claim, receipt, observed)):
         raise SpurError(why)
 
 
@@ -43,47 +43,47 @@ def delete(task: Task[PoolClaim]) -> None:
         return
     named = claim.owned.union(claim.releasing) & fleet.enrolled
     try:
-        site = task.connect_and_look(fleet, ())
+        observed = task.connect_and_look(fleet, ())
     except SpurError as error:
         if named:
             raise SpurError(f"cannot tell whether {hosts_are(named)} still ours to wipe: {error}") from None
         task.warn(f"has no node to give back. Its labels and its entry in the owner record stay: {error}")
         return
-    if intent.is_replaced(claim, site):
+    if intent.is_replaced(claim, observed):
         return
-    ours = _wanted_by_nobody(task, frozenset(name for name in named if site.owner(name) is Owner.OURS), site)
-    with old_cordons.lifted_on_failure(task, ours, site):
-        asked = _evidence(claim, ours, site)
-        task.enforce(lambda report: _check_removals(claim, ours, asked, site, report))
+    ours = _wanted_by_nobody(task, frozenset(name for name in named if observed.owner(name) is Owner.OURS), observed)
+    with old_cordons.lifted_on_failure(task, ours, observed):
+        asked = _evidence(claim, ours, observed)
+        task.enforce(lambda report: _check_removals(claim, ours, asked, observed, report))
 
     everyone = claim.releasing | claim.members
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
     being_deleted = {"members": {}, "releasing": dropped, "retained": False, "deleted_with": False}
     task.claim = emptied = claim.model_copy(update=being_deleted)
-    task.edit_record(lambda record: _entered(emptied, site.with_record(record)))
+    task.edit_record(lambda record: _entered(emptied, observed.with_record(record)))
     replacements = task.session.update.joined_before_removals_of(token)
     deferred = releasing.release(task, dict.fromkeys(ours, asked), replacements, is_deletion=True)
     fleet = task.with_status(fleet)
     task.edit_nodes(fleet, lambda now: node_objects.changes(emptied, now) + node_objects.cordons(emptied, now))
-    if deferred and site.record.cluster:
+    if deferred and observed.record.cluster:
         task.warn(f"the first update of the cluster's stack that can remove {hosts(deferred)} will do so.")
     elif deferred:
         task.warn(f"no stack will remove {hosts(deferred)}. Once that is safe, run `spur k8s remove-nodes`.")
-    left = dict.fromkeys(deferred if site.record.cluster else (), claim.spec.removal.model_dump(mode="json"))
-    task.edit_record(lambda record: _without_pool(site.with_record(record), left))
+    left = dict.fromkeys(deferred if observed.record.cluster else (), claim.spec.removal.model_dump(mode="json"))
+    task.edit_record(lambda record: _without_pool(observed.with_record(record), left))
     task.edit_nodes(fleet, node_objects.orphans)
 
 
-def _evidence(claim: PoolClaim, names: frozenset[str], site: Observation) -> intent.Asked:
-    found = intent.of_a_deletion(claim, names, site.command())
+def _evidence(claim: PoolClaim, names: frozenset[str], observed: Observation) -> intent.Asked:
+    found = intent.of_a_deletion(claim, names, observed.command())
     if not isinstance(found, intent.Asked):
         raise SpurError(f"is not deleted, and keeps {hosts(names)}: {found.cause}. {found.fix}")
     return found
 
 
-def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], site: Observation) -> frozenset[str]:
+def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], observed: Observation) -> frozenset[str]:
     """Return the nodes to wipe. If another resource may want one and has not taken it, the deletion is refused."""
-    askers = intent.askers(names, task.session.update.claims, site)
+    askers = intent.askers(names, task.session.update.claims, observed)
     if not task.claim.home_is_recorded:  # a cluster with no Kubernetes access takes a node over without saying so
         names -= {name for name, holder in askers.items() if holder == CLUSTER}
     if awaited := names & askers.keys():
@@ -94,24 +94,24 @@ def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], site: Observ
     return names
 
 
-def _entered(emptied: PoolClaim, site: Observation) -> OwnerRecord:
-    members.refuse_if_superseded(site)
-    return members.entered(emptied, site)
+def _entered(emptied: PoolClaim, observed: Observation) -> OwnerRecord:
+    members.refuse_if_superseded(observed)
+    return members.entered(emptied, observed)
 
 
-def _without_pool(site: Observation, left: dict[str, dict[str, object]]) -> OwnerRecord:
+def _without_pool(observed: Observation, left: dict[str, dict[str, object]]) -> OwnerRecord:
     """Return the record without this pool. Its mark passes to the stack's other entries, for earlier updates to see."""
-    members.refuse_if_superseded(site)
-    record = site.record.marked_by(site.update, filter(site.is_of_this_stack, site.record.holders))
-    still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == site.token}
-    return record.without_holder(site.token).with_details(abandoned=record.details.abandoned | still_ours)
+    members.refuse_if_superseded(observed)
+    record = observed.record.marked_by(observed.update, filter(observed.is_of_this_stack, observed.record.holders))
+    still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == observed.token}
+    return record.without_holder(observed.token).with_details(abandoned=record.details.abandoned | still_ours)
 
 
 def _check_removals(
-    claim: PoolClaim, ours: frozenset[str], asked: intent.Asked, site: Observation, report: Report
+    claim: PoolClaim, ours: frozenset[str], asked: intent.Asked, observed: Observation, report: Report
 ) -> None:
     """Check all of them before the first, and by the stored policy: a preview may not have known that."""
     preview.check_limit(ours & claim.owned, len(claim.members), claim.spec.removal, report)
-    deletions.check_removals(ours, claim.spec.removal, asked, (), site, report)
+    deletions.check_removals(ours, claim.spec.removal, asked, (), observed, report)
     if report.errors:
         report.error(deletions.PUT_IT_BACK, code="stored-policy")

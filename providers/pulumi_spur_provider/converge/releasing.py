@@ -61,13 +61,13 @@ class _Queued:
     @property
     def stops_the_update(self) -> bool:
         response = self.denial and self.denial.response
-        return response == "stop" or (response == "refuse" and not self.departure.goes_when_it_can)
+        return response == "stop" or (response == "refuse" and not self.departure.waits_if_blocked)
 
 
 class _Release:
     def __init__(self, task: Task[Claim], turns: Turns, departures: list[Departure]) -> None:
         self._task, self._turns, self._departures, self._now = task, turns, departures, task.session.clock.now
-        self._site: Observation | None = None
+        self._observed: Observation | None = None
         self._surveyed_at = self._rests_until = 0.0
         self._most_parallel = 1  # of any queued node
         self._queue_waits = ""
@@ -118,48 +118,50 @@ class _Release:
     def _is_time_to_survey(self) -> bool:
         if not (self._started or self._queue):
             return False
-        if self._site is None or self._now() >= max(self._surveyed_at + _SURVEY_SECONDS, self._rests_until):
+        if self._observed is None or self._now() >= max(self._surveyed_at + _SURVEY_SECONDS, self._rests_until):
             return True
         has_room = len(self._task.session.draining) < self._most_parallel
         return has_room and bool(self._queue) and self._now() >= self._rests_until
 
     def _survey(self) -> bool:
         """Cordon all that go, and start those that fit. True if it takes another look to go on."""
-        began, is_first = self._now(), self._site is None
+        began, is_first = self._now(), self._observed is None
         # One look serves every node in the queue. A reset takes a look of its own.
-        site = self._task.site(self._task.controller.fleet(only=[each.name for each in self._started + self._queue]))
-        self._site, self._queue_waits = site, ""
+        observed = self._task.observe(
+            self._task.controller.fleet(only=[each.name for each in self._started + self._queue])
+        )
+        self._observed, self._queue_waits = observed, ""
         for departure in self._queue:
             if is_first:
-                departure.adopt_cordon(site)
-            if departure.name not in site.fleet.enrolled:
+                departure.adopt_cordon(observed)
+            if departure.name not in observed.fleet.enrolled:
                 departure.finish()
-        queue = [_judged(each, each.case(site)) for each in self._queue]
+        queue = [_judged(each, each.case(observed)) for each in self._queue]
         self._task.stop_if_cancelled()
         serial = [each.case.policy for each in queue if _forgoes_parallel(each.case)]
         if is_first and len(queue) > 1 and serial:
             verb = "delete" if serial[0].ignore_disruption_budgets else "evict"
             self._task.warn(f"drains one node at a time: removal.max_parallel takes a kubeconfig that may {verb} pods.")
-        if queue and (self._cordon(queue, site) or self._start(queue, site)):
+        if queue and (self._cordon(queue, observed) or self._start(queue, observed)):
             self._surveyed_at, self._rests_until = began - _SURVEY_SECONDS, 0
             return True
         self._surveyed_at = self._now()
         self._rests_until = self._now() + _REST_PER_SURVEY * (self._now() - began)
         return False
 
-    def _cordon(self, queue: list[_Queued], site: Observation) -> bool:
+    def _cordon(self, queue: list[_Queued], observed: Observation) -> bool:
         """So that no evicted pod lands on a node that goes next. True if any was not cordoned yet."""
         cordoned = False
         for each in queue:
             if not each.is_going:
                 each.departure.uncordon()
             elif each.departure.name not in self._reopened:
-                cordoned |= each.departure.cordon(site)
+                cordoned |= each.departure.cordon(observed)
         return cordoned
 
-    def _start(self, queue: list[_Queued], site: Observation) -> bool:
+    def _start(self, queue: list[_Queued], observed: Observation) -> bool:
         """True if the choice is out of date before it is made."""
-        under_way = self._turns.under_way(site)
+        under_way = self._turns.under_way(observed)
         candidates = {each.departure.name: self._candidate(each.case, each.departure) for each in queue}
         self._most_parallel = max(each.max_parallel for each in candidates.values())
         self._obey_the_gate(queue, candidates, under_way)
@@ -170,11 +172,11 @@ class _Release:
         free = {each.departure.name: each for each in ahead_of_a_refusal if each.denial is None}
         # Budgets are not read for a node whose policy waives them.
         workloads = min(queue, key=lambda each: each.case.policy.ignore_disruption_budgets).case.workloads
-        draining = {name: removal.pods_to_evict(name, site, workloads) for name in under_way}
+        draining = {name: removal.pods_to_evict(name, observed, workloads) for name in under_way}
         chosen = batch.choose(map(candidates.__getitem__, free), draining, workloads.budgets)
         self._note_waiting(queue, chosen)
         if not chosen.starting:
-            self._make_room(queue, under_way, site, workloads)
+            self._make_room(queue, under_way, observed, workloads)
             return False
         self._short_of_room_since = None
         if self._reopened.intersection(chosen.starting):
@@ -182,7 +184,7 @@ class _Release:
             return True
         # Spur's drain is one long call, during which we cannot say that we are still at work.
         silences = {name: _seconds_of_spurs_drain(free[name].case) for name in chosen.starting}
-        if not self._turns.take(silences, under_way, site):
+        if not self._turns.take(silences, under_way, observed):
             return True
         for each in queue:
             each.departure.stop_waiting()
@@ -227,11 +229,11 @@ class _Release:
             self._queue_waits = _before_removing(first, [name for name in waiting if waiting[name] == first])
 
     def _make_room(
-        self, queue: list[_Queued], under_way: Collection[str], site: Observation, workloads: Workloads
+        self, queue: list[_Queued], under_way: Collection[str], observed: Observation, workloads: Workloads
     ) -> None:
         """To evict a pod twice is better than to wait for it in vain."""
         queued = {each.departure.name: each for each in queue}
-        found = cordons.in_the_way(list(queued), under_way, site, workloads)
+        found = cordons.in_the_way(list(queued), under_way, observed, workloads)
         if found is None or any(each.drain is None for each in self._started):  # a Node's deletion can free a pod
             self._short_of_room_since = None
             return
@@ -252,9 +254,9 @@ class _Release:
         """What each drain waits for."""
         waiting = {}
         for departure in self._started:
-            if departure.drain and self._site:
+            if departure.drain and self._observed:
                 with self._failing(departure):
-                    if awaited := departure.drain.poll(self._site):
+                    if awaited := departure.drain.poll(self._observed):
                         waiting[departure.name] = awaited
                     else:
                         departure.drain = None
@@ -283,7 +285,7 @@ class _Release:
         try:
             yield
         except DrainError as error:
-            if departure.goes_when_it_can:
+            if departure.waits_if_blocked:
                 departure.defer(str(error))
             else:
                 self._fail(error, [departure])

@@ -37,7 +37,7 @@ class Task(Generic[C]):
         self.controller = session.controller
         self.claim = claim
         self.claim_is_stale = False  # --target has left it out, and the program says something else by now
-        self.is_edited = True  # else only a term or drift has given it work
+        self.added_by_edit = claim.added_by("edit")  # if one of these does not become Ready, the update fails
         self.token = token
         self.api: Api | None = None
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
@@ -65,16 +65,16 @@ class Task(Generic[C]):
     def fleet(self) -> Fleet:
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
 
-    def site(self, fleet: Fleet) -> Observation:
-        site = self._site(fleet, self._reader(self.api) if self.api else None)
-        if not self.sees_other_pools and naming.unexplained(site):  # whose it is depends on every member's Node
+    def observe(self, fleet: Fleet) -> Observation:
+        observed = self._observed(fleet, self._reader(self.api) if self.api else None)
+        if not self.sees_other_pools and naming.unexplained(observed):  # whose it is depends on every member's Node
             self.sees_other_pools = True
-            return self.site(fleet)
-        return site
+            return self.observe(fleet)
+        return observed
 
     def owners(self, fleet: Fleet) -> Observation:
         """The site without its Nodes."""
-        return self._site(fleet, OwnersReader(self.api) if self.api else None)
+        return self._observed(fleet, OwnersReader(self.api) if self.api else None)
 
     def read_nodes(self) -> dict[str, NodeObject]:
         """Return the Nodes that `site` would have, without a look at the owner record."""
@@ -91,9 +91,9 @@ class Task(Generic[C]):
             return Reader(api)
         return PoolReader(api, self.token, set(map(self.claim.node_names.of, self.claim.members)))
 
-    def _site(self, fleet: Fleet, reader: Reader | None) -> Observation:
+    def _observed(self, fleet: Fleet, reader: Reader | None) -> Observation:
         claim = self.claim
-        site = Observation(
+        observed = Observation(
             fleet,
             self.token,
             Unreachable("it was not connected to") if self.has_access else Unmanaged(),
@@ -108,12 +108,12 @@ class Task(Generic[C]):
             node_names=claim.node_names,
         )
         if reader is None:
-            return site
+            return observed
         # The record's names come first: they may have changed since a claim that is being deleted was planned.
         node_names = reader.objects.node_names or claim.node_names
         self.session.update.note_first_look(reader.objects.record)
         return replace(
-            site,
+            observed,
             kubernetes=reader.objects,
             workloads=cache(partial(workloads, reader)),
             node_names=node_names,
@@ -125,7 +125,7 @@ class Task(Generic[C]):
         return not isinstance(self.claim, ClusterClaim) or self.claim.kubernetes
 
     def connect_and_look(self, fleet: Fleet, pauses: Iterable[float]) -> Observation:
-        attempt = partial(self.connect_and, partial(self.site, fleet))
+        attempt = partial(self.connect_and, partial(self.observe, fleet))
         return retry(attempt, on=SpurError, when=self.waits_for_api, pauses=pauses, sleep=self.pause)
 
     def connect_and(self, look: Callable[[], Observation], instead: str | None = None) -> Observation:
@@ -165,7 +165,7 @@ class Task(Generic[C]):
     def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Edit]]) -> None:
         def attempt(api: Api) -> None:
             reader = self._reader(api)
-            for edit in judge(self._site(fleet, reader)):
+            for edit in judge(self._observed(fleet, reader)):
                 nodes.apply(api, edit, reader.raw_nodes.get(edit.name))
 
         if self.api:

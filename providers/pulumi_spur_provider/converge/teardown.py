@@ -32,7 +32,7 @@ class _StaleLook(Exception):
 @dataclass(frozen=True)
 class _Permitted:
     permit: gate.TeardownPermit | None  # None while its volumes have yet to be closed
-    site: Observation
+    observed: Observation
 
 
 _Volumes = LastVolumes | Unreachable | None  # None before the closing
@@ -59,22 +59,22 @@ def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None, volumes: 
         receipt = None
     if receipt is None and claim.rebuild and {*fleet.cluster.control_plane} == {*claim.rebuild.previous.control_plane}:
         claim = claim.rebuild.previous  # the rebuild never got as far as taking it down
-    site = _inspected(task, fleet)
-    recorded = site.record.cluster == task.token
-    same_kubernetes = receipt is None or site.seen is None or receipt.identity in (None, site.seen.identity)
-    if (owner := site.record.cluster) and not recorded and same_kubernetes:
-        task.note(f"the cluster belongs to {site.record.holders.get(owner, 'another')}, and stays up.")
-        _disown_pools(task, site)
+    observed = _inspected(task, fleet)
+    recorded = observed.record.cluster == task.token
+    same_kubernetes = receipt is None or observed.seen is None or receipt.identity in (None, observed.seen.identity)
+    if (owner := observed.record.cluster) and not recorded and same_kubernetes:
+        task.note(f"the cluster belongs to {observed.record.holders.get(owner, 'another')}, and stays up.")
+        _disown_pools(task, observed)
         return None
-    if site.unreachable:  # its members are then for SPUR_ALLOW_WIPE to explain
-        mismatch = identity.mismatch_with_claim(claim, site)
+    if observed.unreachable:  # its members are then for SPUR_ALLOW_WIPE to explain
+        mismatch = identity.mismatch_with_claim(claim, observed)
     else:
-        mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, site)
+        mismatch = None if recorded else identity.cluster_mismatch(claim, receipt, observed)
     if receipt is None and (mismatch or (claim.origin == "adopted" and not recorded)):
         task.warn("the running cluster is not one that this stack started, and stays up.")
         return None
-    asked = intent.of_a_deletion(task.claim, fleet.enrolled, site.command())
-    case = Teardown(claim, site, asked, mismatch, volumes=volumes)
+    asked = intent.of_a_deletion(task.claim, fleet.enrolled, observed.command())
+    case = Teardown(claim, observed, asked, mismatch, volumes=volumes)
     return _permitted(task, case, reset=task.claim.spec.reset_on_delete)
 
 
@@ -87,26 +87,28 @@ def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
     fleet = task.controller.fleet(only=())
     if not fleet.cluster.running or fleet.enrolled <= task.session.command.allowed_wipes:
         return
-    site = _looked_at(task, fleet) if task.has_access else task.site(fleet)
-    if not (site.record.cluster == task.token if site.seen else is_owned):
+    observed = _looked_at(task, fleet) if task.has_access else task.observe(fleet)
+    if not (observed.record.cluster == task.token if observed.seen else is_owned):
         return
-    if holder := site.record.holders.get(task.token):
-        site = replace(site, stack=holder.stack)
-    if isinstance(spec := site.record.spec_of(task.token), ClusterSpec):
+    if holder := observed.record.holders.get(task.token):
+        observed = replace(observed, stack=holder.stack)
+    if isinstance(spec := observed.record.spec_of(task.token), ClusterSpec):
         task.claim = task.claim.model_copy(update={"spec": spec})
-    case = Teardown(task.claim, site, intent.of_a_deletion(task.claim, fleet.enrolled, site.command()))
+    case = Teardown(task.claim, observed, intent.of_a_deletion(task.claim, fleet.enrolled, observed.command()))
     if blocker := rules.blocker(case, rules.BEFORE_CLOSING) if task.has_access else rules.somebody_asked(case):
         raise SpurError(str(blocker))
-    if site.seen and (blocker := rules.blocker(replace(case, volumes=_close_volumes(task, fleet)), rules.ON_VOLUMES)):
+    if observed.seen and (
+        blocker := rules.blocker(replace(case, volumes=_close_volumes(task, fleet)), rules.ON_VOLUMES)
+    ):
         raise SpurError(str(blocker))
 
 
 def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) -> None:
     def judge(volumes: _Volumes) -> _Permitted:
-        site = _inspected(task, task.with_status(fleet))
-        asked = intent.STALE if task.claim_is_stale else intent.of_a_drop(site.fleet.enrolled, site.command())
-        mismatch = identity.mismatch_with_claim(previous, site)
-        case = Teardown(previous, site, asked, mismatch, is_rebuild=True, volumes=volumes)
+        observed = _inspected(task, task.with_status(fleet))
+        asked = intent.STALE if task.claim_is_stale else intent.of_a_drop(observed.fleet.enrolled, observed.command())
+        mismatch = identity.mismatch_with_claim(previous, observed)
+        case = Teardown(previous, observed, asked, mismatch, is_rebuild=True, volumes=volumes)
         return _permitted(task, case, reset=True)
 
     with task.allowing(task.claim.spec.timeout):
@@ -125,9 +127,9 @@ def wait_until_gone(task: Task[ClusterClaim]) -> None:
     raise SpurError(f"{hosts_are(status.components)} still stopping after {task.claim.spec.timeout} s. Run this again.")
 
 
-def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
+def _disown_pools(task: Task[ClusterClaim], observed: Observation) -> None:
     """Pulumi has dropped our pools with us. Their entries would keep the new owner from ever taking it down."""
-    pools = {token: holder for token, holder in site.record.holders.items() if holder.home == task.token}
+    pools = {token: holder for token, holder in observed.record.holders.items() if holder.home == task.token}
     task.edit_record(lambda record: reduce(OwnerRecord.without_holder, pools, record))
     if left := {name for holder in pools.values() for name in holder.nodes}:
         task.warn(f"{hosts(left)} of this stack's pools will stay in it, for a pool with adopt=True to take.")
@@ -135,16 +137,16 @@ def _disown_pools(task: Task[ClusterClaim], site: Observation) -> None:
 
 def _inspected(task: Task[ClusterClaim], fleet: Fleet) -> Observation:
     if not (task.claim.has_had_a_record or task.session.kubeconfigs):
-        return task.site(fleet)
-    site = _looked_at(task, fleet)
+        return task.observe(fleet)
+    observed = _looked_at(task, fleet)
     if _judged_by(task.with_status(fleet)) != _judged_by(fleet):  # Spur's list is older than the tries
         raise _StaleLook
-    return site
+    return observed
 
 
 def _looked_at(task: Task[ClusterClaim], fleet: Fleet) -> Observation:
     """Only an update goes by volumes, and so needs the Nodes. In a destroy no long or failing list hides the record."""
-    return inspect(task, fleet, task.site if task.session.command.verb == "up" else task.owners)
+    return inspect(task, fleet, task.observe if task.session.command.verb == "up" else task.owners)
 
 
 def _judged_by(fleet: Fleet) -> tuple[object, ...]:
@@ -153,7 +155,7 @@ def _judged_by(fleet: Fleet) -> tuple[object, ...]:
 
 def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Permitted:
     case = replace(case, why_over=task.session.lifetime.why_over())
-    is_before_closing = case.site.seen is not None and case.volumes is None
+    is_before_closing = case.observed.seen is not None and case.volumes is None
     verdict = (
         rules.blocker(case, rules.BEFORE_CLOSING) if is_before_closing else gate.permit_teardown(case, reset=reset)
     )
@@ -161,18 +163,18 @@ def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Per
         raise SpurError(str(verdict))
     if task.busy_answers:  # each look has a connection of its own
         raise _StaleLook
-    if why := case.site.unreachable:
+    if why := case.observed.unreachable:
         task.warn(f"goes down without a look at the owner record: {why.rstrip('.')}.")
-    return _Permitted(verdict, case.site)
+    return _Permitted(verdict, case.observed)
 
 
 def _take_down(task: Task[ClusterClaim], judge: _Judge) -> None:
     permitted = _on_a_fresh_look(judge, None)
     if permitted and permitted.permit is None:
-        volumes = _close_volumes(task, permitted.site.fleet, warns=True)
+        volumes = _close_volumes(task, permitted.observed.fleet, warns=True)
         permitted = _on_a_fresh_look(judge, volumes)  # closing takes long, so the look that decides comes last
     if permitted and permitted.permit:
-        _wipe(task, permitted.permit, permitted.site.fleet)
+        _wipe(task, permitted.permit, permitted.observed.fleet)
 
 
 def _on_a_fresh_look(judge: _Judge, volumes: _Volumes) -> _Permitted | None:
@@ -188,9 +190,11 @@ def _on_a_fresh_look(judge: _Judge, volumes: _Volumes) -> _Permitted | None:
 def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, warns: bool = False) -> _Volumes:
     """Close what can be closed, and return what is left. With `warns`, name the data that stays on the machines."""
     try:
-        site, volumes = closing.close_all(task, fleet)
-        if site and warns:
-            task.enforce(partial(consequences.warn_of_data_left, fleet.enrolled, site, site.workloads(Removal())))
+        observed, volumes = closing.close_all(task, fleet)
+        if observed and warns:
+            task.enforce(
+                partial(consequences.warn_of_data_left, fleet.enrolled, observed, observed.workloads(Removal()))
+            )
     except SpurError as error:
         task.stop_if_cancelled()
         if warns:

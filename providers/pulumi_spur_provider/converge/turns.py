@@ -19,24 +19,24 @@ class Turns:
         self._renewed_at = self._now()
         self._lapses: dict[tuple[str, int | None], float] = {}  # of other stacks' entries, on our own clock
 
-    def under_way(self, site: Observation) -> frozenset[str]:
+    def under_way(self, observed: Observation) -> frozenset[str]:
         """The nodes that any pool or stack is draining. What an earlier run of this stack announced is over."""
-        details, now = site.record.details, self._now()
+        details, now = observed.record.details, self._now()
         foreign = {
             (name, details.removing_until.get(name))
             for name, token in details.removing.items()
-            if not site.is_of_this_stack(token)
+            if not observed.is_of_this_stack(token)
         }
         self._lapses = {entry: self._lapses.get(entry, now + self._seconds_left(entry[1])) for entry in foreign}
         return self._task.session.draining.union(name for (name, _), lapse in self._lapses.items() if now < lapse)
 
-    def take(self, names: Mapping[str, int], counted: Collection[str], site: Observation) -> bool:
+    def take(self, names: Mapping[str, int], counted: Collection[str], observed: Observation) -> bool:
         """Announce these removals, unless one has begun that was not `counted` as they were chosen from `site`."""
         task, taken = self._task, True
 
         def announce(record: OwnerRecord) -> OwnerRecord:
             nonlocal taken
-            begun = _entries(record) - _entries(site.record)
+            begun = _entries(record) - _entries(observed.record)
             taken = all(name in counted for name, _ in begun) and all(record.owners.get(n) == task.token for n in names)
             return self._announced(record, names) if taken else record
 

@@ -16,9 +16,9 @@ from ..engine import keys
 from ..errors import SpurError
 from ..plan.membership import cluster, deletions, pool, reference, revisions
 from ..plan.model import stored
-from ..plan.model.census import take_census
 from ..plan.model.changes import CLUSTER, pool_holder
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
+from ..plan.model.fleet_summary import summarize_fleet
 from ..plan.model.observation import Observation, Unmanaged
 from ..plan.ownership.availability import Neighbours
 from ..plan.selection import selection
@@ -41,7 +41,7 @@ class ClaimProvider(Provider, Generic[C]):
     spec_type: type[MembershipSpec]
     noun: str
 
-    def plan(self, spec: Any, before: C | None, site: Observation, news: Props, report: Report) -> C | None:
+    def plan(self, spec: Any, before: C | None, observed: Observation, news: Props, report: Report) -> C | None:
         raise NotImplementedError
 
     def uses_kubernetes(self, spec: Any, news: Props) -> bool:
@@ -93,7 +93,7 @@ class ClaimProvider(Provider, Generic[C]):
         source, kubeconfig = self.session.source(preview=request.preview), news.get(keys.KUBECONFIG)
         if isinstance(before, ClusterClaim) and before.kubernetes:
             expect_kubernetes(source)
-        site = observe(
+        observed = observe(
             source,
             token if isinstance(token, str) else "",
             kubeconfig,
@@ -103,9 +103,9 @@ class ClaimProvider(Provider, Generic[C]):
         given = (
             isinstance(kubeconfig, str) and request.preview if isinstance(spec, PoolSpec) else kubeconfig is not None
         )
-        anchor = news.get(keys.HOME) if isinstance(spec, PoolSpec) else site.token
-        site = replace(
-            site,
+        anchor = news.get(keys.HOME) if isinstance(spec, PoolSpec) else observed.token
+        observed = replace(
+            observed,
             command=lambda: self.session.command,
             program=request.program,
             resource=request.resource,
@@ -116,26 +116,26 @@ class ClaimProvider(Provider, Generic[C]):
             retained=bool(news.get(keys.RETAINED)),
             deleted_with=bool(news.get(keys.DELETED_WITH)),
         )
-        if before is None and isinstance(spec, PoolSpec) and (lost := pool.lost_token(spec.name, site)):
-            site, token = replace(site, token=lost), lost
+        if before is None and isinstance(spec, PoolSpec) and (lost := pool.lost_token(spec.name, observed)):
+            observed, token = replace(observed, token=lost), lost
         if before is None and request.ignored:
-            spec = _with_ignored_from_record(spec, request, site, report)
+            spec = _with_ignored_from_record(spec, request, observed, report)
             if spec is None:
                 return {}
-        claim = self.plan(spec, before, site, news, report)
+        claim = self.plan(spec, before, observed, news, report)
         if claim is None:
             return {}
         self.session.lend_kubeconfig(kubeconfig)
-        if site.seen:
-            self.session.update.note_first_look(site.record)
-        if site.token and not report.errors:
+        if observed.seen:
+            self.session.update.note_first_look(observed.record)
+        if observed.token and not report.errors:
             known = kubeconfig if isinstance(kubeconfig, str) else None
-            self.session.update.plans[site.token] = Planned(claim, known, request.urn)
+            self.session.update.plans[observed.token] = Planned(claim, known, request.urn)
         properties = shown(spec, request) | _properties(claim) | {keys.TOKEN: token}
         if before is None or claim.revision != before.revision:
             zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label
-            self.session.census = self.session.census or _census(site, zone_label)
-            properties[keys.REVIEW] = self.session.census
+            self.session.fleet_summary = self.session.fleet_summary or _fleet_summary(observed, zone_label)
+            properties[keys.REVIEW] = self.session.fleet_summary
             if not report.errors and (changes := revisions.summary(claim)):
                 self.session.log.write("note", f"{claim.holder().name}: {changes}", request.urn)
             for line in () if report.errors else deletions.summary(claim.effects.deletions):
@@ -157,25 +157,28 @@ class ClaimProvider(Provider, Generic[C]):
 
 
 def _with_ignored_from_record(
-    spec: MembershipSpec, request: Request, site: Observation, report: Report
+    spec: MembershipSpec, request: Request, observed: Observation, report: Report
 ) -> MembershipSpec | None:
     """Return the spec of a claim that has no last plan. If it is being replaced, the record has the ignored inputs."""
-    token = site.token if isinstance(spec, PoolSpec) else site.record.cluster or ""
-    holder = site.record.holders.get(token)
-    if holder is None or not site.is_of_this_stack(token):
+    token = observed.token if isinstance(spec, PoolSpec) else observed.record.cluster or ""
+    holder = observed.record.holders.get(token)
+    if holder is None or not observed.is_of_this_stack(token):
         return spec
-    if (recorded := site.record.spec_of(token)) is None:
+    if (recorded := observed.record.spec_of(token)) is None:
         summary = "the last values of the inputs in ignore_changes are neither in its state nor in the owner record."
         report.error(summary, "Give those values, and leave out ignore_changes for one update.", code="unreadable")
         return None
     return inputs.parse(type(spec), request.keeping_ignored(recorded).given, report)
 
 
-def _census(site: Observation, zone_label: str | None) -> str:
+def _fleet_summary(observed: Observation, zone_label: str | None) -> str:
     """With the racks of the program's pools, and of those on record, which it may be deleting."""
-    specs = [*(each.spec for each in site.program.declarations), *map(site.record.spec_of, site.record.holders)]
+    specs = [
+        *(each.spec for each in observed.program.declarations),
+        *map(observed.record.spec_of, observed.record.holders),
+    ]
     rack_labels = {spec.pack_by for spec in specs if isinstance(spec, PoolSpec) and spec.pack_by}
-    return take_census(site.fleet, site.record if site.seen else None, zone_label, rack_labels).dump()
+    return summarize_fleet(observed.fleet, observed.record if observed.seen else None, zone_label, rack_labels).dump()
 
 
 def _outputs(props: Props) -> Props:
@@ -198,26 +201,30 @@ class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):
         return spec.manage_kubernetes
 
     def plan(
-        self, spec: ClusterSpec, before: ClusterClaim | None, site: Observation, news: Props, report: Report
+        self, spec: ClusterSpec, before: ClusterClaim | None, observed: Observation, news: Props, report: Report
     ) -> ClusterClaim | None:
-        return reference.plan_reference(spec, before, _with_known_access(site, before, news), report)
+        return reference.plan_reference(spec, before, _with_known_access(observed, before, news), report)
 
 
 class ClusterClaimProvider(ClusterReferenceProvider):
     def plan(
-        self, spec: ClusterSpec, before: ClusterClaim | None, site: Observation, news: Props, report: Report
+        self, spec: ClusterSpec, before: ClusterClaim | None, observed: Observation, news: Props, report: Report
     ) -> ClusterClaim | None:
-        return cluster.plan_cluster(spec, before, _with_known_access(site, before, news), report)
+        return cluster.plan_cluster(spec, before, _with_known_access(observed, before, news), report)
 
     def delete(self, _id: str, props: Props) -> None:
         with applying(self.session, ClusterClaim, props, deleting=True) as task:
             teardown.delete(task, None)
 
 
-def _with_known_access(site: Observation, before: ClusterClaim | None, news: Props) -> Observation:
+def _with_known_access(observed: Observation, before: ClusterClaim | None, news: Props) -> Observation:
     """Spur does not tell a caller who is no admin whether it serves a kubeconfig, so go by the last plan."""
-    is_new = before and not before.kubernetes and site.has_access and keys.KUBECONFIG not in news
-    return replace(site, kubernetes=Unmanaged()) if is_new and site.fleet.abilities.refused_caller is not None else site
+    is_new = before and not before.kubernetes and observed.has_access and keys.KUBECONFIG not in news
+    return (
+        replace(observed, kubernetes=Unmanaged())
+        if is_new and observed.fleet.abilities.refused_caller is not None
+        else observed
+    )
 
 
 class PoolClaimProvider(ClaimProvider[PoolClaim]):
@@ -227,12 +234,12 @@ class PoolClaimProvider(ClaimProvider[PoolClaim]):
         return keys.KUBECONFIG in news or cluster_in(news).kubernetes
 
     def plan(
-        self, spec: PoolSpec, before: PoolClaim | None, site: Observation, news: Props, report: Report
+        self, spec: PoolSpec, before: PoolClaim | None, observed: Observation, news: Props, report: Report
     ) -> PoolClaim | None:
         parent = cluster_in(news)
         home = "" if isinstance(news.get(keys.HOME), Unknown) else news.get(keys.HOME)
         neighbours = Neighbours(parent, None if parent.origin == "referenced" else home, pools_in(news))
-        return pool.plan_pool(spec, before, neighbours, site, report)
+        return pool.plan_pool(spec, before, neighbours, observed, report)
 
     def delete(self, _id: str, props: Props) -> None:
         with applying(self.session, PoolClaim, props, deleting=True) as task:

@@ -1,5 +1,6 @@
 """Memberships, which drive Spur until it matches their claim."""
 
+from collections.abc import Collection
 from typing import Any, Generic, TypeVar
 
 from pulumi import dynamic
@@ -42,9 +43,9 @@ class MembershipProvider(Provider, Generic[C]):
             )
             if claim and not declared.agrees_with(claim.spec):
                 checked[keys.STALE] = True
-            if not olds and claim and (site := self._site(claim, news)):
+            if not olds and claim and (observed := self._observed(claim, news)):
                 subject = claim.subject
-                _refuse_mismatch(claim, None, site)
+                _refuse_mismatch(claim, None, observed)
         except SpurError as error:
             report.error(str(error), code="cluster-mismatch" if subject != "pulumi-spur" else "unreadable")
         return self.conclude(subject, report, checked, urn_in(news))
@@ -61,8 +62,8 @@ class MembershipProvider(Provider, Generic[C]):
         # A claim that was replaced counts its revisions anew.
         changed = changed or (claim.effects.has_work and differ(olds, news, keys.PLAN))
         with speaking_for(claim.subject, code="cluster-mismatch"):
-            if site := self._site(claim, news):
-                _refuse_mismatch(claim, receipt, site)
+            if observed := self._observed(claim, news):
+                _refuse_mismatch(claim, receipt, observed)
         if isinstance(claim, ClusterClaim) and claim.rebuild and claim.effects.start and not receipt.covers(claim):
             # As a replacement, which a reviewer cannot miss and which `protect` refuses.
             return dynamic.DiffResult(changes=True, replaces=[keys.REVISION], delete_before_replace=True)
@@ -71,18 +72,19 @@ class MembershipProvider(Provider, Generic[C]):
         return dynamic.DiffResult(changes=changed)
 
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props[keys.TOKEN], self._applied(props, None, is_edited=True))
+        return dynamic.CreateResult(props[keys.TOKEN], self._applied(props, None, ()))
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
         with speaking_for("pulumi-spur"):
             receipt, last, claim = _receipt(olds), self._claim(olds), self._claim(news)
-        is_automatic = last and claim and receipt.covers(claim) and (claim.effects.is_timed or claim.spec == last.spec)
-        return dynamic.UpdateResult(self._applied(news, receipt, is_edited=not is_automatic))
+        settled = last.members if last and claim and receipt.covers(claim) else {}
+        return dynamic.UpdateResult(self._applied(news, receipt, settled))
 
-    def _applied(self, props: Props, receipt: Receipt | None, *, is_edited: bool) -> Props:
+    def _applied(self, props: Props, receipt: Receipt | None, settled: Collection[str]) -> Props:
+        """Apply the claim, and return the outputs. `settled` are the members of the last claim that was applied."""
         with applying(self.session, self.claim_type, props) as task:
             wait_for_approval(task.claim)
-            task.is_edited = is_edited
+            task.added_by_edit = task.added_by_edit.difference(settled)
             outputs = props | {keys.RECEIPT: self.apply(task, receipt).dump()}
         self._note_applied(props)
         return outputs
@@ -96,26 +98,26 @@ class MembershipProvider(Provider, Generic[C]):
         known = isinstance(text, str) and text != keys.UNPLANNED
         return stored.load(self.claim_type, text, "its claim") if known else None
 
-    def _site(self, claim: C, props: Props) -> Observation | None:
+    def _observed(self, claim: C, props: Props) -> Observation | None:
         """The cluster as this run first saw it, unless the claim is about one that is still to be started."""
         token: Any = props.get(keys.TOKEN)
         with self.session.planning:
-            site = observe(
+            observed = observe(
                 self.session.source(preview=self.session.previewing),
                 token if isinstance(token, str) else "",
                 props.get(keys.KUBECONFIG),
                 uses_kubernetes=not isinstance(claim, ClusterClaim) or claim.kubernetes,
             )
-        rebuilding = isinstance(claim, ClusterClaim) and control_plane.awaits_rebuild(claim, site.fleet)
-        return site if site.fleet.cluster.running and not rebuilding else None
+        rebuilding = isinstance(claim, ClusterClaim) and control_plane.awaits_rebuild(claim, observed.fleet)
+        return observed if observed.fleet.cluster.running and not rebuilding else None
 
 
 def _receipt(props: Props) -> Receipt:
     return stored.load(Receipt, props[keys.RECEIPT], "this resource's state")
 
 
-def _refuse_mismatch(claim: Claim, receipt: Receipt | None, site: Observation) -> None:
-    if why := identity.cluster_mismatch(claim, receipt, site):
+def _refuse_mismatch(claim: Claim, receipt: Receipt | None, observed: Observation) -> None:
+    if why := identity.cluster_mismatch(claim, receipt, observed):
         raise SpurError(why)
 
 

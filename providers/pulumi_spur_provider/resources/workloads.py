@@ -101,11 +101,11 @@ class PlanProvider(Provider):
 def surroundings(source: Source, news: Props) -> tuple[ClusterClaim, Fleet, KubernetesView | None, str]:
     """The cluster and fleet as they will be, and Kubernetes or why it cannot be seen."""
     cluster, kubeconfig = cluster_in(news), news.get(keys.KUBECONFIG)
-    site = observe(source, "", kubeconfig, uses_kubernetes=kubeconfig is not None or cluster.kubernetes)
-    planned = pool.as_planned(cluster, site)
+    observed = observe(source, "", kubeconfig, uses_kubernetes=kubeconfig is not None or cluster.kubernetes)
+    planned = pool.as_planned(cluster, observed)
     if planned.seen is not None:
         return cluster, planned.fleet, source.kubernetes(kubeconfig), ""
-    unseen = _NOT_RUNNING if planned is not site else site.unreachable or _unseen(kubeconfig)
+    unseen = _NOT_RUNNING if planned is not observed else observed.unreachable or _unseen(kubeconfig)
     return cluster, planned.fleet, None, unseen
 
 
@@ -145,8 +145,8 @@ class PinningProvider(PlanProvider):
             unseen = str(error)
         stores, from_snapshot = news.get(keys.STORES, ()), not isinstance(source, Live)
         short = short_pools.among(pools[:1] if plan.pool else pools, accepted=bool(before and before.spec == spec))
-        observed = Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot, request.preview, short)
-        plan_pinning(plan, before, observed, report)
+        around = Surroundings(hosts, volumes, classes, unseen, pods, stores, from_snapshot, request.preview, short)
+        plan_pinning(plan, before, around, report)
         return plan
 
 

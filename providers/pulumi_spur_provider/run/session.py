@@ -68,7 +68,7 @@ class Session:
         self.program = Program()
         """Empty in a destroy or a refresh, where no resource is checked."""
         self.previewing = False
-        self.census: str | None = None
+        self.fleet_summary: str | None = None
         """The fleet as the run found it, for reviews."""
         self.update = Update()
         self.kubeconfigs: list[str] = []

@@ -17,7 +17,7 @@ class Planned:
     urn: str
     is_applied: bool = False  # its membership is done, or had nothing to do
     joined: frozenset[str] = frozenset()  # the workers that its membership had to see become Ready
-    is_edited: bool = False  # else it was a term or drift that asked for those
+    joined_by_edit: frozenset[str] = frozenset()  # those of them that an edit asked for
     removal_is_replaced: bool = False
     _taken_on: frozenset[str] = frozenset()
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -58,6 +58,5 @@ class Update:
 
         A node that no edit asked for holds back only its own claim, or it would keep every other loan from ending.
         """
-        counted = (each for key, each in self.plans.items() if each.is_edited or key == token)
-        joined = frozenset(name for each in counted for name in each.joined)
-        return joined.union(*(each.unproven for each in self.plans.values()))
+        joined = (each.joined if key == token else each.joined_by_edit for key, each in self.plans.items())
+        return frozenset[str]().union(*joined, *(each.unproven for each in self.plans.values()))

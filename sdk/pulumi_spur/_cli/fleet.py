@@ -48,7 +48,7 @@ def fleet(
 
     --nodes, --partition and --selector try out a selection. They are a union, as in a program.
     """
-    from pulumi_spur_provider.plan.membership import overview, problems
+    from pulumi_spur_provider.plan.status import holdings, problems
 
     from . import fleet_json, fleet_text
 
@@ -57,7 +57,7 @@ def fleet(
         # A check goes on without Kubernetes, as a control plane that is down is among the things to name.
         site = observed(source, kubeconfig, must_reach=bool(kubeconfig) and not check)
         selected = _matches(wanted, site.fleet) if wanted else None
-        found = overview.survey(site)
+        found = holdings.list_holdings(site)
         report = problems.find(found, grace)
     if form == "json":
         click.echo(fleet_json.render(found, selected, report))

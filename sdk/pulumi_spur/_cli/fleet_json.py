@@ -4,10 +4,10 @@ import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from pulumi_spur_provider.plan.membership.overview import Entry, Holding, Overview, Partition
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN
 from pulumi_spur_provider.plan.model.fleet import Machine
 from pulumi_spur_provider.plan.model.observation import Observation
+from pulumi_spur_provider.plan.status.holdings import Entry, Holding, Holdings, Partition
 from pulumi_spur_provider.plan.syntax import times
 from pulumi_spur_provider.plan.syntax.diagnostics import Diagnostic, Report
 from pulumi_spur_provider.plan.syntax.hostlist import natural
@@ -18,29 +18,31 @@ _KINDS = {BATCH: "batch", CONTROL_PLANE: "control plane", CLUSTER: "cluster", NO
 Json = dict[str, Any]
 
 
-def render(overview: Overview, selected: Collection[str] | None, report: Report) -> str:
-    site = overview.site
-    owner = site.record.holders.get(site.record.cluster or "")
+def render(holdings: Holdings, selected: Collection[str] | None, report: Report) -> str:
+    observed = holdings.observed
+    owner = observed.record.holders.get(observed.record.cluster or "")
     document = {
         "format": FORMAT,
-        "time": _instant(site.now),
-        "complete": overview.is_complete,
+        "time": _instant(observed.now),
+        "complete": holdings.is_complete,
         "cluster": {
-            "phase": site.fleet.cluster.phase,
-            "control_plane": site.fleet.cluster.control_plane,
+            "phase": observed.fleet.cluster.phase,
+            "control_plane": observed.fleet.cluster.control_plane,
             "stack": owner and owner.stack,
         },
-        "nodes": [_node(node, site) for name, node in overview.nodes.items() if selected is None or name in selected],
-        "pools": [_pool(entry, overview) for entry in overview.entries if entry.holder.kind == "pool"],
-        "partitions": list(map(_partition, overview.partitions)),
+        "nodes": [
+            _node(node, observed) for name, node in holdings.nodes.items() if selected is None or name in selected
+        ],
+        "pools": [_pool(entry, holdings) for entry in holdings.entries if entry.holder.kind == "pool"],
+        "partitions": list(map(_partition, holdings.partitions)),
         "problems": list(map(_finding, report.errors)),
         "warnings": list(map(_finding, report.warnings)),
     }
     return json.dumps(document, indent=2)
 
 
-def _node(holding: Holding, site: Observation) -> Json:
-    name, entry, fleet = holding.name, holding.entry, site.fleet
+def _node(holding: Holding, observed: Observation) -> Json:
+    name, entry, fleet = holding.name, holding.entry, observed.fleet
     node, k0s = fleet.nodes.get(name), fleet.cluster.components.get(name)
     machine = node.machine if node else Machine()
     return {
@@ -56,7 +58,7 @@ def _node(holding: Holding, site: Observation) -> Json:
         "k0s": k0s and k0s.state,
         "state": node.state if node else "missing",
         "state_reason": (node and node.reason) or None,
-        "zone": machine.zone(site.record.zone_label),
+        "zone": machine.zone(observed.record.zone_label),
         "partitions": machine.partitions,
         "gpus": machine.gpu_count,
         "busy": fleet.busy(name),
@@ -64,12 +66,12 @@ def _node(holding: Holding, site: Observation) -> Json:
     }
 
 
-def _pool(entry: Entry, overview: Overview) -> Json:
+def _pool(entry: Entry, holdings: Holdings) -> Json:
     spec, change = entry.pool_spec, entry.next_size
     return {
         "name": entry.holder.name,
         "stack": entry.holder.stack,
-        "nodes": _names(name for name in entry.holder.all_nodes if _is_in(name, entry, overview)),
+        "nodes": _names(name for name in entry.holder.all_nodes if _is_in(name, entry, holdings)),
         "terms": spec
         and {
             "reason": spec.reason,
@@ -84,8 +86,8 @@ def _pool(entry: Entry, overview: Overview) -> Json:
     }
 
 
-def _is_in(name: str, entry: Entry, overview: Overview) -> bool:
-    return name in overview.nodes and overview.nodes[name].entry is entry
+def _is_in(name: str, entry: Entry, holdings: Holdings) -> bool:
+    return name in holdings.nodes and holdings.nodes[name].entry is entry
 
 
 def _partition(partition: Partition) -> Json:

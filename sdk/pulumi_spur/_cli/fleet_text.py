@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from pulumi_spur_provider.plan.membership.overview import Entry, Holding, Overview
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.selection import selection
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
+from pulumi_spur_provider.plan.status.holdings import Entry, Holding, Holdings
 from pulumi_spur_provider.plan.syntax import times, values
 from pulumi_spur_provider.plan.syntax.diagnostics import Report, count, quote, some
 from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
@@ -20,47 +20,49 @@ _WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a host
 _JOBS_NAMED = 3
 
 
-def render(overview: Overview, selected: Collection[str] | None, checked: Report | None) -> str:
-    nodes = [node for name, node in overview.nodes.items() if selected is None or name in selected]
+def render(holdings: Holdings, selected: Collection[str] | None, checked: Report | None) -> str:
+    nodes = [node for name, node in holdings.nodes.items() if selected is None or name in selected]
     by_entry = defaultdict(list)
     for node in nodes:
         by_entry[node.entry].append(node)
     sections = [
-        [_heading(overview.site, selected)],
-        _table(("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS"), _node_rows(overview, nodes)),
+        [_heading(holdings.observed, selected)],
+        _table(("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS"), _node_rows(holdings, nodes)),
         *(
-            _entry_lines(entry, by_entry[entry], overview.site.now)
-            for entry in overview.entries
+            _entry_lines(entry, by_entry[entry], holdings.observed.now)
+            for entry in holdings.entries
             if by_entry[entry] or selected is None
         ),
-        _table(("PARTITION", "NODES", "LENT", "GPUS LENT", "HEALTHY IN BATCH", "FLOOR"), _partitions(overview, nodes)),
+        _table(("PARTITION", "NODES", "LENT", "GPUS LENT", "HEALTHY IN BATCH", "FLOOR"), _partitions(holdings, nodes)),
         _verdict(checked) if checked else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _heading(site: Observation, selected: Collection[str] | None) -> str:
-    status = site.fleet.cluster
+def _heading(observed: Observation, selected: Collection[str] | None) -> str:
+    status = observed.fleet.cluster
     cluster = f"its cluster is {status.phase}" if status.running else "runs no cluster"
     matches = "" if selected is None else f" The selection matches {len(selected):,}: {fold(selected)}"
-    return printable(f"The fleet has {count(len(selection.inventory(site.fleet)), 'node')}, and {cluster}.{matches}")
+    return printable(
+        f"The fleet has {count(len(selection.inventory(observed.fleet)), 'node')}, and {cluster}.{matches}"
+    )
 
 
-def _node_rows(overview: Overview, nodes: list[Holding]) -> Iterator[Row]:
-    site, groups = overview.site, defaultdict(list)
-    fleet, namesakes = site.fleet, Counter(entry.holder.in_words for entry in overview.entries)
+def _node_rows(holdings: Holdings, nodes: list[Holding]) -> Iterator[Row]:
+    observed, groups = holdings.observed, defaultdict(list)
+    fleet, namesakes = observed.fleet, Counter(entry.holder.in_words for entry in holdings.entries)
     for node in nodes:
         stack = f" of {node.entry.holder.stack}" if node.entry and namesakes[node.holder] > 1 else ""
-        zone = fleet.machines[node.name].zone(site.record.zone_label) if node.name in fleet.nodes else None
-        groups[node.holder + stack, zone or "-", _state(node, site)].append(node.name)
+        zone = fleet.machines[node.name].zone(observed.record.zone_label) if node.name in fleet.nodes else None
+        groups[node.holder + stack, zone or "-", _state(node, observed)].append(node.name)
     for key in sorted(groups, key=lambda key: (holder_order(key[0]), *map(natural, key))):
         jobs = [f"{job.id} {quote(job.name)} of {job.user}" for job in fleet.jobs_on(groups[key])]
         hidden = "hidden from this caller" if any(map(fleet.busy, groups[key])) else ""
         yield *key, f"{len(groups[key]):,}", fold(groups[key]), some(jobs, _JOBS_NAMED) or hidden
 
 
-def _state(holding: Holding, site: Observation) -> str:
-    node, k0s = site.fleet.nodes.get(holding.name), site.fleet.cluster.components.get(holding.name)
+def _state(holding: Holding, observed: Observation) -> str:
+    node, k0s = observed.fleet.nodes.get(holding.name), observed.fleet.cluster.components.get(holding.name)
     state, reason = (node.unfit or (node.state, "")) if node else ("missing", "")
     parts = [state + (f" ({quote(reason)})" if reason else "")]
     if k0s and k0s.state != "active":
@@ -115,13 +117,13 @@ def _size(entry: Entry, zone: str) -> str:
     return f"{entry.size} now, and {size} from {times.in_words(when, zone)}"
 
 
-def _partitions(overview: Overview, nodes: list[Holding]) -> Iterator[Row]:
-    machines = overview.site.fleet.machines
+def _partitions(holdings: Holdings, nodes: list[Holding]) -> Iterator[Row]:
+    machines = holdings.observed.fleet.machines
     shown = {partition for node in nodes if node.name in machines for partition in machines[node.name].partitions}
-    for each in overview.partitions:
-        if each.name not in shown and len(nodes) < len(overview.nodes):
+    for each in holdings.partitions:
+        if each.name not in shown and len(nodes) < len(holdings.nodes):
             continue
-        floor = "-" if overview.limits is not None or not overview.site.fleet.cluster.running else "not known"
+        floor = "-" if holdings.limits is not None or not holdings.observed.fleet.cluster.running else "not known"
         if each.floor is not None:
             floor = f"{each.floor_nodes:,}" + (f" ({each.floor})" if isinstance(each.floor, str) else "")
         gpus = f"{each.lent_gpus:,} of {each.gpus:,}" if each.gpus else "-"

@@ -185,7 +185,7 @@ def _is_unfinished_drop(name: str, stored: Claim, seen: Claim, planned: Claim, t
     """Return whether an edit dropped this node, and its update neither removed it nor found that it must wait."""
     member = stored.releasing[name]
     if (member.dropped_in or 0) > seen.revision:  # its membership did not finish
-        return member.by_edit or not member.goes_when_it_can
+        return member.by_edit or not member.waits_if_blocked
     is_still_dropped = name in planned.releasing
     was_planned_to_wait = name in seen.releasing and seen.releasing[name].state == "leaving"
     had_its_turn = (name, member.dropped_in) in tried.items()

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from pulumi_spur_provider.engine import keys
-from pulumi_spur_provider.plan.model.census import Capacity, Census
 from pulumi_spur_provider.plan.model.changes import (
     BATCH,
     CLUSTER,
@@ -16,6 +15,7 @@ from pulumi_spur_provider.plan.model.changes import (
     nodes_of,
 )
 from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, Member, PoolClaim
+from pulumi_spur_provider.plan.model.fleet_summary import Capacity, FleetSummary
 from pulumi_spur_provider.plan.selection import sizing
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, hosts, read_line
 from pulumi_spur_provider.plan.syntax.hostlist import natural
@@ -36,11 +36,11 @@ _SEVERITIES: dict[str, Severity] = {"error": "error", "warning": "warning", "inf
 
 
 def assess(preview: Preview) -> Review:
-    found, census = list(transitions(preview)), _census(preview)
+    found, fleet_summary = list(transitions(preview)), _fleet_summary(preview)
     claims = [claim for each in found for claim in (each.previous, each.claim) if claim]
     members = {name: member for claim in claims for name, member in (claim.releasing | claim.members).items()}
     findings = _findings(preview)
-    nodes = _nodes(found, census, members, takeover=any(each.code == "takeover" for each in findings))
+    nodes = _nodes(found, fleet_summary, members, takeover=any(each.code == "takeover" for each in findings))
     changing = {node.name for node in nodes if node.effect}
     planned = [each.claim for each in found if each.claim and each.resource.action not in ("delete", "forget")]
     jobs = {job.id: job for claim in planned for job in claim.effects.jobs if job.nodes & changing}
@@ -49,8 +49,8 @@ def assess(preview: Preview) -> Review:
     return Review(
         resources=tuple(_resource(each, wiped) for each in found),
         nodes=nodes,
-        whole_fleet=census is not None,
-        partitions=_partitions(nodes, members, census),
+        whole_fleet=fleet_summary is not None,
+        partitions=_partitions(nodes, members, fleet_summary),
         jobs=tuple(jobs[number] for number in sorted(jobs)),
         zones=_balance(nodes, {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}),
         pods=changed_pods(preview),
@@ -59,12 +59,12 @@ def assess(preview: Preview) -> Review:
             *_retained_pools(found),
             *(() if planned else _unchecked_removals(found, changing)),  # a plan checks the pools that are deleted
             *_unchecked_evictions(found, nodes, findings),
-            *_unchecked_takeover(found, census),
+            *_unchecked_takeover(found, fleet_summary),
         ),
         operations=preview.operations,
         loans=tuple(spec for spec in pools if spec.reason or spec.has_terms),
-        busy=census.busy if census else frozenset(),
-        racks=_racks(nodes, claims, census),
+        busy=fleet_summary.busy if fleet_summary else frozenset(),
+        racks=_racks(nodes, claims, fleet_summary),
     )
 
 
@@ -75,20 +75,22 @@ def _resource(transition: Transition, wiped: set[str]) -> Resource:
     return replace(resource, action="forget") if resource.action == "delete" and handed_over else resource
 
 
-def _census(preview: Preview) -> Census | None:
+def _fleet_summary(preview: Preview) -> FleetSummary | None:
     """Never that of an old state, which is the fleet before some earlier update."""
-    found = (step.document(Census, step.new.inputs, keys.REVIEW) for step in preview.steps if step.kind and step.writes)
+    found = (
+        step.document(FleetSummary, step.new.inputs, keys.REVIEW) for step in preview.steps if step.kind and step.writes
+    )
     return next(filter(None, found), None)
 
 
 def _nodes(
-    found: list[Transition], census: Census | None, members: dict[str, Member], *, takeover: bool
+    found: list[Transition], fleet_summary: FleetSummary | None, members: dict[str, Member], *, takeover: bool
 ) -> tuple[Node, ...]:
     zones = {name: member.zone or "" for name, member in members.items()}
     before = {name: each.claim.holder_of(name) for each in found if each.claim for name in each.claim.members}
     changes = _in_order(found)
     before |= {name: change.source for change in reversed(changes) for name in change.nodes}
-    for zone, held in census.zones.items() if census else ():
+    for zone, held in fleet_summary.zones.items() if fleet_summary else ():
         for holder, names in held.items():
             zones.update((name, zone) for name in names if zone)
             before.update((name, holder) for name in names if holder != UNKNOWN or name not in before)
@@ -128,7 +130,9 @@ def _in_order(found: list[Transition]) -> list[NodeChange]:
     return sorted([*(change for each in found for change in each.changes), *foreseen], key=turn)
 
 
-def _partitions(nodes: tuple[Node, ...], members: dict[str, Member], census: Census | None) -> tuple[Partition, ...]:
+def _partitions(
+    nodes: tuple[Node, ...], members: dict[str, Member], fleet_summary: FleetSummary | None
+) -> tuple[Partition, ...]:
     counts, cpus, gpus = Counter[str](), Counter[str](), Counter[str]()
     for node in nodes:
         sign = (node.after == BATCH) - (node.before == BATCH)
@@ -138,7 +142,13 @@ def _partitions(nodes: tuple[Node, ...], members: dict[str, Member], census: Cen
             cpus.update(dict.fromkeys(machine.partitions, sign * machine.cpus))
             gpus.update(dict.fromkeys(machine.partitions, sign * machine.gpu_count))
     return tuple(
-        Partition(name, counts[name], cpus[name], gpus[name], census.batch.get(name, Capacity()) if census else None)
+        Partition(
+            name,
+            counts[name],
+            cpus[name],
+            gpus[name],
+            fleet_summary.batch.get(name, Capacity()) if fleet_summary else None,
+        )
         for name in sorted(cpus, key=natural)
         if counts[name] or cpus[name] or gpus[name]
     )
@@ -154,7 +164,7 @@ def _balance(nodes: tuple[Node, ...], holders: set[str]) -> tuple[Balance, ...]:
 
 
 def _racks(
-    nodes: tuple[Node, ...], claims: list[Claim], census: Census | None
+    nodes: tuple[Node, ...], claims: list[Claim], fleet_summary: FleetSummary | None
 ) -> dict[str, dict[str, tuple[Node, ...]]]:
     """With no census, as in a destroy, only the racks of the pools' own members are known."""
     found = defaultdict[str, dict[str, str]](dict)
@@ -162,7 +172,7 @@ def _racks(
         if isinstance(claim, PoolClaim) and claim.spec.pack_by:
             places = sizing.places_of(claim.spec, claim.releasing | claim.members)
             found[claim.spec.pack_by] |= {name: rack for name, rack in places.items() if rack}
-    for label, racks in census.racks.items() if census else ():
+    for label, racks in fleet_summary.racks.items() if fleet_summary else ():
         found[label] |= {name: rack for rack, names in racks.items() for name in names}
     return {label: _grouped(nodes, rack_of) for label, rack_of in sorted(found.items()) if rack_of}
 
@@ -219,11 +229,11 @@ def _unchecked_evictions(
     return ()
 
 
-def _unchecked_takeover(found: list[Transition], census: Census | None) -> tuple[Finding, ...]:
+def _unchecked_takeover(found: list[Transition], fleet_summary: FleetSummary | None) -> tuple[Finding, ...]:
     """A plan that could not read the owner record adopts members as if they were nobody's."""
     in_no_pool = {
         name
-        for held in (census.zones.values() if census else ())
+        for held in (fleet_summary.zones.values() if fleet_summary else ())
         for holder in (BATCH, CLUSTER, CONTROL_PLANE, NOBODY)
         for name in held.get(holder, ())
     }

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from pulumi_spur_provider.plan.model.census import Capacity
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, pool_holder
 from pulumi_spur_provider.plan.model.fleet import Job
+from pulumi_spur_provider.plan.model.fleet_summary import Capacity
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, count
 

@@ -71,7 +71,9 @@ def _deletion(resource: Resource, claim: Claim, membership: Step | None, removal
     presumed_gone = removal.given_back(claim) & dropped
     owned = claim.owned | (dropped - presumed_gone)
     reason: changes.Reason = "cluster deleted" if isinstance(claim, ClusterClaim) else "pool deleted"
-    wiped = changes.grouped((name, "wipe", reason, claim.holder_of(name), BATCH) for name in owned)
+    wiped = changes.grouped(changes.Step(name, "wipe", reason, claim.holder_of(name), BATCH) for name in owned)
     labelled = claim.members.keys() - owned
-    relabelled = changes.grouped((name, "relabel", "pool deleted", claim.in_words, CLUSTER) for name in labelled)
+    relabelled = changes.grouped(
+        changes.Step(name, "relabel", "pool deleted", claim.in_words, CLUSTER) for name in labelled
+    )
     return Transition(resource, claim, wiped + relabelled, presumed_gone=presumed_gone)

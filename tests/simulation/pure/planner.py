@@ -48,7 +48,7 @@ def declaration(pool: Pool, hidden: bool) -> Declaration:
 def plan_cluster(site: Observation) -> ClusterClaim:
     record = site.record
     left = {name for name in record.abandoned & site.fleet.enrolled if record.owners.get(name) in (None, site.token)}
-    releasing = {name: _MEMBERS[name] for name in sorted(left)}
+    releasing = {name: _MEMBERS[name].but(cause="automatic") for name in sorted(left)}
     return _with_fates(_CLUSTER_CLAIM.model_copy(update={"stack": site.stack, "releasing": releasing}), [], site)
 
 

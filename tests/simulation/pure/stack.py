@@ -171,8 +171,8 @@ class Stack:
             self._enter(claim, site)
         workers = claim.owned - {CONTROL_PLANE}
         if planned := self.run.plans.get(token):
-            planned.is_applied = planned.is_edited = True
-            planned.joined = workers - self.seen_ready.get(token, frozenset())
+            planned.is_applied = True
+            planned.joined = planned.joined_by_edit = workers - self.seen_ready.get(token, frozenset())
         self.seen_ready[token] = frozenset(name for name in workers if not world.hosts[name].is_new)
 
     def _enter(self, claim: PoolClaim, site: Observation) -> None:

@@ -23,12 +23,18 @@ class Choice:
         before: PoolClaim | None,
         neighbours: Neighbours,
         machines: Mapping[str, Machine],
-        site: Observation,
+        observed: Observation,
         report: Report,
     ) -> None:
-        self.availability = Availability(spec, before, neighbours, site)
+        self.availability = Availability(spec, before, neighbours, observed)
         self.earlier: list[Claim] = [neighbours.cluster, *neighbours.earlier]
-        self._spec, self._before, self._machines, self._site, self._report = spec, before, machines, site, report
+        self._spec, self._before, self._machines, self._observed, self._report = (
+            spec,
+            before,
+            machines,
+            observed,
+            report,
+        )
         self._cluster, self._home = neighbours.cluster, neighbours.home
         self._lost_a_planned_node = False
 
@@ -41,11 +47,13 @@ class Choice:
     def _members(self, size: int | None, most_added: int | None) -> dict[str, Member]:
         members = self._staying()
         if size is not None and most_added is not None:
-            held = (members.keys() & self._site.fleet.enrolled) | (members.keys() & self._site.record.owners.keys())
+            held = (members.keys() & self._observed.fleet.enrolled) | (
+                members.keys() & self._observed.record.owners.keys()
+            )
             size = min(size, len(held) + most_added)
         if size is not None and len(members) >= size:
             places = sizing.places_of(self._spec, members)
-            staying = allocation.shrunk(self._spec, self._site.token, places, size, self._site)
+            staying = allocation.shrunk(self._spec, self._observed.token, places, size, self._observed)
             return {name: members[name] for name in staying}
         rest = [name for name in selection.matches(self._spec, self._machines) if name not in members]
         refusals = self.availability.refusals(rest)
@@ -54,7 +62,7 @@ class Choice:
             added = self._all_matches(members, free, refusals)[:most_added]
         else:
             added = self._up_to(size, members, free, refusals, is_held_back=most_added is not None)
-        if moving := [name for name in added if name in self._site.fleet.enrolled and name in self._offered]:
+        if moving := [name for name in added if name in self._observed.fleet.enrolled and name in self._offered]:
             self.availability.agreed |= {name: self._offered[name] for name in moving}
         matching = {*rest}
         return members | {
@@ -63,43 +71,51 @@ class Choice:
 
     @cached_property
     def _allocation(self) -> allocation.Allocation:
-        return allocation.allocate(self._site, self.earlier, self.predecessors)
+        return allocation.allocate(self._observed, self.earlier, self.predecessors)
 
     @cached_property
     def predecessors(self) -> list[str]:
         """For a new pool, the absent ones that it may replace although they may only be declared later."""
         if self._before is not None:
             return []
-        site, spec = self._site, self._spec
-        is_late = any(each.late and each.name == spec.name for each in site.program.declarations)
+        observed, spec = self._observed, self._spec
+        is_late = any(each.late and each.name == spec.name for each in observed.program.declarations)
         return [
             token
-            for token in allocation.absent_pools(site)
-            if renames.is_twin(spec, token, site) or (is_late and renames.inheritance(spec, [token], site))
+            for token in allocation.absent_pools(observed)
+            if renames.is_twin(spec, token, observed) or (is_late and renames.inheritance(spec, [token], observed))
         ]
 
     @cached_property
     def _offered(self) -> dict[str, str]:
         """What the program's other resources drop, less what an earlier plan takes."""
         closed = {name for each in self.earlier[1:] for name in each.members}
-        site, dropped = self._site, self._allocation.dropped
-        names = self._allocation.open_to(self._spec, site.record.spec_of(site.token), site) if dropped else set()
-        return {name: dropped[name] for name in sorted(names - closed) if dropped[name] != site.token}
+        observed, dropped = self._observed, self._allocation.dropped
+        names = (
+            self._allocation.open_to(self._spec, observed.record.spec_of(observed.token), observed)
+            if dropped
+            else set()
+        )
+        return {name: dropped[name] for name in sorted(names - closed) if dropped[name] != observed.token}
 
     @cached_property
     def _inherited(self) -> set[str]:
         if self._before is not None or not self._spec.adopt:
             return set()
-        return renames.inheritance(self._spec, self._allocation.deleted, self._site) & self._offered.keys()
+        return renames.inheritance(self._spec, self._allocation.deleted, self._observed) & self._offered.keys()
 
     def _staying(self) -> dict[str, Member]:
-        site, availability, members = self._site, self.availability, {}
-        kept = revisions.kept(self._spec, self._before, self._machines, availability.zone_label, site.fleet.enrolled)
+        observed, availability, members = self._observed, self.availability, {}
+        kept = revisions.kept(
+            self._spec, self._before, self._machines, availability.zone_label, observed.fleet.enrolled
+        )
         for name in kept.keys() & self._cluster.releasing.keys():
             if self._cluster.kubernetes:  # it was only labelled, and the scope lets it go
                 availability.agreed[name] = self._home or ""
         # A node that was planned and is not enrolled has nothing to lose, so it must qualify anew.
-        outside = availability.refusals(name for name in kept.keys() - site.fleet.enrolled if not kept[name].borrowed)
+        outside = availability.refusals(
+            name for name in kept.keys() - observed.fleet.enrolled if not kept[name].borrowed
+        )
         for name, member in kept.items():
             if rival := availability.lost_to(name):
                 self._report.warn(f"{name} is {rival}, and no longer in this pool.", code="node-lost", nodes=[name])
@@ -111,8 +127,8 @@ class Choice:
 
     def _was_only_planned(self, name: str) -> bool:
         """A pool records a node just before it enrols it."""
-        if self._site.seen:
-            return self._site.owner(name) is not Owner.OURS
+        if self._observed.seen:
+            return self._observed.owner(name) is not Owner.OURS
         before = self._before
         return (
             before is not None and before.incarnation == self._cluster.incarnation and name in before.effects.newcomers
@@ -132,7 +148,7 @@ class Choice:
         Unless a limit holds the pool back, as a move takes nothing more from batch.
         """
         availability = self.availability
-        enrolled = self._site.fleet.enrolled.intersection(free)
+        enrolled = self._observed.fleet.enrolled.intersection(free)
         first = {name for name in enrolled if availability.is_ours_or_adopted(name) or not availability.can_enrol}
         tiers: list[Collection[str]] = [first | self._inherited, [name for name in free if name not in first]]
         if is_held_back or len(members) + len(free) < size:
@@ -157,15 +173,17 @@ class Choice:
         spec, before = self._spec, self._before
         if (
             before
-            and spec.terms != before.spec.terms
+            and spec.selection != before.spec.selection
             and qualifying < min(size, len(before.members.keys() - spec.exclude))
         ):
             return False  # an edit of the selection would lose members that nothing replaces
-        return bool(spec.schedule and (self._site.term_of(spec) or (before and before.spec.size == spec.size)))
+        return bool(spec.schedule and (self._observed.term_of(spec) or (before and before.spec.size == spec.size)))
 
     def _all_matches(self, members: Collection[str], free: list[str], refusals: dict[str, Refusal]) -> list[str]:
         spec, before, report, availability = self._spec, self._before, self._report, self.availability
-        edited = before is None or allocation.is_edited(spec, before.spec, members, self._site) or availability.adopting
+        edited = (
+            before is None or allocation.is_edited(spec, before.spec, members, self._observed) or availability.adopting
+        )
         if not (edited or self._lost_a_planned_node):
             return self._following(free, refusals)
         moving = (refusals.keys() & self._offered.keys()) | self._inherited if refusals or spec.adopt else set()
@@ -191,8 +209,10 @@ class Choice:
 
     def _would_be_wiped_if_left_out(self, name: str) -> bool:
         """We had dropped it, and only a stored plan that this update leaves out still has it."""
-        site, before = self._site, self._before
-        is_ours = bool(before and name in before.releasing) and name in site.fleet.enrolled and site.may_be_ours(name)
+        observed, before = self._observed, self._before
+        is_ours = (
+            bool(before and name in before.releasing) and name in observed.fleet.enrolled and observed.may_be_ours(name)
+        )
         return is_ours and name not in self._allocation.takers
 
     def _following(self, free: list[str], refusals: dict[str, Refusal]) -> list[str]:

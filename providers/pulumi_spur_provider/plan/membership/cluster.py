@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..model import changes
-from ..model.census import holders
-from ..model.changes import BATCH, UNKNOWN
+from ..model.changes import BATCH, UNKNOWN, Step
 from ..model.claims import ClusterClaim, Effects, Member, Rebuild
 from ..model.fleet import ClusterStatus, Machine
+from ..model.fleet_summary import holders
 from ..model.observation import Observation
 from ..nodes import naming
 from ..ownership import allocation, identity, intent, limits
@@ -48,25 +48,25 @@ def warn_of_new_ca(claim: ClusterClaim, report: Report) -> None:
 
 
 def plan_cluster(
-    spec: ClusterSpec, stored: ClusterClaim | None, site: Observation, report: Report
+    spec: ClusterSpec, stored: ClusterClaim | None, observed: Observation, report: Report
 ) -> ClusterClaim | None:
     """The next claim. Whatever it is, it must not be applied if the report has errors."""
     whole = Report()
-    claim = _plan(spec, stored, site, whole, follows=spec.follow_fleet)
+    claim = _plan(spec, stored, observed, whole, follows=spec.follow_fleet)
     breaches = [error for error in whole.errors if error.code in limits.IN_WORDS]
-    if not (breaches and spec.follow_fleet and stored and stored.spec.terms == spec.terms):
+    if not (breaches and spec.follow_fleet and stored and stored.spec.selection == spec.selection):
         report.include(whole)
         return claim
     fix = "They have come to match, and follow_fleet takes them when it can."
     report.warnings += [replace(each, severity="warning", fix=fix) for each in breaches]
-    return _plan(spec, stored, site, report, follows=False)
+    return _plan(spec, stored, observed, report, follows=False)
 
 
 def _plan(
-    spec: ClusterSpec, stored: ClusterClaim | None, site: Observation, report: Report, *, follows: bool
+    spec: ClusterSpec, stored: ClusterClaim | None, observed: Observation, report: Report, *, follows: bool
 ) -> ClusterClaim | None:
-    site = replace(site, node_names=spec.node_names)
-    fleet = site.fleet
+    observed = replace(observed, node_names=spec.node_names)
+    fleet = observed.fleet
     before = stored
     if stored and stored.rebuild and control_plane.awaits_rebuild(stored, fleet):
         before = stored.rebuild.previous.model_copy(update={"revision": stored.revision})
@@ -74,7 +74,7 @@ def _plan(
         fleet.cluster.running
         and spec.adopt
         and not (before and before.spec.adopt)
-        and site.record.cluster != site.token
+        and observed.record.cluster != observed.token
     )
     ours = None if adopting else before
     if (
@@ -84,17 +84,17 @@ def _plan(
     ):
         # Their order only chose the etcd seed.
         spec = spec.model_copy(update={"control_plane_nodes": ours.spec.control_plane_nodes})
-    ours = ours and revisions.with_recorded_nodes(ours, spec, spec.zone_label, site)
+    ours = ours and revisions.with_recorded_nodes(ours, spec, spec.zone_label, observed)
     machines = selection.inventory(fleet, *((ours.releasing, ours.members) if ours else ()))
     selection.check(spec, ours.spec if ours else None, machines, report)
     _check_zone_label(spec, ours, machines, report)
-    limits.check_partitions(spec.limits, ours.limits if ours else NO_LIMITS, site, report)
+    limits.check_partitions(spec.limits, ours.limits if ours else NO_LIMITS, observed, report)
     if fleet.cluster.running and not adopting:
-        _check_ownership(ours, site, report)
+        _check_ownership(ours, observed, report)
     if report.errors:
         return None
 
-    members, takes = _members(spec, ours, machines, site, report, follows=follows)
+    members, takes = _members(spec, ours, machines, observed, report, follows=follows)
     if not members:
         report.error(f"has no nodes: all that match {spec.in_words} are excluded or in a pool.", code="too-few-nodes")
         return None
@@ -106,21 +106,21 @@ def _plan(
     claim = (ours or ClusterClaim(spec=spec, resource="", stack="", incarnation=0)).model_copy(
         update={
             "spec": spec,
-            "resource": site.resource,
-            "stack": site.stack,
+            "resource": observed.resource,
+            "stack": observed.stack,
             "members": members,
-            "releasing": _inherited(members, site) | revisions.releasing(spec, members, ours, site),
+            "releasing": _inherited(members, observed) | revisions.releasing(spec, members, ours, observed),
             "takes": takes,
-            "anchor": site.token,
-            "has_pools": bool(site.program.of_kind("pool")) or bool(ours and ours.has_pools),
+            "anchor": observed.token,
+            "has_pools": bool(observed.program.of_kind("pool")) or bool(ours and ours.has_pools),
             "had_access": bool(ours and (ours.kubernetes or ours.had_access)),
-            "late": any(each.late for each in site.program.of_kind("cluster")),
+            "late": any(each.late for each in observed.program.of_kind("cluster")),
             "control_plane": chosen,
-            "takes_from": None if ours is None or site.record.cluster == site.token else ours.takes_from,
+            "takes_from": None if ours is None or observed.record.cluster == observed.token else ours.takes_from,
             "rebuild": None,
             "rebuild_spent": bool(ours and ours.rebuild_spent and ours.spec.allow_rebuild == spec.allow_rebuild),
             "effects": Effects(),
-            "kubernetes": site.has_access,
+            "kubernetes": observed.has_access,
             "node_names": spec.node_names,
             "limits": spec.limits,
         }
@@ -130,17 +130,17 @@ def _plan(
     incarnation = (stored.incarnation if stored else 0) + 1
     reason = control_plane.rebuild_reason(chosen, members, claim.releasing, fleet)
     if adopting:
-        claim = _adopt(claim, reason, site, report).model_copy(update={"incarnation": incarnation})
+        claim = _adopt(claim, reason, observed, report).model_copy(update={"incarnation": incarnation})
     elif reason or not fleet.cluster.running:
-        claim = _start(claim, ours, reason, site, report).model_copy(update={"incarnation": incarnation})
-        site = site.of_a_new_cluster(replace(fleet, cluster=ClusterStatus()))
-    claim = with_roles(claim, site)
-    claim = revisions.with_effects(claim, before, (), site, report)
+        claim = _start(claim, ours, reason, observed, report).model_copy(update={"incarnation": incarnation})
+        observed = observed.of_a_new_cluster(replace(fleet, cluster=ClusterStatus()))
+    claim = with_roles(claim, observed)
+    claim = revisions.with_effects(claim, before, (), observed, report)
     if before is not stored and stored is not None:  # going back from a rebuild is a change, too
         claim = claim.model_copy(update={"revision": stored.revision + 1})
-    naming.check_distinct(claim, (), site, report)
-    naming.check_change(claim, before, site, report)
-    _check_consequences(claim, site, report, adopting=adopting)
+    naming.check_distinct(claim, (), observed, report)
+    naming.check_change(claim, before, observed, report)
+    _check_consequences(claim, observed, report, adopting=adopting)
     return claim
 
 
@@ -154,17 +154,17 @@ def _check_zone_label(
             report.error(summary, fix, code="unknown-label", input="zone_label")
 
 
-def _check_ownership(ours: ClusterClaim | None, site: Observation, report: Report) -> None:
+def _check_ownership(ours: ClusterClaim | None, observed: Observation, report: Report) -> None:
     if ours is None:
-        owner = site.record.holders.get(site.record.cluster or "")
+        owner = observed.record.holders.get(observed.record.cluster or "")
         report.error(
-            f"a cluster that this resource did not start is running on {hosts(site.fleet.enrolled)}"
+            f"a cluster that this resource did not start is running on {hosts(observed.fleet.enrolled)}"
             f"{f', and belongs to {owner}' if owner else ''}.",
             "Set adopt=True to take it over, or use ScopedK0sCluster.get() to add pools to it. If you renamed the "
             "resource, give it an alias.",
             code="cluster-mismatch",
         )
-    elif why := identity.mismatch_with_claim(ours, site):
+    elif why := identity.mismatch_with_claim(ours, observed):
         report.error(why, code="cluster-mismatch")
 
 
@@ -172,25 +172,25 @@ def _members(
     spec: ClusterSpec,
     ours: ClusterClaim | None,
     machines: Mapping[str, Machine],
-    site: Observation,
+    observed: Observation,
     report: Report,
     *,
     follows: bool,
 ) -> tuple[dict[str, Member], dict[str, str]]:
     """The scope, and the pool's token for each node that it takes from one."""
-    fleet, status, record = site.fleet, site.fleet.cluster, site.record
+    fleet, status, record = observed.fleet, observed.fleet.cluster, observed.record
     members = revisions.kept(spec, ours, machines, spec.zone_label, fleet.enrolled)
-    edited = ours is None or spec.terms != ours.spec.terms
+    edited = ours is None or spec.selection != ours.spec.selection
     matches = [name for name in selection.matches(spec, machines) if name not in members]
     # Following the fleet must never be what rebuilds a cluster.
     can_follow = follows and bool(matches) and not status.single and fleet.abilities.changes_members
-    in_pools = _owned_by_pools(site)
+    in_pools = _owned_by_pools(observed)
     takes = {name: token for name, token in (ours.takes if ours else {}).items() if record.owners.get(name) == token}
     if ours and (edited or can_follow) and (wanted := in_pools.intersection(matches)):
-        found = allocation.allocate(site)
+        found = allocation.allocate(observed)
         takes |= {
             n: found.dropped[n]
-            for n in wanted & found.open_to(spec, ours.spec, site)
+            for n in wanted & found.open_to(spec, ours.spec, observed)
             if edited or found.dropped[n] not in found.deleted
         }
     others = {name: str(record.holders[record.owners[name]]) for name in in_pools - takes.keys()}
@@ -199,9 +199,9 @@ def _members(
         report.warn(summary, code="node-lost", nodes=lost)
     members = {name: member for name, member in members.items() if name not in lost}
     named = selection.newly_named(spec, ours.spec if ours else None)
-    if ours and site.seen is None:
+    if ours and observed.seen is None:
         unexplained = fleet.enrolled - ours.members.keys() - ours.releasing.keys()
-        if not (site.program.of_kind("pool") or site.has_access) and (taken := unexplained & named):
+        if not (observed.program.of_kind("pool") or observed.has_access) and (taken := unexplained & named):
             summary = f"takes over {hosts(taken)}, and cannot see whether another stack's pool has enrolled it."
             report.warn(summary, code="takeover", nodes=taken)
             unexplained -= taken
@@ -228,23 +228,27 @@ def _members(
     return members, {name: token for name, token in takes.items() if name in members}
 
 
-def _owned_by_pools(site: Observation) -> set[str]:
-    return {name for holder in site.record.holders.values() if holder.kind == "pool" for name in holder.nodes}
+def _owned_by_pools(observed: Observation) -> set[str]:
+    return {name for holder in observed.record.holders.values() if holder.kind == "pool" for name in holder.nodes}
 
 
-def _inherited(members: Mapping[str, Member], site: Observation) -> dict[str, Member]:
+def _inherited(members: Mapping[str, Member], observed: Observation) -> dict[str, Member]:
     """The nodes that a deleted pool could not remove."""
-    record = site.record
-    names = [n for n in record.abandoned & site.fleet.enrolled if record.owners.get(n, site.token) == site.token]
-    machines = site.fleet.machines
+    record = observed.record
+    names = [
+        n for n in record.abandoned & observed.fleet.enrolled if record.owners.get(n, observed.token) == observed.token
+    ]
+    machines = observed.fleet.machines
     return {
-        n: Member(machine=machines.get(n, Machine()), dropped_for="pool deleted") for n in names if n not in members
+        n: Member(machine=machines.get(n, Machine()), dropped_for="pool deleted", cause="automatic")
+        for n in names
+        if n not in members
     }
 
 
-def _adopt(claim: ClusterClaim, reason: str | None, site: Observation, report: Report) -> ClusterClaim:
-    status = site.fleet.cluster
-    if status.whole_fleet and not (claim.spec.all_nodes and site.fleet.enrolled <= claim.members.keys()):
+def _adopt(claim: ClusterClaim, reason: str | None, observed: Observation, report: Report) -> ClusterClaim:
+    status = observed.fleet.cluster
+    if status.whole_fleet and not (claim.spec.all_nodes and observed.fleet.enrolled <= claim.members.keys()):
         summary = "the running cluster has the whole fleet, and Spur cannot change that."
         report.error(summary, "Adopt it with all_nodes=True.", code="cannot-adopt", input="all_nodes")
     elif outside := set(status.control_plane) - claim.members.keys():
@@ -254,23 +258,23 @@ def _adopt(claim: ClusterClaim, reason: str | None, site: Observation, report: R
         report.error(
             f"adopt takes the cluster as it is, and {reason}.", "Describe it as it is first.", code="cannot-adopt"
         )
-    if site.unreachable and status.phase == "ready":
-        summary = f"cannot adopt the cluster without reading its owner record: {site.unreachable}"
+    if observed.unreachable and status.phase == "ready":
+        summary = f"cannot adopt the cluster without reading its owner record: {observed.unreachable}"
         report.error(summary, code="kubernetes-unreachable")
-    if (token := site.record.cluster) in site.record.holders and token and not site.is_of_this_stack(token):
-        summary = f"takes over {site.record.holders[token]}."
+    if (token := observed.record.cluster) in observed.record.holders and token and not observed.is_of_this_stack(token):
+        summary = f"takes over {observed.record.holders[token]}."
         report.warn(summary, "Agree that with its owners.", code="takeover", nodes=claim.members, input="adopt")
-    if others := site.fleet.enrolled - claim.members.keys() - _owned_by_pools(site):
+    if others := observed.fleet.enrolled - claim.members.keys() - _owned_by_pools(observed):
         summary = f"{hosts_are(others)} in the cluster and not in the selection, and will be left alone."
         report.note(summary, code="members-left-alone", nodes=others)
-    return claim.model_copy(update={"origin": "adopted", "takes_from": site.record.cluster, "releasing": {}})
+    return claim.model_copy(update={"origin": "adopted", "takes_from": observed.record.cluster, "releasing": {}})
 
 
 def _start(
-    claim: ClusterClaim, ours: ClusterClaim | None, reason: str | None, site: Observation, report: Report
+    claim: ClusterClaim, ours: ClusterClaim | None, reason: str | None, observed: Observation, report: Report
 ) -> ClusterClaim:
     """A new incarnation: the first, one after somebody took the last down, or a rebuild."""
-    fleet = site.fleet
+    fleet = observed.fleet
     founders = frozenset(claim.members.keys() & fleet.nodes.keys())
     missing = claim.members.keys() - founders
     if missing & set(claim.control_plane) or (missing and (len(founders) == 1 or not fleet.abilities.changes_members)):
@@ -283,29 +287,33 @@ def _start(
         "takes": {},
         "takes_from": None,
     }
-    effects = Effects(start=True, outdates_kubeconfig=site.kubeconfig_is_given)
+    effects = Effects(start=True, outdates_kubeconfig=observed.kubeconfig_is_given)
     if ours and reason:
-        _check_rebuild(claim, ours, reason, site, report)
+        _check_rebuild(claim, ours, reason, observed, report)
         # With no founders it needs no proof of being ours: its membership, which had that, is replaced first.
         previous = ours.model_copy(update={"rebuild": None, "founders": frozenset()})
         started |= {"rebuild": Rebuild(previous=previous, drops=frozenset(claim.releasing)), "rebuild_spent": True}
-        held = holders(fleet, site.record if site.seen else None)
-        wipes = changes.grouped((name, "wipe", "rebuilt", held.get(name, UNKNOWN), BATCH) for name in fleet.enrolled)
+        held = holders(fleet, observed.record if observed.seen else None)
+        wipes = changes.grouped(
+            Step(name, "wipe", "rebuilt", held.get(name, UNKNOWN), BATCH) for name in fleet.enrolled
+        )
         effects = effects.model_copy(update={"changes": wipes})
-        consequences.warn_of_data_left(fleet.enrolled, site, site.workloads(claim.spec.removal), report)
+        consequences.warn_of_data_left(fleet.enrolled, observed, observed.workloads(claim.spec.removal), report)
     elif ours:
         effects = effects.model_copy(update={"repairs": ("start the cluster, which is down",)})
     started["effects"] = effects
     if effects.outdates_kubeconfig:
         warn_of_new_ca(claim, report)
-    if ours and site.has_access:
+    if ours and observed.has_access:
         summary = "its workloads are gone, which Pulumi does not know."
         report.note(summary, "Run `pulumi up --refresh` next.", code="workloads-gone")
     return claim.model_copy(update=started)
 
 
-def _check_rebuild(claim: ClusterClaim, running: ClusterClaim, reason: str, site: Observation, report: Report) -> None:
-    status, everything = site.fleet.cluster, hosts(site.fleet.enrolled)
+def _check_rebuild(
+    claim: ClusterClaim, running: ClusterClaim, reason: str, observed: Observation, report: Report
+) -> None:
+    status, everything = observed.fleet.cluster, hosts(observed.fleet.enrolled)
     cost = f"{reason}. A rebuild wipes {everything} and everything that runs there."
     if claim.spec.allow_rebuild != frozenset(status.control_plane):
         fix = f'Undo the edit, or allow it with allow_rebuild="{hosts(status.control_plane)}".'
@@ -313,27 +321,27 @@ def _check_rebuild(claim: ClusterClaim, running: ClusterClaim, reason: str, site
     elif claim.rebuild_spent:
         fix = "allow_rebuild was spent on the last one. Take it out for one update, then set it again."
         report.error(cost, fix, code="needs-rebuild", input="allow_rebuild")
-    elif blocker := _blocker_of_rebuild(running, site):
+    elif blocker := _blocker_of_rebuild(running, observed):
         report.error(f"{reason}, which takes a rebuild. But it {blocker.cause}.", blocker.fix, code=blocker.code)
     else:
-        unchecked = "" if site.seen else " Whether other stacks have pools there could not be checked."
+        unchecked = "" if observed.seen else " Whether other stacks have pools there could not be checked."
         summary = f"{reason}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}"
-        report.warn(summary, code="rebuild", nodes=site.fleet.enrolled)
+        report.warn(summary, code="rebuild", nodes=observed.fleet.enrolled)
 
 
-def _blocker_of_rebuild(running: ClusterClaim, site: Observation) -> Blocker | None:
-    asked = intent.of_a_drop(site.fleet.enrolled, site.command())
+def _blocker_of_rebuild(running: ClusterClaim, observed: Observation) -> Blocker | None:
+    asked = intent.of_a_drop(observed.fleet.enrolled, observed.command())
     rules = [rule for rule in teardown.RULES if rule is not teardown.run_is_latest]  # only an update can be overtaken
-    found = teardown.blocker(teardown.Teardown(running, site, asked, is_rebuild=True), rules)
+    found = teardown.blocker(teardown.Teardown(running, observed, asked, is_rebuild=True), rules)
     # Its pools' kubeconfig, or one that is not known yet, may read the record once the update runs.
-    may_be_read_later = not site.unreachable and (site.has_access or bool(site.program.of_kind("pool")))
+    may_be_read_later = not observed.unreachable and (observed.has_access or bool(observed.program.of_kind("pool")))
     if found and (found.response == "pause" or (found.code == "kubernetes-unreachable" and may_be_read_later)):
         return None
     return found
 
 
-def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:
-    status = site.fleet.cluster
+def with_roles(claim: ClusterClaim, observed: Observation) -> ClusterClaim:
+    status = observed.fleet.cluster
     single = status.single if status.running else len(claim.members) == 1
     if status.running and claim.control_plane[0] not in status.components:  # rebooting, so Spur does not say
         single = claim.members[claim.control_plane[0]].role == "single" or (single and len(claim.founders) < 2)
@@ -342,38 +350,38 @@ def with_roles(claim: ClusterClaim, site: Observation) -> ClusterClaim:
     return claim.model_copy(update={"members": members})
 
 
-def _check_consequences(claim: ClusterClaim, site: Observation, report: Report, *, adopting: bool) -> None:
-    effects, record = claim.effects, site.record
-    control_plane.check_quorum(site.fleet.cluster, report)
-    if busy := [name for name in effects.enrol if site.fleet.busy(name)]:
-        summary = f"takes {hosts(busy)}, which will go on running {site.fleet.describe_jobs(busy)}."
+def _check_consequences(claim: ClusterClaim, observed: Observation, report: Report, *, adopting: bool) -> None:
+    effects, record = claim.effects, observed.record
+    control_plane.check_quorum(observed.fleet.cluster, report)
+    if busy := [name for name in effects.enrol if observed.fleet.busy(name)]:
+        summary = f"takes {hosts(busy)}, which will go on running {observed.fleet.describe_jobs(busy)}."
         report.warn(summary, code="shared-with-jobs", nodes=busy)
     workers = [name for name in effects.enrol if claim.members[name].role != "controller"]
-    if odd := [name for name in workers if not labels.is_dns_name(site.node_names.of(name))]:
-        say = report.error if site.has_access else report.warn
+    if odd := [name for name in workers if not labels.is_dns_name(observed.node_names.of(name))]:
+        say = report.error if observed.has_access else report.warn
         summary = f"{hosts(odd)} cannot be the name of a Kubernetes Node."
         say(summary, "Give its host name in node_names, or exclude it.", code="invalid-node-name", nodes=odd)
     if len(claim.members) > 1 and claim.members[claim.control_plane[0]].role == "single":
         report.warn("runs as a cluster of one node.", STARTED_ALONE, code="single-node")
-    for holder in record.foreign_pools(site.token, site.stack):
+    for holder in record.foreign_pools(observed.token, observed.stack):
         if used := holder.labelled & claim.releasing.keys():
             summary = f"cannot drop {hosts(used)}, which {holder} uses."
             report.error(summary, "Exclude it there first.", code="node-in-use", nodes=used)
-    if not site.has_access and claim.spec.manage_kubernetes:
+    if not observed.has_access and claim.spec.manage_kubernetes:
         summary = "manages membership only, as it has no Kubernetes access."
         report.warn(summary, HOW_TO_GET_ACCESS, code="no-kubernetes-access", input="kubeconfig")
-    elif not site.has_access and effects.enrol:
+    elif not observed.has_access and effects.enrol:
         fix = "For pools and checked removals, leave out manage_kubernetes=False."
         report.note("manages membership only.", fix, code="no-kubernetes-access", input="manage_kubernetes")
-    if claim.limits and not (site.has_access or claim.has_pools):
+    if claim.limits and not (observed.has_access or claim.has_pools):
         summary = "its limits bind no other stack, as they take Kubernetes access to put on record."
         report.warn(summary, HOW_TO_GET_ACCESS, code="limits-not-recorded", input="limits")
-    if site.unreachable and not adopting:
+    if observed.unreachable and not adopting:
         if effects.due:
             return  # the rulebook has refused that
-        if effects.enrol and site.fleet.cluster.phase == "ready":
-            summary = f"cannot change members without reading the owner record: {site.unreachable}"
+        if effects.enrol and observed.fleet.cluster.phase == "ready":
+            summary = f"cannot change members without reading the owner record: {observed.unreachable}"
             report.error(summary, code="kubernetes-unreachable")
         else:
-            summary = f"Node objects and the owner record were not checked: {site.unreachable}"
+            summary = f"Node objects and the owner record were not checked: {observed.unreachable}"
             report.warn(summary, code="kubernetes-unreachable")

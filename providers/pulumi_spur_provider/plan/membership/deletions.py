@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..model import changes
-from ..model.changes import BATCH, Action, NodeChange
+from ..model.changes import BATCH, Action, NodeChange, Step
 from ..model.claims import Claim
 from ..model.observation import Observation
 from ..ownership.allocation import allocate
@@ -16,22 +16,22 @@ from ..syntax.diagnostics import Diagnostic, Report, hosts, quote
 PUT_IT_BACK = "A deletion goes by the settings of the pool's last update. To change them, put the pool back first."
 
 
-def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[NodeChange, ...]:
+def check(claims: Sequence[Claim], observed: Observation, report: Report) -> tuple[NodeChange, ...]:
     """`claims` are all of the program's. Returns what the deletions will do, which only they then carry out."""
-    record, found = site.record, list[NodeChange]()
+    record, found = observed.record, list[NodeChange]()
     if not any(holder.kind == "pool" for holder in record.holders.values()):
         return ()
-    for token in allocate(site, claims).deleted:
+    for token in allocate(observed, claims).deleted:
         holder, details, spec = record.holders[token], record.details.holders.get(token), record.spec_of(token)
         in_a_plan = {name for claim in claims for name in (*claim.members, *claim.releasing)}
-        names = (holder.nodes & site.fleet.enrolled) - in_a_plan
+        names = (holder.nodes & observed.fleet.enrolled) - in_a_plan
         may_only_be_dropped = details is not None and (details.retained or details.deleted_with)
         if not names or may_only_be_dropped:
             continue
         own, policy = Report(), spec.removal if spec else Removal()
         kept = holder.nodes - (details.releasing if details else frozenset())
         preview.check_limit(names & kept, len(kept | holder.labelled), policy, own)
-        waiting = check_removals(names, policy, of_a_drop(names, site.command()), claims, site, own)
+        waiting = check_removals(names, policy, of_a_drop(names, observed.command()), claims, observed, own)
         preview.warn_of_deferred({name: str(found[0]) for name, found in waiting.items()}, own)
         subject = f"deleted pool {quote(holder.name)}"
         report.warnings += [_about(subject, each, "") for each in own.warnings]
@@ -42,18 +42,23 @@ def check(claims: Sequence[Claim], site: Observation, report: Report) -> tuple[N
             advice = "Its policy is not on record, and may waive that: the deletion goes by the stored one."
             report.warnings += [replace(_about(subject, each, advice), severity="warning") for each in own.errors]
         actions: dict[str, Action] = {name: "defer" if name in waiting else "wipe" for name in names}
-        found += changes.grouped((name, actions[name], "pool deleted", holder.in_words, BATCH) for name in names)
+        found += changes.grouped(Step(name, actions[name], "pool deleted", holder.in_words, BATCH) for name in names)
     return tuple(found)
 
 
 def check_removals(
-    names: frozenset[str], policy: Removal, intent: Intent, growing: Sequence[Claim], site: Observation, report: Report
+    names: frozenset[str],
+    policy: Removal,
+    intent: Intent,
+    growing: Sequence[Claim],
+    observed: Observation,
+    report: Report,
 ) -> preview.Blockers:
     """Report what refuses the deletion of a pool with these nodes, and return those that must only wait."""
-    blocked = preview.foresee(names, policy, intent, site, growing)
+    blocked = preview.foresee(names, policy, intent, observed, growing)
     waiting = {name: found for name, found in blocked.items() if preview.is_deferred(found)}
     preview.refuse({name: found for name, found in blocked.items() if name not in waiting}, report)
-    consequences.warn(names - waiting.keys(), policy, site, report)
+    consequences.warn(names - waiting.keys(), policy, observed, report)
     return waiting
 
 

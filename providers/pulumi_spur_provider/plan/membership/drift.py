@@ -12,28 +12,28 @@ from ..syntax.diagnostics import hosts
 from ..syntax.node_names import SAME_NAMES
 
 
-def found(claim: Claim, before: Claim | None, site: Observation, *, unedited: bool) -> tuple[str, ...]:
+def found(claim: Claim, before: Claim | None, observed: Observation, *, unedited: bool) -> tuple[str, ...]:
     """Each repair, to complete "will ..."."""
     sweeps = not isinstance(claim, PoolClaim) or claim.sweeps
-    orphans = _in_words(node_objects.orphans(site)) if sweeps else []
-    if before is None or not site.fleet.cluster.running or before.incarnation != claim.incarnation:
+    orphans = _in_words(node_objects.orphans(observed)) if sweeps else []
+    if before is None or not observed.fleet.cluster.running or before.incarnation != claim.incarnation:
         return tuple(orphans)
-    return (*_since(before, claim, site, unedited=unedited), *orphans)
+    return (*_since(before, claim, observed, unedited=unedited), *orphans)
 
 
-def _since(before: Claim, claim: Claim, site: Observation, *, unedited: bool) -> Iterator[str]:
+def _since(before: Claim, claim: Claim, observed: Observation, *, unedited: bool) -> Iterator[str]:
     if absent := claim.effects.enrol & before.members.keys():
         yield f"enrol {hosts(absent)}, which is not in the cluster"
-    if site.seen is None:
+    if observed.seen is None:
         return
     if unfinished := {name for name in claim.effects.due - before.members.keys() if not _was_offered(name, before)}:
         yield f"remove {hosts(unfinished)}, which was dropped and is still in the cluster"
     # It is measured against the last plan, so that an edit of the program is not called drift.
     last = before.model_copy(update={"releasing": claim.releasing, "takes": {}})
-    not_ours = set(map(site.node_names.of, (before.members.keys() ^ claim.members.keys()).union(claim.takes)))
-    yield from _in_words(change for change in node_objects.changes(last, site) if change.name not in not_ours)
-    yield from _in_words(cordons.for_waiting_nodes(claim, site))
-    if unedited and (problem := _wrong_in_record(claim, site)):
+    not_ours = set(map(observed.node_names.of, (before.members.keys() ^ claim.members.keys()).union(claim.takes)))
+    yield from _in_words(change for change in node_objects.changes(last, observed) if change.name not in not_ours)
+    yield from _in_words(cordons.for_waiting_nodes(claim, observed))
+    if unedited and (problem := _wrong_in_record(claim, observed)):
         yield f"update the owner record, which {problem}"
 
 
@@ -42,10 +42,10 @@ def _was_offered(name: str, before: Claim) -> bool:
     return name in before.releasing and before.releasing[name].taker is not None
 
 
-def _wrong_in_record(claim: Claim, site: Observation) -> str | None:
-    assert site.seen is not None
-    record, expected = site.record, claim.holder()
-    holder = record.holders.get(site.token)
+def _wrong_in_record(claim: Claim, observed: Observation) -> str | None:
+    assert observed.seen is not None
+    record, expected = observed.record, claim.holder()
+    holder = record.holders.get(observed.token)
     listed, wanted = (holder.nodes | holder.labelled) if holder else frozenset(), expected.nodes | expected.labelled
     if missing := wanted - listed:
         return f"does not list {hosts(missing)}"
@@ -53,34 +53,34 @@ def _wrong_in_record(claim: Claim, site: Observation) -> str | None:
         return f"still lists {hosts(surplus)}"
     if holder is None or holder.nodes != expected.nodes:
         return f"is out of date for this {expected.kind}"
-    if isinstance(claim, ClusterClaim) and (record.cluster != site.token or record.abandoned - holder.nodes):
+    if isinstance(claim, ClusterClaim) and (record.cluster != observed.token or record.abandoned - holder.nodes):
         return "is out of date for this cluster"
-    if claim.speaks_for_cluster and (site.seen.node_names or SAME_NAMES) != claim.node_names:
+    if claim.speaks_for_cluster and (observed.seen.node_names or SAME_NAMES) != claim.node_names:
         return "has other node_names"
     if claim.speaks_for_cluster and record.details.limits != claim.limits.as_recorded():
         return "has other limits"
     return None
 
 
-def has_news_for_record(claim: Claim, before: Claim | None, site: Observation) -> bool:
+def has_news_for_record(claim: Claim, before: Claim | None, observed: Observation) -> bool:
     """Whether other resources, or a review, need something that only an update of this claim can bring them."""
     told = nodes_of(before.effects.deletions, "wipe", "defer") if before else frozenset()
     if nodes_of(claim.effects.deletions, "wipe", "defer") - told:
         return True
-    if before and _calls_a_deletion_off(before, site):  # the update that planned it may still be running
+    if before and _calls_a_deletion_off(before, observed):  # the update that planned it may still be running
         return True
     if isinstance(claim, ClusterClaim) and isinstance(before, ClusterClaim) and not claim.kubernetes:
         return (claim.has_pools, claim.late) != (before.has_pools, before.late)
-    details = site.record.details.holders.get(site.token)
+    details = observed.record.details.holders.get(observed.token)
     if details is None:  # an entry of the first release stays as it is until there is other work, or it is retained
-        return claim.retained and site.token in site.record.holders
+        return claim.retained and observed.token in observed.record.holders
     return (details.retained, details.deleted_with, details.late) != (claim.retained, claim.deleted_with, claim.late)
 
 
-def _calls_a_deletion_off(before: Claim, site: Observation) -> bool:
+def _calls_a_deletion_off(before: Claim, observed: Observation) -> bool:
     """Return whether the last plan told of the deletion of a pool that is declared again and still has those nodes."""
-    record = site.record
-    declared = {each.holder for each in site.program.of_kind("pool") if not each.late}
+    record = observed.record
+    declared = {each.holder for each in observed.program.of_kind("pool") if not each.late}
     told = [change for change in before.effects.deletions if change.source in declared]
     return any(
         record.holders[record.owners[name]].in_words == change.source

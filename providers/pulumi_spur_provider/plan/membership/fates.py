@@ -14,7 +14,7 @@ from ..syntax.diagnostics import Report
 
 
 def decide(
-    claim: Claim, before: Claim | None, earlier: Sequence[Claim], site: Observation, report: Report
+    claim: Claim, before: Claim | None, earlier: Sequence[Claim], observed: Observation, report: Report
 ) -> tuple[dict[str, Member], dict[str, tuple[str, ...]]]:
     """Return the dropped nodes with their fates, and the codes of what keeps each one that must wait.
 
@@ -22,19 +22,21 @@ def decide(
     """
     if not claim.releasing:
         return {}, {}
-    takers = allocate(site, [*earlier, claim]).takers
+    takers = allocate(observed, [*earlier, claim]).takers
     going = claim.releasing.keys() - takers.keys()
-    blocked = _blocked(going, claim, earlier, site)
+    blocked = _blocked(going, claim, earlier, observed)
     waiting = {
         name: found
         for name, found in blocked.items()
-        if preview.is_deferred(found) or claim.releasing[name].goes_when_it_can
+        if preview.is_deferred(found) or claim.releasing[name].waits_if_blocked
     }
     preview.warn_of_deferred({name: _why(claim.releasing[name], found) for name, found in waiting.items()}, report)
 
-    due = {name for name in going - waiting.keys() if not is_unconfirmed(name, before, site)}
+    due = {name for name in going - waiting.keys() if not is_unconfirmed(name, before, observed)}
     preview.refuse({name: found for name, found in blocked.items() if name in due}, report)
-    consequences.warn([name for name in due if not claim.releasing[name].inherited], claim.spec.removal, site, report)
+    consequences.warn(
+        [name for name in due if not claim.releasing[name].inherited], claim.spec.removal, observed, report
+    )
     dropped = {
         name: member.but(state="leaving" if name in waiting else "member", taker=takers.get(name))
         for name, member in claim.releasing.items()
@@ -42,26 +44,26 @@ def decide(
     return dropped, {name: tuple(each.code for each in found) for name, found in waiting.items()}
 
 
-def is_unconfirmed(name: str, before: Claim | None, site: Observation) -> bool:
+def is_unconfirmed(name: str, before: Claim | None, observed: Observation) -> bool:
     """Return whether an earlier update was to wipe this node, and no owner record shows that it did not.
 
     A removal that failed then looks like a node that an admin has added again.
     """
     earlier = before.releasing.get(name) if before else None
-    return site.seen is None and earlier is not None and earlier.state != "leaving"
+    return observed.seen is None and earlier is not None and earlier.state != "leaving"
 
 
 def _blocked(
-    names: Collection[str], claim: Claim, earlier: Sequence[Claim], site: Observation
+    names: Collection[str], claim: Claim, earlier: Sequence[Claim], observed: Observation
 ) -> dict[str, list[Blocker]]:
     if not names:
         return {}
-    growing, asked = [*earlier, claim], intent.of_a_drop(names, site.command())
-    unproven = frozenset(name for name, member in claim.members.items() if removal.is_unproven(name, member, site))
+    growing, asked = [*earlier, claim], intent.of_a_drop(names, observed.command())
+    unproven = frozenset(name for name, member in claim.members.items() if removal.is_unproven(name, member, observed))
     inherited = sorted(name for name in names if claim.releasing[name].inherited)
-    found = preview.foresee(set(names).difference(inherited), claim.spec.removal, asked, site, growing, unproven)
+    found = preview.foresee(set(names).difference(inherited), claim.spec.removal, asked, observed, growing, unproven)
     for name in inherited:
-        found |= preview.foresee([name], site.record.policy_of_abandoned(name), asked, site, growing, unproven)
+        found |= preview.foresee([name], observed.record.policy_of_abandoned(name), asked, observed, growing, unproven)
     return found
 
 

@@ -12,49 +12,51 @@ from .cluster import with_roles
 
 
 def plan_reference(
-    spec: ClusterSpec, before: ClusterClaim | None, site: Observation, report: Report
+    spec: ClusterSpec, before: ClusterClaim | None, observed: Observation, report: Report
 ) -> ClusterClaim | None:
-    status = site.fleet.cluster
+    status = observed.fleet.cluster
     if not status.running:
         report.error(
             "no cluster is running on this controller.", "Bring up the stack that owns it first.", code="no-cluster"
         )
         return None
-    if site.unreachable:
-        report.warn(f"the owner record was not read: {site.unreachable}", code="kubernetes-unreachable")
+    if observed.unreachable:
+        report.warn(f"the owner record was not read: {observed.unreachable}", code="kubernetes-unreachable")
     control_plane.check_quorum(status, report)
     same = before is not None and before.control_plane == status.control_plane
     known = before.members if before and same else {}
-    zone_label = spec.zone_label or (before.spec.zone_label if before and not site.seen else site.record.zone_label)
-    recorded = site.seen.node_names if site.seen else None
+    zone_label = spec.zone_label or (
+        before.spec.zone_label if before and not observed.seen else observed.record.zone_label
+    )
+    recorded = observed.seen.node_names if observed.seen else None
     node_names = recorded or (before.node_names if before and same else SAME_NAMES)
-    machines = selection.inventory(site.fleet, known)
+    machines = selection.inventory(observed.fleet, known)
     members = {}
-    for name in _scope(frozenset(known), site).union(status.control_plane):
+    for name in _scope(frozenset(known), observed).union(status.control_plane):
         machine = machines.get(name, Machine())
         members[name] = known.get(name, Member(machine=machine)).but(machine=machine, zone=machine.zone(zone_label))
     claim = ClusterClaim(
         spec=spec.model_copy(update={"zone_label": zone_label, "node_names": node_names}),
         node_names=node_names,
-        resource=site.resource,
-        stack=site.stack,
+        resource=observed.resource,
+        stack=observed.stack,
         incarnation=(before.incarnation if before else 0) + (not same),
         members=members,
         control_plane=status.control_plane,
         origin="referenced",
-        kubernetes=site.has_access,
+        kubernetes=observed.has_access,
     )
-    return revisions.with_revision(with_roles(claim, site), before)
+    return revisions.with_revision(with_roles(claim, observed), before)
 
 
-def _scope(known: frozenset[str], site: Observation) -> frozenset[str]:
+def _scope(known: frozenset[str], observed: Observation) -> frozenset[str]:
     """The cluster's own nodes, without its pools'. What this stack's update does must not change the answer."""
-    record, enrolled = site.record, site.fleet.enrolled
+    record, enrolled = observed.record, observed.fleet.enrolled
     if owner := record.holders.get(record.cluster or ""):
         return owner.nodes
-    if site.fleet.cluster.whole_fleet:
+    if observed.fleet.cluster.whole_fleet:
         return enrolled | known
-    if site.seen is None and known:
-        return known if site.unreachable else known & enrolled
-    adopted = {name for name in known & record.owners.keys() if site.is_of_this_stack(record.owners[name])}
+    if observed.seen is None and known:
+        return known if observed.unreachable else known & enrolled
+    adopted = {name for name in known & record.owners.keys() if observed.is_of_this_stack(record.owners[name])}
     return enrolled - (record.owners.keys() - adopted)

@@ -8,22 +8,24 @@ from ..ownership.batch_cost import BatchCost
 from ..syntax.diagnostics import Report, hosts, hosts_are, some
 
 
-def check(claim: Claim, site: Observation, report: Report) -> None:
-    _check_reservations(claim, site, report)
-    _say_when_free(claim, BatchCost(claim.spec, site), site, report)
+def check(claim: Claim, observed: Observation, report: Report) -> None:
+    _check_reservations(claim, observed, report)
+    _say_when_free(claim, BatchCost(claim.spec, observed), observed, report)
 
 
-def _check_reservations(claim: Claim, site: Observation, report: Report) -> None:
+def _check_reservations(claim: Claim, observed: Observation, report: Report) -> None:
     is_pool, enrol = isinstance(claim, PoolClaim), claim.effects.enrol
-    if enrol and site.fleet.reservations is None:
+    if enrol and observed.fleet.reservations is None:
         summary = f"takes {hosts(enrol)} without knowing of later reservations, so an update may choose other nodes."
         fix = "If this is planned from a snapshot, take a new one. Else the controller does not list them."
         report.warn(summary, fix, code="reservations-unchecked", nodes=enrol)
     lent = claim.owned if is_pool else enrol  # a cluster's scope is there for good, so once is enough to say it
     by_reservation, older = defaultdict(list), len(claim.members)
-    for together in site.record.newest_first(site.token, claim.members) if lent and site.fleet.reservations else ():
+    for together in (
+        observed.record.newest_first(observed.token, claim.members) if lent and observed.fleet.reservations else ()
+    ):
         older -= len(together)
-        cost = BatchCost(claim.spec, site, older)
+        cost = BatchCost(claim.spec, observed, older)
         for name in sorted(together & lent & cost.reserved.keys()):
             by_reservation[cost.in_words(cost.reserved[name])].append(name)
     for reserved, names in by_reservation.items():
@@ -32,10 +34,10 @@ def _check_reservations(claim: Claim, site: Observation, report: Report) -> None
         report.warn(summary, fix, code="node-reserved", nodes=names)
 
 
-def _say_when_free(claim: Claim, cost: BatchCost, site: Observation, report: Report) -> None:
+def _say_when_free(claim: Claim, cost: BatchCost, observed: Observation, report: Report) -> None:
     if not (joining := [name for name, member in claim.members.items() if member.state == "joining"]):
         return
-    if (free_at := site.fleet.free_at) is None:
+    if (free_at := observed.fleet.free_at) is None:
         summary = f"cannot tell when the jobs on {hosts(joining)} end, nor if other nodes are free sooner."
         report.warn(
             summary, "The snapshot has no time limits: take a new one.", code="time-limits-unchecked", nodes=joining

@@ -32,15 +32,15 @@ _BOOKKEEPING = {
 C = TypeVar("C", bound=Claim)
 
 
-def with_recorded_nodes(before: C, spec: MembershipSpec, zone_label: str | None, site: Observation) -> C:
+def with_recorded_nodes(before: C, spec: MembershipSpec, zone_label: str | None, observed: Observation) -> C:
     """The last claim, with the nodes that the record gives it and that an imported or replaced state has forgotten."""
-    holder, details = site.record.holders.get(site.token), site.record.details.holders.get(site.token)
-    known = before.members.keys() | before.releasing.keys() | site.record.abandoned
-    if holder is None or not (forgotten := (holder.nodes & site.fleet.enrolled) - known):
+    holder, details = observed.record.holders.get(observed.token), observed.record.details.holders.get(observed.token)
+    known = before.members.keys() | before.releasing.keys() | observed.record.abandoned
+    if holder is None or not (forgotten := (holder.nodes & observed.fleet.enrolled) - known):
         return before
-    members, releasing, size = dict(before.members), dict(before.releasing), site.size_of(spec)
+    members, releasing, size = dict(before.members), dict(before.releasing), observed.size_of(spec)
     for name in sorted(forgotten):
-        machine = site.fleet.machines.get(name, Machine())
+        machine = observed.fleet.machines.get(name, Machine())
         member = Member(machine=machine, zone=machine.zone(zone_label))
         # Where the state has members of its own, those come before any that only the record remembers.
         surplus = size is not None and bool(before.members) and len(members) >= size
@@ -83,7 +83,7 @@ def releasing(
     spec: MembershipSpec,
     members: Mapping[str, Member],
     before: Claim | None,
-    site: Observation,
+    observed: Observation,
     term: Term | None = None,
 ) -> dict[str, Member]:
     """The nodes that we have dropped, and still own."""
@@ -91,7 +91,9 @@ def releasing(
         return {}
     dropped = {
         name: before.members[name].but(
-            dropped_in=before.revision + 1, dropped_for=_why_dropped(name, spec, term, before)
+            dropped_in=before.revision + 1,
+            dropped_for=_why_dropped(name, spec, term, before),
+            cause="automatic" if spec == before.spec else "edit",
         )
         for name in before.owned - members.keys()
     }
@@ -99,7 +101,7 @@ def releasing(
     return {
         name: member
         for name, member in (before.releasing | dropped).items()
-        if name not in members and name in site.fleet.enrolled and site.may_be_ours(name, as_cluster=as_cluster)
+        if name not in members and name in observed.fleet.enrolled and observed.may_be_ours(name, as_cluster=as_cluster)
     }
 
 
@@ -118,56 +120,62 @@ def _why_sized(spec: MembershipSpec, term: Term | None, before: Claim | None) ->
     return "scheduled" if was_open and isinstance(spec, PoolSpec) and spec.schedule else "resized"
 
 
-def _dropped_by_the_edit(claim: Claim, before: Claim, site: Observation) -> list[str]:
+def _dropped_by_the_edit(claim: Claim, before: Claim, observed: Observation) -> list[str]:
     """Less as many as the terms that were accepted before would have dropped by now."""
     dropped = claim.releasing.keys() & before.members.keys()
     by_terms = sorted(name for name in dropped if claim.releasing[name].dropped_for in OF_TERMS)
-    size = site.size_of(before.spec) if by_terms else None
+    size = observed.size_of(before.spec) if by_terms else None
     due = 0 if size is None else max(len(before.members) - size, 0)
     return [*dropped.difference(by_terms), *by_terms[due:]]
 
 
-def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
+def with_effects(claim: C, before: C | None, earlier: Sequence[Claim], observed: Observation, report: Report) -> C:
     """The claim with its changes and its revision, checked. `earlier` are the program's claims before it."""
-    fleet = site.fleet
-    dropped, blockers = fates.decide(claim, before, earlier, site, report)
+    fleet = observed.fleet
+    dropped, blockers = fates.decide(claim, before, earlier, observed, report)
     claim = claim.model_copy(update={"releasing": dropped})
-    own = changes.grouped([*_arrivals(claim, before, site), *_departures(claim, before, site, report)], blockers)
+    steps = [*_arrivals(claim, before, observed), *_departures(claim, before, observed, report)]
+    causes = {name: member.cause for name, member in (claim.releasing | claim.members).items()}
+    own = changes.grouped(
+        step._replace(cause=causes.get(step.node, "edit"), blockers=blockers.get(step.node, ())) for step in steps
+    )
     claim = claim.with_effects(changes=claim.effects.changes + own)
-    repairs = claim.effects.repairs + drift.found(claim, before, site, unedited=not _differs(claim, before))
-    is_last = site.program.ends_with(claim.in_words)
-    deleted = deletions.check([*earlier, claim], site, report) if is_last else ()
+    repairs = claim.effects.repairs + drift.found(claim, before, observed, unedited=not _differs(claim, before))
+    is_last = observed.program.ends_with(claim.in_words)
+    deleted = deletions.check([*earlier, claim], observed, report) if is_last else ()
     jobs = fleet.jobs_on(claim.effects.enrol | claim.effects.wipe | changes.nodes_of(deleted, "wipe"))
     claim = claim.with_effects(repairs=repairs, deletions=deleted, jobs=tuple(jobs))
 
     if before is not None:
-        by_edit = _dropped_by_the_edit(claim, before, site)
+        by_edit = _dropped_by_the_edit(claim, before, observed)
         preview.check_limit(by_edit, len(before.members), claim.spec.removal, report)
         if claim.spec != before.spec:
             claim = claim.with_drops_marked(by_edit, by_edit=True)
-    moves.check(claim, before, site, report)
-    claim = _within_limits(claim, before, earlier, site, report)
+    moves.check(claim, before, observed, report)
+    claim = _within_limits(claim, before, earlier, observed, report)
     if is_last:
         of_deleted_pools = changes.nodes_of(deleted, "wipe", "defer")
-        node_objects.warn_of_held_nodes(site, report)
-        coredns.check_room([*earlier, claim], of_deleted_pools, site, report)
-        evictions.check([*earlier, claim], of_deleted_pools, site, report)
-    reservations.check(claim, site, report)
-    waiting_jobs.check([*earlier, claim], deleted, site, report)
-    _check_health(claim, site, report)
-    _check_spur_allows(claim, site, report)
-    return with_revision(claim, before, also_if=drift.has_news_for_record(claim, before, site))
+        node_objects.warn_of_held_nodes(observed, report)
+        coredns.check_room([*earlier, claim], of_deleted_pools, observed, report)
+        evictions.check([*earlier, claim], of_deleted_pools, observed, report)
+    reservations.check(claim, observed, report)
+    waiting_jobs.check([*earlier, claim], deleted, observed, report)
+    _check_health(claim, observed, report)
+    _check_spur_allows(claim, observed, report)
+    return with_revision(claim, before, also_if=drift.has_news_for_record(claim, before, observed))
 
 
-def _within_limits(claim: C, before: C | None, earlier: Sequence[Claim], site: Observation, report: Report) -> C:
+def _within_limits(claim: C, before: C | None, earlier: Sequence[Claim], observed: Observation, report: Report) -> C:
     cluster = earlier[0] if earlier else claim
-    if not limits.grows(claim, site):
+    if not limits.grows(claim, observed):
         return claim
-    if not (in_force := cluster.limits if cluster.speaks_for_cluster else site.record.limits):
+    if not (in_force := cluster.limits if cluster.speaks_for_cluster else observed.record.limits):
         return claim
-    is_asked_for = before is None or claim.spec.terms != before.spec.terms or _sizing(claim) != _sizing(before)
-    claim = claim.with_effects(allowance=limits.allowance([*earlier, claim], in_force, site, is_asked_for=is_asked_for))
-    report.errors += limits.exceeded(claim, earlier, in_force, site)
+    is_asked_for = before is None or claim.spec.selection != before.spec.selection or _sizing(claim) != _sizing(before)
+    claim = claim.with_effects(
+        allowance=limits.allowance([*earlier, claim], in_force, observed, is_asked_for=is_asked_for)
+    )
+    report.errors += limits.exceeded(claim, earlier, in_force, observed)
     return claim
 
 
@@ -204,38 +212,38 @@ def _fields_that_count(claim: Claim) -> tuple[object, ...]:
     return claim.shown_states, claim.model_dump(mode="json", exclude=_BOOKKEEPING)
 
 
-def _arrivals(claim: Claim, before: Claim | None, site: Observation) -> Iterator[Step]:
-    fleet, record, had = site.fleet, site.record, before.members if before else {}
+def _arrivals(claim: Claim, before: Claim | None, observed: Observation) -> Iterator[Step]:
+    fleet, record, had = observed.fleet, observed.record, before.members if before else {}
     edit: Reason = "reselected" if claim.size is None else _why_sized(claim.spec, claim.term, before)
     for name, member in claim.members.items():
         target = claim.holder_of(name)
         if name in claim.takes:
             giver = record.holders.get(claim.takes[name])
-            yield name, "hand over", edit, giver.in_words if giver else NOBODY, target
+            yield Step(name, "hand over", edit, giver.in_words if giver else NOBODY, target)
         elif member.borrowed:
             if name not in had:
-                yield name, "relabel", edit, CLUSTER, target
+                yield Step(name, "relabel", edit, CLUSTER, target)
         elif name in fleet.nodes and not fleet.cluster.lists(name):
-            yield name, "enrol", "drift" if name in had else edit, BATCH, target
-        elif name not in had and site.seen and name in fleet.enrolled and name not in record.owners:
-            yield name, "hand over", edit, NOBODY, target
+            yield Step(name, "enrol", "drift" if name in had else edit, BATCH, target)
+        elif name not in had and observed.seen and name in fleet.enrolled and name not in record.owners:
+            yield Step(name, "hand over", edit, NOBODY, target)
 
 
-def _departures(claim: Claim, before: Claim | None, site: Observation, report: Report) -> Iterator[Step]:
+def _departures(claim: Claim, before: Claim | None, observed: Observation, report: Report) -> Iterator[Step]:
     unsure = []
     for name, member in claim.releasing.items():
         if member.state == "leaving":
-            yield name, "defer", member.dropped_for, claim.in_words, BATCH
+            yield Step(name, "defer", member.dropped_for, claim.in_words, BATCH)
         elif member.taker:
-            yield name, "hand over", member.dropped_for, claim.in_words, member.taker
-        elif fates.is_unconfirmed(name, before, site):
+            yield Step(name, "hand over", member.dropped_for, claim.in_words, member.taker)
+        elif fates.is_unconfirmed(name, before, observed):
             unsure.append(name)
-            yield name, "wipe", "unfinished", claim.in_words, BATCH
+            yield Step(name, "wipe", "unfinished", claim.in_words, BATCH)
         else:
-            yield name, "wipe", member.dropped_for, claim.in_words, BATCH
+            yield Step(name, "wipe", member.dropped_for, claim.in_words, BATCH)
     if before is not None:
         for name in before.members.keys() - before.owned - claim.members.keys():
-            yield name, "relabel", _why_dropped(name, claim.spec, claim.term, before), claim.in_words, CLUSTER
+            yield Step(name, "relabel", _why_dropped(name, claim.spec, claim.term, before), claim.in_words, CLUSTER)
     if unsure:
         report.warn(
             f"{hosts_are(unsure)} dropped and still enrolled. If a removal did not finish, this update finishes it. "
@@ -245,19 +253,19 @@ def _departures(claim: Claim, before: Claim | None, site: Observation, report: R
         )
 
 
-def _check_health(claim: Claim, site: Observation, report: Report) -> None:
-    fleet = site.fleet
+def _check_health(claim: Claim, observed: Observation, report: Report) -> None:
+    fleet = observed.fleet
     workers = [name for name, member in claim.members.items() if member.role != "controller"]
-    readiness.check_workers(workers, site, report)
-    readiness.check_resets([*claim.members, *claim.releasing], site, report)
-    readiness.check_gpus(claim, site, report)
+    readiness.check_workers(workers, observed, report)
+    readiness.check_resets([*claim.members, *claim.releasing], observed, report)
+    readiness.check_gpus(claim, observed, report)
     if down := [name for name in workers if fleet.down(name) and name not in fleet.cluster.control_plane]:
         fix = "To replace it, exclude it."
         report.warn(f"{hosts_are(down)} down, and stays a member.", fix, code="node-down", nodes=down)
 
 
-def _check_spur_allows(claim: Claim, site: Observation, report: Report) -> None:
-    fleet, enrol = site.fleet, claim.effects.enrol
+def _check_spur_allows(claim: Claim, observed: Observation, report: Report) -> None:
+    fleet, enrol = observed.fleet, claim.effects.enrol
     control_plane.check_can_enrol(enrol, fleet.cluster, report)
     if enrol and (total := len(fleet.enrolled | claim.owned)) > POD_NETWORK_MEMBERS:
         report.warn(

@@ -32,14 +32,14 @@ def is_timed(spec: PoolSpec, before: PoolClaim | None, term: Term | None) -> boo
     return before is not None and spec.sizing == before.spec.sizing and bool(spec.schedule or term)
 
 
-def as_far_as_it_can(plan: Planner, spec: PoolSpec, before: PoolClaim | None, site: Observation) -> Attempt:
-    term = site.term_of(spec)
+def as_far_as_it_can(plan: Planner, spec: PoolSpec, before: PoolClaim | None, observed: Observation) -> Attempt:
+    term = observed.term_of(spec)
     whole = plan(term, None)
     if not whole.report.errors or whole.claim is None or before is None:
         return whole
-    timed, same_selection = is_timed(spec, before, term), spec.terms == before.spec.terms
+    timed, same_selection = is_timed(spec, before, term), spec.selection == before.spec.selection
     follows = spec.follow_fleet and same_selection and before.size is None and whole.claim.size is None
-    if whole.breaches and (timed or follows or _asks_no_more(spec, before.spec, site)):
+    if whole.breaches and (timed or follows or _asks_no_more(spec, before.spec, observed)):
         wanted = len(whole.claim.members)
         most_added = bisect_left(range(1, wanted + 1), True, key=lambda most: bool(plan(term, most).breaches))
         part = plan(term, most_added)
@@ -50,20 +50,20 @@ def as_far_as_it_can(plan: Planner, spec: PoolSpec, before: PoolClaim | None, si
             for code in sorted({each.code for each in plan(term, most_added + 1).breaches}):
                 part.report.warn(f"is held back by {limits.IN_WORDS[code]}.", got, code=code)
             return part
-    is_unasked = (timed and same_selection) or (follows and _takes_from_terms(whole.claim, site))
+    is_unasked = (timed and same_selection) or (follows and _takes_from_terms(whole.claim, observed))
     if is_unasked and not (held := plan(before.term, 0)).report.errors:
         held.report.warnings += map(_postponed, whole.report.errors)
         return held
     return whole
 
 
-def _asks_no_more(spec: PoolSpec, old: PoolSpec, site: Observation) -> bool:
+def _asks_no_more(spec: PoolSpec, old: PoolSpec, observed: Observation) -> bool:
     """As an edit does that moves the end of a loan which a limit holds back, or lowers its window."""
-    return bool(spec.schedule and old.schedule) and (site.size_of(spec) or 0) <= (site.size_of(old) or 0)
+    return bool(spec.schedule and old.schedule) and (observed.size_of(spec) or 0) <= (observed.size_of(old) or 0)
 
 
-def _takes_from_terms(claim: PoolClaim, site: Observation) -> bool:
-    return bool(claim.takes.keys() & allocate(site).by_terms)
+def _takes_from_terms(claim: PoolClaim, observed: Observation) -> bool:
+    return bool(claim.takes.keys() & allocate(observed).by_terms)
 
 
 def _postponed(error: Diagnostic) -> Diagnostic:

@@ -34,42 +34,42 @@ class _Room:
         return job.nodes <= self.nodes and (not job.gpus or self.gpus[job.nodes - 1] < self.gpus[job.nodes] >= job.gpus)
 
 
-def check(planned: Sequence[Claim], deletions: Sequence[NodeChange], site: Observation, report: Report) -> None:
+def check(planned: Sequence[Claim], deletions: Sequence[NodeChange], observed: Observation, report: Report) -> None:
     """`planned` are the program's claims so far. The last one answers for all, as a later pool may give nodes back."""
-    if site.program.ends_with(planned[-1].in_words):
-        before = _batch_now(planned, site)
-    elif not site.program.complete:  # none is known to be the last, so each answers for itself
-        before = _batch_after(planned[:-1], (), _batch_now(planned, site), site)
+    if observed.program.ends_with(planned[-1].in_words):
+        before = _batch_now(planned, observed)
+    elif not observed.program.complete:  # none is known to be the last, so each answers for itself
+        before = _batch_after(planned[:-1], (), _batch_now(planned, observed), observed)
     else:
         return
-    after = _batch_after(planned, deletions, _batch_now(planned, site), site)
+    after = _batch_after(planned, deletions, _batch_now(planned, observed), observed)
     if before <= after:
         return
-    queue = site.queue()
+    queue = observed.queue()
     _check_seen(queue, report)
     by_partitions = defaultdict(list)
     for job in queue.jobs if queue else ():
         by_partitions[job.partitions].append(job)
     for partitions, jobs in sorted(by_partitions.items()):
-        had, has = _among(before, partitions, site), _among(after, partitions, site)
+        had, has = _among(before, partitions, observed), _among(after, partitions, observed)
         if blocked := _blocked(jobs, had, has):
             report.warnings.append(_warning(blocked, had, has))
 
 
-def _batch_now(planned: Sequence[Claim], site: Observation) -> set[str]:
+def _batch_now(planned: Sequence[Claim], observed: Observation) -> set[str]:
     """A pool of a new cluster sees the site as that will leave it, with no k0s anywhere yet."""
     cluster = planned[0]
-    is_new = cluster.effects.start and (len(planned) == 1 or not site.fleet.cluster.components)
-    return site.fleet.nodes.keys() - (cluster.effects.wipe if is_new else site.fleet.enrolled)
+    is_new = cluster.effects.start and (len(planned) == 1 or not observed.fleet.cluster.components)
+    return observed.fleet.nodes.keys() - (cluster.effects.wipe if is_new else observed.fleet.enrolled)
 
 
 def _batch_after(
-    planned: Sequence[Claim], deletions: Sequence[NodeChange], now: set[str], site: Observation
+    planned: Sequence[Claim], deletions: Sequence[NodeChange], now: set[str], observed: Observation
 ) -> set[str]:
     """A claim that does not change comes from the state, with the changes of its last update. Those count no more."""
-    owners = site.record.owners
+    owners = observed.record.owners
     wiped = nodes_of(deletions, "wipe").union(*(claim.effects.wipe for claim in planned))
-    returned = {name for name in wiped if name not in owners or site.is_of_this_stack(owners[name])}
+    returned = {name for name in wiped if name not in owners or observed.is_of_this_stack(owners[name])}
     kept = {name for claim in planned for name in claim.owned if name not in now or name in claim.effects.enrol}
     return (now | returned) - kept
 
@@ -85,8 +85,8 @@ def _check_seen(queue: Queue | None, report: Report) -> None:
     report.notes.append(Diagnostic("note", "queue-unchecked", summary, fix, subject=_SUBJECT))
 
 
-def _among(names: Collection[str], partitions: tuple[str, ...], site: Observation) -> list[Node]:
-    wanted, nodes = set(partitions), (site.fleet.nodes[name] for name in names if name in site.fleet.nodes)
+def _among(names: Collection[str], partitions: tuple[str, ...], observed: Observation) -> list[Node]:
+    wanted, nodes = set(partitions), (observed.fleet.nodes[name] for name in names if name in observed.fleet.nodes)
     return [node for node in nodes if not wanted or not wanted.isdisjoint(node.machine.partitions)]
 
 

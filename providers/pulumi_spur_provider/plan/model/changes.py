@@ -1,8 +1,8 @@
-"""The steps of a plan. The diff and the review show them, and converge carries them out, or drops or delays one."""
+"""The steps of a plan. The diff and the review show them. Converge carries them out, and may drop or delay one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 from ..specs.inputs import Names
 from .stored import Part
@@ -15,49 +15,64 @@ NOBODY = "nobody's member"
 UNKNOWN = "member"  # the owner record could not be read
 
 Action = Literal["enrol", "relabel", "hand over", "wipe", "defer"]
-Reason = Literal[
-    "resized",
-    "excluded",
-    "reselected",
-    "pool deleted",
-    "cluster deleted",
-    "rebuilt",
-    "drift",
-    "unfinished",
-    "expired",
-    "scheduled",
-]
-OF_TERMS = ("expired", "scheduled")
-Step = tuple[str, Action, Reason, str, str]  # one node's name, action, reason, source and target
+
+Cause = Literal["edit", "automatic"]
+"""Who asked for a step: a person who changed the program, or nobody. A step keeps its cause until it is done."""
+
+Reason = str
+"""Why a step is made, in the words that the review and `reconcile` print, such as `resized` or `expired`."""
+
+OF_TERMS = ("expired", "scheduled")  # the reasons that `until` and `schedule` give
 
 
 def pool_holder(name: str) -> str:
+    """Return the words for a pool as the source or the target of a step."""
     return f"pool {name}"
 
 
+class Step(NamedTuple):
+    """What happens to one node."""
+
+    node: str
+    action: Action
+    reason: Reason
+    source: str
+    target: str
+    cause: Cause = "edit"
+    blockers: tuple[str, ...] = ()
+
+
 class NodeChange(Part):
-    """Nodes that fare alike share one. To relabel is to put a worker of the scope in a pool, or to take it out."""
+    """The same step for a group of nodes. To relabel is to put a worker of the scope in a pool, or to take it out."""
 
     nodes: Names
     action: Action
     reason: Reason
     source: str
     target: str
+    cause: Cause = "edit"
     blockers: tuple[str, ...] = ()  # the codes of what defers it
 
 
-def grouped(changes: Iterable[Step], blockers: Mapping[str, tuple[str, ...]] | None = None) -> tuple[NodeChange, ...]:
-    """Return one change for each group of nodes that fare alike."""
+def grouped(steps: Iterable[Step]) -> tuple[NodeChange, ...]:
+    """Return one change for each group of steps that differ only in their node."""
     names = defaultdict(list)
-    for change in changes:
-        names[change[1:], (blockers or {}).get(change[0], ())].append(change[0])
+    for step in steps:
+        names[step[1:]].append(step.node)
     return tuple(
         NodeChange.model_construct(
-            nodes=frozenset(nodes), action=action, reason=reason, source=source, target=target, blockers=codes
+            nodes=frozenset(nodes),
+            action=action,
+            reason=reason,
+            source=source,
+            target=target,
+            cause=cause,
+            blockers=blockers,
         )
-        for ((action, reason, source, target), codes), nodes in sorted(names.items())
+        for (action, reason, source, target, cause, blockers), nodes in sorted(names.items())
     )
 
 
 def nodes_of(changes: Iterable[NodeChange], *actions: Action) -> frozenset[str]:
+    """Return the nodes of the changes that have one of these actions."""
     return frozenset(name for change in changes if change.action in actions for name in change.nodes)

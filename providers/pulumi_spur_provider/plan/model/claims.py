@@ -10,9 +10,10 @@ from ..specs.inputs import Names, Naming
 from ..specs.loans import NO_LIMITS, Limits
 from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec
 from ..syntax.diagnostics import quote
-from ..syntax.hostlist import expand, fold, natural
+from ..syntax.hostlist import fold, natural
 from ..syntax.node_names import SAME_NAMES
-from .changes import BATCH, CLUSTER, CONTROL_PLANE, OF_TERMS, NodeChange, Reason, nodes_of, pool_holder
+from . import upgrades
+from .changes import CLUSTER, CONTROL_PLANE, OF_TERMS, Cause, NodeChange, Reason, nodes_of, pool_holder
 from .fleet import Job, Machine
 from .owners import Holder, HolderDetails
 from .stored import Document, Part
@@ -28,6 +29,7 @@ class Member(Part):
     state: Literal["member", "joining", "leaving"] = "member"
     matches: bool = True
     borrowed: bool = False  # a worker of the cluster's scope, which a pool only labels
+    cause: Cause = "edit"  # of the step that added it or, once it is dropped, of the step that dropped it
     dropped_in: int | None = None  # the revision in which the program dropped it
     dropped_for: Reason = "reselected"
     taker: str | None = None  # the holder that asks for it now
@@ -39,9 +41,12 @@ class Member(Part):
         return self.dropped_in is None
 
     @property
-    def goes_when_it_can(self) -> bool:
-        """Of one that is being released: nobody is there to mend what stands in its way, so that fails no update."""
-        return self.inherited or self.dropped_for in OF_TERMS
+    def waits_if_blocked(self) -> bool:
+        """Whether a blocker only delays this dropped node's removal, and fails no update.
+
+        That is so for an automatic step. It is also so when an edit only made a term fall due sooner.
+        """
+        return self.cause == "automatic" or self.dropped_for in OF_TERMS
 
     def but(self, **changes: Any) -> "Member":
         return self.model_copy(update=changes)
@@ -85,7 +90,6 @@ class Effects(Part):
     jobs: tuple[Job, ...] = ()  # those on the nodes that are enrolled or wiped
     repairs: tuple[str, ...] = ()
     allowance: Allowance = Allowance.model_construct(lent={}, held={})
-    is_timed: bool = False  # what it enrols was asked for by a term, and by no edit
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -116,7 +120,7 @@ class Effects(Part):
 
 
 class Claim(Document):
-    format: int = 2
+    format: int = 3
     spec: MembershipSpec
     resource: str
     stack: str
@@ -137,19 +141,8 @@ class Claim(Document):
 
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 had sets of names in place of changes."""
-        effects, releasing = data.get("effects", {}), data.get("releasing", {})
-        holder = pool_holder(data["spec"]["name"]) if "name" in data.get("spec", {}) else CLUSTER
-        leaving = [name for name, member in releasing.items() if member["state"] == "leaving"]
-        wiped = expand(effects.get("wipe", ""))
-        rows = (
-            (expand(effects.get("enrol", "")), "enrol", "reselected", BATCH, holder),
-            (wiped, "wipe", "rebuilt" if effects.get("start") else "reselected", holder, BATCH),
-            (sorted(releasing.keys() - {*leaving, *wiped}), "wipe", "unfinished", holder, BATCH),
-            (leaving, "defer", "reselected", holder, BATCH),
-        )
-        changes = [dict(zip(NodeChange.model_fields, row, strict=False)) for row in rows if row[0]]
-        return data | {"effects": effects | {"changes": changes}}
+        """Return the raw data of an earlier format in today's."""
+        return upgrades.claim(data)
 
     def with_drops_marked(self: C, names: Iterable[str], *, by_edit: bool) -> C:
         """Return the claim with `by_edit` set on these of its dropped nodes."""
@@ -163,6 +156,10 @@ class Claim(Document):
     def size(self) -> int | None:
         """As its terms made it when it was planned. None is every match."""
         return self.term.size if self.term else getattr(self.spec, "size", None)
+
+    def added_by(self, cause: Cause) -> frozenset[str]:
+        """Return the members that a step with this cause added, in this update or an earlier one."""
+        return frozenset(name for name, member in self.members.items() if member.cause == cause)
 
     @property
     def owned(self) -> frozenset[str]:

@@ -10,6 +10,15 @@ from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec
 from ..syntax.diagnostics import Report
 from .changes import CLUSTER, pool_holder
 
+# Every other input may bear on which nodes are chosen. So a new input is safe before anyone has thought of this list.
+_NO_PART_IN_CHOOSING = frozenset(
+    (
+        *("name", "node_type", "labels", "copy_labels", "taints", "busy_nodes", "reason", "allow_takeover"),
+        *("removal", "timeout", "control_plane_replicas", "control_plane_nodes", "zone_label", "node_names"),
+        *("manage_kubernetes", "allow_rebuild", "reset_on_delete", "limits"),
+    )
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
@@ -29,6 +38,11 @@ class Declaration:
     @property
     def holder(self) -> str:
         return pool_holder(self.name) if self.kind == "pool" else CLUSTER
+
+    @property
+    def choice_is_unknown(self) -> bool:
+        """Whether an input that decides which nodes it has is not known."""
+        return bool(self.unknown - _NO_PART_IN_CHOOSING)
 
     def agrees_with(self, planned: MembershipSpec) -> bool:
         """Whether that spec is this one, in all the inputs that are known."""

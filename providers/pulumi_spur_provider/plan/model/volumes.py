@@ -17,20 +17,20 @@ Fate = Literal["lasting", "ephemeral", "left", "released"]
 """
 
 
-def local_volumes(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> list[Volume]:
+def local_volumes(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> list[Volume]:
     """Return the tied volumes whose data somebody would lose with this machine."""
-    return [volume for volume, fate in fates(name, going, site, workloads).items() if fate == "lasting"]
+    return [volume for volume, fate in fates(name, going, observed, workloads).items() if fate == "lasting"]
 
 
-def fates(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> dict[Volume, Fate]:
-    node = site.node_names.of(name)
-    return {volume: _fate(volume, node, workloads) for volume in tied_volumes(name, going, site, workloads)}
+def fates(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> dict[Volume, Fate]:
+    node = observed.node_names.of(name)
+    return {volume: _fate(volume, node, workloads) for volume in tied_volumes(name, going, observed, workloads)}
 
 
-def tied_volumes(name: str, going: Collection[str], site: Observation, workloads: Workloads) -> list[Volume]:
+def tied_volumes(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> list[Volume]:
     """Return the volumes whose data is on this machine, or that no Node can reach once those `going` have gone."""
-    own_name, nodes = site.node_names.of(name), site.seen.nodes if site.seen else {}
-    gone = {own_name, *map(site.node_names.of, going)}
+    own_name, nodes = observed.node_names.of(name), observed.seen.nodes if observed.seen else {}
+    gone = {own_name, *map(observed.node_names.of, going)}
     mounted = {claim for pod in workloads.pods_on(own_name) for claim in pod.claims}
 
     def is_tied(volume: Volume) -> bool:
@@ -48,10 +48,10 @@ def tied_volumes(name: str, going: Collection[str], site: Observation, workloads
     return list(filter(is_tied, workloads.volumes))
 
 
-def finished_owners(name: str, site: Observation, workloads: Workloads) -> list[Pod]:
+def finished_owners(name: str, observed: Observation, workloads: Workloads) -> list[Pod]:
     """Return the finished pods that still own an ephemeral volume there. It is erased only once they are deleted."""
-    node = site.node_names.of(name)
-    ephemeral = [volume for volume, fate in fates(name, (), site, workloads).items() if fate == "ephemeral"]
+    node = observed.node_names.of(name)
+    ephemeral = [volume for volume, fate in fates(name, (), observed, workloads).items() if fate == "ephemeral"]
     found = []
     for volume in ephemeral:
         claim = (workloads.storage.claims or {}).get(volume.claim)

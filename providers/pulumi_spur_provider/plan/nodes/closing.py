@@ -46,13 +46,13 @@ class OpenVolumes:
         return self.has_kubelet and self.may_close and not self.unsafe
 
 
-def find_open(name: str, volumes: Iterable[Volume], site: Observation, storage: Storage) -> OpenVolumes | None:
+def find_open(name: str, volumes: Iterable[Volume], observed: Observation, storage: Storage) -> OpenVolumes | None:
     """Return those of these volumes that are open on this machine. Only root can read a device as it is."""
     paths = {volume: _normal(volume.path) for volume in volumes if volume.path}
     paths = {volume: path for volume, path in paths.items() if not _is_within(path, ["/dev"])}
     if not paths:
         return None
-    node, found = site.node_names.of(name), site.node(name)
+    node, found = observed.node_names.of(name), observed.node(name)
     pods = pods_for(node, found, storage)
     closed = known_closed(found, pods)
     paths = {volume: path for volume, path in paths.items() if not _is_within(path, closed)}
@@ -62,7 +62,7 @@ def find_open(name: str, volumes: Iterable[Volume], site: Observation, storage: 
     for volume, path in paths.items():
         if parent := _provisioners_parent(volume, path, node, storage.provisioner):
             parents.add(parent)
-        elif is_safe_to_close(path) and not _may_be_shared(volume, node, site):
+        elif is_safe_to_close(path) and not _may_be_shared(volume, node, observed):
             own.add(path)
         else:
             unsafe.add(path)
@@ -74,7 +74,7 @@ def find_open(name: str, volumes: Iterable[Volume], site: Observation, storage: 
         parents=tuple(sorted(parents)),
         own=tuple(sorted(own)),
         unsafe=tuple(sorted(unsafe)),
-        has_kubelet=site.has_joined(name) and not removal.has_lost_kubelet(name, site),
+        has_kubelet=observed.has_joined(name) and not removal.has_lost_kubelet(name, observed),
         may_close=storage.may_close is not False,
         trouble=next((f"pod {pod}: {pod.trouble}" for pod in pods if pod.trouble), ""),
     )
@@ -111,11 +111,11 @@ def _provisioners_parent(volume: Volume, path: str, node: str, provisioner: Prov
     return next((each for each in candidates if is_safe_to_close(each) and _is_within(path, [each])), None)
 
 
-def _may_be_shared(volume: Volume, node: str, site: Observation) -> bool:
+def _may_be_shared(volume: Volume, node: str, observed: Observation) -> bool:
     """A path that other Nodes reach too may be on a network filesystem, where closing it would lock everyone out."""
     if volume.nodes or not volume.affinity:
         return len(volume.nodes) != 1
-    nodes = site.seen.nodes if site.seen else {}
+    nodes = observed.seen.nodes if observed.seen else {}
     return any(name != node and volume.is_reachable_from(name, other) for name, other in nodes.items())
 
 

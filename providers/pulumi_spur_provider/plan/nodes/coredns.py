@@ -42,30 +42,32 @@ def workers_lacking(untainted: int, workers: int) -> int:
     return 0 if workers <= 1 else next(filter(allows_one, count()))  # a single replica has no budget
 
 
-def new_workers(growing: Sequence[Claim], site: Observation) -> tuple[int, int]:
+def new_workers(growing: Sequence[Claim], observed: Observation) -> tuple[int, int]:
     """How many untainted workers, and how many in all, these claims have yet to make Ready."""
     added = [
         tolerates(_pool_taints(claim))
         for claim in growing
         for name in claim.owned
-        if claim.members[name].role != "controller" and not site.has_joined(name)
+        if claim.members[name].role != "controller" and not observed.has_joined(name)
     ]
     return sum(added), len(added)
 
 
-def blocked(names: Sequence[str], growing: Sequence[Claim], site: Observation, workloads: Workloads) -> dict[str, int]:
+def blocked(
+    names: Sequence[str], growing: Sequence[Claim], observed: Observation, workloads: Workloads
+) -> dict[str, int]:
     """Of these removals, in their order, those that the budget can never allow, with the workers that it lacks."""
     budget = next(filter(is_its_budget, workloads.budgets), None)
-    if budget is None or site.seen is None:
+    if budget is None or observed.seen is None:
         return {}
-    joined = {name: node for name, node in site.seen.nodes.items() if node.joined}
+    joined = {name: node for name, node in observed.seen.nodes.items() if node.joined}
     running = {pod.node for pod in workloads.pods if budget.covers(pod) and pod.ready}
     usable = {name for name, node in joined.items() if name in running or _takes_a_replica(node)}
-    untainted, workers = new_workers(growing, site)
+    untainted, workers = new_workers(growing, observed)
     untainted, workers = untainted + len(usable), workers + len(joined)
     found = {}
     for name in names:
-        node = site.node_names.of(name)
+        node = observed.node_names.of(name)
         if node in usable and (lacking := workers_lacking(untainted, workers)):
             found[name] = lacking
         untainted -= node in usable
@@ -73,18 +75,18 @@ def blocked(names: Sequence[str], growing: Sequence[Claim], site: Observation, w
     return found
 
 
-def check_room(claims: Sequence[Claim], of_deleted_pools: Iterable[str], site: Observation, report: Report) -> None:
+def check_room(claims: Sequence[Claim], of_deleted_pools: Iterable[str], observed: Observation, report: Report) -> None:
     """`claims` are all of the program's, the cluster first."""
-    if site.seen is None and site.fleet.cluster.components:
+    if observed.seen is None and observed.fleet.cluster.components:
         return
-    nodes = {name: node for name, node in (site.seen.nodes if site.seen else {}).items() if node.joined}
-    taints = {name: _taints_that_stay(node, site) for name, node in nodes.items()}
+    nodes = {name: node for name, node in (observed.seen.nodes if observed.seen else {}).items() if node.joined}
+    taints = {name: _taints_that_stay(node, observed) for name, node in nodes.items()}
     for name in {name for claim in claims for name in claim.releasing}.union(of_deleted_pools):
-        taints.pop(site.node_names.of(name), None)
+        taints.pop(observed.node_names.of(name), None)
     for claim in claims:
         for name, member in claim.members.items():
             if member.role != "controller":
-                taints.setdefault(site.node_names.of(name), []).extend(_pool_taints(claim))
+                taints.setdefault(observed.node_names.of(name), []).extend(_pool_taints(claim))
     had_room = any(tolerates(node.taints) for node in nodes.values())
     if (taints or had_room) and not any(map(tolerates, taints.values())):
         report.warn(
@@ -103,8 +105,8 @@ def _pool_taints(claim: Claim) -> tuple[Taint, ...]:
     return claim.spec.taints if isinstance(claim, PoolClaim) else ()
 
 
-def _taints_that_stay(node: NodeObject, site: Observation) -> list[Taint]:
+def _taints_that_stay(node: NodeObject, observed: Observation) -> list[Taint]:
     """Those of this stack's pools come from the program instead."""
     token = node.labels.get(labels.CLAIM, "")
-    is_ours = token in site.record.holders and site.is_of_this_stack(token)
+    is_ours = token in observed.record.holders and observed.is_of_this_stack(token)
     return node_objects.foreign_taints(node) if is_ours else list(node.taints)

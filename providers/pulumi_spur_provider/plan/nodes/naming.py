@@ -11,80 +11,84 @@ from ..syntax.hostlist import natural
 from ..syntax.node_names import PLACEHOLDER, SAME_NAMES
 
 
-def unexplained(site: Observation) -> list[str]:
+def unexplained(observed: Observation) -> list[str]:
     """The Nodes, live or dead, that a kubelet has taken and that are no member's."""
-    nodes = site.seen.nodes if site.seen else {}
+    nodes = observed.seen.nodes if observed.seen else {}
     # One that we were resetting is explained, although Spur may have let its machine go by now.
     return sorted(
         name
         for name, node in nodes.items()
-        if node.joined and not (node.resetting or node.terminating) and name not in site.nodes_in_use
+        if node.joined and not (node.resetting or node.terminating) and name not in observed.nodes_in_use
     )
 
 
-def doubt(name: str, site: Observation) -> str | None:
+def doubt(name: str, observed: Observation) -> str | None:
     """Return what to do, if we cannot tell which Node is this member's.
 
     It is known never to have joined only if the members explain every Node.
     """
-    if site.seen is None or site.has_joined(name) or not (strange := unexplained(site)):
+    if observed.seen is None or observed.has_joined(name) or not (strange := unexplained(observed)):
         return None
-    return likely_cause([name], site) or (
+    return likely_cause([name], observed) or (
         f"No member explains the Node {some(strange, 4)}. If that is its host name, set node_names on the "
         "cluster. If it is left over, delete it."
     )
 
 
-def unjoined(site: Observation) -> list[str]:
+def unjoined(observed: Observation) -> list[str]:
     """All the cluster's workers that seem never to have joined, whoever has them."""
     return [
-        name for name in site.fleet.enrolled.difference(site.fleet.cluster.control_plane) if not site.has_joined(name)
+        name
+        for name in observed.fleet.enrolled.difference(observed.fleet.cluster.control_plane)
+        if not observed.has_joined(name)
     ]
 
 
-def lookalikes(names: Iterable[str], site: Observation) -> dict[str, str]:
+def lookalikes(names: Iterable[str], observed: Observation) -> dict[str, str]:
     """For each of these members, a live and unexplained Node that differs from it only in its domain."""
-    by_host = {node.partition(".")[0]: node for node in _live_unexplained(site)}
+    by_host = {node.partition(".")[0]: node for node in _live_unexplained(observed)}
     return {name: node for name in sorted(names, key=natural) if (node := by_host.get(name.lower().partition(".")[0]))}
 
 
-def likely_cause(names: Collection[str], site: Observation) -> str | None:
+def likely_cause(names: Collection[str], observed: Observation) -> str | None:
     """Why these members seem to have no Node, if that is their host name, with the setting that mends it."""
-    everyone = unjoined(site)
-    others = set(lookalikes(set(everyone) - set(names), site).values())
-    if not (nodes := [node for node in _live_unexplained(site) if node not in others]):
+    everyone = unjoined(observed)
+    others = set(lookalikes(set(everyone) - set(names), observed).values())
+    if not (nodes := [node for node in _live_unexplained(observed) if node not in others]):
         return None
-    pairs = lookalikes(names, site)
+    pairs = lookalikes(names, observed)
     if not pairs and len(everyone) == len(nodes) == 1:  # else a guess could give it another member's Node
         pairs = dict(zip(everyone, nodes, strict=True))
-    pairs = pairs and (lookalikes(everyone, site) | pairs)
-    setting = _setting(pairs, site) if pairs else {min(names, key=natural): "its host name"}
+    pairs = pairs and (lookalikes(everyone, observed) | pairs)
+    setting = _setting(pairs, observed) if pairs else {min(names, key=natural): "its host name"}
     return (
         f"No member explains the live Node {some(nodes, 4)}, so the likely cause is a host name that is not Spur's "
         f"name. Set node_names={json.dumps(setting)} on the cluster."
     )
 
 
-def _live_unexplained(site: Observation) -> list[str]:
-    return [name for name in unexplained(site) if site.seen and site.seen.nodes[name].kubelet == "live"]
+def _live_unexplained(observed: Observation) -> list[str]:
+    return [name for name in unexplained(observed) if observed.seen and observed.seen.nodes[name].kubelet == "live"]
 
 
-def _setting(pairs: dict[str, str], site: Observation) -> str | dict[str, str]:
+def _setting(pairs: dict[str, str], observed: Observation) -> str | dict[str, str]:
     """A template if one fits these members and all that have joined, and else a map."""
-    joined = {name: site.node_names.of(name) for name in site.fleet.enrolled if site.has_joined(name)}
+    joined = {name: observed.node_names.of(name) for name in observed.fleet.enrolled if observed.has_joined(name)}
     known = joined | pairs
     templates = {node.replace(name.lower(), PLACEHOLDER, 1) for name, node in known.items()}
     if len(templates) == 1 and PLACEHOLDER in (template := templates.pop()):
         return template
-    return {name: node for name, node in sorted((site.node_names.differing | known).items()) if node != name.lower()}
+    return {
+        name: node for name, node in sorted((observed.node_names.differing | known).items()) if node != name.lower()
+    }
 
 
-def check_distinct(claim: Claim, others: Iterable[str], site: Observation, report: Report) -> None:
+def check_distinct(claim: Claim, others: Iterable[str], observed: Observation, report: Report) -> None:
     """`others` are the members that the program's earlier claims plan."""
-    control_planes = set(site.fleet.cluster.control_plane)
+    control_planes = set(observed.fleet.cluster.control_plane)
     control_planes.update(name for name, member in claim.members.items() if member.role == "controller")
     by_node = defaultdict(list)
-    for name in sorted(site.fleet.enrolled.union(claim.members, others) - control_planes):
+    for name in sorted(observed.fleet.enrolled.union(claim.members, others) - control_planes):
         by_node[claim.node_names.of(name)].append(name)
     for node, twins in by_node.items():
         if len(twins) > 1:
@@ -92,23 +96,23 @@ def check_distinct(claim: Claim, others: Iterable[str], site: Observation, repor
             report.error(summary, "Exclude one, or correct node_names.", code="shared-node", nodes=twins)
 
 
-def check_change(claim: Claim, before: Claim | None, site: Observation, report: Report) -> None:
+def check_change(claim: Claim, before: Claim | None, observed: Observation, report: Report) -> None:
     """A live Node proves the name that it has. Under another, its pods and volumes would go unchecked."""
-    new, recorded = claim.node_names, site.seen.node_names if site.seen else None
+    new, recorded = claim.node_names, observed.seen.node_names if observed.seen else None
     old = recorded or (before.node_names if before else SAME_NAMES)
     if new == old:
         return
-    absent = [name for name in new.differing if name not in site.fleet.nodes]
-    if probably := set(misspelt(absent, site.fleet.nodes)) - new.differing.keys():
+    absent = [name for name in new.differing if name not in observed.fleet.nodes]
+    if probably := set(misspelt(absent, observed.fleet.nodes)) - new.differing.keys():
         summary = f"node_names has names that are not in the fleet, and lacks {hosts(probably)}."
         report.warn(summary, "Did you mean that?", code="misspelt-name", nodes=probably, input="node_names")
-    if site.unreachable and site.fleet.cluster.phase == "ready":
-        summary = f"cannot change node_names without seeing the Nodes: {site.unreachable}"
+    if observed.unreachable and observed.fleet.cluster.phase == "ready":
+        summary = f"cannot change node_names without seeing the Nodes: {observed.unreachable}"
         report.error(summary, code="kubernetes-unreachable", input="node_names")
-    nodes = site.seen.nodes if site.seen else {}
+    nodes = observed.seen.nodes if observed.seen else {}
     moved = {
         name: old.of(name)
-        for name in sorted(site.fleet.enrolled, key=natural)
+        for name in sorted(observed.fleet.enrolled, key=natural)
         if new.of(name) != old.of(name) and (node := nodes.get(old.of(name))) and node.joined and node.kubelet == "live"
     }
     if moved:

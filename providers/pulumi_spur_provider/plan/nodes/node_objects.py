@@ -50,41 +50,43 @@ def is_reporting(lease: Lease, heartbeat_age: float | None) -> bool | None:
     return not isinstance(lease, str) and lease < FRESH_LEASE_SECONDS
 
 
-def changes(claim: Claim, site: Observation) -> list[Edit]:
+def changes(claim: Claim, observed: Observation) -> list[Edit]:
     """What to do to the Nodes of this claim's members, and to those that it has stopped labelling."""
-    if site.seen is None:
+    if observed.seen is None:
         return []
-    found = _pool_changes(claim, site) if isinstance(claim, PoolClaim) else _scope_changes(claim, site)
+    found = _pool_changes(claim, observed) if isinstance(claim, PoolClaim) else _scope_changes(claim, observed)
     return sorted(found, key=lambda change: change.name)
 
 
-def orphans(site: Observation) -> list[Edit]:
+def orphans(observed: Observation) -> list[Edit]:
     """Nodes of ours that are no member's and have no kubelet."""
-    if site.seen is None:
+    if observed.seen is None:
         return []
-    record = site.record
+    record = observed.record
     # A Node that was made under Spur's name, for a machine whose host name has turned out to be another.
-    ghosts = {name.lower() for name, token in record.owners.items() if site.is_of_this_stack(token)}
+    ghosts = {name.lower() for name, token in record.owners.items() if observed.is_of_this_stack(token)}
     # While a member seems never to have joined, a dead Node that nobody explains may be its own.
-    in_doubt = naming.unexplained(site) if naming.unjoined(site) else []
+    in_doubt = naming.unexplained(observed) if naming.unjoined(observed) else []
     found = []
-    for name, node in sorted(site.seen.nodes.items()):
-        if name in site.nodes_in_use or name in in_doubt or node.terminating:
+    for name, node in sorted(observed.seen.nodes.items()):
+        if name in observed.nodes_in_use or name in in_doubt or node.terminating:
             continue
         token = node.labels.get(labels.CLAIM, "")
         marked = labels.POOL in node.labels or node.resetting or (node.marks is not None and node.marks.made)
         if name in ghosts and not node.joined:
             found.append(Edit(name, "delete", "delete the Node {}, which no kubelet ever took"))
-        elif marked and (token not in record.holders or site.is_of_this_stack(token)) and node.kubelet != "live":
+        elif marked and (token not in record.holders or observed.is_of_this_stack(token)) and node.kubelet != "live":
             found.append(Edit(name, "delete", "delete the orphaned Node {}, which has no kubelet"))
     return found
 
 
-def warn_of_held_nodes(site: Observation, report: Report) -> None:
+def warn_of_held_nodes(observed: Observation, report: Report) -> None:
     """Name the finalizers that keep the Nodes of machines which have gone back to batch."""
-    nodes = site.seen.nodes if site.seen else {}
+    nodes = observed.seen.nodes if observed.seen else {}
     held = {
-        name: node for name, node in nodes.items() if node.terminating and node.marks and name not in site.nodes_in_use
+        name: node
+        for name, node in nodes.items()
+        if node.terminating and node.marks and name not in observed.nodes_in_use
     }
     if held:
         finalizers = some(sorted({finalizer for node in held.values() for finalizer in node.finalizers}), 3)
@@ -93,20 +95,22 @@ def warn_of_held_nodes(site: Observation, report: Report) -> None:
         report.warn(summary, fix, code="held-by-finalizer", nodes=held)
 
 
-def cordons(claim: Claim, site: Observation) -> list[Edit]:
+def cordons(claim: Claim, observed: Observation) -> list[Edit]:
     """A dropped node that is down must take no pod, and no volume, between its boot and its removal."""
     found = []
     for name, member in claim.releasing.items():
-        node = site.node(name)
+        node = observed.node(name)
         if (
             node
             and not node.cordoned
-            and site.fleet.down(name)
+            and observed.fleet.down(name)
             and not member.taker
-            and site.record.owners.get(name) == site.token
+            and observed.record.owners.get(name) == observed.token
         ):
             marks = (node.marks or Marks()).model_copy(update={"draining": True})
-            found.append(Edit(site.node_names.of(name), "edit", "cordon {}", replace(node, cordoned=True, marks=marks)))
+            found.append(
+                Edit(observed.node_names.of(name), "edit", "cordon {}", replace(node, cordoned=True, marks=marks))
+            )
     return found
 
 
@@ -150,40 +154,44 @@ def is_waiting(node: NodeObject | None) -> bool:
     return node is not None and any(taint.key == labels.WAITING for taint in node.taints)
 
 
-def _scope_changes(claim: Claim, site: Observation) -> Iterator[Edit]:
-    assert site.seen is not None
+def _scope_changes(claim: Claim, observed: Observation) -> Iterator[Edit]:
+    assert observed.seen is not None
     for spur_name, member in claim.members.items():
-        name, zone = site.node_names.of(spur_name), zone_label(member)
+        name, zone = observed.node_names.of(spur_name), zone_label(member)
         if member.role == "controller" or not labels.is_dns_name(name):
             continue
-        if node := site.seen.nodes.get(name):
-            yield from _edit(name, node, _uncordoned(as_member(node, claim, spur_name, site.token), spur_name, site))
-        elif zone and site.fleet.cluster.active(spur_name) and not naming.unexplained(site):
+        if node := observed.seen.nodes.get(name):
+            yield from _edit(
+                name, node, _uncordoned(as_member(node, claim, spur_name, observed.token), spur_name, observed)
+            )
+        elif zone and observed.fleet.cluster.active(spur_name) and not naming.unexplained(observed):
             # A kubelet does not register again when its Node is deleted, but it takes a new one over.
             yield Edit(name, "create", "create the missing Node {}", NodeObject(zone, marks=Marks(made=True)))
 
 
-def _pool_changes(claim: PoolClaim, site: Observation) -> Iterator[Edit]:
-    assert site.seen is not None
+def _pool_changes(claim: PoolClaim, observed: Observation) -> Iterator[Edit]:
+    assert observed.seen is not None
     for spur_name in claim.members:
-        name = site.node_names.of(spur_name)
-        node = site.seen.nodes.get(name)
-        made = as_member(NodeObject(marks=Marks(made=True)), claim, spur_name, site.token)
+        name = observed.node_names.of(spur_name)
+        node = observed.seen.nodes.get(name)
+        made = as_member(NodeObject(marks=Marks(made=True)), claim, spur_name, observed.token)
         if node is None:
             yield Edit(name, "create", "create the missing Node {}", made)
-        elif _is_phantom(node, site) and spur_name not in site.fleet.enrolled and not node.finalizers:
+        elif _is_phantom(node, observed) and spur_name not in observed.fleet.enrolled and not node.finalizers:
             yield Edit(name, "replace", "replace the Node {}, which is left from an earlier pool", made)
         else:
-            yield from _edit(name, node, _uncordoned(as_member(node, claim, spur_name, site.token), spur_name, site))
+            yield from _edit(
+                name, node, _uncordoned(as_member(node, claim, spur_name, observed.token), spur_name, observed)
+            )
     # A Node that has left the cluster keeps its labels, by which a later sweep knows it.
-    for spur_name in site.fleet.enrolled - claim.members.keys() - claim.releasing.keys():
-        node = site.node(spur_name)
-        if node and node.labels.get(labels.CLAIM) == site.token:
-            yield from _edit(site.node_names.of(spur_name), node, replace(in_no_pool(node), marks=None))
+    for spur_name in observed.fleet.enrolled - claim.members.keys() - claim.releasing.keys():
+        node = observed.node(spur_name)
+        if node and node.labels.get(labels.CLAIM) == observed.token:
+            yield from _edit(observed.node_names.of(spur_name), node, replace(in_no_pool(node), marks=None))
 
 
-def _is_phantom(node: NodeObject, site: Observation) -> bool:
-    return labels.POOL in node.labels and node.labels.get(labels.CLAIM) != site.token and node.kubelet != "live"
+def _is_phantom(node: NodeObject, observed: Observation) -> bool:
+    return labels.POOL in node.labels and node.labels.get(labels.CLAIM) != observed.token and node.kubelet != "live"
 
 
 def _marked(node: NodeObject, wanted: dict[str, str], taints: tuple[Taint, ...]) -> NodeObject:
@@ -201,9 +209,9 @@ def _marked(node: NodeObject, wanted: dict[str, str], taints: tuple[Taint, ...])
     )
 
 
-def _uncordoned(node: NodeObject, name: str, site: Observation) -> NodeObject:
+def _uncordoned(node: NodeObject, name: str, observed: Observation) -> NodeObject:
     """The Node of a member that stays after all, without what our removal left on it."""
-    works = site.fleet.cluster.active(name) and readiness.condition(node) == "Ready"
+    works = observed.fleet.cluster.active(name) and readiness.condition(node) == "Ready"
     if node.marks is None or (node.resetting and not works):
         return node
     marks = node.marks.model_copy(update={"draining": False, "temporary": False, "resetting": False})

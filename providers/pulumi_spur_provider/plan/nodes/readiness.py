@@ -33,30 +33,30 @@ def condition(node: NodeObject | None) -> Condition:
     return "Ready" if node.ready else "not Ready"
 
 
-def not_ready(names: Iterable[str], site: Observation) -> dict[Condition, list[str]]:
+def not_ready(names: Iterable[str], observed: Observation) -> dict[Condition, list[str]]:
     by_condition = defaultdict(list)
     for name in names:
-        if (found := condition(site.node(name))) != "Ready":
+        if (found := condition(observed.node(name))) != "Ready":
             by_condition[found].append(name)
     return dict(sorted(by_condition.items()))
 
 
-def describe(found: Condition, names: Collection[str], site: Observation) -> str:
+def describe(found: Condition, names: Collection[str], observed: Observation) -> str:
     """`not Ready: "container runtime network not ready"`, if they all give that reason."""
-    reasons = {node.reason for name in names if (node := site.node(name))}
+    reasons = {node.reason for name in names if (node := observed.node(name))}
     return f"{found}: {quote(reasons.pop())}" if found == "not Ready" and len(reasons) == 1 and all(reasons) else found
 
 
-def advise(found: Condition, names: Collection[str], site: Observation) -> str:
-    cause = naming.likely_cause(names, site) if found == "never registered" else None
+def advise(found: Condition, names: Collection[str], observed: Observation) -> str:
+    cause = naming.likely_cause(names, observed) if found == "never registered" else None
     return cause or ADVICE.get(found, "")
 
 
-def check_workers(workers: Collection[str], site: Observation, report: Report) -> None:
+def check_workers(workers: Collection[str], observed: Observation, report: Report) -> None:
     """Name the members that Spur counts, and that Kubernetes cannot use."""
-    status = site.fleet.cluster
+    status = observed.fleet.cluster
     # Until a starting cluster is ready, its workers are expected to be on their way.
-    if site.seen is None or status.phase != "ready":
+    if observed.seen is None or status.phase != "ready":
         return
     stopped = defaultdict(list)
     for name in workers:
@@ -65,25 +65,25 @@ def check_workers(workers: Collection[str], site: Observation, report: Report) -
     for state, names in sorted(stopped.items()):
         fix = f"{_LOOK_AT_K0S}. To give it back, exclude it."
         report.warn(f"k0s is {state} on {hosts(names)}.", fix, code="node-not-ready", nodes=names)
-    for found, names in not_ready(filter(status.active, workers), site).items():
+    for found, names in not_ready(filter(status.active, workers), observed).items():
         if found in ADVICE:
             report.warn(
-                f"{hosts_are(names)} active in Spur, and of no use to Kubernetes ({describe(found, names, site)}).",
-                f"{advise(found, names, site)} To give it back, exclude it.",
+                f"{hosts_are(names)} active in Spur, and of no use to Kubernetes ({describe(found, names, observed)}).",
+                f"{advise(found, names, observed)} To give it back, exclude it.",
                 code="node-not-ready",
                 nodes=names,
             )
 
 
-def check_resets(names: Iterable[str], site: Observation, report: Report) -> None:
+def check_resets(names: Iterable[str], observed: Observation, report: Report) -> None:
     if partly_reset := [
-        name for name in names if name in site.fleet.enrolled and (node := site.node(name)) and node.resetting
+        name for name in names if name in observed.fleet.enrolled and (node := observed.node(name)) and node.resetting
     ]:
         summary = f"a removal of {hosts(partly_reset)} did not finish, so it may be partly wiped."
         report.warn(summary, code="partly-wiped", nodes=partly_reset)
 
 
-def check_gpus(claim: Claim, site: Observation, report: Report) -> None:
+def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
     """Spur counts GPUs, and only a device plugin makes Kubernetes do so."""
     counted = {
         name: member.machine.gpu_count
@@ -93,7 +93,7 @@ def check_gpus(claim: Claim, site: Observation, report: Report) -> None:
     short = {
         name: node.gpus
         for name, gpus in counted.items()
-        if (node := site.node(name)) and name in site.fleet.enrolled and condition(node) == "Ready"
+        if (node := observed.node(name)) and name in observed.fleet.enrolled and condition(node) == "Ready"
         if node.gpus is not None and node.gpus < gpus
     }
     plugin = "Run AMD's device plugin there, with tolerations for the Nodes' taints."
@@ -105,10 +105,10 @@ def check_gpus(claim: Claim, site: Observation, report: Report) -> None:
             code="gpus-not-advertised",
             nodes=short,
         )
-    elif (joining := counted.keys() & claim.effects.enrol) and not _has_device_plugin(site):
+    elif (joining := counted.keys() & claim.effects.enrol) and not _has_device_plugin(observed):
         summary = f"pods cannot use the GPUs of {hosts(joining)} until its Nodes advertise them."
         report.note(summary, plugin, code="needs-device-plugin", nodes=joining)
 
 
-def _has_device_plugin(site: Observation) -> bool:
-    return site.seen is not None and any(node.gpus for node in site.seen.nodes.values())
+def _has_device_plugin(observed: Observation) -> bool:
+    return observed.seen is not None and any(node.gpus for node in observed.seen.nodes.values())

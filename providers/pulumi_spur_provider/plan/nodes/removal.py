@@ -11,41 +11,43 @@ from ..syntax.diagnostics import some
 from . import node_objects
 
 
-def is_unproven(name: str, member: Member, site: Observation) -> bool:
+def is_unproven(name: str, member: Member, observed: Observation) -> bool:
     """Whether a worker has yet to show that it can take pods."""
-    joined = site.has_joined(name) if site.seen else name in site.fleet.enrolled
+    joined = observed.has_joined(name) if observed.seen else name in observed.fleet.enrolled
     return member.role != "controller" and not member.borrowed and not joined
 
 
-def may_run_pods(name: str, site: Observation) -> bool:
+def may_run_pods(name: str, observed: Observation) -> bool:
     """Containers outlive k0s, so with Kubernetes in view only a node that never joined is known to run none."""
-    return site.has_joined(name) if site.seen else site.fleet.cluster.active(name)
+    return observed.has_joined(name) if observed.seen else observed.fleet.cluster.active(name)
 
 
-def has_lost_kubelet(name: str, site: Observation) -> bool:
+def has_lost_kubelet(name: str, observed: Observation) -> bool:
     """Then evicted pods never finish, and a drain that waits for them cannot end."""
-    node = site.node(name)
-    return not site.fleet.cluster.active(name) or (node is not None and node.reporting is False)
+    node = observed.node(name)
+    return not observed.fleet.cluster.active(name) or (node is not None and node.reporting is False)
 
 
-def needs_force(name: str, policy: Removal, site: Observation, workloads: Workloads) -> bool:
+def needs_force(name: str, policy: Removal, observed: Observation, workloads: Workloads) -> bool:
     """Spur has one switch that skips its checks of jobs, of budgets and of its own drain. We make them instead."""
-    runs_something = site.fleet.busy(name) or name in site.fleet.in_health_check
-    if policy.ignore_disruption_budgets or (runs_something and may_go_under_jobs(name, policy, site)):
+    runs_something = observed.fleet.busy(name) or name in observed.fleet.in_health_check
+    if policy.ignore_disruption_budgets or (runs_something and may_go_under_jobs(name, policy, observed)):
         return True
-    if site.seen is None:
+    if observed.seen is None:
         return False
-    spur_finds_it = site.node_names.of(name) == name and site.node(name) is not None
-    return not spur_finds_it or (workloads.may_drain is True and has_lost_kubelet(name, site) and site.has_joined(name))
+    spur_finds_it = observed.node_names.of(name) == name and observed.node(name) is not None
+    return not spur_finds_it or (
+        workloads.may_drain is True and has_lost_kubelet(name, observed) and observed.has_joined(name)
+    )
 
 
-def may_go_under_jobs(name: str, policy: Removal, site: Observation) -> bool:
+def may_go_under_jobs(name: str, policy: Removal, observed: Observation) -> bool:
     """A node that still waits for its jobs was never taken from them. Calling its join off stops only k0s."""
-    return policy.ignore_jobs or node_objects.is_waiting(site.node(name))
+    return policy.ignore_jobs or node_objects.is_waiting(observed.node(name))
 
 
-def pods_to_evict(name: str, site: Observation, workloads: Workloads) -> list[Pod]:
-    there = workloads.pods_on(site.node_names.of(name))
+def pods_to_evict(name: str, observed: Observation, workloads: Workloads) -> list[Pod]:
+    there = workloads.pods_on(observed.node_names.of(name))
     return [pod for pod in there if not (pod.stays_in_a_drain or pod.has_stopped)]
 
 

@@ -12,13 +12,7 @@ from ..selection import selection, sizing
 from ..specs.specs import MembershipSpec, PoolSpec
 from . import renames
 from .batch_cost import BatchCost
-
-CHOOSING_INPUTS = frozenset(
-    (
-        *("nodes", "partition", "selector", "all_nodes", "requires", "exclude", "follow_fleet", "adopt"),
-        *("size", "pack_by", "until", "schedule", "timezone"),
-    )
-)
+from .entries import tokens_of
 
 
 @dataclass(frozen=True)
@@ -29,121 +23,118 @@ class Allocation:
     by_terms: set[str] = field(default_factory=set)  # the dropped nodes that no edit has dropped
     tied: set[str] = field(default_factory=set)  # those of them that a volume keeps from moving
 
-    def open_to(self, spec: MembershipSpec | None, old: MembershipSpec | None, site: Observation) -> set[str]:
+    def open_to(self, spec: MembershipSpec | None, old: MembershipSpec | None, observed: Observation) -> set[str]:
         """The dropped nodes that a resource may ask for. `old` is its spec on record."""
         names = self.dropped.keys() - self.tied
         if not (isinstance(spec, PoolSpec) and spec.schedule and _same_terms(spec, old)):
             return names
         # Nobody asked for this growth. So it takes no node that is out of service, nor one whose place under the
         # limits an edit may need for its replacement.
-        if site.record.details.limits:
+        if observed.record.details.limits:
             names &= self.by_terms.union(spec.nodes or ())
-        fleet = site.fleet
+        fleet = observed.fleet
         return {name for name in names & fleet.nodes.keys() if fleet.nodes[name].is_healthy and not fleet.down(name)}
 
 
-def allocate(site: Observation, planned: Sequence[Claim] = (), also_deleted: Collection[str] = ()) -> Allocation:
+def allocate(observed: Observation, planned: Sequence[Claim] = (), also_deleted: Collection[str] = ()) -> Allocation:
     """The claims that are `planned` in this run count as they are. The others are foreseen from the owner record."""
-    record, tokens = site.record, tokens_of(site)
-    declared = site.program.of_kind("cluster", "pool")
-    absent = absent_pools(site)
-    deleted = tuple(token for token in absent if token in also_deleted or not _may_yet_be_declared(token, site))
+    record, tokens = observed.record, tokens_of(observed)
+    declared = observed.program.of_kind("cluster", "pool")
+    absent = absent_pools(observed)
+    deleted = tuple(token for token in absent if token in also_deleted or not _may_yet_be_declared(token, observed))
     by_holder = {claim.in_words: claim for claim in planned}
     plans = {each: claim for each in declared if (claim := by_holder.get(each.holder)) and each.agrees_with(claim.spec)}
     keeps = {
-        each: plans[each].members.keys() if each in plans else _kept(each, tokens.get(each), site) for each in declared
+        each: plans[each].members.keys() if each in plans else _kept(each, tokens.get(each), observed)
+        for each in declared
     }
 
-    dropped = {name: token for token in deleted for name in renames.held_by(token, site)}
+    dropped = {name: token for token in deleted for name in renames.held_by(token, observed)}
     for each, token in sorted(tokens.items(), key=lambda item: item[0].kind == "cluster"):  # an owner before a labeller
-        dropped |= dict.fromkeys(renames.held_by(token, site).difference(keeps[each]), token)
+        dropped |= dict.fromkeys(renames.held_by(token, observed).difference(keeps[each]), token)
     if record.cluster in tokens.values():
-        dropped |= dict.fromkeys((record.abandoned & site.fleet.enrolled) - record.owners.keys(), record.cluster or "")
+        dropped |= dict.fromkeys(
+            (record.abandoned & observed.fleet.enrolled) - record.owners.keys(), record.cluster or ""
+        )
     allocation = Allocation(dropped, deleted)
     for each, token in tokens.items() if dropped else ():
-        _note_terms(each, token, allocation, site)
+        _note_terms(each, token, allocation, observed)
     for each in declared if dropped else ():
         others = {name for name, token in dropped.items() if token != tokens.get(each)} - allocation.takers.keys()
         asked = others.intersection(keeps[each])
         if each not in plans:
             spoken_for = {name for other in declared for name in keeps[other] if other.kind == "pool"}
-            more = _asks(each, tokens.get(each), keeps[each], others - asked, spoken_for, allocation, site)
+            more = _asks(each, tokens.get(each), keeps[each], others - asked, spoken_for, allocation, observed)
             keeps[each] = {*keeps[each], *more}
             asked |= more & others
         allocation.takers.update(dict.fromkeys(asked, each.holder))
     return allocation
 
 
-def _note_terms(giver: Declaration, token: str, allocation: Allocation, site: Observation) -> None:
+def _note_terms(giver: Declaration, token: str, allocation: Allocation, observed: Observation) -> None:
     spec = giver.spec
-    if not (isinstance(spec, PoolSpec) and spec.has_terms and isinstance(old := site.record.spec_of(token), PoolSpec)):
+    if not (
+        isinstance(spec, PoolSpec) and spec.has_terms and isinstance(old := observed.record.spec_of(token), PoolSpec)
+    ):
         return
     names = [name for name, holder in allocation.dropped.items() if holder == token and spec.sizing == old.sizing]
-    names = [name for name in names if not selection.drops(spec, old, name, site.fleet.machines.get(name, Machine()))]
+    names = [
+        name for name in names if not selection.drops(spec, old, name, observed.fleet.machines.get(name, Machine()))
+    ]
     allocation.by_terms.update(names)
     if not spec.removal.allow_volume_loss:
-        allocation.tied.update(name for name in names if local_volumes(name, names, site, site.workloads(spec.removal)))
+        allocation.tied.update(
+            name for name in names if local_volumes(name, names, observed, observed.workloads(spec.removal))
+        )
 
 
 def _same_terms(spec: PoolSpec, old: MembershipSpec | None) -> bool:
-    return isinstance(old, PoolSpec) and (spec.sizing, spec.terms) == (old.sizing, old.terms)
+    return isinstance(old, PoolSpec) and (spec.sizing, spec.selection) == (old.sizing, old.selection)
 
 
-def absent_pools(site: Observation) -> list[str]:
+def absent_pools(observed: Observation) -> list[str]:
     """The tokens of this stack's pools that are on record and not in the program."""
-    declared = set(tokens_of(site).values())
-    pools = [token for token, holder in sorted(site.record.holders.items()) if holder.kind == "pool"]
-    return [token for token in pools if token not in declared and (token == site.token or site.is_of_this_stack(token))]
+    declared = set(tokens_of(observed).values())
+    pools = [token for token, holder in sorted(observed.record.holders.items()) if holder.kind == "pool"]
+    return [
+        token
+        for token in pools
+        if token not in declared and (token == observed.token or observed.is_of_this_stack(token))
+    ]
 
 
-def _may_yet_be_declared(token: str, site: Observation) -> bool:
+def _may_yet_be_declared(token: str, observed: Observation) -> bool:
     """In an `apply`, or after an invoke."""
-    details = site.record.details.holders.get(token)
-    return not site.program.complete or (details is not None and details.late)
+    details = observed.record.details.holders.get(token)
+    return not observed.program.complete or (details is not None and details.late)
 
 
-def tokens_of(site: Observation) -> dict[Declaration, str]:
-    """Each declaration's entry in the owner record. A resource's name alone is not enough: two can share one."""
-    left = {token: holder for token, holder in sorted(site.record.holders.items()) if site.is_of_this_stack(token)}
-    found: dict[Declaration, str] = {}
-    for each in site.program.of_kind("cluster", "pool"):
-        same = [t for t, holder in left.items() if (holder.resource, holder.in_words) == (each.resource, each.holder)]
-        renamed = [t for t, holder in left.items() if holder.kind == each.kind and holder.resource in each.aliases]
-        asking = (
-            [site.token] if site.token in left and (each.resource, each.holder) == (site.resource, site.holder) else []
-        )
-        if tokens := asking or same or renamed:
-            found[each] = tokens[0]
-            del left[tokens[0]]
-    return found
-
-
-def shrunk(spec: PoolSpec, token: str, places: sizing.Places, size: int, site: Observation) -> set[str]:
+def shrunk(spec: PoolSpec, token: str, places: sizing.Places, size: int, observed: Observation) -> set[str]:
     """The members that stay. Those that never joined go first, as they run no pods; then only place and name count.
 
     But a window gives back what it took, and not the nodes that the pool has day and night.
     """
-    outside = places.keys() - site.fleet.enrolled
-    unjoined = {name for name in places.keys() - outside if site.seen and not site.has_joined(name)}
+    outside = places.keys() - observed.fleet.enrolled
+    unjoined = {name for name in places.keys() - outside if observed.seen and not observed.has_joined(name)}
     rest = places.keys() - outside - unjoined
-    in_turn = site.record.newest_first(token, rest) if spec.schedule else [rest]
+    in_turn = observed.record.newest_first(token, rest) if spec.schedule else [rest]
     return sizing.kept(places, (outside, unjoined, *in_turn), size, packs=spec.packs)
 
 
-def _kept(declaration: Declaration, token: str | None, site: Observation) -> Collection[str]:
+def _kept(declaration: Declaration, token: str | None, observed: Observation) -> Collection[str]:
     if token is None:
         return ()
-    spec, old, details = declaration.spec, site.record.spec_of(token), site.record.details.holders.get(token)
-    held = renames.held_by(token, site) - (details.releasing if details else frozenset())
-    if spec is None or declaration.unknown & CHOOSING_INPUTS:
+    spec, old, details = declaration.spec, observed.record.spec_of(token), observed.record.details.holders.get(token)
+    held = renames.held_by(token, observed) - (details.releasing if details else frozenset())
+    if spec is None or declaration.choice_is_unknown:
         return held
-    machines = {name: site.fleet.machines.get(name, Machine()) for name in held}
-    if old is None and site.record.holders[token].selects not in ("", spec.in_words):
+    machines = {name: observed.fleet.machines.get(name, Machine()) for name in held}
+    if old is None and observed.record.holders[token].selects not in ("", spec.in_words):
         kept = selection.matches_among(spec, machines, held)
     else:
         kept = {name for name in held if not selection.drops(spec, old or spec, name, machines[name])}
-    if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
-        return shrunk(spec, token, _places(spec, kept, site), size, site)
+    if isinstance(spec, PoolSpec) and (size := observed.size_of(spec)) is not None:
+        return shrunk(spec, token, _places(spec, kept, observed), size, observed)
     return kept
 
 
@@ -154,45 +145,49 @@ def _asks(
     offered: set[str],
     spoken_for: set[str],
     allocation: Allocation,
-    site: Observation,
+    observed: Observation,
 ) -> set[str]:
     """Return the nodes that a resource will add, as far as its inputs tell. Its own plan may yet take more."""
-    spec, old = declaration.spec, site.record.spec_of(token or "")
-    if spec is None or declaration.unknown & CHOOSING_INPUTS:
+    spec, old = declaration.spec, observed.record.spec_of(token or "")
+    if spec is None or declaration.choice_is_unknown:
         return set()
-    offered = offered & allocation.open_to(spec, old, site)
+    offered = offered & allocation.open_to(spec, old, observed)
     if old and declaration.agrees_with(old):  # it has had the chance to take what was dropped before this update
-        offered = offered - site.record.dropped
-    matching = selection.matches_among(spec, site.fleet.machines, offered)
-    inherited = offered & renames.inheritance(spec, allocation.deleted, site) if token is None else set()
-    if isinstance(spec, PoolSpec) and (size := site.size_of(spec)) is not None:
-        free = [name for name in selection.matches(spec, site.fleet.machines) if _is_free(name, spec, site)]
-        costs = BatchCost(spec, site, len(kept))
+        offered = offered - observed.record.dropped
+    matching = selection.matches_among(spec, observed.fleet.machines, offered)
+    inherited = offered & renames.inheritance(spec, allocation.deleted, observed) if token is None else set()
+    if isinstance(spec, PoolSpec) and (size := observed.size_of(spec)) is not None:
+        free = [name for name in selection.matches(spec, observed.fleet.machines) if _is_free(name, spec, observed)]
+        costs = BatchCost(spec, observed, len(kept))
         in_order = (inherited if spec.adopt else (), set(free).difference(spoken_for, costs.passed_over), matching)
-        return set(_chosen(spec, kept, in_order, size, costs, site))
-    if token is None or (old is not None and is_edited(spec, old, kept, site)):
+        return set(_chosen(spec, kept, in_order, size, costs, observed))
+    if token is None or (old is not None and is_edited(spec, old, kept, observed)):
         return matching | (inherited if spec.adopt else set())
     if old is not None:
         return {name for name in matching if spec.follow_fleet and allocation.dropped[name] not in allocation.deleted}
     # The first release recorded too little to show every edit.
-    edited = site.record.holders[token].selects not in ("", spec.in_words)
+    edited = observed.record.holders[token].selects not in ("", spec.in_words)
     return {name for name in matching if edited or name in (spec.nodes or ())}
 
 
-def is_edited(spec: MembershipSpec, old: MembershipSpec, kept: Collection[str], site: Observation) -> bool:
+def is_edited(spec: MembershipSpec, old: MembershipSpec, kept: Collection[str], observed: Observation) -> bool:
     """Whether a selection with no size takes all its matches in this update, as when a loan is taken up again."""
-    has_ended = not kept and site.term_of(old) is not None
-    return spec.terms != old.terms or getattr(old, "size", None) is not None or has_ended
+    has_ended = not kept and observed.term_of(old) is not None
+    return spec.selection != old.selection or getattr(old, "size", None) is not None or has_ended
 
 
-def _is_free(name: str, spec: PoolSpec, site: Observation) -> bool:
-    fleet, record = site.fleet, site.record
+def _is_free(name: str, spec: PoolSpec, observed: Observation) -> bool:
+    fleet, record = observed.fleet, observed.record
     if name in fleet.enrolled:  # a worker of the scope, which a pool can label
         in_scope = record.cluster is not None and record.owners.get(name) == record.cluster
         return in_scope and name not in record.pools and name not in fleet.cluster.control_plane
     busy = spec.busy_nodes == "refuse" and fleet.busy(name)
     return not (
-        name in record.owners or fleet.nodes[name].unfit or fleet.down(name) or busy or name in site.with_a_held_node
+        name in record.owners
+        or fleet.nodes[name].unfit
+        or fleet.down(name)
+        or busy
+        or name in observed.with_a_held_node
     )
 
 
@@ -202,21 +197,21 @@ def _chosen(
     tiers: Sequence[Collection[str]],
     size: int,
     costs: BatchCost,
-    site: Observation,
+    observed: Observation,
 ) -> list[str]:
     def cost(name: str) -> object:
-        borrowed = name in site.fleet.enrolled and site.record.owners.get(name) == site.record.cluster
+        borrowed = name in observed.fleet.enrolled and observed.record.owners.get(name) == observed.record.cluster
         return costs.of(name, borrowed=borrowed)
 
-    candidates = (_places(spec, names, site) for names in tiers)
-    return sizing.added(_places(spec, members, site), candidates, size, cost, packs=spec.packs)
+    candidates = (_places(spec, names, observed) for names in tiers)
+    return sizing.added(_places(spec, members, observed), candidates, size, cost, packs=spec.packs)
 
 
-def _places(spec: PoolSpec, names: Iterable[str], site: Observation) -> sizing.Places:
+def _places(spec: PoolSpec, names: Iterable[str], observed: Observation) -> sizing.Places:
     def machine(name: str) -> Machine:
-        if name in site.fleet.machines:
-            return site.fleet.machines[name]
+        if name in observed.fleet.machines:
+            return observed.fleet.machines[name]
         # Spur forgets a node while it reboots. Its own pool remembers its rack, and others can read that off its Node.
-        return Machine(labels=node.labels) if spec.packs and (node := site.node(name)) else Machine()
+        return Machine(labels=node.labels) if spec.packs and (node := observed.node(name)) else Machine()
 
-    return {name: sizing.place(spec, machine(name), site.record.zone_label) for name in names}
+    return {name: sizing.place(spec, machine(name), observed.record.zone_label) for name in names}

@@ -53,21 +53,21 @@ def advice(refusals: Mapping[str, Refusal]) -> str:
     return ", or ".join(ways) or "widen the selection"
 
 
-def _number_kept(spec: PoolSpec, before: PoolClaim | None, site: Observation) -> int:
+def _number_kept(spec: PoolSpec, before: PoolClaim | None, observed: Observation) -> int:
     if before is None or not spec.schedule:
         return 0
-    enrolled = before.members.keys() & site.fleet.enrolled
+    enrolled = before.members.keys() & observed.fleet.enrolled
     return sum(not selection.drops(spec, before.spec, name, before.members[name].machine) for name in enrolled)
 
 
 class Availability:
-    def __init__(self, spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, site: Observation) -> None:
+    def __init__(self, spec: PoolSpec, before: PoolClaim | None, neighbours: Neighbours, observed: Observation) -> None:
         self.adopting = spec.adopt and not (before and before.spec.adopt)
         self.zone_label = neighbours.cluster.spec.zone_label
         self.agreed = dict(before.takes) if before else {}
         """The nodes that it may take from another holder, to that one's token."""
-        self._spec, self._site, self._cluster = spec, site, neighbours.cluster
-        self._cost = BatchCost(spec, site, _number_kept(spec, before, site))
+        self._spec, self._observed, self._cluster = spec, observed, neighbours.cluster
+        self._cost = BatchCost(spec, observed, _number_kept(spec, before, observed))
         self._claimed = (before.members | before.releasing) if before else {}
         self._earlier = {name: pool.spec.name for pool in neighbours.earlier for name in pool.members}
 
@@ -80,7 +80,9 @@ class Availability:
             return "a control plane"
         if self._may_take(name):
             return None
-        foreign = name in self._site.fleet.enrolled and not self.borrows(name) and not self._site.may_be_ours(name)
+        foreign = (
+            name in self._observed.fleet.enrolled and not self.borrows(name) and not self._observed.may_be_ours(name)
+        )
         return self._rival(name) or ("a member that was added outside Pulumi" if foreign else None)
 
     def refusals(self, names: Iterable[str]) -> dict[str, Refusal]:
@@ -89,18 +91,18 @@ class Availability:
 
     @cached_property
     def _nodes_to_check(self) -> frozenset[str]:
-        fleet, record = self._site.fleet, self._site.record
+        fleet, record = self._observed.fleet, self._observed.record
         claimed = self._cluster.members, self._claimed, self._earlier
         held = fleet.enrolled, fleet.cluster.components, record.owners, record.pools
-        return fleet.troubled.union(self._cost.passed_over, self._site.with_a_held_node, *held, *claimed)
+        return fleet.troubled.union(self._cost.passed_over, self._observed.with_a_held_node, *held, *claimed)
 
     def _refusal(self, name: str) -> Refusal | None:
-        fleet = self._site.fleet
+        fleet = self._observed.fleet
         if self._is_control_plane(name):
             return Refusal("in the control plane")
         if self.is_ours_or_adopted(name):
             return None
-        if name in fleet.enrolled and (name in self._cluster.releasing or name in self._site.record.abandoned):
+        if name in fleet.enrolled and (name in self._cluster.releasing or name in self._observed.record.abandoned):
             return Refusal("leaving the cluster")
         if rival := self._rival(name):
             return Refusal(rival)
@@ -115,9 +117,9 @@ class Availability:
         if self._spec.busy_nodes == "refuse" and self.cost(name)[0]:
             jobs = fleet.describe_jobs([name]) if fleet.jobs_on([name]) else ""
             return Refusal("running batch jobs", jobs, busy=True)
-        if name in self._site.with_a_held_node and (node := self._site.node(name)):
+        if name in self._observed.with_a_held_node and (node := self._observed.node(name)):
             return Refusal("kept by a finalizer on an earlier Node", some(node.finalizers, 3))
-        if not labels.is_dns_name(self._site.node_names.of(name)):
+        if not labels.is_dns_name(self._observed.node_names.of(name)):
             return Refusal("named as no Kubernetes Node can be")
         return None
 
@@ -126,7 +128,7 @@ class Availability:
         return self._cost.of(name, borrowed=name in self._nodes_to_check and self.borrows(name))
 
     def is_ours_or_adopted(self, name: str) -> bool:
-        in_cluster = name in self._site.fleet.enrolled and name not in self._earlier
+        in_cluster = name in self._observed.fleet.enrolled and name not in self._earlier
         return in_cluster and (self._holds(name) or self._may_take(name))
 
     def takes(self, members: Iterable[str]) -> dict[str, str]:
@@ -135,26 +137,28 @@ class Availability:
 
     def borrows(self, name: str) -> bool:
         """Whether the node is a worker of the cluster's scope, which a pool only labels."""
-        site, claimed = self._site, self._claimed.get(name)
-        owner = site.record.owners.get(name)
-        if owner is not None and owner in (site.token, self.agreed.get(name)):
+        observed, claimed = self._observed, self._claimed.get(name)
+        owner = observed.record.owners.get(name)
+        if owner is not None and owner in (observed.token, self.agreed.get(name)):
             return name in self._cluster.takes
-        if claimed and site.seen is None and self._cluster.origin == "referenced":
+        if claimed and observed.seen is None and self._cluster.origin == "referenced":
             return claimed.borrowed
         if name in self._cluster.members:
             return not (self._scope_is_nobodys and (self._spec.adopt or self._holds(name)))
-        return site.fleet.cluster.whole_fleet or bool(claimed and claimed.borrowed and name in site.fleet.enrolled)
+        return observed.fleet.cluster.whole_fleet or bool(
+            claimed and claimed.borrowed and name in observed.fleet.enrolled
+        )
 
     @cached_property
     def can_enrol(self) -> bool:
-        fleet = self._site.fleet
+        fleet = self._observed.fleet
         single = any(member.role == "single" for member in self._cluster.members.values())
         return not (single or fleet.cluster.whole_fleet) and fleet.abilities.changes_members
 
     @cached_property
     def _scope_is_nobodys(self) -> bool:
         """Whether the cluster was made by hand, so that its workers can be adopted."""
-        record = self._site.record
+        record = self._observed.record
         owned = record.cluster is not None or any(holder.home for holder in record.holders.values())
         return self._cluster.origin == "referenced" and not owned and self.can_enrol
 
@@ -162,33 +166,33 @@ class Availability:
         return name in self._cluster.control_plane and self._cluster.members[name].role != "single"
 
     def _holds(self, name: str) -> bool:
-        return name in self._claimed and not self._claimed[name].borrowed and self._site.may_be_ours(name)
+        return name in self._claimed and not self._claimed[name].borrowed and self._observed.may_be_ours(name)
 
     def _holder(self, name: str) -> str | None:
-        record = self._site.record
+        record = self._observed.record
         return record.pools.get(name) if self.borrows(name) else record.owners.get(name)
 
     def _rival(self, name: str) -> str | None:
-        site, token = self._site, self._holder(name)
-        if token is None or token == site.token:
+        observed, token = self._observed, self._holder(name)
+        if token is None or token == observed.token:
             return f"in pool {quote(self._earlier[name])}" if name in self._earlier and token is None else None
-        holder = site.record.holders[token]
-        if site.is_of_this_stack(token):
+        holder = observed.record.holders[token]
+        if observed.is_of_this_stack(token):
             return f"in {holder.kind} {quote(holder.name)}"
         guarded = self._spec.adopt and not self._may_have_from(token)
         return f"in {holder}, whose allow_takeover rules this stack out" if guarded else f"in {holder}"
 
     def _may_have_from(self, token: str) -> bool:
-        site, details = self._site, self._site.record.details.holders.get(token)
-        return details is None or site.is_of_this_stack(token) or details.allows_takeover_by(site.stack)
+        observed, details = self._observed, self._observed.record.details.holders.get(token)
+        return details is None or observed.is_of_this_stack(token) or details.allows_takeover_by(observed.stack)
 
     def _may_take(self, name: str) -> bool:
-        site, token = self._site, self._holder(name)
-        if name in self._earlier or token == site.token:
+        observed, token = self._observed, self._holder(name)
+        if name in self._earlier or token == observed.token:
             return False
         if token is not None:
             # From another stack only in the update that switches adopt on, or two pools would fight for ever.
-            foreign_pool = site.record.holders[token].kind == "pool" and not site.is_of_this_stack(token)
+            foreign_pool = observed.record.holders[token].kind == "pool" and not observed.is_of_this_stack(token)
             return self._may_have_from(token) and (token == self.agreed.get(name) or (self.adopting and foreign_pool))
-        nobodys = name in site.fleet.enrolled and not self.borrows(name)
+        nobodys = name in observed.fleet.enrolled and not self.borrows(name)
         return nobodys and (name in self.agreed or (self._spec.adopt and name not in self._cluster.releasing))

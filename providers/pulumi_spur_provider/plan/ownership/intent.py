@@ -13,7 +13,7 @@ from ..specs.specs import PoolSpec
 from ..syntax.command import Command, Doubt
 from ..syntax.diagnostics import quote
 from ..syntax.hostlist import fold
-from .allocation import CHOOSING_INPUTS, tokens_of
+from .entries import tokens_of
 
 _POOL_TYPE = "spur:index:NodePool"
 _POOL_CLAIM_TYPE = "pulumi-python:dynamic/spur:PoolClaim"
@@ -100,48 +100,48 @@ def or_allow_wipe(fix: str, names: Collection[str]) -> str:
     return f"{fix}. Or, to wipe all the same, {setting}" if fix else f"To wipe all the same, {setting}"
 
 
-def askers(names: Collection[str], planned: Sequence[Claim], site: Observation) -> dict[str, str]:
+def askers(names: Collection[str], planned: Sequence[Claim], observed: Observation) -> dict[str, str]:
     """Return each of these nodes that another cluster or pool of the program asks for, or may, to that one.
 
     `planned` are the plans of this run. With --target, the program declares more than those.
     """
     found: dict[str, str] = {}
-    planned_holders, tokens = {claim.in_words for claim in planned}, tokens_of(site)
-    for each in site.program.of_kind("cluster", "pool"):
+    planned_holders, tokens = {claim.in_words for claim in planned}, tokens_of(observed)
+    for each in observed.program.of_kind("cluster", "pool"):
         if each.holder not in planned_holders:
-            found |= dict.fromkeys(_may_ask_for(each, tokens.get(each), names, site), each.holder)
+            found |= dict.fromkeys(_may_ask_for(each, tokens.get(each), names, observed), each.holder)
     for claim in planned:
         found |= dict.fromkeys(claim.members.keys() & set(names), claim.in_words)
     return found
 
 
-def _may_ask_for(declared: Declaration, token: str | None, names: Collection[str], site: Observation) -> set[str]:
-    spec, applied = declared.spec, site.record.spec_of(token or "")
-    if spec is None or declared.unknown & CHOOSING_INPUTS:
+def _may_ask_for(declared: Declaration, token: str | None, names: Collection[str], observed: Observation) -> set[str]:
+    spec, applied = declared.spec, observed.record.spec_of(token or "")
+    if spec is None or declared.choice_is_unknown:
         return set(names)
     grows_by_itself = spec.follow_fleet or (isinstance(spec, PoolSpec) and bool(spec.schedule))
     if applied and declared.agrees_with(applied) and not grows_by_itself:
         return set(names) & (spec.nodes or frozenset()) - spec.exclude
-    return selection.matches_among(spec, site.fleet.machines, names)
+    return selection.matches_among(spec, observed.fleet.machines, names)
 
 
 def wanted_by(holder: str) -> Wanted:
     return Wanted(f"{holder} may want it, and has not been applied", "Include that in the update.")
 
 
-def wanted_by_a_window(claim: Claim, site: Observation) -> Wanted | None:
+def wanted_by_a_window(claim: Claim, observed: Observation) -> Wanted | None:
     """Return why the dropped nodes stay, if a window has opened. That can happen between one node and the next."""
-    size, planned = site.size_of(claim.spec), claim.size
-    if site.term_of(claim.spec) == claim.term or planned is None or (size is not None and size <= planned):
+    size, planned = observed.size_of(claim.spec), claim.size
+    if observed.term_of(claim.spec) == claim.term or planned is None or (size is not None and size <= planned):
         return None
     return Wanted("its terms have raised its size since this was planned", "Run the update again.")
 
 
-def is_replaced(claim: PoolClaim, site: Observation) -> bool:
+def is_replaced(claim: PoolClaim, observed: Observation) -> bool:
     """Return whether the program still declares this pool, whose deletion is then only half of a replacement."""
-    if site.token in site.record.holders:
-        return site.token in tokens_of(site).values()
-    return is_declared(claim, site.program)
+    if observed.token in observed.record.holders:
+        return observed.token in tokens_of(observed).values()
+    return is_declared(claim, observed.program)
 
 
 def is_declared(claim: PoolClaim, program: Program) -> bool:
@@ -153,8 +153,12 @@ def successor(program: Program) -> Declaration | None:
     return next(iter(program.of_kind("cluster") or program.of_kind("reference")), None)
 
 
-def why_not_forgotten(claim: ClusterClaim, heir: Declaration) -> str | None:
+def why_not_forgotten(claim: ClusterClaim, new_resource: Declaration) -> str | None:
     """Only a replacement, an adoption or a reference lets the cluster's old resource leave the state."""
-    if heir.kind == "reference" or heir.resource == claim.resource or (heir.spec and heir.spec.adopt):
+    if (
+        new_resource.kind == "reference"
+        or new_resource.resource == claim.resource
+        or (new_resource.spec and new_resource.spec.adopt)
+    ):
         return None
-    return f"is not deleted, as cluster {quote(heir.resource)} looks like a rename of it. Give that an alias."
+    return f"is not deleted, as cluster {quote(new_resource.resource)} looks like a rename of it. Give that an alias."

@@ -9,36 +9,38 @@ from ..specs.specs import MembershipSpec
 from ..syntax.diagnostics import Report, hosts, quote
 
 
-def held_by(token: str, site: Observation) -> frozenset[str]:
-    holder = site.record.holders[token]
-    return (holder.nodes | holder.labelled) & site.fleet.enrolled
+def held_by(token: str, observed: Observation) -> frozenset[str]:
+    holder = observed.record.holders[token]
+    return (holder.nodes | holder.labelled) & observed.fleet.enrolled
 
 
-def is_twin(spec: MembershipSpec, token: str, site: Observation) -> bool:
+def is_twin(spec: MembershipSpec, token: str, observed: Observation) -> bool:
     """Whether a new pool has this one's name, or its selection."""
-    holder, machines = site.record.holders[token], site.fleet.machines
-    suits = all(selection.meets(spec.requires, machines[name]) for name in held_by(token, site) if name in machines)
+    holder, machines = observed.record.holders[token], observed.fleet.machines
+    suits = all(selection.meets(spec.requires, machines[name]) for name in held_by(token, observed) if name in machines)
     return holder.name == getattr(spec, "name", None) or (holder.selects == spec.in_words and suits)
 
 
-def inheritance(spec: MembershipSpec, deleted: Iterable[str], site: Observation) -> set[str]:
+def inheritance(spec: MembershipSpec, deleted: Iterable[str], observed: Observation) -> set[str]:
     """The nodes of deleted pools that a new pool resembles: all of a twin's, and of others its matches."""
     found: set[str] = set()
     for token in deleted:
-        names = held_by(token, site)
+        names = held_by(token, observed)
         found |= (
             (names - spec.exclude)
-            if is_twin(spec, token, site)
-            else selection.matches_among(spec, site.fleet.machines, names)
+            if is_twin(spec, token, observed)
+            else selection.matches_among(spec, observed.fleet.machines, names)
         )
     return found
 
 
-def check(claim: PoolClaim, deleted: Iterable[str], taken: Collection[str], site: Observation, report: Report) -> None:
+def check(
+    claim: PoolClaim, deleted: Iterable[str], taken: Collection[str], observed: Observation, report: Report
+) -> None:
     """Of a new pool. `taken` are the dropped nodes that some resource asks for. A split or a merge is no rename."""
     for token in deleted:
-        holder, names = site.record.holders[token], held_by(token, site)
-        if not (inherited := inheritance(claim.spec, [token], site)):
+        holder, names = observed.record.holders[token], held_by(token, observed)
+        if not (inherited := inheritance(claim.spec, [token], observed)):
             continue
         if claim.spec.adopt:
             if wiped := names.difference(taken):

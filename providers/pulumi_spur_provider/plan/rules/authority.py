@@ -16,20 +16,22 @@ def run_is_live(case: Case) -> Blocker | None:
 
 def run_is_latest(case: Case) -> Blocker | None:
     """`pulumi cancel` may only lift a stack's lock, and leave the update running beside the next."""
-    if case.attempt and case.site.is_overtaken:
+    if case.attempt and case.observed.is_overtaken:
         return Blocker("superseded", "stop", SUPERSEDED)
     return None
 
 
 def node_is_ours(case: Case) -> Blocker | None:
     """A plan drops only nodes that are ours. By the time of the wipe, that must be seen again."""
-    site = case.site
-    if case.attempt is None or isinstance(site.kubernetes, Unmanaged):  # with no record, the state is all there is
+    observed = case.observed
+    if case.attempt is None or isinstance(observed.kubernetes, Unmanaged):  # with no record, the state is all there is
         return None
-    if site.seen is None:
-        cause = f"there is no telling whether it is still ours: {(site.unreachable or 'no owner record').rstrip('.')}"
+    if observed.seen is None:
+        cause = (
+            f"there is no telling whether it is still ours: {(observed.unreachable or 'no owner record').rstrip('.')}"
+        )
         return Blocker("kubernetes-unreachable", "refuse", cause)
-    if site.record.owners.get(case.name) != site.token:
+    if observed.record.owners.get(case.name) != observed.token:
         return Blocker("node-lost", "leave", "it has another owner by now, and is left to that")
     return None
 
@@ -47,7 +49,7 @@ def somebody_asked(case: Case) -> Blocker | None:
 
 
 def caller_is_admin(case: Case) -> Blocker | None:
-    abilities = case.site.fleet.abilities
+    abilities = case.observed.fleet.abilities
     if abilities.refused_caller is None:
         return None
     cause = f"Spur refuses {quote(abilities.refused_caller)}, who is no cluster admin"
@@ -56,7 +58,7 @@ def caller_is_admin(case: Case) -> Blocker | None:
 
 def removal_is_announced(case: Case) -> Blocker | None:
     """Until the record says so, another stack could adopt the node between our last look and the reset."""
-    site = case.site
-    if case.attempt and site.seen and site.record.details.removing.get(case.name) != site.token:
+    observed = case.observed
+    if case.attempt and observed.seen and observed.record.details.removing.get(case.name) != observed.token:
         return Blocker("not-announced", "announce", "its removal is not on record")
     return None

@@ -64,7 +64,7 @@ class Case:
     """A node that is to be wiped, or to change hands, and all that the rules go by."""
 
     name: str
-    site: Observation
+    observed: Observation
     policy: Removal  # that of the pool that lent it
     intent: Intent
     going: frozenset[str] = frozenset()  # all that go in this update
@@ -75,29 +75,29 @@ class Case:
 
     @cached_property
     def workloads(self) -> Workloads:
-        return self.site.workloads(self.policy)
+        return self.observed.workloads(self.policy)
 
     @cached_property
     def pods(self) -> Sequence[Pod]:
         """The pods that lose this node."""
         if self.tainted_out is None:
-            return removal.pods_to_evict(self.name, self.site, self.workloads)
-        return [pod for pod in self.tainted_out if pod.node == self.site.node_names.of(self.name)]
+            return removal.pods_to_evict(self.name, self.observed, self.workloads)
+        return [pod for pod in self.tainted_out if pod.node == self.observed.node_names.of(self.name)]
 
     @property
     def node(self) -> str:
         """The name of its Node."""
-        return self.site.node_names.of(self.name)
+        return self.observed.node_names.of(self.name)
 
     @property
     def is_named_by_a_person(self) -> bool:
         """Whether SPUR_ALLOW_WIPE has it."""
-        return self.name in self.site.command().allowed_wipes
+        return self.name in self.observed.command().allowed_wipes
 
     @cached_property
     def pods_to_drain(self) -> Sequence[Pod]:
         """The pods that lose this node, and the finished ones whose ephemeral volumes are still on it."""
-        return [*self.pods, *volumes.finished_owners(self.name, self.site, self.workloads)]
+        return [*self.pods, *volumes.finished_owners(self.name, self.observed, self.workloads)]
 
     @property
     def drain_is_to_come(self) -> bool:
@@ -107,18 +107,18 @@ class Case:
     @cached_property
     def volumes(self) -> dict[Volume, Fate]:
         """The volumes that are tied to this node, and what becomes of each."""
-        return volumes.fates(self.name, self.going, self.site, self.workloads)
+        return volumes.fates(self.name, self.going, self.observed, self.workloads)
 
     @cached_property
     def open_volumes(self) -> closing.OpenVolumes | None:
         """The volumes that nobody will erase, and that are not known to be closed."""
         staying = (volume for volume, fate in self.volumes.items() if fate in ("lasting", "left"))
-        return closing.find_open(self.name, staying, self.site, self.workloads.storage)
+        return closing.find_open(self.name, staying, self.observed, self.workloads.storage)
 
     @property
     def needs_force(self) -> bool:
         spur_cannot_drain = self.attempt is not None and self.attempt.spur_cannot_drain
-        return spur_cannot_drain or removal.needs_force(self.name, self.policy, self.site, self.workloads)
+        return spur_cannot_drain or removal.needs_force(self.name, self.policy, self.observed, self.workloads)
 
     @property
     def deleted_together(self) -> Sequence[Pod]:
@@ -127,7 +127,7 @@ class Case:
             return self.tainted_out
         we_evict = self.workloads.may_drain
         if we_evict is None:  # a snapshot does not show that right. Under another name it is that, or no removal
-            we_evict = self.site.node_names.of(self.name) != self.name
+            we_evict = self.observed.node_names.of(self.name) != self.name
         are_evicted = we_evict and not (self.attempt and self.attempt.drained)
         return self.pods if self.needs_force and not are_evicted else ()
 

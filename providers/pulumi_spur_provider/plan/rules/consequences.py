@@ -17,48 +17,52 @@ from .case import Case
 _DRAIN_MARGIN_SECONDS = 30
 
 
-def warn(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+def warn(names: Collection[str], policy: Removal, observed: Observation, report: Report) -> None:
     if not names:
         return
-    _warn_of_what_is_waived(names, policy, site, report)
-    _warn_of_slow_pods(names, policy, site, report)
-    _warn_of_finalizers(names, policy, site, report)
-    _warn_of_awaited_volumes(names, policy, site, report)
-    if site.seen is None:
+    _warn_of_what_is_waived(names, policy, observed, report)
+    _warn_of_slow_pods(names, policy, observed, report)
+    _warn_of_finalizers(names, policy, observed, report)
+    _warn_of_awaited_volumes(names, policy, observed, report)
+    if observed.seen is None:
         unchecked = (
             f"without Kubernetes access, local volumes and disruption budgets on {hosts(names)} were not checked."
         )
         report.warn(unchecked, code="removal-unchecked", nodes=names)
-    elif site.workloads(policy).may_drain is None and (renamed := [n for n in names if site.node_names.of(n) != n]):
+    elif observed.workloads(policy).may_drain is None and (
+        renamed := [n for n in names if observed.node_names.of(n) != n]
+    ):
         summary = f"removing {hosts(renamed)} takes the right to evict pods, which a snapshot does not show."
         report.note(summary, code="rights-unknown", nodes=renamed)
 
 
-def warn_of_data_left(names: Collection[str], site: Observation, workloads: Workloads, report: Report) -> None:
+def warn_of_data_left(names: Collection[str], observed: Observation, workloads: Workloads, report: Report) -> None:
     """Name the data that stays on each machine. `k0s reset` erases only k0s' own directories."""
     for name in sorted(names, key=natural):
-        found = fates(name, (), site, workloads)
+        found = fates(name, (), observed, workloads)
         if not (left := [volume for volume in found if volume.path and found[volume] in ("lasting", "left")]):
             continue
-        may_go_open = name in site.command().allowed_wipes and closing.find_open(name, left, site, workloads.storage)
+        may_go_open = name in observed.command().allowed_wipes and closing.find_open(
+            name, left, observed, workloads.storage
+        )
         readers = "batch users may be able to read" if may_go_open else "only root can then read"
         paths = some(f"{volume.path} ({volume})" for volume in left)
         summary = f"{name} goes back to batch with data that a wipe does not erase, and that {readers}: {paths}."
         report.warn(summary, "Erase it there.", code="data-left-behind", nodes=[name])
 
 
-def _warn_of_awaited_volumes(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
+def _warn_of_awaited_volumes(names: Collection[str], policy: Removal, observed: Observation, report: Report) -> None:
     for name in sorted(names, key=natural):
-        case = Case(name, site, policy, Asked("the program"))
+        case = Case(name, observed, policy, Asked("the program"))
         for blocker in rulebook.blockers(case, rulebook.AWAITED_OF_VOLUMES):
             if blocker.response == "pause":
                 summary = f"{name} waits for up to {policy.drain_timeout:,} s, as {blocker.cause}."
                 report.warn(summary, blocker.fix, code=blocker.code, nodes=[name])
 
 
-def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
-    workloads, fleet = site.workloads(policy), site.fleet
-    bare = {name: bare_pods(pods_to_evict(name, site, workloads)) for name in sorted(names, key=natural)}
+def _warn_of_what_is_waived(names: Collection[str], policy: Removal, observed: Observation, report: Report) -> None:
+    workloads, fleet = observed.workloads(policy), observed.fleet
+    bare = {name: bare_pods(pods_to_evict(name, observed, workloads)) for name in sorted(names, key=natural)}
     if policy.ignore_disruption_budgets and (bare := {name: pods for name, pods in bare.items() if pods}):
         where = some((f"{name} runs {pods}" for name, pods in bare.items()), 5, "; ")
         fix = "Such a pod is deleted, and nothing makes it again."
@@ -67,23 +71,23 @@ def _warn_of_what_is_waived(names: Collection[str], policy: Removal, site: Obser
         summary = f"{hosts_are(busy)} removed although running {fleet.describe_jobs(busy)}."
         report.warn(summary, code="removed-under-jobs", nodes=busy)
     if policy.allow_volume_loss:
-        lost = {name: found for name in sorted(names) if (found := local_volumes(name, names, site, workloads))}
+        lost = {name: found for name in sorted(names) if (found := local_volumes(name, names, observed, workloads))}
         if volumes := list(dict.fromkeys(volume for found in lost.values() for volume in found)):
             bound = some(str(volume) for volume in volumes if volume.bound)
             fix = f"Delete {bound} afterwards: it stays bound to the missing Node, and its pods stay Pending."
             summary = f"removing {hosts(lost)} loses the data of {some(map(str, volumes))}."
             report.warn(summary, fix if bound else "", code="volume-lost", nodes=lost)
-    may_go = [name for name in names if policy.allow_volume_loss or not local_volumes(name, names, site, workloads)]
-    warn_of_data_left(may_go, site, workloads, report)
+    may_go = [name for name in names if policy.allow_volume_loss or not local_volumes(name, names, observed, workloads)]
+    warn_of_data_left(may_go, observed, workloads, report)
 
 
-def _warn_of_slow_pods(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
-    workloads = site.workloads(policy)
+def _warn_of_slow_pods(names: Collection[str], policy: Removal, observed: Observation, report: Report) -> None:
+    workloads = observed.workloads(policy)
     slow = {
         (name, pod.workload or f"pod {pod}"): pod.grace
         for name in sorted(names, key=natural)
-        for pod in pods_to_evict(name, site, workloads)
-        if pod.grace > policy.drain_timeout and not has_lost_kubelet(name, site)
+        for pod in pods_to_evict(name, observed, workloads)
+        if pod.grace > policy.drain_timeout and not has_lost_kubelet(name, observed)
     }
     if slow:
         nodes, longest = {name for name, _ in slow}, max(slow.values())
@@ -97,12 +101,12 @@ def _warn_of_slow_pods(names: Collection[str], policy: Removal, site: Observatio
         )
 
 
-def _warn_of_finalizers(names: Collection[str], policy: Removal, site: Observation, report: Report) -> None:
-    workloads = site.workloads(policy)
+def _warn_of_finalizers(names: Collection[str], policy: Removal, observed: Observation, report: Report) -> None:
+    workloads = observed.workloads(policy)
     held = [
         f"pod {pod} ({some(pod.finalizers, 3)})"
         for name in sorted(names, key=natural)
-        for pod in workloads.pods_on(site.node_names.of(name))
+        for pod in workloads.pods_on(observed.node_names.of(name))
         if pod.finalizers and pod.terminating
     ]
     if held:

@@ -18,54 +18,59 @@ def waiting_for_pods(claim: Claim) -> frozenset[str]:
     return frozenset(name for step in steps for name in step.nodes)
 
 
-def for_waiting_nodes(claim: Claim, site: Observation) -> list[Edit]:
+def for_waiting_nodes(claim: Claim, observed: Observation) -> list[Edit]:
     """Cordon the nodes that wait for their pods. No new pod then lands there, and operators move theirs away."""
     found = []
     for name in sorted(waiting_for_pods(claim)):
-        node = site.node(name)
-        if node and not node.cordoned and site.record.owners.get(name) == site.token:
+        node = observed.node(name)
+        if node and not node.cordoned and observed.record.owners.get(name) == observed.token:
             marks = (node.marks or Marks()).model_copy(update={"draining": True, "temporary": True})
             why = "cordon {}, which is due back and waits for its pods"
-            found.append(Edit(site.node_names.of(name), "edit", why, replace(node, cordoned=True, marks=marks)))
+            found.append(Edit(observed.node_names.of(name), "edit", why, replace(node, cordoned=True, marks=marks)))
     return found
 
 
-def is_ours_to_lift(name: str, site: Observation) -> bool:
+def is_ours_to_lift(name: str, observed: Observation) -> bool:
     """A node that is down, was so as it was dropped, or is partly wiped, must take no pod."""
-    node = site.node(name)
+    node = observed.node(name)
     if node is None or node.marks is None:
         return False
-    return node.marks.draining and node.marks.temporary and not node.resetting and not site.fleet.down(name)
+    return node.marks.draining and node.marks.temporary and not node.resetting and not observed.fleet.down(name)
 
 
-def left_behind(staying: Iterable[str], site: Observation) -> list[Edit]:
+def left_behind(staying: Iterable[str], observed: Observation) -> list[Edit]:
     """By a run that was killed, on dropped nodes that stay for now."""
     found = []
     for name in sorted(staying):
-        node = site.node(name)
-        if node and node.marks and is_ours_to_lift(name, site) and site.record.owners.get(name) == site.token:
+        node = observed.node(name)
+        if (
+            node
+            and node.marks
+            and is_ours_to_lift(name, observed)
+            and observed.record.owners.get(name) == observed.token
+        ):
             marks = node.marks.model_copy(update={"draining": False, "temporary": False})
             lifted = replace(node, cordoned=False, marks=marks)
-            found.append(Edit(site.node_names.of(name), "edit", "uncordon {}", lifted))
+            found.append(Edit(observed.node_names.of(name), "edit", "uncordon {}", lifted))
     return found
 
 
 def in_the_way(
-    queued: Sequence[str], draining: Collection[str], site: Observation, workloads: Workloads
+    queued: Sequence[str], draining: Collection[str], observed: Observation, workloads: Workloads
 ) -> tuple[str, Pod] | None:
     """A queued node whose cordon may be what holds the drains up, and the pod that it could take.
 
     That pod has no Node, and a budget waits for it. Of several nodes it is the last to go, so that the pod moves least.
     """
-    pods = {name: removal.pods_to_evict(name, site, workloads) for name in (*queued, *draining)}
+    pods = {name: removal.pods_to_evict(name, observed, workloads) for name in (*queued, *draining)}
     if any(pod.terminating for name in draining for pod in pods[name]):
         return None  # that may yet make room
     to_evict = [pod for each in pods.values() for pod in each]
     spent = [budget for budget in workloads.budgets if budget.allowed < 1 and budget.spent_on(to_evict)]
     awaited = [pod for pod in workloads.pods_on("") if any(each.selects(pod) for each in spent)]
     for name in reversed(queued):
-        if (node := site.node(name)) and is_ours_to_lift(name, site):
+        if (node := observed.node(name)) and is_ours_to_lift(name, observed):
             for pod in awaited:
-                if node.suits(replace(pod, node=site.node_names.of(name))):
+                if node.suits(replace(pod, node=observed.node_names.of(name))):
                     return name, pod
     return None

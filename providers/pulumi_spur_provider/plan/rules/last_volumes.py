@@ -36,17 +36,17 @@ class LastVolumes:
     named: frozenset[str]  # by SPUR_ALLOW_WIPE
 
     @classmethod
-    def of(cls, site: Observation) -> "LastVolumes":
+    def of(cls, observed: Observation) -> "LastVolumes":
         """A teardown waits for no erasing, so released volumes count too."""
-        workloads, named = site.workloads(Removal()), site.command().allowed_wipes
-        members = sorted(site.fleet.enrolled, key=natural)
-        tied = {name: tied_volumes(name, (), site, workloads) for name in members}
-        nodes = {name: {site.node_names.of(name)} for name in members if name not in named}
-        strange = set(naming.unexplained(site))
-        for name in naming.unjoined(site):  # any Node that no member explains may be this one's
+        workloads, named = observed.workloads(Removal()), observed.command().allowed_wipes
+        members = sorted(observed.fleet.enrolled, key=natural)
+        tied = {name: tied_volumes(name, (), observed, workloads) for name in members}
+        nodes = {name: {observed.node_names.of(name)} for name in members if name not in named}
+        strange = set(naming.unexplained(observed))
+        for name in naming.unjoined(observed):  # any Node that no member explains may be this one's
             tied[name] += [volume for volume in workloads.volumes if strange.intersection(volume.nodes)]
             nodes.get(name, set()).update(strange)
-        found = (closing.find_open(name, volumes, site, workloads.storage) for name, volumes in tied.items())
+        found = (closing.find_open(name, volumes, observed, workloads.storage) for name, volumes in tied.items())
         return cls([each for each in found if each], _attached(nodes, workloads), named)
 
     @property

@@ -6,19 +6,19 @@ from .case import Blocker, Case
 
 
 def spur_reaches_it(case: Case) -> Blocker | None:
-    if case.site.fleet.down(case.name):
+    if case.observed.fleet.down(case.name):
         return Blocker("node-down", "defer", "Spur cannot remove a node that is down", "A later update will.")
     return None
 
 
 def cluster_works(case: Case) -> Blocker | None:
-    if case.site.fleet.cluster.phase == "degraded":
+    if case.observed.fleet.cluster.phase == "degraded":
         return Blocker("cluster-degraded", "refuse", "the cluster is degraded", "Its owner must rebuild it.")
     return None
 
 
 def its_node_is_known(case: Case) -> Blocker | None:
-    if remedy := naming.doubt(case.name, case.site):
+    if remedy := naming.doubt(case.name, case.observed):
         cause = "it seems never to have joined, but may run pods under another name"
         return Blocker("node-unidentified", "defer", cause, remedy)
     return None
@@ -26,18 +26,18 @@ def its_node_is_known(case: Case) -> Blocker | None:
 
 def its_node_can_be_drained(case: Case) -> Blocker | None:
     """Spur drains and deletes the Node that has its own name for the machine, whichever that is."""
-    site, name = case.site, case.name
-    node = site.node_names.of(name)
+    observed, name = case.observed, case.name
+    node = observed.node_names.of(name)
     if node == name:
         return None
     undrainable = f"its Node is {node}, which Spur cannot drain"
-    if site.seen is None:
+    if observed.seen is None:
         return Blocker("cannot-drain", "refuse", undrainable, "Give the cluster Kubernetes access, so that we can.")
-    if (namesake := site.seen.nodes.get(name)) and namesake.joined:
+    if (namesake := observed.seen.nodes.get(name)) and namesake.joined:
         cause = f"its Node is {node}, and Spur would drain and delete the Node {name} instead"
         fix = "Give that machine back first, or delete that Node if it is left over."
         return Blocker("namesake-node", "refuse", cause, fix)
-    if site.has_joined(name) and case.workloads.may_drain is False:
+    if observed.has_joined(name) and case.workloads.may_drain is False:
         right = "delete pods" if case.policy.ignore_disruption_budgets else "create pods/eviction"
         fix = f"We would, but the kubeconfig may not {right}. Grant it that."
         return Blocker("cannot-drain", "refuse", undrainable, fix)
@@ -46,9 +46,9 @@ def its_node_can_be_drained(case: Case) -> Blocker | None:
 
 def its_node_can_be_deleted(case: Case) -> Blocker | None:
     """Spur lets a machine go only once its Node is gone. Until the Node is deleted, a finalizer may yet do its work."""
-    site = case.site
-    node = site.node(case.name)
-    if node is None or not node.terminating or site.node_names.of(case.name) != case.name:
+    observed = case.observed
+    node = observed.node(case.name)
+    if node is None or not node.terminating or observed.node_names.of(case.name) != case.name:
         return None
     finalizers = some(node.finalizers, 3)
     cause = f"the finalizer {finalizers} keeps its Node from being deleted, which Spur waits for"
@@ -57,20 +57,20 @@ def its_node_can_be_deleted(case: Case) -> Blocker | None:
 
 
 def replacements_are_up(case: Case) -> Blocker | None:
-    down = [name for name in case.replacements if case.site.fleet.down(name)]
-    if down and removal.may_run_pods(case.name, case.site):
+    down = [name for name in case.replacements if case.observed.fleet.down(name)]
+    if down and removal.may_run_pods(case.name, case.observed):
         cause = f"{hosts_are(down)} down, and must first be Ready in its place"
         return Blocker("replacement-down", "defer", cause, "Wait, or exclude that.")
     return None
 
 
 def replacements_are_ready(case: Case) -> Blocker | None:
-    site = case.site
-    if not removal.may_run_pods(case.name, site):
+    observed = case.observed
+    if not removal.may_run_pods(case.name, observed):
         return None
-    unready = {name for name in case.replacements if not site.fleet.cluster.active(name)}
-    if site.seen:
-        unready.update(*readiness.not_ready(case.replacements, site).values())
+    unready = {name for name in case.replacements if not observed.fleet.cluster.active(name)}
+    if observed.seen:
+        unready.update(*readiness.not_ready(case.replacements, observed).values())
     if not unready:
         return None
     cause = f"{hosts_are(unready)} to take its place, and not Ready"
@@ -78,8 +78,8 @@ def replacements_are_ready(case: Case) -> Blocker | None:
 
 
 def runs_no_job(case: Case) -> Blocker | None:
-    fleet, name = case.site.fleet, case.name
-    if removal.may_go_under_jobs(name, case.policy, case.site):
+    fleet, name = case.observed.fleet, case.name
+    if removal.may_go_under_jobs(name, case.policy, case.observed):
         return None
     if fleet.busy(name):
         fix = 'Let them finish, or set removal={"ignore_jobs": True}.'

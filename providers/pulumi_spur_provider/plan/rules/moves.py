@@ -8,7 +8,7 @@ from ..model.objects import NodeObject
 from ..model.observation import Observation
 from ..model.pods import Pod
 from ..nodes import node_objects, removal
-from ..ownership import allocation, renames
+from ..ownership import entries, renames
 from ..ownership.intent import Asked
 from ..specs.specs import PoolSpec, Removal
 from ..syntax.diagnostics import Report, count, hosts, quote, some
@@ -16,32 +16,34 @@ from . import preview, rulebook
 from .case import Case, Rule
 
 
-def check(claim: Claim, before: Claim | None, site: Observation, report: Report) -> None:
+def check(claim: Claim, before: Claim | None, observed: Observation, report: Report) -> None:
     """For the claim that takes the nodes, which alone knows what they become."""
     by_giver = defaultdict(list)
     for name, token in claim.takes.items():
-        if token in site.record.holders:
+        if token in observed.record.holders:
             by_giver[token].append(name)
     for token, names in by_giver.items():
-        holder = site.record.holders[token]
-        if not site.is_of_this_stack(token):
-            pods = _pods(names, site, Removal())
+        holder = observed.record.holders[token]
+        if not observed.is_of_this_stack(token):
+            pods = _pods(names, observed, Removal())
             there = f", where {some(map(str, pods))} run{'s' if len(pods) == 1 else ''}" if pods else ""
             fix = "Agree that with its owners, or exclude them."
             report.warn(f"takes {hosts(names)} from {holder}{there}.", fix, code="takeover", nodes=names, input="adopt")
             continue
-        is_rename = before is None and claim.spec.adopt and renames.held_by(token, site) == set(names)
-        policy = _policy_of(token, site)
+        is_rename = before is None and claim.spec.adopt and renames.held_by(token, observed) == set(names)
+        policy = _policy_of(token, observed)
         giver = f"{holder.kind} {quote(holder.name)}"
         if not is_rename:
-            _check_givers_limit(token, names, policy, site, report)
-        evicted, displaced = _unsettled_pods(claim, names, policy, site)
-        blocked = _blocked(names, evicted, rulebook.FOR_A_NEW_TAINT if is_rename else rulebook.FOR_A_MOVE, policy, site)
+            _check_givers_limit(token, names, policy, observed, report)
+        evicted, displaced = _unsettled_pods(claim, names, policy, observed)
+        blocked = _blocked(
+            names, evicted, rulebook.FOR_A_NEW_TAINT if is_rename else rulebook.FOR_A_MOVE, policy, observed
+        )
         preview.refuse(blocked, report, f"take {{}} from {giver}", whose_setting=giver)
         _warn_of_pods(names, evicted, displaced, report)
 
 
-def check_new_taints(claim: PoolClaim, before: PoolClaim | None, site: Observation, report: Report) -> None:
+def check_new_taints(claim: PoolClaim, before: PoolClaim | None, observed: Observation, report: Report) -> None:
     """Check a NoExecute taint that a pool puts on nodes which are in the cluster already. It evicts all at once."""
     old = before.spec.taints if before else ()
     evicting = [str(taint) for taint in claim.spec.taints if taint.effect == "NoExecute"]
@@ -50,33 +52,33 @@ def check_new_taints(claim: PoolClaim, before: PoolClaim | None, site: Observati
     if new and kept:
         summary = f"the new taint {some(new)} evicts every pod on {hosts(kept)} that does not tolerate it."
         report.warn(summary, code="pods-evicted", nodes=kept, input="taints")
-    present = (claim.members.keys() & site.fleet.enrolled) - claim.takes.keys()
+    present = (claim.members.keys() & observed.fleet.enrolled) - claim.takes.keys()
     if evicting and (names := sorted(present if new else present - kept)):
-        evicted, _ = _unsettled_pods(claim, names, claim.spec.removal, site)
-        blocked = _blocked(names, evicted, rulebook.FOR_A_NEW_TAINT, claim.spec.removal, site)
+        evicted, _ = _unsettled_pods(claim, names, claim.spec.removal, observed)
+        blocked = _blocked(names, evicted, rulebook.FOR_A_NEW_TAINT, claim.spec.removal, observed)
         preview.refuse(blocked, report, f"put the taint {some(new or evicting)} on {{}}")
 
 
 def _blocked(
-    names: list[str], evicted: list[Pod], rules: Sequence[Rule], policy: Removal, site: Observation
+    names: list[str], evicted: list[Pod], rules: Sequence[Rule], policy: Removal, observed: Observation
 ) -> preview.Blockers:
     going, tainted_out = frozenset(names), tuple(evicted)
-    cases = (Case(name, site, policy, Asked("the program"), going, tainted_out=tainted_out) for name in names)
+    cases = (Case(name, observed, policy, Asked("the program"), going, tainted_out=tainted_out) for name in names)
     return {case.name: found for case in cases if (found := rulebook.blockers(case, rules))}
 
 
-def _policy_of(token: str, site: Observation) -> Removal:
+def _policy_of(token: str, observed: Observation) -> Removal:
     """The program's if that is known, else the record's, else one that waives nothing."""
-    giver = next((each for each, found in allocation.tokens_of(site).items() if found == token), None)
-    spec = giver.spec if giver and "removal" not in giver.unknown else site.record.spec_of(token)
+    giver = next((each for each, found in entries.tokens_of(observed).items() if found == token), None)
+    spec = giver.spec if giver and "removal" not in giver.unknown else observed.record.spec_of(token)
     return spec.removal if spec else Removal()
 
 
-def _check_givers_limit(token: str, names: list[str], policy: Removal, site: Observation, report: Report) -> None:
-    holder = site.record.holders[token]
+def _check_givers_limit(token: str, names: list[str], policy: Removal, observed: Observation, report: Report) -> None:
+    holder = observed.record.holders[token]
     giver = f"{holder.kind} {quote(holder.name)}"
-    held, old = len(renames.held_by(token, site)), site.record.spec_of(token)
-    size = site.size_of(old) if isinstance(old, PoolSpec) and old.has_terms else None
+    held, old = len(renames.held_by(token, observed)), observed.record.spec_of(token)
+    size = observed.size_of(old) if isinstance(old, PoolSpec) and old.has_terms else None
     due = 0 if size is None else max(held - size, 0)  # by its terms, which max_nodes does not limit
     if len(names) - due > policy.most_of(held):
         report.error(
@@ -88,14 +90,16 @@ def _check_givers_limit(token: str, names: list[str], policy: Removal, site: Obs
         )
 
 
-def _unsettled_pods(claim: Claim, names: list[str], policy: Removal, site: Observation) -> tuple[list[Pod], list[Pod]]:
+def _unsettled_pods(
+    claim: Claim, names: list[str], policy: Removal, observed: Observation
+) -> tuple[list[Pod], list[Pod]]:
     """Return the pods that the claim's taints evict from these nodes, and those that no longer belong there."""
     displaced, evicted = [], []
     for name in names:
-        if (node := site.node(name)) is None:
+        if (node := observed.node(name)) is None:
             continue
-        becomes = node_objects.as_member(node, claim, name, site.token)
-        for pod in _pods([name], site, policy):
+        becomes = node_objects.as_member(node, claim, name, observed.token)
+        for pod in _pods([name], observed, policy):
             if is_evicted(pod, node, becomes):
                 evicted.append(pod)
             elif is_displaced(pod, node, becomes):
@@ -117,9 +121,9 @@ def _warn_of_pods(names: list[str], evicted: list[Pod], displaced: list[Pod], re
         )
 
 
-def _pods(names: Collection[str], site: Observation, policy: Removal) -> list[Pod]:
-    workloads = site.workloads(policy)
-    return [pod for name in names for pod in removal.pods_to_evict(name, site, workloads) if not pod.terminating]
+def _pods(names: Collection[str], observed: Observation, policy: Removal) -> list[Pod]:
+    workloads = observed.workloads(policy)
+    return [pod for name in names for pod in removal.pods_to_evict(name, observed, workloads) if not pod.terminating]
 
 
 def is_evicted(pod: Pod, node: NodeObject, becomes: NodeObject) -> bool:

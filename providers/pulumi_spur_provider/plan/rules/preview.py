@@ -22,16 +22,18 @@ def foresee(
     names: Collection[str],
     policy: Removal,
     intent: Intent,
-    site: Observation,
+    observed: Observation,
     growing: Sequence[Claim] = (),
     replacements: frozenset[str] = frozenset(),
 ) -> dict[str, list[Blocker]]:
     """Return what will block each of these nodes, once the `growing` claims have their new nodes Ready."""
-    cases = {name: Case(name, site, policy, intent, replacements=replacements) for name in sorted(names, key=natural)}
+    cases = {
+        name: Case(name, observed, policy, intent, replacements=replacements) for name in sorted(names, key=natural)
+    }
     found = {name: [first] for name, case in cases.items() if (first := rulebook.first_blocker(case))}
     in_turn = [name for name in cases if name not in found]
     going = frozenset(in_turn)
-    for name, outlook in _outlooks(in_turn, policy, growing, site).items():
+    for name, outlook in _outlooks(in_turn, policy, growing, observed).items():
         every = rulebook.blockers(replace(cases[name], going=going, outlook=outlook))
         if lasting := [each for each in every if each.response != "pause"]:
             found[name] = lasting
@@ -43,15 +45,17 @@ def is_deferred(blockers: Sequence[Blocker]) -> bool:
     return blockers[0].response == "defer"
 
 
-def _outlooks(in_turn: list[str], policy: Removal, growing: Sequence[Claim], site: Observation) -> dict[str, Outlook]:
+def _outlooks(
+    in_turn: list[str], policy: Removal, growing: Sequence[Claim], observed: Observation
+) -> dict[str, Outlook]:
     if not in_turn:
         return {}
-    workloads = site.workloads(policy)
-    lacking = coredns.blocked(in_turn, growing, site, workloads)
-    recovering = _held_up_by_our_cordons(in_turn, policy, site)
+    workloads = observed.workloads(policy)
+    lacking = coredns.blocked(in_turn, growing, observed, workloads)
+    recovering = _held_up_by_our_cordons(in_turn, policy, observed)
     # Where the budget of CoreDNS only lacks workers, what it will allow is known better than what it does now.
     with_coredns = (*recovering, *filter(coredns.is_its_budget, workloads.budgets))
-    gets_workers = coredns.new_workers(growing, site)[0] > 0
+    gets_workers = coredns.new_workers(growing, observed)[0] > 0
     return {
         name: Outlook(
             with_coredns if gets_workers or name in lacking else recovering,
@@ -61,11 +65,13 @@ def _outlooks(in_turn: list[str], policy: Removal, growing: Sequence[Claim], sit
     }
 
 
-def _held_up_by_our_cordons(names: Collection[str], policy: Removal, site: Observation) -> tuple[Budget, ...]:
+def _held_up_by_our_cordons(names: Collection[str], policy: Removal, observed: Observation) -> tuple[Budget, ...]:
     """Return the budgets that wait for a pod with no Node, while we have cordoned some. Only an update lifts those."""
-    if not any((node := site.node(name)) and node.cordoned and node.marks and node.marks.temporary for name in names):
+    if not any(
+        (node := observed.node(name)) and node.cordoned and node.marks and node.marks.temporary for name in names
+    ):
         return ()
-    workloads = site.workloads(policy)
+    workloads = observed.workloads(policy)
     return tuple(budget for budget in workloads.budgets if any(map(budget.selects, workloads.pods_on(""))))
 
 

@@ -25,7 +25,7 @@ class Teardown:
     """The facts that decide whether the running cluster may be taken down."""
 
     claim: ClusterClaim  # the one that describes it
-    site: Observation
+    observed: Observation
     intent: Intent
     mismatch: str | None = None  # why it is not the cluster in the state
     why_over: str | None = None  # the run was cancelled
@@ -33,7 +33,7 @@ class Teardown:
     volumes: LastVolumes | Unreachable | None = None  # after the wait for them. None leaves it to `site` to show
 
     def is_allowed(self, names: frozenset[str]) -> bool:
-        return names <= self.site.command().allowed_wipes
+        return names <= self.observed.command().allowed_wipes
 
 
 Rule = Callable[[Teardown], Blocker | None]
@@ -49,7 +49,7 @@ def run_is_live(case: Teardown) -> Blocker | None:
 
 
 def run_is_latest(case: Teardown) -> Blocker | None:
-    return Blocker("superseded", "stop", SUPERSEDED.rstrip(".")) if case.site.is_overtaken else None
+    return Blocker("superseded", "stop", SUPERSEDED.rstrip(".")) if case.observed.is_overtaken else None
 
 
 def cluster_is_ours(case: Teardown) -> Blocker | None:
@@ -64,11 +64,11 @@ def somebody_asked(case: Teardown) -> Blocker | None:
 
 def record_is_read(case: Teardown) -> Blocker | None:
     """Only a cluster that never had a record goes by its state, and only if that lists every member."""
-    site, members = case.site, case.site.fleet.enrolled
-    if site.seen or case.is_allowed(members):
+    observed, members = case.observed, case.observed.fleet.enrolled
+    if observed.seen or case.is_allowed(members):
         return None
     if case.claim.has_had_a_record:
-        why = (site.unreachable or "it has no kubeconfig").rstrip(".")
+        why = (observed.unreachable or "it has no kubeconfig").rstrip(".")
         fix = (
             "After an outage, run this again. If the kubeconfig is at fault, put one that works in its place, which a "
             "destroy sees only with `--run-program`"
@@ -84,15 +84,15 @@ def record_is_read(case: Teardown) -> Blocker | None:
 
 
 def holds_no_foreign_pool(case: Teardown) -> Blocker | None:
-    site = case.site
-    if not (pools := site.record.foreign_pools(site.token, site.stack)):
+    observed = case.observed
+    if not (pools := observed.record.foreign_pools(observed.token, observed.stack)):
         return None
     cause = f"cannot be taken down while it holds {some(f'{pool} ({hosts(pool.all_nodes)})' for pool in pools)}"
     return Blocker("foreign-pools", "refuse", cause, "Remove those first.")
 
 
 def holds_no_retained_pool(case: Teardown) -> Blocker | None:
-    record, members = case.site.record, case.site.fleet.enrolled
+    record, members = case.observed.record, case.observed.fleet.enrolled
     pools = [record.holders[token] for token, details in record.details.holders.items() if details.retained]
     kept = {pool.name: pool.all_nodes & members for pool in pools if pool.kind == "pool" and pool.all_nodes & members}
     names = frozenset[str]().union(*kept.values())
@@ -104,13 +104,13 @@ def holds_no_retained_pool(case: Teardown) -> Blocker | None:
 
 
 def every_member_is_explained(case: Teardown) -> Blocker | None:
-    site, claim, record = case.site, case.claim, case.site.record
-    if site.seen is None or site.fleet.cluster.whole_fleet:
+    observed, claim, record = case.observed, case.claim, case.observed.record
+    if observed.seen is None or observed.fleet.cluster.whole_fleet:
         return None
     explained = record.abandoned.union(record.owners, claim.members)
-    if record.cluster != site.token:  # its scope is enrolled before there is a place to record it
+    if record.cluster != observed.token:  # its scope is enrolled before there is a place to record it
         explained = explained.union(claim.releasing)
-    strays = site.fleet.enrolled - explained
+    strays = observed.fleet.enrolled - explained
     if case.is_allowed(strays):
         return None
     cause = f"is not taken down, as {hosts_are(strays)} in it and owned by no stack"
@@ -120,27 +120,27 @@ def every_member_is_explained(case: Teardown) -> Blocker | None:
 
 def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
     """A destroy or `allow_rebuild` is a person's word. A cluster that has gone from the program may be a slip."""
-    site, members = case.site, case.site.fleet.enrolled
-    if case.is_rebuild or site.command().verb != "up":
+    observed, members = case.observed, case.observed.fleet.enrolled
+    if case.is_rebuild or observed.command().verb != "up":
         return None
     fix = "To take it down all the same, use `pulumi destroy`."
-    if site.seen is None:
+    if observed.seen is None:
         if case.claim.spec.removal.allow_volume_loss or case.is_allowed(members):
             return None
         cause = "is not taken down by an update that cannot see whether its members hold local volumes"
         return Blocker("volumes-unknown", "refuse", cause, fix)
-    if unidentified := [name for name in naming.unjoined(site) if naming.doubt(name, site)]:
+    if unidentified := [name for name in naming.unjoined(observed) if naming.doubt(name, observed)]:
         cause = f"is not taken down by an update, as {hosts(unidentified)} may hold local volumes under another name"
         return Blocker("volumes-unknown", "refuse", cause, fix)
-    workloads = site.workloads(Removal())
-    volumes = {name: local_volumes(name, members, site, workloads) for name in sorted(members, key=natural)}
+    workloads = observed.workloads(Removal())
+    volumes = {name: local_volumes(name, members, observed, workloads) for name in sorted(members, key=natural)}
     if not (held := some(f"{volume} on {name}" for name, found in volumes.items() for volume in found)):
         return None
     return Blocker("local-volume", "refuse", f"is not taken down by an update while it holds the data of {held}", fix)
 
 
 def volumes_can_be_seen(case: Teardown) -> Blocker | None:
-    found, members = _last_volumes(case), case.site.fleet.enrolled
+    found, members = _last_volumes(case), case.observed.fleet.enrolled
     if isinstance(found, Unreachable):
         why = f"its volumes are closed and detached: {found.why.rstrip('.')}"
     elif found and found.attached is None:
@@ -170,9 +170,9 @@ def volumes_are_closed(case: Teardown) -> Blocker | None:
 
 def _last_volumes(case: Teardown) -> LastVolumes | Unreachable | None:
     """Whether a cluster that cannot be read at all may go is for `record_is_read` to say."""
-    if case.site.seen is None or case.is_allowed(case.site.fleet.enrolled):
+    if case.observed.seen is None or case.is_allowed(case.observed.fleet.enrolled):
         return None
-    return case.volumes or LastVolumes.of(case.site)
+    return case.volumes or LastVolumes.of(case.observed)
 
 
 BEFORE_CLOSING: Sequence[Rule] = (

@@ -20,10 +20,12 @@ _WAIVER = 'set removal={"allow_volume_loss": True}'
 
 def volumes_can_be_seen(case: Case) -> Blocker | None:
     """A node that cannot be looked at may hold a volume."""
-    site = case.site
-    if site.unreachable:
-        return Blocker("kubernetes-unreachable", "refuse", f"Kubernetes cannot be read: {site.unreachable.rstrip('.')}")
-    if isinstance(site.kubernetes, Unmanaged) and not case.policy.allow_volume_loss:
+    observed = case.observed
+    if observed.unreachable:
+        return Blocker(
+            "kubernetes-unreachable", "refuse", f"Kubernetes cannot be read: {observed.unreachable.rstrip('.')}"
+        )
+    if isinstance(observed.kubernetes, Unmanaged) and not case.policy.allow_volume_loss:
         cause = "without Kubernetes access, there is no telling whether it holds a local volume"
         return Blocker("volumes-unknown", "refuse", cause, f"Give the cluster a kubeconfig, or {_WAIVER}.")
     return None

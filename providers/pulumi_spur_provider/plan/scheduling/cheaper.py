@@ -18,13 +18,15 @@ from .forecast import Forecast, going_nodes
 _WORTH_SAYING = 0.75  # if only the number of pods differs, the share that it must fall to
 
 
-def suggest(claim: PoolClaim, before: PoolClaim, earlier: Sequence[Claim], site: Observation, report: Report) -> None:
+def suggest(
+    claim: PoolClaim, before: PoolClaim, earlier: Sequence[Claim], observed: Observation, report: Report
+) -> None:
     """The others are in the same zones or racks, so that the pool stays as balanced or as packed."""
     resized = {name for name in claim.effects.due & before.owned if claim.releasing[name].dropped_for == "resized"}
-    if not (dropped := set(filter(site.has_joined, resized))):
+    if not (dropped := set(filter(observed.has_joined, resized))):
         return
-    costs = _Costs(claim, site)
-    kept = {name for name in claim.owned if site.has_joined(name) and not site.fleet.down(name)}
+    costs = _Costs(claim, observed)
+    kept = {name for name in claim.owned if observed.has_joined(name) and not observed.fleet.down(name)}
     others = set[str]()
     places = sizing.places_of(claim.spec, claim.releasing | claim.members)
     for place, number in Counter(places[name] for name in dropped).items():
@@ -32,7 +34,7 @@ def suggest(claim: PoolClaim, before: PoolClaim, earlier: Sequence[Claim], site:
         there.sort(key=lambda name: (costs.of_pods([name]), name not in dropped, natural(name)))
         unobstructed = (name for name in there if not costs.is_obstructed(name))
         others.update(islice(chain(unobstructed, (name for name in there if costs.is_obstructed(name))), number))
-    if others == dropped or not (gain := _gain(costs, dropped, others, [*earlier, claim], site)):
+    if others == dropped or not (gain := _gain(costs, dropped, others, [*earlier, claim], observed)):
         return
     say = report.warn if report.errors else report.note  # a refused plan shows no notes
     say(
@@ -45,27 +47,33 @@ def suggest(claim: PoolClaim, before: PoolClaim, earlier: Sequence[Claim], site:
 
 
 class _Costs:
-    def __init__(self, claim: PoolClaim, site: Observation) -> None:
-        self._policy, self._site, self._workloads = claim.spec.removal, site, site.workloads(claim.spec.removal)
+    def __init__(self, claim: PoolClaim, observed: Observation) -> None:
+        self._policy, self._observed, self._workloads = (
+            claim.spec.removal,
+            observed,
+            observed.workloads(claim.spec.removal),
+        )
         self._obstructed: dict[str, bool] = {}
 
     def of_pods(self, names: Collection[str]) -> tuple[int, int]:
         """How many ask not to be disrupted, and how many there are."""
-        pods = [pod for name in names for pod in removal.pods_to_evict(name, self._site, self._workloads)]
+        pods = [pod for name in names for pod in removal.pods_to_evict(name, self._observed, self._workloads)]
         return sum(bool(pod.protection) for pod in pods), len(pods)
 
     def is_obstructed(self, name: str) -> bool:
         if name not in self._obstructed:
-            found = rulebook.blockers(Case(name, self._site, self._policy, Asked("the program")))
+            found = rulebook.blockers(Case(name, self._observed, self._policy, Asked("the program")))
             self._obstructed[name] = any(each.response != "pause" for each in found)
         return self._obstructed[name]
 
 
-def _gain(costs: _Costs, dropped: set[str], others: set[str], claims: Sequence[Claim], site: Observation) -> str | None:
+def _gain(
+    costs: _Costs, dropped: set[str], others: set[str], claims: Sequence[Claim], observed: Observation
+) -> str | None:
     """It completes "would ..."."""
 
     def pending(going: set[str]) -> int:
-        forecast = Forecast(claims, (going_nodes(claims, site) - dropped) | going, site)
+        forecast = Forecast(claims, (going_nodes(claims, observed) - dropped) | going, observed)
         return sum(forecast.trials(1)[0].pending.values()) if forecast.knows_room else 0
 
     (protected, pods), (fewer_protected, fewer_pods) = costs.of_pods(dropped), costs.of_pods(others)

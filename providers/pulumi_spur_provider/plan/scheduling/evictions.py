@@ -19,14 +19,14 @@ _REMAKING: dict[str | None, str] = {
 _MAKE_ROOM = "Keep or add a node that it can use, or first change its replicas or what it requires."
 
 
-def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], site: Observation, report: Report) -> None:
+def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], observed: Observation, report: Report) -> None:
     """`claims` are all of the program's, the cluster first."""
-    if site.seen is None:
+    if observed.seen is None:
         return
-    going = going_nodes(claims, site).union(of_deleted_pools)
-    forecast, own = Forecast(claims, going, site), Report()
+    going = going_nodes(claims, observed).union(of_deleted_pools)
+    forecast, own = Forecast(claims, going, observed), Report()
     evicted = forecast.drained + forecast.tainted_out if forecast.touches_pods else []
-    emptied = forecast.evicting_nodes.union(map(site.node_names.of, going))
+    emptied = forecast.evicting_nodes.union(map(observed.node_names.of, going))
     if emptied and not any(pod.controller for pod in evicted):
         own.note(f"no workload loses a pod on {hosts(emptied)}.", code="no-evictions")
     if forecast.touches_pods and not forecast.knows_room and (unsettled := evicted + forecast.displaced):
@@ -41,7 +41,7 @@ def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], site: Obse
         _report_fit([pod for pod in evicted if pod.controller], forecast, trials, own)
         _warn_of_stranded(forecast, trials, own)
         _report_losses(evicted, forecast, own)
-        if evicted and (new := [host.node for host in forecast.new_hosts]) and site.daemon_sets() is None:
+        if evicted and (new := [host.node for host in forecast.new_hosts]) and observed.daemon_sets() is None:
             summary = f"did not count the DaemonSets that will run on {hosts(new)}, as they could not be listed."
             own.note(summary, code="daemon-sets-unchecked")
     report.warnings += [replace(each, subject=_SUBJECT) for each in own.warnings]

@@ -38,41 +38,48 @@ def workload_of(pod: Pod) -> str:
     return pod.workload or f"pod {pod}"
 
 
-def going_nodes(claims: Sequence[Claim], site: Observation) -> set[str]:
+def going_nodes(claims: Sequence[Claim], observed: Observation) -> set[str]:
     """Those that these claims wipe, now or later. An unchanged claim's list can be stale, so the record has a say."""
-    record, kept = site.record, {name for claim in claims for name in claim.members}
+    record, kept = observed.record, {name for claim in claims for name in claim.members}
     return {
         name
         for claim in claims
         for name, member in claim.releasing.items()
-        if name in site.fleet.enrolled and name not in kept and (member.taker is None or member.state == "leaving")
-        if (site.is_of_this_stack(record.owners[name]) if name in record.owners else _is_current(name, claim, site))
+        if name in observed.fleet.enrolled and name not in kept and (member.taker is None or member.state == "leaving")
+        if (
+            observed.is_of_this_stack(record.owners[name])
+            if name in record.owners
+            else _is_current(name, claim, observed)
+        )
     }
 
 
-def _is_current(name: str, claim: Claim, site: Observation) -> bool:
-    return name in site.record.abandoned or claim.in_words == site.holder
+def _is_current(name: str, claim: Claim, observed: Observation) -> bool:
+    return name in observed.record.abandoned or claim.in_words == observed.holder
 
 
 class Forecast:
     """`claims` are the program's, the cluster first. `going` are the nodes that leave, by Spur's names."""
 
-    def __init__(self, claims: Sequence[Claim], going: Collection[str], site: Observation) -> None:
-        assert site.seen is not None
-        self._site, self._nodes = site, {name: node for name, node in site.seen.nodes.items() if node.joined}
-        self._going = set(map(site.node_names.of, going)) & self._nodes.keys()
+    def __init__(self, claims: Sequence[Claim], going: Collection[str], observed: Observation) -> None:
+        assert observed.seen is not None
+        self._observed, self._nodes = (
+            observed,
+            {name: node for name, node in observed.seen.nodes.items() if node.joined},
+        )
+        self._going = set(map(observed.node_names.of, going)) & self._nodes.keys()
         cluster, pools = claims[0], [claim for claim in claims if isinstance(claim, PoolClaim)]
         assert isinstance(cluster, ClusterClaim)
         kept_by_pods = (name for claim in claims for name in claim.effects.blocked_by("protected-pods"))
-        self.blocked_nodes = set(map(site.node_names.of, kept_by_pods))
-        planned = hosting.of_cluster(cluster, pools, site.fleet, site.seen.nodes)
+        self.blocked_nodes = set(map(observed.node_names.of, kept_by_pods))
+        planned = hosting.of_cluster(cluster, pools, observed.fleet, observed.seen.nodes)
         self._hosts = {name: hosting.as_it_is(name, node) for name, node in self._nodes.items()}
         self._planned = {host.node: host for host in planned.values() if host.member}
         self._hosts |= {
             name: replace(host, labels={**host.likely_labels, **host.labels}) for name, host in self._planned.items()
         }
         for name in going:
-            self._hosts.pop(site.node_names.of(name), None)
+            self._hosts.pop(observed.node_names.of(name), None)
 
     @property
     def touches_pods(self) -> bool:
@@ -106,7 +113,7 @@ class Forecast:
 
     @cached_property
     def workloads(self) -> Workloads:
-        return self._site.workloads(Removal())
+        return self._observed.workloads(Removal())
 
     @cached_property
     def drained(self) -> list[Pod]:
@@ -163,7 +170,7 @@ class Forecast:
         workloads, evicted = self.workloads, set(map(id, self.tainted_out))
         running = [pod for pod in workloads.pods if not pod.terminating and id(pod) not in evicted]
         if fresh := [*self.new_hosts, *(self._hosts[name] for name in self._changed)]:
-            daemon_sets = self._site.daemon_sets()
+            daemon_sets = self._observed.daemon_sets()
             running += [
                 pod for host in fresh for pod in host.daemons_to_come(daemon_sets, workloads.pods_on(host.node))
             ]

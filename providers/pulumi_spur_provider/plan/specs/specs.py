@@ -149,7 +149,7 @@ class Selection(Spec):
         return " or ".join(term for term, given in terms.items() if given)
 
     @property
-    def terms(self) -> tuple[object, ...]:
+    def selection(self) -> tuple[object, ...]:
         return self.everything, self.nodes, self.partition, self.selector, self.requires.__dict__, self.exclude
 
 

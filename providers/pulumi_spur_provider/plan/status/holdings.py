@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-from ..model import census, terms
+from ..model import fleet_summary, terms
 from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE
 from ..model.observation import Observation
 from ..model.owners import Holder
@@ -69,8 +69,8 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Overview:
-    site: Observation
+class Holdings:
+    observed: Observation
     entries: tuple[Entry, ...]  # the cluster first
     nodes: dict[str, Holding]  # in natural order
     partitions: tuple[Partition, ...]
@@ -78,39 +78,39 @@ class Overview:
 
     @property
     def is_complete(self) -> bool:
-        return self.site.seen is not None or not self.site.fleet.cluster.running
+        return self.observed.seen is not None or not self.observed.fleet.cluster.running
 
 
-def survey(site: Observation) -> Overview:
-    record = site.record
-    entries = {token: _entry(token, site) for token in record.holders}
-    held = census.holders(site.fleet, record if site.seen else None)
+def list_holdings(observed: Observation) -> Holdings:
+    record = observed.record
+    entries = {token: _entry(token, observed) for token in record.holders}
+    held = fleet_summary.holders(observed.fleet, record if observed.seen else None)
     names = sorted(held.keys() | record.owners.keys(), key=natural)
-    nodes = {name: _holding(name, held.get(name, BATCH), entries, site) for name in names}
+    nodes = {name: _holding(name, held.get(name, BATCH), entries, observed) for name in names}
     try:
-        limits = record.limits if site.seen else None
+        limits = record.limits if observed.seen else None
     except NewerFormatError:
         limits = None
     in_order = sorted(entries.values(), key=lambda each: (each.holder.kind, each.holder.stack, each.holder.name))
-    return Overview(site, tuple(in_order), nodes, _partitions(nodes, limits or Limits(), site), limits)
+    return Holdings(observed, tuple(in_order), nodes, _partitions(nodes, limits or Limits(), observed), limits)
 
 
-def _entry(token: str, site: Observation) -> Entry:
-    holder, spec = site.record.holders[token], site.record.spec_of(token)
+def _entry(token: str, observed: Observation) -> Entry:
+    holder, spec = observed.record.holders[token], observed.record.spec_of(token)
     if not isinstance(spec, PoolSpec):
         return Entry(holder, spec)
     if not spec.has_terms:
         return Entry(holder, spec, spec.size)
-    now, size = site.now, site.size_of(spec)
+    now, size = observed.now, observed.size_of(spec)
     later = ((when, terms.size_at(spec, when)) for when in islice(terms.boundaries(spec, now), _MOST_BOUNDARIES))
     next_size = next((each for each in later if each[1] != size), None)
     due_back = terms.loan_end(spec, now) if size != 0 else min(now, times.moment(spec.until) if spec.until else now)
     return Entry(holder, spec, size, next_size, due_back)
 
 
-def _holding(name: str, holder: str, entries: dict[str, Entry], site: Observation) -> Holding:
-    record, status = site.record, site.fleet.cluster
-    if site.seen is None:
+def _holding(name: str, holder: str, entries: dict[str, Entry], observed: Observation) -> Holding:
+    record, status = observed.record, observed.fleet.cluster
+    if observed.seen is None:
         return Holding(name, holder)
     owner = record.owners.get(name, "")
     details = record.details.holders.get(owner)
@@ -121,14 +121,14 @@ def _holding(name: str, holder: str, entries: dict[str, Entry], site: Observatio
     token = record.pools.get(name) or owner or (record.cluster if holder in (CLUSTER, CONTROL_PLANE) else None) or ""
     entry, since = entries.get(token), record.since.get((token, name))
     has_kubelet = holder != BATCH and (name not in status.control_plane or status.single)
-    condition = readiness.condition(site.node(name)) if has_kubelet else None
-    waits = node_objects.is_waiting(site.node(name))
+    condition = readiness.condition(observed.node(name)) if has_kubelet else None
+    waits = node_objects.is_waiting(observed.node(name))
     unproven = holder == BATCH or condition == "never registered"
     timeout = entry.spec.timeout if entry and entry.spec else _DEFAULT_TIMEOUT
-    is_starting = since is not None and site.now < since + timeout and (unproven or condition == "not Ready")
+    is_starting = since is not None and observed.now < since + timeout and (unproven or condition == "not Ready")
 
     stage: Stage = "member"
-    if name in record.details.removing and site.now < record.details.removing_until.get(name, 0):
+    if name in record.details.removing and observed.now < record.details.removing_until.get(name, 0):
         stage = "removing"
     elif dropped:
         stage = "leaving"
@@ -138,16 +138,16 @@ def _holding(name: str, holder: str, entries: dict[str, Entry], site: Observatio
     return Holding(name, in_words, entry, since, stage, condition, is_starting, waits)
 
 
-def _partitions(nodes: dict[str, Holding], limits: Limits, site: Observation) -> tuple[Partition, ...]:
+def _partitions(nodes: dict[str, Holding], limits: Limits, observed: Observation) -> tuple[Partition, ...]:
     members = defaultdict[str, list[str]](list, {partition: [] for partition in limits.batch_floor})
-    for name, machine in site.fleet.machines.items():
+    for name, machine in observed.fleet.machines.items():
         for partition in machine.partitions:
             members[partition].append(name)
     found = []
     for partition, names in sorted(members.items()):
         lent = frozenset(name for name in names if nodes[name].holder != BATCH)
-        healthy = {name for name in names if site.fleet.nodes[name].is_healthy}
-        gpus, lent_gpus = (sum(site.fleet.machines[name].gpu_count for name in each) for each in (names, lent))
+        healthy = {name for name in names if observed.fleet.nodes[name].is_healthy}
+        gpus, lent_gpus = (sum(observed.fleet.machines[name].gpu_count for name in each) for each in (names, lent))
         floor = limits.batch_floor.get(partition)
         least = None if floor is None else amounts.at_least(floor, len(healthy))
         found.append(Partition(partition, len(names), gpus, lent, lent_gpus, len(healthy - lent), floor, least))

@@ -31,7 +31,7 @@ class Capacity(Part):
     gpus: int = 0
 
 
-class Census(Document):
+class FleetSummary(Document):
     """The fleet before an update. A changed claim carries it, so that a review needs only the preview."""
 
     zones: dict[str, dict[str, Names]]  # zone, or "", to holder to nodes
@@ -40,9 +40,9 @@ class Census(Document):
     racks: dict[str, dict[str, Names]] = {}  # a label that a pool packs by, to each of its values, to nodes
 
 
-def take_census(
+def summarize_fleet(
     fleet: Fleet, record: OwnerRecord | None, zone_label: str | None, rack_labels: Iterable[str] = ()
-) -> Census:
+) -> FleetSummary:
     zones: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     batch: dict[str, list[Machine]] = defaultdict(list)
     for name, holder in holders(fleet, record).items():
@@ -51,7 +51,7 @@ def take_census(
         if machine and holder == BATCH:
             for partition in machine.partitions:
                 batch[partition].append(machine)
-    return Census.model_construct(
+    return FleetSummary.model_construct(
         zones={zone: {holder: frozenset(names) for holder, names in held.items()} for zone, held in zones.items()},
         batch={partition: _capacity(machines) for partition, machines in batch.items()},
         busy=frozenset(filter(fleet.busy, fleet.troubled & fleet.nodes.keys())),

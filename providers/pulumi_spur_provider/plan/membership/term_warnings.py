@@ -19,7 +19,7 @@ def check_inputs(spec: PoolSpec, report: Report) -> None:
         report.error(summary, "Set size=0 to lend nothing then.", code="missing-input", input="size")
 
 
-def check(claim: PoolClaim, before: PoolClaim | None, site: Observation, report: Report) -> None:
+def check(claim: PoolClaim, before: PoolClaim | None, observed: Observation, report: Report) -> None:
     spec = claim.spec
     if not spec.has_terms:
         return
@@ -33,19 +33,19 @@ def check(claim: PoolClaim, before: PoolClaim | None, site: Observation, report:
         )
     elif any(change.reason in OF_TERMS for change in claim.effects.changes):
         where = "a window of its schedule is open" if claim.term else "no window of its schedule is open"
-        summary = f"on {times.in_words(site.now, spec.timezone)} {where}, so its size is {claim.size:,}."
+        summary = f"on {times.in_words(observed.now, spec.timezone)} {where}, so its size is {claim.size:,}."
         report.note(summary, code="scheduled", input="schedule")
-    _warn_of_what_falls_due(claim, site, report)
+    _warn_of_what_falls_due(claim, observed, report)
 
 
-def _warn_of_what_falls_due(claim: PoolClaim, site: Observation, report: Report) -> None:
+def _warn_of_what_falls_due(claim: PoolClaim, observed: Observation, report: Report) -> None:
     """`up` plans again after its preview, and by then the next size may hold."""
-    spec, now = claim.spec, site.now
+    spec, now = claim.spec, observed.now
     end = times.moment(spec.until) if spec.until else None
     fewest, places = len(claim.members), sizing.places_of(spec, claim.members)
     for when in takewhile(lambda when: when <= now + times.HOUR, terms.boundaries(spec, now)):
         if when != end and (size := terms.size_at(spec, when)) is not None and size < fewest:
-            going, fewest = claim.members.keys() - allocation.shrunk(spec, site.token, places, size, site), size
+            going, fewest = claim.members.keys() - allocation.shrunk(spec, observed.token, places, size, observed), size
             summary = f"its schedule lowers its size to {size:,} {_when(when, spec, now)}. {_fate(going, claim)}"
             report.warn(summary, code="falls-due", nodes=going, input="schedule")
     if end is not None and now < end <= now + times.DAY:

@@ -1,0 +1,31 @@
+"""Finding the entry that the owner record has for each cluster or pool of the program."""
+
+from ..model.observation import Observation
+from ..model.owners import Holder
+from ..model.program import Declaration
+
+
+def tokens_of(observed: Observation) -> dict[Declaration, str]:
+    """Return the token of each declared cluster or pool that has an entry in the owner record."""
+    holders = observed.record.holders
+    unmatched = {token: holders[token] for token in sorted(holders) if observed.is_of_this_stack(token)}
+    found: dict[Declaration, str] = {}
+    for declared in observed.program.of_kind("cluster", "pool"):
+        if token := _token_of(declared, unmatched, observed):
+            found[declared] = token
+            del unmatched[token]
+    return found
+
+
+def _token_of(declared: Declaration, holders: dict[str, Holder], observed: Observation) -> str | None:
+    """Return the token of the entry for this declaration. Two resources can share a name, so the holder counts too."""
+    names = (declared.resource, declared.holder)
+    if observed.token in holders and names == (observed.resource, observed.holder):
+        return observed.token
+    for token, holder in holders.items():
+        if (holder.resource, holder.in_words) == names:
+            return token
+    for token, holder in holders.items():
+        if holder.kind == declared.kind and holder.resource in declared.aliases:
+            return token
+    return None

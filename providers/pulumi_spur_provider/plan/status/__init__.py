@@ -1,0 +1,1 @@
+"""What `pulumi-spur fleet` shows: who has each node, and what needs a person."""
