@@ -1,6 +1,5 @@
-"""A store's StatefulSets as they are before an update: in Kubernetes, or in the stack's state. These calls block."""
+"""Reading a store's StatefulSets, from Kubernetes or from the stack's state. These calls block."""
 
-from contextlib import closing
 from typing import Any
 
 import pulumi
@@ -15,18 +14,32 @@ STATEFUL_SET = "kubernetes:apps/v1:StatefulSet"
 ByName = dict[str, dict[str, Any]]
 
 
-def in_kubernetes(kubeconfig: str, namespace: str, store: str, name: str | None = None) -> ByName:
-    """All of the store's, or only the one with this name. Raises `SpurError`."""
-    from pulumi_spur_provider.kubernetes.api import Api, path  # a preview never needs the client
+class LiveStore:
+    """A store's StatefulSets in Kubernetes, read through one client. Any call may raise `SpurError`."""
 
-    collection = path("/apis/apps/v1/namespaces", namespace) + "/statefulsets"
-    query = {"fieldSelector": f"metadata.name={name}"} if name else {"labelSelector": f"{labels.PREFIX}store={store}"}
-    with closing(Api(kubeconfig)) as api:
-        return {each["metadata"]["name"]: each for each in api.list(collection, **query)}
+    def __init__(self, kubeconfig: str, namespace: str, store: str) -> None:
+        from pulumi_spur_provider.kubernetes.api import Api, path  # a preview never needs the client
+
+        self.namespace, self._store = namespace, store
+        self._collection = path("/apis/apps/v1/namespaces", namespace) + "/statefulsets"
+        self._api = Api(kubeconfig)
+
+    def read_all(self) -> ByName:
+        return self._list(labelSelector=f"{labels.PREFIX}store={self._store}")
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """Return one StatefulSet, or None if it does not exist. This lists too, so that one right is enough."""
+        return self._list(fieldSelector=f"metadata.name={name}").get(name)
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _list(self, **query: str) -> ByName:
+        return {each["metadata"]["name"]: each for each in self._api.list(self._collection, **query)}
 
 
 def in_state(namespace: str | None, store: str) -> ByName:
-    """As the last update or refresh left them."""
+    """Return the store's StatefulSets as the last update or refresh left them in the stack's state."""
     arguments = Struct()
     arguments["stackName"] = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     # Not `pulumi.runtime.invoke`, which would look up every resource that any output of the stack refers to.

@@ -25,7 +25,7 @@ MAX_DEPTH = 64
 
 
 def read_text(path: str | Path, what: str, limit: int = SMALL) -> str:
-    """The text of a file. `what` names it in errors, such as `the fleet file`."""
+    """Return the text of a file. `what` names it in errors, such as `the fleet file`."""
     try:
         with Path(path).expanduser().open("rb") as file:
             if file.seekable() and file.seek(0, 2) > limit:
@@ -38,6 +38,7 @@ def read_text(path: str | Path, what: str, limit: int = SMALL) -> str:
 
 
 def read_stream(stream: BinaryIO, what: str, limit: int) -> str:
+    """Return the text of a stream, with Unix line ends. Refuse more than `limit` bytes."""
     data = bytearray()
     while chunk := stream.read(MIB):
         data += chunk
@@ -71,7 +72,7 @@ def parse_toml(text: str, what: str) -> dict[str, Any]:
 
 
 def parse_yaml(text: str, what: str, *, first_of_several: bool = False) -> Any:
-    """YAML or JSON, with every scalar left as text: `no` and `012` stay what was typed.
+    """Parse YAML or JSON, with every scalar left as text: `no` and `012` stay what was typed.
 
     Errors give a position and never quote the text, which may hold credentials.
     """
@@ -93,7 +94,7 @@ def parse_yaml(text: str, what: str, *, first_of_several: bool = False) -> Any:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """It would scan the growing tree again and again, which takes most of a large file's time."""
+    """Pause the garbage collector, whose scans of the growing tree would take most of a large file's time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -104,7 +105,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _position(error: Exception) -> str:
-    """Where the parser stopped. If it was inside something that began on an earlier line, also that line."""
+    """Return where the parser stopped, for a message. Also name the earlier line on which that part began."""
     if not isinstance(error, yaml.MarkedYAMLError) or not (stop := error.problem_mark):
         return ""
     where = f"line {stop.line + 1}, column {stop.column + 1}"

@@ -40,6 +40,8 @@ class Address:
 
 @dataclass(frozen=True)
 class Settings:
+    """How to reach Spur's controller, and as whom."""
+
     addresses: tuple[Address, ...]
     address_source: str
     caller: str = ""
@@ -56,12 +58,12 @@ class Settings:
 
     @property
     def token_is_given(self) -> bool:
-        """As opposed to found in a file, which may be left from before native auth."""
+        """Whether the user set the token. One that was only found in a file may be left from before native auth."""
         return bool(self.token_text_or_file) and isinstance(self.token_text_or_file, str)
 
     @cached_property
     def token(self) -> str | None:
-        """Read only for a controller that takes one."""
+        """The token, or None. Its file is read on first use, so only for a controller that takes tokens."""
         given = self.token_text_or_file
         text = files.read_text(given, "the token file") if isinstance(given, Path) else given
         token = text.strip().lstrip("\ufeff").removeprefix("Bearer ").strip()
@@ -73,7 +75,10 @@ class Settings:
 
 
 def resolve(config: Config, environment: Mapping[str, str], spelt: Spelling = str) -> Settings:
-    """`config` looks up a key of the stack's, such as `spur:token`."""
+    """Return the settings from the stack's config and the environment.
+
+    `config` looks up a key of the stack's, such as `spur:token`.
+    """
     listed, address_source = _address_list(config, environment, spelt)
     addresses = tuple(parse_address(entry, address_source) for entry in listed.replace(",", " ").split())
     if not addresses:
@@ -100,12 +105,16 @@ def resolve(config: Config, environment: Mapping[str, str], spelt: Spelling = st
 
 
 def slips(keys: Iterable[str]) -> list[str]:
-    """A warning for each misspelt key. Ignored silently, one could send us to the environment's controller."""
+    """Return a warning for each misspelt `spur:` key.
+
+    If one were ignored silently, we could connect to the environment's controller by mistake.
+    """
     meant = {key: closest(key, KEYS) for key in keys if key.startswith("spur:") and key not in KEYS}
     return [f"unknown stack config key {quote(key)}. Did you mean {known}?" for key, known in meant.items() if known]
 
 
 def setting(config: Config, key: str) -> str:
+    """Return a key of the stack's config as text. A list is joined with commas, and an unset key is empty."""
     value = config(key)
     try:
         if isinstance(value, str) and value.startswith('["'):  # how `config set --path` hands over a list
@@ -116,6 +125,7 @@ def setting(config: Config, key: str) -> str:
 
 
 def parse_address(text: str, source: str) -> Address:
+    """Parse `host`, `host:port` or a URL. `source` says in an error where the text came from."""
     try:
         return _split_address(text)
     except ValueError:
@@ -135,13 +145,14 @@ def _split_address(text: str) -> Address:
         IPv6Address(host[1:-1])
     elif not re.fullmatch(r"[\w.-]+", host):
         raise ValueError("not a host name")
-    if url.scheme not in _TLS_BY_SCHEME or port == 0 or url.path not in ("", "/") or url.query or url.fragment:
+    has_more_than_a_server = url.path not in ("", "/") or url.query or url.fragment
+    if url.scheme not in _TLS_BY_SCHEME or port == 0 or has_more_than_a_server:
         raise ValueError("not the URL of a server")
     return Address(f"{host}:{port}", tls=_TLS_BY_SCHEME[url.scheme])
 
 
 def subject(token: str | None) -> str | None:
-    """The user that a JWT names, unverified: verifying it is the controller's job."""
+    """Return the user that a JWT names. The token is not verified: that is the controller's job."""
     try:
         name = json.loads(base64.urlsafe_b64decode((token or "").split(".")[1] + "=="))["sub"]
     except (IndexError, KeyError, TypeError, ValueError):
@@ -150,6 +161,7 @@ def subject(token: str | None) -> str | None:
 
 
 def _address_list(config: Config, environment: Mapping[str, str], spelt: Spelling) -> tuple[str, str]:
+    """Return the controller's addresses as text, and where they were found."""
     if config("spur:controller") is not None:
         return setting(config, "spur:controller"), spelt("spur:controller")
     if listed := environment.get("SPUR_CONTROLLER_ADDR", "").strip():
@@ -167,6 +179,7 @@ def _address_list(config: Config, environment: Mapping[str, str], spelt: Spellin
 
 
 def _find_token(config: Config, environment: Mapping[str, str], warnings: list[str]) -> tuple[str | Path, str | None]:
+    """Return the token or its file, and where it was found. Warn of a file that others can read, and skip it."""
     if token := setting(config, "spur:token"):
         return token, "spur:token"
     if token := environment.get("SPUR_AUTH_TOKEN", "").strip():
@@ -187,6 +200,7 @@ def _certificate(text_or_path: str, key: str) -> bytes:
 
 
 def os_user(key: str) -> str:
+    """Return this process's user name. If it has none, the error says to set `key`."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):

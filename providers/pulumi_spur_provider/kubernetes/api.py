@@ -12,6 +12,7 @@ from urllib.parse import quote
 from ..errors import KubernetesError, SpurError
 from ..retry import retry
 from .busy import Busy, StillBusy, until_served
+from .credentials import Credentials
 from .kubeconfig import Kubeconfig
 
 if TYPE_CHECKING:
@@ -25,12 +26,13 @@ PAGE_SIZE = 500
 _RACES = 50
 _BAD_REQUEST = 400
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS = 401, 403, 404, 409, 429
-# Ours, for a refusal by something in between. Neither is an outage, nor says anything of an object or a right.
+# We give these to a refusal by a proxy or a gateway, so that it is not taken for an outage or for Kubernetes' answer.
 _PROXY_REFUSED, _MISDIRECTED = 407, 421
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 
 def path(collection: str, name: str) -> str:
+    """Return the URL path of one object of a collection."""
     return f"{collection}/{quote(name, safe='')}"
 
 
@@ -57,20 +59,27 @@ class Api:
     def __init__(self, kubeconfig: str, timeout: float = 30, why_over: Callable[[], str | None] = lambda: None) -> None:
         self._config = Kubeconfig(kubeconfig)
         self._timeout, self._why_over = timeout, why_over
-        self._http = self._config.connect(timeout)
         self._proxy = self._config.proxy
+        self._connect()
         self._has_given_up = False
         self._kept: dict[str, Json] = {}
         self.server = self._config.server
         self.busy_answers = 0
-        """Each is followed by a wait, which ages whatever was read before."""
+        """How often the server has answered that it is busy. We then wait, so earlier reads may be out of date."""
         self.server_time: float | None = None
         """The server's clock at its last answer. A lease's age is measured on it, as ours may be wrong."""
 
     def close(self) -> None:
         self._http.close()
 
+    def _connect(self, rejected: Credentials | None = None) -> None:
+        """Make a new client with the current credentials. The old one stays open, as another thread may be using it."""
+        identity = self._config.read_credentials(rejected)
+        self._http = self._config.connect(self._timeout, identity)
+        self._identity = identity
+
     def get(self, target: str, *, only_metadata: bool = False) -> Json | None:
+        """Return an object, or None if it does not exist."""
         try:
             return self.request("GET", target, only_metadata=only_metadata)
         except KubernetesError as error:
@@ -79,7 +88,7 @@ class Api:
             raise
 
     def get_and_keep(self, target: str) -> Json | None:
-        """For a large object that is read often. It is fetched again only if the server has another version."""
+        """Return a large object that is read often. It is fetched again only if the server has another version."""
         kept = self._kept.get(target)
         if kept and _version(kept) == _version(self.get(target, only_metadata=True)):
             return kept
@@ -88,7 +97,7 @@ class Api:
         return found
 
     def list(self, collection: str, **query: str) -> Iterator[Json]:
-        """The server makes the next page while the caller works on this one."""
+        """Yield every object of a collection. The next page is fetched while the caller works on this one."""
         query["limit"] = str(PAGE_SIZE)
         page = self.request("GET", collection, query=query)
         with ThreadPoolExecutor(1) as ahead:
@@ -102,7 +111,7 @@ class Api:
         return self.request("POST", collection, body)
 
     def patch(self, target: str, body: Json) -> Json:
-        """A JSON merge patch. With `metadata.resourceVersion` in it, it is a compare-and-swap."""
+        """Apply a JSON merge patch. With `metadata.resourceVersion` in it, it is a compare-and-swap."""
         patched = self.request("PATCH", target, body)
         if target in self._kept:
             self._kept[target] = patched
@@ -117,16 +126,23 @@ class Api:
         *,
         only_metadata: bool = False,
     ) -> Json:
-        """A busy server is asked again. Never for a delete or an eviction: whoever judged those must look again."""
+        """Send one request, and return the server's answer.
+
+        While the server is busy, the request is sent again. A delete or an eviction is not, because the caller must
+        first check again that it is safe.
+        """
 
         headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
         if only_metadata:
             headers["Accept"] = _ONLY_METADATA
 
         def attempt() -> Json:
+            if self._identity.has_expired:
+                self._connect()
+            sent = self._identity
             response = self._send(method, target, body, query, headers)
             if response.status_code == UNAUTHORIZED:
-                self._http = self._config.connect(self._timeout)  # a token or certificate may have been renewed
+                self._connect(rejected=sent)  # a token or certificate may have been renewed
                 response = self._send(method, target, body, query, headers)
             return self._answer(response, f"{method} {target}")
 
@@ -140,6 +156,7 @@ class Api:
             raise StillBusy(str(error), error.status) from None
 
     def _answer(self, response: "Response", request: str) -> Json:
+        """Return the JSON of a successful response. Raise `Busy` or `KubernetesError` for any other."""
         status = response.status_code
         try:
             answer: Json = dict(response.json())
@@ -163,6 +180,7 @@ class Api:
     def _send(
         self, method: str, target: str, body: Json | None, query: dict[str, str] | None, headers: dict[str, str]
     ) -> "Response":
+        """Send a request once. Raise `KubernetesError` if no answer comes."""
         from . import transport  # late, as in Kubeconfig.connect
 
         content = None if body is None else json.dumps(body)
@@ -187,7 +205,7 @@ def _version(found: Json | None) -> tuple[str, str] | None:
 
 
 def _retry_after(response: "Response") -> float:
-    """In seconds. The header is a number of them, or a date on the server's clock."""
+    """Return the seconds to wait that Retry-After asks for. It is a number, or a date on the server's clock."""
     asked = response.headers.get("retry-after", "")
     if asked.isdecimal():
         return float(asked)

@@ -1,12 +1,17 @@
-"""Who a kubeconfig says we are, and whom it trusts: read from its fields, its files or its exec plugin."""
+"""The credentials and the trusted CA of a kubeconfig, read from its fields, its files or its exec plugin."""
 
 import base64
 import json
+import math
 import os
 import re
 import shutil
 import subprocess
+import threading
+import time
 from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -21,16 +26,47 @@ Header = tuple[bytes, bytes]
 
 @dataclass(frozen=True, repr=False)
 class Credentials:
+    """What a client sends to prove who it is."""
+
     headers: tuple[Header, ...] = ()
     certificate: str = ""  # in PEM, as is the key
     key: str = ""
+    expires_at: float = math.inf  # in Unix seconds. Only an exec plugin gives this
+
+    @property
+    def has_expired(self) -> bool:
+        return time.time() >= self.expires_at
 
 
-def read(cluster: Cluster, user: User) -> Credentials:
+class _PluginCache:
+    """The last answer of one exec plugin. All clients of this process share it, as they do in kubectl."""
+
+    def __init__(self) -> None:
+        self._answer: Credentials | None = None
+        self._lock = threading.Lock()
+
+    def get(self, plugin: Exec, request: str, rejected: Credentials | None) -> Credentials:
+        """Return the last answer. Run the plugin first if there is none, or if that has expired or was rejected."""
+        with self._lock:
+            if self._answer is None or self._answer is rejected or self._answer.has_expired:
+                self._answer = None  # so that it is not used again if the plugin fails
+                self._answer = _run(plugin, request)
+            return self._answer
+
+
+_PLUGIN_CACHES: dict[object, _PluginCache] = {}
+
+
+def read(cluster: Cluster, user: User, rejected: Credentials | None = None) -> Credentials:
+    """Return the user's credentials for this cluster.
+
+    Files are read at each call. An exec plugin runs once, and again only when its answer has expired, or is passed as
+    `rejected` because the server refused it.
+    """
     if not cluster.uses_tls:
         return Credentials()  # kubectl sends none in plain text
     if user.plugin:
-        return _run(user.plugin, cluster)
+        return _from_plugin(user.plugin, cluster, rejected)
     if not user.has_certificate:
         return Credentials(_authorization(user))
     certificate = _pem("client-certificate", user.client_certificate, user.client_certificate_data)
@@ -38,13 +74,14 @@ def read(cluster: Cluster, user: User) -> Credentials:
 
 
 def authority(cluster: Cluster) -> str | None:
-    """In PEM. None if the kubeconfig names no CA."""
+    """Return the cluster's CA in PEM, or None if the kubeconfig names none."""
     if not (cluster.certificate_authority or cluster.certificate_authority_data):
         return None
     return _pem("certificate-authority", cluster.certificate_authority, cluster.certificate_authority_data)
 
 
 def impersonation(user: User) -> list[Header]:
+    """Return the headers for the kubeconfig's `as`, `as-uid`, `as-groups` and `as-user-extra`."""
     if not user.as_user:
         return []
     headers = [_header("Impersonate-User", user.as_user, "as")]
@@ -60,7 +97,7 @@ def impersonation(user: User) -> list[Header]:
 
 
 def why_rejected(cluster: Cluster, user: User) -> str:
-    """What to add when a server turns us away, if the kubeconfig has credentials that we left unused."""
+    """Return a sentence to add to a server's refusal if the kubeconfig has credentials that we did not use."""
     if not cluster.uses_tls and (user.has_certificate or user.has_token_or_password or user.exec or user.provider):
         return "Like kubectl, we send no credentials to a server whose address does not start with https://"
     if user.provider:
@@ -69,6 +106,7 @@ def why_rejected(cluster: Cluster, user: User) -> str:
 
 
 def _authorization(user: User) -> tuple[Header, ...]:
+    """Return the Authorization header, if any: from a token file, a token, a password or an id-token, in that order."""
     if user.token_file and (not user.token or os.access(user.token_file, os.R_OK)):
         if token := files.read_text(user.token_file, "the kubeconfig's tokenFile").strip():
             return _bearer(token, "tokenFile")
@@ -100,11 +138,19 @@ def _pem(field: str, path: str, data: str) -> str:
         raise SpurError(f"the kubeconfig's {field}-data is not PEM in base64") from None
 
 
-def _run(plugin: Exec, cluster: Cluster) -> Credentials:
+def _from_plugin(plugin: Exec, cluster: Cluster, rejected: Credentials | None) -> Credentials:
+    """Return the plugin's credentials. An answer is shared only where the plugin would run with the same inputs."""
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(cluster)
     request = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}, default=str)
+    server = (cluster.server, cluster.certificate_authority, cluster.certificate_authority_data)
+    inputs = (server, repr(plugin.model_dump()), request, Path.cwd(), frozenset(os.environ.items()))
+    return _PLUGIN_CACHES.setdefault(inputs, _PluginCache()).get(plugin, request, rejected)
+
+
+def _run(plugin: Exec, request: str) -> Credentials:
+    """Run an exec plugin, and return its credentials. Raise `SpurError` if it gives none."""
     variables = {variable.name: variable.value or "" for variable in plugin.env}
     try:
         answer = subprocess.run(
@@ -115,10 +161,8 @@ def _run(plugin: Exec, cluster: Cluster) -> Credentials:
             timeout=_PLUGIN_SECONDS,
             check=True,
         )
-        status = json.loads(answer.stdout)["status"]
-        token, certificate, key = (status.get(n) or "" for n in ("token", "clientCertificateData", "clientKeyData"))
-        if (token or certificate) and bool(certificate) == bool(key):
-            return Credentials(_bearer(token, "exec") if token else (), certificate.strip(), key.strip())
+        if found := _credentials_in(json.loads(answer.stdout)["status"]):
+            return found
         cause = "printed neither a token nor a certificate with its key"
     except OSError as error:
         cause = f"cannot be run: {error.strerror}. {plugin.install_hint}".strip()
@@ -133,7 +177,31 @@ def _run(plugin: Exec, cluster: Cluster) -> Credentials:
     raise SpurError(f'the kubeconfig\'s exec plugin "{plugin.command}" {cause}')
 
 
+def _credentials_in(status: dict[str, Any]) -> Credentials | None:
+    """Return the credentials in an ExecCredential's status: a token, a certificate with its key, or both."""
+    token, certificate, key = (status.get(name) or "" for name in ("token", "clientCertificateData", "clientKeyData"))
+    if not (token or certificate) or bool(certificate) != bool(key):
+        return None
+    headers = _bearer(token, "exec") if token else ()
+    return Credentials(headers, certificate.strip(), key.strip(), _expiry(status.get("expirationTimestamp")))
+
+
+def _expiry(timestamp: object) -> float:
+    """Return an expirationTimestamp in Unix seconds, or infinity if there is none that we can use.
+
+    One that has passed already points to a wrong clock, and would run the plugin for each request. Without an expiry,
+    credentials are renewed when the server rejects them.
+    """
+    whole_seconds = re.sub(r"\.\d+", "", str(timestamp)).replace("Z", "+00:00")  # the form that Python 3.10 reads
+    try:
+        expires_at = datetime.fromisoformat(whole_seconds).timestamp()
+    except (ValueError, OverflowError):
+        return math.inf
+    return expires_at if expires_at > time.time() else math.inf
+
+
 def _cluster_info(cluster: Cluster) -> dict[str, Any]:
+    """Return what a plugin with `provideClusterInfo` is told about the cluster."""
     info = cluster.model_dump(by_alias=True, exclude_defaults=True, exclude={"certificate_authority", "extensions"})
     if pem := authority(cluster):
         info["certificate-authority-data"] = base64.b64encode(pem.encode()).decode()

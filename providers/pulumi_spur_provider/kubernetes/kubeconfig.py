@@ -14,6 +14,7 @@ import yaml
 from ..config import files
 from ..errors import SpurError
 from . import credentials, kubeconfig_fields, proxy
+from .credentials import Credentials
 from .kubeconfig_fields import EXEC_EXTENSION, Cluster, User
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ Json = dict[str, Any]
 
 
 class _Dumper(yaml.SafeDumper):
-    """It also quotes the text that only Go's YAML takes for a boolean or a number, such as `y` and `1e3`."""
+    """A YAML dumper that also quotes text which Go would read as a boolean or a number, such as `y` and `1e3`."""
 
 
 _Dumper.add_implicit_resolver(
@@ -46,7 +47,8 @@ class Kubeconfig:
         given = text_or_path.lstrip("\ufeff").strip()
         if not given:
             raise SpurError("kubeconfig is empty. Give its text or its path, or leave it out.")
-        self._directory = None if "\n" in given or "{" in given or ": " in given else _directory_of(given)
+        is_text = any(mark in given for mark in ("\n", "{", ": "))
+        self._directory = None if is_text else _directory_of(given)
         text = text_or_path if self._directory is None else files.read_text(given, "the kubeconfig")
         self._given = text.lstrip("\ufeff")
         self._has_relative_command = False
@@ -64,7 +66,7 @@ class Kubeconfig:
 
     @property
     def server(self) -> str:
-        """To show, and so without a user name or password."""
+        """The server's address for messages, without a user name or password."""
         return re.sub(r"^(\w+://)?[^/]*@", r"\1", self._cluster["server"])
 
     @property
@@ -99,24 +101,30 @@ class Kubeconfig:
     def why_rejected(self) -> str:
         return credentials.why_rejected(*self._fields)
 
-    def connect(self, timeout: float) -> "httpx2.Client":
-        """Each call reads the credentials afresh."""
+    def read_credentials(self, rejected: Credentials | None = None) -> Credentials:
+        """Return the user's current credentials. `rejected` are those that the server has just refused."""
+        return credentials.read(*self._fields, rejected)
+
+    def connect(self, timeout: float, identity: Credentials | None = None) -> "httpx2.Client":
+        """Return a new HTTP client that sends `identity`, or else the user's current credentials."""
         cluster, user = self._fields
+        url, through = _url(cluster).geturl(), self.proxy
         with _IMPORT_LOCK:  # imported late, as it is slow to load and there may be no cluster yet
             from . import transport
-        return transport.client(_url(cluster).geturl(), cluster, user, self.proxy, timeout)
+        return transport.client(url, cluster, user, identity or self.read_credentials(), through, timeout)
 
     @cached_property
     def _fields(self) -> tuple[Cluster, User]:
         return kubeconfig_fields.parse(self._cluster, self._user)
 
     def _check(self) -> None:
-        """All that takes no file, plugin or variable of this machine."""
+        """Refuse wrong fields, as far as that needs no file, plugin or variable of this machine."""
         cluster, user = self._fields
         proxy.choose(_url(cluster), cluster.proxy_url, {})
         credentials.impersonation(user)
 
     def _entry(self, document: Json, kind: str) -> Json:
+        """Return the context's `cluster` or `user`, with its paths resolved against the kubeconfig's directory."""
         name = self._context.get(kind)
         entries = _named(document, kind)
         if name not in entries:
@@ -136,7 +144,7 @@ class Kubeconfig:
         return os.path.normpath(self._directory / path)  # kubectl resolves ".." without following links
 
     def _keep_types_for_exec_plugin(self) -> None:
-        """`parse_yaml` leaves every scalar text, and a plugin's own settings may be numbers or booleans."""
+        """Restore the numbers and booleans in an exec plugin's own settings, which `parse_yaml` left as text."""
         for index, each in enumerate(self._cluster.get("extensions") or []):
             if each.get("name") == EXEC_EXTENSION:
                 with suppress(yaml.YAMLError):  # JSON with tabs, which has kept its types
@@ -154,6 +162,7 @@ def _url(cluster: Cluster) -> SplitResult:
 
 
 def _directory_of(path: str) -> Path:
+    """Return the directory of a kubeconfig file. Refuse a path that does not exist."""
     if not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 - Path's own methods raise on text that cannot be a path
         # Quote only what looks like a path. A long line with no slash may be a token, or a kubeconfig in base64.
         shown = f' "{path}"' if len(path) < 30 or (len(path) < 200 and "/" in path) else ""
@@ -162,6 +171,7 @@ def _directory_of(path: str) -> Path:
 
 
 def _named(document: Json, kind: str) -> dict[str, Json]:
+    """Return the document's clusters, users or contexts by name."""
     entries: dict[str, Json] = {}
     for entry in document.get(f"{kind}s") or []:
         if (name := entry.get("name") or "") in entries:
@@ -185,7 +195,7 @@ def _current_context(document: Json) -> Json:
 
 
 def _with_booleans(entry: Json) -> Json:
-    """The entry without nulls, and with its boolean fields converted, as `parse_yaml` leaves every scalar text."""
+    """Return the entry without nulls, and with its boolean fields converted from text."""
     converted = {key: value for key, value in entry.items() if value is not None}
     for key, value in converted.items():
         if key in _BOOLEAN_FIELDS:

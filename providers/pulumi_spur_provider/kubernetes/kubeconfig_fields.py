@@ -35,7 +35,7 @@ class Cluster(_Entry):
 
     @property
     def uses_tls(self) -> bool:
-        """For kubectl, a server with no scheme is plain HTTP."""
+        """Whether the server's address starts with https://. For kubectl, one with no scheme is plain HTTP."""
         return self.server.lower().startswith("https://")
 
 
@@ -89,16 +89,17 @@ class User(_Entry):
 
     @property
     def plugin(self) -> Exec | None:
-        """kubectl runs it only for a user who has no other credentials."""
+        """The exec plugin to run. Like kubectl, we run it only for a user who has no other credentials."""
         return None if self.has_certificate or self.has_token_or_password else self.exec
 
     @property
     def provider(self) -> AuthProvider | None:
+        """The auth-provider to use, unless a token or a password takes its place."""
         return None if self.has_token_or_password else self.auth_provider
 
 
 def parse(cluster_entry: dict[str, Any], user_entry: dict[str, Any]) -> tuple[Cluster, User]:
-    """Refuses fields that contradict each other, or that cannot be honoured."""
+    """Return the cluster and the user. Refuse fields that contradict each other, or that we cannot honour."""
     cluster, user = _validated(Cluster, cluster_entry), _validated(User, user_entry)
     _refuse_both("cluster", cluster_entry, "certificate-authority", "certificate-authority-data")
     for pair in [

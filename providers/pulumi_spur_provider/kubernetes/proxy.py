@@ -24,6 +24,7 @@ class Proxy:
 
 
 def choose(server: SplitResult, proxy_url: str, environment: Mapping[str, str]) -> Proxy | None:
+    """Return the proxy for this server: the kubeconfig's, else the environment's unless NO_PROXY exempts it."""
     if proxy_url:
         return _checked(proxy_url, "the kubeconfig's proxy-url")
     name = _first_set(environment, f"{server.scheme}_proxy")
@@ -34,6 +35,7 @@ def choose(server: SplitResult, proxy_url: str, environment: Mapping[str, str]) 
 
 
 def _first_set(environment: Mapping[str, str], name: str) -> str | None:
+    """Return the name of the variable that is set, in upper case or else in lower case."""
     return next((each for each in (name.upper(), name) if environment.get(each)), None)
 
 
@@ -52,6 +54,7 @@ def _checked(url: str, source: str) -> Proxy:
 
 
 def _goes_direct(server: SplitResult, no_proxy: str) -> bool:
+    """Return whether the server is reached without a proxy: it is on loopback, or NO_PROXY names it."""
     host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
     address = _address(host)
     if host == "localhost" or (address and address.is_loopback):
@@ -60,6 +63,7 @@ def _goes_direct(server: SplitResult, no_proxy: str) -> bool:
 
 
 def _matches(rule: str, host: str | _Address, port: int) -> bool:
+    """Return whether one rule of NO_PROXY matches: `*`, a CIDR, an address, or a host or domain with any port."""
     if rule == "*":
         return True
     try:
@@ -72,9 +76,12 @@ def _matches(rule: str, host: str | _Address, port: int) -> bool:
             return False
     except ValueError:  # Go passes over a rule that it cannot read
         return False
-    if not isinstance(host, str):
-        return host == _address(parts.hostname)
-    domain = parts.hostname[1:] if parts.hostname.startswith("*.") else parts.hostname
+    return _is_in_domain(host, parts.hostname) if isinstance(host, str) else host == _address(parts.hostname)
+
+
+def _is_in_domain(host: str, pattern: str) -> bool:
+    """Return whether the host is in this domain. `.site` and `*.site` match only subdomains, and `site` itself too."""
+    domain = pattern[1:] if pattern.startswith("*.") else pattern
     return host.endswith(domain) if domain.startswith(".") else f".{host}".endswith(f".{domain}")
 
 

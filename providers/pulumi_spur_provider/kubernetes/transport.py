@@ -18,8 +18,10 @@ FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, SOCKSError, UnicodeErr
 """What a request raises if it gets no answer."""
 
 
-def client(url: str, cluster: Cluster, user: User, proxy: Proxy | None, timeout: float) -> httpx2.Client:
-    identity = credentials.read(cluster, user)
+def client(
+    url: str, cluster: Cluster, user: User, identity: Credentials, proxy: Proxy | None, timeout: float
+) -> httpx2.Client:
+    """Return an HTTP client for the API server at `url`, with the kubeconfig's TLS settings and impersonation."""
     headers = [(b"User-Agent", b"pulumi-spur"), *identity.headers, *credentials.impersonation(user)]
     if cluster.disable_compression:
         headers.append((b"Accept-Encoding", b"identity"))
@@ -43,7 +45,10 @@ def client(url: str, cluster: Cluster, user: User, proxy: Proxy | None, timeout:
 
 
 def is_refusal_by_proxy(error: Exception) -> bool:
-    """As opposed to a proxy that could not reach the server. httpx2 tells them apart only in words."""
+    """Return whether a proxy refused the request, as opposed to failing to reach the server.
+
+    httpx2 tells the two apart only in its message.
+    """
     said = str(error)
     unreachable = said.startswith(("5", "Proxy Server could not connect")) and "not allowed" not in said
     return isinstance(error, httpx2.ProxyError) and not unreachable
@@ -56,6 +61,7 @@ def _route(proxy: Proxy, cluster: Cluster, identity: Credentials) -> httpx2.Prox
 
 
 def _tls(cluster: Cluster, identity: Credentials, *, with_system_roots: bool = False) -> ssl.SSLContext:
+    """Return a TLS context that trusts the cluster's CA, or else the system's, and has the client's certificate."""
     authority = credentials.authority(cluster) if cluster.uses_tls else None
     if authority is None or with_system_roots:
         context = httpx2.create_ssl_context(verify=not cluster.insecure_skip_tls_verify)

@@ -1,4 +1,4 @@
-"""What a live controller lets us do. Spur audits the asking, so each ability waits until a plan needs it."""
+"""What a live controller lets us do. Spur audits each question, so we ask only when a plan needs the answer."""
 
 from functools import cached_property
 
@@ -8,6 +8,8 @@ from .controller import Controller
 
 
 class AskedAbilities(Abilities):
+    """Abilities that are asked of the controller on first use."""
+
     _controller: Controller
 
     def __init__(self, controller: Controller) -> None:
@@ -30,11 +32,15 @@ class AskedAbilities(Abilities):
 
     @cached_property
     def serves_kubeconfig(self) -> bool:
-        """Asked only by a plan that would use that kubeconfig, as the answer is an admin's credentials."""
+        """Whether Spur hands out an admin's kubeconfig.
+
+        Asking creates an admin's credentials, so only a plan that would use them may read this.
+        """
         refusal = self.admin_kubeconfig
         if not isinstance(refusal, ControllerError):
             return True
-        # Only on Spur's word, which a caller who is no admin does not get: a no means going without the owner record.
+        # False means going on without the owner record. So Spur must say that the feature is off or missing: any
+        # other refusal, such as that of a caller who is no admin, does not count.
         return not (refusal.is_unimplemented or (refusal.is_denied and "allow_admin_kubeconfig" in str(refusal)))
 
     @cached_property

@@ -15,6 +15,7 @@ _LAST_MOMENT = times.moment("8999-01-01T00:00:00+00:00")
 
 
 def reservations(infos: Iterable[spur_pb2.ReservationInfo]) -> tuple[Reservation, ...]:
+    """Return Spur's reservations, the earliest first."""
     found = []
     for info in infos:
         try:
@@ -26,7 +27,10 @@ def reservations(infos: Iterable[spur_pb2.ReservationInfo]) -> tuple[Reservation
 
 
 def free_at(infos: Iterable[spur_pb2.JobInfo], nodes: Mapping[str, Node]) -> dict[str, int]:
-    """From each job's start, and not from its run time, so that a preview and its update rank nodes alike."""
+    """Return when each busy node's jobs must have ended, in Unix seconds. Leave out nodes where that is unknown.
+
+    It counts from each job's start, and not from its run time, so that a preview and its update rank nodes alike.
+    """
     ends: dict[str, float] = {}
     cpus = Counter[str]()
     for info in infos:
@@ -44,7 +48,10 @@ def free_at(infos: Iterable[spur_pb2.JobInfo], nodes: Mapping[str, Node]) -> dic
 
 
 def queue(infos: Iterable[spur_pb2.JobInfo], token_holder: str | None, also_seen: Iterable[str]) -> Queue:
-    """`also_seen` are the users of the running jobs. One job of another user's shows that Spur hides none."""
+    """Return the waiting jobs, and whether Spur may be hiding those of other users.
+
+    `also_seen` are the users of the running jobs. One visible job of another user shows that Spur hides none.
+    """
     jobs = tuple(sorted(map(_waiting, infos), key=lambda job: job.id))
     others = {*also_seen, *(job.user for job in jobs)} - {token_holder}
     return Queue(jobs, may_be_partial=token_holder is not None and not others)
@@ -56,7 +63,10 @@ def _waiting(info: spur_pb2.JobInfo) -> WaitingJob:
 
 
 def _moment(written: str) -> int:
-    """Spur takes any year, and one that is out of our range must not fail every preview."""
+    """Return a reservation's start or end in Unix seconds, limited to the years 2000 to 8999.
+
+    Spur accepts any year, and one that is out of our range must not fail every preview.
+    """
     if written.startswith(("-", "0", "1")):
         return 0
     return _LAST_MOMENT if written.startswith(("9", "+")) else times.moment(times.instant(written))

@@ -43,13 +43,15 @@ class _Link:
 
 
 class _Failure(Exception):
-    """Of one attempt."""
+    """The error of one attempt, and whether the call may be sent again."""
 
     def __init__(self, error: ControllerError, *, may_retry: bool) -> None:
         self.error, self.may_retry = error, may_retry
 
 
 class Connection:
+    """A connection to the first controller that answers. It is safe to share between threads."""
+
     def __init__(self, settings: Settings, sleep: Callable[[float], None], warn: Callable[[str], None]) -> None:
         self._settings, self._sleep, self._warn = settings, sleep, warn
         self._addresses = list(settings.addresses)
@@ -59,14 +61,15 @@ class Connection:
 
     @property
     def credential(self) -> Credential:
-        """That of the last controller that answered."""
+        """The credential for the last controller that answered."""
         assert self._credential, "no call has been made"
         return self._credential
 
     def call(self, method: str, *, seconds: float, repeatable: bool, **fields: Any) -> Any:
-        """A call that is not `repeatable` is carried out at most once: its reply may be all that was lost.
+        """Call a method of the controller, and return its answer.
 
-        `seconds` is for all of it: connecting, and every attempt.
+        A call that is not `repeatable` is carried out at most once, because only its reply may have been lost.
+        `seconds` covers everything: connecting, and every attempt.
         """
         kind = rpc.CONTROLLER[method].request
 
@@ -77,9 +80,10 @@ class Connection:
         return self._send(method, request, seconds, repeatable)
 
     def has_method(self, method: str, *, seconds: float) -> bool:
-        """A server looks a method up before it decodes the request, and this one cannot be decoded.
+        """Return whether the controller implements a method, without running it.
 
-        So no release's handler can run, and no follower forwards it.
+        We send a request that cannot be decoded. A server looks the method up before it decodes, so no handler runs,
+        and no follower forwards it.
         """
         try:
             self._send(method, lambda _: _NO_MESSAGE, seconds, repeatable=True)
@@ -94,6 +98,7 @@ class Connection:
             self._link.channel.close()
 
     def _send(self, method: str, request: Callable[[Credential], bytes], seconds: float, repeatable: bool) -> Any:
+        """Send a request, retrying and failing over where that is safe. Raise `ControllerError` if it fails."""
         deadline = time.monotonic() + seconds
         connect_timeouts = itertools.count(CONNECT_SECONDS, CONNECT_SECONDS)  # longer at each attempt
         bound = rpc.CONTROLLER[method]
@@ -111,7 +116,7 @@ class Connection:
                 return send(request(link.credential), timeout=_seconds_until(deadline), metadata=metadata)
             except grpc.RpcError as error:
                 details = (error.details() or error.code().name).replace(bearer or "\0", "[token]")
-                in_words = self._in_words(method, error.code(), details, link.credential)
+                in_words = self._describe_error(method, error.code(), details, link.credential)
                 may_retry = self._recover(link, method, error.code(), repeatable=repeatable)
                 raise _Failure(ControllerError(in_words, error.code().name), may_retry=may_retry) from None
 
@@ -124,7 +129,7 @@ class Connection:
             raise failure.error from None
 
     def _connect(self, timeout: float, deadline: float) -> _Link:
-        """The open link, or a new one to the first address that answers a Ping."""
+        """Return the open link, or open one to the first address that answers a Ping."""
         with self._lock:
             untried = len(self._addresses)
             while self._link is None:
@@ -142,10 +147,11 @@ class Connection:
                         in_words = self._no_answer("cannot reach", error.details() or error.code().name)
                         code = error.code() if error.code() in _NO_ANSWER else grpc.StatusCode.UNAVAILABLE
                         raise _Failure(ControllerError(in_words, code.name), may_retry=True) from None
-                self._link = _Link(channel, self._greeted(greeting))
+                self._link = _Link(channel, self._choose_credential(greeting))
             return self._link
 
-    def _greeted(self, greeting: spur_pb2.PingResponse) -> Credential:
+    def _choose_credential(self, greeting: spur_pb2.PingResponse) -> Credential:
+        """Return the credential that suits the controller's answer to a Ping. Warn if a given token goes unused."""
         last, source = self._credential, self._settings.token_source
         self._credential = credential_for(self._settings, greeting, last)
         if self._credential.is_native and not (last and last.is_native) and self._settings.token_is_given:
@@ -153,7 +159,7 @@ class Connection:
         return self._credential
 
     def _recover(self, link: _Link, method: str, code: grpc.StatusCode, *, repeatable: bool) -> bool:
-        """Get ready for the next call, and tell whether this one may be sent again."""
+        """Drop the link if this error calls for that, and return whether the call may be sent again."""
         if code in _NO_ANSWER:
             self._drop(link, fail_over=True)
             return repeatable and code == grpc.StatusCode.UNAVAILABLE
@@ -165,7 +171,7 @@ class Connection:
         return link.credential.is_native or (may_be_follower and len(self._addresses) > 1)
 
     def _drop(self, link: _Link, *, fail_over: bool) -> None:
-        """The channel is left open, as another thread may be in a drain on it."""
+        """Stop using a link. Its channel stays open, as another thread may be waiting for a drain on it."""
         with self._lock:
             if self._link is link:
                 self._link = None
@@ -179,7 +185,7 @@ class Connection:
         roots = self._settings.ca_certificate or _system_roots()
         return grpc.secure_channel(target, grpc.ssl_channel_credentials(roots), _OPTIONS)
 
-    def _in_words(self, method: str, code: grpc.StatusCode, details: str, credential: Credential) -> str:
+    def _describe_error(self, method: str, code: grpc.StatusCode, details: str, credential: Credential) -> str:
         if code in _NO_ANSWER:
             return self._no_answer(f"got no answer to {method} from", details)
         if code == grpc.StatusCode.UNAUTHENTICATED:
@@ -212,6 +218,6 @@ def _seconds_until(deadline: float) -> float:
 
 
 def _system_roots() -> bytes | None:
-    """The system's CA bundle. gRPC's own roots lack a site's private CA."""
+    """Return the system's CA bundle. gRPC's own roots lack a site's private CA."""
     bundle = ssl.get_default_verify_paths().cafile
     return Path(bundle).read_bytes() if bundle else None

@@ -31,7 +31,7 @@ _TIME_LEFT: ContextVar[Callable[[], float]] = ContextVar("time_left", default=la
 
 @contextmanager
 def within(time_left: Callable[[], float]) -> Iterator[None]:
-    """Hold this thread's calls to a resource's `timeout`, so that a controller which hangs cannot outlast it."""
+    """Limit this thread's calls to a resource's `timeout`, so that a controller which hangs cannot outlast it."""
     token = _TIME_LEFT.set(time_left)
     try:
         yield
@@ -40,10 +40,13 @@ def within(time_left: Callable[[], float]) -> Iterator[None]:
 
 
 def _allowed(seconds: float, least: float = _LEAST_SECONDS) -> float:
+    """Return how long a call may take: `seconds`, cut to the time that is left, but no less than `least`."""
     return min(seconds, max(_TIME_LEFT.get()(), least))
 
 
 class Controller:
+    """A client of Spur's controller."""
+
     def __init__(
         self,
         settings: Settings,
@@ -58,7 +61,7 @@ class Controller:
         self._connection.close()
 
     def fleet(self, only: Collection[str] | None = None, abilities: Abilities | None = None) -> Fleet:
-        """The whole fleet, or `only` some nodes of it and no reservations. The cluster's status is whole either way."""
+        """Read the whole fleet, or `only` some nodes and no reservations. The cluster's status is always whole."""
         status = self.status()
         if only is not None and not only:
             return Fleet({}, (), status, abilities or Abilities(), reservations=None)
@@ -76,7 +79,10 @@ class Controller:
         )
 
     def queue(self, running: Iterable[Job]) -> Queue | None:
-        """None if Spur will not give it, as when it is too long for one answer. No plan rests on it."""
+        """Read the waiting jobs. Return None if Spur does not give them, as when they are too many for one answer.
+
+        Only warnings use them, so a plan can go on without.
+        """
         try:
             waiting = self._read("GetJobs", states=[batch.PENDING]).jobs
         except ControllerError:
@@ -105,29 +111,38 @@ class Controller:
         self._read("Ping")
 
     def time(self) -> int:
-        """Terms go by the controller's clock, so that no machine whose own is wrong can end a loan early."""
+        """Return the controller's time in Unix seconds.
+
+        `until` and `schedule` go by it, so that a machine with a wrong clock cannot end a loan early.
+        """
         if not (seconds := self._read("Ping").server_time.seconds):
             raise SpurError("the controller does not tell its time, which terms go by")
         return int(seconds)
 
     def admin_kubeconfig(self) -> str:
-        """One for the whole run, as each call mints an admin's credentials that cannot be revoked."""
+        """Return an admin's kubeconfig. It is fetched once, as each fetch makes credentials that cannot be revoked."""
         with self._fetching_kubeconfig:
             self._kubeconfig = self._kubeconfig or self._new_kubeconfig()
             return self._kubeconfig
 
     def forget_kubeconfig(self, failed: str | None = None) -> None:
-        """The next may be of another control plane, or of a new cluster. Another thread may have replaced `failed`."""
+        """Make the next `admin_kubeconfig` fetch a new one, which may be for another control plane or cluster.
+
+        With `failed`, do nothing if another thread has already replaced that kubeconfig.
+        """
         with self._fetching_kubeconfig:
             if failed in (None, self._kubeconfig):
                 self._kubeconfig = None
 
     def can_change_members(self) -> bool:
-        """Of a cluster that is running."""
+        """Return whether this release of Spur can add nodes to a running cluster, and remove them."""
         return self._connection.has_method("ClusterAddNodes", seconds=_allowed(CALL_SECONDS))
 
     def refused_caller(self) -> str | None:
-        """Our name, if we are no admin. Only an admin gets past the check for another user's kubeconfig."""
+        """Return our user name if Spur does not take us for an admin, and else None.
+
+        We ask for the kubeconfig of a user who does not exist. Only an admin gets past that call's permission check.
+        """
         is_refused = self._is_denied("ClusterKubeconfig", user=_NOBODY)
         credential = self._connection.credential
         if is_refused:
@@ -141,13 +156,16 @@ class Controller:
         return self._connection.credential.how_to_be_admin
 
     def up(self, scope: Collection[str], control_plane: tuple[str, ...]) -> None:
+        """Start the cluster on the nodes of `scope`."""
         self.forget_kubeconfig()
-        self._accepted("ClusterUp", nodes=_never_empty(scope), control_plane_nodes=control_plane)
+        self._change("ClusterUp", nodes=_never_empty(scope), control_plane_nodes=control_plane)
 
     def add(self, names: Collection[str]) -> None:
-        self._accepted("ClusterAddNodes", nodes=_never_empty(names), repeatable=True)
+        """Enrol these nodes in the running cluster."""
+        self._change("ClusterAddNodes", nodes=_never_empty(names), repeatable=True)
 
     def remove(self, name: str, drain_seconds: int, *, force: bool) -> None:
+        """Have Spur drain and wipe one node. Raise `RemovalError` if it fails part of the way."""
         # The deadline outlasts the drain and the reset: hanging up would abandon the removal.
         seconds = drain_seconds + _allowed(STATUS_SECONDS, least=_RESET_SECONDS)
         fields: dict[str, Any] = {"drain_timeout_secs": drain_seconds} | ({"force": True} if force else {})
@@ -161,8 +179,9 @@ class Controller:
             )
 
     def down(self, *, reset: bool) -> None:
+        """Take the cluster down. With `reset`, wipe its nodes too."""
         self.forget_kubeconfig()
-        self._accepted("ClusterDown", reset=reset)
+        self._change("ClusterDown", reset=reset)
 
     def _read(self, method: str, **fields: Any) -> Any:
         return self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=True, **fields)
@@ -180,6 +199,7 @@ class Controller:
             raise
 
     def _as_admin(self, method: str, **arguments: Any) -> Any:
+        """Make a call that needs an admin. If it is denied, add how to become one to the error."""
         try:
             return self._connection.call(method, **arguments)
         except ControllerError as error:
@@ -187,13 +207,14 @@ class Controller:
                 raise ControllerError(f"{error}. {self.how_to_be_admin}", "PERMISSION_DENIED") from None
             raise
 
-    def _accepted(self, method: str, repeatable: bool = False, **fields: Any) -> None:
+    def _change(self, method: str, repeatable: bool = False, **fields: Any) -> None:
+        """Make a call that changes the cluster, and raise if Spur does not accept it."""
         answer = self._as_admin(method, seconds=_allowed(CALL_SECONDS), repeatable=repeatable, **fields)
         if not answer.accepted:  # with status OK
             raise ControllerError(f"Spur did not complete {method}: {answer.message}", "NOT_ACCEPTED")
 
     def _is_denied(self, method: str, **fields: Any) -> bool:
-        """Of a request that names nothing real, which fails in some other way for an admin."""
+        """Return whether Spur denies us this call. The request must name nothing real, so that it changes nothing."""
         failure = self._failure(method, **fields)
         if failure and failure.is_outage and _NO_ACCOUNTING not in str(failure):
             self.status()  # a lost reply or an election says nothing of us, so ask again once a leader answers
@@ -201,6 +222,7 @@ class Controller:
         return failure is not None and failure.is_denied
 
     def _failure(self, method: str, **fields: Any) -> ControllerError | None:
+        """Return the error that Spur answers to this call, if any. Raise if it times out or cannot be sent."""
         try:
             self._connection.call(method, seconds=_allowed(CALL_SECONDS), repeatable=False, **fields)
         except ControllerError as error:

@@ -11,6 +11,8 @@ from . import mint, spur_pb2
 
 
 class Credential(ABC):
+    """How we prove to the controller who we are, and what to tell the user when that fails."""
+
     is_native = False
 
     def __init__(self, settings: Settings) -> None:
@@ -27,7 +29,7 @@ class Credential(ABC):
         return self._settings.caller or self.holder or os_user(self._caller_key)
 
     def bearer(self, seconds: float) -> str | None:
-        """What one call carries."""
+        """Return the bearer token for one call, if there is one. Getting it may take `seconds`."""
         return None
 
     @property
@@ -40,7 +42,7 @@ class Credential(ABC):
 
     @abstractmethod
     def why_rejected(self, details: str) -> str:
-        """It completes "Spur's controller ..."."""
+        """Return the cause and the fix of a rejection, as words that follow "Spur's controller at ADDRESS"."""
 
     @property
     def _caller_key(self) -> str:
@@ -139,10 +141,11 @@ class NoSocket(Credential):
 
 
 def credential_for(settings: Settings, greeting: spur_pb2.PingResponse, last: Credential | None) -> Credential:
+    """Return the credential that suits the controller's answer to a Ping. `last` is the one in use so far."""
     if not greeting.auth_audience:
         return Token(settings)
     socket = settings.auth_socket or mint.default_socket(greeting.cluster_name)
-    # A socket that was named, or that was there before, is not done without: we would act as somebody else.
+    # Keep a socket that the user named or that we used before, even if it is gone, or we would act as another user.
     if settings.auth_socket or isinstance(last, Minted) or os.path.lexists(socket):
         return Minted(settings, socket, greeting)
     return NoSocket(settings, socket)

@@ -14,7 +14,10 @@ _HEALTH_CHECK = re.compile(r"_spur-health\.\d+\.(.+)")
 
 
 def nodes(infos: Iterable[spur_pb2.NodeInfo]) -> dict[str, Node]:
-    """Most nodes are like many others but for their name. Each kind is decoded once, which is far quicker."""
+    """Return the nodes by name.
+
+    Most nodes differ from many others only in their name. Each kind is decoded once, which is far quicker.
+    """
     found: dict[str, Node] = {}
     kinds: dict[bytes, Node] = {}
     for info in infos:
@@ -30,7 +33,10 @@ def job(info: spur_pb2.JobInfo) -> Job:
 
 
 def checked_node(info: spur_pb2.JobInfo) -> str | None:
-    """The node of which this job is Spur's own health check. Older releases let any user's job have such a name."""
+    """Return the node that this job checks, if the job is Spur's own health check.
+
+    Older releases let any user's job have such a name, so the job must also be on that node or on none.
+    """
     named = _HEALTH_CHECK.fullmatch(info.name)
     return named[1] if named and info.nodelist in ("", named[1]) else None
 
@@ -38,7 +44,10 @@ def checked_node(info: spur_pb2.JobInfo) -> str | None:
 def without_health_checks(
     found: dict[str, Node], running: Iterable[spur_pb2.JobInfo]
 ) -> tuple[dict[str, Node], list[spur_pb2.JobInfo], frozenset[str]]:
-    """A check takes a whole idle node for some seconds. As a job, it would make a preview and its update differ."""
+    """Return the nodes and the jobs as if no health check ran, and the names of the nodes that are being checked.
+
+    A check takes a whole idle node for some seconds. Counted as a job, it would make a preview and its update differ.
+    """
     checked, jobs = set(), []
     for info in running:
         if name := checked_node(info):

@@ -23,7 +23,7 @@ class MintError(ControllerError):
 
 
 def default_socket(cluster_name: str) -> Path:
-    """The name is the controller's word, and must not lead to another directory."""
+    """Return the usual path of spurauthd's socket. Refuse a cluster name that would lead to another directory."""
     if cluster_name in ("", ".", "..") or re.search(r"[/\\\0]", cluster_name):
         raise SpurError(
             f"Spur's controller calls its cluster {quote(cluster_name)}, which cannot be the name of a directory "
@@ -33,7 +33,7 @@ def default_socket(cluster_name: str) -> Path:
 
 
 def own_user() -> str:
-    """As spurauthd sees us: by the uid, and not by LOGNAME."""
+    """Return our user name as spurauthd sees it: by the uid, and not by LOGNAME."""
     import pwd  # only where there are Unix sockets
 
     try:
@@ -43,7 +43,10 @@ def own_user() -> str:
 
 
 def mint(path: Path, audience: str, epoch: int, seconds: float) -> str:
-    """It is good for one call, within 30 s, to the controller that gave `audience` and `epoch`."""
+    """Get a credential from the spurauthd at `path`.
+
+    It is valid for one call, within 30 s, to the controller that gave `audience` and `epoch`.
+    """
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(seconds)
@@ -64,18 +67,23 @@ def mint(path: Path, audience: str, epoch: int, seconds: float) -> str:
 
 
 def with_length(body: bytes) -> bytes:
-    """A frame, or a string within one."""
+    """Return the bytes with their length in front, as a frame or a string in a frame is sent."""
     return struct.pack(">I", len(body)) + body
 
 
 def read_frame(stream: BinaryIO) -> bytes:
-    length = int.from_bytes(prefix := stream.read(4), "big")
-    if len(prefix) < 4 or not 0 < length <= _MAX_FRAME_BYTES or len(body := stream.read(length)) < length:
-        raise ValueError("it sent no whole frame")
-    return body
+    """Return the body of the next frame. Raise `ValueError` if it is cut off, empty or too long."""
+    prefix = stream.read(4)
+    length = int.from_bytes(prefix, "big")
+    if len(prefix) == 4 and 0 < length <= _MAX_FRAME_BYTES:
+        body = stream.read(length)
+        if len(body) == length:
+            return body
+    raise ValueError("it sent no whole frame")
 
 
 def _reply(body: bytes) -> tuple[bytes, str]:
+    """Return the status and the text of spurauthd's reply. Raise `ValueError` if it is malformed."""
     status, text = body[len(HEADER) : len(HEADER) + 1], body[len(HEADER) + 5 :]
     if status not in (MINTED, REFUSED) or body != HEADER + status + with_length(text):
         raise ValueError("its reply is not one of spurauthd, version 1")
