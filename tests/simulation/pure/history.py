@@ -11,11 +11,14 @@ from .stack import Stack
 from .world import ADMIN, OUR_CLUSTER, THEIR_CLUSTER, THEIR_POOL, World
 
 _STEPS = 3
-_QUIET_UPDATES = 3  # a node may wait for a pool that then takes another, and be abandoned
+# A node may wait for a pool that then takes another, and be abandoned. The last update must have no changes.
+_QUIET_UPDATES = 4
 _EVERY_NODE = frozenset([CONTROL_PLANE, *WORKERS])
 _TARGETS = ("--target", "urn")
 _DOUBTFUL_ARGUMENTS = [None, ("--continue-on-error",), ("--exclude", "urn")]
 _FAULTS = ["down", "job", "volume", "volume", "budget", "bare_pod", "protected_pod", "kubelet", "kubelet", "adopt"]
+# The only errors that may remain once all faults have ended: the program asks for nodes that it cannot have.
+_NOT_TO_BE_HAD = {"too-few-nodes", "node-unavailable", "two-owners", "rename-without-alias", "rename-drops-nodes"}
 _THEIR_DETAILS = HolderDetails(anchor="their-reference")
 
 
@@ -24,9 +27,10 @@ class History:
         self._lines: list[tuple] = []
         self._random = random = Random(seed)
         self._tally, self._author = tally, Author(random)
-        self._world = world = World(has_node_names=random.random() < 0.4, may_drain=random.random() < 0.8)
+        self._world = world = World(has_node_names=random.random() < 0.4, may_drain=random.random() < 0.9)
         self._referee = Referee(world, sought)
-        self._stack = Stack(world, self._referee, random, tally, self._log, self._before_look, self._before_reset)
+        hooks = self._after_first_look, self._before_look, self._before_reset
+        self._stack = Stack(world, self._referee, random, tally, self._log, *hooks)
         self._their_stack = random.choice(["lab", "lab", self._stack.name])  # two backends can share a name
         self._quiet = False
 
@@ -44,7 +48,7 @@ class History:
         for _ in range(_STEPS):
             for _ in range(random.choice([0, 1, 1, 1, 2])):
                 self._tally[f"edit: {author.edit()}"] += 1
-            for _ in range(random.choice([0, 0, 1, 2])):
+            if random.random() < 0.25:
                 self._fault(random.choice(WORKERS))
             self._run()
             world.cancelled, world.overtaken, world.api = False, False, "up"
@@ -66,10 +70,12 @@ class History:
 
     def _invocation(self) -> Invocation:
         random, pools, chance = self._random, self._author.pools, self._random.random()
-        if chance < 0.7:
+        if chance < 0.6:
             return Invocation(_TARGETS if chance < 0.3 else (), self._allowed())
+        if chance < 0.7:
+            return Invocation(replaced=frozenset(pool.token for pool in pools[:1]))
         if chance < 0.8:  # with no flag, the SDK's own failure leaves only the deletion of what is in the state
-            in_state = [token for token, claim in self._stack.claims.items() if claim.late]
+            in_state = [token for token, claim in self._stack.pools.items() if claim.late]
             return Invocation(missing=frozenset(pool.token for pool in pools if pool.late and pool.token in in_state))
         arguments = random.choice(_DOUBTFUL_ARGUMENTS)
         goes_on = arguments is None or "--continue-on-error" in arguments
@@ -79,14 +85,14 @@ class History:
     def _allowed(self) -> frozenset[str]:
         return self._random.choice([frozenset(), frozenset(), _EVERY_NODE, frozenset(self._random.sample(WORKERS, 4))])
 
-    def _update(self, how: Invocation) -> bool:
+    def _update(self, how: Invocation) -> frozenset[str]:
         self._log("\nUPDATE", list(self._author.pools), how)
         self._tally["programs that were cut short"] += bool(how.missing)
         self._tally["commands that could not be read"] += how.arguments is None
-        could_be_planned = self._stack.update(self._author.pools, how)
-        for token in how.missing - self._stack.claims.keys() - self._world.record.holders.keys():
+        codes = self._stack.update(self._author.pools, how)
+        for token in how.missing - self._stack.pools.keys() - self._world.record.holders.keys():
             self._author.forget(token)
-        return could_be_planned
+        return codes
 
     def _take_down(self) -> None:
         random, world = self._random, self._world
@@ -105,19 +111,32 @@ class History:
         self._stack.take_down(self._author.pools, reason, how)
 
     def _settle(self) -> None:
-        if not self._referee.leftovers(self._author.pools):
-            return
         self._quiet = True
         self._world.mend()
         self._log("\nall faults end")
         for _ in range(_QUIET_UPDATES):
-            if not self._update(Invocation(allowed=_EVERY_NODE)):  # which the deletion of a late pool takes
+            revisions = self._stack.revisions
+            codes = self._update(Invocation(allowed=_EVERY_NODE))  # which the deletion of a late pool takes
+            if codes & _NOT_TO_BE_HAD:
+                self._referee.finds_no_nodes()
                 self._tally["programs that cannot be applied"] += 1
                 return
-            if not self._referee.leftovers(self._author.pools):
+            has_changes = bool(codes) or self._stack.revisions != revisions
+            if not has_changes and not self._referee.leftovers(self._author.pools):
                 break
-        self._referee.faults_are_over()
+        self._referee.faults_are_over(has_changes=has_changes)
         self._tally["settled"] += 1
+
+    def _after_first_look(self) -> None:
+        """Change the world behind the back of this run's plans, so that only the gate can see it."""
+        random, world = self._random, self._world
+        if self._quiet or not self._stack.applied:
+            return
+        for _ in range(random.choice([0, 0, 1, 2])):
+            self._fault(random.choice(WORKERS))
+        if world.may_drain and random.random() < 0.1:
+            world.may_drain = False
+            self._log("our role may no longer drain")
 
     def _before_look(self, name: str) -> None:
         random, world = self._random, self._world

@@ -46,6 +46,7 @@ class Invocation:
     arguments: tuple[str, ...] | None = ()  # None if its command cannot be read
     allowed: frozenset[str] = frozenset()  # by SPUR_ALLOW_WIPE
     missing: frozenset[str] = frozenset()  # the tokens of the pools that a failure keeps from being declared
+    replaced: frozenset[str] = frozenset()  # the tokens of the pools whose claims are planned anew, with no state
 
     @property
     def is_partial(self) -> bool:

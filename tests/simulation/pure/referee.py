@@ -20,6 +20,8 @@ CANCELLED = "wiped a node after the run was cancelled"
 OVERTAKEN = "wiped a node after a later update had run"
 TWO_OWNERS = "a node has two owners, or the wrong one"
 STUCK = "a dropped node stays although nothing is wrong"
+REFUSED = "refused a program whose nodes are all to be had"
+RESTLESS = "every update has changes although nothing is wrong"
 CLUSTER_CANCELLED = "took the cluster down after the run was cancelled"
 CLUSTER_OVERTAKEN = "took the cluster down after a later update had run"
 CLUSTER_WANTED = "took down a cluster that the program wants"
@@ -98,9 +100,33 @@ class Referee:
             left -= set(sorted(self._lent_by(pool.token) & pool.matches)[: pool.size])
         return left
 
-    def faults_are_over(self) -> None:
+    def finds_no_nodes(self) -> None:
+        """Judge a plan that says that the program asks for nodes which it cannot have, with nothing else wrong."""
+        if not any(map(self._may_lack_nodes, self._program.values())):
+            self._judge([REFUSED], "the program")
+
+    def _may_lack_nodes(self, pool: Pool) -> bool:
+        lenders = {self._world.hosts[name].lender for name in pool.matches}
+        absent_lenders = lenders - self._program.keys() - {""}
+        others = [other for other in self._program.values() if other is not pool]
+        is_too_narrow = len(pool.matches) < (1 if pool.size is None else pool.size)
+        has_a_rival = any(pool.matches & other.matches for other in others)
+        is_lent_elsewhere = bool(lenders & {THEIR_POOL, *self._left_in_place})
+        may_be_a_rename = pool.token not in self._applied and bool(pool.renamed_from or absent_lenders)
+        has_an_unseen_giver = any(map(self._is_out_of_sight, lenders - {"", THEIR_POOL, pool.token}))
+        return is_too_narrow or has_a_rival or is_lent_elsewhere or may_be_a_rename or has_an_unseen_giver
+
+    def _is_out_of_sight(self, token: str) -> bool:
+        """Return whether another pool's plan may be unable to tell which nodes this pool drops."""
+        declared, applied = self._program.get(token), self._applied[token]
+        return applied.late or (declared is not None and (declared.late or declared.unknown))
+
+    def faults_are_over(self, *, has_changes: bool) -> None:
+        """Judge the last of the quiet updates."""
         if left := self.leftovers(self._program.values()):
             self._judge([STUCK], ", ".join(sorted(left)))
+        if has_changes:
+            self._judge([RESTLESS], "the program")
 
     def _judge(self, harms, subject: str) -> None:
         for harm in harms:

@@ -7,9 +7,11 @@ from random import Random
 
 from pulumi_spur_provider.converge import members
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.model.claims import Claim, PoolClaim
+from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, PoolClaim
+from pulumi_spur_provider.plan.model.objects import NodeObject
 from pulumi_spur_provider.plan.model.observation import Observation, Owner
 from pulumi_spur_provider.plan.model.program import Program
+from pulumi_spur_provider.plan.nodes import node_objects
 from pulumi_spur_provider.plan.ownership import identity, intent
 from pulumi_spur_provider.plan.ownership.intent import Intent
 from pulumi_spur_provider.plan.rules import gate
@@ -20,7 +22,7 @@ from pulumi_spur_provider.plan.syntax.command import Command
 from pulumi_spur_provider.run.update import Planned, Update
 
 from . import planner
-from .planner import BadProgramError
+from .planner import CLUSTER_RESOURCE, PlanRefusedError
 from .programs import CONTROL_PLANE, Invocation, Pool
 from .referee import Referee
 from .world import OUR_CLUSTER, World
@@ -39,38 +41,52 @@ class Stack:
     random: Random
     tally: Counter
     log: Callable[..., None]
+    after_first_look: Callable[[], None]
     before_look: Callable[[str], None]
     before_reset: Callable[[str], None]
     name: str = "prod"
-    claims: dict[str, PoolClaim] = field(default_factory=dict)
-    applied: dict[str, PoolClaim] = field(default_factory=dict)
+    # Pulumi's state, by token. Of a claim whose revision has not risen, it stores the inputs and keeps the outputs.
+    inputs: dict[str, Claim] = field(default_factory=lambda: {OUR_CLUSTER: planner.first_cluster_claim()})
+    outputs: dict[str, Claim] = field(default_factory=lambda: {OUR_CLUSTER: planner.first_cluster_claim()})
+    applied: dict[str, Claim] = field(default_factory=dict)
     seen_ready: dict[str, frozenset[str]] = field(default_factory=dict)
     program: Program = field(default_factory=Program)
     command: Command = command.UNREAD
     run: Update = field(default_factory=Update)
     runs: int = 0
 
-    def update(self, pools: Sequence[Pool], how: Invocation) -> bool:
-        """Return whether the program could be planned. With targets, each step may be left out."""
+    @property
+    def pools(self) -> dict[str, PoolClaim]:
+        """The last plan of each pool in the state, by token."""
+        return {token: claim for token, claim in self.inputs.items() if token != OUR_CLUSTER}
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        return {token: claim.revision for token, claim in self.inputs.items()}
+
+    def update(self, pools: Sequence[Pool], how: Invocation) -> frozenset[str]:
+        """Run `up`, and return the error codes of a plan that refuses it. With targets, each step may be left out."""
         self.referee.run_begins(pools, how)
         declared = sorted((pool for pool in pools if pool.token not in how.missing), key=lambda pool: pool.late)
-        self._begin("up", how, planner.program_of([pool for pool in declared if not pool.late]))
+        self._begin("up", how, planner.program_of([pool for pool in declared if not pool.late], self.world))
+        codes = frozenset()
         try:
-            self._update(declared, lambda: not how.is_partial or self.random.random() < 0.65)
-        except (RefusedError, SpurError, BadProgramError) as error:
+            self._update(declared, how)
+        except PlanRefusedError as error:
+            self.log("is refused:", error)
+            self.tally.update(f"refused by a plan: {code}" for code in error.codes)
+            codes = error.codes
+        except (RefusedError, SpurError) as error:
             self.log("fails:", error)
-            could_be_planned = not isinstance(error, BadProgramError)
-        else:
-            could_be_planned = True
         self.referee.run_ends()
-        return could_be_planned
+        return codes
 
     def replace_pool(self, pools: Sequence[Pool]) -> None:
         """Run the half of a replacement that deletes a pool which the program still declares."""
         self.referee.run_begins(pools, Invocation())
-        self._begin("up", Invocation(), planner.program_of(pools))
+        self._begin("up", Invocation(), planner.program_of(pools, self.world))
         try:
-            for token in [pool.token for pool in pools if pool.token in self.claims and not pool.retained][:1]:
+            for token in [pool.token for pool in pools if pool.token in self.inputs and not pool.retained][:1]:
                 self._delete(token)
         except (RefusedError, SpurError) as error:
             self.log("fails:", error)
@@ -79,13 +95,13 @@ class Stack:
         """`reason` is "destroy", "empty program", "replacement" of the cluster's resource, or "stale rebuild"."""
         is_deleted = reason in ("destroy", "empty program")
         self.referee.run_begins(pools, how, wants_cluster=not is_deleted)
-        program = Program(complete=True) if is_deleted else planner.program_of(pools)
+        program = Program(complete=True) if is_deleted else planner.program_of(pools, self.world)
         self._begin("destroy" if reason == "destroy" else "up", how, program)
         if reason == "replacement" and intent.successor(program):
             return
         self.before_look("")
         site = self._site(OUR_CLUSTER)
-        claim, is_rebuild = planner.plan_cluster(site), reason == "stale rebuild"
+        claim, is_rebuild = self.outputs[OUR_CLUSTER], reason == "stale rebuild"
         asked = intent.STALE if is_rebuild else intent.of_a_deletion(claim, site.fleet.enrolled, self.command)
         case = Teardown(claim, site, asked, identity.mismatch_with_claim(claim, site), self._why_over(), is_rebuild)
         verdict = gate.permit_teardown(case, reset=True)
@@ -102,73 +118,82 @@ class Stack:
         self.run = Update(f"run {self.runs}")
         self.run.note_first_look(self.world.record)
 
-    def _update(self, pools: Sequence[Pool], is_targeted: Callable[[], bool]) -> None:
-        cluster = planner.plan_cluster(self._readable_site(OUR_CLUSTER))
-        earlier: list[Claim] = [cluster]
-        holder = self.world.record.holders.get(OUR_CLUSTER)
-        changes = holder and (cluster.releasing or (holder.stack, holder.nodes) != (self.name, cluster.owned))
-        self._note_plan(OUR_CLUSTER, cluster, is_applied=not changes)
-        if holder is None:
-            self._apply(OUR_CLUSTER, cluster)
-        pending = [(OUR_CLUSTER, cluster)] if changes and is_targeted() else []
+    def _update(self, pools: Sequence[Pool], how: Invocation) -> None:
+        def is_targeted() -> bool:
+            return not how.is_partial or self.random.random() < 0.65
+
+        first_look = self._readable_site(OUR_CLUSTER)  # every plan of a run sees this one moment
+        self.after_first_look()
+        self._store(OUR_CLUSTER, planner.plan_cluster(self.inputs[OUR_CLUSTER], first_look))
+        if OUR_CLUSTER not in self.applied:
+            self._apply(OUR_CLUSTER)
+        pending = [OUR_CLUSTER] if is_targeted() else []
         for index, pool in enumerate(pools):
             if pool.late:
                 self._apply_all(pending)
-                self.program = planner.program_of(pools[: index + 1])
+                self.program = planner.program_of(pools[: index + 1], self.world)
                 self.tally["late pools"] += 1
-            if self._has_no_work(pool):
-                earlier.append(self.claims[pool.token])
-                if is_targeted():
-                    self._note_plan(pool.token, self.claims[pool.token], is_applied=True)
-                continue
             if is_targeted():
-                self._plan(pool, earlier)
-            if claim := self.claims.get(pool.token):
-                earlier.append(claim)
-                if is_targeted():
-                    pending.append((pool.token, claim))
-                    self.tally["stale claims"] += claim.spec != planner.declaration(pool, False).spec
+                self._plan(pool, pools[:index], first_look, is_replaced=pool.token in how.replaced)
+            if pool.token in self.outputs and is_targeted():
+                pending.append(pool.token)
+                self.tally["stale claims"] += self.outputs[pool.token].spec != planner.declaration(pool, False).spec
             if self.random.random() < 0.3:  # a membership need not wait for the plans of later pools
                 self._apply_all(pending)
         self._apply_all(pending)
-        for token in sorted(self.claims.keys() - {pool.token for pool in pools}):
+        for token in sorted(self.pools.keys() - {pool.token for pool in pools}):
             if is_targeted():
                 self._delete(token)
         for token in self.random.sample(list(self.run.plans), len(self.run.plans)):
             if is_targeted():
                 self._give_back(token)
 
-    def _plan(self, pool: Pool, earlier: Sequence[Claim]) -> None:
-        site = self._readable_site(pool.token, pool.resource)
-        claim = self.claims[pool.token] = planner.plan_pool(pool, earlier, site)
-        self._note_plan(pool.token, claim, is_applied=False)
+    def _plan(self, pool: Pool, earlier: Sequence[Pool], first_look: Observation, *, is_replaced: bool) -> None:
+        before = None if is_replaced else self.inputs.get(pool.token)
+        claims = [self.outputs[each.token] for each in earlier if each.token in self.outputs]
+        observed = replace(first_look, program=self.program)
+        claim = planner.plan_pool(pool, before, self.outputs[OUR_CLUSTER], claims, observed)
+        if before is None:
+            self.outputs.pop(pool.token, None)
+            self.tally["pools that found their lost token"] += pool.token in observed.record.holders
+        self._store(pool.token, claim)
         self.referee.planned(pool, claim.members)
-        takers = {name: member.taker for name, member in claim.releasing.items()}
-        self.log("plans", pool.token, list(claim.members), "and releases", takers)
 
-    def _note_plan(self, token: str, claim: Claim, *, is_applied: bool) -> None:
-        self.run.plans[token] = Planned(claim, None, "", is_applied=is_applied)
+    def _store(self, token: str, claim: Claim) -> None:
+        if token not in self.outputs or claim.revision != self.outputs[token].revision:
+            self.outputs[token] = claim
+        self.inputs[token] = claim
+        self.run.plans[token] = Planned(claim, None, "")
+        fates = {name: member.taker or member.state for name, member in claim.releasing.items()}
+        self.log("plans", token, "in revision", claim.revision, list(claim.members), "and releases", fates)
 
-    def _has_no_work(self, pool: Pool) -> bool:
-        claim, holder = self.claims.get(pool.token), self.world.record.holders.get(pool.token)
-        if not claim or not holder or pool.unknown or claim.releasing or self.applied.get(pool.token) is not claim:
-            return False
-        unedited = claim.spec is planner.declaration(pool, False).spec
-        return unedited and (holder.stack, holder.nodes) == (self.name, claim.members.keys())
+    def _forget(self, token: str) -> None:
+        del self.inputs[token], self.outputs[token]
 
-    def _apply_all(self, pending: list[tuple[str, Claim]]) -> None:
+    def _apply_all(self, pending: list[str]) -> None:
         self.random.shuffle(pending)
         while pending:
-            self._apply(*pending.pop())
+            token = pending.pop()
+            if self._has_work(token):
+                self._apply(token)
+            elif planned := self.run.plans.get(token):
+                planned.is_applied = True
 
-    def _apply(self, token: str, claim: Claim) -> None:
+    def _has_work(self, token: str) -> bool:
+        """Return whether the membership's `diff` finds a change."""
+        claim, last = self.outputs[token], self.applied.get(token)
+        return last is None or last.revision != claim.revision or (claim.effects.has_work and last is not claim)
+
+    def _apply(self, token: str) -> None:
         """Record and enrol. It does not wait until the nodes are Ready, so that only the gate stands in the way."""
-        world, site = self.world, self._readable_site(token, claim.resource)
+        world, claim = self.world, self.outputs[token]
+        site = self._readable_site(token, claim.resource)
         self.log("applies", token)
-        if token == OUR_CLUSTER:
+        if isinstance(claim, ClusterClaim):
             world.record = members.entered(claim, site).edited(cluster=token)
         else:
             self._enter(claim, site)
+        self.applied[token] = claim
         workers = claim.owned - {CONTROL_PLANE}
         if planned := self.run.plans.get(token):
             planned.is_applied = True
@@ -188,13 +213,13 @@ class Stack:
                 self.tally["moves" if lender else "enrolments"] += 1
                 self.seen_ready[token] = self.seen_ready.get(token, frozenset()) - {name}
                 world.enrol(name, token)
-        self.applied[token] = claim
+            world.hosts[name].labelled = node_objects.as_member(NodeObject(), claim, name, token)
         self.referee.applied(token)
 
     def _give_back(self, token: str) -> None:
         planned = self.run.plans[token]
         claim = planned.claim
-        if not (due := [name for name, member in claim.releasing.items() if not member.taker]):
+        if not (due := sorted(claim.effects.due.intersection(claim.releasing))):
             return
         if not planned.is_applied:
             raise RefusedError(f"the membership of {token} was left out")
@@ -203,10 +228,10 @@ class Stack:
         self._release(token, claim, {name: intent.wanted_by(askers[name]) if name in askers else asked for name in due})
 
     def _delete(self, token: str) -> None:
-        world, claim = self.world, self.claims[token]
+        world, claim = self.world, self.outputs[token]
         self.log("deletes", token)
-        if claim.retained:
-            del self.claims[token]
+        if self.inputs[token].retained:
+            self._forget(token)
             self.referee.retained(token)
             return
         site = self._readable_site(token, claim.resource)
@@ -231,7 +256,8 @@ class Stack:
         left = {name: policy for name in deferred if record.owners.get(name) == token}
         members.refuse_if_superseded(site.with_record(record))
         world.record = record.without_holder(token).with_details(abandoned=record.details.abandoned | left)
-        del self.claims[token]
+        self._forget(token)
+        self.applied.pop(token, None)
         self.referee.deleted(token)
 
     def _release(self, token: str, claim: Claim, intents: Mapping[str, Intent]) -> list[str]:
@@ -259,6 +285,8 @@ class Stack:
             attempt = Attempt(self._why_over(), drained)
             verdict = gate.permit_removal(Case(name, site, policy, asked, going, replacements, attempt))
             self.log(name, verdict)
+            if isinstance(verdict, gate.Denial):
+                self.tally.update(f"denied by the gate: {code}" for code in verdict.codes)
             if isinstance(verdict, gate.RemovalPermit):
                 if drained or not (world.may_drain and world.hosts[name].runs_pods):
                     return self._reset(token, name)
@@ -268,7 +296,7 @@ class Stack:
             elif verdict.response == "leave":
                 self.tally["left to another owner"] += 1
                 return True
-            elif verdict.response == "defer" or (inherited and verdict.response != "stop"):
+            elif verdict.response == "defer" or (claim.releasing[name].waits_if_blocked and verdict.response != "stop"):
                 return False
             elif not verdict.may_pass:
                 break
@@ -290,13 +318,14 @@ class Stack:
     def _why_over(self) -> str | None:
         return "cancelled" if self.world.cancelled else None
 
-    def _site(self, token: str, resource: str = "k8s") -> Observation:
+    def _site(self, token: str, resource: str = CLUSTER_RESOURCE) -> Observation:
         world = self.world
+        workloads = world.workloads()
         return Observation(
             world.fleet(),
             token,
             world.kubernetes(),
-            workloads=lambda _: world.workloads(),
+            workloads=lambda _: workloads,
             command=lambda: self.command,
             update=self.run.id,
             earlier_updates=self.run.earlier,
@@ -308,7 +337,7 @@ class Stack:
             node_names=world.node_names(),
         )
 
-    def _readable_site(self, token: str, resource: str = "k8s") -> Observation:
+    def _readable_site(self, token: str, resource: str = CLUSTER_RESOURCE) -> Observation:
         if self.world.api != "up":
             raise RefusedError("Kubernetes cannot be read")
         return self._site(token, resource)

@@ -1,6 +1,6 @@
 """What is really so, and what a provider would observe of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet, Machine, Node
@@ -34,6 +34,7 @@ class Host:
     budget: bool = False
     bare_pod: bool = False
     protected_pod: bool = False
+    labelled: NodeObject | None = None  # the labels and the annotation that our pool has put on its Node
 
     @property
     def runs_pods(self) -> bool:
@@ -54,7 +55,7 @@ class World:
     def enrol(self, name: str, token: str) -> None:
         host = self.hosts[name]
         host.is_new = not host.lender and host.kubelet != "Ready"
-        host.lender = token
+        host.lender, host.labelled = token, None
 
     def reset(self, name: str) -> None:
         host = self.hosts[name]
@@ -80,10 +81,13 @@ class World:
         nodes = {}
         for host in self.hosts.values():
             if host.lender:  # a pool makes the Node that it expects, for its labels
-                nodes[host.host_name if self.has_node_names else host.name] = _node("never registers", False)
+                expected = host.host_name if self.has_node_names else host.name
                 if host.runs_pods:
                     nodes[host.host_name] = _node(host.kubelet, host.down)
-        return Seen("uid", self.record, nodes)
+                node = nodes.setdefault(expected, _node("never registers", False))
+                if host.labelled:
+                    nodes[expected] = replace(node, labels=host.labelled.labels, marks=host.labelled.marks)
+        return Seen("uid", self.record, nodes, self.node_names())
 
     def workloads(self) -> Workloads:
         if self.api != "up":
