@@ -2,6 +2,9 @@
 
 Each directory has a program, the stack's state once that was applied, and a snapshot of the site with the owner record
 and the Nodes' annotations in it. gpu02 was down when it was excluded, and so is leaving.
+
+Release 0.2 (commit 7320c37) wrote `2-release-0.2` against the sandbox. There cpu09 was down when its pool was deleted,
+and so is abandoned, and `claims.json` has five claims of another program. Secrets and source positions are left out.
 """
 
 import base64
@@ -19,13 +22,15 @@ from pulumi_spur_provider.plan.model.claims import ClusterClaim, PoolClaim, Rece
 from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 from pulumi_spur_provider.run import snapshot
+from support.record import FakeRecordApi
 
 each_format = pytest.mark.parametrize(
     "sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
 )
 RETIRED = (
-    "declined",  # it held a node back until a later pool had been planned, which wipes now wait for anyway
-    "is_timed",  # each step has its cause now
+    "declined",  # it held a node back until a later pool had been planned, which every wipe waits for
+    "is_timed",  # each step has its cause
+    "leaving",  # the owner record has these as abandoned nodes
 )
 PLANS = {"Cluster": ClusterClaim, "Pool": PoolClaim, "ZonePinning": Pinning, "Placement": Placement}
 
@@ -78,9 +83,9 @@ def test_a_pinning_of_the_second_format_keeps_its_overrides():
 
 
 @each_format
-def test_the_owner_record_and_a_node_as_kubernetes_holds_them(sample, stepped):
-    api, objects = stepped().kubernetes.api, json.loads((sample / "objects.json").read_text())
-    api.create("/api/v1/namespaces/kube-system/configmaps", objects["ConfigMap"])
+def test_the_owner_record_and_a_node_as_kubernetes_holds_them(sample):
+    objects = json.loads((sample / "objects.json").read_text())
+    api = FakeRecordApi(objects["ConfigMap"])
     owners = record.read(api)
     assert {owners.holders[owners.pools[name]].name for name in ("svc4", "cpu02")} == {"general"}
     assert owners.owners["svc4"] == owners.cluster
@@ -91,10 +96,9 @@ def test_the_owner_record_and_a_node_as_kubernetes_holds_them(sample, stepped):
         assert record.read_with_node_names(api)[1].of("gpu01") == objects["Node"]["metadata"]["name"] == "host-17"
 
 
-def test_the_record_keeps_terms_limits_and_since_when(stepped):
-    api, objects = stepped().kubernetes.api, json.loads((Path(__file__).parent / "2-loans/objects.json").read_text())
-    api.create("/api/v1/namespaces/kube-system/configmaps", objects["ConfigMap"])
-    owners = record.read(api)
+def test_the_record_keeps_terms_limits_and_since_when():
+    objects = json.loads((Path(__file__).parent / "2-loans/objects.json").read_text())
+    owners = record.read(FakeRecordApi(objects["ConfigMap"]))
     token = owners.pools["gpu01"]
     spec = owners.spec_of(token)
     assert (spec.reason, spec.until, spec.schedule[0].duration) == ("a sample", "2999-01-01T00:00:00+01:00", 86400)

@@ -1,6 +1,7 @@
 """The owner record's ConfigMap, which is only ever changed by compare-and-swap."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ..plan.model import stored
 from ..plan.model.objects import RecordedNames
@@ -10,7 +11,6 @@ from .api import Api, Json, compare_and_swap
 
 NAME = "pulumi-spur-owners"
 KEY = "owners.json"
-# These have keys of their own, as the first release drops what it does not know of that one.
 DETAILS_KEY = "details.json"
 NAMES_KEY = "node-names.json"
 _COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
@@ -52,15 +52,25 @@ def _encoded(record: OwnerRecord) -> dict[str, str]:
     return {KEY: record.dump(indent=1, without="details"), DETAILS_KEY: record.details.dump(indent=1)}
 
 
-def _decoded(raw: Json | None) -> OwnerRecord:
-    record, details = _document(OwnerRecord, raw, KEY) or OwnerRecord(), _document(Details, raw, DETAILS_KEY)
-    return record.edited(details=details).with_details() if details else record
+def _decoded(config_map: Json | None) -> OwnerRecord:
+    """Return the record that the ConfigMap's two keys make up together. With no ConfigMap, it is empty."""
+    data = _raw_document(OwnerRecord, config_map, KEY) or {"format": 1}
+    if details := _raw_document(Details, config_map, DETAILS_KEY):
+        data["details"] = details
+    return stored.from_raw(OwnerRecord, data, _in_words(f"{KEY} and {DETAILS_KEY}")).with_details()
 
 
-def _node_names(raw: Json | None) -> NodeNames | None:
-    return found.node_names if (found := _document(RecordedNames, raw, NAMES_KEY)) else None
+def _node_names(config_map: Json | None) -> NodeNames | None:
+    """Return the cluster's `node_names`, or None if they are not recorded."""
+    data = _raw_document(RecordedNames, config_map, NAMES_KEY)
+    return stored.from_raw(RecordedNames, data, _in_words(NAMES_KEY)).node_names if data else None
 
 
-def _document(kind: type[stored.D], raw: Json | None, key: str) -> stored.D | None:
-    text = ((raw or {}).get("data") or {}).get(key)
-    return stored.load(kind, text, f"the owner record ({key} in the ConfigMap kube-system/{NAME})") if text else None
+def _raw_document(kind: type[stored.Document], config_map: Json | None, key: str) -> dict[str, Any] | None:
+    """Return the JSON data under this key of the ConfigMap, or None if there is none."""
+    text = ((config_map or {}).get("data") or {}).get(key)
+    return stored.to_raw(kind, text, _in_words(key)) if text else None
+
+
+def _in_words(key: str) -> str:
+    return f"the owner record ({key} in the ConfigMap kube-system/{NAME})"

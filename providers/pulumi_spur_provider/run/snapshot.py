@@ -6,13 +6,13 @@ from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any
 
-from pydantic import AwareDatetime, field_validator
+from pydantic import AwareDatetime
 
 from ..config import files
 from ..errors import SpurError
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView
-from ..plan.model import stored
+from ..plan.model import stored, upgrades
 from ..plan.model.fleet import Abilities, Fleet, Queue
 from ..plan.model.objects import NodeObject, Seen, StorageClass, Volume
 from ..plan.model.pods import Budget, Pod
@@ -51,11 +51,10 @@ class Snapshot(stored.Document):
     queue: Queue | None = None
     k8s: Kubernetes | None = None
 
-    @field_validator("spur", mode="before")
     @classmethod
-    def _absent_is_not_empty(cls, given: Any) -> Any:
-        """An earlier release did not read these."""
-        return {"reservations": None, "free_at": None} | given if isinstance(given, dict) else given
+    def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Return the raw data of an earlier format in today's."""
+        return upgrades.snapshot(data)
 
     @property
     def fleet(self) -> Fleet:

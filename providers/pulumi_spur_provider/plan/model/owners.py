@@ -10,7 +10,8 @@ from ..specs import inputs
 from ..specs.inputs import Names
 from ..specs.loans import Limits
 from ..specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Removal
-from ..syntax.diagnostics import Report, quote
+from ..syntax.diagnostics import quote
+from . import upgrades
 from .changes import CLUSTER, pool_holder
 from .stored import NewerFormatError, SharedDocument, SharedPart
 
@@ -70,8 +71,13 @@ class OwnerRecord(SharedDocument):
     cluster: str | None = None  # the token of the claim that may take the cluster down
     zone_label: str | None = None
     holders: dict[str, Holder] = {}
-    leaving: Names = frozenset()  # as `details.abandoned`, from the first release and so without a policy
+    leaving: Names = frozenset()  # always empty: `upgrades.owner_record` moves these to `details.abandoned`
     details: Details = Details.model_construct(holders={}, removing={}, removing_until={}, abandoned={}, limits={})
+
+    @classmethod
+    def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Return the raw data without what only release 0.1 wrote."""
+        return upgrades.owner_record(data)
 
     @cached_property
     def owners(self) -> dict[str, str]:
@@ -91,7 +97,7 @@ class OwnerRecord(SharedDocument):
     @property
     def abandoned(self) -> frozenset[str]:
         """The nodes of deleted pools, which the cluster's claim removes."""
-        return self.leaving.union(self.details.abandoned)
+        return frozenset(self.details.abandoned)
 
     @property
     def dropped(self) -> frozenset[str]:
@@ -121,21 +127,43 @@ class OwnerRecord(SharedDocument):
             by_time[self.since.get((token, name), 0) if name in has else math.inf].add(name)
         return [by_time[when] for when in sorted(by_time, reverse=True)]
 
-    @property
+    @cached_property
     def limits(self) -> Limits:
-        if (limits := inputs.parse(Limits, self.details.limits, Report())) is None:
+        """The cluster's limits. Asking for them is refused if one is unknown, as growth might break it."""
+        if (limits := inputs.read_recorded(Limits, self.details.limits)) is None:
             raise NewerFormatError("the cluster has limits that this release cannot read. Upgrade pulumi-spur.")
         return limits
 
     def spec_of(self, token: str) -> MembershipSpec | None:
-        """None if an earlier release wrote the entry, or a later one with inputs that this one does not know."""
-        if (details := self.details.holders.get(token)) is None:
+        """Return the inputs that this holder last applied, or None if they are not known.
+
+        They are not known if the entry has no details yet, or has an input that only a later release can read.
+        """
+        if token not in self.details.holders:
             return None
-        return inputs.parse(PoolSpec if self.holders[token].kind == "pool" else ClusterSpec, details.inputs, Report())
+        if token not in self._specs_read:
+            kind = PoolSpec if self.holders[token].kind == "pool" else ClusterSpec
+            self._specs_read[token] = inputs.read_recorded(kind, self.details.holders[token].inputs)
+        return self._specs_read[token]
+
+    @cached_property
+    def _specs_read(self) -> dict[str, MembershipSpec | None]:
+        """The answers that `spec_of` has given, by token."""
+        return {}
 
     def policy_of_abandoned(self, name: str) -> Removal:
-        """Its pool's, and where that is not known one that waives nothing."""
-        return inputs.parse(Removal, self.details.abandoned.get(name, {}), Report()) or Removal()
+        """Return the removal policy of the deleted pool that left this node behind.
+
+        A setting that this release does not know is left out, and so waives nothing. The other settings still apply.
+        """
+        unknown = self.unknown_in_policy_of(name)
+        known = {key: value for key, value in self.details.abandoned.get(name, {}).items() if key not in unknown}
+        return inputs.read_recorded(Removal, known) or Removal()
+
+    def unknown_in_policy_of(self, name: str) -> list[str]:
+        """Return the settings in an abandoned node's policy whose name or value this release does not know."""
+        policy = self.details.abandoned.get(name, {})
+        return sorted(key for key, value in policy.items() if inputs.read_recorded(Removal, {key: value}) is None)
 
     def foreign_pools(self, token: str, stack: str) -> list[Holder]:
         """The pools that other stacks have in this cluster."""
@@ -179,7 +207,7 @@ class OwnerRecord(SharedDocument):
             holder = self.holders[token].model_copy(update=vars(holder))  # with what a later release has added
             details = self.details.holders.get(token, details).model_copy(update=vars(details))
         kept = holder.nodes - details.releasing
-        return self.edited(holders=others | {token: holder}, leaving=self.leaving - holder.nodes).with_details(
+        return self.edited(holders=others | {token: holder}).with_details(
             holders=self.details.holders | {token: details},
             removing={name: remover for name, remover in self.details.removing.items() if name not in holder.nodes},
             abandoned={name: policy for name, policy in self.details.abandoned.items() if name not in kept},

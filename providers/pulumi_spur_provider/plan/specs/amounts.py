@@ -3,10 +3,11 @@
 import math
 import re
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 from ..syntax.diagnostics import quote
 from ..syntax.values import text, whole_number
+from .stored_specs import UsedBy
 
 
 def count_or_percentage(value: Any) -> int | str:
@@ -22,9 +23,19 @@ def at_most(amount: int | str, whole: int) -> int:
     """Rounded down, but any share above 0% is one at least."""
     if isinstance(amount, int):
         return amount
-    share = Decimal(amount[:-1])
+    share = _percent(amount)
     return max(int(share * whole / 100), 1) if share else 0
 
 
 def at_least(amount: int | str, whole: int) -> int:
-    return amount if isinstance(amount, int) else math.ceil(Decimal(amount[:-1]) * whole / 100)
+    return amount if isinstance(amount, int) else math.ceil(_percent(amount) * whole / 100)
+
+
+def _percent(amount: str) -> Decimal:
+    """Return the number in a percentage such as `25%`."""
+    if not amount.endswith("%"):
+        raise ValueError(f"{quote(amount)} is not a percentage")
+    return Decimal(amount[:-1])
+
+
+Amount = Annotated[int | str, UsedBy(lambda amount: at_most(amount, 100))]

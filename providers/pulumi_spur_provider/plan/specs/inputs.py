@@ -1,10 +1,11 @@
 """The types that every spec is built from, so that the rules for input are the same everywhere.
 
 Each type writes itself back in one form that it also reads, so `n[1-2]` and `n2,n1` are no change.
+The validators of a spec apply to users' input only. `stored_specs` reads what was stored.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -13,16 +14,21 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetCoreSchemaHandler,
     PlainSerializer,
     PlainValidator,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
+from pydantic_core import core_schema
 
 from ..syntax import hostlist, labels, node_names, quantity, values
 from ..syntax.diagnostics import Report, hint, is_or_are, quote, some
 from ..syntax.labels import Taint
 from ..syntax.node_names import NodeNames
+from . import stored_specs
+from .stored_specs import StoredAs
 
 
 class Spec(BaseModel):
@@ -34,6 +40,15 @@ class Spec(BaseModel):
     @classmethod
     def _without_none(cls, given: Any) -> Any:
         return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        """Send stored data past every rule for input. Unlike a model validator, this is outside those of subclasses."""
+
+        def validate(value: Any, rules_for_input: Callable[[Any], Any], info: ValidationInfo) -> Any:
+            return rules_for_input(value) if info.context is None else stored_specs.read(cls, value, info.context)
+
+        return core_schema.with_info_wrap_validator_function(validate, handler(source))
 
 
 S = TypeVar("S", bound=Spec)
@@ -53,6 +68,15 @@ def parse(kind: type[S], given: Mapping[str, Any], report: Report, unknown: froz
         to_edit = where[0] if len(where) == 1 else outermost
         report.error(problem.summary(where), problem.fix, code=problem.code, input=to_edit or None)
     return None
+
+
+def read_recorded(kind: type[S], recorded: Mapping[str, Any]) -> S | None:
+    """Return the inputs that a stack left in the owner record, or None if this release does not know all of them."""
+    try:
+        spec: S = stored_specs.read(kind, recorded, stored_specs.FROM_ANY_STACK)
+    except ValidationError:
+        return None
+    return spec
 
 
 def explain(kind: type[BaseModel], problem: Any) -> str:
@@ -150,16 +174,22 @@ Selector = Annotated[dict[str, str | list[str]], PlainValidator(values.selector)
 Names = Annotated[
     frozenset[str],
     PlainValidator(lambda value: frozenset(values.names_in_order(value))),
-    PlainSerializer(hostlist.fold, str),
+    StoredAs(str, hostlist.fold, lambda stored: frozenset(hostlist.expand(stored))),
 ]
-NamesInOrder = Annotated[tuple[str, ...], PlainValidator(values.names_in_order), PlainSerializer(",".join, str)]
+NamesInOrder = Annotated[
+    tuple[str, ...],
+    PlainValidator(values.names_in_order),
+    StoredAs(str, ",".join, lambda stored: tuple(hostlist.expand(stored))),
+]
 LabelValue = Annotated[str, PlainValidator(lambda value: labels.checked_value(values.word(value)))]
 Labels = Annotated[dict[str, str], PlainValidator(values.kubernetes_labels)]
 Taints = Annotated[
-    tuple[Taint, ...], PlainValidator(values.taints), PlainSerializer(lambda taints: list(map(str, taints)), list[str])
+    tuple[Taint, ...],
+    PlainValidator(values.taints),
+    StoredAs(list, lambda taints: list(map(str, taints)), lambda stored: tuple(map(Taint.from_text, stored))),
 ]
 Naming = Annotated[
-    NodeNames, PlainValidator(node_names.read), PlainSerializer(NodeNames.as_written, str | dict[str, str])
+    NodeNames, PlainValidator(node_names.read), StoredAs(object, NodeNames.as_written, NodeNames.from_written)
 ]
-Millicores = Annotated[int, PlainValidator(values.cpu), PlainSerializer(quantity.show_cpu, str)]
-Bytes = Annotated[int, PlainValidator(values.memory), PlainSerializer(quantity.show_memory, str)]
+Millicores = Annotated[int, PlainValidator(values.cpu), StoredAs(str, quantity.show_cpu, quantity.millicores)]
+Bytes = Annotated[int, PlainValidator(values.memory), StoredAs(str, quantity.show_memory, quantity.byte_count)]

@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
 from ..syntax import times, values
 from ..syntax.diagnostics import quote
-from .amounts import count_or_percentage
+from .amounts import Amount, count_or_percentage
 from .inputs import Count, Seconds, Spec, Word
+from .stored_specs import StoredAs, UsedBy
 
 ANY_STACK = "*"
 _LONGEST_REASON = 500  # it is kept in the owner record, a ConfigMap that all stacks share
@@ -51,8 +53,8 @@ def _windows(value: Any) -> Any:
 
 
 class Window(Spec):
-    start: Annotated[str, PlainValidator(times.cron_line)]
-    duration: Annotated[Seconds, PlainValidator(_duration), PlainSerializer(values.show_seconds, str)]
+    start: Annotated[str, PlainValidator(times.cron_line), UsedBy(lambda line: times.firings(line, "UTC", times.DAY))]
+    duration: Annotated[Seconds, PlainValidator(_duration), StoredAs(str, values.show_seconds, values.seconds_in)]
     size: Count
 
 
@@ -62,7 +64,7 @@ class Quota(Spec):
 
 
 class Limits(Spec):
-    batch_floor: dict[Word, Annotated[int | str, PlainValidator(count_or_percentage)]] = {}
+    batch_floor: dict[Word, Annotated[Amount, PlainValidator(count_or_percentage)]] = {}
     stacks: dict[Annotated[str, PlainValidator(lambda key: key if key == ANY_STACK else _stack_name(key))], Quota] = {}
 
     def __bool__(self) -> bool:
@@ -77,8 +79,8 @@ class Limits(Spec):
 
 NO_LIMITS = Limits.model_construct()
 
-Instant = Annotated[str, PlainValidator(times.instant)]
-TimeZone = Annotated[str, PlainValidator(times.zone)]
+Instant = Annotated[str, PlainValidator(times.instant), UsedBy(times.moment)]
+TimeZone = Annotated[str, PlainValidator(times.zone), UsedBy(ZoneInfo)]
 Schedule = Annotated[tuple[Window, ...], BeforeValidator(_windows)]
 Purpose = Annotated[str, PlainValidator(_reason)]
 Takers = Annotated[

@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from ..syntax import labels as kubernetes
 from ..syntax.diagnostics import hosts, quote
@@ -35,12 +35,6 @@ from .loans import NO_LIMITS, Instant, Limits, Purpose, Schedule, Takers, TimeZo
 
 CONTROL_PLANE_SIZES = (1, 3, 5)
 SET_ON_EVERY_NODE = (kubernetes.ZONE, kubernetes.HOSTNAME, kubernetes.ARCH, "kubernetes.io/os")
-STORED = "stored"  # the context in which a spec is read back from state
-
-
-def _rule(check: Callable[[Any], Any]) -> Callable[[Any, ValidationInfo], Any]:
-    """For users' input only. A later release may tighten it, and must still open what an earlier one accepted."""
-    return lambda value, info: value if info.context == STORED else check(value)
 
 
 def _not_empty(value: Any) -> Any:
@@ -103,8 +97,8 @@ class Requires(Spec):
 
 class Removal(Spec):
     drain_timeout: Seconds = 120
-    max_nodes: Annotated[int | str, PlainValidator(_rule(amounts.count_or_percentage))] | None = None
-    max_parallel: Annotated[int | str, PlainValidator(_rule(_at_least_one))] = 1
+    max_nodes: Annotated[amounts.Amount, PlainValidator(amounts.count_or_percentage)] | None = None
+    max_parallel: Annotated[amounts.Amount, PlainValidator(_at_least_one)] = 1
     allow_volume_loss: Flag = False
     ignore_jobs: Flag = False
     ignore_disruption_budgets: Flag = False
@@ -119,11 +113,11 @@ class Removal(Spec):
 
 
 class Selection(Spec):
-    nodes: Annotated[Names, AfterValidator(_rule(_not_empty))] | None = None
+    nodes: Annotated[Names, AfterValidator(_not_empty)] | None = None
     partition: Word | None = None
-    selector: Annotated[Selector, AfterValidator(_rule(_not_empty))] | None = None
+    selector: Annotated[Selector, AfterValidator(_not_empty)] | None = None
     requires: Requires = Requires.model_construct()
-    exclude: Annotated[Names, BeforeValidator(_rule(_only_names))] = frozenset()
+    exclude: Annotated[Names, BeforeValidator(_only_names)] = frozenset()
 
     @property
     def everything(self) -> bool:
@@ -162,8 +156,8 @@ class MembershipSpec(Selection):
 
 class ClusterSpec(MembershipSpec):
     all_nodes: Flag = False
-    control_plane_replicas: Annotated[Count, AfterValidator(_rule(_quorum_size))] | None = None
-    control_plane_nodes: Annotated[NamesInOrder, AfterValidator(_rule(_quorum))] | None = None
+    control_plane_replicas: Annotated[Count, AfterValidator(_quorum_size)] | None = None
+    control_plane_nodes: Annotated[NamesInOrder, AfterValidator(_quorum)] | None = None
     zone_label: Word | None = None
     node_names: Naming = SAME_NAMES
     manage_kubernetes: Flag = True
@@ -181,9 +175,9 @@ class PoolSpec(MembershipSpec):
     size: Count | None = None
     pack_by: Word | None = None
     node_type: LabelValue | None = None
-    labels: Annotated[Labels, AfterValidator(_rule(_not_reserved))] = {}
-    copy_labels: Annotated[Words, AfterValidator(_rule(_can_be_copied))] = ()
-    taints: Annotated[Taints, AfterValidator(_rule(_not_reserved))] = ()
+    labels: Annotated[Labels, AfterValidator(_not_reserved)] = {}
+    copy_labels: Annotated[Words, AfterValidator(_can_be_copied)] = ()
+    taints: Annotated[Taints, AfterValidator(_not_reserved)] = ()
     busy_nodes: Annotated[Literal["refuse", "wait", "share"], one_of("refuse", "wait", "share")] = "refuse"
     reason: Purpose | None = None
     until: Instant | None = None

@@ -34,6 +34,15 @@ class Taint:
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
+    @classmethod
+    def from_text(cls, written: str) -> "Taint":
+        """Return the taint that `str` writes like this. It is not checked against Kubernetes' rules."""
+        if not isinstance(written, str) or ":" not in written:
+            raise ValueError(f"{quote(written)} is not a taint")
+        key_and_value, _, effect = written.rpartition(":")
+        key, _, value = key_and_value.partition("=")
+        return cls(key, effect, value)
+
     @property
     def repels(self) -> bool:
         """Whether it keeps out the pods that do not tolerate it."""

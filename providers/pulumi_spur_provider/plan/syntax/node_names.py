@@ -24,6 +24,15 @@ class NodeNames:
     def as_written(self) -> str | dict[str, str]:
         return self.differing or self.template
 
+    @classmethod
+    def from_written(cls, written: object) -> "NodeNames":
+        """Return the names for which `as_written` gives this. They are not checked against Kubernetes' rules."""
+        if isinstance(written, str):
+            return cls(template=written)
+        if isinstance(written, dict) and all(isinstance(node, str) for node in written.values()):
+            return cls(differing=written)
+        raise ValueError(f"{quote(written)} is neither a template nor a map of names")
+
 
 SAME_NAMES = NodeNames()
 

@@ -63,7 +63,7 @@ def flag(value: Any) -> bool:
 def seconds(value: Any) -> int:
     written = text(value)
     if _DURATION.fullmatch(written):
-        total = sum(int(number) * _SECONDS_IN[unit] for number, unit in re.findall(r"([0-9]+)\s*(\w)", written))
+        total = seconds_in(written)
     elif re.fullmatch(r"[0-9]{1,12}(\.0)?", written):
         total = int(float(written))
     else:
@@ -73,6 +73,13 @@ def seconds(value: Any) -> int:
     if not 0 < total <= _MAX_SECONDS:
         raise ValueError(f"{quote(value)} is out of range: the limits are a second and a year")
     return total
+
+
+def seconds_in(duration: str) -> int:
+    """Return the length of a duration with units, such as `1h30m`, however long or short it is."""
+    if not _DURATION.fullmatch(duration):
+        raise ValueError(f"{quote(duration)} is not a duration")
+    return sum(int(number) * _SECONDS_IN[unit] for number, unit in re.findall(r"([0-9]+)\s*(\w)", duration))
 
 
 def show_seconds(total: int) -> str:
