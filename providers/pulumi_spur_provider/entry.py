@@ -12,36 +12,45 @@ from .resources import claims, kubeconfig, membership, removal, workloads
 
 
 def cluster_claim() -> claims.ClusterClaimProvider:
+    """Return the provider of a cluster's claim."""
     return claims.ClusterClaimProvider()
 
 
 def cluster_reference() -> claims.ClusterReferenceProvider:
+    """Return the provider of a reference to another stack's cluster."""
     return claims.ClusterReferenceProvider()
 
 
 def cluster_membership() -> membership.ClusterMembershipProvider:
+    """Return the provider of a cluster's membership."""
     return membership.ClusterMembershipProvider()
 
 
 def cluster_kubeconfig() -> kubeconfig.KubeconfigProvider:
+    """Return the provider of a cluster's kubeconfig."""
     return kubeconfig.KubeconfigProvider()
 
 
 def pool_claim() -> claims.PoolClaimProvider:
+    """Return the provider of a pool's claim."""
     return claims.PoolClaimProvider()
 
 
 def pool_membership() -> membership.PoolMembershipProvider:
+    """Return the provider of a pool's membership."""
     return membership.PoolMembershipProvider()
 
 
 def claim_removal() -> removal.RemovalProvider:
+    """Return the provider of a cluster's or a pool's removal."""
     return removal.RemovalProvider()
 
 
 def zone_pinning() -> workloads.PinningProvider:
+    """Return the provider of a pinning's plan."""
     return workloads.PinningProvider()
 
 
 def placement() -> workloads.PlacementProvider:
+    """Return the provider of a placement's plan."""
     return workloads.PlacementProvider()

@@ -4,8 +4,9 @@ import base64
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Generator, Iterator, Mapping
 from datetime import date
+from functools import partial
 from numbers import Number
 from typing import Any, TypeVar
 
@@ -37,18 +38,21 @@ FACTORIES = {
 }
 
 
-class _Description:
-    """The program as JSON, once awaited. A coroutine would warn if a refusal kept Pulumi from awaiting it."""
+class _WhenAwaited:
+    """A value that is worked out when Pulumi awaits it. A coroutine would warn if a refusal kept Pulumi from that."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, compute: Callable[[], Awaitable[Any]]) -> None:
+        self._compute = compute
 
-    def __await__(self) -> Generator[Any, None, str]:
-        return self._program.as_json().__await__()
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._compute().__await__()
 
 
 class Child(Transformed, pulumi.CustomResource):
-    """Not a `pulumi.dynamic.Resource`, whose pickle changes with the Python version and so would show in diffs."""
+    """A dynamic resource under one of our components.
+
+    It is no `pulumi.dynamic.Resource`, whose pickle changes with the Python version and so would show in diffs.
+    """
 
     def __init__(
         self,
@@ -70,12 +74,14 @@ class Child(Transformed, pulumi.CustomResource):
         plumbing = {
             "__provider": base64.b64encode(pickled.encode()).decode(),
             keys.CONTEXT: json.dumps(facts | dict(context or {})),
-            keys.PROGRAM: _Description(program),
+            keys.PROGRAM: _WhenAwaited(program.as_json),
             keys.URN: without_dependency(parent.urn if parent_urn is None else parent_urn),
         }
+        if kind in ("ZonePinning", "Placement"):
+            plumbing[keys.FROM_A_POOL] = _WhenAwaited(partial(_comes_from_a_pool, props[keys.GIVEN]))
         declared = dict.fromkeys((keys.PLAN, keys.TOKEN, keys.OUTPUTS))
         opts = pulumi.ResourceOptions(parent=parent, **options)
-        self._sent, self._parents_inputs = declared | dict(props) | plumbing, inputs
+        self._kind, self._sent, self._parents_inputs = kind, declared | dict(props) | plumbing, inputs
         super().__init__(TYPE_PREFIX + kind, name, dict(self._sent), opts)
         self._require_review()
 
@@ -87,12 +93,18 @@ class Child(Transformed, pulumi.CustomResource):
         return output
 
     def planned(self) -> Output[Sealed]:
-        """What the plan gives to programs. A resource that --target kept from being created has none."""
+        """Return what the plan gives to programs. If --target kept the resource from being created, each is None."""
         return self[keys.OUTPUTS].apply(lambda text: Sealed(json.loads(text) if text else defaultdict(lambda: None)))
 
 
+async def _comes_from_a_pool(inputs: Mapping[str, Output[str]]) -> bool:
+    """Return whether any of these inputs depends on a pool's outputs."""
+    sources = [resource for value in inputs.values() for resource in await value.resources()]
+    return any(isinstance(each, Child) and each._kind.startswith("Pool") for each in sources)
+
+
 def once_declared(compute: Callable[[], T]) -> Output[T]:
-    """A value that is worked out after the program's body has run, when all its resources are declared."""
+    """Return a value that is worked out after the program's body has run, when all its resources are declared."""
     program = _program.current()
 
     async def later() -> T:
@@ -103,30 +115,35 @@ def once_declared(compute: Callable[[], T]) -> Output[T]:
 
 
 def without_dependency(output: Output[T]) -> Output[T | None]:
-    """Wait for a value without depending on its resource: else destroying one pool would take later ones along."""
+    """Return the same value without the dependency on its resource, so that one pool can be destroyed alone."""
     return Output.from_input(output.future())
 
 
 def after(output: Output[T], *gates: Output[Any]) -> Output[T]:
-    """The same value, once the gates' resources are done, and depending on them."""
+    """Return the same value once the gates' resources are done, and with a dependency on them."""
     return Output.all(*gates).apply(lambda _: output)
 
 
 def given(**inputs: Any) -> dict[str, Output[str]]:
+    """Return each input that is not None as JSON text."""
     return {key: resolved(value).apply(_to_json) for key, value in inputs.items() if value is not None}
 
 
 def resolved(value: Any) -> Output[Sealed]:
-    """An input as dicts and lists, once every Output in it has its value."""
+    """Return an input as dicts and lists, once every Output in it has its value."""
     return Output.from_input(seal_known_parts(plain(value))).apply(lambda known: Sealed(plain(known)))
 
 
 def secret(kubeconfig: Any) -> Output[str] | None:
+    """Return a kubeconfig input as secret text, or None if it is not given."""
     return None if kubeconfig is None else Output.secret(Output.from_input(kubeconfig).apply(_kubeconfig_text))
 
 
 def not_secret(subject: str, value: Any) -> Any:
-    """For free text that reviews and other stacks are shown. A plan is made of it, which Pulumi would not mask."""
+    """Return the value, and fail the program if it is a secret.
+
+    This is for free text that reviews and other stacks are shown. It goes into a plan, where Pulumi would not mask it.
+    """
 
     async def refuse_a_secret() -> None:
         if await value.is_secret():
@@ -136,7 +153,7 @@ def not_secret(subject: str, value: Any) -> Any:
 
 
 def switch(name: str, value: Any) -> bool:
-    """An input that decides how resources are declared, and so cannot wait for an Output."""
+    """Return a flag that decides how resources are declared, and so must be a plain value and no Output."""
     if isinstance(value, Output):
         raise pulumi.RunError(f"{name} must be a plain True or False, and not an Output")
     try:
@@ -146,6 +163,7 @@ def switch(name: str, value: Any) -> bool:
 
 
 def require(name: str, value: object, kind: type) -> None:
+    """Fail the program unless the value is of this class."""
     if not isinstance(value, kind):
         raise pulumi.RunError(f"{name} must be a {kind.__name__}, and is a {type(value).__name__}")
 
@@ -156,7 +174,7 @@ def _kubeconfig_text(value: Any) -> str:
 
 
 def plain(value: Any) -> Any:
-    """Dicts and lists, in which Pulumi finds Outputs."""
+    """Return the value with each collection as a dict or a list, which is where Pulumi looks for Outputs."""
     if isinstance(value, Sealed):
         return value.value
     if isinstance(value, Mapping):
@@ -167,6 +185,11 @@ def plain(value: Any) -> Any:
         return [plain(entry) for entry in value]
     if hasattr(type(value), "_pulumi_input_type"):
         return plain(vars(value))
+    return _plain_scalar(value)
+
+
+def _plain_scalar(value: Any) -> Any:
+    """Return a date or a path as text, and anything else as it is."""
     if isinstance(value, date):
         return value.isoformat()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -177,5 +200,8 @@ def _to_json(known: Sealed) -> str:
 
 
 def _foreign(value: object) -> object:
-    """What no input takes becomes a map that the plan refuses. As text, it could pass for names."""
+    """Return a stand-in for a value that JSON cannot hold: a number's text, or else a map that the plan refuses.
+
+    The text of any other object could pass for the names of nodes.
+    """
     return str(value) if isinstance(value, Number) else {"Python object": type(value).__name__}

@@ -19,6 +19,8 @@ from .types import Member
 
 
 class Members(_hooks.Transformed, pulumi.ComponentResource):
+    """The base of `ScopedK0sCluster` and `NodePool`."""
+
     members: Output[dict[str, Member]]
     """Each node's `role`, `zone` and `state`, by name. Known in a preview."""
     hostlist: Output[str]
@@ -44,11 +46,13 @@ class Members(_hooks.Transformed, pulumi.ComponentResource):
         self._checked_urn = self.urn.apply(self._refuse_wrong_targets) if self._has_targets else self.urn
 
     def _review(self, args: pulumi.ResourceTransformationArgs) -> None:
+        """Refuse a transformation that has changed an input, and keep the options as the transformations left them."""
         ignored = set(args.opts.ignore_changes or ()) - self._ignore_changes
         self._input_names.refuse_transformed(args.name, dict(args.props or {}), ignored)
         self._options = copy.copy(args.opts)
 
     def _declare(self, kind: str, inputs: dict[str, Output[str]], **facts: Any) -> None:
+        """Add this cluster or pool to the description of the program that every plan is given."""
         self._inputs = inputs
         self._program.declarations.append(
             Declaration(
@@ -57,6 +61,7 @@ class Members(_hooks.Transformed, pulumi.ComponentResource):
         )
 
     def _child(self, kind: str, part: str, props: Mapping[str, Any], **options: Any) -> Child:
+        """Declare a child of this kind, whose name is the component's and then `part`."""
         self._child_types[part] = TYPE_PREFIX + kind
         return Child(
             kind,
@@ -92,7 +97,10 @@ class Members(_hooks.Transformed, pulumi.ComponentResource):
             self._program.calls.refusal = _targets.hidden_from_a_wipe(urns, giver)
 
     def _expose(self, claim: Child, membership: Child | None) -> None:
-        """Outputs come from the plan, so that a preview knows them, and wait for the nodes to be Ready."""
+        """Set the component's outputs.
+
+        They come from the claim, so that a preview knows them. In an update they also wait for the membership.
+        """
         self._claim = claim
         self._planned = after(claim.planned(), membership[keys.REVISION]) if membership else claim.planned()
         self.members = self._planned["members"]
@@ -100,10 +108,11 @@ class Members(_hooks.Transformed, pulumi.ComponentResource):
         self.nodes_by_zone = self._planned["nodes_by_zone"]
 
     def _membership(self, kind: str, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> Child:
+        """Declare the membership that applies this claim, and the removal that does its wipes."""
         props = {key: claim[key] for key in (keys.PLAN, keys.TOKEN)}
         props |= {keys.REVISION: claim.planned()[keys.REVISION]}
         self._removal(claim)
-        # With the inputs, by which it knows whether --target has left its claim out of date.
+        # It is given the inputs too, by which it knows whether --target has left its claim out of date.
         return self._child(
             kind,
             "membership",

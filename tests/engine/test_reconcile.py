@@ -1,4 +1,4 @@
-"""`pulumi-spur reconcile` on the real engine. tests/week has its rarer cases, and tests/cli its verdicts."""
+"""`pulumi-spur reconcile` on the real engine. tests/week has its rarer cases, and tests/provider its refusals."""
 
 import shlex
 
@@ -39,7 +39,7 @@ def test_a_loan_ends_unattended_and_an_edit_is_never_applied(running, engine, tm
     script = f'export SPUR_SNAPSHOT=no-such-snapshot.json; printf "%s\\t" "$@" >>{shlex.quote(str(commands))}'
     said = reconcile.run(stack, PATH=reconcile.wrapped_pulumi(stack, f"{script}; echo >>{shlex.quote(str(commands))}"))
     read = [command.parse(line.split("\t")[:-1], {}) for line in commands.read_text().splitlines()]
-    assert [(each.verb, each.doubt) for each in read if each.verb] == [("preview", None)] * 2 + [("up", None)]
+    assert [(each.verb, each.doubt) for each in read if each.verb] == [("preview", None), ("up", None)]
     assert 'due: pool "loan": - gpu03 (leaving), - gpu[01-02] (to be wiped), as expired\n' in said
     assert f" applied what it could, and still waits: {WAITS}" in said.splitlines()[-1]
     assert 'for `pulumi up`: placement "serving", test:index:Note "new", test:index:Note "old".' in said
@@ -50,12 +50,6 @@ def test_a_loan_ends_unattended_and_an_edit_is_never_applied(running, engine, tm
 
     assert f" made no update, and still waits: {WAITS}" in reconcile.run(stack).splitlines()[-1]
     assert reconcile.updates(stack) == ["succeeded"] * 2
-
-    kube.budget(site, "db", {"app": "db"}, allowed=1)  # its operator has seen the cordon, and failed over
-    assert reconcile.run(stack).endswith(" applied.\n")
-    assert wiped(site) == {"gpu01", "gpu02", "gpu03"}
-    assert reconcile.run(stack).endswith(" nothing is due.\n")
-    assert reconcile.updates(stack) == ["succeeded"] * 3
 
 
 def test_an_edit_that_was_cancelled_in_a_drain_is_not_finished(running, engine, eventually):

@@ -14,6 +14,7 @@ PLACEMENTS = "__placements"  # the plans of the placements that were declared ea
 STORES = "__stores"  # the names of the PinnedStatefulSets that use a pinning
 RETAINED = "__retained"  # whether a pool has retain_on_delete, by any means
 DELETED_WITH = "__deleted_with"  # whether the program gives a pool deleted_with
+FROM_A_POOL = "__from_a_pool"  # whether an input of a pinning or a placement comes from a pool's outputs
 
 # Stored.
 PLAN = "__plan"
@@ -24,7 +25,8 @@ RECEIPT = "__receipt"
 STALE = "__stale"  # a membership whose claim is not what the program says now
 URN = "__urn"
 FOLLOWED = "__followed"  # the replicas of a placement whose pods prefer their planned node, for the review
-DROPS = "__drops"  # the wipes that a removal's predecessor was to see to
+DROPS = "__drops"  # the wipes that a removal was made for, which the deletion of its old self was to do
+WIPES_OF_EDITS = "__wipes_of_edits"  # the nodes that a person's update is to wipe, or was to, as an edit dropped them
 RUN = "__run"  # under --target: a random id of the program's run, which a removal hands back if it has a wipe
 OWNER = "__owner"  # of a kubeconfig: the name of its cluster, if this stack owns that
 GIVES_BACK = "gives_back"

@@ -16,15 +16,18 @@ _WATCH_SECONDS = 0.5
 
 
 class Lifetime:
+    """Whether the run has been cancelled."""
+
     def __init__(self) -> None:
         self.cancelled = threading.Event()
 
     def why_over(self) -> str | None:
+        """Return why work must stop, or None while it may go on."""
         return "stopped, as the update was cancelled." if self.cancelled.is_set() else None
 
 
 class EngineLifetime(Lifetime):
-    """For the process that the engine has started. It ends that process when the engine is gone."""
+    """The lifetime of a process that the engine has started. It ends that process when the engine is gone."""
 
     def __init__(self, log: Log) -> None:
         super().__init__()
@@ -33,9 +36,11 @@ class EngineLifetime(Lifetime):
         threading.Thread(target=self._watch, daemon=True).start()
 
     def why_over(self) -> str | None:
+        """Return why work must stop, or None while it may go on. This also asks whether the engine is still there."""
         return super().why_over() or ("stopped, as Pulumi's engine is gone." if _engine_is_gone() else None)
 
     def _hook_cancel(self) -> bool:
+        """Make the engine's Cancel call set `cancelled`, and return whether this version of Pulumi's SDK allows it."""
         servicer = getattr(sys.modules["__main__"], "DynamicResourceProviderServicer", None)
         if (cancel := getattr(servicer, "Cancel", None)) is None or cancel.__closure__:
             return False
@@ -46,12 +51,14 @@ class EngineLifetime(Lifetime):
         return True
 
     def _watch(self) -> None:
+        """End this process once the engine is gone."""
         while not _engine_is_gone():
             time.sleep(_WATCH_SECONDS)
         os._exit(1)  # which closes our calls to Spur, and so abandons a removal that is still in its drain
 
 
 def _cancel(servicer: object, request: Any, context: object, cancelled: threading.Event) -> Any:
+    """Answer the engine's Cancel call. This code takes the place of the SDK's own."""
     cancelled.set()
     return type(request)()  # both are Empty. This runs with the SDK's globals, and so can name none of ours
 

@@ -15,9 +15,9 @@ _COLOUR_CODE = "<{%"  # how Pulumi's own begin
 
 
 def plain(text: str) -> str:
-    """Job names and drain reasons come from other users, and could steer a terminal or reorder a line.
+    """Return the text with "?" for each character that does not print: controls, format marks and surrogates.
 
-    So every character that does not print becomes "?": controls, bidi and other format marks, and surrogates.
+    Job names and drain reasons come from other users, and could steer a terminal or reorder a line.
     """
     return "".join(letter if _is_harmless(letter) else "?" for letter in text).replace(_COLOUR_CODE, "<{?")
 
@@ -27,9 +27,10 @@ def _is_harmless(letter: str) -> bool:
 
 
 class Log:
-    """Writes through the engine, which shows a line under its resource. `pulumi.log` cannot do that in a provider."""
+    """The engine's log, which shows each line under its resource. `pulumi.log` cannot do that in a provider."""
 
     def write(self, kind: Kind, text: str, urn: str = "") -> None:
+        """Send a line to the engine, or to standard error if there is no engine to take it."""
         severity = engine_pb2.WARNING if kind == "warning" else engine_pb2.INFO
         request = engine_pb2.LogRequest(severity=severity, message=plain(text), urn=urn, ephemeral=kind == "progress")
         try:
@@ -43,7 +44,7 @@ class Log:
 
 @cache
 def engine_stub() -> Any:
-    """The engine's address is the last argument of a provider's process. None in any other process."""
+    """Return a client of the engine, whose address is a provider's last argument. In any other process return None."""
     address = next((word for word in reversed(sys.argv) if re.fullmatch(r"127\.0\.0\.1:[0-9]+", word)), None)
     options = [("grpc.enable_http_proxy", 0)]
     return address and engine_pb2_grpc.EngineStub(grpc.insecure_channel(address, options))

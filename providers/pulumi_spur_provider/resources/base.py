@@ -13,7 +13,6 @@ from pulumi.output import UNKNOWN, Unknown
 
 from ..config import settings
 from ..engine import keys
-from ..engine.checked import wait_for_approval
 from ..engine.lifetime import EngineLifetime
 from ..engine.log import Log, plain
 from ..engine.process import engine_command
@@ -37,14 +36,15 @@ class Request:
     stack: str
     preview: bool
     program: Program
-    in_pool: bool
-    urn: str
+    in_pool: bool  # whether a pinning is for one pool
+    urn: str  # the component's, under which messages are shown
     awaits_a_plan: bool  # whether a plan that this one rests on has no value yet
     ignored: frozenset[str]  # the inputs that ignore_changes names
     run: str  # under --target, a random id of the program's run
 
     @classmethod
     def of(cls, news: Props) -> "Request":
+        """Read a request from the properties that the program sent."""
         context = json.loads(news[keys.CONTEXT])
         sent = news.get(keys.GIVEN, {})
         unknown = frozenset(key for key, value in sent.items() if isinstance(value, Unknown))
@@ -65,49 +65,61 @@ class Request:
         )
 
     @property
-    def is_open(self) -> bool:
+    def has_unknowns(self) -> bool:
         """Whether anything that the plan rests on has no value yet."""
         return bool(self.unknown) or self.awaits_a_plan
 
     def keeping_ignored(self, last: Spec) -> "Request":
-        """Return it with the ignored inputs as they were last planned. One that was left out then stays left out."""
+        """Return the request with the ignored inputs at their last values. One that was left out stays left out."""
         given = {key: value for key, value in self.given.items() if key not in self.ignored}
         given |= last.model_dump(mode="json", include=set(self.ignored), exclude_defaults=True)
         return replace(self, given=given, unknown=self.unknown - self.ignored)
 
 
+def known_text(value: object) -> str:
+    """Return a property's text, or "" if it is absent or not known yet."""
+    return value if isinstance(value, str) else ""
+
+
 def urn_in(props: Props) -> str:
-    return urn if isinstance(urn := props.get(keys.URN), str) else ""
+    """Return the URN of the resource's component, or "" if it is not known."""
+    return known_text(props.get(keys.URN))
 
 
 def last_plan(kind: type[stored.D], olds: Props) -> stored.D | None:
+    """Return the plan in a resource's state, or None if the resource is new."""
     return stored.load(kind, olds[keys.PLAN], "its state") if keys.PLAN in olds else None
 
 
 def differ(olds: Props, news: Props, *names: str) -> bool:
+    """Return whether any of these properties has changed, or is not known yet and so may."""
     return any(isinstance(news.get(name), Unknown) or olds.get(name) != news.get(name) for name in names)
 
 
-def shown(spec: Spec | None, request: Request) -> Props:
-    """The inputs in their clean form, which is what a diff compares. None has one while a required one is unknown."""
+def shown_inputs(spec: Spec | None, request: Request) -> Props:
+    """Return the inputs in their normal form, which is what a diff shows. Without a spec, all are shown as unknown."""
     if spec is None:
         return dict.fromkeys(request.given, UNKNOWN)
     return spec.model_dump(mode="json", exclude_defaults=True)
 
 
-def kept(news: Props, *names: str) -> Props:
-    return {name: news[name] for name in names if name in news}
+def copied(props: Props, *names: str) -> Props:
+    """Return those of the named properties that are there."""
+    return {name: props[name] for name in names if name in props}
 
 
 class Refused(Exception):
-    """Pulumi prints an exception's module and class before its message. This one has no module to print."""
+    """An error that Pulumi is to show to the user."""
 
-    __module__ = "builtins"
+    __module__ = "builtins"  # Pulumi prints any other module's name before the message
 
 
 @contextmanager
 def speaking_for(subject: str, code: str | None = None) -> Iterator[None]:
-    """With a `code`, the error is one that a preview can meet, and so one that a review reads."""
+    """Turn a `SpurError` into a message about `subject`, with no traceback.
+
+    Give a `code` if a preview can meet the error, so that a review can read it.
+    """
     try:
         yield
     except SpurError as error:
@@ -119,12 +131,15 @@ def speaking_for(subject: str, code: str | None = None) -> Iterator[None]:
 
 
 class Provider(dynamic.ResourceProvider):
+    """The base of all our dynamic providers. Those in one process share one session."""
+
     _shared: ClassVar[Session | None] = None
 
     def __init__(self, session: Session | None = None) -> None:
-        self.own_session = session  # without an engine, which is what configures the shared one
+        self.own_session = session  # for tests and mocks, where no engine configures the shared one
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
+        """Make the shared session from the stack's configuration, if no other provider has."""
         if Provider._shared is None:
             config_keys = list(getattr(req.config, "_props", ()))  # Pulumi has no public way to list them
             Provider._shared = Session(
@@ -139,28 +154,32 @@ class Provider(dynamic.ResourceProvider):
 
     @classmethod
     def serves_engine(cls) -> bool:
+        """Return whether Pulumi's engine started this process."""
         return cls._shared is not None
 
     @property
     def session(self) -> Session:
+        """The session of this run."""
         session = self.own_session or Provider._shared
         assert session is not None, "the engine configures a provider before it calls one"
         return session
 
     def request(self, news: Props) -> Request:
+        """Read what the program sent to `check`, and tell the session of the program. Every `check` begins here."""
         with speaking_for("pulumi-spur"):
-            wait_for_approval()
+            self.session.wait_for_approval()
         request = Request.of(news)
         self.session.learn(request.program, previewing=request.preview)
         return request
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
-        """Refresh changes no state: `check` finds drift. But it must not pass for a controller that is away."""
+        """Leave the state as it is in a refresh, as `check` finds drift. Fail if the controller is away."""
         with speaking_for("refresh"):
             self.session.controller.ping()
         return dynamic.ReadResult(id_, props)
 
     def conclude(self, subject: str, report: Report, inputs: Mapping[str, Any], urn: str) -> dynamic.CheckResult:
+        """End a `check`: log the report's warnings and notes, and return its errors or else the inputs."""
         for warning in report.warnings:
             self.session.log.write("warning", warning.line(subject), urn)
         if report.errors:

@@ -3,8 +3,8 @@
 import json
 import secrets
 from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 import pulumi
@@ -27,8 +27,9 @@ from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection
 from ..plan.syntax.diagnostics import Report, quote, some
 from ..run.update import Planned
 from ..spur.controller import within
+from . import unattended
 from .applying import applying
-from .base import Props, Provider, Request, differ, kept, last_plan, shown, speaking_for
+from .base import Props, Provider, Request, copied, differ, known_text, last_plan, shown_inputs, speaking_for
 from .observing import expect_kubernetes, observe
 
 C = TypeVar("C", bound=Claim)
@@ -36,124 +37,201 @@ C = TypeVar("C", bound=Claim)
 _REVISION = "__revision"
 
 
+@dataclass
+class Check(Generic[C]):
+    """One call of a claim's `check`: what it was given, and what it has found."""
+
+    claim_type: type[C]
+    olds: Props  # what the last `check` returned
+    news: Props
+    request: Request
+    report: Report = field(default_factory=Report)
+
+    @cached_property
+    def before(self) -> C | None:
+        """The stored claim, or None if this one is new."""
+        return last_plan(self.claim_type, self.olds)
+
+    @cached_property
+    def token(self) -> Any:
+        """The claim's token. A new one is random, so a preview leaves it unknown: `up --plan` then accepts any."""
+        return self.olds.get(keys.TOKEN) or (pulumi.UNKNOWN if self.request.preview else secrets.token_hex(8))
+
+
 class ClaimProvider(Provider, Generic[C]):
+    """What the claims of clusters, references and pools have in common."""
+
     claim_type: type[C]
     spec_type: type[MembershipSpec]
     noun: str
 
-    def plan(self, spec: Any, before: C | None, observed: Observation, news: Props, report: Report) -> C | None:
+    def observe(self, spec: Any, call: Check[C]) -> Observation:
+        """Return all that this kind of claim is planned from."""
         raise NotImplementedError
 
-    def uses_kubernetes(self, spec: Any, news: Props) -> bool:
+    def plan(self, spec: Any, observed: Observation, call: Check[C]) -> C | None:
+        """Call the planner for this kind of claim. Return None if the report says why there is no plan."""
         raise NotImplementedError
+
+    def last_inputs(self, before: C, olds: Props) -> Props:
+        """Return the inputs that the stored claim was planned from."""
+        return before.spec.model_dump(mode="json")
 
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
-        request, report = self.request(news), Report()
-        name = request.given.get("name", request.resource)
-        subject = f"{self.noun} {quote(name)}"
+        """Make the plan, and return it among the resource's inputs."""
+        call = Check(self.claim_type, olds, news, self.request(news))
+        subject = f"{self.noun} {quote(call.request.given.get('name', call.request.resource))}"
         with speaking_for(subject, code="unreadable"):
-            if request.ignored and (last := last_plan(self.claim_type, olds)):
-                request = request.keeping_ignored(last.spec)
-        # The token is random, so a preview leaves it open: `up --plan` then accepts any.
-        token = olds.get(keys.TOKEN) or (pulumi.UNKNOWN if request.preview else secrets.token_hex(8))
-        checked = kept(news, keys.KUBECONFIG, keys.URN) | kept(olds, "last_repair") | {keys.TOKEN: token}
-        if len(request.program.of_kind("cluster")) > 1 and self.noun == "cluster":
-            summary = "this program has more than one ScopedK0sCluster, and a controller runs only one."
-            report.error(summary, "Use pools instead.", code="two-clusters")
-        spec = inputs.parse(self.spec_type, request.given, report, request.unknown)
-        if request.is_open:
-            open_ends = dict.fromkeys([*request.unknown, "members", keys.OUTPUTS, _REVISION], pulumi.UNKNOWN)
-            checked |= shown(spec, request) | open_ends | {keys.PLAN: keys.UNPLANNED}
-            summary = "its nodes cannot be named yet, as they depend on a value that is not known in a preview."
-            report.warn(summary, code="not-known-yet")
-        elif spec is not None:
-            try:
-                with self.session.planning, within(lambda: spec.timeout):
-                    checked |= self._planned(spec, olds, news, request, token, report)
-            except SpurError as error:
-                report.error(str(error), code="unreadable")
-        else:
-            with suppress(SpurError), self.session.planning:
-                self._check_selection(olds, request, report)
-        return self.conclude(subject, report, checked, request.urn)
-
-    def _check_selection(self, olds: Props, request: Request, report: Report) -> None:
-        """Some input is malformed. The terms that are not can still be tried, so that one preview shows it all."""
-        terms = {key: value for key, value in request.given.items() if key in ("nodes", "partition", "selector")}
-        sound = {key: value for key, value in terms.items() if inputs.parse(Selection, {key: value}, Report())}
-        if sound and (partial := inputs.parse(Selection, sound, report)):
-            before, fleet = last_plan(self.claim_type, olds), self.session.source(preview=request.preview).fleet
-            machines = selection.inventory(fleet, before.members if before else {})
-            selection.check(partial, before.spec if before else None, machines, report)
-
-    def _planned(self, spec: Any, olds: Props, news: Props, request: Request, token: Any, report: Report) -> Props:
-        before = last_plan(self.claim_type, olds)
-        if before and self.session.is_unattended:  # `reconcile` starts no update until the last edit has finished
-            before = before.with_drops_marked(before.releasing, by_edit=False)
-        source, kubeconfig = self.session.source(preview=request.preview), news.get(keys.KUBECONFIG)
-        if isinstance(before, ClusterClaim) and before.kubernetes:
-            expect_kubernetes(source)
-        observed = observe(
-            source,
-            token if isinstance(token, str) else "",
-            kubeconfig,
-            uses_kubernetes=self.uses_kubernetes(spec, news),
-        )
-        # A pool's may be fetched from the new cluster. Only a preview tells: there it is then unknown.
-        given = (
-            isinstance(kubeconfig, str) and request.preview if isinstance(spec, PoolSpec) else kubeconfig is not None
-        )
-        anchor = news.get(keys.HOME) if isinstance(spec, PoolSpec) else observed.token
-        observed = replace(
-            observed,
-            command=lambda: self.session.command,
-            program=request.program,
-            resource=request.resource,
-            holder=pool_holder(spec.name) if isinstance(spec, PoolSpec) else CLUSTER,
-            stack=request.stack,
-            anchor=anchor if isinstance(anchor, str) else "",
-            kubeconfig_is_given=given,
-            retained=bool(news.get(keys.RETAINED)),
-            deleted_with=bool(news.get(keys.DELETED_WITH)),
-        )
-        if before is None and isinstance(spec, PoolSpec) and (lost := pool.lost_token(spec.name, observed)):
-            observed, token = replace(observed, token=lost), lost
-        if before is None and request.ignored:
-            spec = _with_ignored_from_record(spec, request, observed, report)
-            if spec is None:
-                return {}
-        claim = self.plan(spec, before, observed, news, report)
-        if claim is None:
-            return {}
-        self.session.lend_kubeconfig(kubeconfig)
-        if observed.seen:
-            self.session.update.note_first_look(observed.record)
-        if observed.token and not report.errors:
-            known = kubeconfig if isinstance(kubeconfig, str) else None
-            self.session.update.plans[observed.token] = Planned(claim, known, request.urn)
-        properties = shown(spec, request) | _properties(claim) | {keys.TOKEN: token}
-        if before is None or claim.revision != before.revision:
-            zone_label = claim.spec.zone_label if isinstance(claim, ClusterClaim) else cluster_in(news).spec.zone_label
-            self.session.fleet_summary = self.session.fleet_summary or _fleet_summary(observed, zone_label)
-            properties[keys.REVIEW] = self.session.fleet_summary
-            if not report.errors and (changes := revisions.summary(claim)):
-                self.session.log.write("note", f"{claim.holder().name}: {changes}", request.urn)
-            for line in () if report.errors else deletions.summary(claim.effects.deletions):
-                self.session.log.write("note", line, request.urn)
-            for repair in claim.effects.repairs:
-                report.warn(f"will {repair}.", code="drift")
-        repaired = {"last_repair": some(claim.effects.repairs, 4, "; ")} if claim.effects.repairs else {}
-        return properties | repaired
+            spec = self._read_inputs(call)
+            if self.session.is_unattended:
+                self._refuse_an_edit(spec, call)
+        checked = copied(news, keys.KUBECONFIG, keys.URN) | copied(olds, "last_repair") | {keys.TOKEN: call.token}
+        is_refused = self.session.is_unattended and call.report.errors  # planning it would put its values in the log
+        if not is_refused:
+            checked |= self._planned_properties(spec, call)
+        return self.conclude(subject, call.report, checked, call.request.urn)
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        """Report a change if the plan has a new revision, or the kubeconfig is another."""
         # A refresh that runs the program calls this without `check`, and so without a plan.
         return dynamic.DiffResult(changes=keys.PLAN in news and differ(olds, news, _REVISION, keys.KUBECONFIG))
 
     def create(self, props: Props) -> dynamic.CreateResult:
+        """Store the plan."""
         return dynamic.CreateResult(props[keys.TOKEN], _outputs(props))
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
+        """Store the plan."""
         return dynamic.UpdateResult(_outputs(news))
+
+    def _read_inputs(self, call: Check[C]) -> MembershipSpec | None:
+        """Return the spec, with ignored inputs at their last values. It is None if an input is malformed or unknown."""
+        if call.request.ignored and call.before:
+            call.request = call.request.keeping_ignored(call.before.spec)
+        if self.noun == "cluster" and len(call.request.program.of_kind("cluster")) > 1:
+            summary = "this program has more than one ScopedK0sCluster, and a controller runs only one."
+            call.report.error(summary, "Use pools instead.", code="two-clusters")
+        return inputs.parse(self.spec_type, call.request.given, call.report, call.request.unknown)
+
+    def _refuse_an_edit(self, spec: MembershipSpec | None, call: Check[C]) -> None:
+        """Report an error unless the inputs and the kubeconfig are known to be those of the stored claim."""
+        if call.before is None:
+            call.report.error(unattended.NOT_CREATED, code=unattended.EDIT)
+        elif call.request.has_unknowns:
+            call.report.error(unattended.NOT_KNOWN, code=unattended.EDIT)
+        elif spec is not None:
+            names = unattended.changed_inputs(self.last_inputs(call.before, call.olds), spec.model_dump(mode="json"))
+            if differ(call.olds, call.news, keys.KUBECONFIG):
+                names.append(keys.KUBECONFIG)
+            unattended.refuse_changed_inputs(names, call.report)
+
+    def _planned_properties(self, spec: MembershipSpec | None, call: Check[C]) -> Props:
+        """Return the properties that show and store the plan, as far as a plan can be made."""
+        if call.request.has_unknowns:
+            summary = "its nodes cannot be named yet, as they depend on a value that is not known in a preview."
+            call.report.warn(summary, code="not-known-yet")
+            unknown = dict.fromkeys([*call.request.unknown, "members", keys.OUTPUTS, _REVISION], pulumi.UNKNOWN)
+            return shown_inputs(spec, call.request) | unknown | {keys.PLAN: keys.UNPLANNED}
+        if spec is None:
+            with suppress(SpurError), self.session.planning:
+                self._check_selection(call)
+            return {}
+        try:
+            with self.session.planning, within(lambda: spec.timeout):
+                return self._make_plan(spec, call)
+        except SpurError as error:
+            call.report.error(str(error), code="unreadable")
+            return {}
+
+    def _check_selection(self, call: Check[C]) -> None:
+        """Check the well-formed parts of the selection when some input is malformed, so one preview shows it all."""
+        selecting = copied(call.request.given, "nodes", "partition", "selector")
+        well_formed = {
+            key: value for key, value in selecting.items() if inputs.parse(Selection, {key: value}, Report())
+        }
+        partial = inputs.parse(Selection, well_formed, call.report) if well_formed else None
+        if partial:
+            before, fleet = call.before, self.session.source(preview=call.request.preview).fleet
+            machines = selection.inventory(fleet, before.members if before else {})
+            selection.check(partial, before.spec if before else None, machines, call.report)
+
+    def _make_plan(self, spec: MembershipSpec, call: Check[C]) -> Props:
+        """Observe, plan, and return the plan as properties. There are none if the report says why there is no plan."""
+        observed = self.observe(spec, call)
+        if call.before is None and call.request.ignored:
+            recorded = _with_ignored_from_record(spec, call.request, observed, call.report)
+            if recorded is None:
+                return {}
+            spec = recorded
+        claim = self.plan(spec, observed, call)
+        if claim is None:
+            return {}
+        properties = shown_inputs(spec, call.request) | _as_properties(claim)
+        properties[keys.TOKEN] = observed.token or call.token
+        if self.session.is_unattended:
+            unattended.refuse_a_start(claim, call.report)
+        elif wipes := unattended.wipes_of_edits(claim):
+            properties[keys.WIPES_OF_EDITS] = sorted(wipes)
+        self._share_with_this_run(claim, observed, call)
+        if call.before is None or claim.revision != call.before.revision:
+            properties[keys.REVIEW] = self._fleet_summary(claim, observed, call.news)
+            self._describe_changes(claim, call)
+        return properties
+
+    def _observe(self, call: Check[C], *, uses_kubernetes: bool) -> Observation:
+        """Return the fleet and Kubernetes, with the facts that every kind of claim has."""
+        observed = observe(
+            self.session.source(preview=call.request.preview),
+            known_text(call.token),
+            call.news.get(keys.KUBECONFIG),
+            uses_kubernetes=uses_kubernetes,
+        )
+        return replace(
+            observed,
+            command=lambda: self.session.command,
+            program=call.request.program,
+            resource=call.request.resource,
+            stack=call.request.stack,
+            retained=bool(call.news.get(keys.RETAINED)),
+            deleted_with=bool(call.news.get(keys.DELETED_WITH)),
+        )
+
+    def _share_with_this_run(self, claim: C, observed: Observation, call: Check[C]) -> None:
+        """Hand the plan to the session, where the claim's membership and removal look for it."""
+        kubeconfig = call.news.get(keys.KUBECONFIG)
+        self.session.lend_kubeconfig(kubeconfig)
+        if observed.seen:
+            self.session.update.note_first_look(observed.record)
+        if observed.token and not call.report.errors:
+            self.session.update.plans[observed.token] = Planned(
+                claim,
+                kubeconfig if isinstance(kubeconfig, str) else None,
+                call.request.urn,
+                stored=call.before,
+                left_by_edits=frozenset(call.olds.get(keys.WIPES_OF_EDITS, ())).intersection(claim.releasing),
+            )
+
+    def _fleet_summary(self, claim: C, observed: Observation, news: Props) -> str:
+        """Return the fleet as this run found it, for reviews. The first claim that changes makes it for all."""
+        if self.session.fleet_summary is None:
+            cluster_claim = claim if isinstance(claim, ClusterClaim) else cluster_in(news)
+            record = observed.record if observed.seen else None
+            summary = summarize_fleet(observed.fleet, record, cluster_claim.spec.zone_label, _rack_labels(observed))
+            self.session.fleet_summary = summary.dump()
+        return self.session.fleet_summary
+
+    def _describe_changes(self, claim: C, call: Check[C]) -> None:
+        """Tell the user what a new revision does: its steps, those of deleted pools, and its repairs."""
+        for repair in claim.effects.repairs:
+            call.report.warn(f"will {repair}.", code="drift")
+        if call.report.errors:
+            return
+        if steps := revisions.summary(claim):
+            self.session.log.write("note", f"{claim.holder().name}: {steps}", call.request.urn)
+        for line in deletions.summary(claim.effects.deletions):
+            self.session.log.write("note", line, call.request.urn)
+        if self.session.is_unattended and call.before:
+            unattended.announce_work(claim, call.before, call.report)
 
 
 def _with_ignored_from_record(
@@ -171,92 +249,129 @@ def _with_ignored_from_record(
     return inputs.parse(type(spec), request.keeping_ignored(recorded).given, report)
 
 
-def _fleet_summary(observed: Observation, zone_label: str | None) -> str:
-    """With the racks of the program's pools, and of those on record, which it may be deleting."""
+def _rack_labels(observed: Observation) -> set[str]:
+    """Return the `pack_by` of the program's pools, and of the pools on record, which it may be deleting."""
     specs = [
         *(each.spec for each in observed.program.declarations),
         *map(observed.record.spec_of, observed.record.holders),
     ]
-    rack_labels = {spec.pack_by for spec in specs if isinstance(spec, PoolSpec) and spec.pack_by}
-    return summarize_fleet(observed.fleet, observed.record if observed.seen else None, zone_label, rack_labels).dump()
+    return {spec.pack_by for spec in specs if isinstance(spec, PoolSpec) and spec.pack_by}
 
 
 def _outputs(props: Props) -> Props:
-    return {key: value for key, value in props.items() if key != keys.REVIEW}
+    """Return a claim's properties without those that are only read from its inputs."""
+    return {key: value for key, value in props.items() if key not in (keys.REVIEW, keys.WIPES_OF_EDITS)}
 
 
-def _properties(claim: Claim) -> Props:
-    return {
+def _as_properties(claim: Claim) -> Props:
+    """Return the properties that store a claim, show it in a diff, and give its outputs to the program."""
+    properties = {
         "members": claim.lines,
         keys.PLAN: claim.dump(),
         keys.OUTPUTS: json.dumps(claim.outputs() | {keys.REVISION: claim.revision}),
         _REVISION: claim.revision,
     }
+    if claim.effects.repairs:
+        properties["last_repair"] = some(claim.effects.repairs, 4, "; ")
+    return properties
 
 
-class ClusterReferenceProvider(ClaimProvider[ClusterClaim]):
+class _ClusterProvider(ClaimProvider[ClusterClaim]):
+    """What the claims of a cluster and of a reference to one have in common."""
+
     claim_type, spec_type, noun = ClusterClaim, ClusterSpec, "cluster"
 
-    def uses_kubernetes(self, spec: ClusterSpec, news: Props) -> bool:
-        return spec.manage_kubernetes
+    def observe(self, spec: ClusterSpec, call: Check[ClusterClaim]) -> Observation:
+        """Return all that a cluster is planned from."""
+        if call.before and call.before.kubernetes:
+            expect_kubernetes(self.session.source(preview=call.request.preview))
+        observed = self._observe(call, uses_kubernetes=spec.manage_kubernetes)
+        is_given = call.news.get(keys.KUBECONFIG) is not None
+        return replace(observed, holder=CLUSTER, anchor=observed.token, kubeconfig_is_given=is_given)
 
-    def plan(
-        self, spec: ClusterSpec, before: ClusterClaim | None, observed: Observation, news: Props, report: Report
-    ) -> ClusterClaim | None:
-        return reference.plan_reference(spec, before, _with_known_access(observed, before, news), report)
+
+def _with_known_access(observed: Observation, call: Check[ClusterClaim]) -> Observation:
+    """Return the observation without Kubernetes access, if that access is new and may not be real.
+
+    Spur does not tell a caller who is no admin whether it serves a kubeconfig. For such a caller the last plan counts.
+    """
+    had_no_access = call.before is not None and not call.before.kubernetes
+    relies_on_spur = observed.has_access and keys.KUBECONFIG not in call.news
+    if had_no_access and relies_on_spur and observed.fleet.abilities.refused_caller is not None:
+        return replace(observed, kubernetes=Unmanaged())
+    return observed
 
 
-class ClusterClaimProvider(ClusterReferenceProvider):
-    def plan(
-        self, spec: ClusterSpec, before: ClusterClaim | None, observed: Observation, news: Props, report: Report
-    ) -> ClusterClaim | None:
-        return cluster.plan_cluster(spec, before, _with_known_access(observed, before, news), report)
+class ClusterReferenceProvider(_ClusterProvider):
+    """The claim of `ScopedK0sCluster.get`, which holds no nodes."""
+
+    def plan(self, spec: ClusterSpec, observed: Observation, call: Check[ClusterClaim]) -> ClusterClaim | None:
+        """Describe the running cluster."""
+        return reference.plan_reference(spec, call.before, _with_known_access(observed, call), call.report)
+
+    def last_inputs(self, before: ClusterClaim, olds: Props) -> Props:
+        """Return the inputs that the last diff showed. The stored spec also has values from the cluster's owner."""
+        defaults = ClusterSpec().model_dump(mode="json")
+        return defaults | copied(olds, *defaults)
+
+
+class ClusterClaimProvider(_ClusterProvider):
+    """The claim of a `ScopedK0sCluster`."""
+
+    def plan(self, spec: ClusterSpec, observed: Observation, call: Check[ClusterClaim]) -> ClusterClaim | None:
+        """Plan the cluster."""
+        return cluster.plan_cluster(spec, call.before, _with_known_access(observed, call), call.report)
 
     def delete(self, _id: str, props: Props) -> None:
+        """Take down what is left of the cluster, as when its membership was never created."""
         with applying(self.session, ClusterClaim, props, deleting=True) as task:
             teardown.delete(task, None)
 
 
-def _with_known_access(observed: Observation, before: ClusterClaim | None, news: Props) -> Observation:
-    """Spur does not tell a caller who is no admin whether it serves a kubeconfig, so go by the last plan."""
-    is_new = before and not before.kubernetes and observed.has_access and keys.KUBECONFIG not in news
-    return (
-        replace(observed, kubernetes=Unmanaged())
-        if is_new and observed.fleet.abilities.refused_caller is not None
-        else observed
-    )
-
-
 class PoolClaimProvider(ClaimProvider[PoolClaim]):
+    """The claim of a `NodePool`."""
+
     claim_type, spec_type, noun = PoolClaim, PoolSpec, "pool"
 
-    def uses_kubernetes(self, spec: PoolSpec, news: Props) -> bool:
-        return keys.KUBECONFIG in news or cluster_in(news).kubernetes
+    def observe(self, spec: PoolSpec, call: Check[PoolClaim]) -> Observation:
+        """Return all that a pool is planned from. If the state has lost the pool, the record gives its token."""
+        news, is_new = call.news, call.before is None
+        observed = self._observe(call, uses_kubernetes=keys.KUBECONFIG in news or cluster_in(news).kubernetes)
+        # A pool's kubeconfig may have been fetched from a new cluster. Only a preview tells: there it is unknown.
+        is_given = call.request.preview and isinstance(news.get(keys.KUBECONFIG), str)
+        anchor = known_text(news.get(keys.HOME))
+        observed = replace(observed, holder=pool_holder(spec.name), anchor=anchor, kubeconfig_is_given=is_given)
+        if is_new and (lost := pool.lost_token(spec.name, observed)):
+            return replace(observed, token=lost)
+        return observed
 
-    def plan(
-        self, spec: PoolSpec, before: PoolClaim | None, observed: Observation, news: Props, report: Report
-    ) -> PoolClaim | None:
-        parent = cluster_in(news)
-        home = "" if isinstance(news.get(keys.HOME), Unknown) else news.get(keys.HOME)
-        neighbours = Neighbours(parent, None if parent.origin == "referenced" else home, pools_in(news))
-        return pool.plan_pool(spec, before, neighbours, observed, report)
+    def plan(self, spec: PoolSpec, observed: Observation, call: Check[PoolClaim]) -> PoolClaim | None:
+        """Plan the pool, beside its cluster and the pools that were declared before it."""
+        parent, home = cluster_in(call.news), call.news.get(keys.HOME)
+        if parent.origin == "referenced":
+            home = None
+        elif isinstance(home, Unknown):
+            home = ""
+        return pool.plan_pool(spec, call.before, Neighbours(parent, home, pools_in(call.news)), observed, call.report)
 
     def delete(self, _id: str, props: Props) -> None:
+        """Give back the nodes that the pool still has."""
         with applying(self.session, PoolClaim, props, deleting=True) as task:
             pool_deletion.delete(task)
 
 
 def cluster_in(news: Props) -> ClusterClaim:
+    """Return the cluster's claim that was sent along with another resource."""
     if not isinstance(news.get(keys.CLUSTER), str):
         raise SpurError("its cluster is not in this stack's state yet. Include the cluster in this update.")
     return stored.load(ClusterClaim, news[keys.CLUSTER], "the cluster's state")
 
 
 def pools_in(news: Props) -> tuple[PoolClaim, ...]:
-    """Without those that --target has kept from being created."""
-    return tuple(_pool(text) for text in news.get(keys.POOLS, ()) if text)
+    """Return the pools' claims that were sent along. A pool that --target kept from being created has none."""
+    return tuple(_load_pool(text) for text in news.get(keys.POOLS, ()) if text)
 
 
 @lru_cache(maxsize=256)  # each pool is handed all those before it
-def _pool(text: str) -> PoolClaim:
+def _load_pool(text: str) -> PoolClaim:
     return stored.load(PoolClaim, text, "a pool's state")

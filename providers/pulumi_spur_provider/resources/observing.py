@@ -1,4 +1,4 @@
-"""What a claim's plan gets to see."""
+"""Reading Spur and Kubernetes into the observation that a plan is made from."""
 
 import importlib
 import threading
@@ -12,7 +12,10 @@ from ..run.sources import Live, Source, workloads
 
 
 def expect_kubernetes(source: Source) -> None:
-    """Load its HTTP client, which takes about as long as a large fleet does to arrive, while that is awaited."""
+    """Start to import the HTTP client for Kubernetes in the background.
+
+    That takes about as long as a large fleet takes to arrive, so the two can overlap.
+    """
     if isinstance(source, Live):
         _start_loading("..kubernetes.transport")
 
@@ -25,7 +28,10 @@ def _start_loading(module: str) -> None:
 def observe(
     source: Source, token: str, kubeconfig: str | Unknown | None, *, uses_kubernetes: bool = True
 ) -> Observation:
-    """Kubernetes being away is no error here: only a plan knows whether it can do without."""
+    """Return the fleet, and Kubernetes as far as it can be seen.
+
+    An API server that is away is no error here: only the planner knows whether it can do without.
+    """
     if isinstance(kubeconfig, str):
         source.kubeconfig_text(kubeconfig)  # refuses a broken one, also while there is no cluster to try it on
     fleet = source.fleet

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from ..config import settings
-from ..engine import checked
+from ..engine import approval
 from ..engine.lifetime import Lifetime
 from ..engine.log import Log
 from ..errors import SpurError
@@ -24,14 +24,20 @@ _PREVIEWS_ONLY = "SPUR_SNAPSHOT is set, and a snapshot serves previews only. Uns
 
 
 class Clock:
+    """The time that timeouts and waits go by. Tests replace it."""
+
     def now(self) -> float:
+        """Return the seconds since some fixed moment."""
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:
+        """Wait so long."""
         time.sleep(seconds)
 
 
 class Session:
+    """One run's settings, connections and observations, and what it has planned so far."""
+
     def __init__(
         self,
         config: settings.Config,
@@ -50,7 +56,7 @@ class Session:
         self._config = config
         self._spelt = spelt
         self._config_keys = tuple(config_keys)
-        self.is_unattended = checked.UNATTENDED in environment
+        self.is_unattended = approval.UNATTENDED in environment
         """Whether `pulumi-spur reconcile` started the engine."""
         # ESC sets variables inside the engine, where `reconcile` cannot withhold them.
         withheld = _ONLY_FOR_A_PERSON if self.is_unattended else ()
@@ -64,7 +70,7 @@ class Session:
         self.draining = frozenset[str]()
         """The nodes that this run's pools have started to remove."""
         self.taking_turns = threading.Lock()
-        """Held while that changes, or two pools could spend one disruption budget twice."""
+        """Held while `draining` changes, or two pools could spend one disruption budget twice."""
         self.program = Program()
         """Empty in a destroy or a refresh, where no resource is checked."""
         self.previewing = False
@@ -75,16 +81,25 @@ class Session:
         """Those of the resources that this run has planned or deleted, for a teardown to read the owner record with."""
 
     def lend_kubeconfig(self, kubeconfig: object) -> None:
+        """Keep a resource's kubeconfig, if it has a known one, for a teardown in this run to use."""
         if kubeconfig and isinstance(kubeconfig, str) and kubeconfig not in self.kubeconfigs:
             self.kubeconfigs.append(kubeconfig)
 
     def learn(self, program: Program, *, previewing: bool) -> None:
-        """Every resource sends the same program, unless some are declared late: then the last has them all."""
+        """Keep the fullest description of the program so far.
+
+        Every resource sends the same one, unless some are declared in an `apply`: then the last has them all.
+        """
         self.program = max(program, self.program, key=lambda each: len(each.declarations))
         self.previewing = previewing
 
+    def wait_for_approval(self) -> None:
+        """Wait until `pulumi-spur reconcile` lets its update go ahead. Any other command's does so at once."""
+        approval.wait_for_approval(self._environment)
+
     @cached_property
     def controller(self) -> Controller:
+        """The connection to Spur. A run that plans from a snapshot has none."""
         if self._snapshot_path:
             raise SpurError(_PREVIEWS_ONLY)
         resolved = settings.resolve(self._config, self._environment, self._spelt)
@@ -103,9 +118,11 @@ class Session:
         return replace(self._read_command(), allowed_wipes=allowed)
 
     def config_values(self) -> list[str]:
+        """Return every text in the stack's configuration."""
         return [value for value in map(self._config, self._config_keys) if isinstance(value, str)]
 
     def source(self, *, preview: bool) -> Source:
+        """Return what plans read from: a snapshot if SPUR_SNAPSHOT names one, and else Spur and Kubernetes."""
         if self._given_source or not self._snapshot_path:
             return self._given_source or self._live
         if not preview:
@@ -114,6 +131,7 @@ class Session:
 
     @cached_property
     def _snapshot(self) -> Source:
+        """The snapshot that SPUR_SNAPSHOT names. One that is too old is refused."""
         from . import snapshot  # most runs have none
 
         try:
@@ -129,6 +147,7 @@ class Session:
         return found
 
     def close(self) -> None:
+        """Close the connections that this run has opened."""
         self._live.close()
         if "controller" in vars(self):
             self.controller.close()

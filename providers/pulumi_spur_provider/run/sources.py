@@ -16,25 +16,30 @@ from ..spur.controller import Controller
 
 
 class Source(Protocol):
+    """What a plan reads Spur and Kubernetes from: the real ones, or a snapshot."""
+
     @property
-    def fleet(self) -> Fleet: ...
+    def fleet(self) -> Fleet:
+        """Spur's nodes, running jobs and cluster."""
 
     @property
     def queue(self) -> Queue | None:
-        """None if it cannot be read."""
+        """The batch jobs that are waiting, or None if they cannot be read."""
 
     @property
     def now(self) -> int:
-        """In Unix seconds."""
+        """The controller's time, in Unix seconds."""
 
     def kubeconfig_text(self, text_or_path: str) -> str | None:
-        """Refuses one that could never work. None if this source reads no kubeconfig."""
+        """Return a kubeconfig's text, or None if this source reads none. Refuse one that could never work."""
 
     def kubernetes(self, kubeconfig: str | None, *, of_spur: bool = True) -> KubernetesView:
-        """None stands for the kubeconfig that the controller serves."""
+        """Return a view of the cluster that this kubeconfig opens. None stands for the one that Spur serves."""
 
 
 class Live:
+    """The source that asks the real controller and API server."""
+
     def __init__(self, connect: Callable[[], Controller]) -> None:
         self._connect = connect
         self._readers: dict[str | None, Reader] = {}
@@ -42,20 +47,25 @@ class Live:
 
     @cached_property
     def fleet(self) -> Fleet:
+        """Spur's nodes, running jobs and cluster."""
         return self._connect().fleet(abilities=self._abilities)
 
     @cached_property
     def queue(self) -> Queue | None:
+        """The batch jobs that are waiting, or None if they cannot be read."""
         return self._connect().queue(self.fleet.jobs)
 
     @cached_property
     def now(self) -> int:
+        """The controller's time, in Unix seconds."""
         return self._connect().time()
 
     def kubeconfig_text(self, text_or_path: str) -> str | None:
+        """Return a kubeconfig's text. Refuse one that could never work."""
         return Kubeconfig(text_or_path).text
 
     def kubernetes(self, kubeconfig: str | None, *, of_spur: bool = True) -> KubernetesView:
+        """Return the one view of the cluster that this kubeconfig opens. None stands for the one that Spur serves."""
         if kubeconfig not in self._readers:
             text = self._abilities.admin_kubeconfig if kubeconfig is None else kubeconfig
             if isinstance(text, ControllerError):
@@ -65,6 +75,7 @@ class Live:
         return self._readers[kubeconfig]
 
     def close(self) -> None:
+        """Close the connections to Kubernetes."""
         for api in self._apis:
             api.close()
 
@@ -74,7 +85,7 @@ class Live:
 
 
 def workloads(view: KubernetesView, policy: Removal) -> Workloads:
-    """What the checks of a removal need."""
+    """Return the pods, budgets, volumes and rights that the rules of a removal look at."""
     past_budgets = policy.ignore_disruption_budgets
     pods = view.pods  # before budgets: an eviction in between is then counted twice, and not missed
     budgets = () if past_budgets else view.budgets

@@ -15,6 +15,8 @@ class Planned:
     claim: Claim
     kubeconfig: str | None  # the program's
     urn: str
+    stored: Claim | None = None  # the claim as it was in the state when this run began
+    left_by_edits: frozenset[str] = frozenset()  # still here, though a person's update was to wipe them for an edit
     is_applied: bool = False  # its membership is done, or had nothing to do
     joined: frozenset[str] = frozenset()  # the workers that its membership had to see become Ready
     joined_by_edit: frozenset[str] = frozenset()  # those of them that an edit asked for
@@ -24,7 +26,7 @@ class Planned:
 
     @property
     def unproven(self) -> frozenset[str]:
-        """All its workers, if its membership failed or was left out: then nothing has seen the new ones Ready."""
+        """The workers that nothing has seen Ready: all of them if its membership failed or was left out, else none."""
         claim = self.claim
         has_no_membership = isinstance(claim, ClusterClaim) and claim.origin == "referenced"
         if self.is_applied or has_no_membership:
@@ -32,7 +34,10 @@ class Planned:
         return frozenset(name for name in claim.owned if claim.members[name].role != "controller")
 
     def take_on(self, names: frozenset[str]) -> frozenset[str]:
-        """Return those whose wipe nothing in this run has begun. Pulumi may delete several old removals at once."""
+        """Mark these nodes' wipes as begun, and return those that were not yet.
+
+        Pulumi may delete several old removals of one claim at once, and only one of them is to wipe each node.
+        """
         with self._lock:
             untried, self._taken_on = names - self._taken_on, names | self._taken_on
         return untried
@@ -40,6 +45,8 @@ class Planned:
 
 @dataclass
 class Update:
+    """An update's id, and the plans that it has made."""
+
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     plans: dict[str, Planned] = field(default_factory=dict)  # by the claim's token
     earlier: frozenset[str] | None = None  # the ids of the updates before this one, once the owner record was read
@@ -51,6 +58,7 @@ class Update:
 
     @property
     def claims(self) -> list[Claim]:
+        """The claims that this update has planned, in the order of planning."""
         return [each.claim for each in self.plans.values()]
 
     def joined_before_removals_of(self, token: str) -> frozenset[str]:

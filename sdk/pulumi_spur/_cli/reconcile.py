@@ -1,4 +1,4 @@
-"""`pulumi-spur reconcile`."""
+"""The command `pulumi-spur reconcile`."""
 
 import sys
 import time
@@ -44,6 +44,7 @@ def reconcile(stack: str | None, cwd: Path, every: int | None) -> None:
 
 
 def _write(text: str) -> None:
+    """Print each line of the text after the time in UTC."""
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     for line in filter(str.strip, text.splitlines()):
         click.echo(f"{now} {plain(line.expandtabs(4))}")

@@ -1,40 +1,39 @@
-"""A round: preview, judge, and apply the saved plan. And one round after another."""
+"""A round, which previews and then applies what is due, and the loop of rounds."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from enum import IntEnum
-from pathlib import Path
 
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax.diagnostics import quote, some
 
 from .._review.preview import Diagnostic
+from .._urns import name_of
 from .command import Locked
-from .overdue import closing_line
-from .preview import Preview
+from .preview import Preview, with_code
 from .stack import Outdated, Stack, State
 from .stopping import Stop, Stopped
-from .verdict import Verdict, judge
 
-ATTEMPTS = 3
+_MOST_UPDATES = 3  # in one round
 _MOST_NAMED = 20
-_RUN_UP_AGAIN = "[removal-takes-another-update]"  # a round does that by itself
+_WIPES_COME_NEXT = "removal-takes-another-update"
+_OVERDUE = ("node-leaving", "term-postponed")  # a node is dropped and must stay for now, or a term was not applied
+_MOVED_ON = "the plan no longer holds, as the stack, the fleet or the time has moved on."
 
 
 class Exit(IntEnum):
+    """The command's exit codes. 2 is a wrong command line."""
+
     DONE = 0
     FAILED = 1
-    NEEDS_A_PERSON = 3  # 2 is a wrong command line
-
-
-class _WipesAreNext(SpurError):
-    """An update has created a removal, and only the next one can wipe with it."""
+    NEEDS_A_PERSON = 3
 
 
 def run(stack: Stack, every: int | None, stop: Stop, write: Callable[[str], None]) -> int:
-    """The exit code. A loop outlasts every round, as the next `up` or the end of an outage may put things right."""
+    """Run one round, or one every so many seconds until stopped, and return the exit code.
+
+    No round ends the loop, as a person's `up` or the end of an outage may put things right.
+    """
     outcome: Exit | None = None
     try:
         while True:
@@ -50,80 +49,73 @@ def run(stack: Stack, every: int | None, stop: Stop, write: Callable[[str], None
 
 
 class Round:
+    """One go at applying what is due, and its log."""
+
     def __init__(self, stack: Stack, write: Callable[[str], None]) -> None:
         self._stack, self._write = stack, write
-        self._said: set[Diagnostic] = set()
+        self._written: set[str] = set()
         self._has_updated = False
 
     def run(self) -> Exit:
+        """Apply what is due, unless something takes a person."""
         try:
-            try:
-                return self._update()
-            except _WipesAreNext:
-                self._write("added what removes nodes, and goes on to the update that uses it.")
-                return self._update()
+            for _ in range(_MOST_UPDATES):
+                try:
+                    if (outcome := self._attempt()) is not None:
+                        return outcome
+                    self._write("added what removes nodes, and goes on to the update that uses it.")
+                except Outdated:
+                    self._write(_MOVED_ON)
+            raise SpurError(f"gave up after {_MOST_UPDATES} plans. The next run goes on from here.")
         except Locked:
             self._write("skipped: another update has the stack locked. If that one was killed, run `pulumi cancel`.")
             return Exit.DONE
         except (SpurError, OSError) as error:
             self._write(f"error: {error}")
-        return Exit.FAILED
+            return Exit.FAILED
 
-    def _update(self) -> Exit:
-        for _ in range(ATTEMPTS):
-            with tempfile.TemporaryDirectory(prefix="pulumi-spur-") as directory, suppress(Outdated):
-                return self._attempt(Path(directory, "plan.json"))
-            self._write("the plan no longer holds, as the stack, the fleet or the time has moved on.")
-        raise SpurError(f"gave up after {ATTEMPTS} plans. Nothing was applied that had not been checked.")
-
-    def _attempt(self, plan: Path) -> Exit:
+    def _attempt(self) -> Exit | None:
+        """Preview, and make an update if anything is due. Return None if the wipes need a second update."""
         # Only a whole preview shows other resources, and an edit that reaches ours through one of them.
-        whole = self._stack.preview(plan)
-        verdict = judge(whole)
-        if verdict.obstacles:
-            return self._refuse(verdict.obstacles)
-        if whole.failed or verdict.due:
-            return self._apply(plan, whole, verdict)
-        self._say_all(whole)
-        return self._conclude(whole.diagnostics, whole, verdict)
-
-    def _apply(self, plan: Path, whole: Preview, of_whole: Verdict) -> Exit:
-        state = self._stack.state()
-        targets = state.targets(of_whole.left_out)
-        ours = self._stack.preview(plan, targets)
-        verdict = judge(ours)
-        if verdict.left_out:  # new since the whole preview, and this plan would apply it
-            raise Outdated
-        if obstacles := (*verdict.obstacles, *_interrupted_deletions(state)):
+        whole = ours = self._stack.preview()
+        if whole.failed and not whole.obstacles():  # another resource may have ended it early
+            ours = self._stack.preview(only_ours=True)
+        if obstacles := ours.obstacles():
             return self._refuse(obstacles)
-        self._say_all(ours)
+        for diagnostic in ours.diagnostics:
+            self._log(diagnostic)
         if ours.failed:
             raise SpurError("the preview failed, and nothing was changed.")
-        if not verdict.due:
-            return self._conclude(ours.diagnostics, whole, of_whole)
-        for line in verdict.due:
-            self._write(f"due: {line}")
+        if not ours.due():
+            return self._conclude(ours.diagnostics, whole)
+        state = self._stack.state()
+        if state.being_deleted:  # by a destroy that was killed, which no preview shows
+            return self._refuse(f"{quote(name_of(urn))}: its deletion was interrupted." for urn in state.being_deleted)
+        heard = self._update(ours, state)
+        return None if with_code(heard, _WIPES_COME_NEXT) else self._conclude(heard, whole)
+
+    def _update(self, preview: Preview, before: State) -> list[Diagnostic]:
+        """Make the update, and return its diagnostics. It plans anew, so it may have other work than the preview."""
         heard: list[Diagnostic] = []
 
         def hear(diagnostic: Diagnostic) -> None:
             heard.append(diagnostic)
-            self._say(diagnostic)
+            self._log(diagnostic)
+            self._log_due(with_code([diagnostic], "due"))
 
-        if not self._stack.up(plan, targets, state, verdict.fingerprints, hear):
-            raise SpurError("the update failed. The next run goes on from here.")
-        self._has_updated = True
-        self._say_what_came_along(verdict, state.outputs, self._stack.state().outputs)
-        if verdict.takes_two_updates:
-            raise _WipesAreNext("the wipes take another update. The next run goes on from here.")
-        return self._conclude(heard, whole, of_whole)
+        self._log_due(preview.due())
+        if self._stack.up(preview, hear):
+            self._has_updated = True
+        else:
+            self._write(_MOVED_ON)
+        old, new = before.outputs, self._stack.state().outputs
+        followed = [f"provider {quote(name)}" for name in preview.changed_providers()]
+        followed += [f"output {quote(name)}" for name in sorted(old | new) if old.get(name) != new.get(name)]
+        if followed:
+            self._write(f"followed the program, as Pulumi leaves them out of no update: {some(followed, _MOST_NAMED)}.")
+        return heard
 
-    def _say_what_came_along(self, verdict: Verdict, before: dict[str, object], after: dict[str, object]) -> None:
-        outputs = sorted(name for name in before.keys() | after if before.get(name) != after.get(name))
-        along = [*(f"provider {name}" for name in verdict.providers), *(f"output {quote(name)}" for name in outputs)]
-        if along:
-            self._write(f"followed the program, as Pulumi leaves them out of no update: {some(along, _MOST_NAMED)}.")
-
-    def _refuse(self, obstacles: tuple[str, ...]) -> Exit:
+    def _refuse(self, obstacles: Iterable[str]) -> Exit:
         if self._stack.is_locked():  # an update that is under way looks like one that has failed
             raise Locked
         for obstacle in obstacles:
@@ -131,29 +123,36 @@ class Round:
         self._write("nothing was changed: this takes a person. Review it with `pulumi preview`, and run `pulumi up`.")
         return Exit.NEEDS_A_PERSON
 
-    def _conclude(self, diagnostics: Iterable[Diagnostic], whole: Preview, verdict: Verdict) -> Exit:
-        if verdict.out_of_date:
-            self._write(f"left out of date, for `pulumi up`: {some(verdict.out_of_date, _MOST_NAMED)}.")
+    def _conclude(self, diagnostics: Iterable[Diagnostic], whole: Preview) -> Exit:
+        if out_of_date := whole.out_of_date():
+            self._write(f"left out of date, for `pulumi up`: {some(out_of_date, _MOST_NAMED)}.")
         if whole.failed:
             self._write("warning: the preview of other resources fails, so more may be out of date.")
         self._write(closing_line(diagnostics, applied=self._has_updated))
         return Exit.DONE
 
-    def _say_all(self, preview: Preview) -> None:
-        for diagnostic in preview.diagnostics:
-            self._say(diagnostic)
-
-    def _say(self, diagnostic: Diagnostic) -> None:
-        """Once, although both a preview and its update say it. What the program prints is left out."""
+    def _log(self, diagnostic: Diagnostic) -> None:
+        """Write an error, or a warning of our providers. What the program prints is left out."""
         severity = diagnostic.severity
-        text = diagnostic.message.strip().removeprefix(f"{severity}: ")
-        bare = Diagnostic(severity=severity, message=text)
-        is_our_warning = severity == "warning" and diagnostic.may_be_ours and not text.endswith(_RUN_UP_AGAIN)
-        if (severity == "error" or is_our_warning) and bare not in self._said:
-            self._said.add(bare)
-            self._write(f"{severity}: {text}")
+        is_our_warning = severity == "warning" and diagnostic.may_be_ours
+        asks_for_another_update = with_code([diagnostic], _WIPES_COME_NEXT)  # which a round makes by itself
+        if severity == "error" or (is_our_warning and not asks_for_another_update):
+            self._write_once(f"{severity}: {diagnostic.message.strip().removeprefix(f'{severity}: ')}")
+
+    def _log_due(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._write_once(f"due: {line}")
+
+    def _write_once(self, line: str) -> None:
+        """Write a line unless this round has written it already, as a preview and its update say the same."""
+        if line not in self._written:
+            self._written.add(line)
+            self._write(line)
 
 
-def _interrupted_deletions(state: State) -> list[str]:
-    """Those of a killed destroy, which no preview shows. A killed update or creation shows in the claims."""
-    return [f"{quote(urn.split('::', 3)[3])}: its deletion was interrupted." for urn in state.being_deleted]
+def closing_line(diagnostics: Iterable[Diagnostic], *, applied: bool) -> str:
+    """Return how a round ended. `diagnostics` are those of its update, or of its preview if it made none."""
+    overdue = " ".join(text.removesuffix(".") + "." for text in with_code(diagnostics, *_OVERDUE))
+    if not overdue:
+        return "applied." if applied else "nothing is due."
+    return f"{'applied what it could' if applied else 'made no update'}, and still waits: {overdue}"

@@ -1,156 +1,151 @@
-"""One stack, through the Automation API."""
+"""One stack: its previews, its updates, its state and its lock."""
 
 import json
-from collections.abc import Callable, Collection
+import tempfile
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from pulumi import automation
-
-from pulumi_spur_provider.engine import checked
+from pulumi_spur_provider.engine import approval
 from pulumi_spur_provider.errors import SpurError
 
 from .._review.preview import Diagnostic
-from .._urns import TYPE_PREFIX
-from .command import Command, Failed
-from .preview import Preview
+from .._urns import TYPE_PREFIX, type_of
+from .command import Failed, Pulumi
+from .preview import Preview, Resource, is_ours
 from .stopping import Stop, Stopped
 
-_OURS = f"**${TYPE_PREFIX}*::**"
+_ONLY_OURS = f"--target=**${TYPE_PREFIX}*::**"
+_NO_REFRESH = "--refresh=false"  # a project's own options may turn it on
 _REMOVAL = f"{TYPE_PREFIX}Removal"
-_REMOVALS = f"**${_REMOVAL}::**"
-_ROOT = "pulumi:pulumi:Stack"
-_MESSAGE = "pulumi-spur reconcile"
-# The engine has only words for these.
-_PLAN_VIOLATIONS = ("violates plan", "not allowed by the plan", "expected resource operations", checked.REFUSAL)
 
 
 class Outdated(Exception):
-    """The stack, the fleet or the time has moved since the plan was checked."""
+    """Another update has changed the stack's state since the preview."""
 
 
 @dataclass(frozen=True)
 class State:
-    """Of our resources, and the stack's outputs. Secrets are in the clear."""
+    """A stack's exported state. Secrets are in the clear."""
 
-    resources: list[dict[str, Any]] = field(repr=False)  # one with a pending delete is there twice
-    being_deleted: tuple[str, ...]  # URNs, less those of removals: to delete one is how any update gives nodes back
-    outputs: dict[str, Any] = field(repr=False)
+    resources: list[Resource] = field(repr=False)  # an old self that waits for its deletion is one too
+    being_deleted: list[str]  # the URNs of those of ours that a killed update or destroy was deleting
 
-    def targets(self, left_out: Collection[str]) -> list[str]:
-        """Return what an update is to target. A pattern also takes in resources that are not in the state yet."""
-        if not left_out:
-            return [_OURS]
-        return [*sorted({each["urn"] for each in self.resources}.difference(left_out)), _REMOVALS]
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The stack's outputs."""
+        return next((each.outputs for each in self.resources if type_of(each.urn) == "pulumi:pulumi:Stack"), {})
 
 
-class _Workspace(automation.LocalWorkspace):
-    def select_stack(self, stack_name: str) -> None:
-        """Every command names its stack. Which one is selected is for the checkout's user to say."""
+@dataclass
+class Update:
+    """An update's progress, read from the events that `pulumi up --json` writes one to a line."""
 
+    stdout: IO[bytes]
+    variables: Mapping[str, str]
+    events: IO[bytes]  # the same file as `stdout`, opened for reading
+    approve: Callable[[], bool]
+    hear: Callable[[Diagnostic], None]
+    may_interrupt: bool = False  # before the engine starts and after it ends, an interrupt would leave the lock behind
+    is_refused: bool = False
+    has_changed_ours: bool = False
+    errors: list[Diagnostic] = field(default_factory=list)
+    _unread: bytes = b""
 
-class _Stack(automation.Stack):
-    def outputs(self) -> automation.OutputMap:
-        return {}  # `up` would fetch them, with their secrets
+    def poll(self) -> None:
+        """Act on the events that have come since the last call."""
+        *lines, self._unread = (self._unread + self.events.read()).split(b"\n")
+        for line in lines:
+            if line.startswith(b"{"):
+                self._take(json.loads(line))
+
+    def _take(self, event: dict[str, Any]) -> None:
+        if "preludeEvent" in event:  # the update has the lock, and our providers are waiting
+            self.may_interrupt = True
+            self.is_refused = not self.approve()
+            approval.answer(Path(self.variables[approval.ANSWER_FILE]), is_approved=not self.is_refused)
+        elif "summaryEvent" in event:
+            self.may_interrupt = False
+        elif "resourcePreEvent" in event:
+            step = event["resourcePreEvent"]["metadata"]
+            self.has_changed_ours |= is_ours(step["urn"]) and step["op"] != "same"
+        elif "diagnosticEvent" in event and not event["diagnosticEvent"].get("ephemeral"):
+            diagnostic = Diagnostic.model_validate(event["diagnosticEvent"])
+            (self.errors.append if diagnostic.severity == "error" else self.hear)(diagnostic)
 
 
 class Stack:
-    def __init__(self, directory: Path, name: str | None, stop: Stop, write: Callable[[str], None]) -> None:
-        self._stop, self._command = stop, Command(stop, write)
-        self._workspace = _Workspace(str(directory), pulumi_command=self._command)
-        named = ["--stack", name] if name else []
-        self.name = self._command.run(["stack", "--show-name", "-Q", *named], str(directory), {}).stdout.strip()
-        self._stack = _Stack.select(self.name, self._workspace)
+    """The stack that `name` gives, or else the selected one. No command changes which one is selected."""
 
-    def preview(self, plan: Path, targets: list[str] | None = None) -> Preview:
-        self._stop.raise_if_asked()
+    def __init__(self, directory: Path, name: str | None, stop: Stop, write: Callable[[str], None]) -> None:
+        self._pulumi = Pulumi(directory, stop, write)
+        self.name = self._pulumi.run("stack", "--show-name", "-Q", *(["--stack", name] if name else [])).strip()
+        self._named = f"--stack={self.name}"
+
+    def preview(self, *, only_ours: bool = False) -> Preview:
+        """Preview the program. If it is refused or fails, the preview has `failed` set, and the errors."""
+        flags = ["--json", "--show-sames", "--show-replacement-steps", _NO_REFRESH, *[_ONLY_OURS] * only_ours]
         try:
-            text = self._stack.preview(plan=str(plan), target=targets, json=True).stdout
+            return Preview.model_validate_json(self._pulumi.run("preview", self._named, *flags))
+        except ValueError:
+            raise SpurError("the preview cannot be read. Check what `pulumi preview --json` writes.") from None
         except Failed as failure:
             with suppress(ValueError):  # it may have failed before it began
                 preview = Preview.model_validate_json(failure.stdout)
                 if any(each.severity == "error" for each in preview.diagnostics):
                     return preview.model_copy(update={"failed": True})
             raise
-        except RuntimeError as error:  # how the Automation API says that it missed the engine's last event
-            raise SpurError(f"the preview did not end as expected: {error}.") from None
-        try:
-            return Preview.model_validate_json(text).with_saved_plan(json.loads(plan.read_bytes()))
-        except ValueError:
-            raise SpurError("the preview cannot be read. Check what `pulumi preview --json` writes.") from None
 
-    def up(
-        self,
-        plan: Path,
-        targets: list[str],
-        state: State,
-        fingerprints: Collection[str],
-        say: Callable[[Diagnostic], None],
-    ) -> bool:
-        """Apply a plan that was made from this state, and say whether that succeeded."""
-        errors: list[Diagnostic] = []
-        approval = plan.with_name("approval.json")
+    def up(self, preview: Preview, hear: Callable[[Diagnostic], None]) -> bool:
+        """Update our resources, and return whether any of them changed. `hear` is given each diagnostic.
 
-        def on_event(event: automation.EngineEvent) -> None:
-            if event.prelude_event:  # the update has the lock, and has yet to touch a resource of ours
-                self._command.engine_is_running = True
-                checked.answer(approval, fingerprints if self._is_still(state) else None)
-            elif event.summary_event:
-                self._command.engine_is_running = False
-            elif (found := event.diagnostic_event) and not found.ephemeral:
-                diagnostic = Diagnostic(severity=found.severity, message=found.message, urn=found.urn or "")
-                (errors.append if found.severity == "error" else say)(diagnostic)
-
-        self._stop.raise_if_asked()
-        self._command.engine_is_running = False
-        self._workspace.env_vars = {checked.VARIABLE: str(approval)}
-        try:
-            self._stack.up(plan=str(plan), target=targets, message=_MESSAGE, on_event=on_event, show_secrets=False)
-        except Failed:
-            if not errors:
-                raise
-            # A violation's own text holds the values of inputs.
-            if any(words in error.message for error in errors for words in _PLAN_VIOLATIONS):
-                raise Outdated from None
-            for error in errors:
-                say(error)
-            return False
-        finally:
-            self._workspace.env_vars = {}
-        return True
+        Raise `Outdated` if the state is no longer the one that the preview was made from. Nothing is changed then.
+        """
+        flags = ["--yes", "--skip-preview", "--json", "--message=pulumi-spur reconcile", _NO_REFRESH, _ONLY_OURS]
+        with tempfile.TemporaryDirectory(prefix="pulumi-spur-") as directory:
+            log, variables = Path(directory, "events"), {approval.ANSWER_FILE: str(Path(directory, "answer"))}
+            with log.open("wb") as stdout, log.open("rb") as events:
+                update = Update(stdout, variables, events, lambda: self._is_as_previewed(preview), hear)
+                try:
+                    self._pulumi.run("up", self._named, *flags, watcher=update)
+                except Failed:
+                    if update.is_refused:
+                        raise Outdated from None
+                    if not update.errors:
+                        raise
+                    for error in update.errors:
+                        hear(error)
+                    raise SpurError("the update failed. The next run goes on from here.") from None
+        return update.has_changed_ours
 
     def state(self) -> State:
-        deployment = self._stack.export_stack().deployment or {}
-        deleting = [
-            each["resource"] for each in deployment.get("pending_operations") or () if each["type"] == "deleting"
-        ]
-        resources = deployment.get("resources") or []
-        outputs = next((each.get("outputs") for each in resources if each["type"] == _ROOT), None)
-        being_deleted = tuple(each["urn"] for each in _ours(deleting) if each["type"] != _REMOVAL)
-        return State(_ours(resources), being_deleted, outputs or {})
+        """Export the stack's state."""
+        deployment = json.loads(self._pulumi.run("stack", "export", self._named, "--show-secrets"))["deployment"] or {}
+        operations = deployment.get("pending_operations") or ()
+        deleting = [each["resource"]["urn"] for each in operations if each["type"] == "deleting"]
+        # To delete a removal is how any update gives nodes back.
+        being_deleted = [urn for urn in deleting if is_ours(urn) and type_of(urn) != _REMOVAL]
+        return State([Resource.model_validate(each) for each in deployment.get("resources") or ()], being_deleted)
 
     def is_locked(self) -> bool:
-        """As far as that shows without taking the lock: in Pulumi Cloud, and in a file:// backend."""
+        """Return whether an update has the lock. Without taking it, that shows only in Pulumi Cloud and in file://."""
         try:
-            if (url := self._workspace.who_am_i().url or "").startswith("file://"):
-                root = Path(self._workspace.work_dir, Path(url.removeprefix("file://").partition("?")[0]).expanduser())
+            url = json.loads(self._pulumi.run("whoami", "--json")).get("url", "")
+            if url.startswith("file://"):
+                root = self._pulumi.directory / Path(url.removeprefix("file://").partition("?")[0]).expanduser()
                 return any((root / ".pulumi/locks" / self.name).glob("*.json"))
-            stacks = self._workspace.list_stacks()
+            stacks = json.loads(self._pulumi.run("stack", "ls", "--json"))
         except Failed:
             return False
         parts = self.name.split("/")
         names = (self.name, parts[-1], f"{parts[0]}/{parts[-1]}")  # a list has them as short as can be
-        return any(each.update_in_progress for each in stacks if each.name in names)
+        return any(each.get("updateInProgress") for each in stacks if each["name"] in names)
 
-    def _is_still(self, state: State) -> bool:
+    def _is_as_previewed(self, preview: Preview) -> bool:
         try:
-            return self.state().resources == state.resources
+            state = self.state()
         except (SpurError, OSError, Stopped):
             return False
-
-
-def _ours(resources: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    ours = (each for each in resources if each["type"].startswith(TYPE_PREFIX))
-    return sorted(ours, key=lambda each: each["urn"])
+        return not state.being_deleted and preview.was_made_from(state.resources)
