@@ -297,6 +297,7 @@ def checked(kind, olds, news, environment, *, is_unattended=True, session_of=Non
     plumbing = {
         keys.CONTEXT: json.dumps({"resource": "it", "stack": "platform", "preview": True}),
         keys.PROGRAM: json.dumps({"declarations": [], "complete": True}),
+        keys.URN: "main",
     }
     environment = {name: value for name, value in environment.items() if name != "KUBECONFIG"}
     with closing(Session({}.get, environment | ({approval.UNATTENDED: "1"} if is_unattended else {}), Lines())) as run:

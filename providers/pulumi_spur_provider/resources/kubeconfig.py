@@ -16,7 +16,7 @@ from ..plan.specs.specs import ClusterSpec
 from ..plan.syntax.diagnostics import Report
 from . import unattended
 from .applying import working_on
-from .base import Props, Provider, copied, differ, known_text, speaking_for
+from .base import Props, Provider, copied, differ, speaking_for
 from .claims import cluster_in
 
 _SUBJECT = "the cluster's kubeconfig"
@@ -44,18 +44,17 @@ class KubeconfigProvider(Provider):
                 checked[keys.KUBECONFIG] = source.kubeconfig_text(given) or olds.get(keys.KUBECONFIG, given)
             except SpurError as error:
                 report.error(str(error), code="invalid-input", input="kubeconfig")
-        if self.session.is_unattended and not report.errors and self._is_edited(olds, checked):
+        if self.session.is_unattended and not report.errors and self._is_edited(olds, checked, request.urn):
             unattended.refuse_changed_inputs([keys.KUBECONFIG], report)
         return self.conclude(_SUBJECT, report, checked, "")
 
-    def _is_edited(self, olds: Props, checked: Props) -> bool:
+    def _is_edited(self, olds: Props, checked: Props, urn: str) -> bool:
         """Return whether the kubeconfig's text has changed, and may have changed by an edit.
 
         A file can be renewed with no edit. Only a claim that uses the kubeconfig can tell, as it stores the path, and
         it refuses an edit itself.
         """
-        planned = self.session.update.plans.get(known_text(checked.get("cluster")))
-        claim_has_compared = planned is not None and planned.kubeconfig is not None
+        claim_has_compared = any(each.urn == urn and each.kubeconfig for each in self.session.update.plans.values())
         return not claim_has_compared and differ(olds, checked, keys.KUBECONFIG)
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
