@@ -44,7 +44,7 @@ def review(file: str, form: str, fail_on: tuple[str, ...], svg: Path | None) -> 
 
 
 def _read(file: str) -> tuple[str, str]:
-    """The text, and what to call it."""
+    """Return the preview's text, and what to call it in errors."""
     from pulumi_spur_provider.config import files
 
     if file != "-":

@@ -20,6 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def site_options(command: F) -> F:
+    """Add the options for the controller and the kubeconfig to a command."""
     for option in (
         click.option("--kubeconfig", metavar="FILE", help="The default is to ask the controller for one."),
         click.option("--caller", metavar="USER", help="The default is the token's user, else your own."),
@@ -34,7 +35,7 @@ def site_options(command: F) -> F:
 def opened(
     controller: str | None, ca_certificate: str | None, caller: str | None, *, live: bool = False
 ) -> Iterator["Source"]:
-    """The site, or unless `live` the snapshot that SPUR_SNAPSHOT names."""
+    """Yield the source to read from: the snapshot that SPUR_SNAPSHOT names, unless `live`, or else the site."""
     from pulumi_spur_provider.run.session import Session
 
     config = {"spur:controller": controller, "spur:caCertificate": ca_certificate, "spur:caller": caller}
@@ -45,7 +46,10 @@ def opened(
 
 
 def kubernetes_of(source: "Source", kubeconfig: str | None) -> "KubernetesView | None":
-    """None if no cluster runs, or, with a warning, if there is no access to it."""
+    """Return a view of Kubernetes, or None if no cluster runs.
+
+    Without access, it warns and returns None. But if the user gave a kubeconfig, the error is raised.
+    """
     from pulumi_spur_provider.run.sources import Live
 
     if not source.fleet.cluster.running:
@@ -63,7 +67,10 @@ def kubernetes_of(source: "Source", kubeconfig: str | None) -> "KubernetesView |
 
 
 def observed(source: "Source", kubeconfig: str | None, *, must_reach: bool) -> "Observation":
-    """The site as nobody's stack sees it. A snapshot shows it as it was, so its time is that at which it was taken."""
+    """Return an observation of the fleet and Kubernetes that belongs to no stack.
+
+    A snapshot is observed at the time when it was taken. With `must_reach`, failing to read Kubernetes is an error.
+    """
     from pulumi_spur_provider.plan.model.observation import Observation, Unreachable
     from pulumi_spur_provider.plan.syntax.node_names import SAME_NAMES
     from pulumi_spur_provider.run.snapshot import Snapshot

@@ -1,1 +1,4 @@
-"""From the JSON of a Pulumi preview to what a reviewer needs: `preview` reads, `assess` decides, the rest show."""
+"""The review of a Pulumi preview.
+
+`preview` parses Pulumi's JSON, and `assess` turns that into a `Review`. `markdown`, `policy` and `picture` render it.
+"""

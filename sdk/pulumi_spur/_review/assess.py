@@ -4,26 +4,19 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from pulumi_spur_provider.engine import keys
-from pulumi_spur_provider.plan.model.changes import (
-    BATCH,
-    CLUSTER,
-    CONTROL_PLANE,
-    NOBODY,
-    UNKNOWN,
-    Action,
-    NodeChange,
-    nodes_of,
-)
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, UNKNOWN, Action, NodeChange, nodes_of
 from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, Member, PoolClaim
+from pulumi_spur_provider.plan.model.fleet import Job
 from pulumi_spur_provider.plan.model.fleet_summary import Capacity, FleetSummary
 from pulumi_spur_provider.plan.selection import sizing
-from pulumi_spur_provider.plan.syntax.diagnostics import Severity, hosts, read_line
+from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
-from .model import DESTRUCTIVE, EVICTION_VERDICTS, Balance, Effect, Finding, Node, Partition, Resource, Review
+from . import findings
+from .model import Balance, Effect, Node, Partition, Resource, Review, holders_with_wipes
 from .pods import changed_pods
 from .preview import Preview
-from .transitions import Transition, transitions
+from .transitions import Transition, deleted_claims, planned_claims, transitions
 
 _EFFECTS: dict[Action, Effect] = {
     "enrol": "join",
@@ -32,51 +25,60 @@ _EFFECTS: dict[Action, Effect] = {
     "wipe": "wipe",
     "defer": "wipe-later",
 }
-_SEVERITIES: dict[str, Severity] = {"error": "error", "warning": "warning", "info": "note"}
 
 
 def assess(preview: Preview) -> Review:
+    """Return the review of a preview."""
     found, fleet_summary = list(transitions(preview)), _fleet_summary(preview)
     claims = [claim for each in found for claim in (each.previous, each.claim) if claim]
     members = {name: member for claim in claims for name, member in (claim.releasing | claim.members).items()}
-    findings = _findings(preview)
-    nodes = _nodes(found, fleet_summary, members, takeover=any(each.code == "takeover" for each in findings))
-    changing = {node.name for node in nodes if node.effect}
-    planned = [each.claim for each in found if each.claim and each.resource.action not in ("delete", "forget")]
-    jobs = {job.id: job for claim in planned for job in claim.effects.jobs if job.nodes & changing}
-    wiped = {node.before for node in nodes if node.effect in ("wipe", "wipe-later", "stop")}
-    pools = [claim.spec for claim in planned if isinstance(claim, PoolClaim)]
+    reported = findings.reported_in(preview)
+    nodes = _nodes(found, fleet_summary, members, takeover=any(each.code == "takeover" for each in reported))
+    planned = planned_claims(found)
     return Review(
-        resources=tuple(_resource(each, wiped) for each in found),
+        resources=_resources(found, nodes),
         nodes=nodes,
         whole_fleet=fleet_summary is not None,
         partitions=_partitions(nodes, members, fleet_summary),
-        jobs=tuple(jobs[number] for number in sorted(jobs)),
-        zones=_balance(nodes, {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}),
+        jobs=_jobs_on_changing_nodes(planned, nodes),
+        zones=_balance(nodes, claims),
         pods=changed_pods(preview),
-        findings=(
-            *findings,
-            *_retained_pools(found),
-            *(() if planned else _unchecked_removals(found, changing)),  # a plan checks the pools that are deleted
-            *_unchecked_evictions(found, nodes, findings),
-            *_unchecked_takeover(found, fleet_summary),
-        ),
+        findings=(*reported, *findings.added_by_review(found, nodes, reported, fleet_summary)),
         operations=preview.operations,
-        loans=tuple(spec for spec in pools if spec.reason or spec.has_terms),
+        loans=_loans(planned),
         busy=fleet_summary.busy if fleet_summary else frozenset(),
         racks=_racks(nodes, claims, fleet_summary),
     )
 
 
-def _resource(transition: Transition, wiped: set[str]) -> Resource:
-    """A deleted pool whose nodes all go to others only leaves the stack."""
-    claim, resource = transition.claim, transition.resource
-    handed_over = claim and claim.owned and resource.kind == "pool" and claim.in_words not in wiped
-    return replace(resource, action="forget") if resource.action == "delete" and handed_over else resource
+def _resources(found: list[Transition], nodes: tuple[Node, ...]) -> tuple[Resource, ...]:
+    """Return the changed clusters and pools. A deleted pool whose nodes all go to others only leaves the stack."""
+    wiped_from = holders_with_wipes(nodes)
+    resources = []
+    for each in found:
+        is_handed_over = (
+            isinstance(each.claim, PoolClaim) and each.claim.owned and each.claim.in_words not in wiped_from
+        )
+        resources.append(
+            replace(each.resource, action="forget") if each.is_deleted and is_handed_over else each.resource
+        )
+    return tuple(resources)
+
+
+def _jobs_on_changing_nodes(planned: list[Claim], nodes: tuple[Node, ...]) -> tuple[Job, ...]:
+    changing = {node.name for node in nodes if node.effect}
+    jobs = {job.id: job for claim in planned for job in claim.effects.jobs if job.nodes & changing}
+    return tuple(jobs[number] for number in sorted(jobs))
+
+
+def _loans(planned: list[Claim]) -> tuple[PoolSpec, ...]:
+    """Return the inputs of the pools that say why, or for how long, their nodes are lent."""
+    pools = [claim.spec for claim in planned if isinstance(claim, PoolClaim)]
+    return tuple(spec for spec in pools if spec.reason or spec.has_terms)
 
 
 def _fleet_summary(preview: Preview) -> FleetSummary | None:
-    """Never that of an old state, which is the fleet before some earlier update."""
+    """Return the fleet as this preview found it. The summary in an old state is out of date, and is not used."""
     found = (
         step.document(FleetSummary, step.new.inputs, keys.REVIEW) for step in preview.steps if step.kind and step.writes
     )
@@ -86,41 +88,65 @@ def _fleet_summary(preview: Preview) -> FleetSummary | None:
 def _nodes(
     found: list[Transition], fleet_summary: FleetSummary | None, members: dict[str, Member], *, takeover: bool
 ) -> tuple[Node, ...]:
-    zones = {name: member.zone or "" for name, member in members.items()}
-    before = {name: each.claim.holder_of(name) for each in found if each.claim for name in each.claim.members}
-    changes = _in_order(found)
-    before |= {name: change.source for change in reversed(changes) for name in change.nodes}
-    for zone, held in fleet_summary.zones.items() if fleet_summary else ():
-        for holder, names in held.items():
-            zones.update((name, zone) for name in names if zone)
-            before.update((name, holder) for name in names if holder != UNKNOWN or name not in before)
-
-    nodes = {name: Node(name, zones.get(name, ""), holder, holder, None) for name, holder in before.items()}
-    spared = any(
-        isinstance(each.claim, ClusterClaim)
-        and each.resource.action == "delete"
-        and not each.claim.spec.reset_on_delete
-        for each in found
+    """Return every known node, with its holder before and after the update, and what is done to it."""
+    changes = _changes_in_order(found)
+    nodes = _nodes_before(found, changes, fleet_summary, members)
+    stops_without_wipe = any(
+        isinstance(claim, ClusterClaim) and not claim.spec.reset_on_delete for claim in deleted_claims(found)
     )
     rebuilt = nodes_of((change for change in changes if change.reason == "rebuilt"), "wipe")
     for change in changes:
+        effect = "stop" if stops_without_wipe and change.action == "wipe" else _EFFECTS[change.action]
         for name in change.nodes:
-            effect = "stop" if spared and change.action == "wipe" else _EFFECTS[change.action]
-            if name in rebuilt:  # it is wiped, wherever it goes then
-                effect = "wipe"
-            # Another stack's pool can have the same name as the one that takes its nodes.
-            moves = effect != "move" or before[name] != change.target or (takeover and change.action == "hand over")
-            nodes[name] = replace(
-                nodes[name], after=change.target, effect=effect if moves else None, reason=change.reason
-            )
+            node = replace(nodes[name], after=change.target, effect=effect, reason=change.reason, cause=change.cause)
+            if name in rebuilt:  # it is wiped, wherever it goes afterwards
+                node = replace(node, effect="wipe")
+            elif _stays_with_its_holder(node, change, takeover=takeover):
+                node = replace(node, effect=None)
+            nodes[name] = node
     return tuple(nodes[name] for name in sorted(nodes, key=natural))
 
 
-def _in_order(found: list[Transition]) -> list[NodeChange]:
-    """Of two changes to one node the later holds: a label is dropped, the node leaves, and then it arrives."""
-    deleted = {each.claim.in_words for each in found if each.claim and each.resource.action == "delete"}
-    planned = [each.claim for each in found if each.claim and each.resource.action not in ("delete", "forget")]
-    foreseen = [change for claim in planned for change in claim.effects.deletions if change.source in deleted]
+def _stays_with_its_holder(node: Node, change: NodeChange, *, takeover: bool) -> bool:
+    """Return whether a move ends where it began. In a takeover, another stack's pool may have the same name as ours."""
+    is_taken_over = takeover and change.action == "hand over"
+    return node.effect == "move" and node.before == node.after and not is_taken_over
+
+
+def _nodes_before(
+    found: list[Transition], changes: list[NodeChange], fleet_summary: FleetSummary | None, members: dict[str, Member]
+) -> dict[str, Node]:
+    """Return every known node as it is before the update. The fleet's summary is trusted over the claims."""
+    zones = {name: member.zone for name, member in members.items()}
+    holders = _holders_by_claims(found, changes)
+    for zone, holder, name in _in_summary(fleet_summary):
+        if zone:
+            zones[name] = zone
+        if holder != UNKNOWN or name not in holders:
+            holders[name] = holder
+    return {name: Node(name, zones.get(name) or "", holder, holder, None) for name, holder in holders.items()}
+
+
+def _holders_by_claims(found: list[Transition], changes: list[NodeChange]) -> dict[str, str]:
+    """Return each node's holder before the update: the source of its first change, or else its claim."""
+    holders = {name: each.claim.holder_of(name) for each in found if each.claim for name in each.claim.members}
+    return holders | {name: change.source for change in reversed(changes) for name in change.nodes}
+
+
+def _in_summary(fleet_summary: FleetSummary | None) -> list[tuple[str, str, str]]:
+    """Return the zone, the holder and the name of each node of the fleet."""
+    zones = fleet_summary.zones if fleet_summary else {}
+    return [(zone, holder, name) for zone, held in zones.items() for holder, names in held.items() for name in names]
+
+
+def _changes_in_order(found: list[Transition]) -> list[NodeChange]:
+    """Return all changes, sorted so that the last one for a node says where it ends up.
+
+    A node first loses a pool's label, then leaves for batch, then goes to another holder, and last gets a pool's label.
+    """
+    deleted = {claim.in_words for claim in deleted_claims(found)}
+    foreseen = [change for claim in planned_claims(found) for change in claim.effects.deletions]
+    foreseen = [change for change in foreseen if change.source in deleted]
 
     def turn(change: NodeChange) -> int:
         if change.action == "relabel":
@@ -133,6 +159,7 @@ def _in_order(found: list[Transition]) -> list[NodeChange]:
 def _partitions(
     nodes: tuple[Node, ...], members: dict[str, Member], fleet_summary: FleetSummary | None
 ) -> tuple[Partition, ...]:
+    """Return what each partition gains or loses for batch jobs. A node whose wipe is deferred is no gain yet."""
     counts, cpus, gpus = Counter[str](), Counter[str](), Counter[str]()
     for node in nodes:
         sign = (node.after == BATCH) - (node.before == BATCH)
@@ -154,9 +181,11 @@ def _partitions(
     )
 
 
-def _balance(nodes: tuple[Node, ...], holders: set[str]) -> tuple[Balance, ...]:
-    """Of those holders that gain or lose a node, and whose nodes are all known."""
-    changing = holders & {holder for node in nodes if node.before != node.after for holder in (node.before, node.after)}
+def _balance(nodes: tuple[Node, ...], claims: list[Claim]) -> tuple[Balance, ...]:
+    """Return the count of nodes in each zone, for each holder in `claims` that gains or loses a node."""
+    known = {claim.holder_of(name) for claim in claims for name in claim.releasing | claim.members}
+    moved = [node for node in nodes if node.before != node.after]
+    changing = known & {holder for node in moved for holder in (node.before, node.after)}
     before = Counter((node.before, node.zone) for node in nodes if node.before in changing)
     after = Counter((node.after, node.zone) for node in nodes if node.after in changing)
     places = sorted(before.keys() | after, key=lambda place: (natural(place[0]), natural(place[1])))
@@ -166,7 +195,10 @@ def _balance(nodes: tuple[Node, ...], holders: set[str]) -> tuple[Balance, ...]:
 def _racks(
     nodes: tuple[Node, ...], claims: list[Claim], fleet_summary: FleetSummary | None
 ) -> dict[str, dict[str, tuple[Node, ...]]]:
-    """With no census, as in a destroy, only the racks of the pools' own members are known."""
+    """Return the nodes by rack, for each label that a pool packs by.
+
+    Without the fleet's summary, as in a destroy, only the racks of the pools' own members are known.
+    """
     found = defaultdict[str, dict[str, str]](dict)
     for claim in claims:
         if isinstance(claim, PoolClaim) and claim.spec.pack_by:
@@ -183,90 +215,3 @@ def _grouped(nodes: tuple[Node, ...], rack_of: dict[str, str]) -> dict[str, tupl
         if node.name in rack_of:
             racks[rack_of[node.name]].append(node)
     return {rack: tuple(members) for rack, members in racks.items()}
-
-
-def _retained_pools(found: list[Transition]) -> list[Finding]:
-    """Return a warning for each pool that will stop its cluster's teardown. Pulumi's preview asks no provider."""
-    deleted = [each.claim for each in found if each.claim and each.resource.action == "delete"]
-    if not any(isinstance(claim, ClusterClaim) for claim in deleted):
-        return []
-    return [
-        Finding(
-            "warning",
-            "retained-pool",
-            f"{claim.subject} is retained, so the cluster is not taken down while it holds {hosts(claim.members)}, "
-            "unless SPUR_ALLOW_WIPE names that. First run one update in which the pool has no retain_on_delete.",
-        )
-        for claim in deleted
-        if isinstance(claim, PoolClaim) and claim.retained and claim.members
-    ]
-
-
-def _unchecked_removals(found: list[Transition], changing: set[str]) -> tuple[Finding, ...]:
-    """Return a note of the nodes that are taken to be gone. A preview does not show whether their removal finished."""
-    names = {name for each in found for name in each.presumed_gone} - changing
-    text = (
-        f"An earlier update was to give back {hosts(names)}. If that failed, was cancelled or had to wait, this one "
-        "wipes what is left. `pulumi-spur fleet` shows it."
-    )
-    return (Finding("note", "removal-presumed", text),) if names else ()
-
-
-def _unchecked_evictions(
-    found: list[Transition], nodes: tuple[Node, ...], findings: tuple[Finding, ...]
-) -> tuple[Finding, ...]:
-    """Only the program's last claim speaks of pods, and it may not have been asked, nor have seen a late pool go."""
-    codes, actions = {each.code for each in findings}, {(each.resource.kind, each.resource.action) for each in found}
-    if actions & {("cluster", "delete"), ("cluster", "rebuild")} or any(each.severity == "error" for each in findings):
-        return ()
-    wiped = {node.before for node in nodes if node.effect in DESTRUCTIVE}
-    late = {
-        each.claim.in_words for each in found if each.claim and each.claim.late and each.resource.action == "delete"
-    }
-    if wiped & late or ((wiped or "pods-evicted" in codes) and not codes & EVICTION_VERDICTS):
-        text = "Not all evictions were checked. That takes Kubernetes access, and a plan of the program's last pool."
-        return (Finding("note", "evictions-unchecked", text),)
-    return ()
-
-
-def _unchecked_takeover(found: list[Transition], fleet_summary: FleetSummary | None) -> tuple[Finding, ...]:
-    """A plan that could not read the owner record adopts members as if they were nobody's."""
-    in_no_pool = {
-        name
-        for held in (fleet_summary.zones.values() if fleet_summary else ())
-        for holder in (BATCH, CLUSTER, CONTROL_PLANE, NOBODY)
-        for name in held.get(holder, ())
-    }
-    doubtful = set[str]()
-    for each in found:
-        claim, previous = each.claim, each.previous
-        if claim is None or not claim.spec.adopt or each.resource.action in ("delete", "forget"):
-            continue
-        is_new = previous is None or not previous.spec.adopt
-        if isinstance(claim, ClusterClaim):
-            doubtful.update(claim.members if is_new and claim.origin == "adopted" and not claim.kubernetes else ())
-            continue
-        added = claim.members.keys() - (previous.members if previous else ()) if is_new else set()
-        # Where a plan names the token that it takes a node from, it has warned if that is another stack's.
-        doubtful |= {name for name in added | claim.takes.keys() if not claim.takes.get(name)} - in_no_pool
-    doubtful -= nodes_of((change for each in found for change in each.changes), "enrol")
-    text = f"Another stack may have {hosts(doubtful)}, which this one adopts without having read the owner record."
-    return (Finding("note", "takeover-unchecked", text),) if doubtful else ()
-
-
-def _findings(preview: Preview) -> tuple[Finding, ...]:
-    """Ours by their codes, and anyone else's errors and warnings as they are. What a program prints is a note too."""
-    ours, others, of_the_stack = list[Finding](), list[Finding](), list[Finding]()
-    for each in preview.diagnostics:
-        if (severity := _SEVERITIES.get(each.severity)) is None:
-            continue
-        message = each.message.strip().removeprefix(f"{each.severity}: ")
-        if each.may_be_ours and (lines := list(filter(None, map(read_line, message.splitlines())))):
-            ours += [Finding(severity, code, text) for code, text in lines]
-        elif severity != "note":
-            (of_the_stack if each.is_of_the_stack and severity == "error" else others).append(
-                Finding(severity, None, message)
-            )
-    # Beside an error of ours, those of the stack only say that the program was stopped.
-    explained = any(finding.severity == "error" for finding in ours)
-    return tuple(dict.fromkeys(ours + others + ([] if explained else of_the_stack)))

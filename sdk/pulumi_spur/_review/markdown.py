@@ -1,5 +1,6 @@
 """A review as a pull request's comment. Other people's words go in code spans, where GitHub acts on nothing."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,16 +12,19 @@ from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax import times, values
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 
-from .model import ALARMING, DESTRUCTIVE, EFFECTS, EVICTIONS, WAITING_JOBS, Action, Balance, Finding, Review
+from .model import ALARMING, DESTRUCTIVE, EFFECTS, EVICTIONS, WAITING_JOBS, Action, Balance, Finding, Node, Pod, Review
 from .text import printable, shortened
 
 T = TypeVar("T")
 
-LIMIT = 65_536  # GitHub counts characters. No way of counting those gives more than the bytes
-_DETAIL = ((250, 3000), (50, 1000), (20, 300), (3, 100))  # rows in a list, and characters in a text; the last must fit
-_HEADLINE_WIDTHS = 16  # what is wiped gets this many times the room
+LIMIT = 65_536  # GitHub's limit, in characters. We count bytes, which are never fewer
+# The most rows in a list and characters in a text. Each pair is tried until the comment fits, and the last always does.
+_DETAIL = ((250, 3000), (50, 1000), (20, 300), (3, 100))
+_HEADLINE_WIDTHS = 16  # the list of wiped nodes may be this many times as long as another text
 # No escape for these holds in a table's code span under every renderer, so lookalikes take their place.
 _INERT = str.maketrans("`|", "'¦")
+_PLAIN_REASON = re.compile("[a-z0-9 ,-]{0,80}")  # any other is set as code
+_PLAINLY_AUTOMATIC = ("expired", "scheduled")  # reasons that need no "(automatic)"
 
 _ALARMS: dict[tuple[str, Action], str] = {
     ("cluster", "delete"): "is **deleted**, with any member that is not in the state, which a preview cannot name.",
@@ -38,6 +42,7 @@ _REMARKS: dict[Action, str] = {
 
 
 def render(review: Review) -> str:
+    """Return the review as Markdown, with as much detail as fits in a comment."""
     for rows, width in _DETAIL:
         text = "\n\n".join(_Comment(review, rows, width).blocks()) + "\n"
         if len(text.encode()) <= LIMIT:
@@ -47,12 +52,15 @@ def render(review: Review) -> str:
 
 @dataclass
 class _Comment:
+    """One attempt at the comment, with at most `rows` in a list and `width` characters in a text."""
+
     review: Review
     rows: int
     width: int
-    cut: bool = False
+    cut: bool = False  # whether anything was left out so far
 
     def blocks(self) -> Iterator[str]:
+        """Yield the comment's paragraphs, headings and tables in order."""
         review = self.review
         yield f"## {review.verdict}"
         yield from map(self.error, self.first(review.errors))
@@ -62,33 +70,41 @@ class _Comment:
         for each in self.first([each for each in review.resources if each.action in _REMARKS]):
             yield f"{each.kind.title()} {self.code(each.name)} {_REMARKS[each.action]}"
         yield from self.table("Capacity for batch jobs", "Partition | CPUs | GPUs", self.capacity())
-        if waiting := [each for each in review.findings if each.code in WAITING_JOBS]:
-            yield "### Waiting jobs\n\n" + "\n".join(map(self.finding, self.first(waiting)))
+        yield from self.section("Waiting jobs", WAITING_JOBS)
         yield from self.table("Batch jobs on these nodes", "Job | Name | User | Nodes", self.jobs())
         yield from self.table("Balance over zones", "Held by | Nodes in each zone", self.balance())
         yield from self.table("Pods and services", "Resource | Pod | From | To", self.pods())
-        if evictions := [each for each in review.findings if each.code in EVICTIONS]:
-            yield "### Evictions\n\n" + "\n".join(map(self.finding, self.first(evictions)))
-        others = [each for each in review.findings if each.code not in {*EVICTIONS, *WAITING_JOBS, *ALARMING}]
-        for title, severity in (("Warnings", "warning"), ("Notes", "note")):
-            if texts := [each.text for each in others if each.severity == severity]:
-                yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
+        yield from self.section("Evictions", EVICTIONS)
+        yield from self.other_findings()
         if review.operations and not review.errors:
             counts = self.first(list(review.operations.items()))
             yield "Pulumi's resources: " + ", ".join(f"{number:,} to {self.code(op)}" for op, number in counts) + "."
         if self.cut:
             yield "**Details were cut** to fit a comment. `pulumi-spur review --format json` has them all."
 
+    def section(self, title: str, codes: set[str]) -> Iterator[str]:
+        """Yield a list of the findings that have one of these codes, if there are any."""
+        if findings := [each for each in self.review.findings if each.code in codes]:
+            yield f"### {title}\n\n" + "\n".join(map(self.finding, self.first(findings)))
+
+    def other_findings(self) -> Iterator[str]:
+        """Yield the warnings and the notes that no other part of the comment shows."""
+        others = [each for each in self.review.findings if each.code not in {*EVICTIONS, *WAITING_JOBS, *ALARMING}]
+        for title, severity in (("Warnings", "warning"), ("Notes", "note")):
+            if texts := [each.text for each in others if each.severity == severity]:
+                yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
+
     def finding(self, finding: Finding) -> str:
         return f"- {'**Warning:** ' if finding.severity == 'warning' else ''}{self.code(finding.text)}"
 
     def error(self, text: str) -> str:
         lines = "\n".join(printable(line) for line in text.splitlines() if line.strip())
-        if len(lines) > self.width:  # a traceback's point is at its end
+        if len(lines) > self.width:  # cut the middle, as a traceback's cause is at its end
             self.cut, lines = True, f"{lines[: self.width // 2]}\n…\n{lines[-self.width // 2 :]}"
         return f"```text\n{lines.translate(_INERT)}\n```"
 
     def alarms(self) -> Iterator[str]:
+        """Yield the lines of the caution at the top: what is wiped, deleted, rebuilt, taken over or unknown."""
         review = self.review
         if review.errors:
             yield "Pulumi stopped before it had planned everything, so this review does not show every change."
@@ -103,32 +119,47 @@ class _Comment:
                 yield f"**{title}:** {self.code(finding.text)}"
 
     def moves(self) -> Iterator[Sequence[str]]:
+        """Yield a row for each group of nodes that change in the same way, and for the same reason."""
         groups = defaultdict(list)
         for effect, nodes in self.review.changes.items():
             for node in nodes:
-                groups[effect, node.before, node.after, node.reason or ""].append(node.name)
-        for (effect, before, after, reason), names in self.first(list(groups.items())):
+                groups[effect, node.before, node.after, node.reason, _is_marked_automatic(node)].append(node)
+        for (effect, before, after, *_), nodes in self.first(list(groups.items())):
             label = f"**{EFFECTS[effect]}**" if effect in DESTRUCTIVE else EFFECTS[effect]
-            why = self.why(reason, before, after)
-            yield label, self.code(fold(names)), f"{len(names):,}", self.holder(before), self.holder(after), why
+            names = self.code(fold(node.name for node in nodes))
+            yield label, names, f"{len(nodes):,}", self.holder(before), self.holder(after), self.why(nodes[0])
 
-    def why(self, reason: str, before: str, after: str) -> str:
-        """With the term that takes the nodes from a pool, and all that the pool which gets them says of its loan."""
+    def why(self, node: Node) -> str:
+        """Return why a node changes and, if a pool gets it as a loan, what for and for how long."""
         loans = {pool_holder(spec.name): spec for spec in self.review.loans}
-        giver, taker = loans.get(before), loans.get(after)
-        created = (each for each in self.review.resources if each.action == "create")
-        if reason in ("resized", "reselected") and any(after in each.holders for each in created):
-            reason = "created"
-        elif giver and reason == "expired" and giver.until:
-            reason += f" on {_when(giver.until, giver)}"
-        elif giver and reason == "scheduled" and giver.schedule:
-            reason += f": {self.schedule(giver)}"
-        if taker is None:
-            return reason
-        lent = [f"for {self.code(taker.reason)}"] if taker.reason else []
-        lent += [self.schedule(taker)] if taker.schedule else []
-        lent.append(f"until {_when(taker.until, taker)}" if taker.until else "with no end")
-        return f"{reason}. Lent {', '.join(lent)}"
+        text = self.reason(node, giver=loans.get(node.before))
+        if _is_marked_automatic(node):
+            text += " (automatic)"
+        taker = loans.get(node.after)
+        return f"{text}. Lent {self.loan(taker)}" if taker else text
+
+    def reason(self, node: Node, giver: PoolSpec | None) -> str:
+        """Return a step's reason. A few get more detail, and any other is shown as the planner wrote it."""
+        reason = node.reason or ""
+        if reason in ("resized", "reselected") and self.is_created(node.after):
+            return "created"
+        if reason == "expired" and giver and giver.until:
+            return f"expired on {_when(giver.until, giver)}"
+        if reason == "scheduled" and giver and giver.schedule:
+            return f"scheduled: {self.schedule(giver)}"
+        return reason if _PLAIN_REASON.fullmatch(reason) else self.code(reason)
+
+    def is_created(self, holder: str) -> bool:
+        """Return whether this update creates the cluster or pool that has this name as a holder."""
+        return any(each.action == "create" and holder in each.holders for each in self.review.resources)
+
+    def loan(self, spec: PoolSpec) -> str:
+        """Return a pool's `reason`, `schedule` and `until`, as words that follow "Lent"."""
+        parts = [f"for {self.code(spec.reason)}"] if spec.reason else []
+        if spec.schedule:
+            parts.append(self.schedule(spec))
+        parts.append(f"until {_when(spec.until, spec)}" if spec.until else "with no end")
+        return ", ".join(parts)
 
     def schedule(self, spec: PoolSpec) -> str:
         windows = (
@@ -147,6 +178,7 @@ class _Comment:
             yield str(job.id), self.code(job.name), self.code(job.user), self.code(fold(job.nodes))
 
     def balance(self) -> Iterator[Sequence[str]]:
+        """Yield a row for each holder. If it has too many zones to show, those that change come first."""
         groups = [(holder, list(zones)) for holder, zones in groupby(self.review.zones, lambda each: each.holder)]
         for holder, zones in self.first(groups):
             if len(zones) > self.rows:
@@ -158,18 +190,21 @@ class _Comment:
         return f"{self.code(each.zone) if each.zone else 'no zone'}: {number}"
 
     def pods(self) -> Iterator[Sequence[str]]:
-        """One that moves has a row. Those that only come, go or restart share one."""
+        """Yield a row for each pod that moves. Pods that are only added, removed or restarted share a row."""
         groups = defaultdict(list)
         for pod in self.review.pods:
             groups[pod.resource, pod.change, pod.name if pod.change == "moved" else None, pod.planned_only].append(pod)
-        for (resource, change, _, planned_only), pods in self.first(list(groups.items())):
-            before = self.places(pod.before for pod in pods) or ("new" if change == "added" else "any zone")
-            after = self.places(pod.after for pod in pods) or ("removed" if change == "removed" else "any zone")
-            if change == "restarted":
-                after += ", restarted"
-            elif planned_only and change != "removed":
-                after += ", only planned: the scheduler chooses"
-            yield self.code(resource), self.code(", ".join(pod.name for pod in pods)), before, after
+        return map(self.pod_row, self.first(list(groups.values())))
+
+    def pod_row(self, pods: list[Pod]) -> Sequence[str]:
+        change = pods[0].change
+        before = self.places(pod.before for pod in pods) or ("new" if change == "added" else "any zone")
+        after = self.places(pod.after for pod in pods) or ("removed" if change == "removed" else "any zone")
+        if change == "restarted":
+            after += ", restarted"
+        elif pods[0].planned_only and change != "removed":
+            after += ", only planned: the scheduler chooses"
+        return self.code(pods[0].resource), self.code(", ".join(pod.name for pod in pods)), before, after
 
     def places(self, places: Iterable[str | None]) -> str:
         named = dict.fromkeys(filter(None, places))
@@ -188,10 +223,12 @@ class _Comment:
         return pool_holder(self.code(holder.removeprefix(pool_holder(""))))
 
     def code(self, text: str, widths: int = 1) -> str:
+        """Return the text as a code span, made safe and cut to `widths` times the usual length."""
         self.cut |= len(text) > self.width * widths
         return f"`{printable(shortened(text, self.width * widths)).translate(_INERT) or ' '}`"
 
     def first(self, items: Sequence[T]) -> Sequence[T]:
+        """Return as many items as a list may have, and remember if any were left out."""
         self.cut |= len(items) > self.rows
         return items[: self.rows]
 
@@ -200,7 +237,13 @@ def _when(instant: str, spec: PoolSpec) -> str:
     return times.in_words(times.moment(instant), spec.timezone)
 
 
+def _is_marked_automatic(node: Node) -> bool:
+    """Return whether no edit asked for this node's step, and its reason does not show that by itself."""
+    return node.cause == "automatic" and node.reason not in _PLAINLY_AUTOMATIC
+
+
 def _gain(change: int, before: int | None) -> str:
+    """Return a change in capacity, such as `**-8** (32 → 24)`."""
     if not change:
         return "same"
     return f"**{change:+,}**" + ("" if before is None else f" ({before:,} → {before + change:,})")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, pool_holder
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, Cause, pool_holder
 from pulumi_spur_provider.plan.model.fleet import Job
 from pulumi_spur_provider.plan.model.fleet_summary import Capacity
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
@@ -39,37 +39,54 @@ _UNSETTLED = {
     "node-down": "down",
     "control-plane-down": "down",
 }
+_CONSEQUENCES = {  # the findings that are added to the headline
+    "retained-pool": "a retained pool will refuse this",
+    "pods-pending": "some pods find no room",
+    "jobs-blocked": "some waiting jobs no longer fit",
+}
 
 
 def holder_order(holder: str) -> int:
-    """A sort key that puts pools between the cluster's own nodes and the batch fleet."""
+    """Return a sort key that puts pools after the cluster's own nodes, and before the batch fleet."""
     return {CONTROL_PLANE: -2, CLUSTER: -1, BATCH: 1}.get(holder, 0)
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One node, and what the update does to it."""
+
     name: str
     zone: str
-    before: str  # who holds it, in the words of the census
+    before: str  # who holds it, such as "batch" or "pool training"
     after: str
-    effect: Effect | None
-    reason: str | None = None
+    effect: Effect | None  # None if nothing happens to it
+    reason: str | None = None  # the planner's words, which may be any text
+    cause: Cause | None = None
+
+
+def holders_with_wipes(nodes: tuple[Node, ...]) -> set[str]:
+    """Return the holders of the nodes that are wiped, now or later, or are taken down."""
+    return {node.before for node in nodes if node.effect in DESTRUCTIVE}
 
 
 @dataclass(frozen=True)
 class Resource:
+    """A cluster or pool that the update changes."""
+
     kind: str  # cluster or pool
     name: str
     action: Action
 
     @property
     def holders(self) -> tuple[str, ...]:
-        """In the words of the census."""
+        """What `Node.before` and `Node.after` call this resource."""
         return (pool_holder(self.name),) if self.kind == "pool" else (CLUSTER, CONTROL_PLANE)
 
 
 @dataclass(frozen=True)
 class Partition:
+    """What a Spur partition gains or loses for batch jobs."""
+
     name: str
     nodes: int  # gained for batch jobs, or lost if negative
     cpus: int
@@ -85,6 +102,8 @@ class Partition:
 
 @dataclass(frozen=True)
 class Balance:
+    """How many nodes one holder has in one zone, before and after the update."""
+
     holder: str
     zone: str
     before: int
@@ -114,6 +133,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Review:
+    """All that a reviewer is told about one preview."""
+
     resources: tuple[Resource, ...]
     nodes: tuple[Node, ...]  # changed or not, in natural order
     whole_fleet: bool  # else `nodes` has only those of the changed resources
@@ -129,6 +150,7 @@ class Review:
 
     @cached_property
     def changes(self) -> dict[Effect, list[Node]]:
+        """The nodes that change, by effect, with the gravest effect first."""
         by_effect = defaultdict(list)
         for node in self.nodes:
             by_effect[node.effect].append(node)
@@ -145,20 +167,22 @@ class Review:
     def warnings(self) -> list[str]:
         return self.texts("warning")
 
-    def does(self, action: Action, kind: str | None = None) -> int:
+    def count_resources(self, action: Action, kind: str | None = None) -> int:
+        """Return how many resources have this action. `kind` narrows that to clusters or to pools."""
         return sum(resource.action == action and kind in (None, resource.kind) for resource in self.resources)
 
     @property
     def complete(self) -> bool:
-        return not self.errors and not self.does("unknown")
+        """Whether the preview succeeded, and every cluster and pool has a plan that can be read."""
+        return not self.errors and not self.count_resources("unknown")
 
     @property
     def conditions(self) -> dict[str, bool]:
-        """For `--fail-on`. What a review cannot rule out counts."""
-        destroys = self.does("delete", "cluster") or any(effect in self.changes for effect in DESTRUCTIVE)
+        """Whether each condition of `--fail-on` holds. One that the review cannot rule out counts as holding."""
+        destroys = self.count_resources("delete", "cluster") or any(effect in self.changes for effect in DESTRUCTIVE)
         return {
             "wipe": bool(destroys or self.codes & {"removal-unconfirmed", "removal-presumed"}) or not self.complete,
-            "rebuild": bool(self.does("rebuild")) or not self.complete,
+            "rebuild": bool(self.count_resources("rebuild")) or not self.complete,
             "pending": bool(self.codes & {"pods-pending", "evictions-unchecked"}) or not self.complete,
             "takeover": bool(self.codes & {"takeover", "takeover-unchecked"}) or not self.complete,
             "warning": bool(self.warnings) or not self.complete,
@@ -170,27 +194,29 @@ class Review:
 
     @property
     def verdict(self) -> str:
-        """One line, with none of other people's words."""
+        """The headline. It quotes no name or message, so it is safe to show without escaping."""
         if self.errors:
             return "The preview failed"
-        events = {
-            "the review is incomplete": not self.complete,
-            "the cluster is deleted": self.does("delete", "cluster"),
-            "the cluster is rebuilt": self.does("rebuild"),
-            "a takeover from another stack": "takeover" in self.codes,
-            f"{count(self.does('delete', 'pool'), 'pool')} deleted": self.does("delete", "pool"),
-        }
-        parts = [event for event, happens in events.items() if happens]
-        parts += [f"{count(len(nodes), 'node')} {EFFECTS[effect]}" for effect, nodes in self.changes.items()]
-        if not parts:
-            unsettled = dict.fromkeys(words for code, words in _UNSETTLED.items() if code in self.codes)
-            parts = ["no node changes hands" if self.operations or unsettled else "no changes"]
-            parts += [f"some are {words}" for words in unsettled]
-        if "retained-pool" in self.codes:
-            parts.append("a retained pool will refuse this")
-        if "pods-pending" in self.codes:
-            parts.append("some pods find no room")
-        if "jobs-blocked" in self.codes:
-            parts.append("some waiting jobs no longer fit")
+        parts = self._main_events() or self._without_changes()
+        parts += [words for code, words in _CONSEQUENCES.items() if code in self.codes]
         line = "; ".join(parts)
         return line[0].upper() + line[1:]
+
+    def _main_events(self) -> list[str]:
+        """Return a phrase for each thing that happens to the cluster, the pools and the nodes."""
+        deleted_pools = self.count_resources("delete", "pool")
+        events = {
+            "the review is incomplete": not self.complete,
+            "the cluster is deleted": self.count_resources("delete", "cluster"),
+            "the cluster is rebuilt": self.count_resources("rebuild"),
+            "a takeover from another stack": "takeover" in self.codes,
+            f"{count(deleted_pools, 'pool')} deleted": deleted_pools,
+        }
+        parts = [event for event, happens in events.items() if happens]
+        return parts + [f"{count(len(nodes), 'node')} {EFFECTS[effect]}" for effect, nodes in self.changes.items()]
+
+    def _without_changes(self) -> list[str]:
+        """Return the phrases for an update that moves no node. They name any nodes' unsettled state."""
+        unsettled = dict.fromkeys(words for code, words in _UNSETTLED.items() if code in self.codes)
+        headline = "no node changes hands" if self.operations or unsettled else "no changes"
+        return [headline, *(f"some are {words}" for words in unsettled)]

@@ -1,5 +1,6 @@
 """A review as SVG: a row for each holder and a column for each zone, and then the racks. What changes is largest."""
 
+import sys
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -20,7 +21,7 @@ _MOST_RACKS = 16
 
 
 class _Picture:
-    """Drawn from the top down."""
+    """The SVG elements so far. They are added from the top down, and `y` is how far that has come."""
 
     def __init__(self, review: Review) -> None:
         self.review = review
@@ -36,6 +37,7 @@ class _Picture:
             self.parts.append(text(_MARGIN, self.y, line, "soft"))
 
     def grid(self) -> None:
+        """Draw the table of nodes, with a row for each holder and a column for each zone."""
         nodes = self.review.nodes
         zones = _headings(((node.zone, node) for node in nodes), _MOST_ZONES, "other zones")
         columns = list(dict.fromkeys(zones.values()))
@@ -50,31 +52,34 @@ class _Picture:
             label = f"zone {column}" if column and column in zones else column or "no zone"
             self.parts.append(text(left, self.y - 10, label, "head", room))
         self.rule()
+        left_of_zone = {zone: lefts[column] for zone, column in zones.items()}
         for holder, held in _rows(self.review).items():
-            self.parts.append(text(_MARGIN, self.y + 24, holder, "head", _LABELS - _GAP))
-            self.parts.append(text(_MARGIN, self.y + 42, _size(self.review, holder, held), "soft"))
-            cells = defaultdict(list)
-            for node in held:
-                cells[lefts[zones[node.zone]]].append(node)
-            bottoms = [self.cell(left, self.y + 12, room, cell, changes, others) for left, cell in cells.items()]
-            self.y = max(self.y + 42, *bottoms) + 12
-            self.rule()
+            self.row(holder, held, left_of_zone, room, changes, others)
+
+    def row(
+        self, holder: str, nodes: list[Node], left_of_zone: dict[str, int], room: int, changes: Tiles, others: Tiles
+    ) -> None:
+        """Draw one holder's name and size, and a cell of its nodes under each zone."""
+        self.parts.append(text(_MARGIN, self.y + 24, holder, "head", _LABELS - _GAP))
+        self.parts.append(text(_MARGIN, self.y + 42, _size(self.review, holder, nodes), "soft"))
+        cells = defaultdict(list)
+        for node in nodes:
+            cells[left_of_zone[node.zone]].append(node)
+        bottoms = [self.cell(left, self.y + 12, room, cell, changes, others) for left, cell in cells.items()]
+        self.y = max(self.y + 42, *bottoms) + 12
+        self.rule()
 
     def racks(self, label: str, racks: dict[str, tuple[Node, ...]]) -> None:
-        """Where there are too many for all, only those that change or are lent."""
-        ranked = sorted(racks, key=lambda rack: (min(map(_gravity, racks[rack])), natural(rack)))
-        if len(ranked) > _MOST_RACKS:
-            lent = {rack for rack in racks for node in racks[rack] if node.effect or node.after != BATCH}
-            ranked = [rack for rack in ranked if rack in lent][:_MOST_RACKS]
+        """Draw the racks of one label, with a count of those that are wholly in batch."""
+        drawn = _racks_to_draw(racks)
         before = sum(all(node.before == BATCH for node in nodes) for nodes in racks.values())
         after = sum(all(node.after == BATCH for node in nodes) for nodes in racks.values())
-        hidden = f" {len(racks) - len(ranked):,} are not drawn." if len(ranked) < len(racks) else ""
+        hidden = f" {len(racks) - len(drawn):,} are not drawn." if len(drawn) < len(racks) else ""
         self.y += 26
         self.parts.append(text(_MARGIN, self.y, f"By {label}", "head", _LABELS - _GAP))
         whole = f"Wholly in batch: {_change(before, after)} of {len(racks):,}.{hidden}"
         self.parts.append(text(_MARGIN + _LABELS, self.y, whole, "soft"))
-        drawn, largest = sorted(ranked, key=natural), max(map(len, racks.values()))
-        across = next((n for n in (4, 3) if largest <= Tiles().across(_pitch(n) - _GAP)), 2)  # a rack to a line
+        across = _racks_across(largest=max(map(len, racks.values())))
         pitch = _pitch(across)
         for start in range(0, len(drawn), across):
             line = enumerate(drawn[start : start + across])
@@ -83,6 +88,7 @@ class _Picture:
         self.rule()
 
     def rack(self, left: int, room: int, name: str, nodes: tuple[Node, ...]) -> int:
+        """Draw one rack with its name and its holders, and return its bottom."""
         self.parts.append(text(left, self.y + 26, name, "head", room))
         bottom = self.cell(left, self.y + 33, room, list(nodes), Tiles(), Tiles()) + 16
         holders = Counter(node.after.removeprefix(pool_holder("")) for node in nodes).most_common()
@@ -90,11 +96,15 @@ class _Picture:
         return bottom
 
     def cell(self, left: int, top: int, room: int, nodes: list[Node], changes: Tiles, others: Tiles) -> int:
-        """Returns its bottom. Nodes that change come first, and the others shrink to a bar if they are many."""
+        """Draw some nodes, and return the bottom of the drawing.
+
+        The nodes that change come first, in the tiles `changes`. The rest are in the tiles `others`, or become one bar
+        if they are many.
+        """
         changing = sorted((node for node in nodes if node.effect), key=_gravity)
         staying = [node for node in nodes if not node.effect]
-        is_crowded = others == Tiles() and len(staying) > others.across(room) * _MOST_LINES_OF_OTHERS
-        most = changes.across(room) * _MOST_LINES_OF_CHANGES if changes == Tiles() else len(changing)
+        is_crowded = len(staying) > _most_tiles(others, room, _MOST_LINES_OF_OTHERS)
+        most = _most_tiles(changes, room, _MOST_LINES_OF_CHANGES)
         if changes == others and not is_crowded and len(changing) <= most:
             return self.block(left, top, room, changing + staying, changes)
         bottom = self.block(left, top, room, changing[:most], changes)
@@ -112,6 +122,7 @@ class _Picture:
         return bottom
 
     def bar(self, left: int, top: int, room: int, nodes: list[Node]) -> int:
+        """Draw many unchanged nodes as one bar with their count, and return its bottom."""
         self.parts.append(box(left, top, room, SQUARE, shade(nodes[0])))
         words = f"{len(nodes):,} stay"
         if busy := sum(node.name in self.review.busy for node in nodes):
@@ -131,20 +142,24 @@ class _Picture:
         if others := len(review.busy) - len(under_jobs):
             self.parts.append(dot(_MARGIN + 3, top + 15 + 22 * len(lines)))
             lines.append((f"{others:,} unchanged and busy", []))
+        self.legend_text(lines)
+
+    def legend_text(self, lines: list[tuple[str, list[Node]]]) -> None:
+        """Write each line of the legend: its label, and then its nodes as a hostlist."""
+        left = _MARGIN + 36 + ceil(max((len(label) for label, _ in lines), default=0) * LETTER)
         for label, nodes in lines:
             self.y += 22
             self.parts.append(text(_MARGIN + 20, self.y, label))
             if nodes:
-                left = _MARGIN + 36 + ceil(max(len(label) for label, _ in lines) * LETTER)
-                self.parts.append(
-                    text(left, self.y, fold(node.name for node in nodes), "name", _WIDTH - _MARGIN - left)
-                )
+                names = fold(node.name for node in nodes)
+                self.parts.append(text(left, self.y, names, "name", _WIDTH - _MARGIN - left))
 
     def rule(self) -> None:
         self.parts.append(f'<path class="rule" d="M{_MARGIN} {self.y}.5H{_WIDTH - _MARGIN}"/>')
 
 
 def render(review: Review) -> str:
+    """Return the review as an SVG document."""
     picture = _Picture(review)
     picture.heading()
     if review.nodes:
@@ -174,7 +189,7 @@ def _caption(review: Review) -> str:
 
 
 def _row_of(node: Node) -> str:
-    """A node is drawn in the pool that it joins, or in the one that it is wiped out of."""
+    """Return the holder in whose row a node is drawn: the one that it is wiped out of, or else its new one."""
     return node.before if node.effect in DESTRUCTIVE else node.after
 
 
@@ -187,7 +202,10 @@ def _rows(review: Review) -> dict[str, list[Node]]:
 
 
 def _headings(keyed: Iterable[tuple[str, Node]], most: int, rest: str) -> dict[str, str]:
-    """Each key's heading, in order. Where there are too many, those with the fewest changes share the last."""
+    """Return the heading of each zone or holder, in order.
+
+    If there are more than `most`, those with the fewest changes share the heading `rest`.
+    """
     changes: dict[str, int] = defaultdict(int)
     for key, node in keyed:
         changes[key] += node.effect is not None
@@ -203,7 +221,27 @@ def _size(review: Review, holder: str, drawn: list[Node]) -> str:
 
 
 def _pitch(columns: int) -> int:
+    """Return the distance from the left edge of one column to that of the next."""
     return (_WIDTH - 2 * _MARGIN + _GAP) // columns
+
+
+def _racks_to_draw(racks: dict[str, tuple[Node, ...]]) -> list[str]:
+    """Return all racks in order or, if they are too many, the most important of those that change or are lent."""
+    ranked = sorted(racks, key=lambda rack: (min(map(_gravity, racks[rack])), natural(rack)))
+    if len(ranked) > _MOST_RACKS:
+        lent = {rack for rack in racks for node in racks[rack] if node.effect or node.after != BATCH}
+        ranked = [rack for rack in ranked if rack in lent][:_MOST_RACKS]
+    return sorted(ranked, key=natural)
+
+
+def _racks_across(largest: int) -> int:
+    """Return how many racks go side by side: 4 or 3 if the largest then fits on one line of squares, and else 2."""
+    return next((number for number in (4, 3) if largest <= Tiles().across(_pitch(number) - _GAP)), 2)
+
+
+def _most_tiles(tiles: Tiles, room: int, lines: int) -> int:
+    """Return how many tiles a cell may show. Squares get so many lines, and tiles with names are never cut."""
+    return tiles.across(room) * lines if tiles == Tiles() else sys.maxsize
 
 
 def _change(before: int, after: int) -> str:
@@ -211,5 +249,5 @@ def _change(before: int, after: int) -> str:
 
 
 def _gravity(node: Node) -> int:
-    """A sort key: the gravest change first, then what is lent, and last what stays in batch."""
+    """Return a sort key: the gravest change first, then what is lent, and last what stays in batch."""
     return list(EFFECTS).index(node.effect) if node.effect else len(EFFECTS) + (node.after == BATCH)

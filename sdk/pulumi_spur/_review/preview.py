@@ -28,6 +28,8 @@ _DROPS = TypeAdapter(Drops)
 
 
 class State(stored.Part):
+    """A resource's state before or after a step."""
+
     inputs: dict[str, Any] = {}
     outputs: dict[str, Any] = {}
     dependencies: tuple[str, ...] = ()
@@ -36,6 +38,8 @@ class State(stored.Part):
 
 
 class Step(stored.Part):
+    """One operation of Pulumi's on one resource."""
+
     op: str
     urn: str
     old: State = Field(default=State.model_construct(), alias="oldState")
@@ -43,18 +47,18 @@ class Step(stored.Part):
 
     @property
     def kind(self) -> str:
-        """Such as `PoolClaim`, for a resource of ours."""
+        """The kind of our resource, such as `PoolClaim`. It is empty for anyone else's."""
         found = re.search(rf"[$:]{re.escape(TYPE_PREFIX)}(\w+)::", self.urn)
         return found[1] if found else ""
 
     @property
     def component(self) -> str:
-        """The name in the program, to which each child adds one word."""
+        """The name in the program of the resource's parent. A child's name is that and one more word."""
         return self.urn.split("::", 3)[-1].rpartition("-")[0]
 
     @property
     def family(self) -> tuple[str, str]:
-        """What the children of one cluster or pool have in common: the types above them, and the component's name."""
+        """A key that the children of one cluster or pool share: the types above them, and the component's name."""
         return self.urn.rpartition("$")[0], self.component
 
     @property
@@ -66,20 +70,21 @@ class Step(stored.Part):
         return self.op in _DELETES
 
     def document(self, kind: type[D], properties: dict[str, Any], key: str) -> D | None:
-        """None if it is absent, or a marker stands in its place: it is unplanned, unknown or secret."""
+        """Return the stored document under `key`, or None if it is absent, unplanned, unknown or secret."""
         text = properties.get(key)
         if not isinstance(text, str) or not text.startswith("{"):
             return None
         return stored.load(kind, text, f"the preview's {key} of {quote(self.component)}")
 
     def drops(self) -> Drops:
-        """Return the wipes that this removal was made for, and that the deletion of its old self was to do."""
+        """Return the dropped nodes that were on record when this step's old removal was made."""
         try:
             return _DROPS.validate_json(self.old.outputs.get(keys.DROPS, "{}"))
         except ValidationError:
             raise SpurError(f"the preview's {keys.DROPS} of {quote(self.component)} is damaged.") from None
 
     def claim(self, kind: type[Claim], properties: dict[str, Any]) -> Claim | None:
+        """Return the claim in these properties, if it can be read. Refuse one whose node names are damaged."""
         claim = self.document(kind, properties, keys.PLAN)
         try:
             fold((claim.members | claim.releasing) if claim else ())
@@ -89,6 +94,8 @@ class Step(stored.Part):
 
 
 class Diagnostic(stored.Part):
+    """A message that Pulumi has logged."""
+
     severity: str = ""
     message: str = ""
     urn: str = ""
@@ -112,13 +119,13 @@ class Preview(stored.Part):
 
     @property
     def operations(self) -> dict[str, int]:
-        """Pulumi's count of changed resources, less the removals that it replaces: a review names their wipes."""
+        """Pulumi's count of changed resources. Replaced removals are left out, as a review names their wipes."""
         counts = Counter({op: number for op, number in self.summary.items() if op not in ("same", "read")})
         replaced = Counter(step.op for step in self.of_kind("Removal") if "replace" in step.op)
         return dict(sorted((counts - replaced).items()))
 
     def children(self, kind: str) -> list[tuple[Step | None, Step | None]]:
-        """The steps of the claim and of the membership, for each `Cluster` or `Pool` in which either changes."""
+        """Return the claim's and the membership's step, for each `Cluster` or `Pool` in which either changes."""
         claims, memberships = (
             {
                 step.family: step
@@ -132,6 +139,7 @@ class Preview(stored.Part):
 
 
 def parse(text: str, what: str) -> Preview:
+    """Parse a preview, and refuse anything that is not a whole one. `what` names it in errors."""
     start = text.lstrip()[:200]
     if not start:
         raise SpurError(f"{what} is empty, so Pulumi may have failed before it began. {_ADVICE}")

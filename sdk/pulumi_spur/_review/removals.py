@@ -13,6 +13,8 @@ from .preview import Preview, Step
 
 @dataclass(frozen=True)
 class Removal:
+    """The steps of a preview that delete one cluster's or pool's removal. Deleting it is what wipes nodes."""
+
     deleted: tuple[Step, ...]  # the steps that delete it, or an old self of it
 
     @classmethod
@@ -21,9 +23,10 @@ class Removal:
         return cls(tuple(each for each in preview.of_kind("Removal") if each.family == step.family and each.deletes))
 
     def applied_to(self, claim: Claim, *, is_fresh: bool) -> list[NodeChange]:
-        """Return the claim's changes, with its wipes as this update will have them.
+        """Return the claim's changes, with only the wipes that this update really does.
 
-        A plan that `is_fresh` was made by this preview. Any other was stored, and its wipes may be long done.
+        `is_fresh` says that this preview made the plan. Its wipes are done now if a removal is deleted, and are
+        deferred if not. Any other plan was stored, and its wipes may be long done.
         """
         found = []
         for change in claim.effects.changes:
@@ -34,19 +37,20 @@ class Removal:
                 found.append(change.model_copy(update={"nodes": change.nodes - later}))
                 found.append(change.model_copy(update={"nodes": later, "action": "defer"}))
             else:
-                found.append(change.model_copy(update={"nodes": change.nodes & self._not_seen_to(claim)}))
+                found.append(change.model_copy(update={"nodes": change.nodes & self._still_to_wipe(claim)}))
         return [change for change in found if change.nodes]
 
     def given_back(self, claim: Claim) -> frozenset[str]:
         """Return the nodes that an earlier update was to wipe, for a claim that is deleted with its removal.
 
-        Pulumi shows a pending delete only with --show-replacement-steps. With one, none is known to be gone.
+        If an old removal still waits to be deleted, no node is known to be gone. Pulumi shows such a pending delete
+        only with --show-replacement-steps.
         """
         if not self.deleted or any(each.op != "delete" for each in self.deleted):
             return frozenset()
-        return frozenset(claim.releasing) - self._not_seen_to(claim)
+        return frozenset(claim.releasing) - self._still_to_wipe(claim)
 
-    def _not_seen_to(self, claim: Claim) -> set[str]:
-        """Return the nodes that were dropped after one of the deleted removals was made."""
+    def _still_to_wipe(self, claim: Claim) -> set[str]:
+        """Return the dropped nodes that this update may wipe: those dropped after a deleted removal was made."""
         dropped = {(name, member.dropped_in) for name, member in claim.releasing.items()}
         return {name for each in self.deleted for name, _ in dropped - each.drops().items()}

@@ -4,7 +4,7 @@ from pulumi_spur_provider.engine.log import plain
 
 
 def printable(text: str) -> str:
-    """On one line, and without what steers a terminal, reorders text or is not allowed in XML."""
+    """Return the text on one line, without characters that steer a terminal, reorder text or are invalid in XML."""
     return plain(" ".join(text.split()))
 
 

@@ -46,15 +46,16 @@ class Tiles:
 
     @classmethod
     def naming(cls, nodes: Collection[Node], most: int, room: int) -> "Tiles":
-        """Squares if there are more nodes than that, or a name is too long."""
+        """Return tiles that show these nodes' names, or squares if there are over `most` or a name is too long."""
         width = ceil(max((len(node.name) for node in nodes), default=0) * LETTER) + SQUARE + 14
         return cls(width, 26, 5) if len(nodes) <= most and width <= room else cls()
 
     def across(self, room: int) -> int:
+        """Return how many tiles fit side by side in this width."""
         return (room + self.gap) // (self.width + self.gap)
 
     def block(self, x: int, y: int, room: int, nodes: Sequence[Node], busy: Collection[str]) -> tuple[str, int]:
-        """The nodes in lines, and the bottom of the last."""
+        """Return the SVG of the nodes' tiles, laid out in lines, and the bottom of the last line."""
         parts, bottom = [], y
         for index, node in enumerate(nodes):
             line, place = divmod(index, self.across(room))
@@ -74,6 +75,7 @@ class Tiles:
         return tile + mark(x + 5, y + 7, node.effect) + text(x + SQUARE + 8, y + 17, node.name, "marked")
 
     def _dot(self, x: int, y: int, node: Node) -> str:
+        """Return the dot that marks a node which runs batch jobs."""
         if node.effect:
             side = 5 if self.width == SQUARE else 9
             return dot(x + self.width - side + 1, y - 2, side, "alert")
@@ -93,6 +95,7 @@ def dot(x: int, y: int, side: int = 5, style: str = "busy") -> str:
 
 
 def mark(x: int, y: int, effect: Effect) -> str:
+    """Return the coloured square and sign of an effect."""
     colour, sign = _MARKS[effect]
     square = f'<rect width="{SQUARE}" height="{SQUARE}" rx="2" fill="{colour}"/>'
     return f'<g transform="translate({x} {y})">{square}<path class="sign" d="{sign}"/></g>'
