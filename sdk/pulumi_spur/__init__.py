@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """`testing` loads the providers and a part of the sandbox, which a program has no use for."""
+        """Import `testing` on first use. It loads the providers and part of the sandbox, which programs do not need."""
         if name == "testing":
             return importlib.import_module(".testing", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""ScopedK0sCluster."""
+"""ScopedK0sCluster: the k0s cluster of a Spur controller, or a reference to one that another stack owns."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -105,8 +105,10 @@ class ScopedK0sCluster(Members):
             removal=removal,
             timeout=timeout,
         )
-        asked = self._options.retain_on_delete
-        retained = (adopts if asked is None else asked) or None  # None leaves the engine to hand the component's down
+        retained = self._options.retain_on_delete
+        if retained is None:
+            retained = adopts
+        retained = retained or None  # with None, the children inherit the component's option from the engine
         self._declare("cluster", inputs)
         claim = self._new_claim("ClusterClaim", retain_on_delete=retained)
         self._applied: Child | None = self._membership(
@@ -124,7 +126,9 @@ class ScopedK0sCluster(Members):
         zone_label: Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> "ScopedK0sCluster":
-        """The running cluster, for a stack that does not own it. Its `members` are its own scope, without any pool's.
+        """Return the running cluster, for a stack that does not own it.
+
+        Its `members` are the cluster's own nodes, without those of any pool.
 
         Args:
             resource_name: Its name in this stack.
@@ -158,12 +162,13 @@ class ScopedK0sCluster(Members):
         return pulumi_kubernetes.Provider(
             f"{self.pulumi_resource_name}-kubernetes",
             kubeconfig=kubeconfig,
-            # Else a new address would replace every workload, and fail to delete the old ones from a dead cluster.
+            # Without this, a new address would replace every workload, and the old ones could never be deleted.
             cluster_identifier="spur",
             opts=pulumi.ResourceOptions(parent=self),
         )
 
     def _begin(self, name: str, access: Output[str] | None, names: Inputs, opts: pulumi.ResourceOptions | None) -> None:
+        """Register the component. This is the first step of both the constructor and `get`."""
         self._may_inherit_options = bool(opts and (opts.parent or opts.transforms)) and not _program.is_mocked()
         if self._may_inherit_options:
             opts = showing_inherited_options(opts)
@@ -174,6 +179,7 @@ class ScopedK0sCluster(Members):
         return self._child(kind, "claim", {keys.GIVEN: self._inputs, keys.KUBECONFIG: self._access}, **options)
 
     def _finish(self, claim: Child, kubeconfig: Output[str] | None, **options: Any) -> None:
+        """Declare the kubeconfig child and set the outputs. This is the last step of the constructor and `get`."""
         self._expose(claim, self._applied)
         self.control_plane = self._planned["control_plane"]
         planned = claim.planned()
@@ -183,7 +189,7 @@ class ScopedK0sCluster(Members):
             "available": planned["kubernetes"],
             keys.KUBECONFIG: kubeconfig,
         }
-        if self._applied:  # for it to stop the update, if the kubeconfig does not open a new cluster
+        if self._applied:  # so that this child can stop the update if the kubeconfig does not work on a new cluster
             props |= {keys.RECEIPT: self._applied[keys.RECEIPT], keys.CLUSTER: claim[keys.PLAN]}
         self._credentials = self._child(
             "Kubeconfig", "kubeconfig", props, additional_secret_outputs=[keys.KUBECONFIG], **options

@@ -26,12 +26,15 @@ _LOGGED_AN_ERROR = (
 
 
 def command() -> Command:
-    """Return the command that runs this program. For an inline program, a `pulumi` above us would be another's."""
+    """Return the `pulumi` command that runs this program.
+
+    For an inline program it is unknown, because a `pulumi` among our parent processes would be running another program.
+    """
     return engine_command() if _hooks.is_in_language_host() else UNREAD
 
 
 class Calls:
-    """Watches the calls to one resource monitor."""
+    """The program's calls to one resource monitor. It counts them, and stops an update that is not safe to finish."""
 
     def __init__(self) -> None:
         self.in_flight = 0
@@ -42,7 +45,8 @@ class Calls:
         self._counting = threading.Condition()
 
     def watch(self, monitor: object) -> None:
-        self._monitor = weakref.ref(monitor)  # else no finished program of the Automation API would be freed
+        """Wrap the monitor's calls and the engine's log, and make `sys.exit(0)` a failure."""
+        self._monitor = weakref.ref(monitor)  # weak, so that a finished program of the Automation API is freed
         _hooks.wrap_calls(monitor, ("RegisterResource",), self._register)
         _hooks.wrap_calls(monitor, ("RegisterResource", "ReadResource", "Invoke", "Call"), self._count)
         _hooks.wrap_calls(monitor, ("RegisterResource", "SignalAndWaitForShutdown"), self._unless_refused)
@@ -53,6 +57,7 @@ class Calls:
             _hooks.fail_if_exiting(_EXITED)
 
     def _unless_refused(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Make the call, unless `refusal` is set: then raise that, once no call is in flight."""
         if self.refusal:
             with self._counting:  # gRPC can crash if the program ends while the engine is calling a transform
                 self._counting.wait_for(lambda: not self.in_flight)
@@ -60,6 +65,7 @@ class Calls:
         return call(*arguments, **options)
 
     def _let_deletions_begin(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Tell the engine that the program is done, unless it has logged an error."""
         if self._has_logged_an_error:
             raise pulumi.RunError(_LOGGED_AN_ERROR)
         return call(*arguments, **options)
@@ -79,6 +85,7 @@ class Calls:
                 self._counting.notify_all()
 
     def _register(self, call: Callable[..., Any], request: Any, **options: Any) -> Any:
+        """Register a resource. Stop the update if a transform was refused, or if the resource did not succeed."""
         _hooks.review_transforms(self._monitor(), self.transforms.review)
         try:
             response = call(request, **options)

@@ -1,4 +1,4 @@
-"""get_fleet()."""
+"""get_fleet(): Spur's nodes, for a program to look at."""
 
 import os
 from contextlib import closing
@@ -36,7 +36,7 @@ class FleetNode:
 
 
 def get_fleet(*, zone_label: str | None = None) -> dict[str, FleetNode]:
-    """Every node that Spur knows, by name and in order. It reads the snapshot, or the mocks, where a plan would.
+    """Return every node that Spur knows, by name and in order. Like a plan, it reads a snapshot or mocks if given.
 
     A node can be missing while it reboots, and a list of names made from this would then drop it from its pool.
     Give pools a `partition` or a `selector` instead.
@@ -69,6 +69,7 @@ def get_fleet(*, zone_label: str | None = None) -> dict[str, FleetNode]:
 
 
 def _read() -> "Fleet":
+    """Read the fleet from the source that a plan would use: the mocks, a snapshot or the controller."""
     from pulumi_spur_provider.run.session import Session  # with pydantic, which a program otherwise never loads
 
     monitor = pulumi.runtime.settings.get_monitor()

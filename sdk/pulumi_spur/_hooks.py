@@ -75,7 +75,7 @@ def fail_if_exiting(message: str) -> None:
 
 
 class Transformed(pulumi.Resource):
-    """A resource that has the last word, after all the transformations that run in the program."""
+    """A resource whose `_review` runs after all of the program's transformations, and can undo or refuse them."""
 
     _was_reviewed = False
 
@@ -83,6 +83,7 @@ class Transformed(pulumi.Resource):
         raise NotImplementedError
 
     def _require_review(self) -> None:
+        """Refuse to go on if Pulumi's SDK never called `_review`, as we then cannot see transformations."""
         if not self._was_reviewed:
             raise pulumi.RunError(_UNKNOWN_SDK)
 
@@ -112,6 +113,7 @@ def review_transforms(monitor: object, review: Review) -> None:
 
 
 def _review_those_of(servicer: Any, review: Review) -> None:
+    """Wrap each of this callback server's resource transforms that is not wrapped yet."""
     for token in list(servicer._transforms.values()):
         callback = servicer._callbacks[token]
         if isinstance(callback, partial) or "invoke_transform." in callback.__qualname__:

@@ -1,4 +1,4 @@
-"""testing.Mocks."""
+"""testing.Mocks: real plans for a program's unit tests, with no engine and no site."""
 
 import json
 import math
@@ -72,8 +72,9 @@ class Mocks(pulumi.runtime.Mocks):
         kind = args.typ.removeprefix(TYPE_PREFIX)
         news = {key: rpc.unwrap_rpc_secret(value) for key, value in args.inputs.items()}
         news[keys.CONTEXT] = json.dumps(json.loads(news[keys.CONTEXT]) | {"preview": False})
-        visiting = kind == "ClusterReference" or json.loads(news.get(keys.CLUSTER, "{}")).get("origin") == "referenced"
-        source = _with_a_cluster(self._source) if visiting else self._source
+        origin = json.loads(news.get(keys.CLUSTER, "{}")).get("origin")
+        uses_a_reference = kind == "ClusterReference" or origin == "referenced"
+        source = _with_a_cluster(self._source) if uses_a_reference else self._source
         provider = getattr(entry, FACTORIES[kind])()
         provider.own_session = Session(lambda _: None, {}, _Warnings(self.warnings), source=source)
         checked = provider.check({}, news)
@@ -95,7 +96,10 @@ class _Warnings(Log):
 
 
 def _with_a_cluster(snapshot: Snapshot) -> Snapshot:
-    """What `ScopedK0sCluster.get` finds: a control plane of its own, so that the whole fleet is free for pools."""
+    """Return the snapshot with a running cluster, for `ScopedK0sCluster.get` to find.
+
+    Its control plane is not in the fleet, so that the whole fleet is free for pools.
+    """
     status = ClusterStatus(
         "ready", ("control",), frozenset(["control"]), {"control": Component("controller", "active")}
     )
@@ -104,23 +108,28 @@ def _with_a_cluster(snapshot: Snapshot) -> Snapshot:
 
 
 def _observed(described: FleetFile, now: int) -> Fleet:
+    """Return the fleet that Spur would report for this fleet file at the time `now`."""
     jobs = tuple(Job(number, job.name, job.user, frozenset([job.node])) for number, job in enumerate(described.jobs, 1))
     nodes = {}
     for name, box in described.machines().items():
         partitions = tuple(sorted(described.partitions_of(name, box.labels)))
         gpus = {box.gpu_type: box.gpus} if box.gpus else {}
         nodes[name] = Node(Machine(partitions, box.labels, tuple(sorted(box.features)), box.cpus, box.memory_mb, gpus))
-    ends: dict[str, float] = {}
-    for job in described.jobs:
-        ends[job.node] = max(ends.get(job.node, 0), now + (job.time_limit or math.inf))
-    free_at = {name: int(end) for name, end in ends.items() if end < math.inf}
     reservations = []
     for each in sorted(described.reservations, key=lambda each: (each.starts_at(now), each.name)):
         start, names = each.starts_at(now), frozenset(hostlist.expand(each.nodes))
         reservations.append(Reservation(each.name, start, start + each.duration, names))
         if start <= now < start + each.duration:
             nodes |= {name: replace(nodes[name], reservation=each.name) for name in names}
-    return Fleet(nodes, jobs, reservations=tuple(reservations), free_at=free_at)
+    return Fleet(nodes, jobs, reservations=tuple(reservations), free_at=_free_at(described, now))
+
+
+def _free_at(described: FleetFile, now: int) -> dict[str, int]:
+    """Return when each node's jobs must have ended. A node with a job that has no time limit is left out."""
+    ends: dict[str, float] = {}
+    for job in described.jobs:
+        ends[job.node] = max(ends.get(job.node, 0), now + (job.time_limit or math.inf))
+    return {name: int(end) for name, end in ends.items() if end < math.inf}
 
 
 def _queue(described: FleetFile) -> Queue:

@@ -1,4 +1,4 @@
-"""ZonePinning."""
+"""ZonePinning: a fixed zone for each pod of a sharded store."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -66,27 +66,16 @@ class ZonePinning(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         subject = f'pinning "{resource_name}"'
-        if pool is not None and cluster is not None:
-            raise pulumi.RunError(f"{subject}: give pool or cluster, not both. A pool knows its cluster.")
-        if isinstance(zones, set | frozenset):
-            raise pulumi.RunError(f"{subject}: zones is a set, and their order decides each pod's zone. Give a list.")
-        for name, value, kind in (("pool", pool, NodePool), ("cluster", cluster, ScopedK0sCluster)):
-            if value is not None:
-                require(f"{subject}: {name}", value, kind)
+        _check_arguments(subject, zones, pool, cluster)
         super().__init__("spur:index:ZonePinning", resource_name, None, opts)
         self._pool = pool
         self._cluster = pool._cluster if pool else cluster
         self._size = (shards, replicas_per_shard)
-        # An absent field stays absent: an empty one in its place would restart every pod.
-        present = {
-            "nodeSelector": zones is not None or pool or node_selector is not None,
-            "tolerations": pool,
-            "affinity": affinity is not None,
-            "topologySpreadConstraints": topology_spread_constraints is not None,
-        }
-        self._fields = [field for field, wanted in present.items() if wanted]
+        self._fields = _pod_fields(zones, pool, node_selector, affinity, topology_spread_constraints)
 
-        if isinstance(overrides, Mapping):  # so that a key such as (0, 1) reaches the plan, which explains
+        if isinstance(
+            overrides, Mapping
+        ):  # so that a wrong key such as (0, 1) reaches the plan, which explains the mistake
             overrides = {str(pod): zone for pod, zone in overrides.items()}
         home = pool or cluster
         inputs = given(
@@ -114,7 +103,7 @@ class ZonePinning(pulumi.ComponentResource):
         self.register_outputs({})
 
     def scheduling(self, shard: int, node: int, *, camel_case: bool = False) -> dict[str, Any]:
-        """The fields of a pod spec that put one pod in its zone: a plain dict of Outputs, to be spread with `**`.
+        """Return the fields of a pod spec that put one pod in its zone, as a plain dict of Outputs to spread with `**`.
 
         Args:
             shard: From 0.
@@ -125,6 +114,7 @@ class ZonePinning(pulumi.ComponentResource):
         return _pod_spec.rendered(self._with_pool, pin, self._fields, camel_case, self._kubeconfigs)
 
     def _pin(self, shard: int, node: int, plans: Sequence[Any]) -> dict[str, Any]:
+        """Return one pod's scheduling fields, with Kubernetes' keys. `plans` are the pinning's and the pool's."""
         plan, pool = plans
         zone = (plan["pods"] or {}).get(f"{shard}-{node}")
         if plan["zones"] and zone is None:
@@ -143,16 +133,43 @@ class ZonePinning(pulumi.ComponentResource):
         return {field: whole[field] for field in self._fields}
 
 
+def _check_arguments(subject: str, zones: object, pool: object, cluster: object) -> None:
+    """Refuse the mistakes that would not reach the plan."""
+    if pool is not None and cluster is not None:
+        raise pulumi.RunError(f"{subject}: give pool or cluster, not both. A pool knows its cluster.")
+    if isinstance(zones, set | frozenset):
+        raise pulumi.RunError(f"{subject}: zones is a set, and their order decides each pod's zone. Give a list.")
+    for name, value, kind in (("pool", pool, NodePool), ("cluster", cluster, ScopedK0sCluster)):
+        if value is not None:
+            require(f"{subject}: {name}", value, kind)
+
+
+def _pod_fields(zones: object, pool: object, node_selector: object, affinity: object, spread: object) -> list[str]:
+    """Return the fields of a pod spec that the pinning sets. Adding an empty one would restart every pod."""
+    present = {
+        "nodeSelector": zones is not None or pool or node_selector is not None,
+        "tolerations": pool,
+        "affinity": affinity is not None,
+        "topologySpreadConstraints": spread is not None,
+    }
+    return [field for field, wanted in present.items() if wanted]
+
+
 def _plans(pool: NodePool | None, cluster: ScopedK0sCluster | None) -> dict[str, Any]:
-    """The claims alone, so that the check comes before any node has joined or left."""
+    """Return the plans of the cluster and its pools, as properties for the pinning's own plan.
+
+    They come from the claims, and not the memberships, so that the pinning is checked before any node joins or leaves.
+    """
     if pool:
         return {keys.CLUSTER: pool._cluster._claim[keys.PLAN], keys.POOLS: [pool._claim[keys.PLAN]]}
-    if cluster:
-        # A pool that is declared later and has depends_on may be waiting for this pinning, and so may those after it.
-        declared = cluster._program.pools
-        known = len(declared)
-        pools = once_declared(
-            lambda: declared[:known] + list(takewhile(lambda later: not later._waits, declared[known:]))
-        ).apply(lambda found: [p._plan_for_others for p in found])
-        return {keys.CLUSTER: cluster._claim[keys.PLAN], keys.POOLS: pools.apply(Output.from_input)}
-    return {}
+    if not cluster:
+        return {}
+    declared = cluster._program.pools  # it grows as the program goes on
+    earlier = len(declared)
+
+    def safe_to_wait_for() -> list[NodePool]:
+        # A later pool that has depends_on may be waiting for this pinning, and so may the pools after it.
+        return declared[:earlier] + list(takewhile(lambda later: not later._waits, declared[earlier:]))
+
+    pools = once_declared(safe_to_wait_for).apply(lambda found: [each._plan_for_others for each in found])
+    return {keys.CLUSTER: cluster._claim[keys.PLAN], keys.POOLS: pools.apply(Output.from_input)}

@@ -1,4 +1,4 @@
-"""Placement."""
+"""Placement: a planned node for each replica of each service."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -30,7 +30,7 @@ class Placement(pulumi.ComponentResource):
     """
 
     assignments: Output[dict[str, str]]
-    """Each replica's planned node, by `"<service>-<replica>"`. One that a pool's terms leave no room has none."""
+    """Each replica's planned node, by `"<service>-<replica>"`. It has none while a schedule or end leaves no room."""
     utilization: Output[dict[str, dict[str, float]]]
     """By node, the share of its `cpu`, `memory` and `gpus`, less the reserve, that these services request."""
 
@@ -58,7 +58,7 @@ class Placement(pulumi.ComponentResource):
         props: dict[str, Any] = {
             keys.GIVEN: given(services=services, reserve=reserve),
             keys.KUBECONFIG: next((pool._access for pool in known if pool._access is not None), None),
-            # The claims alone, so that the plan is made before any node has joined or left.
+            # The claims, and not the memberships, so that the plan is made before any node joins or leaves.
             keys.CLUSTER: cluster._claim[keys.PLAN],
             keys.POOLS: [pool._claim[keys.PLAN] for pool in known],
             keys.PLACEMENTS: cluster._program.placements[:],
@@ -72,7 +72,7 @@ class Placement(pulumi.ComponentResource):
         self.register_outputs({})
 
     def scheduling(self, service: str, replica: int | None = None, *, camel_case: bool = False) -> dict[str, Any]:
-        """The fields of a pod spec with a service's requirements: a plain dict of Outputs, to be spread with `**`.
+        """Return the fields of a pod spec for a service, as a plain dict of Outputs to spread with `**`.
 
         Args:
             service: Its name.
@@ -88,11 +88,7 @@ class Placement(pulumi.ComponentResource):
                 term = {"matchExpressions": [{"key": labels.POOL, "operator": "In", "values": needs["pools"]}]}
                 affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": [term]}
             if replica is not None and f"{service}-{replica}" not in plan["unplaced"]:
-                if (node := plan["assignments"].get(f"{service}-{replica}")) is None:
-                    raise pulumi.RunError(
-                        f'{self._subject}: service "{service}" has no replica {replica}. They count from 0.'
-                    )
-                node_name = plan["nodes"].get(node, node.lower())
+                node_name = self._planned_node(plan, service, replica)
                 term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
                 affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [{"weight": 100, "preference": term}]
             marker = {"key": labels.PLACEMENT, "value": plan["marker"], "effect": "NoSchedule"}
@@ -105,21 +101,32 @@ class Placement(pulumi.ComponentResource):
         if replica is not None:
             self._followed.add(f"{service}-{replica}")
         declared = self._given_services.get(service) if isinstance(self._given_services, Mapping) else None
-        typed = isinstance(declared, Mapping) and isinstance(declared.get("node_type"), str)  # an Output may be None
-        fields = ["nodeSelector", "tolerations"] + ["affinity"] * (replica is not None or not typed)
+        # Only a plain node_type counts, as an Output may turn out to be None.
+        has_type = isinstance(declared, Mapping) and isinstance(declared.get("node_type"), str)
+        fields = ["nodeSelector", "tolerations"]
+        if replica is not None or not has_type:
+            fields.append("affinity")
         return _pod_spec.rendered(self._planned, spec, fields, camel_case, self._kubeconfigs)
 
     def resources(self, service: str) -> dict[str, Any]:
-        """A container's `resources` for one replica: its `requests`, and the `limits` that GPUs need."""
+        """Return a container's `resources` for one replica: its `requests`, and the `limits` that GPUs need."""
         needs = partial(self._needs, service=service)
         return _pod_spec.rendered(self._planned, needs, ("requests", "limits"), True, self._kubeconfigs)
 
     async def _followed_by(self, moment: Output[Any]) -> list[str]:
-        """The replicas that `scheduling()` has been asked for by then, when the program's body has run."""
+        """Wait for `moment`, and return the replicas that `scheduling()` has been called for by then."""
         await moment.future()
         return sorted(self._followed)
 
+    def _planned_node(self, plan: Sealed, service: str, replica: int) -> str:
+        """Return the Kubernetes name of a replica's node. Refuse a replica that the service does not have."""
+        node = plan["assignments"].get(f"{service}-{replica}")
+        if node is None:
+            raise pulumi.RunError(f'{self._subject}: service "{service}" has no replica {replica}. They count from 0.')
+        return str(plan["nodes"].get(node, node.lower()))
+
     def _needs(self, plan: Sealed, service: str) -> dict[str, Any]:
+        """Return what the plan says a service requires. Refuse a name that is no service."""
         services: dict[str, dict[str, Any]] = plan["services"] or {}
         if str(service) not in services:
             raise pulumi.RunError(
@@ -129,6 +136,6 @@ class Placement(pulumi.ComponentResource):
 
 
 def _indexed(plan: Sealed) -> Sealed:
-    """For look-ups of one replica. A plan of format 1 has no names of Nodes."""
+    """Return the plan in a form that is quick to look a replica up in. Format 1 lacks `nodes`, so that is added."""
     outputs = plan.value
     return Sealed(outputs | {"unplaced": frozenset(outputs.get("unplaced", ())), "nodes": outputs.get("nodes", {})})

@@ -1,4 +1,4 @@
-"""Pieces of a pod spec. They are built with Kubernetes' own keys, and respelt on the way out."""
+"""Pieces of a pod spec. They are built with Kubernetes' camelCase keys, and converted to snake_case on request."""
 
 import asyncio
 import re
@@ -11,10 +11,11 @@ from pulumi import Output, runtime
 
 T = TypeVar("T")
 
-_USERS_KEYS = ("nodeSelector", "matchLabels")
+_USERS_KEYS = ("nodeSelector", "matchLabels")  # the keys inside these are labels, and are never converted
 
 
 def tolerations(taints: Iterable[Mapping[str, str]]) -> list[dict[str, str]]:
+    """Return a toleration for each of these taints."""
     return [
         {"key": taint["key"], "effect": taint["effect"]}
         | ({"operator": "Equal", "value": taint["value"]} if taint["value"] else {"operator": "Exists"})
@@ -29,10 +30,13 @@ def rendered(
     camel_case: bool,
     kubeconfigs: Sequence[Output[str] | None],
 ) -> dict[str, Any]:
-    """A plain dict of Outputs, so that it can be spread into a pod spec before any value is known."""
+    """Return these `fields` of `spec(plan)` as a plain dict of Outputs.
+
+    The dict itself is no Output, so it can be spread into a pod spec before any value is known.
+    """
 
     def render(field: str, known: T) -> Any:
-        # Anew for each field, which costs less than an Output to share it. A copy, as the caller may edit it.
+        # Calling `spec` for each field costs less than sharing its result in an Output. The caller may edit the copy.
         value = deepcopy(spec(known)[field])
         return _plannable(value if camel_case or field in _USERS_KEYS else _snake_case(value), kubeconfigs)
 
@@ -40,10 +44,10 @@ def rendered(
 
 
 def _plannable(value: Any, kubeconfigs: Sequence[Output[str] | None]) -> Any:
-    """The same, but unknown in a preview that has no kubeconfig yet, if it has an empty list or map.
+    """Return the value, or an unknown if it has an empty list or map and the preview has no kubeconfig yet.
 
-    pulumi-kubernetes drops those only once it has a kubeconfig, so a saved plan would not match its update. We cannot
-    drop them: a Helm chart's default would take their place, and its pods would restart.
+    pulumi-kubernetes drops empty ones only once it has a kubeconfig, so a saved plan would not match its update. We
+    cannot drop them ourselves: a Helm chart's default would take their place, and its pods would restart.
     """
 
     async def is_known() -> bool:

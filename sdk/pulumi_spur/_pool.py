@@ -1,4 +1,4 @@
-"""NodePool."""
+"""NodePool: nodes that are lent from the batch fleet to the cluster."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -92,7 +92,8 @@ class NodePool(Members):
         require(f'pool "{resource_name}": cluster', cluster, ScopedK0sCluster)
         if isinstance(name, Output):
             raise pulumi.RunError(f'pool "{resource_name}": name must be plain text, and not an Output')
-        if ((opts and opts.parent) or cluster._may_inherit_options) and not _program.is_mocked():
+        may_inherit_options = (opts and opts.parent) or cluster._may_inherit_options
+        if may_inherit_options and not _program.is_mocked():
             opts = showing_inherited_options(opts)
         names = inputs_of("pool", NodePool.__init__, "cluster", "name", "kubeconfig")
         super().__init__("NodePool", resource_name, cluster._program, names, opts)
@@ -134,8 +135,14 @@ class NodePool(Members):
             keys.RETAINED: bool(self._options.retain_on_delete),
         }
         self._program.pools.append(self)
-        retained = self._options.retain_on_delete or None  # None leaves the engine to hand the component's down
         self._declare("pool", inputs, name=self._name_in_kubernetes)
+        self._declare_children(props)
+        self.register_outputs({})
+
+    def _declare_children(self, props: dict[str, Any]) -> None:
+        """Declare the claim with these properties, and the membership that applies it."""
+        cluster = self._cluster
+        retained = self._options.retain_on_delete or None  # with None, they inherit the component's from the engine
         along = self._options.deleted_with or (cluster._claim if cluster._takes_pools_along else None)
         claim = self._child("PoolClaim", "claim", props, deleted_with=along, retain_on_delete=retained)
         self._plan_for_others: Output[str | None] = without_dependency(claim[keys.PLAN])
@@ -143,12 +150,11 @@ class NodePool(Members):
         self._expose(
             claim, self._membership("PoolMembership", claim, self._access, depends_on=needs, retain_on_delete=retained)
         )
-        self.register_outputs({})
 
     def scheduling(
         self, *, spread_zones: bool = False, match_labels: _Pairs | None = None, camel_case: bool = False
     ) -> dict[str, Any]:
-        """The fields of a pod spec that put a pod in this pool: a plain dict of Outputs, to be spread with `**`.
+        """Return the fields of a pod spec that put a pod in this pool, as a plain dict of Outputs to spread with `**`.
 
         Args:
             spread_zones: Also require the pods that `match_labels` selects to be spread evenly over the pool's zones.
@@ -183,7 +189,9 @@ class NodePool(Members):
                 "topologySpreadConstraints": [spread],
             }
 
-        fields = ["nodeSelector", "tolerations"] + ["topologySpreadConstraints"] * spreads
+        fields = ["nodeSelector", "tolerations"]
+        if spreads:
+            fields.append("topologySpreadConstraints")
         if match_labels is None:
             return _pod_spec.rendered(self._planned, spec, fields, camel_case, self._kubeconfigs)
         both = Output.all(self._planned, resolved(match_labels))

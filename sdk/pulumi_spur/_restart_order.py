@@ -7,7 +7,7 @@ State = Literal["missing", "rolling", "down", "ready"]
 
 
 def state_of(stateful_set: Mapping[str, Any] | None) -> State:
-    """One that is `rolling` was changed, and has not been Ready since."""
+    """Return a StatefulSet's state. It is `rolling` if it was changed, and has not been Ready since."""
     if stateful_set is None:
         return "missing"
     generation, status = stateful_set["metadata"].get("generation", 1), stateful_set.get("status") or {}
@@ -22,10 +22,11 @@ def state_of(stateful_set: Mapping[str, Any] | None) -> State:
 
 
 def turns(states: Mapping[int, State]) -> list[list[int]]:
-    """The copies, by node number, in groups. A group starts together, once the one before it is Ready."""
+    """Return a shard's copies, by node number, in groups. A group starts once the one before it is Ready."""
     if not {"ready", "rolling"} & set(states.values()):
-        return [sorted(states)]  # nothing is up to be kept up, and each may need the others to become Ready
+        return [sorted(states)]  # no copy is serving, and each may need the others to become Ready
     first = sorted(node for node, state in states.items() if state in ("missing", "rolling"))
-    # One that is down may be so only for want of a peer that is rolling, and must not get the same change untried.
+    # A copy may be down only because a peer is rolling. So it waits, and does not get a change that may be broken.
+    # Of the rest, those that are down go before those that are Ready, and node 0, the primary, goes last of its kind.
     rest = sorted(states.keys() - first, key=lambda node: (states[node] == "ready", -node))
     return ([first] if first else []) + [[node] for node in rest]

@@ -14,7 +14,10 @@ from pulumi.output import Unknown
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Sealed:
-    """Must hold no Output and no unknown. All users of it share `value`, so none may change that."""
+    """A wrapper that hides a value from Pulumi's search for unknowns.
+
+    The value must hold no Output and no unknown. All users share it, so none may change it.
+    """
 
     value: Any
 
@@ -23,7 +26,7 @@ class Sealed:
 
 
 def seal_known_parts(value: Any) -> Any:
-    """Of dicts and lists. Pulumi then walks only the branches that lead to an Output."""
+    """Seal each dict or list that holds only known values, so Pulumi walks only the branches with an Output."""
     if isinstance(value, dict):
         entries = {key: seal_known_parts(entry) for key, entry in value.items()}
         return Sealed(value) if all(map(_is_known, [*entries, *entries.values()])) else entries

@@ -1,4 +1,7 @@
-"""A refusal stops the engine, which cuts off registrations and interrupts the program. Neither is its fault."""
+"""Ending without a traceback when the engine stops.
+
+A refusal stops the engine, which cuts off registrations and interrupts the program. Neither is a bug in the program.
+"""
 
 import asyncio
 import sys
@@ -15,14 +18,20 @@ _PARTS_OF_A_SHUTDOWN = (pulumi.RunError, grpc.RpcError, asyncio.CancelledError, 
 
 
 def report_without_traceback(monitor: object) -> None:
-    """They end as UNAVAILABLE or, now and then, as CANCELLED. Pulumi's SDK takes only the first for a shutdown."""
+    """Make calls that the engine cuts off end with a short message.
+
+    They end as UNAVAILABLE or, now and then, as CANCELLED. Pulumi's SDK takes only the first for a shutdown.
+    """
     _hooks.wrap_calls(monitor, ("RegisterResource", "RegisterResourceOutputs", "ReadResource"), _call)
     if _hooks.is_in_language_host():
         _end_quietly_if_interrupted()
 
 
 def _end_quietly_if_interrupted() -> None:
-    """The interrupt meets a program that is slow to unwind, as on a busy machine. Its cleanups still run."""
+    """Hide the traceback of the engine's interrupt, which reaches a program that is slow to exit.
+
+    The program's cleanups still run.
+    """
     show, show_unraisable = sys.excepthook, sys.unraisablehook
 
     def on_exit(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
@@ -34,7 +43,7 @@ def _end_quietly_if_interrupted() -> None:
         sys.unraisablehook = show_only_cleanups
 
     def show_only_cleanups(raised: "sys.UnraisableHookArgs") -> None:
-        """The coroutines that the interrupt has cut off fail too, as they are collected."""
+        """Show errors of `atexit` handlers only. The others are from coroutines that the interrupt cut off."""
         if "atexit" in (raised.err_msg or "") and raised.exc_type is not KeyboardInterrupt:
             show_unraisable(raised)
 

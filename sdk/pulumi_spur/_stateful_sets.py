@@ -1,4 +1,4 @@
-"""PinnedStatefulSets."""
+"""PinnedStatefulSets: a StatefulSet for each pod of a ZonePinning."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ from ._pinning import ZonePinning
 from ._rollout import Rollout
 from .types import _Manifest
 
-_OF_A_PIN = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
+_PINNED_FIELDS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 _LONGEST_NAME = 52  # Kubernetes adds a revision hash of up to 11 characters, and the whole must be a label value
 
 
@@ -69,7 +69,7 @@ class PinnedStatefulSets(pulumi.ComponentResource):
         rollout = Rollout(
             resource_name,
             copies=pods[-1][1] + 1,
-            # Replacing what these rest on, such as a named ConfigMap, first deletes every copy.
+            # Read the store only after these: replacing what they depend on, such as a ConfigMap, deletes every copy.
             start=Output.all(self.urn, template_and_plans, plain(volume_claim_templates), service_name),
             namespace=namespace,
             provider=provider,
@@ -98,7 +98,7 @@ class PinnedStatefulSets(pulumi.ComponentResource):
         self.register_outputs({})
 
     def _provider_for(self, pinning: ZonePinning) -> pulumi.ProviderResource | None:
-        """The cluster that the pinning checked, which Pulumi's default provider need not point at."""
+        """Return a provider for the cluster that the pinning checked, or None if the pinning has no kubeconfig."""
         from pulumi_kubernetes import Provider
 
         if pinning._cluster is not None and pinning._access is pinning._cluster._access:
@@ -110,6 +110,7 @@ class PinnedStatefulSets(pulumi.ComponentResource):
 
 
 def _pods(subject: str, pinning: ZonePinning) -> list[tuple[int, int]]:
+    """Return the shard and the node number of each pod. Refuse a size that is an Output or is out of range."""
     if any(isinstance(number, Output) for number in pinning._size):
         raise pulumi.RunError(
             f"{subject}: the pinning's shards and replicas_per_shard must be plain values, not Outputs"
@@ -124,21 +125,11 @@ def _pods(subject: str, pinning: ZonePinning) -> list[tuple[int, int]]:
 
 
 def _pinned(subject: str, template: Any, pin: dict[str, Any], own: dict[str, str]) -> dict[str, Any]:
-    if not isinstance(template, Mapping) or not isinstance(template.get("spec"), Mapping):
-        raise pulumi.RunError(f"{subject}: template must be a pod template, with a spec")
-    # Only what the pin sets is respelt: pulumi-kubernetes knows that host_ipc is hostIPC, and we do not.
-    spelling = {key: camel for key in template["spec"] if (camel := values.camel_case(key)) in _OF_A_PIN}
-    spec = {spelling.get(key, key): value for key, value in template["spec"].items() if value is not None}
-    selector = spec.get("nodeSelector", {})
-    pinned = pin.get("nodeSelector") or {}
-    for key in selector.keys() & pinned.keys():
-        if key == labels.ZONE or selector[key] != pinned[key]:
-            raise pulumi.RunError(f"{subject}: the template's node_selector has {key}, which pinning sets")
-    for field in ("affinity", "topologySpreadConstraints"):
-        if field in spec and (field in pin or labels.ZONE in str(spec[field])):
-            raise pulumi.RunError(f"{subject}: give the template's {field} to the ZonePinning, which checks it")
+    """Return the user's pod template with one pod's scheduling fields (`pin`) and labels (`own`) added."""
+    spec = _pod_spec_of(subject, template)
+    _refuse_conflicts(subject, spec, pin)
     merged = {
-        "nodeSelector": selector | pinned,
+        "nodeSelector": spec.get("nodeSelector", {}) | (pin.get("nodeSelector") or {}),
         "tolerations": spec.get("tolerations", []) + pin.get("tolerations", []),
     }
     spec = spec | pin | merged
@@ -147,3 +138,25 @@ def _pinned(subject: str, template: Any, pin: dict[str, Any], own: dict[str, str
     # pulumi-kubernetes drops these if they are empty, but not in a preview without a cluster: that breaks a saved plan.
     optional = (*merged, "topologySpreadConstraints")
     return {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value or key not in optional}}
+
+
+def _pod_spec_of(subject: str, template: Any) -> dict[str, Any]:
+    """Return the template's spec without nulls, and with camelCase keys for the fields that a pin sets.
+
+    Other keys are left to pulumi-kubernetes, which knows that host_ipc is hostIPC.
+    """
+    if not isinstance(template, Mapping) or not isinstance(template.get("spec"), Mapping):
+        raise pulumi.RunError(f"{subject}: template must be a pod template, with a spec")
+    spelling = {key: camel for key in template["spec"] if (camel := values.camel_case(key)) in _PINNED_FIELDS}
+    return {spelling.get(key, key): value for key, value in template["spec"].items() if value is not None}
+
+
+def _refuse_conflicts(subject: str, spec: dict[str, Any], pin: dict[str, Any]) -> None:
+    """Refuse a pod spec that sets what the pinning sets, or has a rule on zones that the pinning has not checked."""
+    selector, pinned = spec.get("nodeSelector", {}), pin.get("nodeSelector") or {}
+    for key in selector.keys() & pinned.keys():
+        if key == labels.ZONE or selector[key] != pinned[key]:
+            raise pulumi.RunError(f"{subject}: the template's node_selector has {key}, which pinning sets")
+    for field in ("affinity", "topologySpreadConstraints"):
+        if field in spec and (field in pin or labels.ZONE in str(spec[field])):
+            raise pulumi.RunError(f"{subject}: give the template's {field} to the ZonePinning, which checks it")

@@ -31,10 +31,12 @@ def has_targets(command: Command) -> bool:
 
 def refusal_of_a_part(urns: Urns, command: Command) -> pulumi.RunError | None:
     """Return a refusal if the targets name this cluster or pool, and leave out a child that does its work."""
-    named = {part for part in _NEEDED if part in urns.children and command.names(urns.children[part])}
-    is_meant = command.names(urns.component) or any(not command.replaces(urns.children[part]) for part in named)
-    left_out = [part for part in _NEEDED if part in urns.children and part not in _targeted(urns, command)]
-    if not (is_meant and left_out):
+    needed = {part: urns.children[part] for part in _NEEDED if part in urns.children}
+    # A child that is only named to be replaced does not show that the user means to update the whole resource.
+    names_a_child = any(command.names(urn) and not command.replaces(urn) for urn in needed.values())
+    targeted = _targeted(urns, command)
+    left_out = [part for part in needed if part not in targeted]
+    if not left_out or not (command.names(urns.component) or names_a_child):
         return None
     return pulumi.RunError(
         f"{urns.subject}: --target leaves out its {', '.join(left_out)}, so this update would not do what the program "
@@ -43,11 +45,12 @@ def refusal_of_a_part(urns: Urns, command: Command) -> pulumi.RunError | None:
 
 
 def is_planned(urns: Urns, command: Command) -> bool:
-    """Return whether the targets surely include its claim."""
+    """Return whether the targets are sure to include the claim of this cluster or pool."""
     return "claim" in _targeted(urns, command)
 
 
 def hidden_from_a_wipe(urns: Urns, giver: str) -> pulumi.RunError:
+    """Return the refusal for a late pool that is not targeted, while the pool `giver` wipes nodes."""
     return pulumi.RunError(
         f"{urns.subject} is declared in an `apply` and is not targeted, so it may want a node that {giver} gives "
         f"back. Nothing is wiped. Leave out --target, or add: {urns.as_targets}"
@@ -55,6 +58,7 @@ def hidden_from_a_wipe(urns: Urns, giver: str) -> pulumi.RunError:
 
 
 def _targeted(urns: Urns, command: Command) -> set[str]:
+    """Return the children that the command's targets include, directly or as dependents."""
     if command.with_dependents and command.names(urns.component):
         return set(urns.children)
     parts = {part for part, urn in urns.children.items() if command.names(urn)}

@@ -42,15 +42,22 @@ def review_child(
         for option in _CHANGE_A_REPLACEMENT:
             setattr(opts, option, None)
     if kind == "PoolClaim":
-        if opts.retain_on_delete is not None:  # else it inherits its pool's, which is what we sent
-            props[keys.RETAINED] = opts.retain_on_delete
-        if opts.deleted_with and getattr(opts.deleted_with, "_type", "") != f"{TYPE_PREFIX}ClusterClaim":
-            props[keys.DELETED_WITH] = True
+        props |= _options_for_pool_claim(opts)
     return pulumi.ResourceTransformationResult(props, opts)
 
 
+def _options_for_pool_claim(opts: pulumi.ResourceOptions) -> dict[str, bool]:
+    """Return the properties that tell a pool's claim of its `retain_on_delete`, and of a user's `deleted_with`."""
+    props = {}
+    if opts.retain_on_delete is not None:  # else it inherits its pool's, which we have sent already
+        props[keys.RETAINED] = opts.retain_on_delete
+    if opts.deleted_with and getattr(opts.deleted_with, "_type", "") != f"{TYPE_PREFIX}ClusterClaim":
+        props[keys.DELETED_WITH] = True
+    return props
+
+
 def showing_inherited_options(opts: pulumi.ResourceOptions | None) -> pulumi.ResourceOptions:
-    """Return these options with a transform that changes nothing."""
+    """Return these options with a transform that changes nothing, so that we see the inherited options."""
     opts = copy.copy(opts) or pulumi.ResourceOptions()
     opts.transforms = [*(opts.transforms or ()), show_inherited_options]
     return opts
@@ -61,7 +68,7 @@ def show_inherited_options(_: pulumi.ResourceTransformArgs) -> None:
 
 
 class EngineTransforms:
-    """Holds the engine's kind to the rules, for one program."""
+    """Applies this module's rules to the transforms that the engine calls, for one program."""
 
     def __init__(self) -> None:
         self.inputs: dict[tuple[str, str], Inputs] = {}  # by a component's type and name
@@ -85,6 +92,7 @@ class EngineTransforms:
             raise
 
     def _review_child(self, request: TransformRequest, response: TransformResponse) -> None:
+        """Undo what a transform may not do to one of our children, or refuse it."""
         kind, options = request.type.removeprefix(TYPE_PREFIX), response.options
         if kind in _CLAIMS:
             parent = _urns.name_of(request.parent)
@@ -100,14 +108,17 @@ class EngineTransforms:
         if kind == "PoolClaim":
             # The claim has a deleted_with of its own, its cluster's claim, and so inherits none.
             options.deleted_with = self._deleted_with.get(request.parent) or options.deleted_with
-            is_users = options.deleted_with and _urns.type_of(options.deleted_with) != f"{TYPE_PREFIX}ClusterClaim"
-            if self._cluster_is_retained and not is_users:  # else its nodes would stay lent, and in no state
+            is_set_by_user = (
+                options.deleted_with and _urns.type_of(options.deleted_with) != f"{TYPE_PREFIX}ClusterClaim"
+            )
+            if self._cluster_is_retained and not is_set_by_user:  # else no stack would have its lent nodes
                 options.deleted_with = ""
-            response.properties[keys.DELETED_WITH] = bool(is_users)
+            response.properties[keys.DELETED_WITH] = bool(is_set_by_user)
             response.properties[keys.RETAINED] = options.retain_on_delete
 
 
 def _refuse_inputs(inputs: Inputs, resource: str, request: TransformRequest, response: TransformResponse) -> None:
+    """Refuse a transform that sets an input, or adds one to `ignore_changes`."""
     ignored = set(response.options.ignore_changes).difference(request.options.ignore_changes)
     inputs.refuse_transformed(resource, _changed(request.properties, response.properties), ignored)
 

@@ -12,6 +12,7 @@ def of_child(parent: str, type_: str, name: str) -> str:
 
 
 def type_of(urn: str) -> str:
+    """Return a resource's own type, without those of its parents."""
     return urn.split("::", 3)[2].rpartition("$")[2]
 
 
