@@ -54,6 +54,7 @@ def read_stream(stream: BinaryIO, what: str, limit: int) -> str:
 
 
 def parse_json(text: str, what: str) -> Any:
+    """Parse JSON. `what` names the text in errors."""
     try:
         return json.loads(text)
     except RecursionError:
@@ -63,6 +64,7 @@ def parse_json(text: str, what: str) -> Any:
 
 
 def parse_toml(text: str, what: str) -> dict[str, Any]:
+    """Parse TOML. `what` names the text in errors."""
     try:
         return tomllib.loads(text)
     except RecursionError:

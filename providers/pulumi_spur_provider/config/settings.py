@@ -31,6 +31,8 @@ Spelling = Callable[[str], str]
 
 @dataclass(frozen=True)
 class Address:
+    """One controller's `host:port`, and whether it is reached with TLS."""
+
     target: str
     tls: bool = False
 
@@ -54,6 +56,7 @@ class Settings:
 
     @property
     def where(self) -> str:
+        """The addresses and where they came from, for messages."""
         return f"{', '.join(map(str, self.addresses))} (from {self.address_source})"
 
     @property
@@ -136,19 +139,25 @@ def parse_address(text: str, source: str) -> Address:
 
 
 def _split_address(text: str) -> Address:
+    """Return the address in this text. Raise `ValueError` if it is none."""
     url = urlsplit(text if "://" in text else f"//{text}")
     if url.netloc.count(":") > 1 and "[" not in url.netloc:  # IPv6 without brackets, and so without a port
         url = url._replace(netloc=f"[{url.netloc}]")
     port = DEFAULT_PORT if url.port is None else url.port
     host = url.netloc if url.port is None else url.netloc.rpartition(":")[0]  # as typed, unlike `hostname`
-    if host.startswith("[") and host.endswith("]"):
-        IPv6Address(host[1:-1])
-    elif not re.fullmatch(r"[\w.-]+", host):
-        raise ValueError("not a host name")
+    _check_host(host)
     has_more_than_a_server = url.path not in ("", "/") or url.query or url.fragment
     if url.scheme not in _TLS_BY_SCHEME or port == 0 or has_more_than_a_server:
         raise ValueError("not the URL of a server")
     return Address(f"{host}:{port}", tls=_TLS_BY_SCHEME[url.scheme])
+
+
+def _check_host(host: str) -> None:
+    """Raise `ValueError` unless this is a host name, an IPv4 address, or an IPv6 address in brackets."""
+    if host.startswith("[") and host.endswith("]"):
+        IPv6Address(host[1:-1])
+    elif not re.fullmatch(r"[\w.-]+", host):
+        raise ValueError("not a host name")
 
 
 def subject(token: str | None) -> str | None:

@@ -108,6 +108,7 @@ class Api:
         yield from page.get("items") or []
 
     def create(self, collection: str, body: Json) -> Json:
+        """Post an object to a collection, and return the server's answer."""
         return self.request("POST", collection, body)
 
     def patch(self, target: str, body: Json) -> Json:

@@ -71,6 +71,7 @@ class Kubeconfig:
 
     @property
     def namespace(self) -> str:
+        """The context's default namespace."""
         return str(self._context.get("namespace") or "default")
 
     @property
@@ -94,11 +95,13 @@ class Kubeconfig:
 
     @property
     def proxy(self) -> proxy.Proxy | None:
+        """The proxy through which the server is reached, if any."""
         cluster, _ = self._fields
         return proxy.choose(_url(cluster), cluster.proxy_url, os.environ)
 
     @property
     def why_rejected(self) -> str:
+        """A sentence on credentials that the kubeconfig has and that we did not use. It may be empty."""
         return credentials.why_rejected(*self._fields)
 
     def read_credentials(self, rejected: Credentials | None = None) -> Credentials:

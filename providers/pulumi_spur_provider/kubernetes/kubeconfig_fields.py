@@ -19,11 +19,15 @@ class _Entry(BaseModel):
 
 
 class Extension(_Entry):
+    """A named entry of a cluster's `extensions`."""
+
     name: str = ""
     extension: Any = None
 
 
 class Cluster(_Entry):
+    """A kubeconfig's cluster: the server, and how to reach and trust it."""
+
     server: str
     tls_server_name: str = ""
     insecure_skip_tls_verify: StrictBool = False
@@ -40,11 +44,15 @@ class Cluster(_Entry):
 
 
 class Variable(_Entry):
+    """An environment variable for an exec plugin."""
+
     name: str = Field(min_length=1)
     value: str | None = None
 
 
 class Exec(_Entry):
+    """An exec plugin: a command that prints credentials."""
+
     command: str = Field(min_length=1)
     args: list[str] = []
     env: list[Variable] = []
@@ -55,6 +63,8 @@ class Exec(_Entry):
 
 
 class AuthProvider(_Entry):
+    """The older `auth-provider` field. Only the id-token of `oidc` is used."""
+
     name: str
     config: dict[str, str | None] | None = None
 
@@ -64,6 +74,8 @@ class AuthProvider(_Entry):
 
 
 class User(_Entry):
+    """A kubeconfig's user: its credentials, and whom it impersonates."""
+
     client_certificate: str = ""
     client_certificate_data: str = ""
     client_key: str = ""

@@ -15,6 +15,8 @@ _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 @dataclass(frozen=True)
 class Proxy:
+    """A proxy's URL, and the field or variable that named it."""
+
     url: str = field(repr=False)  # it may have a password
     source: str
 

@@ -20,10 +20,12 @@ class AskedAbilities(Abilities):
 
     @cached_property
     def changes_members(self) -> bool:
+        """Whether this release of Spur can add nodes to a running cluster, and remove them."""
         return self._controller.can_change_members()
 
     @cached_property
     def refused_caller(self) -> str | None:
+        """Our user name if Spur does not take us for an admin, and else None."""
         return self._controller.refused_caller()
 
     @cached_property
@@ -45,6 +47,7 @@ class AskedAbilities(Abilities):
 
     @cached_property
     def admin_kubeconfig(self) -> str | ControllerError:
+        """An admin's kubeconfig, or the error with which Spur refused one."""
         try:
             return self._controller.admin_kubeconfig()
         except ControllerError as error:

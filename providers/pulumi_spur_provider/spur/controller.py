@@ -99,6 +99,7 @@ class Controller:
             raise
 
     def status(self) -> ClusterStatus:
+        """Read the cluster's phase, its members and the state of k0s on each."""
         answer = self._connection.call("ClusterStatus", seconds=_allowed(STATUS_SECONDS), repeatable=True)
         return ClusterStatus(
             phase=answer.phase,
@@ -108,6 +109,7 @@ class Controller:
         )
 
     def ping(self) -> None:
+        """Raise `ControllerError` unless a controller answers."""
         self._read("Ping")
 
     def time(self) -> int:

@@ -34,11 +34,13 @@ class Credential(ABC):
 
     @property
     def in_words(self) -> str:
+        """What we send, for messages."""
         return "no credential"
 
     @property
     @abstractmethod
-    def how_to_be_admin(self) -> str: ...
+    def how_to_be_admin(self) -> str:
+        """Advice for a user whom Spur does not take for an admin."""
 
     @abstractmethod
     def why_rejected(self, details: str) -> str:

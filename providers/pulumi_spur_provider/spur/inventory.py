@@ -29,6 +29,7 @@ def nodes(infos: Iterable[spur_pb2.NodeInfo]) -> dict[str, Node]:
 
 
 def job(info: spur_pb2.JobInfo) -> Job:
+    """Convert Spur's description of a running job."""
     return Job(info.job_id, info.name, info.user, frozenset(hostlist.expand(info.nodelist)))
 
 

@@ -13,11 +13,14 @@ MAX_REQUEST_BYTES = 8 * 1024 * 1024
 
 @dataclass(frozen=True)
 class Method:
+    """A gRPC method: its path, and the classes of its messages."""
+
     path: str
     request: Any
     response: Any
 
     def on(self, channel: grpc.Channel) -> "grpc.UnaryUnaryMultiCallable[Any, Any]":
+        """Return a function that calls the method over this channel."""
         return channel.unary_unary(self.path, self.request.SerializeToString, self.response.FromString)
 
 

@@ -1,8 +1,11 @@
-"""A pool shrinks by zone or rack, and by name, so that its plan stays put. This says where others would cost less."""
+"""Advice on which nodes a shrinking pool could give back at less cost to its pods.
+
+The choice itself does not depend on how many pods a node runs, so that a preview and its update agree.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 
 from ..model.claims import Claim, PoolClaim
 from ..model.observation import Observation
@@ -21,20 +24,15 @@ _WORTH_SAYING = 0.75  # if only the number of pods differs, the share that it mu
 def suggest(
     claim: PoolClaim, before: PoolClaim, earlier: Sequence[Claim], observed: Observation, report: Report
 ) -> None:
-    """The others are in the same zones or racks, so that the pool stays as balanced or as packed."""
+    """Name other nodes for a resized pool to give back, if they would evict clearly fewer pods or are not blocked."""
     resized = {name for name in claim.effects.due & before.owned if claim.releasing[name].dropped_for == "resized"}
-    if not (dropped := set(filter(observed.has_joined, resized))):
+    dropped = set(filter(observed.has_joined, resized))
+    if not dropped:
         return
     costs = _Costs(claim, observed)
-    kept = {name for name in claim.owned if observed.has_joined(name) and not observed.fleet.down(name)}
-    others = set[str]()
-    places = sizing.places_of(claim.spec, claim.releasing | claim.members)
-    for place, number in Counter(places[name] for name in dropped).items():
-        there = [name for name in dropped | kept if places[name] == place]
-        there.sort(key=lambda name: (costs.of_pods([name]), name not in dropped, natural(name)))
-        unobstructed = (name for name in there if not costs.is_obstructed(name))
-        others.update(islice(chain(unobstructed, (name for name in there if costs.is_obstructed(name))), number))
-    if others == dropped or not (gain := _gain(costs, dropped, others, [*earlier, claim], observed)):
+    others = _cheapest_alike(claim, dropped, costs, observed)
+    gain = None if others == dropped else _gain(costs, dropped, others, [*earlier, claim], observed)
+    if not gain:
         return
     say = report.warn if report.errors else report.note  # a refused plan shows no notes
     say(
@@ -47,39 +45,59 @@ def suggest(
 
 
 class _Costs:
+    """What it would cost to give back nodes of one pool."""
+
     def __init__(self, claim: PoolClaim, observed: Observation) -> None:
-        self._policy, self._observed, self._workloads = (
-            claim.spec.removal,
-            observed,
-            observed.workloads(claim.spec.removal),
-        )
-        self._obstructed: dict[str, bool] = {}
+        self._policy, self._observed = claim.spec.removal, observed
+        self._workloads = observed.workloads(claim.spec.removal)
+        self._blocked: dict[str, bool] = {}
 
     def of_pods(self, names: Collection[str]) -> tuple[int, int]:
-        """How many ask not to be disrupted, and how many there are."""
+        """Return how many pods on these nodes ask not to be disrupted, and how many would be evicted in all."""
         pods = [pod for name in names for pod in removal.pods_to_evict(name, self._observed, self._workloads)]
         return sum(bool(pod.protection) for pod in pods), len(pods)
 
-    def is_obstructed(self, name: str) -> bool:
-        if name not in self._obstructed:
+    def is_blocked(self, name: str) -> bool:
+        """Return whether a rule would keep the node from being removed. A short pause does not count."""
+        if name not in self._blocked:
             found = rulebook.blockers(Case(name, self._observed, self._policy, Asked("the program")))
-            self._obstructed[name] = any(each.response != "pause" for each in found)
-        return self._obstructed[name]
+            self._blocked[name] = any(each.response != "pause" for each in found)
+        return self._blocked[name]
+
+
+def _cheapest_alike(claim: PoolClaim, dropped: set[str], costs: _Costs, observed: Observation) -> set[str]:
+    """Return the cheapest nodes to give back, as many from each zone or rack as `dropped` has.
+
+    The pool then stays as balanced, or as packed. A blocked node is chosen only for lack of others.
+    """
+    kept = {name for name in claim.owned if observed.has_joined(name) and not observed.fleet.down(name)}
+    places = sizing.places_of(claim.spec, claim.releasing | claim.members)
+    chosen = set[str]()
+    for place, number in Counter(places[name] for name in dropped).items():
+        there = [name for name in dropped | kept if places[name] == place]
+        there.sort(key=lambda name: (costs.of_pods([name]), name not in dropped, natural(name)))
+        # Lazily, so that the rules are asked about no more nodes than it takes.
+        chosen.update(islice(chain(filterfalse(costs.is_blocked, there), filter(costs.is_blocked, there)), number))
+    return chosen
 
 
 def _gain(
     costs: _Costs, dropped: set[str], others: set[str], claims: Sequence[Claim], observed: Observation
 ) -> str | None:
-    """It completes "would ..."."""
+    """Return the benefit of giving back `others` in place of `dropped`, as words that follow "would".
+
+    Return None if the benefit is small, or if it would be worse in some way.
+    """
 
     def pending(going: set[str]) -> int:
+        """Return how many pods would stay Pending if these nodes went in place of `dropped`."""
         forecast = Forecast(claims, (going_nodes(claims, observed) - dropped) | going, observed)
         return sum(forecast.trials(1)[0].pending.values()) if forecast.knows_room else 0
 
     (protected, pods), (fewer_protected, fewer_pods) = costs.of_pods(dropped), costs.of_pods(others)
-    if fewer_protected > protected or any(map(costs.is_obstructed, others)):
+    if fewer_protected > protected or any(map(costs.is_blocked, others)):
         return None
-    if any(map(costs.is_obstructed, dropped)):
+    if any(map(costs.is_blocked, dropped)):
         gain = "meet no obstacle"
     elif fewer_protected < protected:
         gain = f"evict {count(fewer_protected, 'pod')} that ask not to be disrupted, and not {protected:,}"

@@ -1,4 +1,4 @@
-"""Telling what an update does to running pods. They come and go, so none of this is stored in a plan."""
+"""What a preview says about running pods. Pods come and go, so none of this is stored in a plan."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -12,6 +12,7 @@ from .forecast import Forecast, Trial, going_nodes, workload_of
 
 _SUBJECT = "evictions"
 _MOST_LINES = 25  # of one code, after which workloads share a line
+# What to add about a pod that is made again, by the kind of its controller.
 _REMAKING: dict[str | None, str] = {
     **dict.fromkeys(("ReplicaSet", "StatefulSet", "ReplicationController"), ""),
     "Job": " A Job's pod starts its work anew, and may count as failed.",
@@ -20,7 +21,10 @@ _MAKE_ROOM = "Keep or add a node that it can use, or first change its replicas o
 
 
 def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], observed: Observation, report: Report) -> None:
-    """`claims` are all of the program's, the cluster first."""
+    """Report which pods the update evicts, whether they find room elsewhere, and what data they lose.
+
+    `claims` are all of the program's, the cluster first. `of_deleted_pools` are the nodes that deleted pools give back.
+    """
     if observed.seen is None:
         return
     going = going_nodes(claims, observed).union(of_deleted_pools)
@@ -29,60 +33,93 @@ def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], observed: 
     emptied = forecast.evicting_nodes.union(map(observed.node_names.of, going))
     if emptied and not any(pod.controller for pod in evicted):
         own.note(f"no workload loses a pod on {hosts(emptied)}.", code="no-evictions")
-    if forecast.touches_pods and not forecast.knows_room and (unsettled := evicted + forecast.displaced):
-        own.warn(
-            f"whether {some(_by_workload(unsettled))} would fit elsewhere was not checked, as the snapshot is too "
-            "old to have the facts.",
-            "Take a new one with `pulumi-spur snapshot`.",
-            code="evictions-unchecked",
-        )
-    elif forecast.touches_pods and forecast.knows_room:
-        trials = forecast.trials()
-        _report_fit([pod for pod in evicted if pod.controller], forecast, trials, own)
-        _warn_of_stranded(forecast, trials, own)
-        _report_losses(evicted, forecast, own)
-        if evicted and (new := [host.node for host in forecast.new_hosts]) and observed.daemon_sets() is None:
-            summary = f"did not count the DaemonSets that will run on {hosts(new)}, as they could not be listed."
-            own.note(summary, code="daemon-sets-unchecked")
+    if forecast.touches_pods and forecast.knows_room:
+        _report_forecast(evicted, forecast, observed, own)
+    elif forecast.touches_pods:
+        _warn_of_old_snapshot(evicted + forecast.displaced, own)
     report.warnings += [replace(each, subject=_SUBJECT) for each in own.warnings]
     report.notes += [replace(each, subject=_SUBJECT) for each in own.notes]
 
 
+def _warn_of_old_snapshot(pods: list[Pod], report: Report) -> None:
+    if pods:
+        report.warn(
+            f"whether {some(_by_workload(pods))} would fit elsewhere was not checked, as the snapshot is too "
+            "old to have the facts.",
+            "Take a new one with `pulumi-spur snapshot`.",
+            code="evictions-unchecked",
+        )
+
+
+def _report_forecast(evicted: list[Pod], forecast: Forecast, observed: Observation, report: Report) -> None:
+    """Run the scheduler's trials, and report what becomes of the evicted and the displaced pods."""
+    trials = forecast.trials()
+    _report_fit([pod for pod in evicted if pod.controller], forecast, trials, report)
+    _warn_of_stranded(forecast, trials, report)
+    _warn_of_disruption(evicted, forecast, report)
+    _report_lost_data(evicted, report)
+    new = [host.node for host in forecast.new_hosts]
+    if evicted and new and observed.daemon_sets() is None:
+        summary = f"did not count the DaemonSets that will run on {hosts(new)}, as they could not be listed."
+        report.note(summary, code="daemon-sets-unchecked")
+
+
 def _by_workload(pods: Iterable[Pod]) -> dict[str, list[Pod]]:
+    """Return the pods by workload, the workload with the most pods first."""
     grouped = defaultdict(list)
     for pod in pods:
         grouped[workload_of(pod)].append(pod)
     return dict(sorted(grouped.items(), key=lambda entry: (-len(entry[1]), entry[0])))
 
 
-def _on(pods: Iterable[Pod]) -> str:
+def _nodes_of(pods: Iterable[Pod]) -> str:
     return hosts({pod.node for pod in pods})
 
 
 def _report_fit(evicted: list[Pod], forecast: Forecast, trials: list[Trial], report: Report) -> None:
+    """Say for each workload whether its evicted pods find room, find none, or could not be checked."""
     replicas = Counter(pod.workload for pod in forecast.workloads.pods if not pod.terminating)
-    fitting, pending, unchecked = {}, {}, defaultdict[str, set[str]](set)
-    for pod, node in trials[0].bound:
-        guesses = (f"the label {key} on a node that has yet to join" for key in forecast.guessed_labels(pod, node))
-        unchecked[workload_of(pod)].update(pod.unchecked, guesses)
+    unchecked = _unchecked_by_workload(forecast, trials[0])
+    fitting, pending = {}, {}
     for workload, pods in _by_workload(evicted).items():
-        loses = f"{workload} loses {_share(len(pods), replicas[workload])}, on {_on(pods)}"
-        worst = max(trials, key=lambda trial: trial.pending[workload])
-        if left := worst.pending[workload]:
-            will = "will" if all(trial.pending[workload] for trial in trials) else "may"
-            pending[workload] = f"{loses}, and {left:,} {will} stay Pending: {worst.reasons[workload]}."
+        loses = f"{workload} loses {_share(len(pods), replicas[workload])}, on {_nodes_of(pods)}"
+        if outcome := _describe_pending(workload, trials):
+            pending[workload] = f"{loses}, and {outcome}."
         elif unknowns := " and ".join(sorted(unchecked[workload])):
             summary = f"{loses}. There is room elsewhere, but {unknowns} could not be checked."
             report.warn(summary, code="evictions-unchecked")
         else:
-            again = _REMAKING.get(pods[0].controller, " Its owner decides whether a pod is made again.")
-            without = f", without the data in {some(pods[0].host_paths, 3)}" if pods[0].host_paths else ""
-            fit = "that fits" if len(pods) == 1 else "they fit"
-            fitting[workload] = f"{loses}, and {fit} elsewhere{without}.{again}"
+            fitting[workload] = f"{loses}, and {_describe_fit(pods)}"
     for line in _lines(pending, "also have pods that find no room."):
         report.warn(line, _MAKE_ROOM, code="pods-pending")
     for line in _lines(fitting, "also lose pods that fit elsewhere."):
         report.note(line, code="pods-rescheduled")
+
+
+def _unchecked_by_workload(forecast: Forecast, trial: Trial) -> defaultdict[str, set[str]]:
+    """Return, in words, what each workload's pods require that the trial could not check."""
+    unchecked = defaultdict[str, set[str]](set)
+    for pod, node in trial.bound:
+        guesses = (f"the label {key} on a node that has yet to join" for key in forecast.guessed_labels(pod, node))
+        unchecked[workload_of(pod)].update(pod.unchecked, guesses)
+    return unchecked
+
+
+def _describe_pending(workload: str, trials: list[Trial]) -> str | None:
+    """Say how many of a workload's pods stay Pending in the worst trial, and why. None if they fit in every trial."""
+    worst = max(trials, key=lambda trial: trial.pending[workload])
+    if not worst.pending[workload]:
+        return None
+    will = "will" if all(trial.pending[workload] for trial in trials) else "may"
+    return f"{worst.pending[workload]:,} {will} stay Pending: {worst.reasons[workload]}"
+
+
+def _describe_fit(pods: list[Pod]) -> str:
+    """Say that one workload's pods fit elsewhere, with any data that they leave and any doubt that they are remade."""
+    fit = "that fits" if len(pods) == 1 else "they fit"
+    without = f", without the data in {some(pods[0].host_paths, 3)}" if pods[0].host_paths else ""
+    again = _REMAKING.get(pods[0].controller, " Its owner decides whether a pod is made again.")
+    return f"{fit} elsewhere{without}.{again}"
 
 
 def _share(lost: int, replicas: int) -> str:
@@ -92,35 +129,46 @@ def _share(lost: int, replicas: int) -> str:
 
 
 def _lines(by_workload: dict[str, str], of_the_rest: str) -> list[str]:
+    """Return each workload's line. If they are too many, the rest are only named, followed by `of_the_rest`."""
     if len(by_workload) <= _MOST_LINES + 1:
         return list(by_workload.values())
     return [*list(by_workload.values())[:_MOST_LINES], f"{some(list(by_workload)[_MOST_LINES:], 100)} {of_the_rest}"]
 
 
 def _warn_of_stranded(forecast: Forecast, trials: list[Trial], report: Report) -> None:
+    """Warn of pods that run on where they no longer belong, and would find no room if they were restarted."""
     stranded = {}
     for workload, pods in _by_workload(forecast.displaced).items():
         worst = max(trials, key=lambda trial: trial.stranded[workload])
         if left := worst.stranded[workload]:
             stranded[workload] = (
-                f"{workload} runs on, but no longer belongs on {_on(pods)}. Once restarted, {count(left, 'pod')} would "
-                f"stay Pending: {worst.reasons[workload]}."
+                f"{workload} runs on, but no longer belongs on {_nodes_of(pods)}. Once restarted, "
+                f"{count(left, 'pod')} would stay Pending: {worst.reasons[workload]}."
             )
     for line in _lines(stranded, "would not find room once restarted either."):
         report.warn(line, "Change its selector or tolerations, or add a node that it can use.", code="pods-stranded")
 
 
-def _report_losses(evicted: list[Pod], forecast: Forecast, report: Report) -> None:
-    """A removal has its own word on the pods with no controller that it drains."""
+def _warn_of_disruption(evicted: list[Pod], forecast: Forecast, report: Report) -> None:
+    """Warn of evicted pods that nothing will make again, or that ask not to be disrupted.
+
+    A removal already reports the pods with no controller that it drains, so only those that a taint evicts are named.
+    """
     if bare := [pod for pod in forecast.tainted_out if not pod.controller]:
-        report.warn(f"no controller will make {some(map(str, bare))} again, on {_on(bare)}.", code="bare-pods")
+        report.warn(f"no controller will make {some(map(str, bare))} again, on {_nodes_of(bare)}.", code="bare-pods")
     # A removal that such a pod blocks is refused or deferred, and says so itself.
     if protected := _by_workload(pod for pod in evicted if pod.protection and pod.node not in forecast.blocked_nodes):
-        asking = some(f"{workload} on {_on(pods)} ({pods[0].protection})" for workload, pods in protected.items())
+        asking = some(f"{workload} on {_nodes_of(pods)} ({pods[0].protection})" for workload, pods in protected.items())
         fix = "They are evicted all the same only under ignore_disruption_budgets."
         report.warn(f"these ask not to be disrupted: {asking}.", fix, code="protected-pods")
+
+
+def _report_lost_data(evicted: list[Pod], report: Report) -> None:
+    """Name the hostPath data that evicted pods leave behind, and the emptyDir data that they lose."""
     if on_disk := _by_workload(pod for pod in evicted if pod.host_paths):
-        data = some(f"{workload} ({some(pods[0].host_paths, 3)} on {_on(pods)})" for workload, pods in on_disk.items())
+        data = some(
+            f"{workload} ({some(pods[0].host_paths, 3)} on {_nodes_of(pods)})" for workload, pods in on_disk.items()
+        )
         fix = "A wipe does not erase it, and batch users may be able to read it. Copy it, and erase it there."
         report.warn(f"the hostPath data of {data} stays behind.", fix, code="data-left-behind")
     if scratch := _by_workload(pod for pod in evicted if pod.scratch):

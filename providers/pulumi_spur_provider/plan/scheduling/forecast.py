@@ -26,77 +26,91 @@ _PODS_IN_ALL_TRIALS = 1500
 
 @dataclass
 class Trial:
-    """One way in which the scheduler may go."""
+    """The result of one simulated run of the scheduler."""
 
     bound: list[tuple[Pod, str]] = field(default_factory=list)  # to which Node, in order
     pending: Counter[str] = field(default_factory=Counter)  # by workload
     stranded: Counter[str] = field(default_factory=Counter)  # displaced, and with no room if they were restarted
-    reasons: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)  # why a workload's first such pod found no room
 
 
 def workload_of(pod: Pod) -> str:
+    """Return the name of a pod's workload for messages, or the pod's own if it has none."""
     return pod.workload or f"pod {pod}"
 
 
 def going_nodes(claims: Sequence[Claim], observed: Observation) -> set[str]:
-    """Those that these claims wipe, now or later. An unchanged claim's list can be stale, so the record has a say."""
-    record, kept = observed.record, {name for claim in claims for name in claim.members}
-    return {
-        name
-        for claim in claims
-        for name, member in claim.releasing.items()
-        if name in observed.fleet.enrolled and name not in kept and (member.taker is None or member.state == "leaving")
-        if (
-            observed.is_of_this_stack(record.owners[name])
-            if name in record.owners
-            else _is_current(name, claim, observed)
-        )
-    }
+    """Return the nodes that these claims wipe, in this update or a later one."""
+    kept = {name for claim in claims for name in claim.members}
+    going = set()
+    for claim in claims:
+        for name, member in claim.releasing.items():
+            is_handed_over = name in kept or (member.taker is not None and member.state != "leaving")
+            if name in observed.fleet.enrolled and not is_handed_over and _is_still_ours(name, claim, observed):
+                going.add(name)
+    return going
 
 
-def _is_current(name: str, claim: Claim, observed: Observation) -> bool:
-    return name in observed.record.abandoned or claim.in_words == observed.holder
+def _is_still_ours(name: str, claim: Claim, observed: Observation) -> bool:
+    """Return whether a node that this claim has dropped is still this stack's to wipe.
+
+    An unchanged claim's list can be out of date, so the owner record decides. A node that has no owner counts if a
+    deleted pool left it behind, or if the claim is the one that is being planned.
+    """
+    record = observed.record
+    if name in record.owners:
+        return observed.is_of_this_stack(record.owners[name])
+    return name in record.abandoned or claim.in_words == observed.holder
+
+
+def _planned_hosts(claims: Sequence[Claim], observed: Observation) -> dict[str, Host]:
+    """Return the workers of these claims as they will be, by their names in Kubernetes."""
+    cluster, pools = claims[0], [claim for claim in claims if isinstance(claim, PoolClaim)]
+    assert isinstance(cluster, ClusterClaim)
+    assert observed.seen is not None
+    planned = hosting.of_cluster(cluster, pools, observed.fleet, observed.seen.nodes)
+    return {host.node: host for host in planned.values() if host.member}
 
 
 class Forecast:
-    """`claims` are the program's, the cluster first. `going` are the nodes that leave, by Spur's names."""
+    """The cluster's Nodes after an update, and what that means for the running pods.
+
+    `claims` are the program's, the cluster first. `going` are the nodes that leave, by Spur's names.
+    """
 
     def __init__(self, claims: Sequence[Claim], going: Collection[str], observed: Observation) -> None:
         assert observed.seen is not None
-        self._observed, self._nodes = (
-            observed,
-            {name: node for name, node in observed.seen.nodes.items() if node.joined},
-        )
-        self._going = set(map(observed.node_names.of, going)) & self._nodes.keys()
-        cluster, pools = claims[0], [claim for claim in claims if isinstance(claim, PoolClaim)]
-        assert isinstance(cluster, ClusterClaim)
+        self._observed = observed
+        self._nodes = {name: node for name, node in observed.seen.nodes.items() if node.joined}  # as they are now
+        going_names = set(map(observed.node_names.of, going))
+        self._going = going_names & self._nodes.keys()
         kept_by_pods = (name for claim in claims for name in claim.effects.blocked_by("protected-pods"))
         self.blocked_nodes = set(map(observed.node_names.of, kept_by_pods))
-        planned = hosting.of_cluster(cluster, pools, observed.fleet, observed.seen.nodes)
-        self._hosts = {name: hosting.as_it_is(name, node) for name, node in self._nodes.items()}
-        self._planned = {host.node: host for host in planned.values() if host.member}
-        self._hosts |= {
-            name: replace(host, labels={**host.likely_labels, **host.labels}) for name, host in self._planned.items()
-        }
-        for name in going:
-            self._hosts.pop(observed.node_names.of(name), None)
+        self._planned = _planned_hosts(claims, observed)
+        self._hosts = {name: hosting.as_it_is(name, node) for name, node in self._nodes.items()}  # as they will be
+        for name, host in self._planned.items():
+            self._hosts[name] = replace(host, labels={**host.likely_labels, **host.labels})
+        for name in going_names:
+            self._hosts.pop(name, None)
 
     @property
     def touches_pods(self) -> bool:
-        """If not, no pod needs to be read."""
+        """Whether any Node goes, or gets other labels or taints. If not, no pod needs to be read."""
         return bool(self._going or self._changed)
 
     @property
     def knows_room(self) -> bool:
+        """Whether every Node's allocatable resources are known. An old snapshot lacks them."""
         return all(node.allocatable is not None for node in self._nodes.values())
 
     @property
     def new_hosts(self) -> list[Host]:
+        """The hosts that have yet to join."""
         return [host for name, host in self._hosts.items() if name not in self._nodes]
 
     @property
     def evicting_nodes(self) -> set[str]:
-        """Those that go, or get a NoExecute taint."""
+        """The Nodes that go, or get a new NoExecute taint."""
         return self._going | {
             name
             for name, node in self._changed.items()
@@ -104,7 +118,7 @@ class Forecast:
         }
 
     def guessed_labels(self, pod: Pod, node: str) -> list[str]:
-        """Those that the pod goes by, and that only joining will show this Node to have or to lack."""
+        """Return the labels that the pod selects by, and that this Node may or may not have once it has joined."""
         if node in self._nodes:
             return []
         host = self._planned[node]
@@ -113,25 +127,32 @@ class Forecast:
 
     @cached_property
     def workloads(self) -> Workloads:
+        """The cluster's pods and volumes, read on first use."""
         return self._observed.workloads(Removal())
 
     @cached_property
     def drained(self) -> list[Pod]:
+        """The pods that are evicted because their Node goes."""
         return self._movable_on(self._going)
 
     @cached_property
     def tainted_out(self) -> list[Pod]:
+        """The pods that a new NoExecute taint evicts."""
         changed = self._changed
         return [p for p in self._movable_on(changed) if moves.is_evicted(p, self._nodes[p.node], changed[p.node])]
 
     @cached_property
     def displaced(self) -> list[Pod]:
+        """The pods that keep running, but could not be scheduled on their Node again once it has changed."""
         changed, evicted = self._changed, set(map(str, self.tainted_out))
         pods = (pod for pod in self._movable_on(changed) if str(pod) not in evicted and pod.controller)
         return [pod for pod in pods if moves.is_displaced(pod, self._nodes[pod.node], changed[pod.node])]
 
     def trials(self, most: int = _MOST_TRIALS) -> list[Trial]:
-        """The scheduler breaks ties at random. It gets the pods in the order in which a drain evicts them."""
+        """Simulate the scheduler up to `most` times, as it breaks ties at random. Many pods get fewer trials.
+
+        It gets the pods in the order in which a drain evicts them.
+        """
         evicted = [pod for pod in self.drained + self.tainted_out if pod.controller]
         if not (evicted or self.displaced):
             return [Trial()]
@@ -141,7 +162,7 @@ class Forecast:
 
     @cached_property
     def _changed(self) -> dict[str, NodeObject]:
-        """What the Nodes become that stay and get other labels or taints."""
+        """The Nodes that stay and get other labels or taints, as they will be."""
         return {
             name: NodeObject(host.labels, host.taints)
             for name, host in self._hosts.items()
@@ -151,7 +172,10 @@ class Forecast:
 
     @cached_property
     def _waiting_for_room(self) -> list[Pod]:
-        """A pod that has no Node although one has room is held by something else, such as a gate or a missing claim."""
+        """The pods that are Pending already for lack of room.
+
+        One that has no Node although some Node has room is held by something else, such as a gate or a missing claim.
+        """
         if not (unbound := [pod for pod in self.workloads.pods_on("") if not pod.terminating]):
             return []
         hosts = [hosting.as_it_is(name, node) for name, node in self._nodes.items()]
@@ -159,6 +183,7 @@ class Forecast:
         return [pod for pod in unbound if not today.choose(pod, Random(0))]
 
     def _movable_on(self, nodes: Iterable[str]) -> list[Pod]:
+        """Return the pods on these Nodes that a drain would evict, in its order. CoreDNS is checked elsewhere."""
         return [
             pod
             for node in sorted(nodes, key=natural)
@@ -167,6 +192,7 @@ class Forecast:
         ]
 
     def _scheduler(self) -> Scheduler:
+        """Return a scheduler for the hosts as they will be, with the pods that stay and new DaemonSets' pods."""
         workloads, evicted = self.workloads, set(map(id, self.tainted_out))
         running = [pod for pod in workloads.pods if not pod.terminating and id(pod) not in evicted]
         if fresh := [*self.new_hosts, *(self._hosts[name] for name in self._changed)]:
@@ -177,10 +203,11 @@ class Forecast:
         return Scheduler([self._hosts[name] for name in sorted(self._hosts)], running, workloads.volumes)
 
     def _trial(self, scheduler: Scheduler, evicted: list[Pod], random: Random) -> Trial:
+        """Schedule the waiting, the evicted and the displaced pods in turn. The scheduler is left as it was."""
         trial = Trial()
 
         def schedule(pods: list[Pod]) -> list[Pod]:
-            """Those that are left. One that waits for others, as by its affinity, is tried again."""
+            """Bind each pod that fits, and return the rest. Pods that may have waited for those are tried again."""
             left = []
             for pod in pods:
                 if node := scheduler.choose(pod, random):

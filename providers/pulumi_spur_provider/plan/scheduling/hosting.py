@@ -19,6 +19,8 @@ from ..syntax.quantity import MIB
 
 @dataclass(frozen=True)
 class Host:
+    """A Node as pods will find it after the update."""
+
     node: str  # its name in Kubernetes
     labels: dict[str, str]
     taints: tuple[Taint, ...] = ()
@@ -26,105 +28,133 @@ class Host:
     unready: str | None = None  # why it takes no new pods for now
     seen: bool = True  # whether its Node was read, and so has the labels that others set
     allocatable: Mapping[str, int] = field(default_factory=dict)
-    likely_labels: Mapping[str, str] = field(default_factory=dict)  # until it joins: what others set on all like it
+    likely_labels: Mapping[str, str] = field(default_factory=dict)  # before it joins: those that all like it have
 
     @property
     def zone(self) -> str | None:
         return self.labels.get(labels.ZONE)
 
     def meets(self, affinity: Affinity, unread: Collection[str] = ()) -> bool:
-        """A missing architecture passes: every kubelet sets it, but only on registering."""
+        """Return whether the host meets a node affinity. A missing label passes if it is in `unread`.
+
+        So does a missing architecture: every kubelet sets that, but only when it registers.
+        """
         return constraints.admits(affinity, self.node, self.labels, (labels.ARCH, *unread))
 
     def has(self, selector: Mapping[str, str], unread: Collection[str] = ()) -> bool:
+        """Return whether the host matches a node selector. Missing labels pass as in `meets`."""
         return self.meets((constraints.equal_to(selector),), unread)
 
     def reaches(self, volume: Volume) -> bool:
-        in_zone = not volume.zones or bool(volume.affinity) or self.zone in volume.zones  # by its label alone
-        return in_zone and self.meets(volume.affinity)
+        """Return whether a pod on this host could mount the volume."""
+        if volume.zones and not volume.affinity:  # it has only a zone label
+            return self.zone in volume.zones
+        return self.meets(volume.affinity)
 
     def repels(self, tolerations: Collection[Toleration]) -> list[Taint]:
+        """Return the taints that keep a pod with these tolerations away."""
         return constraints.repelling(self.taints, tolerations)
 
     def obstacle(self, tolerations: Collection[Toleration]) -> str | None:
-        """Why it takes no new pod that has these. It completes "NODE is "."""
+        """Return why the host takes no new pod with these tolerations, as words that follow "NODE is"."""
         return self.unready or next((f"tainted with {taint}" for taint in self.repels(tolerations)), None)
 
     def daemons_to_come(self, daemon_sets: Iterable[Pod] | None, running: Iterable[Pod]) -> list[Pod]:
-        """`running` are the pods that are there already."""
+        """Return the DaemonSets' pods that will start here. `running` are the pods that are here already."""
         present = {pod.workload for pod in running if not pod.terminating}
         return [
             replace(daemon, node=self.node)
             for daemon in daemon_sets or ()
             if daemon.workload not in present and self.meets(daemon.affinity)
-            # That taint is lifted once its jobs have ended.
+            # The taint `waiting-for-jobs` does not count: it is lifted once the node's batch jobs have ended.
             if all(taint.key == labels.WAITING for taint in self.repels(daemon.tolerations))
         ]
 
 
 def of_pool(pool: PoolClaim, fleet: Fleet, live: Mapping[str, NodeObject]) -> dict[str, Host]:
-    """By Spur's name for each node."""
+    """Return a pool's hosts, by Spur's name for each node."""
     return _of_claim(pool, fleet, live)
 
 
 def of_cluster(
     cluster: ClusterClaim, pools: Sequence[PoolClaim], fleet: Fleet, live: Mapping[str, NodeObject]
 ) -> dict[str, Host]:
-    claims: list[Claim] = [cluster, *pools]
-    node_name = cluster.node_names.of
-    # A claim's list of released nodes can be stale, so it counts only where no other stack has the node by now.
-    going = {name for claim in claims for name in claim.releasing}
-    going -= {
-        name for name in going if _pool_of(live.get(node_name(name))) not in {None, *(p.spec.name for p in pools)}
+    """Return all of the cluster's hosts, including other stacks', by Spur's name for each node."""
+    pool_names = {pool.spec.name for pool in pools}
+    staying = fleet.enrolled - _released(cluster, pools, live)
+    node_names = {name: cluster.node_names.of(name) for name in staying}
+    hosts = {name: as_it_is(node, live[node]) for name, node in node_names.items() if node in live}
+    # The cluster's own workers start without these pools' labels. A pool that still wants one puts them back below.
+    plain = {
+        name: node_objects.in_no_pool(node) if _pool_of(node) in pool_names else node for name, node in live.items()
     }
-    nodes = {name: node_name(name) for name in fleet.enrolled - going}
-    hosts = {name: as_it_is(node, live[node]) for name, node in nodes.items() if node in live}
-    # A worker of the scope that one of these pools has labelled stays so only if that still wants it.
-    names = {pool.spec.name for pool in pools}
-    plain = {name: node_objects.in_no_pool(node) if _pool_of(node) in names else node for name, node in live.items()}
     hosts |= _of_claim(cluster, fleet, plain)
     for pool in pools:
         hosts |= _of_claim(pool, fleet, live)
     return hosts
 
 
+def _released(cluster: ClusterClaim, pools: Sequence[PoolClaim], live: Mapping[str, NodeObject]) -> set[str]:
+    """Return the nodes that these claims have dropped, other than those that another stack's pool has taken since."""
+    claims: list[Claim] = [cluster, *pools]
+    ours_or_none = {None, *(pool.spec.name for pool in pools)}
+    dropped = {name for claim in claims for name in claim.releasing}
+    return {name for name in dropped if _pool_of(live.get(cluster.node_names.of(name))) in ours_or_none}
+
+
 def as_it_is(node_name: str, node: NodeObject) -> Host:
-    """A Node that no claim of this program changes."""
-    unready = "not Ready" if readiness.condition(node) in readiness.ADVICE else "cordoned" if node.cordoned else None
+    """Return the host for a Node that no claim of this program changes."""
+    unready = None
+    if readiness.condition(node) in readiness.ADVICE:
+        unready = "not Ready"
+    elif node.cordoned:
+        unready = "cordoned"
     return Host(node_name, node.labels, node.lasting_taints, unready=unready, allocatable=node.allocatable or {})
 
 
 def _of_claim(claim: Claim, fleet: Fleet, live: Mapping[str, NodeObject]) -> dict[str, Host]:
+    """Return a claim's workers, with the labels and taints that it gives them, by Spur's name for each."""
     workers = {name: member for name, member in claim.members.items() if member.role != "controller"}
     everyone = claim.releasing | workers
     nodes = {
         name: node for name in everyone if name in fleet.enrolled and (node := live.get(claim.node_names.of(name)))
     }
+    typical = _typical_by_size(nodes, everyone)
+    return {
+        name: _as_member(claim, name, fleet, nodes.get(name), typical.get(_size(member.machine), NodeObject()))
+        for name, member in workers.items()
+    }
+
+
+def _as_member(claim: Claim, name: str, fleet: Fleet, node: NodeObject | None, like: NodeObject) -> Host:
+    """Return one worker's host. What its Node does not show yet is taken from `like`, or else from Spur."""
+    member, node_name, today = claim.members[name], claim.node_names.of(name), node or NodeObject()
+    becomes = node_objects.as_member(today, claim, name, today.labels.get(labels.CLAIM, ""))
+    return Host(
+        node=node_name,
+        labels={labels.HOSTNAME: node_name, "kubernetes.io/os": "linux"} | becomes.labels,
+        taints=becomes.lasting_taints,
+        member=member,
+        unready=_why_unready(name, member, fleet, node),
+        seen=node is not None,
+        allocatable=today.allocatable or like.allocatable or _as_spur_counts(member.machine),
+        likely_labels={} if today.allocatable else like.labels,
+    )
+
+
+def _typical_by_size(
+    nodes: Mapping[str, NodeObject], members: Mapping[str, Member]
+) -> dict[tuple[int, int, int], NodeObject]:
+    """Return the Node that a new machine of each size is expected to get, going by those of that size."""
     by_size = defaultdict(list)
     for name, node in nodes.items():
         if node.allocatable:
-            by_size[_size(everyone[name].machine)].append(node)
-    typical = {size: _typical(alike) for size, alike in by_size.items()}
-    hosts = {}
-    for name, member in workers.items():
-        node, node_name = nodes.get(name), claim.node_names.of(name)
-        today, like = node or NodeObject(), typical.get(_size(member.machine), NodeObject())
-        becomes = node_objects.as_member(today, claim, name, today.labels.get(labels.CLAIM, ""))
-        hosts[name] = Host(
-            node_name,
-            {labels.HOSTNAME: node_name, "kubernetes.io/os": "linux"} | becomes.labels,
-            becomes.lasting_taints,
-            member,
-            _unready(name, member, fleet, node),
-            node is not None,
-            today.allocatable or like.allocatable or _as_spur_counts(member.machine),
-            {} if today.allocatable else like.labels,
-        )
-    return hosts
+            by_size[_size(members[name].machine)].append(node)
+    return {size: _typical(alike) for size, alike in by_size.items()}
 
 
 def _typical(alike: Sequence[NodeObject]) -> NodeObject:
-    """A new machine is taken to become like those of its size."""
+    """Return a Node with the first one's resources, and the labels that others have set on all of these."""
     shared = set.intersection(*(set(node_objects.foreign_labels(node).items()) for node in alike))
     return NodeObject({key: value for key, value in shared if key != labels.ZONE}, allocatable=alike[0].allocatable)
 
@@ -134,6 +164,7 @@ def _size(machine: Machine) -> tuple[int, int, int]:
 
 
 def _as_spur_counts(machine: Machine) -> dict[str, int]:
+    """Return a machine's allocatable resources by Spur's figures, for when no Node shows them."""
     cpus, memory_mb, gpus = _size(machine)
     counted = {CPU: cpus * 1000, MEMORY: memory_mb * MIB, labels.GPU_RESOURCE: gpus}
     return counted | {SLOTS: DEFAULT_SLOTS, "ephemeral-storage": sys.maxsize}  # Spur does not know the disk
@@ -143,7 +174,8 @@ def _pool_of(node: NodeObject | None) -> str | None:
     return node.labels.get(labels.POOL) if node else None
 
 
-def _unready(name: str, member: Member, fleet: Fleet, node: NodeObject | None) -> str | None:
+def _why_unready(name: str, member: Member, fleet: Fleet, node: NodeObject | None) -> str | None:
+    """Return why a member takes no new pods for now, or None if it does. Our own drain's cordon does not count."""
     if fleet.down(name):
         return "down"
     if member.state == "joining":
@@ -152,6 +184,8 @@ def _unready(name: str, member: Member, fleet: Fleet, node: NodeObject | None) -
         return "not Ready"
     if name in fleet.cluster.components and fleet.cluster.components[name].state == "failed":
         return "failing"
-    if node is not None and node.cordoned and not (node.marks and node.marks.draining):
-        return "cordoned"
-    return None
+    return "cordoned" if node is not None and _is_cordoned_by_others(node) else None
+
+
+def _is_cordoned_by_others(node: NodeObject) -> bool:
+    return node.cordoned and not (node.marks and node.marks.draining)

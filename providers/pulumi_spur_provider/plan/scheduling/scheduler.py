@@ -1,4 +1,4 @@
-"""kube-scheduler in small: its filters, and those of its default scores that decide whether later pods still fit."""
+"""A small model of kube-scheduler: its filters, and the default scores that decide whether later pods still fit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from ..syntax.diagnostics import hosts, hosts_are, some
 from .hosting import Host
 
 _SHORTLIST = 12  # how many of the emptiest hosts that pass the filters are scored
-_DEFAULT_SKEWS = {labels.HOSTNAME: 3, labels.ZONE: 5}  # by which it prefers to spread a workload
+_DEFAULT_SKEWS = {labels.HOSTNAME: 3, labels.ZONE: 5}  # kube-scheduler's default spread of a workload
 _SPREAD_WEIGHT = 2
 
 _Kind = tuple[str, frozenset[tuple[str, str]]]  # a namespace and labels, which are all that a selector sees
@@ -23,7 +23,7 @@ _Rule = tuple[str, Callable[[int], bool]]  # its name, and whether a host passes
 
 
 class Scheduler:
-    """A pod is only ever put where all that it requires holds, so a fit is a proof."""
+    """The hosts and the pods on them. It puts a pod only where all that it requires holds, so a fit is a proof."""
 
     def __init__(self, every_host: Sequence[Host], running: Iterable[Pod], volumes: Iterable[Volume]) -> None:
         self._hosts = every_host
@@ -42,16 +42,19 @@ class Scheduler:
         self._emptiness = [self._left_after(index, (0, 0))[0] for index in range(len(every_host))]
 
     def bind(self, pod: Pod, node: str, times: int = 1) -> None:
+        """Count the pod as running on this Node, `times` over."""
         index = self._index_of[node]
         self._count(pod, index, times)
         self._emptiness[index] = self._left_after(index, (0, 0))[0]
 
     def unbind(self, pod: Pod, node: str) -> None:
+        """Stop counting the pod on this Node."""
         self.bind(pod, node, -1)
 
     def choose(self, pod: Pod, ties: Random) -> str | None:
+        """Return the Node that the scheduler would pick for the pod, or None if it fits nowhere. It binds nothing."""
         needs, rules = pod.needs.items(), self._rules(pod)
-        emptiest = sorted(self._open(pod), key=self._emptiness.__getitem__, reverse=True)
+        emptiest = sorted(self._hosts_open_to(pod), key=self._emptiness.__getitem__, reverse=True)
         roomy = (index for index in emptiest if all(self._free[index][key] >= amount for key, amount in needs))
         passing = list(islice((index for index in roomy if all(passes(index) for _, passes in rules)), _SHORTLIST))
         if len(passing) < 2:
@@ -61,7 +64,7 @@ class Scheduler:
         return self._hosts[best].node
 
     def why_not(self, pod: Pod) -> str:
-        """Which requirement takes the last host away."""
+        """Return why a pod fits nowhere: apply its requirements in turn, and name the one that leaves no host."""
         left = [index for index, host in enumerate(self._hosts) if host.meets(pod.affinity)]
         if not left:
             return f"no node is left with {constraints.in_words(pod.affinity)}" if pod.affinity else "no node is left"
@@ -70,16 +73,24 @@ class Scheduler:
             obstacles[self._hosts[index].obstacle(pod.tolerations)].append(self._hosts[index].node)
         if None not in obstacles:
             return some((f"{hosts_are(nodes)} {obstacle}" for obstacle, nodes in obstacles.items()), 3)
-        if not (left := self._open(pod)):
+        if not (left := self._hosts_open_to(pod)):
             return f"no node that it could use can reach {some(str(volume) for volume in self._volumes_of(pod))}"
+        return self._why_no_room(pod, left)
+
+    def _why_no_room(self, pod: Pod, left: list[int]) -> str:
+        """Return which rule or resource keeps a pod from these hosts, which would take it if they ran nothing."""
         narrowed = ""
         for name, passes in self._rules(pod):
-            if not (passing := list(filter(passes, left))):
+            passing = list(filter(passes, left))
+            if not passing:
                 return f"{name} rules out {hosts([self._hosts[index].node for index in left])}"
-            narrowed, left = (f" that {name} allows" if len(passing) < len(left) else narrowed), passing
+            if len(passing) < len(left):
+                narrowed = f" that {name} allows"
+            left = passing
         return self._nearest_miss(pod, left, narrowed)
 
     def _nearest_miss(self, pod: Pod, left: list[int], narrowed: str) -> str:
+        """Describe what the closest fit among the hosts `left` lacks. `narrowed` says what ruled out others."""
         needs = pod.needs
 
         def lacks(index: int) -> dict[str, int]:
@@ -93,6 +104,7 @@ class Scheduler:
         return f"it needs {wanted}, and the nearest fit{narrowed}, {self._hosts[nearest].node}, is {short} short"
 
     def _count(self, pod: Pod, index: int, times: int) -> None:
+        """Add a pod's requests, ports, labels and anti-affinity to a host. A negative `times` takes them away."""
         free = self._free[index]
         for resource, amount in pod.needs.items():
             free[resource] -= amount * times
@@ -111,8 +123,8 @@ class Scheduler:
     def _volumes_of(self, pod: Pod) -> list[Volume]:
         return [self._volumes[claim] for claim in pod.claims if claim in self._volumes]
 
-    def _open(self, pod: Pod) -> list[int]:
-        """The hosts that would take it if they ran nothing."""
+    def _hosts_open_to(self, pod: Pod) -> list[int]:
+        """Return the hosts that would take the pod if they ran nothing."""
         key = pod.affinity, pod.tolerations, pod.claims
         if key not in self._open_to:
             volumes = self._volumes_of(pod)
@@ -125,10 +137,10 @@ class Scheduler:
         return self._open_to[key]
 
     def _rules(self, pod: Pod) -> list[_Rule]:
-        """What it requires of the pods around it, and they of it."""
+        """Return the rules that depend on other pods: host ports, affinity, anti-affinity both ways, and spread."""
         rules: list[_Rule] = [(f"its host port {port[0]}", self._has_port_free(*port)) for port in pod.ports]
         rules += [
-            (f"its anti-affinity by {peers.topology_key}", self._is_away_from(peers, self._where(peers)))
+            (f"its anti-affinity by {peers.topology_key}", self._is_away_from(peers, self._count_peers(peers)))
             for peers in pod.apart
         ]
         rules += [
@@ -137,10 +149,11 @@ class Scheduler:
             if peers.include(pod.namespace, pod.labels)
         ]
         rules += [(f"its pod affinity by {peers.topology_key}", self._is_near(pod, peers)) for peers in pod.near]
-        rules += [(f"its spread over {each.peers.topology_key}", self._is_within(pod, each)) for each in pod.spread]
+        rules += [(f"its spread over {each.peers.topology_key}", self._keeps_spread(pod, each)) for each in pod.spread]
         return rules
 
     def _has_port_free(self, port: str, address: str) -> Callable[[int], bool]:
+        """Return a test of whether a host has this port free. An empty address stands for all addresses."""
         return lambda index: (
             not any(
                 users and taken == port and (address == there or "" in (address, there))
@@ -149,17 +162,23 @@ class Scheduler:
         )
 
     def _is_away_from(self, peers: Peers, where: Counter[int]) -> Callable[[int], bool]:
+        """Return a test of whether a host's topology domain has none of the pods that `where` counts."""
         taken = self._by_domain(peers.topology_key, where.items())
         return lambda index: not taken[self._hosts[index].labels.get(peers.topology_key)]
 
     def _is_near(self, pod: Pod, peers: Peers) -> Callable[[int], bool]:
-        """A pod counts only if it meets all the terms. The first of a set that wants to be together goes anywhere."""
-        key, present = peers.topology_key, self._by_domain(peers.topology_key, self._where(*pod.near).items())
+        """Return a test of whether a host's topology domain has a pod that this pod must be near.
+
+        A pod counts only if it meets all the terms. The first of a set of pods that want to be together may go
+        anywhere.
+        """
+        key, present = peers.topology_key, self._by_domain(peers.topology_key, self._count_peers(*pod.near).items())
         is_first = not any(present.values()) and all(each.include(pod.namespace, pod.labels) for each in pod.near)
         return lambda index: key in (has := self._hosts[index].labels) and (is_first or present[has[key]] > 0)
 
-    def _is_within(self, pod: Pod, spread: Spread) -> Callable[[int], bool]:
-        key, where = spread.peers.topology_key, self._where(spread.peers)
+    def _keeps_spread(self, pod: Pod, spread: Spread) -> Callable[[int], bool]:
+        """Return a test of whether putting the pod on a host stays within the constraint's maximum skew."""
+        key, where = spread.peers.topology_key, self._count_peers(spread.peers)
         counted = (
             (index, where[index])
             for index, host in enumerate(self._hosts)
@@ -172,8 +191,8 @@ class Scheduler:
         most = fewest + spread.max_skew - spread.peers.include(pod.namespace, pod.labels)
         return lambda index: key in (has := self._hosts[index].labels) and present[has[key]] <= most
 
-    def _where(self, first: Peers, *others: Peers) -> Counter[int]:
-        """How many pods that are among all of these each host has."""
+    def _count_peers(self, first: Peers, *others: Peers) -> Counter[int]:
+        """Return, for each host, how many of its pods all of these selectors match."""
         if first not in self._kinds_of:
             self._kinds_of[first] = [kind for kind in self._by_kind if first.include(kind[0], dict(kind[1]))]
         found = Counter[int]()
@@ -183,6 +202,7 @@ class Scheduler:
         return found
 
     def _by_domain(self, key: str, pods: Iterable[tuple[int, int]]) -> Counter[str | None]:
+        """Add up counts of pods, given by host, for each value of the label `key`."""
         domains = Counter[str | None]()
         for index, number in pods:
             if (value := self._hosts[index].labels.get(key)) is not None:
@@ -190,22 +210,23 @@ class Scheduler:
         return domains
 
     def _left_after(self, index: int, requests: Sequence[int]) -> tuple[float, float]:
-        """How much of the host is left, and how evenly in CPU and memory."""
+        """Return two scores for a host with these requests added: how much is free, and how evenly."""
         free, whole = self._free[index], self._hosts[index].allocatable
         cpu = (free[CPU] - requests[0]) / (whole.get(CPU) or 1)
         memory = (free[MEMORY] - requests[1]) / (whole.get(MEMORY) or 1)
         return (cpu + memory) / 2, 1 - abs(cpu - memory) / 2
 
     def _spread_scores(self, pod: Pod, passing: list[int]) -> dict[int, float]:
+        """Return each host's score for the default spread. Fewer pods of the same workload nearby score higher."""
         if pod.spread or pod.controller not in ("ReplicaSet", "StatefulSet", "ReplicationController"):
             return dict.fromkeys(passing, 0.0)
-        crowding = dict(
-            zip(passing, map(round, map(sum, zip(*self._crowding(pod, passing), strict=True))), strict=True)
-        )
+        totals = map(sum, zip(*self._crowding(pod, passing), strict=True))
+        crowding = dict(zip(passing, map(round, totals), strict=True))
         least, most = min(crowding.values()), max(crowding.values())
         return {index: _SPREAD_WEIGHT * (most + least - own) / (most or 1) for index, own in crowding.items()}
 
     def _crowding(self, pod: Pod, passing: list[int]) -> Iterator[list[float]]:
+        """Yield how crowded each host is with the pod's workload: first by host name, and then by zone."""
         for key, skew in _DEFAULT_SKEWS.items():
             siblings = self._by_domain(key, self._by_workload[pod.workload].items())
             domains = [self._hosts[index].labels.get(key) for index in passing]

@@ -15,7 +15,9 @@ _Racks = dict[str, list[str]]  # each one's candidates, the cheapest first
 def grow(
     present: Iterable[str | None], candidates: Iterable[tuple[str, str | None]], number: int, cost: Callable[[str], Any]
 ) -> list[str]:
-    """Pick from `candidates` (name and rack). Those that are in no rack come last.
+    """Pick `number` nodes from `candidates` (name and rack). `present` has the rack of each node that the pool has.
+
+    Nodes that are in no rack come last.
 
     What counts, in order: the fewest new racks, the lowest cost of the costliest node, and the fewest nodes of at most
     that cost left in the new racks.
@@ -27,12 +29,20 @@ def grow(
     racks: _Racks = defaultdict(list)
     unracked: list[str] = []
     for name in sorted(rack_of, key=costs.__getitem__):
-        (racks[rack] if (rack := rack_of[name]) else unracked).append(name)
-    if (short := number - sum(map(len, racks.values()))) >= 0:
-        rest = heapq.nsmallest(short, unracked, key=lambda name: (costs[name], natural(name)))
-        return [name for names in racks.values() for name in names] + rest
+        if rack := rack_of[name]:
+            racks[rack].append(name)
+        else:
+            unracked.append(name)
+    short = number - sum(map(len, racks.values()))
+    if short < 0:
+        return _pick_in_fewest_racks(racks, held, number, costs)
+    rest = heapq.nsmallest(short, unracked, key=lambda name: (costs[name], natural(name)))
+    return [name for names in racks.values() for name in names] + rest
 
-    racks = _cheapest(racks, held, number, costs)
+
+def _pick_in_fewest_racks(racks: _Racks, held: Counter[str], number: int, costs: Mapping[str, Any]) -> list[str]:
+    """Pick `number` nodes from the racks in which the pool has nodes (`held`), and from as few others as possible."""
+    racks = _without_costliest(racks, held, number, costs)
     ours = [rack for rack in racks if rack in held]
     others = sorted(
         racks.keys() - held.keys(),
@@ -50,7 +60,10 @@ def grow(
 
 
 def shrink(members: Mapping[str, str | None], among: Iterable[str], number: int) -> list[str]:
-    """Pick `among` the `members` (name to rack): those in no rack, then the rack with the fewest, by highest name."""
+    """Pick `number` nodes to give back from `among`. `members` has every member's rack.
+
+    Nodes in no rack go first, and then those of the rack with the fewest members, from the highest name down.
+    """
     counts = Counter(rack for rack in members.values() if rack)
 
     def rank(name: str) -> tuple[object, ...]:
@@ -60,33 +73,37 @@ def shrink(members: Mapping[str, str | None], among: Iterable[str], number: int)
     return heapq.nlargest(number, among, key=rank)
 
 
-def _cheapest(racks: _Racks, held: Mapping[str, int], number: int, costs: Mapping[str, Any]) -> _Racks:
-    """Without the costliest nodes, as far as leaving them out takes no further rack."""
+def _without_costliest(racks: _Racks, held: Mapping[str, int], number: int, costs: Mapping[str, Any]) -> _Racks:
+    """Return the racks without their costliest nodes, as far as leaving those out takes no further rack."""
 
-    def up_to(most: Any) -> _Racks:
+    def costing_at_most(most: Any) -> _Racks:
         return {rack: kept for rack, names in racks.items() if (kept := [n for n in names if costs[n] <= most])}
 
-    def new_racks(among: _Racks) -> float:
+    def count_new_racks(among: _Racks) -> float:
         room = sum(len(names) for rack, names in among.items() if rack in held)
         sizes = sorted((len(names) for rack, names in among.items() if rack not in held), reverse=True)
-        return _fewest(sizes, number - room) if room + sum(sizes) >= number else float("inf")
+        return _racks_needed(sizes, number - room) if room + sum(sizes) >= number else float("inf")
 
-    fewest, levels = new_racks(racks), sorted(costs.values())
-    return up_to(levels[bisect_left(levels, True, key=lambda most: new_racks(up_to(most)) == fewest)])
+    fewest, levels = count_new_racks(racks), sorted(costs.values())
+    return costing_at_most(
+        levels[bisect_left(levels, True, key=lambda most: count_new_racks(costing_at_most(most)) == fewest)]
+    )
 
 
-def _fewest(sizes: Sequence[int], wanted: int) -> int:
-    """How many of these racks, which are in descending order, it takes to hold so many nodes."""
+def _racks_needed(sizes: Sequence[int], wanted: int) -> int:
+    """Return how many racks of these sizes, which are in descending order, it takes to hold `wanted` nodes."""
     return bisect_left([0, *accumulate(sizes)], wanted)
 
 
 def _tightest(sizes: Sequence[int], wanted: int) -> list[int]:
-    """The indexes of the fewest `sizes`, which descend, that add up to `wanted` or more, by as little as can be.
+    """Return the indexes of the fewest racks that hold `wanted` nodes, with as few nodes to spare as possible.
+
+    `sizes` are in descending order.
 
     This is a subset sum, solved exactly. The largest racks overshoot by less than the size of one, so only that much
     can be given up by putting smaller ones in their places. That bounds the table by the number of nodes.
     """
-    largest = sizes[: _fewest(sizes, wanted)]
+    largest = sizes[: _racks_needed(sizes, wanted)]
     slack = sum(largest) - wanted
     first = {size: index for index, size in reversed(list(enumerate(sizes)))}
     # For each place, what has been given up so far, to the rack in that place and what was given up before it.

@@ -16,7 +16,7 @@ Criterion = tuple[str, Callable[[Machine], bool]]
 
 
 def in_union(selection: Selection, name: str, machine: Machine) -> bool:
-    """Whether `nodes`, `partition` or `selector` takes the node, before `requires` and `exclude` narrow that."""
+    """Return whether `nodes`, `partition` or `selector` takes the node, before `requires` and `exclude` narrow that."""
     return (
         selection.everything
         or (selection.nodes is not None and name in selection.nodes)
@@ -26,6 +26,7 @@ def in_union(selection: Selection, name: str, machine: Machine) -> bool:
 
 
 def _has_labels(machine: Machine, selector: Mapping[str, str | list[str]]) -> bool:
+    """Return whether the machine has each of the selector's labels. For a list, any of its values will do."""
     for key, wanted in selector.items():
         value = machine.labels.get(key)
         if value != wanted and (isinstance(wanted, str) or value not in wanted):
@@ -34,6 +35,7 @@ def _has_labels(machine: Machine, selector: Mapping[str, str | list[str]]) -> bo
 
 
 def criteria(requires: Requires) -> Iterator[Criterion]:
+    """Yield each condition of `requires`, as its words for messages and a test of a machine."""
     for pair in requires.labels.items():
         yield f"label {'='.join(pair)}", lambda machine, pair=pair: pair in machine.labels.items()  # type: ignore[misc]
     for feature in requires.features:
@@ -49,14 +51,17 @@ def criteria(requires: Requires) -> Iterator[Criterion]:
 
 
 def _gpus(machine: Machine, kind: str | None) -> int:
+    """Return the machine's number of GPUs of this type, or of all types."""
     return sum(number for found, number in machine.gpus.items() if kind is None or found.lower() == kind.lower())
 
 
 def meets(requires: Requires, machine: Machine) -> bool:
+    """Return whether the machine meets every condition of `requires`."""
     return all(holds(machine) for _, holds in criteria(requires))
 
 
 def matches(selection: Selection, machines: Mapping[str, Machine]) -> list[str]:
+    """Return the names of the machines that the selection takes."""
     found = [
         name
         for name, machine in machines.items()
@@ -68,11 +73,12 @@ def matches(selection: Selection, machines: Mapping[str, Machine]) -> list[str]:
 
 
 def matches_among(selection: Selection, machines: Mapping[str, Machine], names: Iterable[str]) -> set[str]:
+    """Return those of `names` that the selection takes. A name that is not in `machines` never matches."""
     return set(matches(selection, {name: machines[name] for name in names if name in machines}))
 
 
 def inventory(fleet: Fleet, *remembered: Mapping[str, Member]) -> Mapping[str, Machine]:
-    """The fleet's machines, with the members that are missing from it as they were last seen."""
+    """Return the fleet's machines, and the members that are missing from it as they were last seen."""
     missing = {name: Machine() for name in fleet.enrolled if name not in fleet.nodes}
     for members in remembered:
         missing.update((name, member.machine) for name, member in members.items() if name not in fleet.nodes)
@@ -80,23 +86,24 @@ def inventory(fleet: Fleet, *remembered: Mapping[str, Member]) -> Mapping[str, M
 
 
 def drops(new: Selection, old: Selection, name: str, machine: Machine) -> bool:
-    """Whether the edit from `old` to `new` drops this member. A change in the fleet alone never does."""
+    """Return whether the edit from `old` to `new` drops this member. A change in the fleet alone never does."""
     if name in new.exclude:
         return True
     if not meets(new.requires, machine) and meets(old.requires, machine):
         return True
     if in_union(new, name, machine):
         return False
-    # A member that matches neither selection may have joined through the old partition or the old selector.
-    # So it is dropped only if the edit keeps neither of them.
-    same_partition = old.partition is not None and old.partition == new.partition
-    kept = same_partition or _keeps_its_way_in(new, old, machine)
-    replaced = (old.partition or old.selector) is not None and not kept
-    return replaced or in_union(old, name, machine)
+    if in_union(old, name, machine):
+        return True
+    # It matches neither selection, so it has changed since it joined through the old partition or the old selector.
+    # It is dropped only if the edit keeps neither of those.
+    had_partition_or_selector = (old.partition or old.selector) is not None
+    keeps_partition = old.partition is not None and old.partition == new.partition
+    return had_partition_or_selector and not keeps_partition and not _selector_covers_old_labels(new, old, machine)
 
 
-def _keeps_its_way_in(new: Selection, old: Selection, machine: Machine) -> bool:
-    """Whether the new selector takes some labels that this member may have had when the old one took it."""
+def _selector_covers_old_labels(new: Selection, old: Selection, machine: Machine) -> bool:
+    """Return whether the new selector takes labels that this member may have had when the old one took it."""
     if old.selector is None or new.selector is None:
         return False
     may_have_had = {
@@ -107,29 +114,37 @@ def _keeps_its_way_in(new: Selection, old: Selection, machine: Machine) -> bool:
 
 
 def newly_named(new: Selection, old: Selection | None) -> frozenset[str]:
-    """The names that the edit adds to `nodes`, or stops excluding from it."""
+    """Return the names that the edit adds to `nodes`, or stops excluding from it."""
     had = ((old.nodes or frozenset()) - old.exclude) if old else frozenset()
     return (new.nodes or frozenset()) - new.exclude - had
 
 
 def check(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
-    """Report each new or edited term that matches nothing. An unchanged one passes: its nodes may be rebooting."""
+    """Report each new or edited part of a selection that matches nothing.
+
+    An unchanged part passes, as its nodes may only be rebooting.
+    """
+
+    def is_edited(field: str) -> bool:
+        return old is None or getattr(old, field) != getattr(new, field)
+
     errors = len(report.errors)
-    _check_has_terms(new, report)
+    _check_selects_something(new, report)
     _check_nodes(new, old, machines, report)
     _check_exclude(new, old, machines, report)
-    if new.partition is not None and (old is None or old.partition != new.partition):
+    if new.partition is not None and is_edited("partition"):
         _check_partition(new.partition, machines, report)
-    if new.selector is not None and (old is None or old.selector != new.selector):
+    if new.selector is not None and is_edited("selector"):
         _check_selector(new, old, machines, report)
-    if len(report.errors) == errors and (old is None or old.requires != new.requires):
+    if len(report.errors) == errors and is_edited("requires"):
         _check_requires(new, machines, report)
     if isinstance(new, PoolSpec) and (new.pack_by or new.copy_labels):
         matching = [machines[name] for name in matches(new, machines)]
         spur_labels.check_inputs(new, old if isinstance(old, PoolSpec) else None, matching, report)
 
 
-def _check_has_terms(selection: Selection, report: Report) -> None:
+def _check_selects_something(selection: Selection, report: Report) -> None:
+    """Refuse a selection that gives no way to select nodes, or gives one beside `all_nodes`."""
     given = [term for term in ("nodes", "partition", "selector") if getattr(selection, term) is not None]
     if selection.everything and given:
         report.error(
@@ -144,6 +159,7 @@ def _check_has_terms(selection: Selection, report: Report) -> None:
 
 
 def _check_nodes(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
+    """Refuse names that the edit adds to `nodes` and that are not in the fleet."""
     if unknown := newly_named(new, old) - machines.keys():
         meant = {closest(name, machines) for name in sorted(unknown)[:5]}
         fix = "Check the names, and that their agents run."
@@ -155,6 +171,7 @@ def _check_nodes(new: Selection, old: Selection | None, machines: Mapping[str, M
 
 
 def _check_exclude(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
+    """Warn if a name that the edit adds to `exclude` looks like a misspelling of a node's."""
     added = (new.exclude - old.exclude) if old else new.exclude
     absent = [name for name in added if name not in machines]
     if meant := set(misspelt(absent, machines)) - new.exclude:
@@ -179,6 +196,7 @@ def _check_partition(partition: str, machines: Mapping[str, Machine], report: Re
 
 
 def _check_selector(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:
+    """Refuse a selector that matches no node. If it matches some, check each of its values."""
     selector = new.selected_values
     if any(_has_labels(machine, selector) for machine in machines.values()):
         _check_each_value(selector, old.selected_values if old else {}, machines, report)
@@ -196,11 +214,17 @@ def _check_selector(new: Selection, old: Selection | None, machines: Mapping[str
 def _check_each_value(
     new: dict[str, list[str]], old: dict[str, list[str]], machines: Mapping[str, Machine], report: Report
 ) -> None:
-    """A value may be for nodes that are yet to come. But a slip in one that replaces another would wipe its nodes."""
+    """Report each new value of a selector that no node has.
+
+    It is a warning, as the value may be for nodes that are yet to come. But it is an error if the edit also takes out a
+    value that nodes have, because a typing mistake would then wipe those nodes.
+    """
     for key, values in new.items():
         known = {machine.labels[key] for machine in machines.values() if key in machine.labels}
-        if unknown := [value for value in values if value not in known and value not in old.get(key, ())]:
-            say = report.error if known.intersection(old.get(key, ())).difference(values) else report.warn
+        old_values = old.get(key, [])
+        if unknown := [value for value in values if value not in known and value not in old_values]:
+            dropped_values_in_use = known.intersection(old_values).difference(values)
+            say = report.error if dropped_values_in_use else report.warn
             say(
                 f"selector: no node has {some(f'{key}={value}' for value in unknown)}.",
                 hint(unknown[0], known.difference(values) or known, f"values of {key}"),
@@ -210,7 +234,7 @@ def _check_each_value(
 
 
 def _missing_label(wanted: dict[str, list[str]], machines: list[Machine]) -> tuple[str, str]:
-    """A sentence on the first wanted label that no machine has, and a hint. Both are empty if there is none."""
+    """Return a sentence on the first wanted label that no machine has, and a hint. Both are empty if there is none."""
     values = defaultdict(set)
     for machine in machines:
         for key, value in machine.labels.items():
@@ -227,6 +251,7 @@ def _missing_label(wanted: dict[str, list[str]], machines: list[Machine]) -> tup
 
 
 def _check_requires(selection: Selection, machines: Mapping[str, Machine], report: Report) -> None:
+    """Apply the conditions of `requires` in turn, and refuse the first that leaves no node."""
     requires = selection.requires
     if not any(criteria(requires)):
         return
@@ -235,7 +260,7 @@ def _check_requires(selection: Selection, machines: Mapping[str, Machine], repor
     for criterion, holds in criteria(requires):
         if not any(map(holds, left)):
             kind, _, wanted = criterion.partition(" ")
-            why, fix = _unmet(kind, wanted, requires, left)
+            why, fix = _explain_unmet(kind, wanted, requires, left)
             report.error(
                 f"requires {criterion}, which none of the {len(left)} matching {some(passed)} has. {why}".strip(),
                 fix,
@@ -247,20 +272,24 @@ def _check_requires(selection: Selection, machines: Mapping[str, Machine], repor
         passed.append(criterion)
 
 
-def _unmet(kind: str, wanted: str, requires: Requires, machines: list[Machine]) -> tuple[str, str]:
-    """What the machines have in place of a required label, feature, GPU type or minimum, and what to do."""
+def _explain_unmet(kind: str, wanted: str, requires: Requires, machines: list[Machine]) -> tuple[str, str]:
+    """Return what the machines have in place of a required label, feature, GPU type or minimum, and what to do."""
     if kind == "label":
         return _missing_label({key: [value] for key, value in requires.labels.items()}, machines)
     if kind == "feature":
         return "", hint(wanted, {feature for machine in machines for feature in machine.features}, "features there")
     if kind == "gpu_type":
         return "", hint(wanted, {gpu_type for machine in machines for gpu_type in machine.gpus}, "GPU types there")
-    most = {
-        "min_gpus": max((_gpus(machine, requires.gpu_type) for machine in machines), default=0),
-        "min_cpus": max((machine.cpus for machine in machines), default=0),
-        "min_memory": show_memory(max((machine.memory_mb for machine in machines), default=0) * MIB),
-    }
-    return f"The most is {most[kind]}.", f"Lower {kind}, or select other nodes."
+    return f"The most is {_most(kind, requires, machines)}.", f"Lower {kind}, or select other nodes."
+
+
+def _most(kind: str, requires: Requires, machines: list[Machine]) -> int | str:
+    """Return the most GPUs, CPUs or memory that any of the machines has, for the minimum that `kind` names."""
+    if kind == "min_gpus":
+        return max((_gpus(machine, requires.gpu_type) for machine in machines), default=0)
+    if kind == "min_cpus":
+        return max((machine.cpus for machine in machines), default=0)
+    return show_memory(max((machine.memory_mb for machine in machines), default=0) * MIB)
 
 
 def check_members(members: Mapping[str, Member], report: Report, *, in_pool: bool) -> None:

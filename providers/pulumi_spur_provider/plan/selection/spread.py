@@ -13,7 +13,10 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 def grow(
     present: Iterable[str | None], candidates: Iterable[tuple[str, str | None]], number: int, cost: Callable[[str], Any]
 ) -> list[str]:
-    """Pick from `candidates` (name and zone): the emptiest zone first, then the lowest cost, then the lowest name."""
+    """Pick `number` nodes from `candidates` (name and zone). `present` has the zone of each node that the pool has.
+
+    The emptiest zone comes first, then the lowest cost, and then the lowest name.
+    """
     counts = Counter(zone or "" for zone in present)
     by_zone = defaultdict(list)
     for name, zone in candidates:
@@ -29,7 +32,11 @@ def grow(
 
 
 def _cheapest(names: Iterable[str], number: int, cost: Callable[[str], Any]) -> list[tuple[Any, Any, str]]:
-    """`natural` is slow. Names that have their digits in the same places are in its order when sorted as text."""
+    """Return the `number` cheapest names, each as its cost, its key in natural order, and itself.
+
+    `natural` is slow, so it is used only on a shortlist. Names that have their digits in the same places sort the same
+    as plain text, so each such group is cut to `number` first.
+    """
     alike = defaultdict(list)
     for name in names:
         alike[name.encode(errors="surrogatepass").translate(_DIGITS_TO_ZERO)].append((cost(name), name))
@@ -38,7 +45,7 @@ def _cheapest(names: Iterable[str], number: int, cost: Callable[[str], Any]) -> 
 
 
 def shrink(members: Mapping[str, str | None], number: int) -> list[str]:
-    """Pick from `members` (name to zone): the fullest zone first, then the highest name."""
+    """Pick `number` nodes to give back from `members` (name to zone): the fullest zone first, then the highest name."""
     seen: Counter[str | None] = Counter()
     ranked = []
     for position, name in enumerate(sorted(members, key=natural)):

@@ -15,6 +15,7 @@ _MOST_NAMED = 40
 
 
 def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, report: Report) -> None:
+    """Check a pinning, and report each reason why a pod could not start in its zone, or may not move there."""
     spec = plan.spec
     if (pods := spec.shards * (spec.replicas_per_shard + 1)) > MAX_PINNED_PODS:
         report.error(
@@ -24,7 +25,7 @@ def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, 
             input="shards",
         )
         return
-    if not _overrides_name_its_pods(plan, report) or spec.zones is None:
+    if not _check_overrides(plan, report) or spec.zones is None:
         return
     if before and (moved := _moved_by_zones(plan, before)):
         _refuse_zone_change(plan, before, moved, observed, report)
@@ -35,6 +36,12 @@ def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, 
     copies = find_copies(plan, before, observed)
     _check_volumes(plan, {copy.index for copy in copies if copy.origin}, observed, report)
     check_moves(copies, plan, observed, report)
+    _warn_of_shared_zones(plan, report)
+
+
+def _warn_of_shared_zones(plan: Pinning, report: Report) -> None:
+    """Warn of shards that have every copy in one zone, and of primaries that share a zone."""
+    spec = plan.spec
     if losses := [
         f"losing zone {zone} loses every copy of shard {some(map(str, shards))}"
         for zone, shards in plan.zone_loss.items()
@@ -52,7 +59,8 @@ def plan_pinning(plan: Pinning, before: Pinning | None, observed: Surroundings, 
         )
 
 
-def _overrides_name_its_pods(plan: Pinning, report: Report) -> bool:
+def _check_overrides(plan: Pinning, report: Report) -> bool:
+    """Refuse overrides without zones, or for pods that do not exist. Return whether they are valid."""
     spec = plan.spec
     if spec.overrides and spec.zones is None:
         report.error(
@@ -75,7 +83,7 @@ def _overrides_name_its_pods(plan: Pinning, report: Report) -> bool:
 
 
 def _moved_by_zones(plan: Pinning, before: Pinning) -> list[PodIndex]:
-    """The pods that an edit of `zones` gives another zone. Those that `overrides` names move by that."""
+    """Return the pods that an edit of `zones` gives another zone, other than those that `overrides` names."""
     if before.spec.zones == plan.spec.zones:
         return []
     new = plan.zones
@@ -86,12 +94,10 @@ def _moved_by_zones(plan: Pinning, before: Pinning) -> list[PodIndex]:
 def _refuse_zone_change(
     plan: Pinning, before: Pinning, moving: Sequence[PodIndex], observed: Surroundings, report: Report
 ) -> None:
+    """Refuse an edit of `zones`. Name the pods that it would move, their volumes, and a safe first step."""
     old, new = before.zones, plan.zones
     moves = some((f"{pod_name(pod)} ({old[pod]} to {new[pod]})" for pod in moving), _MOST_NAMED)
-    claims = pvcs(before.spec.storage or plan.spec.storage, moving)
-    if observed.volumes is not None:
-        existing = {volume.claim for volume in observed.volumes if volume.bound}
-        claims = {claim: pod for claim, pod in claims.items() if claim in existing}
+    claims = _existing_claims(before.spec.storage or plan.spec.storage, moving, observed)
     stranded = some((f"{claim} (in {old[pod]})" for claim, pod in claims.items()), _MOST_NAMED)
     summary = f"zones cannot change from {list(before.spec.zones or ())} to {list(plan.spec.zones or ())}."
     summary += f" These pods would move: {moves}."
@@ -106,8 +112,17 @@ def _refuse_zone_change(
     report.error(summary, fix, code="zones-changed", input="zones")
 
 
+def _existing_claims(storage: Storage | None, pods: Sequence[PodIndex], observed: Surroundings) -> dict[str, PodIndex]:
+    """Return these pods by their bound PersistentVolumeClaims. If volumes could not be read, all count as bound."""
+    claims = pvcs(storage, pods)
+    if observed.volumes is None:
+        return claims
+    bound = {volume.claim for volume in observed.volumes if volume.bound}
+    return {claim: pod for claim, pod in claims.items() if claim in bound}
+
+
 def _check_storage(plan: Pinning, storage: Storage, observed: Surroundings, report: Report) -> bool:
-    """False if its claims cannot be told apart."""
+    """Check the input `storage` and its StorageClass. Return False if several pods would share one claim."""
     zones = plan.zones
     if storage.claim_name and len(pvcs(storage, zones)) < len(zones):
         report.error(
@@ -132,6 +147,7 @@ def _check_storage(plan: Pinning, storage: Storage, observed: Surroundings, repo
 
 
 def _check_volumes(plan: Pinning, moving: Collection[PodIndex], observed: Surroundings, report: Report) -> None:
+    """Refuse to pin a pod to another zone than that of its volume, unless the pod is `moving`."""
     staying = {pod: zone for pod, zone in plan.zones.items() if pod not in moving}
     misplaced, zoneless = [], []
     for pod, volume in observed.bound_volumes(plan.spec.storage, staying).items():
@@ -159,6 +175,7 @@ def _check_volumes(plan: Pinning, moving: Collection[PodIndex], observed: Surrou
 
 
 def _check_storage_class(storage: Storage, classes: Sequence[StorageClass], report: Report) -> None:
+    """Refuse a StorageClass that binds a volume before its pod is scheduled. Warn if there is none yet."""
     chosen = [c for c in classes if (c.name == storage.storage_class if storage.storage_class else c.default)]
     if not chosen:
         wanted = f"StorageClass {quote(storage.storage_class)}" if storage.storage_class else "default StorageClass"

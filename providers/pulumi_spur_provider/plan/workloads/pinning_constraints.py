@@ -1,7 +1,7 @@
 """Whether pinned pods can start where they are pinned, given what else they require."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..model import constraints
@@ -18,6 +18,7 @@ _FIXED_KEYS = (ZONE, labels.HOSTNAME, NODE_NAME)  # unlike other labels, these w
 
 
 def check(plan: Pinning, before: Pinning | None, observed: Surroundings, report: Report) -> None:
+    """Report each selector, affinity, spread constraint or lack of nodes that keeps a pinned pod from starting."""
     try:
         _check_zone_inputs(plan, report)
         _check_node_affinity(plan, report)
@@ -26,11 +27,11 @@ def check(plan: Pinning, before: Pinning | None, observed: Surroundings, report:
         if observed.hosts is None:
             report.note(f"did not check that each zone has a node, as {observed.unseen}.", code="zones-not-checked")
         else:
-            of_inputs = len(report.errors)
+            errors_before = len(report.errors)
             _check_hosts(plan, before, observed.hosts, report)
-            if observed.short_pools:
-                report.warnings += short_pools.excused(report.errors[of_inputs:], observed.short_pools)
-                del report.errors[of_inputs:]
+            if observed.short_pools:  # a schedule or an end took the nodes away, so their lack is only a warning
+                report.warnings += short_pools.excused(report.errors[errors_before:], observed.short_pools)
+                del report.errors[errors_before:]
         _note_what_is_not_checked(plan.spec, report)
     except (AttributeError, KeyError, TypeError):
         report.error(
@@ -42,19 +43,20 @@ def check(plan: Pinning, before: Pinning | None, observed: Surroundings, report:
 
 
 def _node_terms(spec: PinningSpec, keys: tuple[str, ...] = ()) -> Affinity:
-    """The required node affinity, or only what it requires of these keys."""
+    """Return the required node affinity. With `keys`, return only what it requires of those."""
     terms = constraints.required_of_nodes({"affinity": spec.affinity})
     return tuple(tuple(each for each in term if not keys or each.key in keys) for term in terms)
 
 
 def _pod_terms(spec: PinningSpec, kind: str) -> list[dict[str, Any]]:
+    """Return the required terms of `podAffinity` or `podAntiAffinity`."""
     return list((spec.affinity or {}).get(kind, {}).get(REQUIRED, []))
 
 
-def _most_together(plan: Pinning, term: dict[str, Any]) -> dict[str, int]:
-    """In each zone, how many pods an anti-affinity keeps apart.
+def _pods_to_keep_apart(plan: Pinning, term: dict[str, Any]) -> dict[str, int]:
+    """Return, for each zone, the most pods there that this anti-affinity term keeps apart from each other.
 
-    The pods' labels are not known. So a term is taken to cover the whole store, or if it mentions a shard, each shard.
+    The pods' labels are not known. So a term is taken to cover the whole store or, if it mentions a shard, each shard.
     """
     per_shard = "shard" in str(term).lower()
     together = Counter((pod[0] if per_shard else 0, zone) for pod, zone in plan.zones.items())
@@ -88,6 +90,7 @@ def _check_zone_inputs(plan: Pinning, report: Report) -> None:
 
 
 def _check_node_affinity(plan: Pinning, report: Report) -> None:
+    """Refuse a node affinity that rules out a zone that pods are pinned to."""
     terms = _node_terms(plan.spec, (ZONE,))
     zones, ruled_out = plan.zones, []
     for zone in sorted(set(zones.values())):
@@ -103,12 +106,14 @@ def _check_node_affinity(plan: Pinning, report: Report) -> None:
 
 
 def _check_pod_affinity(plan: Pinning, report: Report) -> None:
+    """Report a pod affinity or anti-affinity by zone that pinned pods may be unable to meet."""
+
     def zone_terms(kind: str) -> list[dict[str, Any]]:
         return [term for term in _pod_terms(plan.spec, kind) if term.get("topologyKey") == ZONE]
 
     conflicts = []
     for term in zone_terms("podAntiAffinity"):
-        zone, pods = max(sorted(_most_together(plan, term).items()), key=lambda entry: entry[1])
+        zone, pods = max(sorted(_pods_to_keep_apart(plan, term).items()), key=lambda entry: entry[1])
         if pods > 1:
             # A term that names namespaces only gets a warning, as it may be about another store's pods.
             conflicts.append((not term.keys() & {"namespaces", "namespaceSelector"}, pods, zone))
@@ -131,6 +136,7 @@ def _check_pod_affinity(plan: Pinning, report: Report) -> None:
 
 
 def _check_spread_constraints(spec: PinningSpec, report: Report) -> None:
+    """Refuse a required spread over zones, and warn of a preferred one."""
     modes = [c.get("whenUnsatisfiable") for c in spec.topology_spread_constraints or [] if c["topologyKey"] == ZONE]
     if "ScheduleAnyway" in modes:
         report.warn(
@@ -150,34 +156,25 @@ def _check_spread_constraints(spec: PinningSpec, report: Report) -> None:
 
 
 def _check_hosts(plan: Pinning, before: Pinning | None, every_host: Mapping[str, Host], report: Report) -> None:
+    """Check that each zone has a node which its pinned pods can use."""
     by_zone: dict[str, dict[str, Host]] = defaultdict(dict)
     for name, host in every_host.items():
         if host.zone:
             by_zone[host.zone][name] = host
     _check_empty_zones(plan, before, set(by_zone), report)
 
-    spec, in_use = plan.spec, set(plan.zones.values())
-    selector, terms, fixed = spec.node_selector or {}, _node_terms(spec), _node_terms(spec, _FIXED_KEYS)
-    unnamed, unlabelled, tainted, usable = [], [], [], {}
-    for zone in (zone for zone in plan.named_zones if zone in by_zone):
-        hosts = by_zone[zone].values()
-        suitable = [host for host in hosts if host.has(selector) and host.meets(terms)]
-        if zone in in_use and not report.errors and not any(host.meets(fixed) for host in hosts):
-            unnamed.append(zone)
-        elif not suitable:
-            unlabelled.append(zone)
-        elif not plan.pool and all(host.member and labels.POOL in host.labels and host.repels(()) for host in suitable):
-            tainted.append(zone)
-        else:
-            usable[zone] = suitable
+    zones = {zone: by_zone[zone] for zone in plan.named_zones if zone in by_zone}
+    # After another error, such as an affinity that rules out a zone, this one would only repeat it.
+    ruled_out = [] if report.errors else _zones_ruled_out_by_name(plan, zones)
+    unlabelled, tainted, usable = _sort_zones(plan, {zone: zones[zone] for zone in zones if zone not in ruled_out})
     _check_room_apart(plan, usable, report)
 
     def nodes_in(zones: list[str]) -> list[str]:
         return [name for zone in zones for name in by_zone[zone]]
 
-    if unnamed:
+    if ruled_out:
         report.error(
-            f"affinity names nodes, and none of them is in zone {either(unnamed)}.",
+            f"affinity names nodes, and none of them is in zone {either(ruled_out)}.",
             "Add one there, or leave that out.",
             code="affinity-excludes-zone",
             input="affinity",
@@ -199,33 +196,70 @@ def _check_hosts(plan: Pinning, before: Pinning | None, every_host: Mapping[str,
         )
 
 
+def _zones_ruled_out_by_name(plan: Pinning, zones: Mapping[str, Mapping[str, Host]]) -> list[str]:
+    """Return the zones with pinned pods in which the affinity rules out every node, by its name or its zone."""
+    fixed, in_use = _node_terms(plan.spec, _FIXED_KEYS), set(plan.zones.values())
+    return [
+        zone
+        for zone, hosts in zones.items()
+        if zone in in_use and not any(host.meets(fixed) for host in hosts.values())
+    ]
+
+
+def _sort_zones(
+    plan: Pinning, zones: Mapping[str, Mapping[str, Host]]
+) -> tuple[list[str], list[str], dict[str, list[Host]]]:
+    """Return the zones whose nodes lack the pods' labels, those whose nodes are tainted, and the others' nodes."""
+    selector, terms = plan.spec.node_selector or {}, _node_terms(plan.spec)
+    unlabelled, tainted, usable = [], [], {}
+    for zone, hosts in zones.items():
+        suitable = [host for host in hosts.values() if host.has(selector) and host.meets(terms)]
+        if not suitable:
+            unlabelled.append(zone)
+        elif not plan.pool and all(map(_is_in_tainted_pool, suitable)):
+            tainted.append(zone)
+        else:
+            usable[zone] = suitable
+    return unlabelled, tainted, usable
+
+
+def _is_in_tainted_pool(host: Host) -> bool:
+    return bool(host.member and labels.POOL in host.labels and host.repels(()))
+
+
 def _check_empty_zones(plan: Pinning, before: Pinning | None, with_nodes: set[str], report: Report) -> None:
-    """A zone without a node is an error, unless it was accepted before and no pod is pinned to it."""
-    accepted = set(before.named_zones if before else ())
+    """Refuse a zone that has no node. Only warn if the last update accepted the zone, and no pod is pinned to it."""
+    accepted, in_use = set(before.named_zones if before else ()), set(plan.zones.values())
     empty = [zone for zone in plan.named_zones if zone not in with_nodes]
-    in_use = set(plan.zones.values())
     unused = [zone for zone in empty if zone in accepted and zone not in in_use]
-    where = f"pool {quote(plan.pool)}" if plan.pool else "the cluster"
-    for add, zones in ((report.error, [zone for zone in empty if zone not in unused]), (report.warn, unused)):
-        if zones:
-            listed = ", ".join(map(quote, zones))
-            subject = f"zone {listed} has" if len(zones) == 1 else f"zones {listed} have"
-            hints = dict.fromkeys(hint(zone, with_nodes, "zones with nodes") for zone in zones)
-            add(
-                f"{subject} no node in {where} once this update is applied.",
-                "Keep or add one there." if accepted.issuperset(zones) else " ".join(hints),
-                code="zone-has-no-node",
-                input="zones" if set(zones) & set(plan.spec.zones or ()) else "overrides",
-            )
+    needed = [zone for zone in empty if zone not in unused]
+
+    def say(add: Callable[..., None], zones: list[str]) -> None:
+        if not zones:
+            return
+        where = f"pool {quote(plan.pool)}" if plan.pool else "the cluster"
+        listed = ", ".join(map(quote, zones))
+        subject = f"zone {listed} has" if len(zones) == 1 else f"zones {listed} have"
+        hints = dict.fromkeys(hint(zone, with_nodes, "zones with nodes") for zone in zones)
+        add(
+            f"{subject} no node in {where} once this update is applied.",
+            "Keep or add one there." if accepted.issuperset(zones) else " ".join(hints),
+            code="zone-has-no-node",
+            input="zones" if set(zones) & set(plan.spec.zones or ()) else "overrides",
+        )
+
+    say(report.error, needed)
+    say(report.warn, unused)
 
 
 def _check_room_apart(plan: Pinning, usable: Mapping[str, list[Host]], report: Report) -> None:
-    """Pods that must be apart by some label need as many values of it in their zone."""
+    """Warn if pods must be kept apart by some label, and their zone has fewer values of it than pods."""
     for term in _pod_terms(plan.spec, "podAntiAffinity"):
         key, short = term["topologyKey"], []
-        for zone, pods in sorted(_most_together(plan, term).items()):
+        for zone, pods in sorted(_pods_to_keep_apart(plan, term).items()):
             values = {host.labels.get(key) for host in usable.get(zone, ())}
-            if key != ZONE and values and None not in values and len(values) < pods:
+            all_nodes_have_it = values and None not in values
+            if key != ZONE and all_nodes_have_it and len(values) < pods:
                 short.append(f"zone {zone} has {count(len(values), 'value')} for {count(pods, 'pod')}")
         if short:
             report.warn(
@@ -238,6 +272,7 @@ def _check_room_apart(plan: Pinning, usable: Mapping[str, list[Host]], report: R
 
 
 def _note_what_is_not_checked(spec: PinningSpec, report: Report) -> None:
+    """Name the required rules that depend on other pods, which a pinning cannot check."""
     kinds = {"podAffinity": "pod affinity", "podAntiAffinity": "pod anti-affinity"}
     rules = [f"{words} by {term['topologyKey']}" for kind, words in kinds.items() for term in _pod_terms(spec, kind)]
     spread = constraints.required_spread({"topologySpreadConstraints": spec.topology_spread_constraints}, "", {})

@@ -14,7 +14,10 @@ from .pinning_spec import PodIndex, Storage, pod_name, pvc_name
 
 @dataclass(frozen=True)
 class Surroundings:
-    """A field is None if it could not be read, and `unseen` then says why."""
+    """What a pinning's checks know of the cluster.
+
+    A field is None if it could not be read, and `unseen` then says why.
+    """
 
     hosts: Mapping[str, Host] | None = None
     volumes: Sequence[Volume] | None = None
@@ -24,18 +27,23 @@ class Surroundings:
     stores: Collection[str] = ()  # the names of the PinnedStatefulSets that use the pinning
     from_snapshot: bool = False
     previewing: bool = True
-    short_pools: Collection[str] = ()
+    short_pools: Collection[str] = ()  # the pools that `until` or `schedule` leaves with fewer nodes for now
 
     def zones_of(self, volume: Volume) -> tuple[str, ...]:
-        """None at all if it is not tied to a zone, or that cannot be told."""
+        """Return the zones in which a volume can be used. Empty if it is tied to none, or that is not known."""
         return volume.zones or tuple(sorted({zone for node in volume.nodes if (zone := self._zone_of.get(node))}))
 
     def bound_volumes(self, storage: Storage | None, pods: Iterable[PodIndex]) -> dict[PodIndex, Volume]:
+        """Return the bound volume of each of these pods that has one."""
         by_claim = pvcs(storage, pods)
         return {by_claim[each.claim]: each for each in self.volumes or () if each.bound and each.claim in by_claim}
 
     def running(self, storage: Storage | None, pods: Collection[PodIndex]) -> dict[PodIndex, list[Pod]]:
-        """Pods are known by their claims, whoever made them. Those that have none, by PinnedStatefulSets' labels."""
+        """Return the running pods for each of these pods of the pinning.
+
+        They are found by their claims, whoever made them. Without `storage.claim_name`, they are found by the labels
+        that PinnedStatefulSets gives them.
+        """
         by_claim, by_name = pvcs(storage, pods), {pod_name(pod): pod for pod in pods}
         found = defaultdict(list)
         for pod in self.pods or ():
@@ -50,6 +58,7 @@ class Surroundings:
         return dict(found)
 
     def _name_by_labels(self, pod: Pod) -> str:
+        """Return `<shard>-<node>` from a pod's labels, or empty text if it is not of one of our stores."""
         store, shard, node = (pod.labels.get(labels.PREFIX + key) for key in ("store", "shard", "node"))
         return f"{shard}-{node}" if store in self.stores else ""
 
@@ -59,13 +68,13 @@ class Surroundings:
 
 
 def _may_be_a_copy(pod: Pod) -> bool:
-    """A backup or somebody's shell can mount the claim too."""
+    """Return whether a pod that mounts a copy's claim may be that copy, and not a backup or somebody's shell."""
     is_pinned = any(each.key == labels.ZONE for term in pod.affinity for each in term)
     return pod.controller == "StatefulSet" or (is_pinned and pod.controller not in (None, "Job"))
 
 
 def pvcs(storage: Storage | None, pods: Iterable[PodIndex]) -> dict[str, PodIndex]:
-    """The pods by their PersistentVolumeClaims, as `namespace/name`."""
+    """Return the pods by their PersistentVolumeClaims, as `namespace/name`."""
     if storage is None or not storage.claim_name:
         return {}
     return {f"{storage.namespace}/{pvc_name(storage.claim_name, *pod)}": pod for pod in pods}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import le
 
 from ..model.pods import CPU, MEMORY, SLOTS, in_words
 from ..syntax.diagnostics import Report, count, hosts, quote, some
@@ -17,7 +18,7 @@ _NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nin
 
 @dataclass(frozen=True)
 class Nodes:
-    """By index, as the packer sees them."""
+    """The nodes of a placement. Each list is by the packer's index."""
 
     names: list[str]
     pools: list[str]
@@ -28,21 +29,11 @@ class Nodes:
 def report_shortage(
     replicas: Sequence[tuple[str, int]], items: Sequence[Item], nodes: Nodes, packing: Packing, report: Report
 ) -> None:
+    """Refuse a packing that leaves replicas out. Say what is short, and how many more nodes would be enough."""
     unplaced = [index for index, place in enumerate(packing.bins) if place is None]
     services = dict.fromkeys(replicas[index][0] for index in unplaced)
     left_out = some((f"{replicas[index][0]}-{replicas[index][1]}" for index in unplaced), 5)
-    shortfall = packing.shortfall
-    if shortfall and len(shortfall.items) > 1 and shortfall.bins:
-        resource, needed, available = shortfall.resource, shortfall.needed, shortfall.available
-        where = hosts([nodes.names[index] for index in shortfall.bins])
-        why = (
-            f"{count(len(shortfall.items), 'replica')} need {_amount(resource, needed)} on {where}, where "
-            f"{_amount(resource, available)} is free: {_amount(resource, needed - available)} short"
-        )
-    else:
-        first = shortfall.items[0] if shortfall else unplaced[0]
-        free = nodes.free if shortfall else _free_after(items, nodes, packing)
-        why = _nearest_miss(f"{replicas[first][0]}-{replicas[first][1]}", items[first], nodes, free)
+    why = _what_is_short(replicas, items, nodes, packing)
     verdict = "It is proved that no packing exists" if packing.impossible else "No packing was found, but one may exist"
     report.error(
         f"cannot place service {some(map(quote, services), 5)} ({left_out}): {why}. {verdict}.",
@@ -53,11 +44,27 @@ def report_shortage(
     )
 
 
+def _what_is_short(replicas: Sequence[tuple[str, int]], items: Sequence[Item], nodes: Nodes, packing: Packing) -> str:
+    """Describe the lack: that of a group of replicas if the packer proved one, and else that of a single replica."""
+    shortfall = packing.shortfall
+    if shortfall and len(shortfall.items) > 1 and shortfall.bins:
+        resource, needed, available = shortfall.resource, shortfall.needed, shortfall.available
+        where = hosts([nodes.names[index] for index in shortfall.bins])
+        return (
+            f"{count(len(shortfall.items), 'replica')} need {_amount(resource, needed)} on {where}, where "
+            f"{_amount(resource, available)} is free: {_amount(resource, needed - available)} short"
+        )
+    first = shortfall.items[0] if shortfall else packing.bins.index(None)
+    free = nodes.free if shortfall else _free_after(items, nodes, packing)
+    return _nearest_miss(f"{replicas[first][0]}-{replicas[first][1]}", items[first], nodes, free)
+
+
 def _amount(resource: int, amount: int) -> str:
     return in_words((CPU, MEMORY, GPU_RESOURCE, SLOTS)[resource], amount)
 
 
 def _free_after(items: Sequence[Item], nodes: Nodes, packing: Packing) -> list[Vector]:
+    """Return each node's room once the packed items are on it."""
     left: list[Vector] = list(nodes.free)
     for item, place in zip(items, packing.bins, strict=True):
         if place is not None:
@@ -74,6 +81,7 @@ def _usable_nodes(item: Item) -> list[int]:
 
 
 def _nearest_miss(replica: str, item: Item, nodes: Nodes, free: Sequence[Vector]) -> str:
+    """Describe what the node that comes closest to holding this replica lacks."""
     needs = _needs(item)
 
     def lacks(place: int) -> list[tuple[float, int]]:
@@ -88,19 +96,10 @@ def _nearest_miss(replica: str, item: Item, nodes: Nodes, free: Sequence[Vector]
 
 
 def _remedy(items: Sequence[Item], unplaced: list[int], nodes: Nodes) -> str:
-    """How many more nodes would do. A new node is assumed to be like its pool's first that can hold the replica."""
-    like: dict[str, int] = {}
-    extra: dict[int, list[Item]] = defaultdict(list)
-    for item in (items[index] for index in unplaced):
-        roomy = [
-            p
-            for p in _usable_nodes(item)
-            if all(need <= room for need, room in zip(_needs(item), nodes.empty[p], strict=True))
-        ]
-        if not roomy:
-            return "More nodes of the same size would not help: lower its requests or the reserve, or use larger nodes"
-        template = like.setdefault(nodes.pools[roomy[0]], roomy[0])
-        extra[template if template in roomy else roomy[0]].append(item)
+    """Return advice on how many more nodes, in which pools, would make everything fit."""
+    extra = _by_template([items[index] for index in unplaced], nodes)
+    if extra is None:
+        return "More nodes of the same size would not help: lower its requests or the reserve, or use larger nodes"
     needed = {template: _nodes_for(group, nodes.empty[template]) for template, group in extra.items()}
     for template in sorted(needed)[:_ATTEMPTS]:  # packing everything anew may take fewer
         for _ in range(_ATTEMPTS):
@@ -115,13 +114,31 @@ def _remedy(items: Sequence[Item], unplaced: list[int], nodes: Nodes) -> str:
     return f"It would fit with {' and '.join(additions)}"
 
 
+def _by_template(unplaced: list[Item], nodes: Nodes) -> dict[int, list[Item]] | None:
+    """Group the items by the existing node that a new node for them would be like. None if one is too large for all.
+
+    That is the first node that could hold the item when empty. Items of one pool share a template where they can.
+    """
+    template_of_pool: dict[str, int] = {}
+    groups: dict[int, list[Item]] = defaultdict(list)
+    for item in unplaced:
+        roomy = [place for place in _usable_nodes(item) if all(map(le, _needs(item), nodes.empty[place]))]
+        if not roomy:
+            return None
+        template = template_of_pool.setdefault(nodes.pools[roomy[0]], roomy[0])
+        groups[template if template in roomy else roomy[0]].append(item)
+    return groups
+
+
 def _nodes_for(items: list[Item], room: Room) -> int:
+    """Return how many empty nodes with this room the items take."""
     anywhere = frozenset(range(len(items)))
     packing = pack_into([Item(item.demand, anywhere) for item in items], [room] * len(items), _EFFORT)
     return len(set(packing.bins))
 
 
 def _fits(items: Sequence[Item], nodes: Nodes, needed: dict[int, int]) -> bool:
+    """Return whether all items fit once `needed` is added: so many new nodes like each template node."""
     templates = [template for template, number in sorted(needed.items()) for _ in range(number)]
     first = len(nodes.names)
     wider = {

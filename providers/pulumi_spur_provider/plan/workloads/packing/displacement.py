@@ -18,7 +18,7 @@ def unplace_overload(layout: Layout) -> None:
             continue
         lack = minus((0, 0, 0, 0), layout.free[bin_])
         new_items = [index for index in members if layout.items[index].previous is None]
-        for index in _fewest(layout, new_items if fits(lack, _demand(layout, new_items)) else members, lack):
+        for index in _fewest_to_remove(layout, new_items if fits(lack, _demand(layout, new_items)) else members, lack):
             layout.move(index, None)
 
 
@@ -33,7 +33,8 @@ def make_room(layout: Layout, limit: StepLimit) -> None:
                 break
 
 
-def _fewest(layout: Layout, candidates: Sequence[int], lack: Vector) -> Sequence[int]:
+def _fewest_to_remove(layout: Layout, candidates: Sequence[int], lack: Vector) -> Sequence[int]:
+    """Return the fewest candidates whose removal frees `lack`, or a few more if the search runs out of steps."""
     # Small items that have somewhere to go are the easiest to place again, so they win ties.
     rest = sorted(candidates, key=lambda index: (not layout.items[index].allowed, layout.sizes[index], -index))
     limit = StepLimit(_STEPS_PER_BIN)
@@ -50,11 +51,12 @@ def _fewest(layout: Layout, candidates: Sequence[int], lack: Vector) -> Sequence
 
 
 def _lack_covered(layout: Layout, index: int, lack: Vector) -> float:
+    """Return the worth of the part of `lack` that removing this item would free."""
     return layout.worth(tuple(min(layout.items[index].demand[r], max(lack[r], 0)) for r in RESOURCES))
 
 
 def _openings(layout: Layout, index: int, limit: StepLimit) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Each bin with the items that must leave it for this one to fit, the smallest such sets first."""
+    """Yield each bin with the items that must leave it for this one to fit, the smallest such sets first."""
     item = layout.items[index]
     bins = sorted(layout.bins_for(index), key=lambda bin_: (bin_ != item.previous, layout.overload_with(index, bin_)))
     limit.spend(5 * len(layout.capacities))
@@ -69,7 +71,7 @@ def _openings(layout: Layout, index: int, limit: StepLimit) -> Iterator[tuple[in
 def _covers(
     layout: Layout, candidates: Sequence[int], count: int, lack: Vector, limit: StepLimit
 ) -> Iterator[tuple[int, ...]]:
-    """The sets of `count` candidates that together hold at least `lack`."""
+    """Yield each set of `count` candidates that together take up at least `lack`."""
     for chosen in combinations(candidates, count):
         if not limit:
             return
@@ -79,7 +81,7 @@ def _covers(
 
 
 def _relocate(layout: Layout, displaced: Sequence[int], limit: StepLimit) -> bool:
-    """Move all of the items to free room in other bins, or none of them."""
+    """Move all of the items to free room in other bins, or none of them. Return whether they moved."""
     sources = [layout.bin_of[index] for index in displaced]
     for index in reversed(displaced):
         item, source = layout.items[index], layout.bin_of[index]

@@ -8,7 +8,7 @@ from .step_limit import StepLimit
 
 
 def branch_and_bound(layout: Layout, limit: StepLimit) -> bool:
-    """Reduce the layout's flaws as far as the limit allows. Returns whether it is proved that not all items fit."""
+    """Reduce the layout's flaws as far as the limit allows. Return whether it is proved that not all items fit."""
     tree = _Tree(layout)
     # First look only for layouts that place every item. That prunes far more, so it can finish and be a proof.
     finished = tree.explore(min(layout.flaws(), Flaws(0, 1, 0, 0)), limit)
@@ -18,7 +18,7 @@ def branch_and_bound(layout: Layout, limit: StepLimit) -> bool:
 
 
 class _Tree:
-    """Every way to place the items, the largest first, less those that only exchange equal items or equal bins."""
+    """The search over every way to place the items, largest first. It skips ways that only swap equal items or bins."""
 
     def __init__(self, result: Layout) -> None:
         items = result.items
@@ -34,12 +34,13 @@ class _Tree:
         ]
 
     def explore(self, to_beat: Flaws, limit: StepLimit) -> bool:
-        """Write the best layout with lesser flaws to the result. Returns whether the whole tree was seen."""
+        """Write the best layout with lesser flaws to the result. Return whether the whole tree was searched."""
         self._to_beat, self._step_limit = to_beat, limit
         self._descend(0, Flaws(0, 0, 0, 0))
         return bool(limit)
 
     def _descend(self, depth: int, flaws: Flaws) -> None:
+        """Try each bin for the item at `depth`, and then no bin. Skip a branch that cannot beat the best so far."""
         trial = self._trial
         if flaws >= self._to_beat or not self._step_limit:
             return
@@ -50,7 +51,8 @@ class _Tree:
         self._step_limit.spend(20 + 3 * len(trial.free))
         stopped, unplaced, moved, clashes = flaws
         usable = total(room for room in trial.free if fits(self._least_from[depth], room))
-        if not fits(self._demand_from[depth], usable) and (stopped, unplaced + 1, moved, clashes) >= self._to_beat:
+        must_leave_one_out = not fits(self._demand_from[depth], usable)
+        if must_leave_one_out and (stopped, unplaced + 1, moved, clashes) >= self._to_beat:
             return
         index = self._order[depth]
         previous = trial.items[index].previous
@@ -63,6 +65,10 @@ class _Tree:
         self._descend(depth + 1, Flaws(stopped + (previous is not None), unplaced + 1, moved, clashes))
 
     def _choices(self, depth: int) -> list[int]:
+        """Return the bins to try for the item at `depth`.
+
+        Of empty bins that are alike, only one is tried. An item that equals the one before it never takes a lower bin.
+        """
         trial = self._trial
         item, before = trial.items[self._order[depth]], self._order[depth - 1]
         first = trial.bin_of[before] if depth and trial.items[before] == item else 0

@@ -53,33 +53,42 @@ class _SortedBins:
             insort(bins, entry)
 
     def best_bin(self, index: int) -> int | None:
+        """Return the best bin with room for the item, or None.
+
+        That is the bin that it runs on; else the tightest fit without others of its group; else the bin with the fewest
+        of them.
+        """
         layout, item = self._layout, self._layout.items[index]
         if item.previous is not None and fits(item.demand, layout.free[item.previous]):
             return item.previous
-        shared: list[int] = []
+        with_peers: list[int] = []
         for bins in self._lists[1:] if item.demand[GPUS] else self._lists:
-            if shortlist := list(islice(self._apart(index, bins, shared), _SHORTLIST)):
+            if shortlist := list(islice(self._bins_without_peers(index, bins, with_peers), _SHORTLIST)):
                 return min(shortlist, key=lambda bin_: self._leftover(index, bin_))
-        return min(shared, key=layout.group_counts[item.group].__getitem__, default=None)
+        return min(with_peers, key=layout.group_counts[item.group].__getitem__, default=None)
 
-    def _apart(self, index: int, bins: list[tuple[float, int]], shared: list[int]) -> Iterator[int]:
-        """The bins with room for the item and none of its group. Those with some are added to `shared`."""
+    def _bins_without_peers(self, index: int, bins: list[tuple[float, int]], with_peers: list[int]) -> Iterator[int]:
+        """Yield the bins with room for the item and none of its group. Add those that have some to `with_peers`."""
         layout, item = self._layout, self._layout.items[index]
         free, allowed, peers_in = layout.free, item.allowed, layout.group_counts[item.group].get
         for _, bin_ in islice(bins, bisect_left(bins, (layout.sizes[index], 0)), None):
             if bin_ in allowed and fits(item.demand, free[bin_]):
                 if peers_in(bin_):
-                    shared.append(bin_)
+                    with_peers.append(bin_)
                 else:
                     yield bin_
 
     def _leftover(self, index: int, bin_: int) -> float:
-        """Squared, because much left of one resource and none of another is of no use to anyone."""
+        """Return a score for the room that the item would leave in the bin. Lower is better.
+
+        Each resource is squared, because much left of one resource and none of another is of no use to anyone.
+        """
         left, prices = minus(self._layout.free[bin_], self._layout.items[index].demand), self._layout.prices
         cpu, memory, gpus, slots = left[0] * prices[0], left[1] * prices[1], left[2] * prices[2], left[3] * prices[3]
         return cpu * cpu + memory * memory + gpus * gpus + slots * slots
 
     def _slot(self, bin_: int) -> tuple[list[tuple[float, int]], tuple[float, int]]:
+        """Return the sorted list that a bin belongs in now, and its entry there."""
         layout = self._layout
         free = layout.free[bin_]
         bins = self._lists[layout.capacities[bin_][GPUS] > 0] if fits(layout.least_demand, free) else self._full

@@ -38,11 +38,12 @@ class Layout:
         self.least_demand = tuple(min((demand[each] for demand in demands), default=0) for each in RESOURCES)
 
     def worth(self, vector: Vector) -> float:
-        """The vector as one number, in which the average item counts 1 for each resource in use."""
+        """Return the vector as one number, in which the average item counts 1 for each resource in use."""
         prices = self.prices
         return vector[0] * prices[0] + vector[1] * prices[1] + vector[2] * prices[2] + vector[3] * prices[3]
 
     def move(self, index: int, target: int | None) -> None:
+        """Put an item in the bin `target`, or in none. It does not check that the item fits."""
         item, source = self.items[index], self.bin_of[index]
         self.bin_of[index] = target
         if source is not None:
@@ -57,36 +58,40 @@ class Layout:
                 self.group_counts[item.group][target] += 1
 
     def restore(self, bins: Iterable[int | None]) -> None:
+        """Put each item in the bin that `bins` has for it."""
         for index, bin_ in enumerate(bins):
             if self.bin_of[index] != bin_:
                 self.move(index, bin_)
 
     def unplaced(self) -> list[int]:
+        """Return the items that have no bin."""
         return [index for index, bin_ in enumerate(self.bin_of) if bin_ is None]
 
     def is_overfull(self, bin_: int) -> bool:
+        """Return whether the bin's items need more of some resource than it has."""
         return min(self.free[bin_]) < 0
 
     def bins_for(self, index: int) -> list[int]:
-        """The bins that the item may use and that would hold it if they were empty."""
+        """Return the bins that the item may use and that would hold it if they were empty."""
         item = self.items[index]
         return [bin_ for bin_, size in enumerate(self.capacities) if item.may_use(bin_) and fits(item.demand, size)]
 
     def overload_with(self, index: int, bin_: int) -> float:
-        """The worth of what the bin lacks to take the item."""
+        """Return the worth of what the bin lacks to take the item."""
         cpu, memory, gpus, slots = minus(self.items[index].demand, self.free[bin_])
         return self.worth((max(cpu, 0), max(memory, 0), max(gpus, 0), max(slots, 0)))
 
     def is_unmoved(self, index: int) -> bool:
-        """Whether the item is in the bin that it runs on."""
+        """Return whether the item is in the bin that it runs on."""
         return self.bin_of[index] is not None and self.bin_of[index] == self.items[index].previous
 
     def peers(self, index: int, bin_: int) -> int:
-        """How many other items of this one's group the bin holds."""
+        """Return how many other items of this one's group the bin holds."""
         count = self.group_counts[self.items[index].group].get(bin_, 0)
         return count - 1 if count and self.bin_of[index] == bin_ else count
 
     def flaws(self) -> Flaws:
+        """Return what is wrong with the layout as it is now."""
         running = [(item.previous, self.bin_of[i]) for i, item in enumerate(self.items) if item.previous is not None]
         return Flaws(
             stopped=sum(now is None for _, now in running),

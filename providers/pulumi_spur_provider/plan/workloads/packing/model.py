@@ -23,6 +23,7 @@ class Item:
     """The bin that it runs on now. It may stay there even if that bin is not in `allowed`."""
 
     def may_use(self, bin_: int) -> bool:
+        """Return whether the item may be in this bin: it is allowed there, or runs there already."""
         return bin_ in self.allowed or bin_ == self.previous
 
 
@@ -43,6 +44,8 @@ class Shortfall:
 
 @dataclass(frozen=True)
 class Packing:
+    """The packer's result."""
+
     bins: tuple[int | None, ...]
     """Each item's bin, or None for those that the best attempt left out."""
     impossible: bool
@@ -52,18 +55,22 @@ class Packing:
 
 
 def fits(demand: Vector, room: Vector) -> bool:
+    """Return whether the room is enough in every resource."""
     return demand[0] <= room[0] and demand[1] <= room[1] and demand[2] <= room[2] and demand[3] <= room[3]
 
 
 def plus(a: Vector, b: Vector) -> Vector:
+    """Add two vectors. The resources are written out, as that is faster than a loop."""
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
 
 
 def minus(a: Vector, b: Vector) -> Vector:
+    """Subtract `b` from `a`."""
     return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
 
 
 def total(vectors: Iterable[Vector]) -> Vector:
+    """Return the sum of the vectors."""
     cpu = memory = gpus = slots = 0
     for vector in vectors:
         cpu += vector[0]

@@ -42,7 +42,7 @@ def spread_groups(layout: Layout, limit: StepLimit) -> None:
 
 
 def _misplaced(layout: Layout) -> Iterator[int]:
-    """Items that have no bin, were moved, or take up a GPU bin without using a GPU and could do without one."""
+    """Yield the items that have no bin, were moved, or are in a GPU bin although they could do without one."""
     gpu_bins = {bin_ for bin_, capacity in enumerate(layout.capacities) if capacity[GPUS]}
     only_gpu_bins = cache(gpu_bins.issuperset)
     for index, (item, bin_) in enumerate(zip(layout.items, layout.bin_of, strict=True)):
@@ -52,7 +52,7 @@ def _misplaced(layout: Layout) -> Iterator[int]:
 
 
 def _crowded(layout: Layout) -> list[int]:
-    """Newly placed items that would meet fewer of their group in another of their allowed bins."""
+    """Return the newly placed items that would meet fewer of their group in another of their allowed bins."""
 
     @cache
     def fewest(group: str | None, allowed: frozenset[int]) -> int:
@@ -67,7 +67,7 @@ def _crowded(layout: Layout) -> list[int]:
 
 
 def _could_hold(layout: Layout, index: int, bin_: int) -> bool:
-    """Whether the item would fit if all but the bin's running items left."""
+    """Return whether the item would fit in the bin if all but its running items left."""
     movable = (layout.items[member].demand for member in layout.members[bin_] if not layout.is_unmoved(member))
     return fits(layout.items[index].demand, total((layout.free[bin_], *movable)))
 

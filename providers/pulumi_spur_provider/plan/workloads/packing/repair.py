@@ -32,7 +32,10 @@ _ROUNDING_ERROR = 1e-9
 
 
 class Repair:
-    """With `keep_running`, running items stay in their bins. With `apart`, no item joins another of its group."""
+    """One local search on a layout that has overfull bins.
+
+    With `keep_running`, running items stay in their bins. With `apart`, no item joins another of its group.
+    """
 
     def __init__(self, layout: Layout, *, keep_running: bool, apart: bool = False) -> None:
         self._layout, self._keep_running, self._apart = layout, keep_running, apart
@@ -42,7 +45,10 @@ class Repair:
         self._random = Random(1)
 
     def run(self, limit: StepLimit) -> bool:
-        """Returns whether all overload is gone. If not, the layout is left as it was with the fewest overfull bins."""
+        """Exchange items until no bin is overfull or the steps run out, and return whether all overload is gone.
+
+        If it is not, the layout is left as it was when it had the fewest overfull bins.
+        """
         layout = self._layout
         overfull = [bin_ for bin_ in range(len(layout.free)) if layout.is_overfull(bin_)]
         fewest, best = len(overfull), layout.bin_of[:]
@@ -65,6 +71,7 @@ class Repair:
         return not fewest
 
     def _find_exchange(self, source: int, limit: StepLimit) -> _Exchange | None:
+        """Return an exchange that lowers the cost of an overfull bin, with the first other bin that has one."""
         offers = self._bundles_of(source)[1:]
         steps, exchange = 20, None
         for target in self._targets(offers):
@@ -81,7 +88,11 @@ class Repair:
     def _best_exchange(
         self, source: int, offers: list[_Bundle], target: int, returns: list[_Bundle]
     ) -> _Exchange | None:
-        """The exchange that lowers the cost most. The resources are written out, as nearly all time is spent here."""
+        """Return the exchange between two bins that lowers the cost most, or None if none lowers it.
+
+        The cost is the weighted overload of both bins, plus a charge for moving running items. Nearly all of the
+        packer's time is spent here, so the four resources are written out and nothing is split into functions.
+        """
         layout = self._layout
         s0, s1, s2, s3 = map(float, layout.free[source])
         t0, t1, t2, t3 = map(float, layout.free[target])
@@ -111,13 +122,16 @@ class Repair:
                     cost += (in3 - high3) * v3
                 if in3 < low3:
                     cost += (low3 - in3) * w3
-                if cost < least:
-                    cost += self._move_cost(outgoing, target) + self._move_cost(incoming, source)
-                    if cost < least:
-                        least, best = cost, (target, outgoing, incoming)
+                # The charge for moving is slow to work out, so it is added only to a cost that could still win.
+                if (
+                    cost < least
+                    and (cost := cost + (self._move_cost(outgoing, target) + self._move_cost(incoming, source))) < least
+                ):
+                    least, best = cost, (target, outgoing, incoming)
         return best
 
     def _penalty(self, bin_: int) -> float:
+        """Return the bin's weighted overload."""
         cpu, memory, gpus, slots = self._layout.free[bin_]
         if cpu >= 0 and memory >= 0 and gpus >= 0 and slots >= 0:
             return 0.0
@@ -125,7 +139,7 @@ class Repair:
         return max(-cpu, 0) * w0 + max(-memory, 0) * w1 + max(-gpus, 0) * w2 + max(-slots, 0) * w3
 
     def _move_cost(self, indexes: tuple[int, ...], target: int) -> float:
-        """What moving the items costs apart from overload. It is infinite if one of them may not go there."""
+        """Return what moving the items costs, apart from overload. It is infinite if one may not go there."""
         layout, cost = self._layout, 0.0
         for index in indexes:
             item = layout.items[index]
@@ -138,6 +152,7 @@ class Repair:
         return cost
 
     def _raise_weights(self, bin_: int) -> None:
+        """Make each resource that the bin is short of weigh more there."""
         prices, free = self._layout.prices, self._layout.free[bin_]
         weights = self._weights.setdefault(bin_, prices[:])
         for r in RESOURCES:
@@ -147,7 +162,7 @@ class Repair:
                     self._weights.clear()
 
     def _targets(self, offers: list[_Bundle]) -> Sequence[int]:
-        """The bins that one of the offered items may use, starting anywhere."""
+        """Return the bins that a random offered item may use: the one that it runs on, then the rest in turn."""
         if not offers:
             return ()
         item = self._layout.items[offers[self._random_below(len(offers))][-1][0]]
@@ -158,7 +173,7 @@ class Repair:
         return ([] if item.previous is None else [item.previous]) + bins[start:] + bins[:start]
 
     def _bundles_of(self, bin_: int) -> list[_Bundle]:
-        """What the bin can give: first nothing, then one item, then two."""
+        """Return what the bin can give in an exchange: nothing, then each item, then each pair of items."""
         if bin_ not in self._bundles:
             layout = self._layout
             movable = [index for index in layout.members[bin_] if not (self._keep_running and layout.is_unmoved(index))]
@@ -175,5 +190,5 @@ class Repair:
             self._layout.move(index, target)
 
     def _random_below(self, count: int) -> int:
-        """Uses `random()`, the only method whose sequence Python promises to keep in every version."""
+        """Return a random index. It uses `random()`, the only method whose sequence Python keeps in every version."""
         return int(self._random.random() * count)

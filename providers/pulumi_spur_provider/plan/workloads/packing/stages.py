@@ -29,20 +29,21 @@ def pack(
     only best fit and the bounds. A negative capacity counts as 0.
     """
 
-    def solved(slots_taken: int, slots_free: Sequence[int]) -> Packing:
+    def solve(slots_taken: int, slots_free: Sequence[int]) -> Packing:
         padded = [Item((*each.demand, slots_taken), each.allowed, each.group, each.previous) for each in items]
         rooms = [
             tuple(max(room, 0) for room in (*each, free)) for each, free in zip(capacities, slots_free, strict=True)
         ]
-        return _solved(padded, rooms, effort)
+        return _solve(padded, rooms, effort)
 
     # Slots are seldom scarce, and counting them would distort what the search takes an item's size to be.
-    packing = solved(0, [0] * len(capacities))
+    packing = solve(0, [0] * len(capacities))
     held = Counter(packing.bins)
-    return solved(1, slots) if any(held[bin_] > max(free, 0) for bin_, free in enumerate(slots)) else packing
+    return solve(1, slots) if any(held[bin_] > max(free, 0) for bin_, free in enumerate(slots)) else packing
 
 
-def _solved(items: Sequence[Item], capacities: Sequence[Vector], effort: float) -> Packing:
+def _solve(items: Sequence[Item], capacities: Sequence[Vector], effort: float) -> Packing:
+    """Pack by best fit, search for room for what is left out, and then improve. Small problems are solved exactly."""
     layout = _first_attempt(items, capacities)
     impossible, shortfall = False, None
     if layout.unplaced():
@@ -61,6 +62,7 @@ def _solved(items: Sequence[Item], capacities: Sequence[Vector], effort: float) 
 
 
 def _first_attempt(items: Sequence[Item], capacities: Sequence[Vector]) -> Layout:
+    """Return a layout in which running items stay as far as they fit, and the rest are placed by best fit."""
     layout = Layout(items, capacities)
     layout.restore(item.previous for item in items)
     unplace_overload(layout)
@@ -94,6 +96,7 @@ def _search_without(layout: Layout, surplus: frozenset[int], effort: float) -> N
 
 
 def _may_fit_around_running(layout: Layout, movable: list[int]) -> bool:
+    """Return False if the bounds prove that the movable items cannot fit unless a running one moves."""
     running = Layout(layout.items, layout.capacities)
     running.restore(bin_ if layout.is_unmoved(index) else None for index, bin_ in enumerate(layout.bin_of))
     return not check_bounds([layout.items[index] for index in movable], running.free).surplus
@@ -115,12 +118,14 @@ def _force_and_repair(layout: Layout, limit: StepLimit, *, keep_running: bool) -
 
 
 def _keep_better(layout: Layout, attempt: Layout) -> None:
+    """Fill the attempt's free room, and copy it into `layout` if it has lesser flaws."""
     fill(attempt)
     if attempt.flaws() < layout.flaws():
         layout.restore(attempt.bin_of)
 
 
 def _improve(layout: Layout, effort: float) -> None:
+    """Undo moves and separate groups, as far as that leaves no item without a bin."""
     improve_greedily(layout)
     if layout.unplaced():
         return
@@ -131,5 +136,5 @@ def _improve(layout: Layout, effort: float) -> None:
 
 
 def _step_limit(layout: Layout, movable: int, effort: float) -> StepLimit:
-    """A limit that grows with the number of possible moves and exchanges, up to a few seconds' worth."""
+    """Return a limit that grows with the number of possible moves and exchanges, up to a few seconds' worth."""
     return StepLimit(int(effort * min(_MAX_STEPS, _STEPS_PER_PAIR * movable * (movable + len(layout.capacities)))))

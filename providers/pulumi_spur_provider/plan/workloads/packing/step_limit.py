@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass
 class StepLimit:
-    """The steps that a search has left; true until they are spent. A step is about one exchange of items weighed."""
+    """The steps that a search has left. It is true until they are spent.
+
+    A step is about the work of weighing one exchange of items.
+    """
 
     steps: int
     parent: "StepLimit | None" = None
@@ -14,10 +17,11 @@ class StepLimit:
         return self.steps > 0
 
     def spend(self, steps: int) -> None:
+        """Take steps from this limit, and from the limit that it is a portion of."""
         self.steps -= steps
         if self.parent is not None:
             self.parent.spend(steps)
 
     def portion(self, steps: int) -> "StepLimit":
-        """At most `steps` of this limit. What the portion does not spend stays here."""
+        """Return a limit of at most `steps` of this one's. What the portion does not spend stays here."""
         return StepLimit(min(steps, self.steps), self)
