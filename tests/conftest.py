@@ -1,15 +1,16 @@
+import gc
 import os
 import signal
-import subprocess
-import sys
 import time
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pulumi_spur_sandbox import tools
 from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Sandbox
+from support import warm_python
 from support.engine import Engine
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC reports each sandbox that stops
@@ -23,6 +24,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-tools", action="store_true", help="skip each test that asks for Kubernetes or Pulumi's CLI")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-tools"):
+        tools._kubernetes = lambda _: pytest.skip("needs `make tools`")  # every request for a tool begins there
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from going through every module and test again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def no_real_site():
     """No test may fall back on the settings of whoever runs it."""
@@ -34,7 +50,7 @@ def no_real_site():
 
 @pytest.fixture(scope="session")
 def api_server():
-    with LocalKubernetes(workloads=False) as kubernetes:
+    with LocalKubernetes(workloads=False, light_load=True) as kubernetes:
         yield kubernetes
 
 
@@ -62,7 +78,7 @@ def eventually():
 @pytest.fixture(scope="session")
 def control_plane():
     """With the scheduler and the controller manager."""
-    with LocalKubernetes() as kubernetes:
+    with LocalKubernetes(light_load=True) as kubernetes:
         yield kubernetes
 
 
@@ -77,20 +93,18 @@ def running(request, api_server):
 
 
 @pytest.fixture(scope="session")
-def recorded_pip(tmp_path_factory):
-    """A directory whose `pip` replays the real one's list of packages. Each run asks for that, which takes a second."""
-    listing = subprocess.check_output([sys.executable, "-m", "pip", "list", "-v", "--format", "json"], text=True)
-    directory = tmp_path_factory.mktemp("recorded")
-    (directory / "pip.py").write_text(f"import sys\nassert sys.argv[1] == 'list', sys.argv\nprint({listing!r})\n")
-    return directory
+def pythons():
+    with warm_python.launchers() as launchers:
+        yield launchers
 
 
 @pytest.fixture
-def engine(tmp_path, recorded_pip):
-    def engine(sandbox, **options):
+def engine(tmp_path, pythons):
+    """Makes a stack for the real CLI. With `cold`, its program and provider start as users' do: see `warm_python`."""
+
+    def engine(sandbox, cold=False, **options):
         stack = Engine(sandbox, tmp_path, **options)
-        paths = [stack.environment.get("PYTHONPATH"), str(recorded_pip)]
-        stack.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        stack.environment["PULUMI_PYTHON_CMD"] = pythons["cold" if cold else "warm"]
         return stack
 
     return engine

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 from click.testing import CliRunner
 
@@ -23,8 +24,13 @@ WORKFLOW = EXAMPLES / "platform/.github/workflows/pulumi.yml"
 UP = ("up", "--yes", "--skip-preview")
 
 
-def example(name, site, tmp_path):
-    return Project(Path(shutil.copytree(EXAMPLES / name, tmp_path / name)), tmp_path / "pulumi", site.environment)
+@pytest.fixture
+def example(tmp_path, pythons):
+    def example(name, site):
+        directory = Path(shutil.copytree(EXAMPLES / name, tmp_path / name))
+        return Project(directory, tmp_path / "pulumi", site.environment | {"PULUMI_PYTHON_CMD": pythons["warm"]})
+
+    return example
 
 
 def run_step(project, name, environment=None):
@@ -48,10 +54,10 @@ def without_ages(review):
     return re.sub(r"which is .*? old", "", review)
 
 
-def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, tmp_path):
+def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, example, tmp_path):
     site = running()
     site.operator.submit("gpu05")
-    project = example("platform", site, tmp_path)
+    project = example("platform", site)
     project.run("config", "set", "--secret", "kubeconfig", "--", site.kubeconfig)
     project.run(*UP)
     kube.pod(site, "web", "cpu01", {"app": "web"})
@@ -140,21 +146,21 @@ def test_the_workflow_passes_actionlint():
     assert (done.returncode, done.stdout) == (0, "")
 
 
-def test_a_hand_made_cluster_is_adopted_and_teams_build_on_it(running, tmp_path, control_plane, eventually):
+def test_a_hand_made_cluster_is_adopted_and_teams_build_on_it(running, example, control_plane, eventually):
     site = running(dict(load_fleet()) | {"k0s": {"device_plugin": False}}, kubernetes=control_plane)
     site.operator.up("svc[1-4],gpu[01-02]", "svc2")
     eventually(
         lambda: all(node.component_state == "active" for node in site.operator.status().nodes) and site.operator.roles()
     )
-    adopt = example("adopt", site, tmp_path)
+    adopt = example("adopt", site)
     adopt.run(*UP)
     assert adopt.outputs() == {"control_plane": ["svc2"], "training": "gpu[01-02]"}
     api = control_plane.api
 
-    example("team", site, tmp_path).run(*UP)
+    example("team", site).run(*UP)
     assert sorted(pod["spec"]["nodeName"] for pod in api.list(kube.PODS)) == ["cpu01", "cpu02", "cpu03"]
 
-    example("component", site, tmp_path).run(*UP)
+    example("component", site).run(*UP)
     servers = api.list(kube.PODS, labelSelector="app=chat")
     assert {pod["spec"]["nodeName"] for pod in servers} == {"gpu03", "gpu04"}
 
@@ -167,7 +173,7 @@ def test_a_hand_made_cluster_is_adopted_and_teams_build_on_it(running, tmp_path,
     }
     definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
     api.create(definitions, {"metadata": {"name": "valkeyclusters.valkey.io"}, "spec": definition})
-    example("valkey", site, tmp_path).run(*UP)
+    example("valkey", site).run(*UP)
     assert api.get("/apis/valkey.io/v1alpha1/namespaces/default/valkeyclusters/cache")["spec"]["scheduling"] == {
         "nodeSelector": {"pulumi-spur/pool": "stores"},
         "tolerations": [{"key": "stores", "operator": "Exists", "effect": "NoSchedule"}],

@@ -24,7 +24,7 @@ def providers_of(process):
 def test_ctrl_c_stops_with_five_pools_converging(running, engine, eventually):
     site = running()
     pools = "for n in range(5):\n    spur.NodePool(f'p{{n}}', cluster=cluster, nodes=f'{}0{{n + 1}}')"
-    stack = engine(site).program(CLUSTER, pools.format("cpu"))
+    stack = engine(site, cold=True).program(CLUSTER, pools.format("cpu"))
     stack.up()
     for node in site.nodes.values():
         node.kubelet_delay = "never"
@@ -40,7 +40,7 @@ def test_ctrl_c_stops_with_five_pools_converging(running, engine, eventually):
 def test_a_provider_whose_engine_was_killed_does_nothing_more(running, engine, eventually):
     site = running()
     pool = 'spur.NodePool("p", cluster=cluster, partition="gpu", size={})'
-    stack = engine(site).program(CLUSTER, pool.format(3))
+    stack = engine(site, cold=True).program(CLUSTER, pool.format(3))
     stack.up()
     with site.nodes["gpu02"].hold_drain() as reached:
         process = stack.program(CLUSTER, pool.format(1)).start_up()

@@ -6,10 +6,12 @@ from datetime import datetime, timedelta, timezone
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from .processes import LOOPBACK
+
+_PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,9 +23,12 @@ class KeyPair:
 
 
 class Authority:
-    def __init__(self) -> None:
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _name("pulumi-spur sandbox")
+    """A new certificate authority, with this common name."""
+
+    def __init__(self, name: str = "pulumi-spur sandbox") -> None:
+        # kube-apiserver verifies the client's certificate on every request, and RSA is far cheaper to verify.
+        self._key = rsa.generate_private_key(65537, 2048)
+        self._name = _name(name)
         signs_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
         self.certificate = self._sign(self._name, self._key, x509.BasicConstraints(True, 0), signs_certificates)
 
@@ -42,7 +47,7 @@ class Authority:
         )
         return KeyPair(self._sign(subject, key, *extensions), text.decode())
 
-    def _sign(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> str:
+    def _sign(self, subject: x509.Name, key: _PrivateKey, *extensions: x509.ExtensionType) -> str:
         now = datetime.now(timezone.utc)
         builder = (
             x509.CertificateBuilder()

@@ -29,6 +29,7 @@ _CONTROLLERS = (
 )
 # Nothing of the user's, such as ETCD_* or a proxy, may steer these programs. This one lets etcd 3.4 start on Arm.
 _ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
+_LIGHT_LOAD_ENVIRONMENT = {"GOMAXPROCS": "1", "GOGC": "300"}
 _QPS = 1000
 # The sandbox's own clients ask for this name by SNI, and get a certificate that outlasts every cluster's CA.
 _INTERNAL_NAME = "internal.sandbox.invalid"
@@ -40,6 +41,8 @@ class LocalKubernetes:
     """etcd and kube-apiserver, and with `workloads` also the scheduler and the controller manager.
 
     A context manager. It has no kubelets of its own: the nodes of a `Sandbox` bring those.
+    `light_load` saves CPU where requests come one at a time, as in tests: each program has one thread and collects
+    garbage less often, and the API server does not queue requests.
     """
 
     kubeconfig: str
@@ -47,10 +50,11 @@ class LocalKubernetes:
     api: Api
     """An admin's connection, which works under every CA."""
 
-    def __init__(self, workloads: bool = True) -> None:
+    def __init__(self, workloads: bool = True, *, light_load: bool = False) -> None:
         self.workloads = workloads
-        self._authority = Authority()
-        self._internal_authority = Authority()
+        self._light_load = light_load
+        self._environment = _ENVIRONMENT | (_LIGHT_LOAD_ENVIRONMENT if light_load else {})
+        self._internal_authority = Authority("pulumi-spur sandbox internal")
         self._api_server: Process | None = None
         self._api_server_lock = threading.Lock()
         self._wiping = threading.Lock()
@@ -59,7 +63,7 @@ class LocalKubernetes:
         self._programs = ensure_kubernetes()
         with ExitStack() as stack:
             self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spur-kubernetes-")))
-            self._etcd = Etcd(self._programs / "etcd", self._directory, _ENVIRONMENT, stack)
+            self._etcd = Etcd(self._programs / "etcd", self._directory, self._environment, stack)
             self._port = reserve_port(stack)
             self._internal_kubeconfig = self._kubeconfig(self._internal_authority, "admin", [ADMIN_GROUP])
             self._api_flags = self._prepare_api_server()
@@ -80,7 +84,7 @@ class LocalKubernetes:
         self._stack.close()
 
     def kubeconfig_for(self, user: str, *groups: str) -> str:
-        """A kubeconfig with a new client certificate. The user can do only what RBAC grants."""
+        """Return a kubeconfig with a new client certificate. The user can do only what RBAC grants."""
         return self._kubeconfig(self._authority, user, groups)
 
     def replace_ca(self) -> None:
@@ -108,7 +112,7 @@ class LocalKubernetes:
                 self._api_server = None
 
     def wipe(self) -> None:
-        """What a reset of the control plane does: every object made since the start goes, and kube-system's UID is new.
+        """Delete every object made since the start and give kube-system a new UID, as a control plane's reset does.
 
         It goes straight to etcd. The API server has no watch cache, so its next answer shows it.
         """
@@ -118,7 +122,7 @@ class LocalKubernetes:
             self._etcd.edit_saved(b"/registry/namespaces/kube-system", old.encode(), self._uid.encode())
 
     def revision(self) -> int:
-        """A number that grows whenever any object changes."""
+        """Return a number that grows whenever any object changes."""
         return self._etcd.revision()
 
     def _kubeconfig(self, authority: Authority, user: str, groups: Sequence[str]) -> str:
@@ -173,6 +177,7 @@ class LocalKubernetes:
             f"--disable-admission-plugins={','.join(plugins_off)}",
             "--allow-privileged",
             "--watch-cache=false",
+            f"--enable-priority-and-fairness={not self._light_load}",
         ]
 
     def start_scheduler(self) -> Process:
@@ -204,7 +209,7 @@ class LocalKubernetes:
         manager.wait_until(lambda: all(map(self.api.get, accounts)))
 
     def _run(self, program: str, flags: list[str]) -> Process:
-        return Process([self._programs / program, *flags], self._directory / f"{program}.log", _ENVIRONMENT)
+        return Process([self._programs / program, *flags], self._directory / f"{program}.log", self._environment)
 
     def _write(self, name: str, text: str) -> Path:
         return write_private(self._directory / name, text)
