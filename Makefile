@@ -3,10 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export GRPC_VERBOSITY ?= ERROR
 
-.PHONY: demo test lint format docs reference stubs simulate week lab fuzz bench tools
+.PHONY: demo check test lint format docs reference stubs simulate week lab fuzz bench tools
 
 demo: tools
 	$(BIN)/pulumi-spur demo
+
+# The quick tier. The few tests in these directories that need Kubernetes or Pulumi's CLI are left to `make test`.
+check: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal --no-tools tests/plan tests/wording tests/formats tests/sdk tests/simulation/pure
 
 test: tools
 	$(BIN)/pytest -n 3 --dist worksteal
