@@ -53,6 +53,6 @@ class Project:
         return result
 
     def outputs(self) -> dict[str, Any]:
-        """The stack's outputs, with secrets in the clear."""
+        """Return the stack's outputs, with secrets in the clear."""
         outputs: dict[str, Any] = json.loads(self.run("stack", "output", "--json", "--show-secrets").output)
         return outputs

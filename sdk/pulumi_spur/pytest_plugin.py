@@ -16,13 +16,13 @@ __all__ = ["spur_fleet", "spur_project", "spur_sandbox"]
 
 @pytest.fixture
 def spur_fleet() -> Any:
-    """The sandbox's fleet. Override this fixture to return a fleet file's path, or a dict of its shape."""
+    """Choose the sandbox's fleet. Override this fixture to return a fleet file's path, or a dict of its shape."""
     return None
 
 
 @pytest.fixture
 def spur_sandbox(spur_fleet: Any) -> Iterator["Sandbox"]:
-    """A running sandbox, with `environment`, `kubeconfig`, `nodes`, `operator` and `set_time`."""
+    """Run a sandbox, which has `environment`, `kubeconfig`, `nodes`, `operator` and `set_time`."""
     from pulumi_spur_sandbox.sandbox import Sandbox
 
     with Sandbox(spur_fleet) as sandbox:

@@ -43,7 +43,7 @@ def test_a_removal_is_refused_for_a_job_a_volume_a_budget_and_max_nodes(running,
 
 @pytest.mark.spurctld
 def test_a_reboot_is_not_a_departure_and_a_dead_node_leaves_later(running, engine):
-    site = running(generation="august")
+    site = running(generation="v0.9")
     stack = engine(site).program(pool("size=3"))
     stack.up()
     labels = kube.labels(site, "gpu03")

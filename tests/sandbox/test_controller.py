@@ -21,9 +21,9 @@ def state_of(sandbox, name):
     ("generation", "probe", "after_shutdown", "admin_kubeconfig"),
     [
         ("v0.8.0", "UNIMPLEMENTED", None, "OK"),
-        ("august", "INVALID_ARGUMENT", None, "PERMISSION_DENIED"),
         ("v0.9", "INVALID_ARGUMENT", None, "PERMISSION_DENIED"),
-        ("september", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
+        ("v0.9", "INVALID_ARGUMENT", None, "PERMISSION_DENIED"),
+        ("v0.12", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
         ("v0.12", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
         ("v0.14", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
     ],
@@ -45,7 +45,7 @@ def test_generations(generation, probe, after_shutdown, admin_kubeconfig, start_
     assert (sandbox.operator.roles()["n2"], sandbox.nodes["n2"].component_state) == ("worker", "active")
 
 
-@pytest.mark.parametrize(("generation", "phase"), [("v0.8.0", "provisioning"), ("august", "ready")])
+@pytest.mark.parametrize(("generation", "phase"), [("v0.8.0", "provisioning"), ("v0.9", "ready")])
 def test_only_the_first_generation_waits_for_workers(generation, phase, start):
     sandbox = start(generation=generation)
     sandbox.nodes["n2"].failing = True
@@ -54,7 +54,7 @@ def test_only_the_first_generation_waits_for_workers(generation, phase, start):
     assert sandbox.operator.status().phase == phase
 
 
-@pytest.mark.parametrize(("generation", "state"), [("august", ("IDLE", "")), ("september", ("DOWN", "bad DIMM"))])
+@pytest.mark.parametrize(("generation", "state"), [("v0.9", ("IDLE", "")), ("v0.12", ("DOWN", "bad DIMM"))])
 def test_a_hold_across_a_reboot(generation, state, start):
     sandbox = start(generation=generation)
     sandbox.operator.drain("n2", "bad DIMM")

@@ -77,7 +77,7 @@ def test_replay(recording, agent_servers, start, client, api_server):
     # The recorded agents drained nodes that had no Node object, which kubectl refuses.
     kubernetes = recording.stem != "ceiling" and api_server
     fleet = {"partitions": header["partitions"]}
-    sandbox = start(fleet, generation="august", kubernetes=kubernetes, agent_servers=agent_servers, **options)
+    sandbox = start(fleet, generation="v0.9", kubernetes=kubernetes, agent_servers=agent_servers, **options)
 
     for line, event in enumerate(events, start=2):
         if "do" in event:

@@ -63,7 +63,7 @@ class Operator:
         return {node.node: node.role for node in self.status().nodes}
 
     def inventory(self, nodes: Nodes = "") -> dict[str, pb.NodeInfo]:
-        """The controller's records of these nodes, or of all."""
+        """Return the controller's records of these nodes, or of all."""
         return {node.name: node for node in self._call("GetNodes", pb.GetNodesRequest(nodelist=_text(nodes))).nodes}
 
     def up(self, nodes: Nodes, control_plane: Nodes | None = None) -> pb.ClusterChangeResponse:
@@ -75,7 +75,7 @@ class Operator:
         return self._change("ClusterAddNodes", pb.ClusterAddNodesRequest(nodes=_text(nodes)))
 
     def remove(self, nodes: Nodes, force: bool = False) -> pb.ClusterChangeResponse:
-        """A removal that fails midway does not raise: see `accepted`."""
+        """Remove nodes from the cluster. A removal that fails midway does not raise: see `accepted`."""
         return self._change("ClusterRemoveNodes", pb.ClusterRemoveNodesRequest(nodes=_text(nodes), force=force))
 
     def down(self, reset: bool = True) -> None:
@@ -183,7 +183,7 @@ class Operator:
         self._call("CreateReservation", request)
 
     def time(self) -> int:
-        """The controller's, in Unix seconds."""
+        """Return the controller's time, in Unix seconds."""
         return int(self._call("Ping", pb.Empty()).server_time.seconds)
 
     def _submit(self, job: Job | QueuedJob, spec: pb.JobSpec) -> int:

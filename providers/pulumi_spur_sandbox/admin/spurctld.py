@@ -20,7 +20,7 @@ from ..spur.wire import Refusal, Remote
 def start_spurctld(
     program: Path, fleet: FleetFile, settings: Settings, signer: Signer, port: int, directory: Path, stack: ExitStack
 ) -> None:
-    """Returns once it takes writes. It runs until `stack` closes."""
+    """Start a real controller, and return once it takes writes. It runs until `stack` closes."""
     if not (program.is_file() and os.access(program, os.X_OK)):
         raise SpurError(f"spurctld is {program}, which is not a program that can be run")
     address = f"{LOOPBACK}:{port}"
@@ -69,7 +69,7 @@ def _configuration(fleet: FleetFile, settings: Settings, signer: Signer, address
 
 
 def _toml(value: Any) -> str:
-    """An inline TOML value. Its scalars are written as in JSON."""
+    """Return an inline TOML value. Its scalars are written as in JSON."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

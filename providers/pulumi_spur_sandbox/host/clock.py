@@ -73,7 +73,7 @@ class Clock:
         time.sleep(seconds / self.speed if self.speed else _STEPPED_PAUSE)
 
     def seconds(self) -> float:
-        """Simulated, from any origin. Unlike `now`, it moves between the ticks of a running clock."""
+        """Return simulated seconds from any origin. Unlike `now`, they move between the ticks of a running clock."""
         return time.monotonic() * self.speed if self.speed else self.now
 
     def date(self) -> int:

@@ -110,7 +110,7 @@ def _process_ids() -> Iterator[int]:
 
 
 def reserve_port(stack: contextlib.ExitStack) -> int:
-    """A loopback port that the system gives to nobody else until `stack` closes, even while its server is stopped.
+    """Return a loopback port that nobody else gets until `stack` closes, even while its server is stopped.
 
     On Linux a server may listen on a port that another socket has only bound, if both set SO_REUSEADDR.
     """

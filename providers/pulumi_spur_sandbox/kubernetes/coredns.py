@@ -38,7 +38,10 @@ def reconcile(api: Api) -> None:
 
 
 def _deployment(replicas: int) -> Json:
-    """The Deployment. Unlike k0s', it keeps its anti-affinity at one replica, so no rollout races with a test."""
+    """Return CoreDNS's Deployment.
+
+    Unlike k0s', it keeps its anti-affinity at one replica, so no rollout races with a test.
+    """
     one_to_a_node = [{"topologyKey": HOSTNAME_LABEL, "labelSelector": _SELECTOR}]
     pod = {
         "priorityClassName": "system-cluster-critical",

@@ -42,7 +42,7 @@ class Etcd:
         self._saved_at = 0
 
     def revision(self) -> int:
-        """A number that grows with every write."""
+        """Return a number that grows with every write."""
         return int(self._post("range", {"key": _encode(b"none")})["header"]["revision"])
 
     def save(self) -> None:

@@ -205,7 +205,7 @@ class Kubelets:
                 self.report(kubelet)
 
     def _note_stopping(self, pods: list[Json], kubelets: dict[str, Kubelet]) -> None:
-        """A pod takes its machine's time to stop, and is killed at the end of its grace period."""
+        """Record when each deleted pod stops: after its machine's time to stop, or at the end of its grace period."""
         earlier, self._stops_at = self._stops_at, {}
         for pod in pods:
             if grace := pod["metadata"].get("deletionGracePeriodSeconds"):

@@ -46,7 +46,7 @@ class K0s:
         self._lock = threading.RLock()
 
     def install(self, name: str, machine: Machine) -> Kubelet:
-        """A new machine's kubelet, not yet started."""
+        """Return a new machine's kubelet, not yet started."""
         if machine.hostname:
             self._with_hostname.add(name)
         return Kubelet(
@@ -54,7 +54,7 @@ class K0s:
         )
 
     def start(self, name: str, kubelet: Kubelet, role: str, join_token: str | None) -> None:
-        """A node's component starts. The one with no token seeds etcd."""
+        """Start a node's k0s component. The one with no token seeds etcd."""
         with self._lock:
             if join_token is None and self._etcd_holders and name not in self._etcd_holders:
                 self._wipe()  # a new seed is a new cluster, though an old control plane was never reset
@@ -87,7 +87,7 @@ class K0s:
                     coredns.reconcile(self._kubernetes.api)
 
     def reset(self, name: str) -> None:
-        """The cluster is lost with the last copy of its data."""
+        """Reset a node. If it had the last copy of etcd's data, the cluster is lost."""
         with self._lock:
             if self._etcd_holders == {name}:
                 self._wipe()
@@ -100,7 +100,7 @@ class K0s:
         return self._kubernetes.kubeconfig_for("admin", ADMIN_GROUP)
 
     def drain(self, name: str, seconds: int, force: bool, call: Call) -> None:
-        """Raises `SpurError` if the node cannot be emptied."""
+        """Drain a node as Spur does, and raise `SpurError` if it cannot be emptied."""
         drain = Drain(self._kubernetes.api, self._node_name_spur_expects(name), force) if self._kubernetes else None
         if hold := self.drain_holds.get(name):
             hold.reached.set()
@@ -128,7 +128,10 @@ class K0s:
                     self._kubernetes.api.request("DELETE", path(collection, self._node_name_spur_expects(name)))
 
     def _node_name_spur_expects(self, name: str) -> str:
-        """The Node that Spur looks for: its own name for the machine, in lower case only if there is no `hostname`."""
+        """Return the name of the Node that Spur looks for.
+
+        It is Spur's own name for the machine, in lower case only if there is no `hostname`.
+        """
         return name if name in self._with_hostname else name.lower()
 
     def _wipe(self) -> None:

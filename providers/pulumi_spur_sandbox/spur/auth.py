@@ -38,7 +38,7 @@ class Signer:
         return jwt.encode(claims, self.key, "HS256")
 
     def verify(self, token: str) -> Identity:
-        """Raises `jwt.InvalidTokenError`."""
+        """Return who holds this token, or raise `jwt.InvalidTokenError`."""
         required = ["sub", "uid", "iat", "exp"]
         claims = jwt.decode(token, self.key, ["HS256"], {"require": required}, leeway=_LEEWAY_SECONDS)
         return Identity(claims["sub"], bool(claims.get("admin")))

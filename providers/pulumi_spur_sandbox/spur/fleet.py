@@ -89,7 +89,7 @@ class Machine(Spec):
         return gpu_type or ("mi300x" if info.data.get("gpus") else "")
 
     def node_name(self, name: str) -> str:
-        """The name under which its kubelet registers, where Spur calls the machine `name`."""
+        """Return the name under which its kubelet registers, where Spur calls the machine `name`."""
         return (self.hostname or "{name}").replace("{name}", name).lower()
 
 
@@ -209,13 +209,13 @@ class FleetFile(Spec):
         return machines
 
     def partitions_of(self, name: str, labels: Mapping[str, str]) -> list[str]:
-        """The partitions that take a node. As in Spur, one that none takes falls into the first."""
+        """Return the partitions that take a node. As in Spur, one that none takes falls into the first."""
         taking = [key for key, partition in self.partitions.items() if partition.takes(name, labels)]
         return taking or list(self.partitions)[:1]
 
 
 def load_fleet(source: str | Path | Mapping[str, Any] | FleetFile | None = None) -> FleetFile:
-    """The fleet in a YAML or JSON file, or in a mapping of the same shape. With no source, the default one."""
+    """Read a fleet from a YAML or JSON file, or from a mapping of that shape. With no source, return the default."""
     if isinstance(source, FleetFile):
         return source
     if source is not None and not isinstance(source, str | Path):

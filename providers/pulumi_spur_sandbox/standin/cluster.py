@@ -104,7 +104,10 @@ class ClusterCalls:
             raise denied(f'the caller "{caller}" is no admin of the cluster')
 
     def _require_changeable(self, caller: str, call: Call) -> Intent:
-        """The checks that AddNodes and RemoveNodes share. Earlier releases trust `caller`, whatever the token says."""
+        """Run the checks that AddNodes and RemoveNodes share.
+
+        Releases before v0.14 trust `caller`, whatever the token says.
+        """
         self._require_admin(caller, call.identity if self._settings.has_admin_roles else None)
         intent = self._reconciler.intent
         if not intent.running:

@@ -160,7 +160,7 @@ class Inventory:
             node.planned_job_id = held_for.get(node.name, 0)
 
     def _held_for_waiting_jobs(self) -> dict[str, int]:
-        """The idle nodes of each job that could start once others have ended."""
+        """Return the idle nodes of each job that could start once others have ended."""
         held: dict[str, int] = {}
         for job in self._waiting.values():
             able = [name for name in job.wanted_nodes or self.records if self._suits(name, job, once_idle=True)]

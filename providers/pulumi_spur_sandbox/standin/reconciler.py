@@ -109,7 +109,7 @@ class Reconciler:
         return self._clock.now - self._provisioning_since >= self._settings.provisioning_timeout
 
     def _assign_roles(self) -> bool:
-        """False if the pod network ran out, which ends the pass before anything is started."""
+        """Give each member a role. Return False if the pod network ran out: the pass then starts nothing."""
         records, control_planes = self._inventory.records, self.intent.control_planes
         members = [name for name in self.intent.members or records if name in records]
         waiting = sorted((name not in control_planes, name) for name in members if not records[name].role)

@@ -43,7 +43,7 @@ class Reservations:
         ]
 
     def within(self, seconds: int) -> dict[str, str]:
-        """The nodes that are reserved at some time in the next `seconds`, to a reservation's name."""
+        """Map each node that is reserved at some time in the next `seconds` to a reservation's name."""
         end = self._clock.date() + seconds
         return {node: each.name for each in self._not_over() if each.start < end for node in each.nodes}
 

@@ -11,7 +11,7 @@ _CONTROL_PLANE_SIZES = (1, 3, 5)
 
 
 def select(request: pb.ClusterUpRequest | pb.ClusterAddNodesRequest, records: Mapping[str, Record]) -> frozenset[str]:
-    """The union of the hostlist, the partition and the selector. It is empty only if none was given."""
+    """Return the union of the hostlist, the partition and the selector. It is empty only if none was given."""
     names = set(expand(request.nodes))
     if unknown := names - records.keys():
         raise invalid(f'no node "{min(unknown)}" is registered')
@@ -29,7 +29,7 @@ def select(request: pb.ClusterUpRequest | pb.ClusterAddNodesRequest, records: Ma
 
 
 def choose_control_planes(request: pb.ClusterUpRequest, candidates: set[str], seed: str) -> tuple[str, ...]:
-    """The control planes, with the etcd seed first. A `seed` that is already settled must be among them."""
+    """Return the control planes, with the etcd seed first. A `seed` that is already settled must be among them."""
     chosen = list(request.control_plane_nodes)
     size = len(chosen) or request.control_plane_replicas or 1
     if size not in _CONTROL_PLANE_SIZES:

@@ -26,7 +26,10 @@ def on_path(name: str, directory: Path | None = None) -> Path | None:
 
 
 def entry(name: str, fill: Callable[[Path], None], progress: Progress = lambda _: None) -> Path:
-    """A directory of the cache. Unless some run has finished it, `fill` gets it empty, while other runs wait."""
+    """Return a directory of the cache.
+
+    Unless some run has finished it, `fill` gets it empty, while other runs wait.
+    """
     directory = root() / name
     if (directory / _FINISHED).exists():
         return directory
@@ -49,7 +52,10 @@ def entry(name: str, fill: Callable[[Path], None], progress: Progress = lambda _
 
 
 def gather(programs: Mapping[str, Path]) -> Path:
-    """A directory of links to these programs. It is named after them, so none changes under a run that uses it."""
+    """Return a directory of links to these programs.
+
+    It is named after them, so none changes under a run that uses it.
+    """
     targets = sorted((name, str(path.resolve())) for name, path in programs.items())
 
     def link(directory: Path) -> None:

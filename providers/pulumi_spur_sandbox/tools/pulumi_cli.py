@@ -39,7 +39,7 @@ func main() {{ provider.Serve("kubernetes", "{_PLUGIN_VERSION}", []byte("{{}}"),
 
 
 def programs(progress: Progress) -> dict[str, Path]:
-    """The CLI, and what it needs to run Python programs and dynamic providers."""
+    """Find or install the CLI, and what it needs to run Python programs and dynamic providers."""
 
     def install(directory: Path) -> None:
         progress(f"Installing Pulumi {_VERSION} with its official installer")
