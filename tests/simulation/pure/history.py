@@ -71,7 +71,7 @@ class History:
     def _invocation(self) -> Invocation:
         random, pools, chance = self._random, self._author.pools, self._random.random()
         if chance < 0.6:
-            return Invocation(_TARGETS if chance < 0.3 else (), self._allowed())
+            return Invocation(_TARGETS if chance < 0.3 else (), self._allowed(), is_slow=random.random() < 0.2)
         if chance < 0.7:
             return Invocation(replaced=frozenset(pool.token for pool in pools[:1]))
         if chance < 0.8:  # with no flag, the SDK's own failure leaves only the deletion of what is in the state
@@ -88,6 +88,7 @@ class History:
     def _update(self, how: Invocation) -> frozenset[str]:
         self._log("\nUPDATE", list(self._author.pools), how)
         self._tally["programs that were cut short"] += bool(how.missing)
+        self._tally["programs that were still running"] += how.is_slow
         self._tally["commands that could not be read"] += how.arguments is None
         codes = self._stack.update(self._author.pools, how)
         for token in how.missing - self._stack.pools.keys() - self._world.record.holders.keys():

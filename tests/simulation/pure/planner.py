@@ -30,10 +30,10 @@ class PlanRefusedError(Exception):
         self.codes = frozenset(by_code(report.errors))
 
 
-def program_of(pools: Sequence[Pool], world: World) -> Program:
+def program_of(pools: Sequence[Pool], world: World, *, complete: bool = True) -> Program:
     """Return the program as the SDK describes it to every resource."""
     cluster = _cluster_declaration(tuple(world.node_names().differing.items()))
-    return Program((cluster, *(declaration(pool, pool.unknown) for pool in pools)), complete=True)
+    return Program((cluster, *(declaration(pool, pool.unknown) for pool in pools)), complete)
 
 
 @cache

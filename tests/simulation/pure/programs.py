@@ -35,6 +35,11 @@ class Pool:
     def selection(self) -> tuple:
         return self.nodes, self.partition, self.size, self.exclude
 
+    @property
+    def source(self) -> tuple:
+        """Where it takes nodes from, whatever its size and exclusions."""
+        return frozenset(self.nodes), self.partition
+
     def __repr__(self) -> str:
         return " ".join(f"{key}={value}" for key, value in vars(self).items() if value or (key, value) == ("size", 0))
 
@@ -47,6 +52,7 @@ class Invocation:
     allowed: frozenset[str] = frozenset()  # by SPUR_ALLOW_WIPE
     missing: frozenset[str] = frozenset()  # the tokens of the pools that a failure keeps from being declared
     replaced: frozenset[str] = frozenset()  # the tokens of the pools whose claims are planned anew, with no state
+    is_slow: bool = False  # the program's body waits after each resource, so a plan sees none of those after it
 
     @property
     def is_partial(self) -> bool:

@@ -107,14 +107,23 @@ class Referee:
 
     def _may_lack_nodes(self, pool: Pool) -> bool:
         lenders = {self._world.hosts[name].lender for name in pool.matches}
-        absent_lenders = lenders - self._program.keys() - {""}
         others = [other for other in self._program.values() if other is not pool]
         is_too_narrow = len(pool.matches) < (1 if pool.size is None else pool.size)
         has_a_rival = any(pool.matches & other.matches for other in others)
         is_lent_elsewhere = bool(lenders & {THEIR_POOL, *self._left_in_place})
-        may_be_a_rename = pool.token not in self._applied and bool(pool.renamed_from or absent_lenders)
         has_an_unseen_giver = any(map(self._is_out_of_sight, lenders - {"", THEIR_POOL, pool.token}))
-        return is_too_narrow or has_a_rival or is_lent_elsewhere or may_be_a_rename or has_an_unseen_giver
+        return is_too_narrow or has_a_rival or is_lent_elsewhere or has_an_unseen_giver or self._may_be_a_rename(pool)
+
+    def _may_be_a_rename(self, pool: Pool) -> bool:
+        """Return whether this is a new pool that resembles one which has gone from the program and still has nodes."""
+        if pool.token in self._applied:
+            return False
+        for token in self._applied.keys() - self._program.keys():
+            old, lent = self._planned[token][0], self._lent_by(token)
+            selects_alike = any(each.source == pool.source for each in (old, self._applied[token]))
+            if lent and (old.name == pool.name or selects_alike or lent & pool.matches):
+                return True
+        return False
 
     def _is_out_of_sight(self, token: str) -> bool:
         """Return whether another pool's plan may be unable to tell which nodes this pool drops."""

@@ -124,7 +124,8 @@ class Stack:
 
         first_look = self._readable_site(OUR_CLUSTER)  # every plan of a run sees this one moment
         self.after_first_look()
-        self._store(OUR_CLUSTER, planner.plan_cluster(self.inputs[OUR_CLUSTER], first_look))
+        observed = replace(first_look, program=self._program_at((), how))
+        self._store(OUR_CLUSTER, planner.plan_cluster(self.inputs[OUR_CLUSTER], observed))
         if OUR_CLUSTER not in self.applied:
             self._apply(OUR_CLUSTER)
         pending = [OUR_CLUSTER] if is_targeted() else []
@@ -134,7 +135,8 @@ class Stack:
                 self.program = planner.program_of(pools[: index + 1], self.world)
                 self.tally["late pools"] += 1
             if is_targeted():
-                self._plan(pool, pools[:index], first_look, is_replaced=pool.token in how.replaced)
+                observed = replace(first_look, program=self._program_at(pools[: index + 1], how))
+                self._plan(pool, pools[:index], observed, is_replaced=pool.token in how.replaced)
             if pool.token in self.outputs and is_targeted():
                 pending.append(pool.token)
                 self.tally["stale claims"] += self.outputs[pool.token].spec != planner.declaration(pool, False).spec
@@ -148,10 +150,15 @@ class Stack:
             if is_targeted():
                 self._give_back(token)
 
-    def _plan(self, pool: Pool, earlier: Sequence[Pool], first_look: Observation, *, is_replaced: bool) -> None:
+    def _program_at(self, declared: Sequence[Pool], how: Invocation) -> Program:
+        """Return the program that the plan of the last of these pools sees, or with none, the cluster's."""
+        if how.is_slow and not any(pool.late for pool in declared):
+            return planner.program_of(declared, self.world, complete=False)
+        return self.program
+
+    def _plan(self, pool: Pool, earlier: Sequence[Pool], observed: Observation, *, is_replaced: bool) -> None:
         before = None if is_replaced else self.inputs.get(pool.token)
         claims = [self.outputs[each.token] for each in earlier if each.token in self.outputs]
-        observed = replace(first_look, program=self.program)
         claim = planner.plan_pool(pool, before, self.outputs[OUR_CLUSTER], claims, observed)
         if before is None:
             self.outputs.pop(pool.token, None)

@@ -35,6 +35,7 @@ LEAST_IN_A_THOUSAND = {
     "settled": 50,
     "late pools": 200,
     "programs that were cut short": 50,
+    "programs that were still running": 100,
     "commands that could not be read": 100,
     "deletions with no evidence": 20,
     "updates that were overtaken": 20,
