@@ -33,7 +33,7 @@ def outcome(stack):
     try:
         return [props.get(keys.PLAN) or props[keys.GIVES_BACK] for props in stack.preview().seen.values()]
     except PlanRefused as refusal:
-        return str(refusal)
+        return refusal.errors, str(refusal)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -46,8 +46,10 @@ def test_it_gives_the_plans_and_refusals_of_a_live_preview(stack, encoding):
         for stack.pools["p"]["size"] in (1, 2, 4):
             outcomes.append(outcome(stack))
     assert outcomes[:3] == outcomes[3:]
-    assert "claim default/data" in outcomes[0]
-    assert "budget default/web" in outcomes[0]
+    errors, text = outcomes[0]
+    assert errors == {"local-volume": "gpu02", "disruption-budget": "gpu02"}
+    assert "default/data" in text
+    assert "default/web" in text
     assert stack.sandbox.calls == []
 
 
@@ -72,4 +74,4 @@ def test_an_old_or_newer_one_is_refused_and_none_serves_an_update_or_a_destroy(s
         ({"spur": {}}, "is damaged: spur.nodes is required"),
     ]:
         stack.file.write_text(json.dumps(taken | change))
-        assert message in outcome(stack)
+        assert message in outcome(stack)[1]

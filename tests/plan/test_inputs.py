@@ -1,4 +1,4 @@
-"""An ordinary form gives what the clean one gives, and an ambiguous one a message that names the cause."""
+"""An ordinary form gives what the clean one gives, and an ambiguous one an error that names the input."""
 
 from fractions import Fraction
 
@@ -12,13 +12,13 @@ from pulumi_spur_provider.plan.syntax import quantity
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.workloads.pinning_spec import PinningSpec
 from pulumi_spur_provider.plan.workloads.placement_spec import PlacementSpec
+from support.bad_inputs import REFUSED, report_on
 
 
 def parse(given, kind=PoolSpec):
     report = Report()
-    return inputs.parse(kind, ({"name": "p"} if kind is PoolSpec else {}) | given, report), list(
-        map(str, report.errors)
-    )
+    spec = inputs.parse(kind, ({"name": "p"} if kind is PoolSpec else {}) | given, report)
+    return spec, report.errors
 
 
 @pytest.mark.parametrize(
@@ -74,43 +74,11 @@ def test_zero_and_false_are_set():
     assert parse({"reset_on_delete": False}, ClusterSpec)[0].reset_on_delete is False
 
 
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        *(({"exclude": slip}, "Write a hostlist") for slip in ("n1;n2", '"n1"', "n*", "n [1-3]", ["n1", "{n2}"])),
-        ({"nodes": []}, "nodes: is empty"),
-        ({"nodes": " ,"}, "nodes: is empty"),
-        ({"nodes": ["a", None]}, "nodes: has no value"),
-        ({"partition": " "}, "partition: is blank"),
-        ({"selector": {}}, "selector: is empty"),
-        ({"selector": "a!=b"}, 'selector: "a!=b" is not key=value'),
-        ({"selector": "a=b,a=c"}, '"a" is given two values'),
-        ({"selector": {"a": {"b": "c"}}}, "is not text"),
-        ({"size": True}, "size: true is not a whole number"),
-        ({"size": 2.5}, "size: 2.5 is not a whole number"),
-        ({"size": -1}, "size: -1 is negative"),
-        ({"follow_fleet": "maybe"}, "is neither true nor false"),
-        ({"timeout": 0}, "timeout: 0 is out of range"),
-        ({"busy_nodes": "wiat"}, 'Did you mean "wait"?'),
-        ({"requires": {"min_gpu": 1}}, 'unknown input "requires.min_gpu". Did you mean "min_gpus"?'),
-        ({"requires": "mi300x"}, 'requires: "mi300x" is not a map'),
-        ({"requires": {"min_memory": "8GB"}}, 'Write "8Gi" for powers of 1024, or "8G" for powers of 1000'),
-        ({"requires": {"min_memory": 512}}, 'is only 512 bytes. Did you mean "512Mi" or "512Gi"?'),
-        ({"requires": {"min_memory": "512m"}}, 'Did you mean "512Mi"'),
-        ({"removal": {"max_nodes": "150%"}}, "is no percentage"),
-        ({"taints": ["gpu"]}, "needs an effect"),
-        ({"taints": ["gpu:NoSchedul"]}, 'Did you mean "NoSchedule"?'),
-        ({"taints": "a=1:NoSchedule,a=2:NoSchedule"}, "the same key and effect"),
-        ({"labels": {"a b": "c"}}, '"a b" is not a Kubernetes label key'),
-        ({"labels": {"pulumi-spur/pool": "c"}}, "is set for you"),
-        ({"name": "GPU pool"}, 'name: "GPU pool" is not a Kubernetes label value'),
-    ],
-)
-def test_forms_that_are_refused(given, message):
-    spec, errors = parse(given)
-    assert spec is None
-    assert len(errors) == 1
-    assert message in errors[0]
+@pytest.mark.parametrize(("path", "value"), REFUSED, ids=str)
+def test_forms_that_are_refused(path, value):
+    """What each is refused with is in tests/wording/bad_inputs.txt."""
+    code = "unknown-input" if path == "requires.min_gpu" else "invalid-input"
+    assert [(error.code, error.input) for error in report_on(path, value).errors] == [(code, path)]
 
 
 def test_diagnostics_are_data_and_a_repeated_mistake_is_reported_once():

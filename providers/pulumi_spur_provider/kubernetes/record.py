@@ -18,16 +18,21 @@ _PATH = f"{_COLLECTION}/{NAME}"
 
 
 def read(api: Api) -> OwnerRecord:
+    """Return the owner record. It is empty if nobody has written one."""
     return _decoded(api.get_and_keep(_PATH))
 
 
 def read_with_node_names(api: Api) -> tuple[OwnerRecord, NodeNames | None]:
+    """Return the owner record, and the cluster's `node_names` if those are recorded."""
     raw = api.get_and_keep(_PATH)
     return _decoded(raw), _node_names(raw)
 
 
 def write_node_names(api: Api, node_names: NodeNames) -> None:
-    """Only the cluster's stack writes them, once its entry is in the record."""
+    """Record the cluster's `node_names`, if they have changed.
+
+    Only the cluster's stack calls this, once its entry is in the record.
+    """
     if (_node_names(api.get_and_keep(_PATH)) or SAME_NAMES) != node_names:
         api.patch(_PATH, {"data": {NAMES_KEY: RecordedNames(node_names=node_names).dump(indent=1)}})
 
@@ -49,6 +54,7 @@ def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
 
 
 def _encoded(record: OwnerRecord) -> dict[str, str]:
+    """Return the ConfigMap's data for this record."""
     return {KEY: record.dump(indent=1, without="details"), DETAILS_KEY: record.details.dump(indent=1)}
 
 

@@ -27,6 +27,8 @@ _ONE_A_LINE = {
 
 
 class Kubernetes(stored.Part):
+    """What a snapshot holds of Kubernetes. It answers in place of a live `KubernetesView`."""
+
     server: str = ""
     objects: Seen = Seen()
     pods: tuple[Pod, ...] = ()
@@ -38,13 +40,17 @@ class Kubernetes(stored.Part):
 
     @property
     def nodes(self) -> dict[str, NodeObject]:
+        """The Nodes, by name."""
         return self.objects.nodes
 
     def may_drain(self, *, past_budgets: bool) -> bool | None:
-        return None  # whoever took the snapshot may have other rights than whoever applies the plan
+        """Return None for "not known": whoever took the snapshot may have other rights than whoever updates."""
+        return None
 
 
 class Snapshot(stored.Document):
+    """Spur and Kubernetes at one moment. It answers in place of a live `Source`."""
+
     format: int = 2
     taken_at: AwareDatetime
     spur: Fleet
@@ -58,24 +64,31 @@ class Snapshot(stored.Document):
 
     @property
     def fleet(self) -> Fleet:
+        """What the controller said."""
         return self.spur
 
     @cached_property
     def now(self) -> int:
-        """This machine's, as a preview is of an update that is yet to run."""
+        """The Unix time on this machine, and not that of the snapshot: the previewed update has yet to run."""
         return int(datetime.now(timezone.utc).timestamp())
 
     @property
     def age(self) -> float:
+        """The seconds since it was taken."""
         return (datetime.now(timezone.utc) - self.taken_at).total_seconds()
 
     def kubeconfig_text(self, text_or_path: str) -> str | None:
+        """Return the text of a program's kubeconfig, or None if that cannot be read here."""
         try:
             return Kubeconfig(text_or_path).text
         except SpurError:
             return None  # a machine with no route to the cluster need not have its credentials
 
     def kubernetes(self, kubeconfig: str | None, *, of_spur: bool = True) -> KubernetesView:
+        """Return what it holds of Kubernetes.
+
+        Unless Spur's own cluster is meant (`of_spur`), the kubeconfig must be for the server that it was taken of.
+        """
         if self.k8s is None:
             raise SpurError("the snapshot has nothing of Kubernetes. Take it with `pulumi-spur snapshot --kubeconfig`")
         if not of_spur and Kubeconfig(kubeconfig or "").server != self.k8s.server:
@@ -83,21 +96,24 @@ class Snapshot(stored.Document):
         return self.k8s
 
     def text(self) -> str:
-        """Sorted, and with a line for each node, job and pod, so that two snapshots diff well."""
+        """Return the file's text. It is sorted, with a line for each node, job and pod, so that two diff well."""
         return _laid_out(self.model_dump(mode="json"), "", "") + "\n"
 
 
 def take(source: Source, view: KubernetesView | None) -> Snapshot:
+    """Return a snapshot of this controller and, if there is a view of it, of Kubernetes."""
     now = datetime.now(timezone.utc).replace(microsecond=0)
     fleet = replace(source.fleet, abilities=Abilities(**asdict(source.fleet.abilities)))
     return Snapshot.model_construct(taken_at=now, spur=fleet, queue=source.queue, k8s=_copy(view) if view else None)
 
 
 def read(path: str) -> Snapshot:
+    """Return the snapshot in this file."""
     return stored.load(Snapshot, files.read_text(path, "the snapshot", files.LARGE), f"the snapshot {path}")
 
 
 def _copy(view: KubernetesView) -> Kubernetes:
+    """Read all that a snapshot holds from a live view of Kubernetes."""
     return Kubernetes.model_construct(
         server=view.server,
         objects=view.objects,
@@ -111,7 +127,7 @@ def _copy(view: KubernetesView) -> Kubernetes:
 
 
 def _copy_storage(storage: Storage) -> KnownStorage:
-    """Without `may_close`, which is a right of whoever took the snapshot."""
+    """Read every part of the storage but `may_close`, which is a right of whoever takes the snapshot."""
     return KnownStorage(
         claims=None if storage.claims is None else dict(storage.claims),
         attachments=None if storage.attachments is None else tuple(storage.attachments),
@@ -121,6 +137,8 @@ def _copy_storage(storage: Storage) -> KnownStorage:
 
 
 def _laid_out(value: Any, key: str, indent: str) -> str:
+    """Return the value under this key as indented JSON. Under a key of `_ONE_A_LINE`, each entry is one line."""
+
     def entry(inner: Any, inner_key: str) -> str:
         return json.dumps(inner, sort_keys=True) if key in _ONE_A_LINE else _laid_out(inner, inner_key, indent + " ")
 

@@ -18,6 +18,7 @@ _NOTHING: Selector = (Requirement(NODE_NAME, "In"),)
 
 
 def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
+    """Return whether these labels meet every requirement of the selector."""
     for requirement in selector:  # noqa: SIM110, as this is twice as fast, and runs for each pod and budget
         if not requirement.holds(labels):
             return False
@@ -25,7 +26,10 @@ def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
 
 
 def admits(affinity: Affinity, node: str, labels: Mapping[str, str], unread: Collection[str] = ()) -> bool:
-    """A label that is missing and `unread` may yet turn out to be there, so it rules nothing out."""
+    """Return whether the Node with this name and these labels meets the affinity.
+
+    `unread` has the keys of labels that are not known yet. If such a label is missing, it rules nothing out.
+    """
     facts = {**labels, NODE_NAME: node}
     return not affinity or any(
         all(each.holds(facts) or (each.key in unread and each.key not in facts) for each in term) for term in affinity
@@ -33,33 +37,42 @@ def admits(affinity: Affinity, node: str, labels: Mapping[str, str], unread: Col
 
 
 def in_words(affinity: Affinity) -> str:
+    """Return an affinity as text, for a message."""
     return " or ".join(" and ".join(map(str, term)) for term in affinity)
 
 
 @dataclass(frozen=True)
 class Toleration:
+    """A pod's toleration of taints."""
+
     key: str = ""  # any, if empty
-    effect: str = ""  # the same
-    value: str | None = None  # the same, if None
+    effect: str = ""  # any, if empty
+    value: str | None = None  # any, if None
 
     def covers(self, taint: Taint) -> bool:
+        """Return whether it matches this taint."""
         return self.key in ("", taint.key) and self.effect in ("", taint.effect) and self.value in (None, taint.value)
 
 
 def repelling(taints: Iterable[Taint], tolerations: Collection[Toleration]) -> list[Taint]:
+    """Return those of these taints that keep out a pod with these tolerations."""
     return [taint for taint in taints if taint.repels and not any(each.covers(taint) for each in tolerations)]
 
 
 @dataclass(frozen=True)
 class Peers:
-    """Some pods, and the Node label by which it is told who is near them."""
+    """The pods that an affinity or a spread constraint is about.
+
+    Two Nodes count as the same place if they have the same value for the label `topology_key`.
+    """
 
     topology_key: str
     selector: Selector
     namespaces: tuple[str, ...] = ()
-    namespace_selector: Selector | None = None  # of more namespaces, by the label that has their name
+    namespace_selector: Selector | None = None  # selects more namespaces, by the label that has their name
 
     def include(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        """Return whether a pod in this namespace and with these labels is one of them."""
         chosen = self.namespace_selector is not None and selects(self.namespace_selector, {NAMESPACE_NAME: namespace})
         return (chosen or namespace in self.namespaces) and selects(self.selector, labels)
 
@@ -76,17 +89,19 @@ class Spread:
 
 
 def equal_to(labels: Mapping[str, str]) -> Selector:
+    """Return the selector that requires exactly these values of these labels."""
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
 
 
 def label_selector(raw: Manifest | None) -> Selector:
-    """One that is absent selects nothing, whereas an empty one selects everything."""
+    """Return the selector for a Kubernetes LabelSelector. An absent one selects nothing, and an empty one all."""
     if raw is None:
         return _NOTHING
     return equal_to(raw.get("matchLabels") or {}) + tuple(map(_requirement, raw.get("matchExpressions") or ()))
 
 
 def node_selector(raw: Manifest) -> Affinity:
+    """Return the affinity for a Kubernetes NodeSelector. An empty term matches no Node."""
     return tuple(
         tuple(map(_requirement, (term.get("matchExpressions") or []) + (term.get("matchFields") or []))) or _NOTHING
         for term in raw.get("nodeSelectorTerms") or ()
@@ -94,14 +109,14 @@ def node_selector(raw: Manifest) -> Affinity:
 
 
 def required_of_nodes(spec: Manifest) -> Affinity:
-    """A pod spec's node selector and required node affinity, in one."""
+    """Return a pod spec's node selector and required node affinity, as one affinity."""
     selector = equal_to(spec.get("nodeSelector") or {})
     terms = node_selector((spec.get("affinity") or {}).get("nodeAffinity", {}).get(REQUIRED, {}))
     return tuple(selector + term for term in terms or [()] if selector + term)
 
 
 def required_of_pods(spec: Manifest, kind: str, namespace: str) -> tuple[Peers, ...]:
-    """`kind` is podAffinity or podAntiAffinity."""
+    """Return the required terms of a pod spec's `podAffinity` or `podAntiAffinity`, whichever `kind` names."""
     return tuple(
         Peers(
             term["topologyKey"],
@@ -114,6 +129,7 @@ def required_of_pods(spec: Manifest, kind: str, namespace: str) -> tuple[Peers, 
 
 
 def required_spread(spec: Manifest, namespace: str, labels: Mapping[str, str]) -> tuple[Spread, ...]:
+    """Return the spread constraints that the scheduler must keep, for a pod with this spec and these labels."""
     return tuple(
         Spread(
             Peers(

@@ -25,7 +25,7 @@ _FOR_A_HEALTH_CHECK = "health-check(pending): "
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """What a node is. A claim remembers this of its members, as Spur forgets a node while it reboots."""
+    """A node's hardware, partitions and labels. A claim stores them, as Spur forgets a node while it reboots."""
 
     partitions: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
@@ -36,15 +36,19 @@ class Machine:
 
     @property
     def gpu_count(self) -> int:
+        """The number of its GPUs, of all types."""
         return sum(self.gpus.values())
 
     def zone(self, zone_label: str | None) -> str | None:
-        return (self.labels.get(zone_label) if zone_label else self.labels.get(ZONE) or self.labels.get("zone")) or None
+        """Return the value of its `zone_label` or, if none is given, of Kubernetes' zone label or of `zone`."""
+        if zone_label:
+            return self.labels.get(zone_label) or None
+        return self.labels.get(ZONE) or self.labels.get("zone") or None
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A machine, and how it is doing."""
+    """A machine and its present state in Spur."""
 
     machine: Machine
     state: str = "idle"
@@ -54,16 +58,17 @@ class Node:
 
     @property
     def is_healthy(self) -> bool:
+        """Whether Spur can run jobs on it, busy or not."""
         return self.state in _HEALTHY
 
     @property
     def awaits_health_check(self) -> bool:
-        """Spur has drained it to make room for one, and resumes it by itself."""
+        """Whether Spur has drained it for a health check. Spur then resumes it by itself."""
         return self.state in ("drain", "draining") and self.reason.startswith(_FOR_A_HEALTH_CHECK)
 
     @property
     def unfit(self) -> tuple[str, str] | None:
-        """Why this node should not be chosen: a word, and Spur's reason."""
+        """The state that keeps a pool from choosing this node, with Spur's reason. None if it may be chosen."""
         if self.awaits_health_check:
             return "waiting for a health check", self.reason.removeprefix(_FOR_A_HEALTH_CHECK)
         if not self.is_healthy or self.state == PLANNED:
@@ -73,6 +78,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Job:
+    """A batch job that is running."""
+
     id: int
     name: str
     user: str
@@ -84,6 +91,8 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class WaitingJob:
+    """A batch job that is pending."""
+
     id: int
     name: str
     user: str
@@ -102,6 +111,8 @@ class Queue:
 
 @dataclass(frozen=True)
 class Reservation:
+    """Nodes that Spur has set aside for a span of time."""
+
     name: str
     start: int  # in Unix seconds
     end: int
@@ -119,6 +130,8 @@ class Component:
 
 @dataclass(frozen=True)
 class ClusterStatus:
+    """What Spur says about its k0s cluster."""
+
     phase: str = "down"
     control_plane: tuple[str, ...] = ()
     members: Names = frozenset()
@@ -126,14 +139,17 @@ class ClusterStatus:
 
     @property
     def running(self) -> bool:
+        """Whether there is a cluster, even one that is starting or degraded."""
         return self.phase != "down"
 
     @property
     def whole_fleet(self) -> bool:
+        """Whether the cluster has every node. Spur shows that as an empty list of members."""
         return self.running and not self.members
 
     @property
     def single(self) -> bool:
+        """Whether it was started as one node, which is both control plane and worker."""
         seed = self.components.get(self.control_plane[0]) if self.control_plane else None
         return seed.role == "single" if seed else len(self.members) == 1
 
@@ -143,12 +159,15 @@ class ClusterStatus:
         return [name for name, component in self.components.items() if component.role != "controller"]
 
     def active(self, name: str) -> bool:
+        """Return whether k0s is running on this node."""
         return name in self.components and self.components[name].state == "active"
 
     def unreachable(self, name: str) -> bool:
+        """Return whether this node has a role, and Spur cannot reach its agent."""
         return name in self.components and self.components[name].state == "unknown"
 
     def lists(self, name: str) -> bool:
+        """Return whether Spur counts this node as a member."""
         return self.whole_fleet or name in self.members
 
 
@@ -167,35 +186,41 @@ class Abilities:
 
 @dataclass(frozen=True)
 class Fleet:
+    """All that was read from Spur's controller at one moment."""
+
     nodes: dict[str, Node]
     jobs: tuple[Job, ...] = ()
     cluster: ClusterStatus = field(default_factory=ClusterStatus)
     abilities: Abilities = field(default_factory=Abilities)
     # These two are None where they were not read.
     reservations: tuple[Reservation, ...] | None = ()  # the earliest first
-    free_at: dict[str, int] | None = field(default_factory=dict)  # for busy nodes all of whose jobs show a time limit
-    in_health_check: Names = frozenset()  # by a job's name, so they count as idle for all but a wipe
+    free_at: dict[str, int] | None = field(default_factory=dict)  # in Unix time, where every job has a time limit
+    in_health_check: Names = frozenset()  # told only by a job's name. They count as idle, except for a wipe
 
     @cached_property
     def enrolled(self) -> frozenset[str]:
-        """The members, and the nodes that an abandoned removal left with only a role."""
+        """The cluster's members, and the nodes that still have a role because their removal was cut short."""
         if not self.cluster.running:
             return frozenset()
         return (self.cluster.members or frozenset(self.nodes)).union(self.cluster.components)
 
     @cached_property
     def machines(self) -> dict[str, Machine]:
+        """Each node's machine, by name."""
         return {name: node.machine for name, node in self.nodes.items()}
 
     @cached_property
     def troubled(self) -> frozenset[str]:
-        """The nodes that a pool may be unable to take for a cause of their own, whoever has them."""
+        """The nodes that are unfit, are busy, or have a name that no Node can have. Any other is fit for a pool."""
         return frozenset(
             name for name, node in self.nodes.items() if node.unfit or self.busy(name) or not is_dns_name(name.lower())
         )
 
     def with_cluster(self, cluster: ClusterStatus) -> "Fleet":
-        """It shares the indexes that do not depend on the cluster, as each pool would otherwise build them anew."""
+        """Return this fleet with another cluster status.
+
+        The copy shares the indexes that do not depend on the cluster, so that each pool does not build them again.
+        """
         fleet = replace(self, cluster=cluster)
         vars(fleet).update(machines=self.machines, troubled=self.troubled)
         return fleet
@@ -209,20 +234,23 @@ class Fleet:
         return dict(by_node)
 
     def jobs_on(self, names: frozenset[str] | set[str] | list[str]) -> list[Job]:
+        """Return the jobs that run on any of these nodes, in the order of their ids."""
         by_id = {job.id: job for name in names for job in self._jobs_by_node.get(name, ())}
         return [by_id[number] for number in sorted(by_id)]
 
     def busy(self, name: str) -> bool:
+        """Return whether batch work is running on this node."""
         # Spur shows a token's holder only their own jobs, so an allocation counts as well.
         node = self.nodes.get(name)
         in_use = node is not None and (node.allocated_cpus > 0 or node.state in ("allocated", "mixed", "draining"))
         return in_use or name in self._jobs_by_node
 
     def describe_jobs(self, names: frozenset[str] | set[str] | list[str]) -> str:
+        """Return the jobs on these busy nodes in words, for a message."""
         return some(map(str, self.jobs_on(names)), 4) or "batch jobs that Spur does not show to this caller"
 
     def down(self, name: str) -> bool:
-        """Whether the controller cannot reach this node's agent, and so cannot start or wipe it."""
+        """Return whether the controller cannot reach this node's agent, and so cannot start or wipe it."""
         if name in self.cluster.components:
             return self.cluster.unreachable(name)
         return name not in self.nodes or self.nodes[name].state == "down"

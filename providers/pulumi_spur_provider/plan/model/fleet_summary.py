@@ -11,7 +11,7 @@ from .stored import Document, Part
 
 
 def holders(fleet: Fleet, record: OwnerRecord | None) -> dict[str, str]:
-    """By node, for members that are missing from the inventory too."""
+    """Return the holder of each node in words, also for members that are missing from Spur's inventory."""
     found = dict.fromkeys(fleet.nodes, BATCH)
     for name in fleet.enrolled.union(fleet.cluster.components):
         if name in fleet.cluster.control_plane:
@@ -26,6 +26,8 @@ def holders(fleet: Fleet, record: OwnerRecord | None) -> dict[str, str]:
 
 
 class Capacity(Part):
+    """The size of a group of machines."""
+
     nodes: int = 0
     cpus: int = 0
     gpus: int = 0
@@ -34,25 +36,27 @@ class Capacity(Part):
 class FleetSummary(Document):
     """The fleet before an update. A changed claim carries it, so that a review needs only the preview."""
 
-    zones: dict[str, dict[str, Names]]  # zone, or "", to holder to nodes
+    zones: dict[str, dict[str, Names]]  # by zone ("" for none), then by holder
     batch: dict[str, Capacity]  # what each partition has for batch jobs
     busy: Names = frozenset()
-    racks: dict[str, dict[str, Names]] = {}  # a label that a pool packs by, to each of its values, to nodes
+    racks: dict[str, dict[str, Names]] = {}  # by each label that a pool packs by, then by its value
 
 
 def summarize_fleet(
     fleet: Fleet, record: OwnerRecord | None, zone_label: str | None, rack_labels: Iterable[str] = ()
 ) -> FleetSummary:
+    """Return who holds the nodes of each zone, what is left for batch jobs, and the racks under these labels."""
     zones: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     batch: dict[str, list[Machine]] = defaultdict(list)
     for name, holder in holders(fleet, record).items():
         machine = fleet.nodes[name].machine if name in fleet.nodes else None
-        zones[(machine and machine.zone(zone_label)) or ""][holder].append(name)
+        zone = machine.zone(zone_label) if machine else None
+        zones[zone or ""][holder].append(name)
         if machine and holder == BATCH:
             for partition in machine.partitions:
                 batch[partition].append(machine)
     return FleetSummary.model_construct(
-        zones={zone: {holder: frozenset(names) for holder, names in held.items()} for zone, held in zones.items()},
+        zones={zone: _as_sets(by_holder) for zone, by_holder in zones.items()},
         batch={partition: _capacity(machines) for partition, machines in batch.items()},
         busy=frozenset(filter(fleet.busy, fleet.troubled & fleet.nodes.keys())),
         racks={label: _by_label(fleet, label) for label in sorted(rack_labels)},
@@ -65,8 +69,13 @@ def _capacity(machines: list[Machine]) -> Capacity:
 
 
 def _by_label(fleet: Fleet, label: str) -> dict[str, frozenset[str]]:
+    """Return the nodes that have each value of this Spur label."""
     found = defaultdict(list)
     for name, machine in fleet.machines.items():
         if value := machine.labels.get(label):
             found[value].append(name)
-    return {value: frozenset(names) for value, names in found.items()}
+    return _as_sets(found)
+
+
+def _as_sets(groups: dict[str, list[str]]) -> dict[str, frozenset[str]]:
+    return {key: frozenset(names) for key, names in groups.items()}

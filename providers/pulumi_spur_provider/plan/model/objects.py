@@ -20,7 +20,7 @@ _TAINTS_OF_STATE = {f"node.kubernetes.io/{state}" for state in ("not-ready", "un
 
 
 class Marks(SharedDocument):
-    """Our annotation on a Node. It tells what we set from what others did, so that theirs is kept."""
+    """Our annotation on a Node. It lists what we set there, so that we never remove what others set."""
 
     labels: tuple[str, ...] = ()
     taints: tuple[str, ...] = ()
@@ -33,6 +33,8 @@ class Marks(SharedDocument):
 
 @dataclass(frozen=True)
 class NodeObject:
+    """A Node in Kubernetes."""
+
     labels: dict[str, str] = field(default_factory=dict)
     taints: Taints = ()
     marks: Marks | None = None
@@ -42,32 +44,35 @@ class NodeObject:
     registered: bool = True  # a kubelet has taken it, or that cannot be ruled out
     reporting: bool | None = True  # its Lease is fresh. None if Leases could not be read
     reason: str = ""  # why it is not Ready
-    gpus: int | None = None  # those that it advertises. None in a snapshot of format 1
+    gpus: int | None = None  # how many it advertises. None if a snapshot does not say
     allocatable: dict[str, int] | None = None  # None in a snapshot that has too little to tell where pods fit
     finalizers: tuple[str, ...] = ()
-    terminating: bool = False  # it was deleted, and those keep it
+    terminating: bool = False  # it was deleted, and its finalizers keep it
     uid: str = field(default="", compare=False)
     created: str = field(default="", compare=False)  # as Kubernetes writes it, which sorts by time
 
     @property
     def joined(self) -> bool:
+        """Whether a kubelet has ever reported for it."""
         return self.registered and self.kubelet != "never"
 
     @property
     def lasting_taints(self) -> tuple[Taint, ...]:
-        """Less those that only repeat `cordoned` and `ready`."""
+        """Its taints, without those that Kubernetes sets while it is cordoned or not Ready."""
         return tuple(taint for taint in self.taints if taint.key not in _TAINTS_OF_STATE)
 
     def suits(self, pod: Pod) -> bool:
-        """Of a pod that runs there."""
+        """Return whether a pod that runs on this Node meets its labels and tolerates its lasting taints."""
         return admits(pod.affinity, pod.node, self.labels) and not repelling(self.lasting_taints, pod.tolerations)
 
     @property
     def resetting(self) -> bool:
+        """Whether Spur was asked to reset its machine, and may have begun."""
         return self.marks is not None and self.marks.resetting
 
     @property
     def closed(self) -> tuple[str, ...]:
+        """The directories that were closed to all but root during this loan."""
         return self.marks.closed if self.marks else ()
 
 
@@ -79,7 +84,7 @@ class RecordedNames(Document):
 
 @dataclass(frozen=True)
 class Seen:
-    """A Kubernetes cluster that could be read."""
+    """The Nodes and the owner record of a Kubernetes cluster that could be read."""
 
     identity: str = ""  # the UID of kube-system
     record: OwnerRecord = field(default_factory=OwnerRecord)
@@ -95,21 +100,23 @@ class Volume:
     claim: str  # namespace/name. Empty while it is free
     bound: bool = True
     nodes: tuple[str, ...] = ()  # the only nodes that can reach it, if it is local
-    zones: tuple[str, ...] = ()  # the only zones that can
+    zones: tuple[str, ...] = ()  # the only zones that can reach it
     path: str | None = None  # its directory on the node, if it is one
     affinity: Affinity = ()
     is_erased_on_release: bool = False  # its reclaim policy is not Retain
     is_csi: bool = False
-    is_of_local_path: bool = False  # that provisioner made it
+    is_of_local_path: bool = False  # the local-path provisioner made it
     claim_uid: str = ""  # empty until a claim has been bound to it
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
 
     @property
     def is_zonal(self) -> bool:
+        """Whether its affinity names only zones or regions, so that it is tied to no one machine."""
         return all(each.key.lower().endswith(("zone", "region")) for term in self.affinity for each in term)
 
     def is_reachable_from(self, name: str, node: NodeObject) -> bool:
+        """Return whether its affinity allows the Node of this name to mount it."""
         return admits(self.affinity, name, node.labels)
 
     def __str__(self) -> str:
@@ -117,11 +124,14 @@ class Volume:
             return f"claim {self.claim}"
         if not self.claim:
             return f"the free volume {self.name}"
-        return f"volume {self.name} ({'released' if self.is_erased_on_release else 'retained'} from claim {self.claim})"
+        state = "released" if self.is_erased_on_release else "retained"
+        return f"volume {self.name} ({state} from claim {self.claim})"
 
 
 @dataclass(frozen=True)
 class StorageClass:
+    """A StorageClass. It `waits_for_pod` if its binding mode is WaitForFirstConsumer."""
+
     name: str
     waits_for_pod: bool
     default: bool = False
@@ -129,7 +139,7 @@ class StorageClass:
 
 @dataclass(frozen=True)
 class Workloads:
-    """What a removal could harm."""
+    """The pods, budgets and volumes that a removal could harm."""
 
     pods: tuple[Pod, ...] = ()
     budgets: tuple[Budget, ...] = ()
@@ -138,6 +148,7 @@ class Workloads:
     storage: Storage = field(default_factory=KnownStorage)
 
     def pods_on(self, node: str) -> Sequence[Pod]:
+        """Return the pods on the Node of this name."""
         return self._by_node.get(node, ())
 
     @cached_property

@@ -17,7 +17,7 @@ from .stored import NewerFormatError, SharedDocument, SharedPart
 
 
 class Holder(SharedPart):
-    """One claim's entry."""
+    """The entry of one cluster or pool in the owner record."""
 
     kind: Literal["cluster", "pool"]
     name: str
@@ -33,41 +33,46 @@ class Holder(SharedPart):
 
     @property
     def all_nodes(self) -> frozenset[str]:
+        """The nodes that it owns, and those that it only labels."""
         return self.nodes | self.labelled
 
     @property
     def in_words(self) -> str:
+        """Its name as the source or the target of a step."""
         return pool_holder(self.name) if self.kind == "pool" else CLUSTER
 
 
 class HolderDetails(SharedPart):
-    """What other resources need to know of a claim, as no `check` gets any state but its own."""
+    """The facts about a claim that other resources need, because no `check` gets any state but its own."""
 
     inputs: dict[str, Any] = {}  # as last applied
-    anchor: str = ""
-    retained: bool = False
-    deleted_with: bool = False
-    late: bool = False
+    anchor: str = ""  # the token of its stack's cluster or reference, which outlasts a rename of the stack
+    retained: bool = False  # it has retain_on_delete
+    deleted_with: bool = False  # the program gives it deleted_with
+    late: bool = False  # the program declares it late, as inside an `apply`
     releasing: Names = frozenset()  # those of its nodes that its program has dropped
     update: str = ""  # the id of the last update to apply it. An earlier one that is still running stops
-    since: dict[int, Names] = {}  # its nodes, by the Unix time at which it got them. The first release noted none
+    since: dict[int, Names] = {}  # its nodes, by the Unix time at which it got them, where that is known
 
     def allows_takeover_by(self, stack: str) -> bool:
+        """Return whether its `allow_takeover` lets that stack adopt its nodes. An unknown value allows nobody."""
         takers = self.inputs.get("allow_takeover", True)
         return stack in takers if isinstance(takers, list) else takers is True
 
 
 class Details(SharedDocument):
-    """It has a key of its own in the ConfigMap, as the first release drops what it does not know of the other."""
+    """The part of the owner record that is stored under the ConfigMap's key `details.json`."""
 
     holders: dict[str, HolderDetails] = {}
-    removing: dict[str, str] = {}  # node to the token that is removing it now, so that nobody adopts it meanwhile
-    removing_until: dict[str, int] = {}  # and the API server's Unix time at which that run, if silent, counts as dead
-    abandoned: dict[str, dict[str, Any]] = {}  # a node that its deleted pool could not remove, to that pool's policy
+    removing: dict[str, str] = {}  # by node, the token that is removing it, so that nobody adopts it meanwhile
+    removing_until: dict[str, int] = {}  # by node, the API server's Unix time at which a silent remover counts as dead
+    abandoned: dict[str, dict[str, Any]] = {}  # by node that a deleted pool could not remove, that pool's policy
     limits: dict[str, Any] = {}  # the cluster's, as last applied
 
 
 class OwnerRecord(SharedDocument):
+    """Which claim has which node. All the stacks of a cluster share it, and each edit returns a new record."""
+
     cluster: str | None = None  # the token of the claim that may take the cluster down
     zone_label: str | None = None
     holders: dict[str, Holder] = {}
@@ -81,12 +86,12 @@ class OwnerRecord(SharedDocument):
 
     @cached_property
     def owners(self) -> dict[str, str]:
-        """Node to token."""
+        """The token of the claim that owns each node."""
         return {name: token for token, holder in self.holders.items() for name in holder.nodes}
 
     @cached_property
     def pools(self) -> dict[str, str]:
-        """Node to the token of the pool that it is in, whether that owns it or labels it."""
+        """The token of the pool that each node is in, whether that pool owns the node or only labels it."""
         return {
             name: token
             for token, holder in self.holders.items()
@@ -106,7 +111,7 @@ class OwnerRecord(SharedDocument):
 
     @cached_property
     def since(self) -> dict[tuple[str, str], int]:
-        """A token and a node that it has, to the Unix time at which it got that, where this was noted."""
+        """The Unix time at which a holder got a node, by token and node, where that was recorded."""
         return {
             (token, name): when
             for token, details in self.details.holders.items()
@@ -121,10 +126,15 @@ class OwnerRecord(SharedDocument):
         return self.with_details(holders=holders | marked)
 
     def newest_first(self, token: str, names: Iterable[str]) -> list[set[str]]:
-        """In groups that this holder got together. It is only now getting those that it does not have."""
-        has, by_time = self.holders[token].all_nodes if token in self.holders else frozenset(), defaultdict(set)
+        """Return these nodes in groups that the holder got at the same time, the newest group first.
+
+        Nodes that it does not have yet are the newest. Nodes with no recorded time are the oldest.
+        """
+        held = self._nodes_of(token)
+        by_time = defaultdict(set)
         for name in names:
-            by_time[self.since.get((token, name), 0) if name in has else math.inf].add(name)
+            when = self.since.get((token, name), 0) if name in held else math.inf
+            by_time[when].add(name)
         return [by_time[when] for when in sorted(by_time, reverse=True)]
 
     @cached_property
@@ -166,45 +176,52 @@ class OwnerRecord(SharedDocument):
         return sorted(key for key, value in policy.items() if inputs.read_recorded(Removal, {key: value}) is None)
 
     def foreign_pools(self, token: str, stack: str) -> list[Holder]:
-        """The pools that other stacks have in this cluster."""
+        """Return the pools with nodes that belong to other stacks than this one, whose cluster has this token."""
+
+        def is_of_this_stack(pool: Holder) -> bool:
+            return bool(pool.home) and (pool.home == token or pool.stack == stack)
+
         return [
             holder
             for _, holder in sorted(self.holders.items())
-            if holder.kind == "pool" and (holder.nodes or holder.labelled)
-            if not holder.home or (holder.home != token and holder.stack != stack)
+            if holder.kind == "pool" and holder.all_nodes and not is_of_this_stack(holder)
         ]
 
     def conflicts(self, token: str, holder: Holder, takes: dict[str, str], anchor: str) -> dict[str, Holder]:
-        """The nodes of this entry that another claim has. `takes` names whom a node may be taken from."""
+        """Return the nodes that this new entry cannot have, each with the holder that has it.
+
+        `takes` gives, for each node that the plan adopts or moves, the token that it expects to take the node from.
+        `anchor` identifies the new entry's stack.
+        """
         rivals = {name: self.owners.get(name) for name in holder.nodes}
         rivals |= {name: self.pools.get(name) for name in holder.labelled}
-        return {
-            name: self.holders[rival]
-            for name, rival in rivals.items()
-            if rival is not None and rival != token
-            if rival != takes.get(name) or self._is_withheld_by_another_stack(name, rival, holder, anchor)
-        }
+        found = {}
+        for name, rival in rivals.items():
+            if rival is None or rival == token:
+                continue
+            is_planned = rival == takes.get(name)
+            if not is_planned or self._is_withheld_by_another_stack(name, rival, holder, anchor):
+                found[name] = self.holders[rival]
+        return found
 
     def _is_withheld_by_another_stack(self, name: str, rival: str, holder: Holder, anchor: str) -> bool:
-        """It is being removed, or may not be taken over. Within a stack, the run that takes a node decides both."""
+        """Return whether `rival` is of another stack, and is removing this node or allows no takeover by `holder`.
+
+        Within one stack neither matters, as the run that takes the node also decides both.
+        """
         details = self.details.holders.get(rival, HolderDetails())
         if self.details.removing.get(name) != rival and details.allows_takeover_by(holder.stack):
             return False
         # A stack's name can change, and stacks in different backends can share one.
-        theirs = details.anchor
-        return theirs != anchor if theirs and anchor else self.holders[rival].stack != holder.stack
+        if details.anchor and anchor:
+            return details.anchor != anchor
+        return self.holders[rival].stack != holder.stack
 
     def with_holder(self, token: str, holder: Holder, details: HolderDetails) -> "OwnerRecord":
-        """Enter a claim, and take its nodes from every other. Another stack's pool that this empties is replaced."""
-        in_this_pool = (holder.nodes | holder.labelled) if holder.kind == "pool" else frozenset()
-        others = {}
-        for key, other in self.holders.items():
-            left = {"nodes": other.nodes - holder.nodes, "labelled": other.labelled - in_this_pool}
-            emptied = other.kind == "pool" and (other.nodes or other.labelled) and not any(left.values())
-            if not emptied or other.stack == holder.stack:
-                others[key] = other.model_copy(update=left)
-        if token in self.holders:
-            holder = self.holders[token].model_copy(update=vars(holder))  # with what a later release has added
+        """Return the record with this entry added or replaced, and its nodes taken from every other entry."""
+        others = self._holders_without_nodes_of(holder)
+        if token in self.holders:  # keep the fields that a later release has added
+            holder = self.holders[token].model_copy(update=vars(holder))
             details = self.details.holders.get(token, details).model_copy(update=vars(details))
         kept = holder.nodes - details.releasing
         return self.edited(holders=others | {token: holder}).with_details(
@@ -213,17 +230,45 @@ class OwnerRecord(SharedDocument):
             abandoned={name: policy for name, policy in self.details.abandoned.items() if name not in kept},
         )
 
+    def _holders_without_nodes_of(self, taker: Holder) -> dict[str, Holder]:
+        """Return the entries without the nodes that `taker` has.
+
+        Another stack's pool that loses all its nodes has been replaced by `taker`, and so is left out.
+        """
+        in_takers_pool = taker.all_nodes if taker.kind == "pool" else frozenset()
+        found = {}
+        for token, holder in self.holders.items():
+            nodes, labelled = holder.nodes - taker.nodes, holder.labelled - in_takers_pool
+            is_emptied = bool(holder.nodes or holder.labelled) and not (nodes or labelled)
+            is_replaced = is_emptied and holder.kind == "pool" and holder.stack != taker.stack
+            if not is_replaced:
+                found[token] = holder.model_copy(update={"nodes": nodes, "labelled": labelled})
+        return found
+
+    def _nodes_of(self, token: str) -> frozenset[str]:
+        """Return the nodes that this holder owns or labels. There are none if it has no entry."""
+        return self.holders[token].all_nodes if token in self.holders else frozenset()
+
     def dated(self, token: str, before: "OwnerRecord", now: Callable[[], int]) -> "OwnerRecord":
-        """With the time at which this holder got each node, which is `now` for those that it did not have `before`."""
-        had, by_time = before.holders[token].all_nodes if token in before.holders else frozenset(), defaultdict(set)
+        """Return the record with the time at which this holder got each of its nodes.
+
+        A node that it had in the record `before` keeps its time. Any other node gets `now()`.
+        """
+        held_before = before._nodes_of(token)
+        by_time = defaultdict(set)
         for name in self.holders[token].all_nodes:
-            if (when := before.since.get((token, name)) if name in had else now()) is not None:
+            when = before.since.get((token, name)) if name in held_before else now()
+            if when is not None:
                 by_time[when].add(name)
         since = {when: frozenset(names) for when, names in by_time.items()}
         details = self.details.holders[token].model_copy(update={"since": since})
         return self.with_details(holders=self.details.holders | {token: details})
 
     def with_removal(self, token: str, name: str, *, under_way: bool, until: int | None = None) -> "OwnerRecord":
+        """Return the record with this holder's removal of a node marked as under way, or no longer so.
+
+        `until` is the Unix time at which the mark lapses. Only the node's owner can set one.
+        """
         removing = {
             node: remover for node, remover in self.details.removing.items() if (node, remover) != (name, token)
         }
@@ -233,6 +278,7 @@ class OwnerRecord(SharedDocument):
         return self.with_details(removing=removing | {name: token}, removing_until=lapses)
 
     def without_node(self, token: str, name: str) -> "OwnerRecord":
+        """Return the record without this node, if this holder owns it."""
         if self.owners.get(name) != token:
             return self
         holder = self.holders[token].model_copy(update={"nodes": self.holders[token].nodes - {name}})
@@ -240,10 +286,14 @@ class OwnerRecord(SharedDocument):
         return self.edited(holders=self.holders | {token: holder}).with_details(abandoned=abandoned)
 
     def without_holder(self, token: str | None) -> "OwnerRecord":
+        """Return the record without this entry and its details."""
         return self.edited(holders={key: holder for key, holder in self.holders.items() if key != token}).with_details()
 
     def with_details(self, **changes: Any) -> "OwnerRecord":
-        """Less the details of entries and nodes that are gone, which the first release leaves behind."""
+        """Return the record with these fields of `details` changed.
+
+        It also drops the details of entries that are gone, and removals by a holder that no longer owns the node.
+        """
         details = self.details.model_copy(update=changes)
         removing = {name: token for name, token in details.removing.items() if self.owners.get(name) == token}
         current = {
@@ -254,6 +304,7 @@ class OwnerRecord(SharedDocument):
         return self.edited(details=details.model_copy(update=current))
 
     def edited(self, **changes: Any) -> "OwnerRecord":
+        """Return the record with these fields changed."""
         # Not model_copy, which would carry the cached indexes over.
         fields = {name: getattr(self, name) for name in OwnerRecord.model_fields}
         return OwnerRecord.model_construct(**(self.model_extra or {}) | fields | changes)

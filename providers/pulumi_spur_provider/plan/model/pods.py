@@ -13,6 +13,7 @@ DEFAULT_SLOTS = 110  # a kubelet's
 
 
 def in_words(resource: str, amount: int) -> str:
+    """Return an amount of a resource in words, such as `500m CPU` or `2 GPUs`."""
     words = {
         CPU: f"{show_cpu(amount)} CPU",
         MEMORY: f"{show_memory(amount)} of memory",
@@ -37,19 +38,19 @@ class Pod:
     uid: str = ""
     terminating: bool = False
     affinity: Affinity = ()  # what it requires of a Node, its selector included
-    tolerations: tuple[Toleration, ...] = ()  # less those that run out
+    tolerations: tuple[Toleration, ...] = ()  # without those that have a time limit
     claims: tuple[str, ...] = ()  # namespace/name
     workload: str = ""  # what people call its owner: `Deployment default/web`
     pending: bool = False  # its containers have not all been started
     grace: int = 30  # the seconds that it may take to stop
     other_requests: dict[str, int] = field(default_factory=dict)
     ports: tuple[tuple[str, str], ...] = ()  # on the host: `TCP/80`, and an address or "" for all
-    near: tuple[Peers, ...] = ()
-    apart: tuple[Peers, ...] = ()
+    near: tuple[Peers, ...] = ()  # its required pod affinity
+    apart: tuple[Peers, ...] = ()  # its required pod anti-affinity
     spread: tuple[Spread, ...] = ()
     scratch: tuple[str, ...] = ()  # its emptyDir volumes
     protection: str = ""  # the annotation by which it asks not to be disrupted
-    unchecked: tuple[str, ...] = ()  # what else decides where it can run
+    unchecked: tuple[str, ...] = ()  # constraints on where it can run that no plan checks
     finalizers: tuple[str, ...] = ()
     has_stopped: bool = False  # its kubelet is done with it, and only a finalizer keeps the object
     host_paths: tuple[str, ...] = ()  # the directories of its node that it may write to
@@ -58,15 +59,17 @@ class Pod:
 
     @property
     def needs(self) -> dict[str, int]:
-        """By the names that a Node's allocatable has."""
+        """The amount of each resource that it takes, under the names that a Node's `allocatable` uses."""
         needs = dict(zip((CPU, MEMORY, GPU_RESOURCE), self.requests, strict=True)) | self.other_requests
         return {resource: amount for resource, amount in needs.items() if amount} | {SLOTS: 1}
 
     @property
     def stays_in_a_drain(self) -> bool:
+        """Whether a drain leaves it alone: it is a DaemonSet's pod, a static pod, or a volume helper."""
         return self.controller in ("DaemonSet", "Node") or self.is_volume_helper
 
     def tolerates(self, taint: Taint) -> bool:
+        """Return whether one of its tolerations matches this taint."""
         return any(toleration.covers(taint) for toleration in self.tolerations)
 
     def __str__(self) -> str:
@@ -75,6 +78,8 @@ class Pod:
 
 @dataclass(frozen=True)
 class Budget:
+    """A PodDisruptionBudget, with the number of disruptions that it allows at this moment."""
+
     namespace: str
     name: str
     selector: Selector
@@ -85,12 +90,16 @@ class Budget:
         return f"{self.namespace}/{self.name}"
 
     def selects(self, pod: Pod) -> bool:
+        """Return whether this pod is in its namespace and matches its selector."""
         return pod.namespace == self.namespace and selects(self.selector, pod.labels)
 
     def covers(self, pod: Pod) -> bool:
-        """The API server consults no budget for a pod that is pending or already being deleted."""
+        """Return whether the API server consults this budget before it evicts the pod.
+
+        It consults none for a pod that is pending or already being deleted.
+        """
         return not (pod.pending or pod.terminating) and self.selects(pod)
 
     def spent_on(self, pods: Iterable[Pod]) -> list[Pod]:
-        """Those whose eviction takes one of the disruptions that it allows."""
+        """Return those of these pods whose eviction uses up one of the allowed disruptions."""
         return [pod for pod in pods if self.covers(pod) and (pod.ready or not self.evicts_unready)]

@@ -41,6 +41,7 @@ class Provisioner:
     directories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by Node
 
     def directories_on(self, node: str) -> tuple[str, ...]:
+        """Return the directories in which it makes volumes on this Node."""
         return self.directories.get(node, self.directories.get(ANY_OTHER_NODE, ()))
 
 
@@ -62,20 +63,27 @@ class ClosingPod:
 
 
 class Storage(Protocol):
-    """Each part of a live cluster is read only when a rule asks for it, so ask last in a condition."""
+    """The claims, attachments and closing pods of a cluster.
+
+    Each part of a live cluster is read only when a rule asks for it, so ask last in a condition.
+    """
 
     @property
     def claims(self) -> Mapping[str, VolumeClaim] | None:
-        """By namespace/name. None without the right to list them."""
+        """The PersistentVolumeClaims by namespace/name, or None without the right to list them."""
 
     @property
     def attachments(self) -> Sequence[Attachment] | None:
-        """None without the right to list them."""
+        """The VolumeAttachments, or None without the right to list them."""
 
     @property
-    def provisioner(self) -> Provisioner: ...
+    def provisioner(self) -> Provisioner:
+        """The local-path provisioner's settings."""
+
     @property
-    def closing_pods(self) -> Sequence[ClosingPod]: ...
+    def closing_pods(self) -> Sequence[ClosingPod]:
+        """The pods that close directories, on all Nodes."""
+
     @property
     def may_close(self) -> bool | None:
         """Whether our kubeconfig may start a closing pod. None in a snapshot."""
@@ -83,7 +91,7 @@ class Storage(Protocol):
 
 @dataclass(frozen=True)
 class KnownStorage:
-    """A `Storage` that is all there already, as in a snapshot."""
+    """A `Storage` whose parts have all been read, as in a snapshot."""
 
     claims: dict[str, VolumeClaim] | None = None
     attachments: tuple[Attachment, ...] | None = ()

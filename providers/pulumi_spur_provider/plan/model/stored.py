@@ -11,34 +11,42 @@ from ..specs.stored_specs import STORED
 
 
 class NewerFormatError(SpurError):
-    """Written by a later release. It is never guessed at, and never overwritten."""
+    """A later release wrote the document. It is never guessed at, and never overwritten."""
 
 
 class Part(BaseModel):
+    """A value inside a stored document."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Document(Part):
-    format: int = 1  # a kind raises this default when it gains a field that an earlier release must not pass over
+    """A value that is stored as one JSON text, with the number of its format."""
+
+    format: int = 1  # a kind raises this default when it gains a field that an earlier release must not ignore
 
     def dump(self, indent: int | None = None, without: str = "") -> str:
+        """Return the JSON text, with sorted keys. `without` names a field to leave out."""
         data = self.model_dump(mode="json", exclude={without})
         return json.dumps(data, indent=indent, separators=None if indent else (",", ":"), sort_keys=True)
 
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """The raw data of an earlier format, in today's. A field that is only added needs nothing here."""
+        """Return the raw data of any format in today's, by calling this kind's function in `upgrades`.
+
+        A kind that has only gained fields with defaults needs none.
+        """
         return data
 
 
 class SharedPart(Part):
-    """Stacks on different releases write it in turn, so each carries along the fields that it does not know."""
+    """A value that stacks on different releases write in turn. It carries along the fields that it does not know."""
 
     model_config = ConfigDict(extra="allow")
 
 
 class SharedDocument(Document, SharedPart):
-    pass
+    """A document that stacks on different releases write in turn. It stays at format 1, as 0.2 refuses any other."""
 
 
 D = TypeVar("D", bound=Document)

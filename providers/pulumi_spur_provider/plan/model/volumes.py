@@ -23,15 +23,20 @@ def local_volumes(name: str, going: Collection[str], observed: Observation, work
 
 
 def fates(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> dict[Volume, Fate]:
+    """Return what becomes of each volume that is tied to this machine, if it and the nodes `going` are drained."""
     node = observed.node_names.of(name)
     return {volume: _fate(volume, node, workloads) for volume in tied_volumes(name, going, observed, workloads)}
 
 
 def tied_volumes(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> list[Volume]:
     """Return the volumes whose data is on this machine, or that no Node can reach once those `going` have gone."""
-    own_name, nodes = observed.node_names.of(name), observed.seen.nodes if observed.seen else {}
+    own_name = observed.node_names.of(name)
+    nodes = observed.seen.nodes if observed.seen else {}
     gone = {own_name, *map(observed.node_names.of, going)}
     mounted = {claim for pod in workloads.pods_on(own_name) for claim in pod.claims}
+
+    def is_reachable_afterwards(volume: Volume) -> bool:
+        return any(other not in gone and volume.is_reachable_from(other, node) for other, node in nodes.items())
 
     def is_tied(volume: Volume) -> bool:
         if own_name in volume.nodes or name.lower() in volume.nodes:  # a CSI driver may know it by Spur's name
@@ -42,8 +47,7 @@ def tied_volumes(name: str, going: Collection[str], observed: Observation, workl
             return False
         if volume.path is not None:
             return True
-        others = (other for other, node in nodes.items() if other not in gone and volume.is_reachable_from(other, node))
-        return not volume.is_zonal and not any(others)
+        return not volume.is_zonal and not is_reachable_afterwards(volume)
 
     return list(filter(is_tied, workloads.volumes))
 
@@ -61,6 +65,7 @@ def finished_owners(name: str, observed: Observation, workloads: Workloads) -> l
 
 
 def _fate(volume: Volume, node: str, workloads: Workloads) -> Fate:
+    """Return what draining this Node does to the data of a volume that is tied to it. See `Fate`."""
     if not volume.claim:
         return "left"
     if not volume.is_erased_on_release:
@@ -71,7 +76,15 @@ def _fate(volume: Volume, node: str, workloads: Workloads) -> Fate:
     if owner := next((pod for pod in pods if volume.claim in pod.ephemeral_claims), None):
         return "left" if owner.stays_in_a_drain or owner.has_stopped else "ephemeral"
     may_be_in_use = len(volume.nodes) != 1 or any(volume.claim in pod.claims for pod in pods)
-    if may_be_in_use or not volume.claim_uid or (claims := workloads.storage.claims) is None:
+    if may_be_in_use or not volume.claim_uid:
+        return "lasting"
+    return _fate_by_claim(volume, workloads)
+
+
+def _fate_by_claim(volume: Volume, workloads: Workloads) -> Fate:
+    """Return the fate of a bound volume that no pod uses, which depends on its PersistentVolumeClaim."""
+    claims = workloads.storage.claims
+    if claims is None:  # we may not list them
         return "lasting"
     claim = claims.get(volume.claim)
     if claim is None or claim.uid != volume.claim_uid or claim.terminating:

@@ -11,6 +11,7 @@ from .stored_specs import UsedBy
 
 
 def count_or_percentage(value: Any) -> int | str:
+    """Return an input as a whole number, or as a percentage in its clean form, such as `25%`."""
     written = text(value)
     if not written.endswith("%"):
         return whole_number(value)
@@ -20,7 +21,7 @@ def count_or_percentage(value: Any) -> int | str:
 
 
 def at_most(amount: int | str, whole: int) -> int:
-    """Rounded down, but any share above 0% is one at least."""
+    """Return the amount as a count of `whole`. A percentage is rounded down, but any above 0% gives at least 1."""
     if isinstance(amount, int):
         return amount
     share = _percent(amount)
@@ -28,6 +29,7 @@ def at_most(amount: int | str, whole: int) -> int:
 
 
 def at_least(amount: int | str, whole: int) -> int:
+    """Return the amount as a count of `whole`. A percentage is rounded up."""
     return amount if isinstance(amount, int) else math.ceil(_percent(amount) * whole / 100)
 
 

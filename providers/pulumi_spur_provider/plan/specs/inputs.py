@@ -39,6 +39,7 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_none(cls, given: Any) -> Any:
+        """Leave out the inputs that are `None`, so that they get their defaults."""
         return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
 
     @classmethod
@@ -55,7 +56,10 @@ S = TypeVar("S", bound=Spec)
 
 
 def parse(kind: type[S], given: Mapping[str, Any], report: Report, unknown: frozenset[str] = frozenset()) -> S | None:
-    """The spec, or `None` with every problem in the report. Inputs in `unknown` have no value yet."""
+    """Return the spec for a user's inputs, or None with every problem added to the report.
+
+    The inputs in `unknown` have no value yet, so no problem is reported for them.
+    """
     try:
         return kind.model_validate(dict(given))
     except ValidationError as invalid:
@@ -80,7 +84,7 @@ def read_recorded(kind: type[S], recorded: Mapping[str, Any]) -> S | None:
 
 
 def explain(kind: type[BaseModel], problem: Any) -> str:
-    """One of the errors of pydantic's `ValidationError`, as text."""
+    """Return one of the errors of pydantic's `ValidationError` as a sentence for a user."""
     found = _problem(kind, problem)
     return f"{found.summary([_path(problem)])} {found.fix}".strip()
 
@@ -94,6 +98,7 @@ class _Problem:
     fix: str = ""
 
     def summary(self, paths: list[str]) -> str:
+        """Return the sentence that reports this problem for the inputs at these paths."""
         if self.code == "unknown-input":
             return f"unknown {'input' if len(paths) == 1 else 'inputs'} {some(map(quote, paths))}."
         if self.code == "missing-input":
@@ -103,6 +108,7 @@ class _Problem:
 
 
 def _problem(kind: type[BaseModel], error: Any) -> _Problem:
+    """Return one of pydantic's errors about a spec of this kind in our own codes and words."""
     if error["type"] == "extra_forbidden":
         *parents, key = _location(error)
         return _Problem("unknown-input", fix=hint(str(key), _keys_at(kind, parents), "inputs here"))
@@ -119,14 +125,17 @@ def _problem(kind: type[BaseModel], error: Any) -> _Problem:
 
 
 def _location(error: Any) -> list[str | int]:
+    """Return the keys and indexes that lead to the value that a pydantic error is about."""
     return [part for part in error["loc"] if part != "[key]"]
 
 
 def _path(error: Any) -> str:
+    """Return where a pydantic error is, such as `schedule[0].size`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in _location(error)).lstrip(".")
 
 
 def _keys_at(kind: Any, path: list[Any]) -> list[str]:
+    """Return the inputs that are allowed at this path inside a spec of this kind."""
     for part in path:
         if part in getattr(kind, "model_fields", ()):
             kind = _model_in(kind.model_fields[part].annotation)
@@ -134,12 +143,15 @@ def _keys_at(kind: Any, path: list[Any]) -> list[str]:
 
 
 def _model_in(annotation: Any) -> Any:
+    """Return the first model in a type such as `dict[str, Service]`, or None if it has none."""
     if hasattr(annotation, "model_fields"):
         return annotation
     return next(filter(None, map(_model_in, getattr(annotation, "__args__", ()))), None)
 
 
 def between(least: int, most: int) -> Any:
+    """Return a validator that refuses a number outside these limits."""
+
     def check(number: int) -> int:
         if not least <= number <= most:
             raise ValueError(f"{number:,} is out of range: the limits are {least} and {most:,}")
@@ -149,6 +161,8 @@ def between(least: int, most: int) -> Any:
 
 
 def one_of(*choices: str) -> Any:
+    """Return a validator that accepts only these choices, in upper or lower case."""
+
     def choose(value: Any) -> str:
         by_spelling = {choice.lower(): choice for choice in choices}
         if (written := values.text(value)).lower() not in by_spelling:

@@ -24,6 +24,8 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
+from ..syntax.diagnostics import quote
+
 # Pydantic's validation context says where a value is from. For a user's input there is none.
 STORED = "stored"  # from a document, such as this stack's state
 FROM_ANY_STACK = "from any stack"  # inputs in the owner record, which a later release may have written
@@ -43,7 +45,7 @@ class StoredAs:
     def read_json(self, stored: Any) -> Any:
         """Return the value that was stored in this form."""
         if not isinstance(stored, self.json_type):
-            raise ValueError(f"is not stored as a {self.json_type.__name__}")
+            raise ValueError(f"{quote(stored)} has the wrong type")
         return self.read(stored)
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:

@@ -1,4 +1,4 @@
-"""The command that Pulumi's engine is running, read by a list of what is harmless.
+"""The command that Pulumi's engine is running, checked against a list of harmless flags.
 
 Pulumi deletes whatever it takes the program to lack. Some flags make it do so for a program that did not run whole.
 So a command is evidence for a wipe only if every part of it is known not to.
@@ -110,6 +110,7 @@ class Command:
 
 
 def _matches(targets: Sequence[str], urn: str) -> bool:
+    """Return whether one of these targets matches the URN. `**` matches any text, and `*` any without a colon."""
     patterns = (re.escape(target).replace(r"\*\*", ".*").replace(r"\*", "[^:]*") for target in targets)
     return any(re.fullmatch(pattern, urn) for pattern in patterns)
 
@@ -119,6 +120,8 @@ UNREAD = Command(None, Doubt("Pulumi's command could not be read from its proces
 
 @dataclass(frozen=True)
 class _Flag:
+    """One flag or plain word of the command, from an argument or from an environment variable."""
+
     name: str  # empty for a word that is no flag
     value: str
     written: str  # how to name it to a user. Never with its value, which may be a secret
@@ -126,9 +129,7 @@ class _Flag:
 
 def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Command:
     """Return the command that these arguments, which follow `pulumi`, and these variables make up."""
-    given = list(_in_arguments(arguments))
-    overridden = {flag.name for flag in given}
-    flags = given + [flag for flag in _in_variables(environment) if flag.name not in overridden]
+    flags = _all_flags(arguments, environment)
     words = [flag.value for flag in flags if not flag.name]
     verb = VERBS.get(words[0]) if words else None
     doubt = next(filter(None, map(_doubt_about, flags)), None)
@@ -137,14 +138,32 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Command:
     return Command(
         verb,
         doubt,
-        targets=tuple(flag.value for flag in flags if flag.name in ("target", "target-replace") and flag.value),
-        with_dependents=any(flag.name == "target-dependents" and _is_on(flag) for flag in flags),
-        replaced=tuple(flag.value for flag in flags if flag.name == "target-replace" and flag.value),
-        continues_on_error=any(flag.name == "continue-on-error" and _is_on(flag) for flag in flags),
+        targets=_values_of(flags, "target", "target-replace"),
+        with_dependents=_has_switch(flags, "target-dependents"),
+        replaced=_values_of(flags, "target-replace"),
+        continues_on_error=_has_switch(flags, "continue-on-error"),
     )
 
 
+def _all_flags(arguments: Sequence[str], environment: Mapping[str, str]) -> list[_Flag]:
+    """Return the flags in the arguments, and then those that only a variable sets."""
+    given = list(_in_arguments(arguments))
+    overridden = {flag.name for flag in given}
+    return given + [flag for flag in _in_variables(environment) if flag.name not in overridden]
+
+
+def _values_of(flags: Sequence[_Flag], *names: str) -> tuple[str, ...]:
+    """Return the values that are given for the options of these names."""
+    return tuple(flag.value for flag in flags if flag.name in names and flag.value)
+
+
+def _has_switch(flags: Sequence[_Flag], name: str) -> bool:
+    """Return whether the switch of this name is given, and on."""
+    return any(flag.name == name and _is_on(flag) for flag in flags)
+
+
 def _doubt_about(flag: _Flag) -> Doubt | None:
+    """Return why this flag makes the command no evidence for a wipe, or None if it is harmless."""
     if not flag.name or flag.name in HARMLESS_SWITCHES or flag.name in HARMLESS_OPTIONS:
         return None
     if flag.name in HARMFUL_SWITCHES and not _is_on(flag):
@@ -155,6 +174,7 @@ def _doubt_about(flag: _Flag) -> Doubt | None:
 
 
 def _is_on(flag: _Flag) -> bool:
+    """Return whether a switch is on. It is not in `--flag=false`."""
     return flag.value.lower() not in _OFF
 
 
@@ -170,6 +190,7 @@ def _in_variables(environment: Mapping[str, str]) -> Iterator[_Flag]:
 
 
 def _in_arguments(arguments: Sequence[str]) -> Iterator[_Flag]:
+    """Yield the flags and the plain words in a command's arguments."""
     rest = iter(arguments)
     for argument in rest:
         if argument == "--":

@@ -28,7 +28,7 @@ class HostlistError(ValueError):
 
 
 def expand(hostlist: str | Iterable[str]) -> list[str]:
-    """The names in a hostlist, or in several, in the order written and each once.
+    """Return the names in a hostlist, or in several, in the order written and each once.
 
     Commas, spaces and newlines all separate terms. A range is padded to the width of its first number.
 
@@ -50,7 +50,7 @@ def expand(hostlist: str | Iterable[str]) -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """A short hostlist for these names, whatever their order. Both `expand` and Spur read it back.
+    """Return a short hostlist for these names, whatever their order. Both `expand` and Spur read it back.
 
     >>> fold(["gpu02", "gpu01", "gpu04", "login"])
     'gpu[01-02,04],login'
@@ -67,17 +67,20 @@ def fold(names: Iterable[str]) -> str:
         folded = defaultdict(list)
         for tail, heads in heads_by_tail.items():
             for (stem, rest), group in _by_last_number(heads).items():
-                longer = tail if rest is None else _bracket(group, len(stem), len(rest)) + rest + tail
-                if rest is None or not stem:
-                    terms.append(stem + longer)
+                if rest is None:  # no number is left to fold
+                    terms.append(stem + tail)
+                    continue
+                longer_tail = _bracket(group, len(stem), len(rest)) + rest + tail
+                if stem:
+                    folded[longer_tail].append(stem)
                 else:
-                    folded[longer].append(stem)
+                    terms.append(longer_tail)
         heads_by_tail = folded
     return ",".join(sorted(terms, key=lambda term: (natural(term.replace("[", "")), term)))
 
 
 def natural(name: str) -> tuple[list[str | tuple[int, str]], str]:
-    """A sort key under which `cpu2` comes before `cpu10`."""
+    """Return a sort key under which `cpu2` comes before `cpu10`."""
     parts: list[Any] = _NUMBER.split(name)
     for place in range(1, len(parts), 2):
         digits = parts[place].lstrip("0")
@@ -90,6 +93,7 @@ def _quote(text: str) -> str:
 
 
 def _parse(term: str, text: str) -> _Term:
+    """Return the texts and the brackets of one term, such as `r[1-2]n[1-4]`. `text` is its hostlist, for errors."""
     if term in ("[", "]"):
         raise HostlistError(f'{_quote(text)} has an unmatched "{term}"')
     parts = _BRACKET.split(term)
@@ -101,6 +105,7 @@ def _parse(term: str, text: str) -> _Term:
 
 
 def _ranges(body: str, term: str) -> list[_Range]:
+    """Return the ranges in one bracket, such as `01-04,07`. `term` is the term that has it, for errors."""
     ranges = []
     for piece in "-".join(side.strip() for side in body.split("-")).replace(",", " ").split() or [""]:
         if not (match := _RANGE.fullmatch(piece)):
@@ -115,13 +120,14 @@ def _ranges(body: str, term: str) -> list[_Range]:
 
 
 def _repeats_nothing(term: _Term) -> bool:
-    """Whether the term cannot give a name twice: its ranges ascend, and text separates its brackets."""
+    """Return whether the term cannot give a name twice: its ranges ascend, and text separates its brackets."""
     texts, brackets = term
     ascending = all(before[1] < after[0] for ranges in brackets for before, after in pairwise(ranges))
     return ascending and all(text[:1] not in _DIGITS for text in texts[1:-1])
 
 
 def _names(term: _Term) -> list[str]:
+    """Return every name that a term stands for, in order."""
     texts, brackets = term
     names = [texts[0]]
     for ranges, text in zip(brackets, texts[1:], strict=True):
@@ -136,7 +142,10 @@ def _names(term: _Term) -> list[str]:
 
 
 def _blocks(first: int, last: int, width: int, text: str) -> Iterator[tuple[str, list[str]]]:
-    """A range as prefixes, each with its endings. Full thousands share their endings, so few numbers are formatted."""
+    """Yield the numbers from `first` to `last`, padded to `width` and followed by `text`, as prefixes and endings.
+
+    Every full thousand shares one list of endings, so that few numbers have to be formatted.
+    """
     thousands = range(max(-(-first // 1000), 1), (last + 1) // 1000)
     before, after = (thousands.start * 1000, thousands.stop * 1000) if thousands else (last + 1, last + 1)
     yield "", [str(number).zfill(width) + text for number in range(first, before)]
@@ -146,7 +155,10 @@ def _blocks(first: int, last: int, width: int, text: str) -> Iterator[tuple[str,
 
 
 def _by_last_number(names: list[str]) -> dict[tuple[str, str | None], list[str]]:
-    """Names by the texts before and after their last number. For a name with none, the second is None."""
+    """Return the names grouped by the texts before and after their last number.
+
+    For a name with no number, the first text is the name and the second is None.
+    """
     by_stem: dict[str, list[str]] = defaultdict(list)
     for stem, run in groupby(names, methodcaller("rstrip", _DIGITS)):
         by_stem[stem] += run
@@ -166,7 +178,10 @@ def _by_last_number(names: list[str]) -> dict[tuple[str, str | None], list[str]]
 
 
 def _bracket(names: list[str], before: int, after: int) -> str:
-    """The numbers of names that differ in nothing else, with so many characters before and after them."""
+    """Return the numbers of names that differ in nothing else as a bracket, such as `[01-04,07]`.
+
+    Each name has `before` characters before its number and `after` characters after it. One name gets no bracket.
+    """
     names.sort()
     if any(map(eq, names, islice(names, 1, None))):
         names = list(dict.fromkeys(names))

@@ -27,6 +27,8 @@ _VALUE_RULE = 'at most 63 letters, digits, "-", "_" and ".", with a letter or di
 
 @dataclass(frozen=True, order=True)
 class Taint:
+    """A taint of a Node."""
+
     key: str
     effect: str
     value: str = ""
@@ -66,6 +68,7 @@ class Requirement:
         return f"{self.key} {self.operator}" + (f" ({', '.join(self.values)})" if self.values else "")
 
     def holds(self, labels: Mapping[str, str]) -> bool:
+        """Return whether these labels meet the requirement."""
         value = labels.get(self.key)
         if self.operator in ("In", "NotIn"):
             return (value in self.values) == (self.operator == "In")
@@ -79,20 +82,24 @@ class Requirement:
 
 
 def is_value(text: str) -> bool:
+    """Return whether Kubernetes accepts this as a label's value."""
     return bool(_VALUE.fullmatch(text))
 
 
 def is_dns_name(text: str) -> bool:
+    """Return whether this is a DNS subdomain in lower case, as the name of a Node must be."""
     return len(text) <= 253 and bool(_DNS_NAME.fullmatch(text))
 
 
 def checked_value(text: str) -> str:
+    """Return the text, or raise `ValueError` if Kubernetes would refuse it as a label's value."""
     if not is_value(text):
         raise ValueError(f"{quote(text)} is not a Kubernetes label value ({_VALUE_RULE})")
     return text
 
 
 def checked_key(text: str) -> str:
+    """Return the text, or raise `ValueError` if Kubernetes would refuse it as a label's key."""
     prefix, slash, name = text.rpartition("/")
     if not name or not is_value(name) or (slash and not is_dns_name(prefix)):
         raise ValueError(

@@ -12,16 +12,17 @@ PLACEHOLDER = "{name}"
 
 @dataclass(frozen=True)
 class NodeNames:
-    """A template for all nodes, or a map of those that differ."""
+    """The input `node_names`: a template for all nodes, or a map of those whose Node has another name."""
 
     template: str = PLACEHOLDER
     differing: dict[str, str] = field(default_factory=dict)
 
     def of(self, spur_name: str) -> str:
-        """In lower case, as the kubelet makes it."""
+        """Return the name of this Spur node's Node. It is in lower case, as the kubelet makes it."""
         return (self.differing.get(spur_name) or self.template.replace(PLACEHOLDER, spur_name)).lower()
 
     def as_written(self) -> str | dict[str, str]:
+        """Return the map or the template, as a program would give it."""
         return self.differing or self.template
 
     @classmethod
@@ -38,6 +39,7 @@ SAME_NAMES = NodeNames()
 
 
 def read(value: Any) -> NodeNames:
+    """Return a user's `node_names`, or raise `ValueError` if they give a name that no Node can have."""
     if isinstance(value, NodeNames):
         return value
     if isinstance(value, Mapping | list) or "=" in values.word(value):
@@ -58,5 +60,6 @@ def read(value: Any) -> NodeNames:
 
 
 def _check(written: str, node: str) -> None:
+    """Refuse the input `written` if `node`, the name that it gives, is not valid for a Node."""
     if not labels.is_dns_name(node):
-        raise ValueError(f'{quote(written)} gives no name that a Node can have: letters, digits, "-" and "." only')
+        raise ValueError(f'{quote(written)} gives a name that no Node can have. Use only letters, digits, "-" and "."')

@@ -23,7 +23,7 @@ _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]{1
 
 @lru_cache(maxsize=1024)  # cached, as services repeat a few sizes and fractions are slow
 def parse(text: str) -> Fraction:
-    """The exact value, or a `ValueError` that says how to write it."""
+    """Return a quantity's exact value, or raise a `ValueError` that says how to write it."""
     if len(text) > _MAX_LENGTH or not (match := _QUANTITY.fullmatch(text.strip())):
         raise ValueError(f'{quote(text)} is not a quantity. Write one such as "500m", "1.5" or "8Gi"')
     number, exponent, unit = match[1], int(match[2] or 0), match[3] or ""
@@ -38,24 +38,28 @@ def parse(text: str) -> Fraction:
 
 
 def millicores(text: str) -> int:
+    """Return a quantity of CPUs in thousandths, rounded up."""
     return ceil(parse(text) * 1000)
 
 
 def byte_count(text: str) -> int:
+    """Return a quantity of memory in bytes, rounded up."""
     return ceil(parse(text))
 
 
 def show_cpu(millis: int) -> str:
+    """Return millicores as a quantity, such as `2` or `500m`."""
     return f"{millis}m" if millis % 1000 else str(millis // 1000)
 
 
 def show_memory(size: int) -> str:
-    """The shortest exact spelling."""
+    """Return a number of bytes as the shortest quantity that is exact."""
     units = [(unit, factor) for unit, factor in (_BINARY | _DECIMAL).items() if size and size % factor == 0]
     return min([f"{size // factor}{unit}" for unit, factor in units] + [str(size)], key=len)
 
 
 def _unit_hint(number: str, unit: str) -> str:
+    """Return a sentence that suggests what to write in place of this unknown unit."""
     letter = unit[0].upper()
     if f"{letter}i" not in _BINARY or unit[1:].lower() not in ("", "b", "i", "ib"):
         return "The units are m, k, M, G, T, P, E and Ki, Mi, Gi, Ti, Pi, Ei"

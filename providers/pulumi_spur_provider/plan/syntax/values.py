@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from . import hostlist, labels, quantity
-from .diagnostics import hint, quote
+from .diagnostics import count, hint, quote
 from .labels import Taint
 
 T = TypeVar("T")
@@ -29,6 +29,7 @@ class InputError(ValueError):
 
 
 def text(value: Any) -> str:
+    """Return a string, number or switch as text, without surrounding spaces."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
@@ -39,12 +40,14 @@ def text(value: Any) -> str:
 
 
 def word(value: Any) -> str:
+    """Return the value as text, and refuse it if that is blank."""
     if not (written := text(value)):
         raise InputError("is blank", "Give it a value, or leave it out.")
     return written
 
 
 def whole_number(value: Any) -> int:
+    """Return a whole number from 0 to a billion, which may be given as text or as a float."""
     written = text(value).removesuffix(".0")
     if not re.fullmatch(r"[+-]?[0-9]{1,30}", written):
         raise ValueError(f"{quote(value)} is not a whole number")
@@ -54,6 +57,7 @@ def whole_number(value: Any) -> int:
 
 
 def flag(value: Any) -> bool:
+    """Return a switch, which may be given as a word such as `true`, `no` or `1`."""
     written = text(value).lower()
     if written not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError(f"{quote(value)} is neither true nor false")
@@ -61,6 +65,7 @@ def flag(value: Any) -> bool:
 
 
 def seconds(value: Any) -> int:
+    """Return a duration from a second to a year, which may be given in seconds or with units."""
     written = text(value)
     if _DURATION.fullmatch(written):
         total = seconds_in(written)
@@ -83,6 +88,7 @@ def seconds_in(duration: str) -> int:
 
 
 def show_seconds(total: int) -> str:
+    """Return a number of seconds with units, such as `1h30m`."""
     parts = []
     for unit in "dhms":
         number, total = divmod(total, _SECONDS_IN[unit])
@@ -91,19 +97,22 @@ def show_seconds(total: int) -> str:
 
 
 def camel_case(key: str) -> str:
-    """Kubernetes' spelling of a key that may have been written in Python's."""
+    """Return a key in Kubernetes' spelling, such as `topologyKey` for `topology_key`."""
     return re.sub(r"_(\w)", lambda match: match[1].upper(), key)
 
 
 def items(value: Any) -> list[Any]:
-    """A list, from a list or from text with commas or spaces."""
+    """Return the entries of a list, or of a text in which commas or spaces separate them."""
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
     return text(value).replace(",", " ").split()
 
 
 def hostlists(value: Any) -> list[str]:
-    """The hostlists in a text or a list. The list may hold lists, as an Output among its entries can resolve to one."""
+    """Return the hostlists in a text or a list.
+
+    The list may hold lists, as an Output among its entries can resolve to one.
+    """
     return [text(entry) for part in _as_list(value) for entry in _as_list(part)]
 
 
@@ -112,16 +121,20 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def names_in_order(value: Any) -> tuple[str, ...]:
+    """Return the names in one or more hostlists, in the order written."""
     return tuple(hostlist.expand(hostlists(value)))
 
 
 def pairs(value: Any) -> dict[str, str]:
-    """A map, from a map or from `a=b,c=d`."""
+    """Return a map of text to text, which may be given as a map or as `a=b,c=d`."""
     return _map(value, text)
 
 
 def selector(value: Any) -> dict[str, str | list[str]]:
-    """As `pairs`, but in a map a key may have a list of values. A list of one is that value."""
+    """Return a selector, which is given like `pairs` but may have a list of values for a key.
+
+    A list of one value becomes that value.
+    """
 
     def one_or_several(entry: Any) -> str | list[str]:
         found = sorted({text(each) for part in _as_list(entry) for each in _as_list(part)}, key=hostlist.natural)
@@ -133,13 +146,12 @@ def selector(value: Any) -> dict[str, str | list[str]]:
 
 
 def _map(value: Any, read: Callable[[Any], T], way_out: str = "") -> dict[str, T]:
-    if isinstance(value, Mapping):
-        given = list(value.items())
-    else:
-        written = [entry for part in _as_list(value) for entry in re.split(r"[,\n]", text(part))]
-        given = [_pair(text(entry)) for entry in written if text(entry)]
+    """Return a sorted map from a map or from `a=b,c=d`, with `read` applied to each value.
+
+    A key that is given two different values is refused, with `way_out` as the advice.
+    """
     found: dict[str, T] = {}
-    for key, entry in given:
+    for key, entry in _entries(value):
         if not text(key):
             raise ValueError("has a blank key")
         if entry is None:
@@ -149,7 +161,16 @@ def _map(value: Any, read: Callable[[Any], T], way_out: str = "") -> dict[str, T
     return dict(sorted(found.items()))
 
 
+def _entries(value: Any) -> list[tuple[Any, Any]]:
+    """Return the keys and values of a map, or of one or more texts such as `a=b,c=d`."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    written = [entry for part in _as_list(value) for entry in re.split(r"[,\n]", text(part))]
+    return [_pair(text(entry)) for entry in written if text(entry)]
+
+
 def _pair(written: str) -> tuple[str, str]:
+    """Return the key and the value in `key=value` or `key==value`."""
     key, equals, value = written.replace("==", "=", 1).partition("=")
     if not equals or key.endswith("!"):
         raise ValueError(f"{quote(written)} is not key=value, the only supported form")
@@ -157,10 +178,12 @@ def _pair(written: str) -> tuple[str, str]:
 
 
 def kubernetes_labels(value: Any) -> dict[str, str]:
+    """Return labels that are given like `pairs`, and refuse any that Kubernetes would refuse."""
     return {labels.checked_key(key): labels.checked_value(entry) for key, entry in pairs(value).items()}
 
 
 def _taint(value: Any) -> Taint:
+    """Return one taint, which may be given as `key=value:Effect` or as a map of its parts."""
     if isinstance(value, Taint):
         return value
     if isinstance(value, Mapping):
@@ -181,6 +204,7 @@ def _taint(value: Any) -> Taint:
 
 
 def taints(value: Any) -> tuple[Taint, ...]:
+    """Return the sorted taints from a text, a list or a map. Refuse two with the same key and effect."""
     if isinstance(value, Mapping):  # one taint, or key to "value:Effect"
         if "key" in value:
             value = [value]
@@ -194,14 +218,16 @@ def taints(value: Any) -> tuple[Taint, ...]:
 
 
 def memory(value: Any) -> int:
+    """Return a quantity of memory in bytes. One under 1Mi is refused, as its unit is probably wrong."""
     size = quantity.byte_count(written := text(value))
     if 0 < size < quantity.MIB:
         number = written.rstrip("munkKiM ")
-        raise InputError(f"{quote(value)} is only {size:,} bytes", f'Did you mean "{number}Mi" or "{number}Gi"?')
+        raise InputError(f"{quote(value)} is only {count(size, 'byte')}", f'Did you mean "{number}Mi" or "{number}Gi"?')
     return size
 
 
 def cpu(value: Any) -> int:
+    """Return a quantity of CPUs in millicores. A unit of memory is refused."""
     millis = quantity.millicores(written := text(value))
     if written.endswith(("M", "Mi", "G", "Gi")):
         raise InputError(f"{quote(value)} is millions of CPUs", 'Write millicores with a small m, as in "500m".')

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
@@ -16,10 +17,10 @@ MAX_DEPTH = 16
 
 _SPREAD_MODES = ("disabled", "preferred", "required")
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
-_NUMBERS = ("maxSkew", "minDomains", "weight")
 
 
 def _zones(value: Any) -> tuple[str, ...]:
+    """Return a user's `zones` in their order. Refuse too few, too many, or one that is listed twice."""
     zones = tuple(labels.checked_value(values.word(zone)) for zone in values.items(value))
     if not 0 < len(zones) <= MAX_ZONES:
         raise ValueError(f"has {len(zones)} entries, and takes 1 to {MAX_ZONES}")
@@ -29,6 +30,7 @@ def _zones(value: Any) -> tuple[str, ...]:
 
 
 def _overrides(value: Any) -> dict[str, str]:
+    """Return a user's `overrides` as a map of `<shard>-<node>` to a zone."""
     found: dict[str, str] = {}
     for key, zone in values.pairs(value).items():
         if not (numbers := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", key)):
@@ -42,7 +44,7 @@ def _overrides(value: Any) -> dict[str, str]:
 
 
 def _spread_modes(value: Any, depth: int = 0) -> tuple[str, ...]:
-    """The modes other than Disabled, from one mode or from a map of them as a ValkeyCluster has."""
+    """Return the modes other than Disabled, from one mode or from a map of them as a ValkeyCluster has."""
     if isinstance(value, dict | list | tuple) and depth < MAX_DEPTH:
         parts = value.values() if isinstance(value, dict) else value
         return tuple(sorted({mode for part in parts if part is not None for mode in _spread_modes(part, depth + 1)}))
@@ -51,25 +53,40 @@ def _spread_modes(value: Any, depth: int = 0) -> tuple[str, ...]:
     return () if mode == "disabled" else (mode.title(),)
 
 
+def _operator(value: Any) -> Any:
+    """Refuse an operator that Kubernetes' selectors do not have."""
+    if value not in _OPERATORS:
+        raise ValueError(f"has the operator {quote(value)}, which is not one of {', '.join(_OPERATORS)}")
+    return value
+
+
+_READERS_BY_KEY: dict[str, Callable[[Any], Any]] = {
+    "matchLabels": values.pairs,
+    "values": lambda value: [values.text(entry) for entry in values.items(value)],
+    "operator": _operator,
+    "maxSkew": values.whole_number,
+    "minDomains": values.whole_number,
+    "weight": values.whole_number,
+}
+
+
 def _manifest(value: Any, key: str = "", depth: int = 0) -> Any:
-    """A piece of a pod spec with Kubernetes' own keys, whether it was written with those or with Python's."""
+    """Return a piece of a pod spec with Kubernetes' own keys, whether it was written with those or with Python's.
+
+    `key` is the key that this value is under, which decides how it is read.
+    """
     if depth > MAX_DEPTH:
         raise ValueError("is nested too deeply")
-    if key == "matchLabels":
-        return values.pairs(value)
-    if key == "values":
-        return [values.text(entry) for entry in values.items(value)]
-    if key in _NUMBERS:
-        return values.whole_number(value)
-    if key == "operator" and value not in _OPERATORS:
-        raise ValueError(f"has the operator {quote(value)}, which is not one of {', '.join(_OPERATORS)}")
+    if key in _READERS_BY_KEY:
+        return _READERS_BY_KEY[key](value)
     if isinstance(value, dict):
-        camel = {values.camel_case(name): v for name, v in value.items() if v is not None}
+        camel = {values.camel_case(name): entry for name, entry in value.items() if entry is not None}
         return {name: _manifest(entry, name, depth + 1) for name, entry in sorted(camel.items())}
     return [_manifest(entry, "", depth + 1) for entry in value] if isinstance(value, list | tuple) else value
 
 
 def _affinity(value: Any) -> dict[str, Any]:
+    """Return a user's `affinity` as a pod spec has it."""
     affinity = _manifest(value)
     if not isinstance(affinity, dict) or affinity.keys() - {"nodeAffinity", "podAffinity", "podAntiAffinity"}:
         raise ValueError("must be a map of node_affinity, pod_affinity and pod_anti_affinity, as in a pod spec")
@@ -77,6 +94,7 @@ def _affinity(value: Any) -> dict[str, Any]:
 
 
 def _constraints(value: Any) -> list[dict[str, Any]]:
+    """Return a user's `topology_spread_constraints` as a pod spec has them."""
     constraints = _manifest([value] if isinstance(value, dict) else value)
     if not isinstance(constraints, list) or not all(isinstance(c, dict) and "topologyKey" in c for c in constraints):
         raise ValueError("must be a list of maps, each with a topology_key, as in a pod spec")
@@ -84,6 +102,7 @@ def _constraints(value: Any) -> list[dict[str, Any]]:
 
 
 def _claim_name(value: Any) -> str:
+    """Return a template for the names of PersistentVolumeClaims, and refuse one that gives an invalid name."""
     template = values.word(value)
     if not labels.is_dns_name(pvc_name(template, 0, 0)):
         raise values.InputError(
@@ -93,17 +112,21 @@ def _claim_name(value: Any) -> str:
 
 
 def pvc_name(template: str, shard: int, node: int) -> str:
-    """The name of a pod's PersistentVolumeClaim."""
+    """Return the name of a pod's PersistentVolumeClaim."""
     return template.replace("{shard}", str(shard)).replace("{node}", str(node))
 
 
 class Storage(Spec):
+    """Where the PersistentVolumeClaims of a pinning's pods are to be found."""
+
     namespace: Word = "default"
     claim_name: Annotated[str, PlainValidator(_claim_name)] | None = None
     storage_class: Word | None = None
 
 
 class PinningSpec(Spec):
+    """The inputs of a ZonePinning."""
+
     zones: Annotated[tuple[str, ...], PlainValidator(_zones), PlainSerializer(list)] | None = None
     shards: Annotated[Count, between(1, values.MAX_PINNED_PODS)]
     replicas_per_shard: Annotated[Count, between(0, values.MAX_PINNED_PODS - 1)] = 0
@@ -119,6 +142,8 @@ PodIndex = tuple[int, int]  # shard and node; node 0 is the primary
 
 
 class Pinning(Document):
+    """The plan of a ZonePinning, as Pulumi's state keeps it."""
+
     format: int = 2
     spec: PinningSpec
     pool: str | None = None
@@ -133,11 +158,12 @@ class Pinning(Document):
 
     @property
     def named_zones(self) -> list[str]:
-        """Those of `zones`, and then those that only `overrides` has."""
+        """The zones of `zones`, and then those that only `overrides` has."""
         return list(dict.fromkeys([*(self.spec.zones or ()), *sorted(self.spec.overrides.values())]))
 
     @property
     def pods(self) -> dict[str, str]:
+        """Each pod's zone, by `<shard>-<node>`."""
         return {pod_name(pod): zone for pod, zone in self.zones.items()}
 
     @property
@@ -153,8 +179,10 @@ class Pinning(Document):
         return lost
 
     def outputs(self) -> dict[str, Any]:
+        """Return the resource's outputs."""
         return {"pods": self.pods, "zone_loss": self.zone_loss} | self.spec.model_dump(mode="json")
 
 
 def pod_name(pod: PodIndex) -> str:
+    """Return `<shard>-<node>`, by which inputs and outputs name a pod."""
     return f"{pod[0]}-{pod[1]}"

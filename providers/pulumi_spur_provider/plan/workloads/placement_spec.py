@@ -17,11 +17,15 @@ MAX_REPLICAS = 50_000
 
 
 class Reserve(Spec):
+    """What a placement leaves free on every node."""
+
     cpu: Millicores = 0
     memory: Bytes = 0
 
 
 class Service(Spec):
+    """The replicas of one service, and what each needs."""
+
     node_type: LabelValue | None = None
     node_selector: Labels = {}
     cpu: Millicores = 0
@@ -32,32 +36,39 @@ class Service(Spec):
 
     @model_validator(mode="after")
     def _one_type(self) -> "Service":
+        """Refuse a `node_selector` that asks for another node type than `node_type` does."""
         if self.node_type and self.node_selector.get(labels.NODE_TYPE, self.node_type) != self.node_type:
             raise InputError("node_selector and node_type ask for different types", f"Leave {labels.NODE_TYPE} out.")
         return self
 
     @property
     def demand(self) -> tuple[int, int, int]:
+        """The millicores, bytes and GPUs that one replica requests."""
         return self.cpu, self.memory, self.gpus
 
     @property
     def selector(self) -> dict[str, str]:
+        """The labels that a replica's Node must have, its node type included."""
         return self.node_selector | ({labels.NODE_TYPE: self.node_type} if self.node_type else {})
 
 
 class PlacementSpec(Spec):
+    """The inputs of a Placement."""
+
     services: dict[Word, Service]
     reserve: Reserve = Reserve.model_construct()
 
 
 class Target(Part):
-    """What a pod must know of a pool."""
+    """The node type and the taints of a pool that replicas can be placed on."""
 
     node_type: str
     taints: list[dict[str, str]]
 
 
 class Placement(Document):
+    """The plan of a Placement, as Pulumi's state keeps it."""
+
     format: int = 2
     spec: PlacementSpec
     name: str
@@ -68,6 +79,7 @@ class Placement(Document):
 
     @property
     def nodes(self) -> str:
+        """The hostlist of the nodes in `utilization`."""
         return hostlist.fold(self.utilization)
 
     @property
@@ -84,6 +96,7 @@ class Placement(Document):
         return self.name if labels.is_value(self.name) else hashlib.sha256(self.name.encode()).hexdigest()[:16]
 
     def pools_for(self, service: Service) -> list[str]:
+        """Return the pools that a service may run on: those of its node type or, if it has none, the untainted."""
         return [
             name
             for name, pool in sorted(self.pools.items())
@@ -91,9 +104,11 @@ class Placement(Document):
         ]
 
     def outputs(self) -> dict[str, Any]:
+        """Return the resource's outputs."""
         services = {name: self._for_pods(service) for name, service in self.spec.services.items()}
         replicas = (f"{name}-{i}" for name, service in self.spec.services.items() for i in range(service.replicas))
-        unplaced = [replica for replica in replicas if replica not in self.assignments]  # as terms leave no room now
+        unplaced = [replica for replica in replicas if replica not in self.assignments]
+        # A replica is unplaced while a pool's `until` or `schedule` leaves no room for it.
         return ({"unplaced": unplaced} if unplaced else {}) | {
             "assignments": self.assignments,
             "utilization": self.utilization,
@@ -103,6 +118,7 @@ class Placement(Document):
         }
 
     def _for_pods(self, service: Service) -> dict[str, Any]:
+        """Return what the SDK's `scheduling()` needs to write the pod spec of this service."""
         pools = self.pools_for(service)
         taints = {tuple(taint.values()): taint for pool in pools for taint in self.pools[pool].taints}
         gpus = {labels.GPU_RESOURCE: str(service.gpus)} if service.gpus else {}
