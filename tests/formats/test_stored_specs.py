@@ -193,6 +193,27 @@ def test_a_spec_that_is_added_later_needs_nothing_to_be_read_by_its_types():
     assert spec.model_dump(mode="json") == data | {"added": []}
 
 
+@pytest.mark.parametrize("is_built_first", [False, True])
+def test_so_does_one_that_a_document_has_twice(is_built_first):
+    """Pydantic builds a model's schema once, and refers to that elsewhere."""
+
+    class Twice(Spec):
+        text: Annotated[str, PlainValidator(refuse)]
+
+    class Outer(Spec):
+        inner: Twice
+
+    class Both(stored.Document):
+        outer: Outer
+        first: Twice
+        second: Twice
+
+    if is_built_first:
+        Outer.model_rebuild()
+    data = {"format": 1, "outer": {"inner": {"text": "a"}}, "first": {"text": "b"}, "second": {"text": "c"}}
+    assert json.loads(stored.load(Both, json.dumps(data), "it").dump()) == data
+
+
 def pool_with(**spec):
     return json.dumps({"format": 3, "resource": "p", "stack": "s", "spec": {"name": "p"} | spec})
 

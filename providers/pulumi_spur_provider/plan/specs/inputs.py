@@ -49,7 +49,10 @@ class Spec(BaseModel):
         def validate(value: Any, rules_for_input: Callable[[Any], Any], info: ValidationInfo) -> Any:
             return rules_for_input(value) if info.context is None else stored_specs.read(cls, value, info.context)
 
-        return core_schema.with_info_wrap_validator_function(validate, handler(source))
+        # A second field of this type gets only a reference to the schema, so that must lead to the wrapper too.
+        rules: Any = dict(handler.resolve_ref_schema(handler(source)))
+        reference = rules.pop("ref", None)
+        return core_schema.with_info_wrap_validator_function(validate, rules, ref=reference)
 
 
 S = TypeVar("S", bound=Spec)
