@@ -44,7 +44,7 @@ def named(key):
 def test_the_formula():
     outcome = pin()
     assert outcome.accepted.pods == {"0-0": "a", "0-1": "b", "1-0": "b", "1-1": "c", "2-0": "c", "2-1": "a"}
-    assert outcome.warning == ""
+    assert not outcome.warnings
     assert list(pin(zones="a,b,c,d", shards=2).accepted.pods.values()) == ["a", "b", "b", "c"]
 
 
@@ -62,79 +62,97 @@ def test_growth_moves_no_pod_and_zone_loss_is_what_it_says(zones, shards, replic
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("given", "input", "fact"),
     [
-        ({"zones": []}, "takes 1 to 32"),
-        ({"zones": [f"z{n}" for n in range(33)]}, "takes 1 to 32"),
-        ({"zones": ["a", "a"]}, 'lists "a" more than once'),
-        ({"zones": ["a", ""]}, "is blank"),
-        ({"zones": ["a", "-b"]}, "is not a Kubernetes label value"),
-        ({"zones": ["a", "z" * 64]}, "is not a Kubernetes label value"),
-        ({"shards": 0}, "out of range"),
-        ({"shards": 1_000_000}, "out of range"),
-        ({"shards": 5000, "replicas_per_shard": 5000}, "the limit is 10,000"),
-        ({"zone_spread": "Preferred"}, "zone_spread is Preferred"),
-        ({"zone_spread": {"shard": {"mode": "Disabled"}, "pods": {"mode": "Required"}}}, "zone_spread is Required"),
-        ({"node_selector": {ZONE: "a"}}, "even if its value agrees"),
-        ({"affinity": node_affinity([zone("In", "a", "b")])}, "rules out zone c of pods 1-1, 2-0"),
-        ({"affinity": node_affinity([zone("NotIn", "a")])}, "rules out zone a"),
-        ({"affinity": {"pod_anti_affinity": {REQUIRED: [{"topology_key": ZONE}]}}}, "pinning puts 2 in zone a"),
-        ({"affinity": node_affinity([named("kubernetes.io/hostname")])}, "none of them is in zone b"),
-        (
-            {
-                "affinity": {
-                    "node_affinity": {REQUIRED: {"node_selector_terms": [{"match_fields": [named("metadata.name")]}]}}
-                }
-            },
-            "none of them is in zone b",
-        ),
-        ({"affinity": {"node_affinity": {REQUIRED: "a"}}}, "not laid out as in a pod spec"),
-        (
-            {"topology_spread_constraints": [{"topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}]},
-            "one zone to choose",
-        ),
-        ({"zones": ["a", "b", "e"]}, 'zone "e" has no node in the cluster'),
-        ({"storage": {"claim_name": "data-{shard}"}}, "gives several pods one claim"),
-        ({"storage": {"claim_name": "{pod}"}}, "does not give a Kubernetes name"),
-        (
-            {"storage": STORAGE, "volumes": [Volume("v", "default/data-0-1", zones=("a",))]},
-            "pod 0-1 is pinned to zone b",
-        ),
-        ({"storage": STORAGE, "volumes": [Volume("v", "default/data-0-0", nodes=("n-c",))]}, "bound to volume v in c"),
-        ({"storage": STORAGE, "classes": [StorageClass("fast", False, True)]}, '"fast" has Immediate binding'),
+        ({"zones": []}, "zones", "1 to 32"),
+        ({"zones": [f"z{n}" for n in range(33)]}, "zones", "1 to 32"),
+        ({"zones": ["a", "a"]}, "zones", "more than once"),
+        ({"zones": ["a", ""]}, "zones", "blank"),
+        ({"zones": ["a", "-b"]}, "zones", "label value"),
+        ({"zones": ["a", "z" * 64]}, "zones", "label value"),
+        ({"shards": 0}, "shards", "range"),
+        ({"shards": 1_000_000}, "shards", "range"),
+        ({"affinity": {"node_affinity": {REQUIRED: "a"}}}, "affinity", "pod spec"),
+        ({"storage": {"claim_name": "{pod}"}}, "storage.claim_name", "Kubernetes name"),
     ],
 )
-def test_errors(given, message):
-    assert message in pin(**given).error
+def test_invalid_inputs(given, input, fact):
+    (error,) = pin(**given).report.errors
+    assert (error.code, error.input) == ("invalid-input", input)
+    assert fact in str(error)
+
+
+BY_FIELD = {"node_affinity": {REQUIRED: {"node_selector_terms": [{"match_fields": [named("metadata.name")]}]}}}
+
+
+def volume(pod, **where):
+    return {"storage": STORAGE, "volumes": [Volume("v", f"default/data-{pod}", **where)]}
+
+
+def apart(**term):
+    return {"affinity": {"pod_anti_affinity": {REQUIRED: [term]}}}
 
 
 @pytest.mark.parametrize(
-    ("given", "warning"),
+    ("given", "code", "facts"),
     [
-        ({"zone_spread": "Disabled", "affinity": node_affinity([zone("In", "a")], [zone("In", "b", "c")])}, ""),
-        ({"topology_spread_constraints": [{"topology_key": "kubernetes.io/hostname"}]}, ""),
-        ({"affinity": {"pod_anti_affinity": {REQUIRED: [{"topology_key": ZONE, "match_label_keys": ["shard"]}]}}}, ""),
-        ({"storage": STORAGE, "volumes": [Volume("v", "default/data-0-1", zones=("b",))]}, ""),
-        ({"storage": STORAGE, "volumes": [Volume("v", "other/data-0-1", zones=("a",))]}, ""),
-        ({"replicas_per_shard": 0}, "losing zone a loses every copy of shard 0"),
-        ({"affinity": {"pod_anti_affinity": {REQUIRED: [{"topology_key": ZONE, "namespaces": ["x"]}]}}}, "puts 2 in"),
-        ({"shards": 4}, "some primaries share a zone"),
-        ({"storage": STORAGE, "volumes": None}, "volumes could not be checked"),
-        ({"node_selector": {"disk": "ssd"}}, "no node in zone a, b or c has the labels yet"),
+        ({"shards": 5000, "replicas_per_shard": 5000}, "too-many-pods", ["10,000"]),
+        ({"zone_spread": "Preferred"}, "zone-spread-conflict", ["Preferred"]),
+        (
+            {"zone_spread": {"shard": {"mode": "Disabled"}, "pods": {"mode": "Required"}}},
+            "zone-spread-conflict",
+            ["Required"],
+        ),
+        ({"node_selector": {ZONE: "a"}}, "node-selector-sets-zone", []),
+        ({"affinity": node_affinity([zone("In", "a", "b")])}, "affinity-excludes-zone", ["zone c", "1-1, 2-0"]),
+        ({"affinity": node_affinity([zone("NotIn", "a")])}, "affinity-excludes-zone", ["zone a"]),
+        (apart(topology_key=ZONE), "zone-anti-affinity-conflict", ["2 in zone a"]),
+        ({"affinity": node_affinity([named("kubernetes.io/hostname")])}, "affinity-excludes-zone", ["zone b"]),
+        ({"affinity": BY_FIELD}, "affinity-excludes-zone", ["zone b"]),
+        (
+            {"topology_spread_constraints": [{"topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}]},
+            "zone-spread-conflict",
+            [],
+        ),
+        ({"zones": ["a", "b", "e"]}, "zone-has-no-node", ['"e"']),
+        ({"storage": {"claim_name": "data-{shard}"}}, "volume-claim-shared", []),
+        (volume("0-1", zones=("a",)), "volume-in-wrong-zone", ["pod 0-1", "zone b"]),
+        (volume("0-0", nodes=("n-c",)), "volume-in-wrong-zone", ["v in zone c"]),
+        ({"storage": STORAGE, "classes": [StorageClass("fast", False, True)]}, "immediate-volume-binding", ['"fast"']),
     ],
 )
-def test_what_is_allowed(given, warning):
+def test_errors(given, code, facts):
+    (error,) = pin(**given).report.errors
+    assert error.code == code
+    assert [fact for fact in facts if fact not in error.summary] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "warnings"),
+    [
+        ({"zone_spread": "Disabled", "affinity": node_affinity([zone("In", "a")], [zone("In", "b", "c")])}, {}),
+        ({"topology_spread_constraints": [{"topology_key": "kubernetes.io/hostname"}]}, {}),
+        (apart(topology_key=ZONE, match_label_keys=["shard"]), {}),
+        (volume("0-1", zones=("b",)), {}),
+        ({"storage": STORAGE, "volumes": [Volume("v", "other/data-0-1", zones=("a",))]}, {}),
+        ({"replicas_per_shard": 0}, {"shard-in-one-zone": ""}),
+        (apart(topology_key=ZONE, namespaces=["x"]), {"zone-anti-affinity-conflict": ""}),
+        ({"shards": 4}, {"primaries-share-zone": ""}),
+        ({"storage": STORAGE, "volumes": None}, {"volumes-not-checked": ""}),
+        ({"node_selector": {"disk": "ssd"}}, {"zone-lacks-labels": "n-a,n-b,n-c"}),
+    ],
+)
+def test_what_is_allowed(given, warnings):
     outcome = pin(**given)
-    assert not outcome.error
-    assert warning in outcome.warning if warning else not outcome.warning
+    assert (outcome.errors, outcome.warnings) == ({}, warnings)
 
 
 def test_an_edit_of_zones_lists_the_moves_and_the_stranded_volumes_but_off_and_on_is_allowed():
     before = pin(storage=STORAGE).accepted
-    error = pin(before, zones=["a", "c", "b"], storage=STORAGE, volumes=[Volume("v", "default/data-1-0")]).error
-    assert "would move: 0-1 (b to c), 1-0 (b to c), 1-1 (c to b), 2-0 (c to b)." in error
-    assert "would be stranded: default/data-1-0 (in b)." in error
-    assert "zones cannot change" in pin(before, zones=["a", "b", "c", "d"]).error
+    swapped = pin(before, zones=["a", "c", "b"], storage=STORAGE, volumes=[Volume("v", "default/data-1-0")])
+    assert list(swapped.errors) == list(pin(before, zones=["a", "b", "c", "d"]).errors) == ["zones-changed"]
+    assert ": 0-1 (b to c), 1-0 (b to c), 1-1 (c to b), 2-0 (c to b)." in swapped.error
+    assert ": default/data-1-0 (in b)." in swapped.error
     off = pin(before, zones=None).accepted
     assert off.pods == {}
     assert pin(off, zones=["c", "b"]).accepted.pods["0-0"] == "c"
@@ -143,7 +161,7 @@ def test_an_edit_of_zones_lists_the_moves_and_the_stranded_volumes_but_off_and_o
 @pytest.mark.parametrize(
     ("given", "code", "parts"),
     [
-        ({"zones": ["a", "x", "y"]}, "zone-has-no-node", ['zones "x", "y" have no node']),
+        ({"zones": ["a", "x", "y"]}, "zone-has-no-node", ['"x", "y"']),
         ({"replicas_per_shard": 0}, "shard-in-one-zone", ["zone a", "zone b", "zone c"]),
         ({"affinity": node_affinity([named("kubernetes.io/hostname")])}, "affinity-excludes-zone", ["zone b or c"]),
         (
@@ -169,18 +187,20 @@ def test_like_problems_share_one_diagnostic(given, code, parts):
     ],
 )
 def test_a_required_constraint_that_is_not_checked_is_named(given, rule):
-    assert f"did not check the required {rule}" in pin(**given).note
+    (note,) = pin(**given).report.notes
+    assert note.code == "constraints-not-checked"
+    assert rule in note.summary
 
 
 def test_a_preference_is_not_named():
     preferred = [{"topology_key": "rack", "when_unsatisfiable": "ScheduleAnyway"}]
-    assert pin(topology_spread_constraints=preferred).note == ""
+    assert not pin(topology_spread_constraints=preferred).notes
 
 
 def test_pods_that_must_be_apart_need_as_many_nodes_in_their_zone():
-    term = {"topology_key": "kubernetes.io/hostname"}
-    assert "zone a has 1 value for 2 pods" in pin(affinity={"pod_anti_affinity": {REQUIRED: [term]}}).warning
-    assert pin(affinity={"pod_anti_affinity": {REQUIRED: [term | {"match_label_keys": ["shard"]}]}}).warning == ""
+    key = "kubernetes.io/hostname"
+    assert list(pin(**apart(topology_key=key)).warnings) == ["too-few-nodes-apart"]
+    assert not pin(**apart(topology_key=key, match_label_keys=["shard"])).warnings
 
 
 def test_a_zone_that_this_same_update_empties():
@@ -190,4 +210,6 @@ def test_a_zone_that_this_same_update_empties():
     live = {name: NodeObject({ZONE: member.zone, "pulumi-spur/pool": "p"}) for name, member in pool.members.items()}
     before = pin(hosts=hosting.of_pool(pool, today, live)).accepted
     for hosts in (hosting.of_pool(shrunk, today, live), hosting.of_cluster(plans.HOME, [shrunk], today, live)):
-        assert 'zone "c" has no node' in pin(before, hosts).error
+        (error,) = pin(before, hosts).report.errors
+        assert error.code == "zone-has-no-node"
+        assert '"c"' in error.summary

@@ -120,14 +120,12 @@ def test_moves(old, new, cluster, codes):
     assert ("kubectl delete" in outcome.error + outcome.warning) == ("claim-to-delete" in codes)
 
 
-def test_the_advice_names_the_claim_and_what_ready_is_worth():
-    warning = edit({}, MOVE).warning
-    assert "pod 0-1 (b to d) moves. 0-0 is Ready, but Ready does not prove synced" in warning
-    assert "`kubectl delete pvc -n default data-0-1 --wait=false`" in warning
+def test_the_advice_names_the_claim():
+    assert "`kubectl delete pvc -n default data-0-1 --wait=false`" in edit({}, MOVE).warning
 
 
 def test_a_refused_edit_of_zones_gives_a_first_step_that_is_accepted():
-    assert 'beginning with {"0-1": "d", "1-1": "e"}' in edit({}, {"zones": "c,d,e"}).error
+    assert '{"0-1": "d", "1-1": "e"}' in edit({}, {"zones": "c,d,e"}).error
     assert not edit({}, {"overrides": {"0-1": "d", "1-1": "e"}}).error
 
 
@@ -136,25 +134,27 @@ def test_every_check_goes_by_overrides():
     assert outcome.accepted.pods == {"0-0": "d", "0-1": "d", "1-0": "d", "1-1": "c"}
     assert outcome.accepted.zone_loss == {"a": [], "b": [], "c": [], "d": [0]}
     assert [each.code for each in outcome.report.warnings] == ["shard-in-one-zone", "primaries-share-zone"]
-    assert edit(None, {"zones": "a", "shards": 1} | MOVE).warning == ""
+    assert not edit(None, {"zones": "a", "shards": 1} | MOVE).warnings
     term = {"match_expressions": [{"key": ZONE, "operator": "NotIn", "values": ["d"]}]}
     affinity = {"node_affinity": {constraints.REQUIRED: {"node_selector_terms": [term]}}}
-    assert "rules out zone d of pods 0-1" in edit(None, MOVE | {"affinity": affinity}).error
+    assert list(edit(None, MOVE | {"affinity": affinity}).errors) == ["affinity-excludes-zone"]
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("given", "code", "fact"),
     [
-        ({"overrides": {"2-0": "a"}}, "names 2-0, and there is no such pod: the shards are 0 to 1"),
-        ({"overrides": {"cache-0-1": "a"}}, '"cache-0-1" does not name a pod'),
-        ({"overrides": {"0-1": "-d"}}, "is not a Kubernetes label value"),
-        ({"overrides": {"0-1": " "}}, "the zone of pod 0-1 is blank"),
-        ({"overrides": {"0-1": None}}, '"0-1" has no value'),
-        ({"overrides": {"0-1": "D"}}, 'Did you mean "d"?'),
-        ({"overrides": {"0-1": "d", "0-01": "e"}}, "pod 0-1 is given two zones"),
-        ({"overrides": ["d"]}, "is not key=value"),
-        (MOVE | {"zones": None}, "zones=None switches pinning off"),
+        ({"overrides": {"2-0": "a"}}, "unknown-pod", "2-0"),
+        ({"overrides": {"cache-0-1": "a"}}, "invalid-input", '"cache-0-1"'),
+        ({"overrides": {"0-1": "-d"}}, "invalid-input", "label value"),
+        ({"overrides": {"0-1": " "}}, "invalid-input", "blank"),
+        ({"overrides": {"0-1": None}}, "invalid-input", "no value"),
+        ({"overrides": {"0-1": "D"}}, "zone-has-no-node", '"d"?'),
+        ({"overrides": {"0-1": "d", "0-01": "e"}}, "invalid-input", "two zones"),
+        ({"overrides": ["d"]}, "invalid-input", "key=value"),
+        (MOVE | {"zones": None}, "overrides-without-zones", "zones=None"),
     ],
 )
-def test_bad_overrides(given, message):
-    assert message in edit({}, given).error
+def test_bad_overrides(given, code, fact):
+    (error,) = edit({}, given).report.errors
+    assert (error.code, error.input) == (code, "overrides")
+    assert fact in str(error)

@@ -16,6 +16,7 @@ from support.plans import HOME, Outcome
 GENERAL = plans.pool(name="general", partition="batch", size=3, labels={"disk": "ssd"}).accepted
 TRAINING = plans.pool(name="training", partition="gpu", size=2, taints="amd.com/gpu:NoSchedule").accepted
 RUNNING = plans.running(plans.fleet(), HOME, GENERAL, TRAINING)
+NO_ROOM = {"insufficient-capacity": "cpu[1-3]"}
 
 
 def nodes(cpu=32_000, slots=110, **more):
@@ -62,7 +63,7 @@ def test_a_newcomer_moves_a_service_only_if_nothing_else_fits_and_says_so():
     before = place(spread).accepted
     outcome = place(spread | {"large": {"cpu": 32}}, before)
     assert len(before.assignments.items() - outcome.accepted.assignments.items()) == 1
-    assert outcome.note.startswith("moves a-")
+    assert list(outcome.notes) == ["replicas-moved"]
 
 
 def test_a_service_moves_when_its_node_loses_the_type_or_leaves_but_not_when_it_is_down():
@@ -78,14 +79,14 @@ def test_a_service_moves_when_its_node_loses_the_type_or_leaves_but_not_when_it_
     down = plans.running(plans.fleet(missing="cpu1"), HOME, GENERAL, TRAINING)
     outcome = place(services | {"new": {"cpu": 1}}, before, on=down)
     assert outcome.accepted.assignments == {"api-0": "cpu1", "new-0": "cpu2"}
-    assert "cpu1 is down. api-0 will stay planned there" in outcome.warning
+    assert outcome.warnings == {"planned-node-not-ready": "cpu1"}
 
 
 def test_a_label_that_others_set_counts_and_is_not_gone_while_it_cannot_be_read():
     services = {"api": {"node_selector": "cpu-model=new"}}
     before = place(services, live={"cpu2": NodeObject({"cpu-model": "new"})}).accepted
     assert place(services, before).accepted.assignments == {"api-0": "cpu2"}
-    assert "needs the label cpu-model=new" in place(services, before, live={"cpu2": NodeObject()}).error
+    assert place(services, before, live={"cpu2": NodeObject()}).errors == {"no-node-has-label": "cpu[1-3]"}
 
 
 def test_other_peoples_pods_count_but_push_nothing_out_and_our_own_do_not():
@@ -96,57 +97,50 @@ def test_other_peoples_pods_count_but_push_nothing_out_and_our_own_do_not():
     assert before.assignments == {"api-0": "cpu1"}
     crowded = place(services, before, pods=[theirs])
     assert crowded.accepted == before
-    assert "other pods have taken room on cpu1" in crowded.warning
+    assert crowded.warnings == {"node-overcommitted": "cpu1"}
 
 
 @pytest.mark.parametrize(
-    ("service", "more", "messages"),
+    ("service", "more", "errors", "facts"),
     [
-        ({"node_type": "trainig"}, {}, ['service "s" needs node type "trainig"', 'Did you mean "training"?']),
-        ({"node_selector": "disk=hdd"}, {}, ['needs the label disk=hdd, which none of cpu[1-3] in pool "general" has']),
-        ({}, {"pools": [TRAINING]}, ["has no node_type, and every pool has taints"]),
-        ({}, {"live": {f"cpu{n}": NodeObject(cordoned=True) for n in "123"}}, ["cpu[1-3] are cordoned"]),
+        ({"node_type": "trainig"}, {}, {"unknown-node-type": ""}, ['"trainig"', '"training"?']),
+        ({"node_selector": "disk=hdd"}, {}, {"no-node-has-label": "cpu[1-3]"}, ["disk=hdd"]),
+        ({}, {"pools": [TRAINING]}, {"all-pools-tainted": ""}, []),
+        ({}, {"live": nodes(cordoned=True)}, {"no-ready-node": "cpu[1-3]"}, ["cordoned"]),
+        ({"memory": "200Gi"}, {}, NO_ROOM, ["200Gi", "128Gi", "72Gi", "would not help"]),
+        ({"gpus": 1}, {}, NO_ROOM, ["1 GPU short"]),
+        ({"cpu": 16, "replicas": 10}, {}, NO_ROOM, ["160 CPU", "64 CPU", "two more nodes in pool general"]),
+        ({"cpu": 20, "replicas": 4}, {}, NO_ROOM, ["s-3", "8 CPU", "one more node in pool general"]),
+        ({"cpu": 31}, {"reserve": {"cpu": 2}}, NO_ROOM, [" 1 CPU"]),
+        ({"cpu": "10m", "replicas": 335}, {}, NO_ROOM, ["335 pod slots", " 5 pod slots", "one more node"]),
         (
-            {"memory": "200Gi"},
             {},
-            ["s-0 needs 200Gi of memory", "has 128Gi of memory free: 72Gi of memory short", "would not help"],
+            {"live": nodes(taints=(Taint("theirs", "NoSchedule"),))},
+            {"no-ready-node": "cpu[1-3]"},
+            ["theirs:NoSchedule"],
         ),
-        ({"gpus": 1}, {}, ["1 GPU short"]),
-        (
-            {"cpu": 16, "replicas": 10},
-            {},
-            ["need 160 CPU", "64 CPU short", "is proved", "two more nodes in pool general"],
-        ),
-        ({"cpu": 20, "replicas": 4}, {}, ["s-3 needs 20 CPU", "8 CPU short", "one more node in pool general"]),
-        ({"cpu": 31}, {"reserve": {"cpu": 2}}, ["1 CPU short"]),
-        (
-            {"cpu": "10m", "replicas": 335},
-            {},
-            ["335 replicas need 335 pod slots on cpu[1-3]", "5 pod slots short", "one more node in pool general"],
-        ),
-        ({}, {"live": nodes(taints=(Taint("theirs", "NoSchedule"),))}, ["are tainted with theirs:NoSchedule"]),
-        ({"replicas": 1_000_000}, {}, ["the limit is 50,000"]),
-        ({"memroy": "1Gi"}, {}, ['unknown input "services.s.memroy". Did you mean "memory"?']),
-        ({"cpu": "500M"}, {}, ['as in "500m"']),
+        ({"replicas": 1_000_000}, {}, {"too-many-replicas": ""}, ["50,000"]),
+        ({"memroy": "1Gi"}, {}, {"unknown-input": ""}, ['"services.s.memroy"', '"memory"?']),
+        ({"cpu": "500M"}, {}, {"invalid-input": ""}, ['"500m"']),
     ],
 )
-def test_a_failure_says_what_is_short_and_what_would_fix_it(service, more, messages):
-    error = place({"s": service}, **more).error
-    for message in messages:
-        assert message in error
+def test_a_failure_says_what_is_short_and_what_would_fix_it(service, more, errors, facts):
+    outcome = place({"s": service}, **more)
+    assert outcome.errors == errors
+    assert [fact for fact in facts if fact not in outcome.error] == []
 
 
 def test_services_with_the_same_problem_share_one_diagnostic():
     (error,) = place({name: {"node_selector": "disk=hdd"} for name in "ab"}).report.errors
     assert (error.code, error.input, error.nodes) == ("no-node-has-label", "services", {"cpu1", "cpu2", "cpu3"})
-    assert error.summary.startswith('each of the services "a", "b" needs the label disk=hdd')
+    assert '"a", "b"' in error.summary
 
 
 def test_the_architecture_passes_until_a_kubelet_has_said_it():
     service = {"a": {"node_selector": {"kubernetes.io/arch": "amd64"}}}
     assert place(service).accepted.assignments == {"a-0": "cpu1"}
     arm = {name: NodeObject({"kubernetes.io/arch": "arm64"}) for name in GENERAL.members}
-    assert "needs the label kubernetes.io/arch=amd64" in place(service, live=arm).error
+    assert place(service, live=arm).errors == {"no-node-has-label": "cpu[1-3]"}
 
 
 def test_a_diff_shows_the_pools_types_and_taints():
@@ -174,7 +168,7 @@ def test_a_node_holds_110_pods_or_what_its_node_says(live, most):
 )
 def test_the_larger_of_the_reserve_and_what_kubernetes_takes_is_taken_off(site, largest):
     assert place({"a": {"cpu": largest}}, **site).accepted.assignments
-    assert "1 CPU short" in place({"a": {"cpu": largest + 1}}, **site).error
+    assert place({"a": {"cpu": largest + 1}}, **site).errors == NO_ROOM
 
 
 @pytest.mark.parametrize("site", [{"live": nodes(31_000)}, {"live": nodes(slots=1)}, {"daemons": [daemon(2000)]}])
@@ -187,5 +181,5 @@ def test_new_knowledge_only_warns_of_replicas_that_are_planned_already(site):
 
 
 def test_daemon_sets_that_cannot_be_listed_are_said_not_to_be_counted():
-    assert "did not count the DaemonSets that will run on cpu[1-3]" in place({}, pools=[GENERAL], daemons=None).note
-    assert place({}, pools=[GENERAL], live=nodes(), daemons=None).note == ""
+    assert place({}, pools=[GENERAL], daemons=None).notes == {"daemon-sets-unchecked": "cpu[1-3]"}
+    assert not place({}, pools=[GENERAL], live=nodes(), daemons=None).notes

@@ -56,24 +56,25 @@ def test_an_edit_of_the_list_drops_only_what_it_takes_out(relabelled, zones, the
 
 
 @pytest.mark.parametrize(
-    ("selector", "message"),
+    ("selector", "code", "fact"),
     [
-        ({"zone": []}, "selector: has an empty list, which no node can match. Give each key one value or more."),
-        ({"zone": ["a", None]}, "selector: has no value"),
-        ({"zone": ["A", "x"]}, 'selector zone in (A,x) matches no node. None has zone=A or zone=x. Did you mean "a"?'),
-        ("zone=a,zone=b", '"zone" is given two values'),
-        ("zone=a,b", '"b" is not key=value'),
+        ({"zone": []}, "invalid-input", "empty list"),
+        ({"zone": ["a", None]}, "invalid-input", "no value"),
+        ({"zone": ["A", "x"]}, "selector-matches-nothing", '"a"?'),
+        ("zone=a,zone=b", "invalid-input", "two values"),
+        ("zone=a,b", "invalid-input", "key=value"),
     ],
 )
-def test_what_is_refused(selector, message):
-    assert message in pool(selector=selector).error
+def test_what_is_refused(selector, code, fact):
+    (error,) = pool(selector=selector).report.errors
+    assert (error.code, error.input) == (code, "selector")
+    assert fact in str(error)
 
 
 def test_a_misspelt_value_is_warned_of_once_and_refused_where_it_replaces_one():
-    hint = 'selector: no node has zone=B. Did you mean "b"?'
     first = pool(**gpus("a", "B"))
-    assert (first.names, first.warning) == ("gpu[01,04]", hint)
-    assert not pool(running(fleet(), HOME, first.claim), first.claim, **gpus("a", "B", "c")).warning
+    assert (first.names, list(first.warnings)) == ("gpu[01,04]", ["unknown-selector-value"])
+    assert not pool(running(fleet(), HOME, first.claim), first.claim, **gpus("a", "B", "c")).warnings
 
     before = pool(**gpus("a", "b")).accepted
-    assert pool(running(fleet(), HOME, before), before, **gpus("a", "B")).error == hint
+    assert list(pool(running(fleet(), HOME, before), before, **gpus("a", "B")).errors) == ["unknown-selector-value"]

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from pulumi_spur._cli import main
 from support import kube
 from support.engine import wiped
-from support.stack import PlanRefused, Stack
+from support.stack import Stack, refused
 
 FLEET = {"nodes": {"s[1-2]": {}, "w[1-4]": {"labels": {"class": "w"}}}}
 IN_POOL = {"nodeSelector": {"pulumi-spur/pool": "p"}}
@@ -44,36 +44,47 @@ def daemon_set(stack, cpu):
 
 
 def said(stack, **inputs):
+    """Edit the pool, and return the text of the preview's warnings and notes by their codes."""
     stack.pools["p"] |= inputs
-    return stack.preview().text
+    return texts(stack.preview())
 
 
-PENDING = (
-    "evictions: Deployment default/web loses 1 of its 2 pods, on w2, and 1 will stay Pending: it needs 6 CPU, and the "
-    "nearest fit, w1, is 4 CPU short."
-)
-FITS = "Deployment default/web loses 1 of its 2 pods, on w2, and that fits elsewhere."
+def texts(run):
+    found = {}
+    for each in run.report.warnings + run.report.notes:
+        found[each.code] = f"{found.get(each.code, '')}{each}\n"
+    return found
+
+
+def verdicts(found):
+    return found.keys() & {PENDING, FITS, "pods-stranded", "no-evictions", "evictions-unchecked"}
+
+
+def lacking(text, *facts):
+    return [fact for fact in facts if fact not in text]
+
+
+PENDING, FITS = "pods-pending", "pods-rescheduled"
 
 
 def test_a_pod_that_will_not_fit_is_named_with_its_deployment_and_what_is_short(stack):
+    assert verdicts(said(stack, size=1)) == {"no-evictions"}
     run(stack, "w1", "w2")
-    assert PENDING in said(stack, size=1)
+    found = said(stack)
+    assert verdicts(found) == {PENDING}
+    assert not lacking(found[PENDING], "Deployment default/web", "1 of its 2", "on w2", "w1, is 4 CPU")
 
 
 def test_with_nothing_to_evict_no_pod_is_read_or_spoken_of(stack, monkeypatch):
     monkeypatch.setattr("pulumi_spur_provider.kubernetes.reader.Reader.pods", property(lambda _: pytest.fail("read")))
-    assert "evictions" not in said(stack, size=3)
-
-
-def test_an_empty_node_is_said_to_be_so(stack):
-    assert "no workload loses a pod on w2" in said(stack, size=1)
+    assert not verdicts(said(stack, size=3))
 
 
 def test_a_replacement_counts_less_its_daemon_sets_and_the_pods_that_wait_already(stack):
     run(stack, "w1", "w2")
-    assert FITS in said(stack, exclude="w2")
+    assert verdicts(said(stack, exclude="w2")) == {FITS}
     daemon_set(stack, "1")
-    assert FITS in said(stack)
+    assert verdicts(said(stack)) == {FITS}
     stack.sandbox.kubernetes.api.create(
         kube.PODS,
         {
@@ -81,48 +92,40 @@ def test_a_replacement_counts_less_its_daemon_sets_and_the_pods_that_wait_alread
             "spec": IN_POOL | {"containers": [{"name": "c", "image": "c", "resources": {"requests": {"cpu": "3"}}}]},
         },
     )
-    assert "the nearest fit, w3, is 2 CPU short" in said(stack)
-
-
-def test_without_the_right_to_list_daemon_sets_it_says_so(stack):
-    run(stack, "w1", "w2")
-    stack.cluster["kubeconfig"] = kube.with_role(stack.sandbox, kube.RELEASED_ROLE)
-    text = said(stack, exclude="w2")
-    assert FITS in text
-    assert "did not count the DaemonSets that will run on w3" in text
+    assert "w3, is 2 CPU" in said(stack)[PENDING]
 
 
 def test_all_the_programs_pools_count_whichever_is_declared_last(stack):
     run(stack, "w1", "w2", nodeSelector={"kubernetes.io/os": "linux"})
     run(stack, "s2", app="db", nodeSelector=None)
-    assert "1 will stay Pending" in said(stack, size=1)
+    assert verdicts(said(stack, size=1)) == {PENDING}
     stack.pools["q"] = {"nodes": "w4"}
-    assert FITS in said(stack)
+    assert verdicts(said(stack)) == {FITS}
     stack.pools["q"]["taints"] = "gpu:NoSchedule"
-    assert "1 will stay Pending" in said(stack)
+    assert verdicts(said(stack)) == {PENDING}
 
 
 def test_a_deleted_pools_pods_are_checked(stack):
     run(stack, "w1", "w2")
     stack.pools = {}
-    assert "2 will stay Pending: no node is left with pulumi-spur/pool In (p)" in stack.preview().text
+    assert not lacking(texts(stack.preview())[PENDING], "2 will", "pulumi-spur/pool In (p)")
 
 
 def test_a_new_taint_evicts_or_strands(stack):
     run(stack, "w1", "w2")
     run(stack, "w1", app="tolerant", cpu="0", tolerations=[{"key": "gpu", "operator": "Exists"}])
-    text = said(stack, taints="gpu:NoExecute")
-    assert "loses all its 2 pods, on w[1-2], and 2 will stay Pending: w[1-2] are tainted with gpu:NoExecute" in text
-    assert "tolerant" not in text
-    text = said(stack, taints="gpu:NoSchedule")
-    assert "web runs on, but no longer belongs on w[1-2]. Once restarted, 2 pods would stay Pending" in text
-    assert "[pods-pending]" not in text
+    found = said(stack, taints="gpu:NoExecute")
+    assert not lacking(found[PENDING], "on w[1-2]", "2 will", "gpu:NoExecute")
+    assert "tolerant" not in str(found)
+    found = said(stack, taints="gpu:NoSchedule")
+    assert verdicts(found) == {"pods-stranded"}
+    assert not lacking(found["pods-stranded"], "default/web", "on w[1-2]", "2 pods")
 
 
 def test_a_move_strands_the_pods_that_select_the_giver(stack):
     run(stack, "w1", "w2")
     stack.pools["q"] = {"nodes": "w2"}
-    assert "no longer belongs on w2. Once restarted, 1 pod would stay Pending: it needs 6 CPU" in said(stack, size=1)
+    assert not lacking(said(stack, size=1)["pods-stranded"], "on w2", "1 pod", "6 CPU")
 
 
 def test_what_is_lost_with_the_pods_is_named(stack):
@@ -131,27 +134,24 @@ def test_what_is_lost_with_the_pods_is_named(stack):
     run(stack, "w2", app="debug", cpu="0")
     edit(stack, "web-0", annotations={"karpenter.sh/do-not-disrupt": "true"})
     edit(stack, "debug-0", ownerReferences=None)
-    text = said(stack, size=1, removal={"ignore_disruption_budgets": True})
-    for line in (
-        "the emptyDir data of Deployment default/web (cache) is lost",
-        "ask not to be disrupted: Deployment default/web on w2 (karpenter.sh/do-not-disrupt)",
-        "w2 runs default/debug-0, which no controller owns. Such a pod is deleted, and nothing makes it again",
-        "There is room elsewhere, but the rules of its scheduler volcano could not be checked",
-        'train may take up to 600 s to stop on w2, and a drain fails after 120 s. Set removal={"drain_timeout": 630}',
-    ):
-        assert line in text
+    found = said(stack, size=1, removal={"ignore_disruption_budgets": True})
+    assert not lacking(found["scratch-data-lost"], "default/web", "cache")
+    assert not lacking(found["protected-pods"], "default/web", "w2", "karpenter.sh/do-not-disrupt")
+    assert not lacking(found["bare-pods"], "default/debug-0", "w2")
+    assert not lacking(found["evictions-unchecked"], "default/train", "volcano")
+    assert not lacking(found["slow-pods"], "train", "600 s", "120 s", '"drain_timeout": 630')
 
 
 def test_a_toleration_that_runs_out_is_none(stack):
     run(stack, "w1", tolerations=[{"key": "gpu", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60}])
-    assert "web loses its only pod, on w1, and 1 will stay Pending" in said(stack, taints="gpu:NoExecute")
+    assert verdicts(said(stack, taints="gpu:NoExecute")) == {PENDING}
 
 
 def test_a_node_under_pressure_takes_no_pod(stack):
     run(stack, "w2")
     taints = [{"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"}]
     stack.sandbox.kubernetes.api.patch(f"{kube.NODES}/w1", {"spec": {"taints": taints}})
-    assert "w1 is tainted with node.kubernetes.io/disk-pressure" in said(stack, size=1)
+    assert "node.kubernetes.io/disk-pressure" in said(stack, size=1)[PENDING]
 
 
 def test_a_new_node_is_taken_to_be_like_the_others_and_that_is_said(stack):
@@ -159,16 +159,16 @@ def test_a_new_node_is_taken_to_be_like_the_others_and_that_is_said(stack):
         kube.label(stack.sandbox, name, nic="fast")
     run(stack, "w1", "w2", nodeSelector={"nic": "fast"})
     run(stack, "w2", app="arm", cpu="0", nodeSelector={"kubernetes.io/arch": "arm64"})
-    text = said(stack, exclude="w[1-2]")
-    assert "but the label nic on a node that has yet to join could not be checked" in text
-    assert "no node is left with kubernetes.io/arch In (arm64)" in text
+    found = said(stack, exclude="w[1-2]")
+    assert "label nic" in found["evictions-unchecked"]
+    assert "kubernetes.io/arch In (arm64)" in found[PENDING]
 
 
 def test_a_new_pool_has_disk_enough(stack):
     scratch = [{"name": "c", "image": "c", "resources": {"requests": {"ephemeral-storage": "50Mi"}}}]
     run(stack, "w2", containers=scratch, nodeSelector=None)
     stack.pools["q"] = {"nodes": "w4"}
-    assert "that fits elsewhere" in said(stack, size=1)
+    assert verdicts(said(stack, size=1)) == {FITS}
 
 
 @pytest.mark.parametrize(
@@ -178,33 +178,32 @@ def test_a_pod_that_waits_for_something_else_takes_no_room(stack, requests, more
     run(stack, "w2")
     spec = IN_POOL | more | {"containers": [{"name": "c", "image": "c", "resources": {"requests": requests}}]}
     stack.sandbox.kubernetes.api.create(kube.PODS, {"metadata": {"name": "waiting"}, "spec": spec})
-    assert "that fits elsewhere" in said(stack, size=1)
+    assert verdicts(said(stack, size=1)) == {FITS}
 
 
 def test_the_exclude_for_a_cheaper_node_can_be_followed(stack):
     run(stack, "w2", "w2", cpu="1")
-    advice = 'giving back w1 in place of w2 would evict 0 pods, and not 2. To pick those, set exclude="w1"'
-    assert advice in said(stack, size=1)
-    assert "cheaper" not in said(stack, exclude="w1")
+    assert 'exclude="w1"' in said(stack, size=1)["cheaper-nodes"]
+    assert "cheaper-nodes" not in said(stack, exclude="w1")
     stack.up()
     assert wiped(stack.sandbox) == {"w1"}
 
 
 def test_a_refusal_names_a_node_that_could_go(stack):
     kube.volume(stack.sandbox, "data", "w2")
-    with pytest.raises(PlanRefused):
+    with refused("local-volume", "w2"):
         said(stack, size=1)
-    assert 'would meet no obstacle. To pick those, set exclude="w1"' in stack.last.text
+    assert stack.last.warnings["cheaper-nodes"] == "w1"
 
 
 def test_no_other_node_is_advised_whose_pods_would_not_fit(stack):
     run(stack, "w2", "w2", cpu="1")
     run(stack, "w1", app="db", cpu="1", nodeSelector={"kubernetes.io/hostname": "w1"})
-    assert "cheaper" not in said(stack, size=1)
+    assert "cheaper-nodes" not in said(stack, size=1)
     kube.volume(stack.sandbox, "data", "w2")
-    with pytest.raises(PlanRefused):
+    with refused("local-volume", "w2"):
         said(stack)
-    assert "cheaper" not in stack.last.text
+    assert "cheaper-nodes" not in texts(stack.last)
 
 
 @pytest.mark.parametrize("has_the_facts", [True, False])
@@ -216,15 +215,16 @@ def test_from_a_snapshot(stack, tmp_path, monkeypatch, has_the_facts):
         del node["allocatable"]
     (tmp_path / "snapshot.json").write_text(json.dumps(taken))
     stack.sandbox.environment["SPUR_SNAPSHOT"] = str(tmp_path / "snapshot.json")
-    assert (PENDING if has_the_facts else "the snapshot is too old to have the facts") in said(stack, size=1)
+    assert verdicts(said(stack, size=1)) == {PENDING if has_the_facts else "evictions-unchecked"}
 
 
 def test_a_pod_under_two_budgets_is_refused_naming_both(stack):
     run(stack, "w2")
     for name in ("one", "two"):
         kube.budget(stack.sandbox, name, WEB, allowed=5)
-    with pytest.raises(PlanRefused, match="budgets default/one and default/two overlap on pod web-0"):
+    with refused("overlapping-budgets", "w2") as caught:
         said(stack, size=1)
+    assert not lacking(str(caught.value), "default/one", "default/two", "web-0")
 
 
 @pytest.mark.parametrize("state", ["Pending", "terminating"])

@@ -98,7 +98,7 @@ def _gain(
     if fewer_protected > protected or any(map(costs.is_blocked, others)):
         return None
     if any(map(costs.is_blocked, dropped)):
-        gain = "meet no obstacle"
+        gain = "not be blocked"
     elif fewer_protected < protected:
         gain = f"evict {count(fewer_protected, 'pod')} that ask not to be disrupted, and not {protected:,}"
     elif fewer_pods <= pods * _WORTH_SAYING:

@@ -106,8 +106,8 @@ def _refuse_zone_change(
     last_of_each_shard = {pod[0]: pod for pod in moving}.values()
     step = {pod_name(pod): new[pod] for pod in list(last_of_each_shard)[:_MOST_NAMED]}
     fix = (
-        f"Put zones back. Move one copy of a shard at a time with overrides, beginning with {json.dumps(step)}, and "
-        "edit zones once that moves no pod."
+        "Restore zones. Then move one copy of each shard at a time with overrides, beginning with "
+        f"{json.dumps(step)}. Edit zones last, when that moves no pod."
     )
     report.error(summary, fix, code="zones-changed", input="zones")
 
@@ -155,7 +155,7 @@ def _check_volumes(plan: Pinning, moving: Collection[PodIndex], observed: Surrou
         if zones and staying[pod] not in zones:
             misplaced.append(
                 f"pod {pod_name(pod)} is pinned to zone {staying[pod]}, and its claim {volume.claim} is bound to "
-                f"volume {volume.name} in {some(zones)}"
+                f"volume {volume.name} in zone {either(zones)}"
             )
         elif volume.nodes and not zones:
             zoneless.append(f"claim {volume.claim} is local to {some(volume.nodes)}")

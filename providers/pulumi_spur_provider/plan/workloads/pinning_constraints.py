@@ -175,13 +175,13 @@ def _check_hosts(plan: Pinning, before: Pinning | None, every_host: Mapping[str,
     if ruled_out:
         report.error(
             f"affinity names nodes, and none of them is in zone {either(ruled_out)}.",
-            "Add one there, or leave that out.",
+            "Name a node in each zone, or take the names out of affinity.",
             code="affinity-excludes-zone",
             input="affinity",
         )
     if unlabelled:  # only a warning, as others can label a Node once it has joined
         report.warn(
-            f"no node in zone {either(unlabelled)} has the labels yet that node_selector and affinity ask for.",
+            f"no node in zone {either(unlabelled)} has the labels that node_selector and affinity ask for.",
             "Label a Node there, or its pods stay Pending.",
             code="zone-lacks-labels",
             nodes=nodes_in(unlabelled),
@@ -260,11 +260,11 @@ def _check_room_apart(plan: Pinning, usable: Mapping[str, list[Host]], report: R
             values = {host.labels.get(key) for host in usable.get(zone, ())}
             all_nodes_have_it = values and None not in values
             if key != ZONE and all_nodes_have_it and len(values) < pods:
-                short.append(f"zone {zone} has {count(len(values), 'value')} for {count(pods, 'pod')}")
+                short.append(f"zone {zone} has {len(values):,} for {count(pods, 'pod')}")
         if short:
             report.warn(
-                f"affinity keeps pods apart by {key}, and {some(short, 5)}. If it selects this store's pods, the rest "
-                "stay Pending.",
+                f"affinity gives each pod its own value of {key}, and there are too few: {some(short, 5)}. If it "
+                "selects this store's pods, the rest stay Pending.",
                 "Add nodes there, or make the affinity preferred.",
                 code="too-few-nodes-apart",
                 input="affinity",

@@ -216,8 +216,8 @@ def _advise(copy: Copy, others: Sequence[Copy], plan: Pinning, observed: Surroun
         )
         return
     summary = (
-        f"pod {copy.move} moves. {some(ready)} {is_or_are(len(ready))} Ready, but Ready does not prove synced: ask "
-        f"the store, and fail over first if {copy.name} is the primary."
+        f"pod {copy.move} moves. {some(ready)} {is_or_are(len(ready))} Ready, but may not have all the data yet: "
+        f"check that with the store, and fail over first if {copy.name} is the primary."
     )
     if (volume := copy.stranded) is None:
         has_claims = plan.spec.storage and plan.spec.storage.claim_name
@@ -230,8 +230,8 @@ def _advise(copy: Copy, others: Sequence[Copy], plan: Pinning, observed: Surroun
         return
     namespace, _, claim = volume.claim.partition("/")
     fix = (
-        f"Its volume {volume.name} cannot follow it. While claim {volume.claim} is bound to that, delete the claim, "
-        f"and this copy's data with it: `kubectl delete pvc -n {namespace} {claim} --wait=false`."
+        f"Its volume {volume.name} cannot follow it. If claim {volume.claim} is still bound to that volume, delete "
+        f"the claim, which erases this copy's data: `kubectl delete pvc -n {namespace} {claim} --wait=false`."
     )
     if not copy.is_ready:
         fix += (

@@ -253,7 +253,7 @@ def _why_unschedulable(service: Service, plan: Placement, nodes: Mapping[str, Ho
         return _Unschedulable(
             "all-pools-tainted",
             "has no node_type, and every pool has taints",
-            "Give it one, or add a pool without taints.",
+            "Set node_type, or add a pool without taints.",
         )
     where = f"pool {some(map(quote, pools))}"
     left = {name: host for name, host in nodes.items() if host.labels[labels.POOL] in pools}
@@ -265,7 +265,7 @@ def _why_unschedulable(service: Service, plan: Placement, nodes: Mapping[str, Ho
             return _lack_of_label(key, value, left, where)
         left = having
     reason = f"has no ready node in {where}: {_describe_unready(left)}"
-    return _Unschedulable("no-ready-node", reason, "Wait for them, or add a node.", frozenset(left))
+    return _Unschedulable("no-ready-node", reason, "Make one of them take pods again, or add a node.", frozenset(left))
 
 
 def _lack_of_label(key: str, value: str, nodes: Mapping[str, Host], where: str) -> _Unschedulable:
@@ -328,7 +328,9 @@ def _with_room_for_kept(
     if crowded:
         report.warn(
             f"other pods have taken room on {hosts(crowded)} that is planned for services, or the kubelet offers less "
-            "than was planned, in resources or in its number of pods. These may run elsewhere.",
+            "than was planned, in resources or in its number of pods. The replicas that are planned there may run "
+            "elsewhere, or stay Pending.",
+            "Add a node, or move the other pods.",
             code="node-overcommitted",
             nodes=crowded,
         )
@@ -349,7 +351,7 @@ def _report_assignments(
     earlier = before.assignments if before else {}
     if moved := {replica: node for replica, node in assignments.items() if earlier.get(replica, node) != node}:
         moves = some(f"{replica} ({earlier[replica]} to {node})" for replica, node in moved.items())
-        planned = "That is only planned, unless the pod has scheduling(service, replica)."
+        planned = "A pod follows its planned node only if its spec uses scheduling(service, replica)."
         report.note(
             f"moves {moves}.", planned, code="replicas-moved", nodes={*moved.values(), *(earlier[key] for key in moved)}
         )

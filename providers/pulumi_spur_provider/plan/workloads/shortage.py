@@ -34,7 +34,7 @@ def report_shortage(
     services = dict.fromkeys(replicas[index][0] for index in unplaced)
     left_out = some((f"{replicas[index][0]}-{replicas[index][1]}" for index in unplaced), 5)
     why = _what_is_short(replicas, items, nodes, packing)
-    verdict = "It is proved that no packing exists" if packing.impossible else "No packing was found, but one may exist"
+    verdict = "No arrangement of the replicas fits" if packing.impossible else "No packing was found, but one may exist"
     report.error(
         f"cannot place service {some(map(quote, services), 5)} ({left_out}): {why}. {verdict}.",
         f"{_remedy(items, unplaced, nodes)}.",
