@@ -171,6 +171,7 @@ class Stack:
             self.outputs[token] = claim
         self.inputs[token] = claim
         self.run.plans[token] = Planned(claim, None, "")
+        self.tally["deferrals"] += sum(member.state == "leaving" for member in claim.releasing.values())
         fates = {name: member.taker or member.state for name, member in claim.releasing.items()}
         self.log("plans", token, "in revision", claim.revision, list(claim.members), "and releases", fates)
 
