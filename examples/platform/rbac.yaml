@@ -6,8 +6,9 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [pods, persistentvolumes, persistentvolumeclaims], verbs: [list]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]} # without it, Spur drains
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]} # without it, those to come are not counted
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]} # only for ignore_disruption_budgets: else leave it out
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list]}
 ---

@@ -76,6 +76,7 @@ def budget(name, allowed):
 
 REMOVAL = Case("old", site(), Removal(), Asked("the program"), replacements=frozenset({"new"}), attempt=Attempt(None))
 RENAMED = {"node_names": NodeNames(differing={"old": "host"}), "nodes": {"host": NodeObject(), "new": NodeObject()}}
+NAMESAKE = HEALTHY | RENAMED["nodes"]
 HELD_NODE = NodeObject(terminating=True, finalizers=("example.org/hold",))
 NO_BUDGETS = "ignore_disruption_budgets"
 # The rule, what differs from a removal that may go ahead, the blocker's code and response, and its waiver.
@@ -91,7 +92,9 @@ BLOCKED = [
     (machines.spur_reaches_it, on(states={"old": "unknown"}), "node-down", "defer", None),
     (machines.cluster_works, on(phase="degraded"), "cluster-degraded", "refuse", None),
     (machines.its_node_is_known, on(nodes=RENAMED["nodes"]), "node-unidentified", "defer", None),
+    (machines.its_node_can_be_drained, on(workloads={"may_drain": False}), "cannot-drain", "refuse", None),
     (machines.its_node_can_be_drained, on(**RENAMED, workloads={"may_drain": False}), "cannot-drain", "refuse", None),
+    (machines.its_node_can_be_drained, on(**RENAMED | {"nodes": NAMESAKE}), "namesake-node", "refuse", None),
     (machines.its_node_can_be_deleted, on(nodes=HEALTHY | {"old": HELD_NODE}), "held-by-finalizer", "wait", None),
     (machines.replacements_are_up, on(states={"new": "unknown"}), "replacement-down", "defer", None),
     (machines.replacements_are_ready, on(states={"new": "activating"}), "replacement-not-ready", "pause", None),
@@ -180,6 +183,10 @@ def test_a_rule_blocks_a_removal_and_only_its_own_waiver_lifts_that(rule, change
     for each in ("ignore_jobs", "allow_volume_loss", NO_BUDGETS):
         verdict = gate.permit_removal(replace(case, policy=Removal(**{each: True})))
         assert isinstance(verdict, gate.RemovalPermit) == (each == waiver)
+
+
+def test_a_snapshot_does_not_know_the_right_to_evict_and_so_blocks_nothing():
+    assert rulebook.blockers(replace(REMOVAL, attempt=None, **on(workloads={"may_drain": None}))) == []
 
 
 def test_all_that_blocks_is_told_at_once_and_the_most_pressing_decides():

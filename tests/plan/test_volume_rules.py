@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -46,13 +47,13 @@ OWNED = {"db/data": VolumeClaim("1", pod="job", pod_uid="job")}
 BEFORE, AFTER = Attempt(None), Attempt(None, drained=True)
 
 
-def case(volume=None, pod=None, attempt=None, *, loss=False, node=NODE, may_drain=True, allow="", **storage):
+def case(volume=None, pod=None, attempt=None, *, loss=False, node=NODE, allow="", **storage):
     components = {"w": Component("worker", "active")}
     fleet = Fleet({"w": Node(Machine())}, cluster=ClusterStatus("ready", ("head",), frozenset("w"), components))
     holder = Holder(kind="pool", name="p", resource="p", stack="prod", nodes="w")
     record = OwnerRecord(holders={"ours": holder}, details=Details(removing={"w": "ours"}))
     known = KnownStorage(**{"provisioner": PROVISIONER} | storage)
-    workloads = Workloads((pod,) if pod else (), (), (volume,) if volume else (), may_drain, known)
+    workloads = Workloads((pod,) if pod else (), (), (volume,) if volume else (), True, known)
     typed = replace(command.parse(["up"], {}), allowed_wipes=frozenset(allow))
     site = Observation(fleet, "ours", Seen("uid", record, {"w": node}), lambda _: workloads, command=lambda: typed)
     return Case("w", site, Removal(allow_volume_loss=loss), Asked("the program"), attempt=attempt)
@@ -80,7 +81,6 @@ ROWS = {
     "by another Node's pod": (lost(closing_pods=(replace(CLOSER, node="x"),)), OPEN),
     "the parent is closed before the drain": (lost(LOCAL, USER, BEFORE), OPEN),
     "a volume's own directory is closed after it": (lost(HAND_MADE, USER, BEFORE), None),
-    "or before, if Spur drains": (lost(HAND_MADE, USER, BEFORE, may_drain=False), OPEN),
     "no right to close": (lost(attempt=None, may_close=False), UNCLOSABLE),
     "no kubelet": (lost(node=replace(NODE, reporting=False)), UNCLOSABLE),
     "named, and cannot be closed": (lost(may_close=False, allow="w"), None),
@@ -102,7 +102,6 @@ ROWS = {
     "ephemeral, of a finished pod": (case(LOCAL, None, BEFORE, claims=OWNED), None),
     "ephemeral, and retained": (case(replace(LOCAL, is_erased_on_release=False), OWNER), KEPT),
     "ephemeral, of a DaemonSet": (case(LOCAL, replace(OWNER, controller="DaemonSet"), AFTER), OPEN),
-    "ephemeral, and Spur drains": (case(LOCAL, OWNER, may_drain=False), ("cannot-drain", "wait")),
     "attached, before the drain": (case(CSI, USER, BEFORE, attachments=ATTACHED), None),
     "attached, in a preview": (case(CSI, USER, attachments=ATTACHED), None),
     "attached, after the drain": (case(CSI, None, AFTER, attachments=ATTACHED, allow="w"), NOT_DETACHED),
@@ -112,7 +111,6 @@ ROWS = {
         case(CSI, replace(USER, controller="DaemonSet"), attachments=ATTACHED),
         ("volume-attached", "wait"),
     ),
-    "attached, and Spur drains": (case(CSI, USER, attachments=ATTACHED, may_drain=False), ("cannot-drain", "wait")),
     "attachments cannot be read": (case(CSI, attachments=None), ("attachments-unknown", "refuse")),
     "nor need they be": (case(attachments=None), None),
 }
@@ -196,10 +194,36 @@ def test_a_teardown_takes_closed_and_detached_volumes(asked, found, code, said):
 
 @pytest.mark.parametrize(("pod", "awaited"), [(None, ["w"]), (replace(USER, terminating=True), ["w"]), (USER, [])])
 def test_a_teardown_waits_only_for_a_volume_that_no_pod_keeps(pod, awaited):
-    assert LastVolumes.of(case(CSI, pod, attachments=ATTACHED).observed).detaching == awaited
+    assert LastVolumes.of(case(CSI, pod, attachments=ATTACHED).observed, resets=True).detaching == awaited
+
+
+@pytest.mark.parametrize("attachments", [ATTACHED, None], ids=["attached", "cannot be listed"])
+@pytest.mark.parametrize("resets", [True, False])
+def test_without_a_reset_no_attachment_is_awaited_or_holds_back_a_closing(attachments, resets):
+    observed = case(CSI, attachments=attachments).observed
+    workloads = replace(observed.workloads(Removal()), volumes=(CSI, replace(HAND_MADE, name="local", claim="db/x")))
+    found = LastVolumes.of(replace(observed, workloads=lambda _: workloads), resets=resets)
+    assert [each.directories for each in found.worth_closing] == ([] if resets else [("/data",)])
+    assert found.detaching == (["w"] if resets and attachments else [])
+
+
+@pytest.mark.parametrize(("is_rebuild", "code"), [(True, "volume-attached"), (False, None)])
+def test_a_rebuild_resets_whatever_reset_on_delete_says(is_rebuild, code):
+    claim = ClusterClaim(spec=ClusterSpec(reset_on_delete=False), resource="main", stack="prod")
+    asked = case(CSI, USER, attachments=ATTACHED)
+    facts = teardown.Teardown(claim, asked.observed, asked.intent, is_rebuild=is_rebuild)
+    blocker = teardown.blocker(facts, teardown.ON_VOLUMES)
+    assert (blocker and blocker.code) == code
+
+
+def test_the_rules_of_a_teardown_find_its_volumes_once():
+    claim, asked = ClusterClaim(spec=ClusterSpec(), resource="main", stack="prod"), case(CSI)
+    with mock.patch.object(LastVolumes, "of", wraps=LastVolumes.of) as finding:
+        assert teardown.blocker(teardown.Teardown(claim, asked.observed, asked.intent), teardown.ON_VOLUMES) is None
+    assert finding.call_count == 1
 
 
 def test_a_teardown_counts_the_volumes_of_a_node_that_may_be_a_member_under_another_name():
     site = case(replace(LOCAL, nodes=("host-7",))).observed
     site = replace(site, kubernetes=replace(site.seen, nodes={"host-7": NODE}))
-    assert [(each.name, each.can_be_closed) for each in LastVolumes.of(site).open] == [("w", False)]
+    assert [(each.name, each.can_be_closed) for each in LastVolumes.of(site, resets=True).open] == [("w", False)]

@@ -174,12 +174,3 @@ def test_spur_is_not_sent_to_drain_another_machines_node(stepped):
     stack.pools["p"] = {"nodes": "w1"}
     with pytest.raises(PlanRefused, match="Spur would drain and delete the Node w2 instead"):
         stack.preview()
-
-
-def test_without_the_right_to_evict_the_preview_refuses(stepped):
-    site = stepped(FLEET)
-    stack = Stack(site, NAMED | {"kubeconfig": kube.with_role(site, kube.RELEASED_ROLE)}, {"p": {"nodes": "w1"}})
-    stack.up()
-    stack.pools["p"]["size"] = 0
-    with pytest.raises(PlanRefused, match="the kubeconfig may not create pods/eviction"):
-        stack.preview()

@@ -23,9 +23,10 @@ WEB = {"app": "web"}
 def emptying(stepped):
     """A stack whose next update drops four nodes, each with a pod that takes two polls to stop."""
 
-    def emptying(max_parallel=None, role=kube.ROLE, allowed=9, **removal):
+    def emptying(max_parallel=None, allowed=9, **removal):
         site = stepped(FLEET)
-        stack = Stack(site, {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, role)}, {"p": {"nodes": WORKERS}})
+        cluster = {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, kube.ROLE)}
+        stack = Stack(site, cluster, {"p": {"nodes": WORKERS}})
         stack.up()
         for name in WORKERS:
             kube.pod(site, f"web-{name}", name, WEB)
@@ -166,16 +167,6 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
                 stack.up()
     assert (wiped(site), cordoned(site)) == (set(), set())
     assert not announced(site) or then == "not deleted"  # which stops before it writes the record
-
-
-def test_with_the_released_role_nodes_go_one_at_a_time(emptying):
-    site, stack = emptying(4, kube.RELEASED_ROLE)
-    for name in WORKERS:  # Spur's drain does not step the clock
-        site.nodes[name].agent.kubelet.machine = site.nodes["s2"].machine
-    seen = []
-    site.on_wipe = lambda name: seen.append((set(announced(site)), cordoned(site)))
-    assert "drains one node at a time: removal.max_parallel takes a kubeconfig that may evict" in stack.up().text
-    assert seen == [({name}, set(WORKERS[place:])) for place, name in enumerate(WORKERS)]
 
 
 @pytest.mark.parametrize(("max_parallel", "allowed", "first"), [(1, 9, set()), (3, 9, {"w1", "w2"}), (4, 2, {"w1"})])

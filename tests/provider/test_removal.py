@@ -3,15 +3,14 @@
 import grpc
 import pytest
 
+from pulumi_spur_provider.kubernetes import eviction
 from pulumi_spur_sandbox.sandbox import Refusal
-from support import kube
+from support import kube, roles
 from support.engine import changes, wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 FLEET = {"nodes": {"s[1-2]": {}, "w[1-3]": {}}}
 WEB = {"app": "web"}
-
-either_role = pytest.mark.parametrize("role", [kube.ROLE, kube.RELEASED_ROLE], ids=["we drain", "Spur drains"])
 
 
 @pytest.fixture
@@ -47,18 +46,51 @@ def test_the_node_is_cordoned_and_empty_before_spur_is_called(shrinking):
     assert seen == [(True, [], False)]
 
 
-def test_with_the_released_role_spur_drains(shrinking):
-    site, stack = shrinking(kube.RELEASED_ROLE)
+def test_without_kubernetes_access_spur_drains_and_one_node_at_a_time(stepped):
+    site = stepped(FLEET, allow_admin_kubeconfig=False)
+    stack = Stack(site, {"nodes": "s[1-2],w[1-2]"})
+    stack.up()
     kube.pod(site, "web-1", "w2")
-    assert "waiting for Spur to drain and wipe w2" in stack.up().text
-    assert [(request.drain_timeout_secs, request.force) for request in removals(site)] == [(120, False)]
-    assert (wiped(site), list(site.kubernetes.api.list(kube.PODS))) == ({"w2"}, [])
+    stack.cluster = {"nodes": "s[1-2]", "removal": {"allow_volume_loss": True, "max_parallel": 2}}
+    text = stack.up().text
+    assert "waiting for Spur to drain and wipe w2" in text
+    assert "drains one node at a time" in text
+    assert [(request.drain_timeout_secs, request.force) for request in removals(site)] == [(120, False)] * 2
+    assert (wiped(site), list(site.kubernetes.api.list(kube.PODS))) == ({"w1", "w2"}, [])
 
 
-@either_role
+@pytest.mark.parametrize(
+    ("right", "removal"), [("create pods/eviction", {}), ("delete pods", {"ignore_disruption_budgets": True})]
+)
+def test_a_role_that_may_not_drain_is_refused_in_the_preview_and_told_the_right(shrinking, right, removal):
+    _, stack = shrinking(roles.without(right), removal=removal)
+    with refused("cannot-drain", "w2") as refusal:
+        stack.preview()
+    assert f"may not {right}" in str(refusal.value)
+
+
+def test_a_kubeconfig_that_loses_the_right_to_evict_after_the_plan_is_refused_at_the_gate(shrinking, monkeypatch):
+    site, stack = shrinking()
+    kube.pod(site, "web-1", "w2")
+    stack.before_delete = lambda: monkeypatch.setattr(eviction, "is_allowed", lambda *_, **__: False)
+    with pytest.raises(ApplyFailed, match=r"(?s)may not create pods/eviction.*has not wiped w2"):
+        stack.up()
+    assert (removals(site), kube.is_cordoned(site, "w2")) == ([], False)
+
+
+def test_a_role_that_may_not_list_daemon_sets_is_refused_only_by_a_plan_that_counts_them(shrinking):
+    site, stack = shrinking(roles.without("list daemonsets"))
+    kube.pod(site, "web-1", "w2")
+    assert not stack.preview().errors
+    stack.pools["p"] = {"nodes": "w[1,3]"}
+    with refused("unreadable") as refusal:
+        stack.preview()
+    assert "may not list daemonsets" in str(refusal.value)
+
+
 @pytest.mark.parametrize("cordoned_before", [False, True])
-def test_a_drain_that_a_budget_stops_leaves_no_cordon_but_an_admins(shrinking, role, cordoned_before):
-    site, stack = shrinking(role, removal={"drain_timeout": 60})
+def test_a_drain_that_a_budget_stops_leaves_no_cordon_but_an_admins(shrinking, cordoned_before):
+    site, stack = shrinking(removal={"drain_timeout": 60})
     site.kubernetes.api.patch(f"{kube.NODES}/w2", {"spec": {"unschedulable": cordoned_before}})
     for name in ("web-1", "web-2"):
         kube.pod(site, name, "w2", WEB)
@@ -66,36 +98,32 @@ def test_a_drain_that_a_budget_stops_leaves_no_cordon_but_an_admins(shrinking, r
     with pytest.raises(ApplyFailed, match=r"(?s)pod default/web-2.*has not wiped w2"):
         stack.up()
     assert (wiped(site), kube.is_cordoned(site, "w2")) == (set(), cordoned_before)
-    if role == kube.ROLE:
-        assert "disruption budget default/web to let pod default/web-2 go" in stack.last.text
-        assert removals(site) == []
+    assert "disruption budget default/web to let pod default/web-2 go" in stack.last.text
+    assert removals(site) == []
 
 
-@either_role
-def test_a_pod_with_no_controller_stops_a_drain_before_it_begins(shrinking, role):
-    site, stack = shrinking(role)
+def test_a_pod_with_no_controller_stops_a_drain_before_it_begins(shrinking):
+    site, stack = shrinking()
     kube.pod(site, "web-1", "w2")
     site.kubernetes.api.create(
         kube.PODS,
         {"metadata": {"name": "debug"}, "spec": {"nodeName": "w2", "containers": [{"name": "sh", "image": "sh"}]}},
     )
-    with pytest.raises(PlanRefused, match="no controller would make default/debug again"):
+    with refused("bare-pods", "w2"):
         stack.up()
     assert (len(list(site.kubernetes.api.list(kube.PODS))), kube.is_cordoned(site, "w2")) == (2, False)
 
 
-@either_role
-def test_waiving_budgets_deletes_the_pods(shrinking, role):
-    site, stack = shrinking(role, removal={"ignore_disruption_budgets": True})
+def test_waiving_budgets_deletes_the_pods(shrinking):
+    site, stack = shrinking(removal={"ignore_disruption_budgets": True})
     kube.pod(site, "web-1", "w2", WEB)
     kube.budget(site, "web", WEB)
     stack.up()
     assert (wiped(site), list(site.kubernetes.api.list(kube.PODS))) == ({"w2"}, [])
 
 
-@either_role
-def test_a_node_whose_kubelet_is_gone_is_not_waited_for_for_ever(shrinking, role):
-    site, stack = shrinking(role)
+def test_a_node_whose_kubelet_is_gone_is_not_waited_for_for_ever(shrinking):
+    site, stack = shrinking()
     kube.pod(site, "web-1", "w2")
     site.nodes["w2"].cut_off()
     stack.up()
@@ -118,9 +146,8 @@ def test_a_volume_that_is_bound_during_the_drain_stops_the_wipe(shrinking):
     assert (wiped(site), kube.is_cordoned(site, "w2")) == (set(), False)
 
 
-@either_role
-def test_a_slow_reset_is_kept_at_until_the_node_is_out(shrinking, role):
-    site, stack = shrinking(role)
+def test_a_slow_reset_is_kept_at_until_the_node_is_out(shrinking):
+    site, stack = shrinking()
     site.nodes["w2"].reset_seconds = 32
     assert "wiping w2, which takes longer than the 5 s that Spur allows" in stack.up().text
     assert (len(removals(site)), site.nodes["w2"].wipes, kube.node(site, "w2")) == (7, 1, None)
@@ -135,13 +162,13 @@ def test_a_reset_that_outlasts_the_timeout_is_never_called_untouched(shrinking, 
     assert "has not wiped" not in str(failure.value)
     assert (site.nodes["w2"].partly_reset, kube.is_cordoned(site, "w2")) == (True, True)
     stack.pools["p"] = {"nodes": "w1" if then == "goes on" else "w[1-2]"}
-    assert "a removal of w2 did not finish, so it may be partly wiped" in stack.preview().text
+    assert stack.preview().warnings["partly-wiped"] == "w2"
     stack.up()
     if then == "goes on":
         assert wiped(site) == {"w2"}
     else:
         assert (kube.is_ready(site, "w2"), kube.is_cordoned(site, "w2")) == (True, False)
-    assert "partly" not in stack.preview().text
+    assert "partly-wiped" not in stack.preview().warnings
 
 
 def test_the_checks_run_again_before_each_retry(shrinking):
@@ -165,17 +192,17 @@ def test_a_call_that_spur_refuses_is_not_repeated_and_leaves_the_node_as_it_was(
     with pytest.raises(ApplyFailed, match="has not wiped w2"):
         stack.up()
     assert (changes(site)[-2][0], kube.is_cordoned(site, "w2")) == ("ClusterAddNodes", False)
-    assert "partly" not in stack.preview().text
+    assert "partly-wiped" not in stack.preview().warnings
 
 
 def test_data_that_stays_on_the_machine_is_named_with_its_claim(shrinking):
     site, stack = shrinking()
     kube.volume(site, "db", "w2")
-    with pytest.raises(PlanRefused, match="claim default/db"):
+    with refused("local-volume", "w2"):
         stack.preview()
     stack.pools["p"]["removal"] = {"allow_volume_loss": True}
-    text = stack.preview().text
-    left = "w2 goes back to batch with data that a wipe does not erase, and that only root can then read: /data"
-    assert left in text
-    assert "Delete claim default/db afterwards: it stays bound to the missing Node" in text
+    preview = stack.preview()
+    assert (preview.warnings["data-left-behind"], preview.warnings["volume-lost"]) == ("w2", "w2")
+    left = "only root can then read: /data (claim default/db)"
+    assert left in preview.text
     assert left in stack.destroy().text

@@ -7,7 +7,7 @@ import pytest
 from pulumi_spur_provider.kubernetes import decode, storage
 from pulumi_spur_sandbox.kubernetes.attachments import DRIVER
 from pulumi_spur_sandbox.kubernetes.volumes import DIRECTORY, NAMESPACE
-from support import kube
+from support import kube, roles
 from support.engine import wiped
 from support.stack import ApplyFailed, PlanRefused, Stack
 
@@ -172,7 +172,7 @@ def test_a_note_from_an_earlier_loan_is_taken_off_at_the_join(stepped):
 
 
 def test_a_role_that_may_not_start_the_pod_gets_a_manifest_that_counts(lent, control_plane, eventually):
-    site, stack = lent(kube.RELEASED_ROLE, options={"kubernetes": control_plane})
+    site, stack = lent(roles.without("create pods"), options={"kubernetes": control_plane})
     provisioned(site)
     with pytest.raises(PlanRefused, match="SPUR_ALLOW_WIPE='w2'") as refusal:
         drop_w2(stack, **LOSS).preview()
@@ -209,6 +209,18 @@ def test_a_destroy_is_refused_while_a_pod_uses_an_attached_volume_and_then_waits
     assert ("w2" in wiped(site), attached_at_wipe) == (True, [])
 
 
+@pytest.mark.parametrize("checks_ahead", [False, True])
+def test_a_destroy_without_a_reset_closes_a_volume_and_does_not_wait_for_an_attached_one(lent, checks_ahead):
+    site, stack = lent()
+    stack.cluster["reset_on_delete"] = False
+    stack.up()
+    csi_volume(site)
+    kube.volume(site, "hand-made", "w1")
+    run = stack.destroy(stack.cluster["kubeconfig"] if checks_ahead else None)
+    assert "to be detached" not in run.text
+    assert (site.nodes["w1"].disk.is_open("/data"), site.operator.roles(), wiped(site)) == (False, {}, set())
+
+
 def test_an_attachment_that_outlasts_the_timeout_keeps_the_node_and_its_finalizer_is_named(lent):
     site, stack = lent()
     csi_volume(site)
@@ -220,7 +232,7 @@ def test_an_attachment_that_outlasts_the_timeout_keeps_the_node_and_its_finalize
 
 
 def test_a_role_that_cannot_see_attachments_is_refused_where_there_are_csi_volumes(lent):
-    site, stack = lent(kube.RELEASED_ROLE)
+    site, stack = lent(roles.without("list volumeattachments"))
     csi_volume(site)
     with pytest.raises(PlanRefused, match=r"\[attachments-unknown\]"):
         drop_w2(stack).preview()
@@ -229,7 +241,6 @@ def test_a_role_that_cannot_see_attachments_is_refused_where_there_are_csi_volum
 def test_a_released_volume_keeps_its_node_and_its_helper_pod_is_left_to_work(lent):
     site, stack = lent()
     api = site.kubernetes.api
-    stack.cluster["kubeconfig"] = site.kubeconfig  # who may delete pods
     provisioned(site, persistentVolumeReclaimPolicy="Delete")
     api.patch(f"{kube.VOLUMES}/pv-db/status", {"status": {"phase": "Released"}})
     helper = {"nodeName": "w2", "containers": [{"name": "helper", "image": "busybox"}]}

@@ -85,34 +85,58 @@ def keep_evidence(task: Task[Claim], case: Case) -> None:
         _note(task.api, case.node, node, closing.pods_for(case.node, node, case.workloads.storage))
 
 
-def close_all(task: Task[Claim], fleet: Fleet) -> tuple[Observation | None, LastVolumes]:
-    """Close every member's volumes for a teardown, and wait for others to detach.
+def close_all(task: Task[Claim], fleet: Fleet, resets: bool) -> tuple[Observation | None, LastVolumes]:
+    """Close every member's volumes for a teardown. If it `resets` the members, also wait for volumes to be detached.
 
-    Return the last look, if it took one, and what is left.
+    Return the last observation, and the volumes that are still open or attached after `drain_timeout` at the latest.
+    In a cluster with no local or CSI volume nothing else is read, and the observation is None.
     """
-    if not (task.api and any(volume.path or volume.is_csi for volume in Reader(task.api).volumes)):
+    reader = Reader(task.api) if task.api else None
+    if reader is None or not any(volume.path or volume.is_csi for volume in reader.volumes):
         return None, LastVolumes([], [], frozenset())
-    started: dict[str, str] = {}  # each member, to why its pod could not be started
-    locked: list[str] = []
+    pods = _ClosingPods(task)
     with task.allowing(task.claim.spec.removal.drain_timeout):
+        observed = task.observe_with(fleet, reader)  # which has listed the volumes already
         while True:
-            observed = task.observe(fleet)
-            found = LastVolumes.of(observed)
-            for each in found.worth_closing:
-                if each.name not in started:
-                    started[each.name] = start(task, each, observed)
-                    locked += [f"{directory} on {each.name}" for directory in each.own]
-            being_closed = [each.name for each in found.open if started.get(each.name) == ""]
+            found = LastVolumes.of(observed, resets=resets)
+            pods.start(found.worth_closing, observed)
+            being_closed = pods.at_work_on(found.open)
             if not (being_closed or found.detaching) or task.expired:
-                if locked and found.in_the_way:
-                    task.warn(f"may have closed {some(locked)}. For a pod that is not root to use that, open it again.")
-                still_open = [replace(each, trouble=started.get(each.name) or each.trouble) for each in found.open]
-                return observed, replace(found, open=still_open)
+                return observed, pods.conclude(found)
             if being_closed:
                 task.progress(f"closing the volumes of {hosts(being_closed)} to batch users")
             else:
                 task.progress(f"waiting for the volumes of {hosts(found.detaching)} to be detached")
             task.pause(_TEARDOWN_POLL_SECONDS)
+            observed = task.observe(fleet)
+
+
+class _ClosingPods:
+    """The closing pods of one teardown. Each member gets one try."""
+
+    def __init__(self, task: Task[Claim]) -> None:
+        self._task = task
+        self._refusals: dict[str, str] = {}  # for each member that was tried: why its pod did not start, or ""
+        self._locked: list[str] = []  # the directories whose closing locks pods out
+
+    def start(self, wanted: Sequence[OpenVolumes], observed: Observation) -> None:
+        """Start a pod on each of these members that has not been tried yet."""
+        for each in wanted:
+            if each.name not in self._refusals:
+                self._refusals[each.name] = start(self._task, each, observed)
+                self._locked += [f"{directory} on {each.name}" for directory in each.own]
+
+    def at_work_on(self, still_open: Sequence[OpenVolumes]) -> list[str]:
+        """Return those of these members on which a pod was started."""
+        return [each.name for each in still_open if self._refusals.get(each.name) == ""]
+
+    def conclude(self, found: LastVolumes) -> LastVolumes:
+        """Return `found` with the reason why each pod did not start. Warn if a refused teardown has locked pods out."""
+        if self._locked and found.in_the_way:
+            closed = some(self._locked)
+            self._task.warn(f"may have closed {closed}. For a pod that is not root to use that, open it again.")
+        still_open = [replace(each, trouble=self._refusals.get(each.name) or each.trouble) for each in found.open]
+        return replace(found, open=still_open)
 
 
 def _start(api: Api, name: str, node: NodeObject, directories: Sequence[str], provisioner: Provisioner) -> None:

@@ -98,7 +98,7 @@ class Departure:
     def start_drain(self, case: Case) -> bool:
         """False if there is nothing for us to evict."""
         api = self._task.api
-        if not (api and case.workloads.may_drain and case.drain_is_to_come):
+        if not (api and case.drain_is_to_come):
             return False
         self.drain, self._drained = Drain(self._task, api, case), True
         return True

@@ -138,10 +138,8 @@ class _Release:
                 departure.finish()
         queue = [_judged(each, each.case(observed)) for each in self._queue]
         self._task.stop_if_cancelled()
-        serial = [each.case.policy for each in queue if _forgoes_parallel(each.case)]
-        if is_first and len(queue) > 1 and serial:
-            verb = "delete" if serial[0].ignore_disruption_budgets else "evict"
-            self._task.warn(f"drains one node at a time: removal.max_parallel takes a kubeconfig that may {verb} pods.")
+        if is_first and len(queue) > 1 and any(_forgoes_parallel(each.case) for each in queue):
+            self._task.warn("drains one node at a time, as removal.max_parallel needs Kubernetes access.")
         if queue and (self._cordon(queue, observed) or self._start(queue, observed)):
             self._surveyed_at, self._rests_until = began - _SURVEY_SECONDS, 0
             return True
@@ -201,7 +199,7 @@ class _Release:
             departure.name,
             case.pods,
             # Spur drains inside the call that resets, where we can neither watch a budget nor stop.
-            policy.parallel_of(size) if case.workloads.may_drain else 1,
+            policy.parallel_of(size) if case.observed.seen else 1,
             policy.ignore_disruption_budgets,
         )
 
@@ -311,11 +309,11 @@ def _judged(departure: Departure, case: Case) -> _Queued:
 
 
 def _forgoes_parallel(case: Case) -> bool:
-    return case.policy.max_parallel != 1 and not case.workloads.may_drain
+    return case.policy.max_parallel != 1 and case.observed.seen is None
 
 
 def _seconds_of_spurs_drain(case: Case) -> int:
-    return 0 if case.workloads.may_drain else case.policy.drain_timeout
+    return 0 if case.observed.seen else case.policy.drain_timeout
 
 
 def _before_removing(awaited: str, names: Collection[str]) -> str:

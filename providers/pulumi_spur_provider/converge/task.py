@@ -66,7 +66,7 @@ class Task(Generic[C]):
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
 
     def observe(self, fleet: Fleet) -> Observation:
-        observed = self._observed(fleet, self._reader(self.api) if self.api else None)
+        observed = self.observe_with(fleet, self._reader(self.api) if self.api else None)
         if not self.sees_other_pools and naming.unexplained(observed):  # whose it is depends on every member's Node
             self.sees_other_pools = True
             return self.observe(fleet)
@@ -74,7 +74,7 @@ class Task(Generic[C]):
 
     def owners(self, fleet: Fleet) -> Observation:
         """The site without its Nodes."""
-        return self._observed(fleet, OwnersReader(self.api) if self.api else None)
+        return self.observe_with(fleet, OwnersReader(self.api) if self.api else None)
 
     def read_nodes(self) -> dict[str, NodeObject]:
         """Return the Nodes that `site` would have, without a look at the owner record."""
@@ -91,7 +91,7 @@ class Task(Generic[C]):
             return Reader(api)
         return PoolReader(api, self.token, set(map(self.claim.node_names.of, self.claim.members)))
 
-    def _observed(self, fleet: Fleet, reader: Reader | None) -> Observation:
+    def observe_with(self, fleet: Fleet, reader: Reader | None) -> Observation:
         claim = self.claim
         observed = Observation(
             fleet,
@@ -165,7 +165,7 @@ class Task(Generic[C]):
     def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Edit]]) -> None:
         def attempt(api: Api) -> None:
             reader = self._reader(api)
-            for edit in judge(self._observed(fleet, reader)):
+            for edit in judge(self.observe_with(fleet, reader)):
                 nodes.apply(api, edit, reader.raw_nodes.get(edit.name))
 
         if self.api:

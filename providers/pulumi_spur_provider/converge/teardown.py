@@ -45,7 +45,7 @@ def delete(task: Task[ClusterClaim], receipt: Receipt | None) -> None:
         if why := intent.why_not_forgotten(task.claim, heir):
             raise SpurError(why)
         return
-    _take_down(task, partial(_judge_deletion, task, receipt))
+    _take_down(task, partial(_judge_deletion, task, receipt), resets=task.claim.spec.reset_on_delete)
 
 
 def _judge_deletion(task: Task[ClusterClaim], receipt: Receipt | None, volumes: _Volumes) -> _Permitted | None:
@@ -98,7 +98,9 @@ def check_ahead(task: Task[ClusterClaim], *, is_owned: bool) -> None:
     if blocker := rules.blocker(case, rules.BEFORE_CLOSING) if task.has_access else rules.somebody_asked(case):
         raise SpurError(str(blocker))
     if observed.seen and (
-        blocker := rules.blocker(replace(case, volumes=_close_volumes(task, fleet)), rules.ON_VOLUMES)
+        blocker := rules.blocker(
+            replace(case, volumes=_close_volumes(task, fleet, resets=task.claim.spec.reset_on_delete)), rules.ON_VOLUMES
+        )
     ):
         raise SpurError(str(blocker))
 
@@ -112,7 +114,7 @@ def for_rebuild(task: Task[ClusterClaim], previous: ClusterClaim, fleet: Fleet) 
         return _permitted(task, case, reset=True)
 
     with task.allowing(task.claim.spec.timeout):
-        _take_down(task, judge)
+        _take_down(task, judge, resets=True)
     task.disconnect()
 
 
@@ -168,10 +170,10 @@ def _permitted(task: Task[ClusterClaim], case: Teardown, *, reset: bool) -> _Per
     return _Permitted(verdict, case.observed)
 
 
-def _take_down(task: Task[ClusterClaim], judge: _Judge) -> None:
+def _take_down(task: Task[ClusterClaim], judge: _Judge, *, resets: bool) -> None:
     permitted = _on_a_fresh_look(judge, None)
     if permitted and permitted.permit is None:
-        volumes = _close_volumes(task, permitted.observed.fleet, warns=True)
+        volumes = _close_volumes(task, permitted.observed.fleet, resets=resets, warns=True)
         permitted = _on_a_fresh_look(judge, volumes)  # closing takes long, so the look that decides comes last
     if permitted and permitted.permit:
         _wipe(task, permitted.permit, permitted.observed.fleet)
@@ -187,10 +189,10 @@ def _on_a_fresh_look(judge: _Judge, volumes: _Volumes) -> _Permitted | None:
     )
 
 
-def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, warns: bool = False) -> _Volumes:
+def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, resets: bool, warns: bool = False) -> _Volumes:
     """Close what can be closed, and return what is left. With `warns`, name the data that stays on the machines."""
     try:
-        observed, volumes = closing.close_all(task, fleet)
+        observed, volumes = closing.close_all(task, fleet, resets)
         if observed and warns:
             task.enforce(
                 partial(consequences.warn_of_data_left, fleet.enrolled, observed, observed.workloads(Removal()))

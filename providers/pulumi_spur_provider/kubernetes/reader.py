@@ -34,7 +34,7 @@ class KubernetesView(Protocol):
     def pods(self) -> tuple[Pod, ...]: ...
     @property
     def daemon_sets(self) -> tuple[Pod, ...] | None:
-        """None without the right to list them."""
+        """The pod that each DaemonSet would start. None in a snapshot that does not have them."""
 
     @property
     def budgets(self) -> tuple[Budget, ...]: ...
@@ -80,13 +80,18 @@ class Reader:
         return tuple(map(decode_pods.pod, listed))
 
     @cached_property
-    def daemon_sets(self) -> tuple[Pod, ...] | None:
+    def daemon_sets(self) -> tuple[Pod, ...]:
+        """The pod that each DaemonSet would start. A kubeconfig that may not list them is refused."""
         try:
             return tuple(map(decode_pods.daemon_set, self._api.list("/apis/apps/v1/daemonsets")))
         except KubernetesError as error:
-            if error.status == FORBIDDEN:
-                return None
-            raise
+            if error.status != FORBIDDEN:
+                raise
+            raise KubernetesError(
+                "the kubeconfig may not list daemonsets, so there is no telling how much room their pods take. "
+                "Grant it that right in all namespaces, as examples/platform/rbac.yaml does.",
+                FORBIDDEN,
+            ) from None
 
     @cached_property
     def budgets(self) -> tuple[Budget, ...]:
@@ -100,7 +105,7 @@ class Reader:
     def storage_classes(self) -> tuple[StorageClass, ...]:
         return tuple(map(decode.storage_class, self._api.list("/apis/storage.k8s.io/v1/storageclasses")))
 
-    def may_drain(self, *, past_budgets: bool) -> bool | None:
+    def may_drain(self, *, past_budgets: bool) -> bool:
         return eviction.is_allowed(self._api, past_budgets=past_budgets)
 
     def _raw_leases(self) -> Iterable[Json]:

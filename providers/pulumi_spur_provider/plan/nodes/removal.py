@@ -28,17 +28,20 @@ def has_lost_kubelet(name: str, observed: Observation) -> bool:
     return not observed.fleet.cluster.active(name) or (node is not None and node.reporting is False)
 
 
-def needs_force(name: str, policy: Removal, observed: Observation, workloads: Workloads) -> bool:
-    """Spur has one switch that skips its checks of jobs, of budgets and of its own drain. We make them instead."""
+def needs_force(name: str, policy: Removal, observed: Observation) -> bool:
+    """Return whether Spur would refuse this removal, or never finish it, without its `force` switch.
+
+    That one switch skips Spur's checks of jobs, of budgets and of its own drain. The rulebook makes them instead.
+    """
     runs_something = observed.fleet.busy(name) or name in observed.fleet.in_health_check
-    if policy.ignore_disruption_budgets or (runs_something and may_go_under_jobs(name, policy, observed)):
+    goes_under_jobs = runs_something and may_go_under_jobs(name, policy, observed)
+    if policy.ignore_disruption_budgets or goes_under_jobs:
         return True
     if observed.seen is None:
         return False
-    spur_finds_it = observed.node_names.of(name) == name and observed.node(name) is not None
-    return not spur_finds_it or (
-        workloads.may_drain is True and has_lost_kubelet(name, observed) and observed.has_joined(name)
-    )
+    spur_finds_its_node = observed.node_names.of(name) == name and observed.node(name) is not None
+    pods_never_finish = observed.has_joined(name) and has_lost_kubelet(name, observed)
+    return pods_never_finish or not spur_finds_its_node
 
 
 def may_go_under_jobs(name: str, policy: Removal, observed: Observation) -> bool:

@@ -118,18 +118,18 @@ class Case:
     @property
     def needs_force(self) -> bool:
         spur_cannot_drain = self.attempt is not None and self.attempt.spur_cannot_drain
-        return spur_cannot_drain or removal.needs_force(self.name, self.policy, self.observed, self.workloads)
+        return spur_cannot_drain or removal.needs_force(self.name, self.policy, self.observed)
 
     @property
     def deleted_together(self) -> Sequence[Pod]:
-        """The pods that are deleted at one stroke, with no eviction that a budget could hold back."""
+        """The pods that would all be deleted at once, with no eviction that a budget could hold back.
+
+        A NoExecute taint does that. So does a forced reset, to pods that have arrived since our drain.
+        """
         if self.tainted_out is not None:
             return self.tainted_out
-        we_evict = self.workloads.may_drain
-        if we_evict is None:  # a snapshot does not show that right. Under another name it is that, or no removal
-            we_evict = self.observed.node_names.of(self.name) != self.name
-        are_evicted = we_evict and not (self.attempt and self.attempt.drained)
-        return self.pods if self.needs_force and not are_evicted else ()
+        is_drained = self.attempt is not None and self.attempt.drained
+        return self.pods if is_drained and self.needs_force else ()
 
 
 Rule = Callable[[Case], Blocker | None]

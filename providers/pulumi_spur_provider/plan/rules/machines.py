@@ -25,22 +25,29 @@ def its_node_is_known(case: Case) -> Blocker | None:
 
 
 def its_node_can_be_drained(case: Case) -> Blocker | None:
-    """Spur drains and deletes the Node that has its own name for the machine, whichever that is."""
-    observed, name = case.observed, case.name
-    node = observed.node_names.of(name)
-    if node == name:
-        return None
-    undrainable = f"its Node is {node}, which Spur cannot drain"
+    """Block if the Node cannot be drained, or if Spur would drain another machine's Node.
+
+    With Kubernetes access we drain, which takes a right. Without access Spur drains. Either way, Spur's reset drains
+    and deletes the Node that has Spur's name for the machine, whoever that Node belongs to.
+    """
+    observed, name, node = case.observed, case.name, case.node
     if observed.seen is None:
-        return Blocker("cannot-drain", "refuse", undrainable, "Give the cluster Kubernetes access, so that we can.")
-    if (namesake := observed.seen.nodes.get(name)) and namesake.joined:
+        if node == name:
+            return None
+        cause = f"its Node is {node}, which Spur cannot drain"
+        return Blocker("cannot-drain", "refuse", cause, "Give the cluster Kubernetes access, so that we can.")
+    namesake = observed.seen.nodes.get(name) if node != name else None
+    if namesake and namesake.joined:
         cause = f"its Node is {node}, and Spur would drain and delete the Node {name} instead"
         fix = "Give that machine back first, or delete that Node if it is left over."
         return Blocker("namesake-node", "refuse", cause, fix)
-    if observed.has_joined(name) and case.workloads.may_drain is False:
-        right = "delete pods" if case.policy.ignore_disruption_budgets else "create pods/eviction"
-        fix = f"We would, but the kubeconfig may not {right}. Grant it that."
-        return Blocker("cannot-drain", "refuse", undrainable, fix)
+    lacks_the_right = case.workloads.may_drain is False  # None is a snapshot, which does not know
+    if lacks_the_right and (observed.has_joined(name) or case.pods_to_drain):
+        cause = "the kubeconfig may not create pods/eviction, which a drain needs"
+        if case.policy.ignore_disruption_budgets:
+            cause = "the kubeconfig may not delete pods, which a drain with ignore_disruption_budgets needs"
+        fix = "Grant it that right in all namespaces, as examples/platform/rbac.yaml does."
+        return Blocker("cannot-drain", "refuse", cause, fix)
     return None
 
 

@@ -37,7 +37,6 @@ FOR_A_WIPE: Sequence[Rule] = (
     volumes.volumes_can_be_seen,
     volumes.holds_no_volume,
     volumes.attachments_can_be_seen,
-    volumes.we_can_wait_after_the_drain,
     volumes.no_staying_pod_has_a_volume_attached,
     *AWAITED_OF_VOLUMES,
     pods.pods_have_controllers,

@@ -5,6 +5,7 @@ The owner record, freshly read, must show that every member is this stack's to w
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..model.claims import ClusterClaim
 from ..model.observation import Observation, Unreachable
@@ -30,10 +31,22 @@ class Teardown:
     mismatch: str | None = None  # why it is not the cluster in the state
     why_over: str | None = None  # the run was cancelled
     is_rebuild: bool = False
-    volumes: LastVolumes | Unreachable | None = None  # after the wait for them. None leaves it to `site` to show
+    volumes: LastVolumes | Unreachable | None = None  # as left after closing. None in a preview
 
     def is_allowed(self, names: frozenset[str]) -> bool:
+        """Return whether SPUR_ALLOW_WIPE names all of these members."""
         return names <= self.observed.command().allowed_wipes
+
+    @cached_property
+    def last_volumes(self) -> LastVolumes | Unreachable | None:
+        """What the rules on volumes go by, or None if those rules do not apply.
+
+        They do not if SPUR_ALLOW_WIPE names every member. Nor do they if Kubernetes cannot be read at all, as
+        `record_is_read` decides that case.
+        """
+        if self.observed.seen is None or self.is_allowed(self.observed.fleet.enrolled):
+            return None
+        return self.volumes or LastVolumes.of(self.observed, resets=self.is_rebuild or self.claim.spec.reset_on_delete)
 
 
 Rule = Callable[[Teardown], Blocker | None]
@@ -140,7 +153,7 @@ def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
 
 
 def volumes_can_be_seen(case: Teardown) -> Blocker | None:
-    found, members = _last_volumes(case), case.observed.fleet.enrolled
+    found, members = case.last_volumes, case.observed.fleet.enrolled
     if isinstance(found, Unreachable):
         why = f"its volumes are closed and detached: {found.why.rstrip('.')}"
     elif found and found.attached is None:
@@ -153,8 +166,8 @@ def volumes_can_be_seen(case: Teardown) -> Blocker | None:
 
 def volumes_are_detached(case: Teardown) -> Blocker | None:
     """Without a reset nothing is erased, so nothing need be detached."""
-    found, resets = _last_volumes(case), case.is_rebuild or case.claim.spec.reset_on_delete
-    if not (resets and isinstance(found, LastVolumes) and found.attached):
+    found = case.last_volumes
+    if not (isinstance(found, LastVolumes) and found.attached):
         return None
     cause = f"is not taken down, as a wipe can harm a volume that is still attached: {some(map(str, found.attached))}"
     fix = "Run this again once its CSI driver has detached it" if found.detaching else "Stop the pods that use that"
@@ -162,17 +175,10 @@ def volumes_are_detached(case: Teardown) -> Blocker | None:
 
 
 def volumes_are_closed(case: Teardown) -> Blocker | None:
-    found = _last_volumes(case)
+    found = case.last_volumes
     if not (isinstance(found, LastVolumes) and found.in_the_way):
         return None
     return open_to_batch(found.in_the_way, "is not taken down while it holds")
-
-
-def _last_volumes(case: Teardown) -> LastVolumes | Unreachable | None:
-    """Whether a cluster that cannot be read at all may go is for `record_is_read` to say."""
-    if case.observed.seen is None or case.is_allowed(case.observed.fleet.enrolled):
-        return None
-    return case.volumes or LastVolumes.of(case.observed)
 
 
 BEFORE_CLOSING: Sequence[Rule] = (

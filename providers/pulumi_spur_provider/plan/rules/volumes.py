@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from ..model.objects import Volume
 from ..model.observation import Unmanaged
-from ..model.pods import Pod
 from ..model.storage import Attachment
-from ..nodes import closing_manifests
+from ..nodes import attachments, closing_manifests
 from ..nodes.closing import OpenVolumes
 from ..ownership.intent import or_allow_wipe
 from ..syntax.diagnostics import hosts, some
@@ -48,26 +47,13 @@ def attachments_can_be_seen(case: Case) -> Blocker | None:
     return Blocker("attachments-unknown", "refuse", cause, or_allow_wipe("Grant it that right", [case.name]))
 
 
-def we_can_wait_after_the_drain(case: Case) -> Blocker | None:
-    """Spur drains and resets in one call, which leaves no time for a volume to be detached or erased."""
-    if case.workloads.may_drain is not False or not case.drain_is_to_come:
-        return None
-    ephemeral = [str(volume) for volume, fate in case.volumes.items() if fate == "ephemeral"]
-    awaited = [_attached_volume(each) for each in _attachments(case)] + ephemeral
-    if not awaited or case.is_named_by_a_person:
-        return None
-    right = "delete pods" if case.policy.ignore_disruption_budgets else "create pods/eviction"
-    cause = f"Spur would drain it, and would not wait for {some(awaited, 3)} to be detached or erased"
-    fix = or_allow_wipe(f"We would, but the kubeconfig may not {right}. Grant it that", [case.name])
-    return Blocker("cannot-drain", "wait", cause, fix, waits_for=f"{some(awaited, 3)} to go")
-
-
 def no_staying_pod_has_a_volume_attached(case: Case) -> Blocker | None:
-    if not (attachments := _attachments(case)):
+    """Block if a pod that no drain evicts, such as a DaemonSet's, keeps a volume attached to the node."""
+    if not (users := attachments.with_their_pods([case.node], case.workloads)):
         return None
     staying = [pod for pod in case.workloads.pods_on(case.node) if pod.stays_in_a_drain and not pod.terminating]
     for pod in staying:
-        if attached := _used_by([pod], attachments, case):
+        if attached := [attachment for attachment, pods in users.items() if pod in pods]:
             cause = f"pod {pod} stays in a drain, and keeps {some(map(_attached_volume, attached), 3)} attached"
             fix = f"Keep {pod.workload or 'that pod'} off this node."
             return Blocker("volume-attached", "wait", cause, fix, waits_for=f"pod {pod} to go")
@@ -78,10 +64,10 @@ def volumes_are_detached(case: Case) -> Blocker | None:
     """A reset cuts off a volume that is still mounted. One that did not unmount it first has erased its data."""
     if case.attempt and case.drain_is_to_come:
         return None
-    attached = _attachments(case)
-    if attached and case.attempt is None:  # the drain will see to those that pods use
-        in_use = _used_by(case.workloads.pods_on(case.node), attached, case)
-        attached = [each for each in attached if each not in in_use]
+    users = attachments.with_their_pods([case.node], case.workloads)
+    attached = list(users)
+    if case.attempt is None:  # a preview expects the drain to free those that pods use
+        attached = [each for each in attached if not users[each]]
     if not attached:
         return None
     volumes = some(map(_attached_volume, attached), 3)
@@ -120,7 +106,7 @@ def volumes_are_closed(case: Case) -> Blocker | None:
     if (has_been_tried or not found.can_be_closed) and case.is_named_by_a_person:
         return None
     is_yet_to_be_tried = case.attempt is None and not found.trouble
-    would_lock_pods_out = bool(found.own) and case.drain_is_to_come and case.workloads.may_drain is True
+    would_lock_pods_out = bool(found.own) and case.drain_is_to_come
     if found.can_be_closed and (is_yet_to_be_tried or would_lock_pods_out):
         return None
     return open_to_batch([found], "it holds")
@@ -144,16 +130,6 @@ def open_to_batch(found: Sequence[OpenVolumes], subject: str) -> Blocker:
     cause = _with_details(f"{cause}. Our pod has not closed that yet", [each.trouble for each in found])
     fix = or_allow_wipe(f"See that a pod with the image {found[0].provisioner.image} can run there", names)
     return Blocker(OPEN, "pause", cause, fix, waits_for="its volumes to be closed to batch users")
-
-
-def _attachments(case: Case) -> list[Attachment]:
-    return [each for each in case.workloads.storage.attachments or () if each.node == case.node]
-
-
-def _used_by(pods: Iterable[Pod], attachments: Iterable[Attachment], case: Case) -> list[Attachment]:
-    claims = {claim for pod in pods for claim in (*pod.claims, *pod.ephemeral_claims)}
-    volumes = {volume.name for volume in case.workloads.volumes if volume.claim in claims}
-    return [each for each in attachments if each.volume in volumes]
 
 
 def _attached_volume(attachment: Attachment) -> str:
