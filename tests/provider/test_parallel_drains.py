@@ -304,15 +304,15 @@ def test_a_killed_runs_cordons_do_not_keep_the_next_from_passing_its_preview(emp
     assert wiped(site) == set(WORKERS)
 
 
-def test_a_survey_that_fails_does_not_abandon_a_reset(emptying):
+def test_a_read_of_the_cluster_that_fails_does_not_abandon_a_reset(emptying):
     site, stack = emptying()
     site.nodes["w1"].reset_seconds = 32
 
-    def survey(release, real=_Release._survey):
+    def observe(release, real=_Release._observe_and_start):
         if site.nodes["w1"].partly_reset:
             raise KubernetesError("etcd has no leader", 500)
         return real(release)
 
-    with mock.patch.object(_Release, "_survey", survey), pytest.raises(ApplyFailed, match="etcd"):
+    with mock.patch.object(_Release, "_observe_and_start", observe), pytest.raises(ApplyFailed, match="etcd"):
         stack.up()
     assert (wiped(site), cordoned(site), announced(site)) == ({"w1"}, set(), set())

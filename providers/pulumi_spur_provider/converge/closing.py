@@ -22,11 +22,14 @@ from ..plan.syntax.diagnostics import hosts, some
 from ..plan.syntax.node_names import NodeNames
 from .task import Task
 
-_TEARDOWN_POLL_SECONDS = 2  # each look lists every Node and pod
+_TEARDOWN_POLL_SECONDS = 2  # each poll lists every Node and pod
 
 
 def forget_earlier_loans(task: Task[Claim], joining: Collection[str], observed: Observation) -> None:
-    """Take the note off a Node that has outlived its machine's last loan. The disk may be another by now."""
+    """Clear the note of closed directories on the Nodes of these joining machines.
+
+    Such a Node has outlived the machine's last loan, and the disk may be another by now.
+    """
     for name in joining:
         if task.api and (node := observed.node(name)) and node.closed:
             nodes.note_closed(task.api, observed.node_names.of(name), ())
@@ -38,7 +41,7 @@ def close_early(task: Task[Claim], joined: Collection[str], before: Observation)
     Nothing waits for these pods, and no failure here fails the update: the rules ask again before a node goes.
     """
     workers = [name for name, member in task.claim.members.items() if member.role != "controller"]
-    names = [name for name in workers if name in joined or not ((node := before.node(name)) and node.closed)]
+    names = [name for name in workers if name in joined or not _has_closed_note(before.node(name))]
     if not (task.api and names):
         return
     try:
@@ -47,7 +50,12 @@ def close_early(task: Task[Claim], joined: Collection[str], before: Observation)
         task.note(f"leaves the closing of local volumes until a node goes back: {error}")
 
 
+def _has_closed_note(node: NodeObject | None) -> bool:
+    return node is not None and bool(node.closed)
+
+
 def _close_early(task: Task[Claim], api: Api, names: list[str], joined: Collection[str], node_names: NodeNames) -> None:
+    """Note what is closed on each of these nodes, and start a pod where the provisioner's directories are open."""
     reader = StorageReader(api)
     if not reader.provisioner.directories or not reader.may_close:
         return
@@ -58,31 +66,34 @@ def _close_early(task: Task[Claim], api: Api, names: list[str], joined: Collecti
         if node is None or not node.joined:
             continue
         pods = [] if name in joined else closing.pods_for(node_name, node, reader)
-        closed = _note(api, node_name, node, pods)
+        closed = _note_closed(api, node_name, node, pods)
         directories = closing.provisioners_directories(node_name, reader.provisioner)
         is_under_way = any(not (pod.has_closed or pod.trouble) for pod in pods)
         if not (closed.issuperset(directories) or is_under_way):
             task.stop_if_cancelled()
-            _start(api, node_name, node, directories, reader.provisioner)
+            _start_pod(api, node_name, node, directories, reader.provisioner)
 
 
 def start(task: Task[Claim], found: OpenVolumes, observed: Observation) -> str:
-    """Start the pod that closes these volumes. Return why it was turned away, as by a policy against hostPath."""
+    """Start the pod that closes these volumes. Return "", or why it was refused, as by a policy against hostPath."""
     node = observed.node(found.name)
     if task.api is None or node is None:
         return "it has no Node"
     task.stop_if_cancelled()
     try:
-        _start(task.api, found.node, node, found.directories, found.provisioner)
+        _start_pod(task.api, found.node, node, found.directories, found.provisioner)
     except KubernetesError as error:
         return str(error)
     return ""
 
 
-def keep_evidence(task: Task[Claim], case: Case) -> None:
-    """Note on the Node what pods have closed. Spur's drain deletes those, and a reset can take several calls."""
+def note_closed_directories(task: Task[Claim], case: Case) -> None:
+    """Note on the Node which directories its closing pods have closed, before a reset.
+
+    Spur's drain deletes those pods, and a reset can take several calls. The gate needs this evidence for each call.
+    """
     if task.api and (node := case.observed.node(case.name)) and any(volume.path for volume in case.volumes):
-        _note(task.api, case.node, node, closing.pods_for(case.node, node, case.workloads.storage))
+        _note_closed(task.api, case.node, node, closing.pods_for(case.node, node, case.workloads.storage))
 
 
 def close_all(task: Task[Claim], fleet: Fleet, resets: bool) -> tuple[Observation | None, LastVolumes]:
@@ -139,11 +150,11 @@ class _ClosingPods:
         return replace(found, open=still_open)
 
 
-def _start(api: Api, name: str, node: NodeObject, directories: Sequence[str], provisioner: Provisioner) -> None:
+def _start_pod(api: Api, name: str, node: NodeObject, directories: Sequence[str], provisioner: Provisioner) -> None:
     storage.start_pod(api, provisioner.namespace, closing_manifests.pod(name, node.uid, directories, provisioner))
 
 
-def _note(api: Api, name: str, node: NodeObject, pods: Sequence[ClosingPod]) -> frozenset[str]:
+def _note_closed(api: Api, name: str, node: NodeObject, pods: Sequence[ClosingPod]) -> frozenset[str]:
     """Note on the Node what these pods have closed, and delete ours that are done. Return all that is closed."""
     closed = closing.known_closed(node, pods)
     if closed != set(node.closed):

@@ -1,4 +1,4 @@
-"""One node's way out of the cluster, a step at a time: we drain, Spur resets, and the gate is asked before each."""
+"""One node's removal, a step at a time: we cordon and drain it, and Spur resets it. The gate is asked before each."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,82 +21,96 @@ from .task import Task
 from .turns import Turns
 
 _EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
-_MOST_CORDONS_LOST = 5
+_MOST_CORDONS_LOST = 5  # how often a cordon that somebody lifts is put back
 
 
 @dataclass(frozen=True)
-class Circumstances:
-    """What the gate is told alike of all that go together."""
+class SharedFacts:
+    """The facts that are the same for all nodes that one claim removes in this update."""
 
-    going: frozenset[str]
-    terms_count: bool  # not in a deletion
-    replacements: frozenset[str]
+    going: frozenset[str]  # those nodes
+    window_may_keep_them: bool  # whether a window of the schedule that opens meanwhile does. Not in a deletion
+    replacements: frozenset[str]  # the new nodes that must be Ready first
 
 
 class Departure:
-    def __init__(self, task: Task[Claim], turns: Turns, name: str, asked: Intent, circumstances: Circumstances) -> None:
+    """The state of one node's removal in this run, and the steps that take it further or call it off."""
+
+    def __init__(self, task: Task[Claim], turns: Turns, name: str, asked: Intent, shared: SharedFacts) -> None:
+        member = task.claim.releasing[name]
         self.name = name
-        self.inherited = task.claim.releasing[name].inherited
-        self.waits_if_blocked = task.claim.releasing[name].waits_if_blocked
+        self.inherited = member.inherited  # a deleted pool left it to the cluster
+        self.waits_if_blocked = member.waits_if_blocked  # a blocker defers it, and does not fail the update
         self.drain: Drain | None = None  # while it has pods to wait for
         self.waits_for = ""  # what the gate wants, before it lets this node go on
-        self.in_reset = False  # a call of this run has begun it, and is to be repeated
-        self.is_over = False
-        self.deferral: str | None = None  # why it stays for a later update
-        self._task, self._turns, self._intent, self._circumstances = task, turns, asked, circumstances
-        self._node: str | None = None  # its Node, while we have that cordoned
-        self._keeps_cordon = False
+        self.in_reset = False  # a call of this run has begun the reset, and must be repeated
+        self.is_over = False  # it is wiped, or it stays
+        self.why_deferred: str | None = None  # why it stays until a later update
+        self._task, self._turns, self._intent, self._shared = task, turns, asked, shared
+        self._cordoned_node: str | None = None  # the name of its Node, while we hold that cordoned
+        self._keeps_cordon = False  # even if it stays: it is down, or another claim is removing it
         self._cordons_lost = 0
         self._waiting_since: float | None = None
-        self._gone = False
-        self._drained = False
-        self._reset_begun = False
-        self._spur_cannot_drain = False
+        self._is_out_of_cluster = False
+        self._drained = False  # we have started a drain since we cordoned it
+        self._reset_begun = False  # in this run or an earlier one, so it may be partly wiped
+        self._spur_cannot_drain = False  # Spur's drain waits for pods that never go, so the next call is forced
         self._stale_permits = 0  # in a row
-        self._closing: tuple[str, ...] = ()  # the directories that a pod was started for
+        self._directories_being_closed: tuple[str, ...] = ()
         self._closing_timed_out = False
 
-    def case(self, observed: Observation) -> Case:
-        """Return what the gate is to be asked, from this look."""
-        task, name, shared = self._task, self.name, self._circumstances
-        if not self._stale_permits:  # else the mark is of a reset that we never asked for
-            self._reset_begun |= (node := observed.node(name)) is not None and node.resetting
+    def build_case(self, observed: Observation) -> Case:
+        """Return the facts that the gate is asked about, and note whether the node is partly wiped or down."""
+        task, name, shared = self._task, self.name, self._shared
+        node = observed.node(name)
+        # After a stale permit the mark on the Node is our own, for a reset that we then did not ask for.
+        if node and node.resetting and not self._stale_permits:
+            self._reset_begun = True
         remover = observed.record.details.removing.get(name, task.token)
         self._keeps_cordon = observed.fleet.down(name) or remover != task.token
         policy = observed.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
-        may_be_called_off = shared.terms_count and not self._reset_begun
-        wanted = intent.wanted_by_a_window(task.claim, observed) if may_be_called_off else None
+        asked = self._intent
+        if shared.window_may_keep_them and not self._reset_begun:
+            asked = intent.wanted_by_a_window(task.claim, observed) or asked
         why_over = task.session.lifetime.why_over()
         attempt = Attempt(why_over, self._drained, self._spur_cannot_drain, self._closing_timed_out)
-        return Case(name, observed, policy, wanted or self._intent, shared.going, shared.replacements, attempt)
+        return Case(name, observed, policy, asked, shared.going, shared.replacements, attempt)
 
     def cordon(self, observed: Observation) -> bool:
-        """True if that was still to do: then a pod may have arrived since `site` was seen."""
-        if not (self._task.api and (node := observed.node(self.name))):
+        """Cordon the Node, and return whether that was still to do.
+
+        If it was, a pod may have arrived since `observed` was read, so the caller must read again.
+        """
+        node = observed.node(self.name)
+        if self._task.api is None or node is None:
             return False
-        was_cordoned, self._node = self._node is not None, observed.node_names.of(self.name)
+        was_cordoned = self._cordoned_node is not None
+        self._cordoned_node = observed.node_names.of(self.name)
         if node.cordoned:
             return False
-        self._cordons_lost += was_cordoned
+        if was_cordoned:
+            self._cordons_lost += 1
         if self._cordons_lost > _MOST_CORDONS_LOST:
             raise SpurError(f"something keeps lifting the cordon of {self.name}, so it cannot be emptied. Stop that.")
         self._task.stop_if_cancelled()
-        nodes.cordon(self._task.api, self._node)
+        nodes.cordon(self._task.api, self._cordoned_node)
         self._drained = False
         return True
 
     def adopt_cordon(self, observed: Observation) -> None:
-        """One that a killed run has left, so that it is lifted like our own."""
+        """Take over a cordon that a killed run left on the Node, so that it is lifted if the node stays."""
         if cordons.left_behind([self.name], observed):
-            self._node = observed.node_names.of(self.name)
+            self._cordoned_node = observed.node_names.of(self.name)
 
     def uncordon(self) -> None:
-        if self._task.api and self._node and not (self._reset_begun or self._keeps_cordon):
-            nodes.uncordon(self._task.api, self._node)
-            self._node = None
+        """Lift our cordon, unless the node is partly wiped, is down, or is being removed by another claim."""
+        must_stay_cordoned = self._reset_begun or self._keeps_cordon
+        if self._task.api and self._cordoned_node and not must_stay_cordoned:
+            nodes.uncordon(self._task.api, self._cordoned_node)
+            self._cordoned_node = None
 
     def start_drain(self, case: Case) -> bool:
-        """False if there is nothing for us to evict."""
+        """Start our own drain. Return False if there is no pod to evict, or no Kubernetes access."""
         api = self._task.api
         if not (api and case.drain_is_to_come):
             return False
@@ -104,7 +118,10 @@ class Departure:
         return True
 
     def advance(self) -> bool:
-        """Look afresh, ask the gate, and take one step. False if the next must wait a while."""
+        """Read the cluster afresh, ask the gate, and take one step: cordon, drain, reset, or obey a denial.
+
+        Return False if the caller should pause before the next step.
+        """
         task, name = self._task, self.name
         busy_answers = task.busy_answers
         fleet = task.controller.fleet(only=[name])
@@ -112,13 +129,15 @@ class Departure:
             self.finish()
             return True
         observed = task.observe(fleet)
-        if task.api:  # only this Node's pods
+        if task.api:  # list only this Node's pods
             observed = replace(observed, workloads=partial(workloads, Reader(task.api, observed.node_names.of(name))))
-        case = self.case(observed)
+        case = self.build_case(observed)
         verdict = gate.permit_removal(case)
         if isinstance(verdict, gate.RemovalPermit):
             self.stop_waiting()
-            return self.cordon(observed) or self.start_drain(case) or self._reset(verdict, case, busy_answers)
+            if self.cordon(observed) or self.start_drain(case):
+                return True  # the gate is asked again after either
+            return self._reset(verdict, case, busy_answers)
         if verdict.response == "announce":  # the record was lost, or overwritten
             self._turns.renew(force=True)
             return True
@@ -126,44 +145,59 @@ class Departure:
         return self.is_over
 
     def obey(self, denial: gate.Denial, case: Case) -> None:
-        """Wait, end the departure, or raise the refusal."""
+        """Do what the gate's denial asks: wait for up to `drain_timeout`, leave the node, defer it, or raise."""
         now = self._task.session.clock.now()
         if self._waiting_since is None:
             self._waiting_since = now
         if denial.may_pass and now < self._waiting_since + case.policy.drain_timeout:
             self.waits_for = denial.waits_for
             if denial.awaits_closing:
-                self._close(case)
+                self._start_closing_pod(case)
         elif denial.awaits_closing and not self._closing_timed_out:
             self._closing_timed_out = True  # the gate is asked once more, as SPUR_ALLOW_WIPE counts from now on
-        elif denial.response == "leave":
+        else:
+            self._give_up(denial)
+
+    def _give_up(self, denial: gate.Denial) -> None:
+        """End the departure on a denial that waiting will not lift. Raise it, unless the node may simply stay."""
+        only_defers = denial.response == "defer" or (self.waits_if_blocked and denial.response != "stop")
+        if denial.response == "leave":
             self._task.warn(f"{self.name}: {denial.why}")
-            self.step_back()
-        elif denial.response == "defer" or (self.waits_if_blocked and denial.response != "stop"):
+            self.call_off()
+        elif only_defers:
             self.defer(denial.why)
         else:
             raise SpurError(str(denial))
 
     def defer(self, why: str) -> None:
-        self.deferral = f"{why} {self.outcome()}" if self._reset_begun else why
-        self.step_back()
+        """Call the removal off until a later update, and keep the reason for the warning."""
+        self.why_deferred = f"{why} {self.describe_outcome()}" if self._reset_begun else why
+        self.call_off()
 
     def stop_waiting(self) -> None:
+        """Forget the wait for the gate, so that the next denial gets the whole `drain_timeout`."""
         self._waiting_since, self.waits_for = None, ""
 
     def finish(self) -> None:
-        """For a node that is out of the cluster."""
+        """End the departure of a node that is out of the cluster, and take it out of the owner record.
+
+        Its Node is deleted if a reset was begun. If somebody else took the node out, our cordon is only lifted.
+        """
         task = self._task
-        self._gone = self.is_over = True
+        self._is_out_of_cluster = self.is_over = True
         self._turns.end(self.name)
-        if task.api and self._node and self._reset_begun:
-            nodes.delete_after_reset(task.api, self._node)  # Spur deletes only a Node of its own name for the machine
+        if task.api and self._cordoned_node and self._reset_begun:
+            # Spur deletes the Node only if it has Spur's name for the machine.
+            nodes.delete_after_reset(task.api, self._cordoned_node)
         else:
             self.uncordon()
         task.edit_record(lambda record: record.without_node(task.token, self.name))
 
-    def step_back(self) -> bool:
-        """Undo the cordon and the announcement. False if that fails: then the next update does it."""
+    def call_off(self) -> bool:
+        """End the departure with the node still a member: lift our cordon, and withdraw the announcement.
+
+        Return False if Kubernetes fails. The next update then does both.
+        """
         task, announced = self._task, self._turns.holds(self.name)
         self.is_over = True
         self._turns.end(self.name)
@@ -175,79 +209,112 @@ class Departure:
             return False
         return True
 
-    def outcome(self) -> str:
-        if self._gone:
+    def describe_outcome(self) -> str:
+        """Return a sentence that tells the operator whether the node is wiped, partly wiped or untouched."""
+        if self._is_out_of_cluster:
             return f"{self.name} is out of the cluster."
         if self._reset_begun:
             return f"{self.name} may be partly wiped. It is still a member, and takes neither batch jobs nor new pods."
         evicted = ", less the pods that were evicted" if self._drained else ""
         return f"This update has not wiped {self.name}, which is still in the cluster{evicted}."
 
-    def _close(self, case: Case) -> None:
-        """Start the pod that closes its volumes, once."""
+    def _start_closing_pod(self, case: Case) -> None:
+        """Start the pod that closes the node's open volumes, unless one was started for the same directories."""
         found = case.open_volumes
-        if found and found.directories != self._closing:
-            self._closing = found.directories
+        if found and found.directories != self._directories_being_closed:
+            self._directories_being_closed = found.directories
             if refusal := closing.start(self._task, found, case.observed):
                 self._task.warn(f"the pod that closes the volumes of {self.name} was not started: {refusal}")
 
     def _reset(self, permit: gate.RemovalPermit, case: Case, busy_answers_before: int) -> bool:
-        task, name, observed = self._task, self.name, case.observed
-        empty = observed.seen is not None and all(pod.terminating and self._drained for pod in case.pods)
-        if self._reset_begun:
-            task.progress(f"wiping {name}, which takes longer than the 5 s that Spur allows each call")
-        else:
-            task.progress(f"wiping {name}" if empty else f"waiting for Spur to drain and wipe {name}")
-        if not observed.fleet.cluster.lists(name):  # an abandoned removal: Spur removes only what it lists
-            task.controller.add([name])
-        closing.keep_evidence(task, case)
-        if task.api and self._node and not ((node := observed.node(name)) and node.resetting):
-            nodes.note_reset(task.api, self._node)
+        """Ask Spur to reset the node, unless the permit has gone stale. Return False if the loop should pause.
+
+        `busy_answers_before` is the count from before the gate's facts were read.
+        """
+        task, observed = self._task, case.observed
+        is_empty = observed.seen is not None and all(pod.terminating and self._drained for pod in case.pods)
+        task.progress(self._describe_reset(is_empty=is_empty))
+        self._prepare_reset(case)
         task.stop_if_cancelled()  # the permit is some calls old
-        if task.busy_answers > busy_answers_before:
-            self._stale_permits += 1
-            if self._stale_permits > wiping.MOST_STALE_PERMITS:
-                raise SpurError(f"Kubernetes is too busy to give the fresh look that wiping {name} takes.")
+        if self._permit_is_stale(busy_answers_before):
             return False
-        self._stale_permits = 0
         drain_seconds = case.policy.drain_timeout
+        if is_empty:
+            drain_seconds = min(drain_seconds, _EMPTY_DRAIN_SECONDS)
         begun_before, self._reset_begun = self._reset_begun, True  # until the answer shows otherwise
         try:
-            wiping.remove(task.controller, permit, min(drain_seconds, _EMPTY_DRAIN_SECONDS) if empty else drain_seconds)
+            wiping.remove(task.controller, permit, drain_seconds)
         except ControllerError as error:
             self.in_reset = self._reset_begun = begun_before or self._may_have_reset(error)
-            return self._after_failure(error, observed, forced=permit.force)
+            return self._handle_failed_reset(error, observed, forced=permit.force)
         self.finish()
         return True
 
+    def _describe_reset(self, *, is_empty: bool) -> str:
+        if self._reset_begun:
+            return f"wiping {self.name}, which takes longer than the 5 s that Spur allows each call"
+        return f"wiping {self.name}" if is_empty else f"waiting for Spur to drain and wipe {self.name}"
+
+    def _prepare_reset(self, case: Case) -> None:
+        """See that Spur lists the node, and note on its Node what is closed and that a reset begins."""
+        task, node = self._task, case.observed.node(self.name)
+        if not case.observed.fleet.cluster.lists(self.name):  # after an unfinished removal. Spur removes only these
+            task.controller.add([self.name])
+        closing.note_closed_directories(task, case)
+        is_marked = node is not None and node.resetting
+        if task.api and self._cordoned_node and not is_marked:
+            nodes.note_reset(task.api, self._cordoned_node)
+
+    def _permit_is_stale(self, busy_answers_before: int) -> bool:
+        """Return whether we have waited for a busy API server since the gate's facts were read.
+
+        The facts may have changed in that wait. Raise if this keeps happening.
+        """
+        if self._task.busy_answers <= busy_answers_before:
+            self._stale_permits = 0
+            return False
+        self._stale_permits += 1
+        if self._stale_permits > wiping.MOST_STALE_PERMITS:
+            raise SpurError(f"Kubernetes is too busy to give the fresh look that wiping {self.name} takes.")
+        return True
+
     def _may_have_reset(self, error: ControllerError) -> bool:
+        """Return whether Spur may have begun `k0s reset` in the call that failed with this error."""
         if not isinstance(error, RemovalError):
             return not error.is_refusal
         if error.in_drain:
             return False
         return error.timed_out or not self._task.controller.status().active(self.name)
 
-    def _after_failure(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
+    def _handle_failed_reset(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
+        """Find out what a failed call to reset has done, and raise unless the next round can go on from there.
+
+        Return False if the call is to be repeated after a pause, as for a reset that takes longer than one call.
+        `before` is the observation that the permit was given on.
+        """
         task, name = self._task, self.name
         fleet = task.controller.fleet(only=[name])
         if name not in fleet.enrolled:  # only the reply was lost
             self.finish()
             return True
-        if fleet.down(name):
+        if fleet.down(name):  # the gate defers it in the next round
             return True
         in_drain = isinstance(error, RemovalError) and error.in_drain
         if in_drain and not forced and self._spurs_drain_waits_in_vain(before, task.observe(fleet)):
             self._spur_cannot_drain = True
             return True
-        if not self._reset_begun or in_drain or (error.is_refusal and not isinstance(error, RemovalError)):
-            raise (DrainError if in_drain else SpurError)(f"{name} was not removed. {error}.")
+        if in_drain:
+            raise DrainError(f"{name} was not removed. {error}.")
+        call_was_refused = error.is_refusal and not isinstance(error, RemovalError)
+        if call_was_refused or not self._reset_begun:
+            raise SpurError(f"{name} was not removed. {error}.")
         if task.expired:
             seconds = task.claim.spec.timeout
             raise SpurError(f"the reset of {name} did not finish in {seconds} s, which is its timeout. {error}.")
         return False
 
     def _spurs_drain_waits_in_vain(self, before: Observation, after: Observation) -> bool:
-        """Return whether it waits for pods that will never go: they have no kubelet, or a finalizer holds them."""
+        """Return whether Spur's drain waits for pods that never go: they have no kubelet, or a finalizer holds them."""
         task, name = self._task, self.name
         if removal.has_lost_kubelet(name, before) and removal.has_lost_kubelet(name, after):
             return True

@@ -14,7 +14,10 @@ from .task import Task
 
 
 class Drain:
-    """Of the pods that the cordoned Node has now. As for kubectl, one that tolerates the cordon may come back."""
+    """The eviction of the pods that a cordoned Node has as the drain starts.
+
+    As with `kubectl drain`, a pod that tolerates the cordon may come back, and is not waited for.
+    """
 
     def __init__(self, task: Task[Claim], api: Api, case: Case) -> None:
         self._task, self._api = task, api
@@ -24,15 +27,18 @@ class Drain:
         self._deadline = task.session.clock.now() + self._policy.drain_timeout
 
     def poll(self, observed: Observation) -> list[str]:
-        """Evict what is left, and return what the drain waits for: nothing, once it is done."""
+        """Evict the pods that are left, and return what the drain waits for. That is empty once it is done.
+
+        Raise `DrainError` if it still waits after `drain_timeout`.
+        """
         refusals = {pod.uid: self._evict(pod) for pod in self._pods if not pod.terminating}
-        doomed = {pod.uid for pod in self._pods}
+        ours_to_evict = {pod.uid for pod in self._pods}
         # Only a kubelet finishes a pod. Without one, the reset stops what is left.
         kubelet_is_lost = removal.has_lost_kubelet(self._name, observed)
         self._pods = [
             pod
             for pod in Reader(self._api, pods_on=self._node).pods
-            if pod.uid in doomed and not pod.has_stopped and not (pod.terminating and kubelet_is_lost)
+            if pod.uid in ours_to_evict and not pod.has_stopped and not (pod.terminating and kubelet_is_lost)
         ]
         waiting = [refusals.get(pod.uid) or f"pod {pod} to stop" for pod in self._pods]
         if waiting and self._task.session.clock.now() >= self._deadline:
@@ -43,7 +49,7 @@ class Drain:
         return waiting
 
     def _evict(self, pod: Pod) -> str | None:
-        """What the pod's eviction waits for, if it was refused."""
+        """Ask for this pod's eviction. If Kubernetes refuses, return what the drain waits for, in words."""
         self._task.stop_if_cancelled()
         try:
             eviction.evict(self._api, pod, past_budgets=self._policy.ignore_disruption_budgets)

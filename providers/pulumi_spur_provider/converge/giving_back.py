@@ -1,5 +1,6 @@
 """Carrying out a plan's wipes. This is the last thing that an update does, when it has seen the whole program."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from ..errors import SpurError
@@ -19,7 +20,7 @@ def give_back(task: Task[Claim], names: frozenset[str]) -> None:
     if not update.plans[task.token].is_applied:
         raise SpurError(f"keeps {hosts(names)}, as this update leaves its membership out. Target the whole resource.")
     fleet = task.controller.fleet()
-    observed = task.connect_and_look(fleet, ()) if task.has_access else task.observe(fleet)
+    observed = task.connect_and_observe(fleet, ()) if task.has_access else task.observe(fleet)
     names -= _moved(task, names, observed)
     unproven = {name for name, member in claim.members.items() if removal.is_unproven(name, member, observed)}
     replacements = update.joined_before_removals_of(task.token) | unproven
@@ -31,17 +32,20 @@ def give_back(task: Task[Claim], names: frozenset[str]) -> None:
 
 
 def _moved(task: Task[Claim], names: frozenset[str], observed: Observation) -> set[str]:
-    """Return those that a cluster or pool which was planned later has taken after all."""
-    others = {token: each.claim for token, each in task.session.update.plans.items() if token != task.token}
-    takers = {name: others[token] for name in names if (token := observed.record.owners.get(name, "")) in others}
-    for taker in dict.fromkeys(each.subject for each in takers.values()):
-        task.note(f"{hosts([n for n in takers if takers[n].subject == taker])} has moved to {taker}, and is not wiped.")
-    return set(takers)
+    """Return those of these nodes that another cluster or pool of this run has taken, and note that they stay."""
+    plans = task.session.update.plans
+    by_taker = defaultdict(list)
+    for name in names:
+        owner = observed.record.owners.get(name, "")
+        if owner in plans and owner != task.token:
+            by_taker[plans[owner].claim.subject].append(name)
+    for taker, moved in by_taker.items():
+        task.note(f"{hosts(moved)} has moved to {taker}, and is not wiped.")
+    return {name for moved in by_taker.values() for name in moved}
 
 
 def _intents(task: Task[Claim], names: frozenset[str], observed: Observation) -> Mapping[str, Intent]:
-    asked, askers = (
-        intent.of_a_drop(names, observed.command()),
-        intent.askers(names, task.session.update.claims, observed),
-    )
+    """Return for each node who asked for its wipe, or which other cluster or pool may want to keep it."""
+    asked = intent.of_a_drop(names, observed.command())
+    askers = intent.askers(names, task.session.update.claims, observed)
     return {name: intent.wanted_by(askers[name]) if name in askers else asked for name in names}

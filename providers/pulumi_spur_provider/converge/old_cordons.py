@@ -11,13 +11,17 @@ from .task import Task
 
 
 def lift(task: Task[Claim], names: Collection[str], observed: Observation) -> None:
+    """Lift the cordons that a killed run left on any of these nodes."""
     if cordons.left_behind(names, observed):
         task.edit_nodes(task.fleet(), lambda now: cordons.left_behind(names, now))
 
 
 @contextmanager
 def lifted_on_failure(task: Task[Claim], names: Collection[str], observed: Observation) -> Iterator[None]:
-    """For nodes that are about to go, and so should take no pod unless the update stops short of them."""
+    """Lift a killed run's cordons from these nodes only if the block fails.
+
+    The nodes are about to go, so they should take no pod unless the update stops before it reaches them.
+    """
     try:
         yield
     except SpurError:

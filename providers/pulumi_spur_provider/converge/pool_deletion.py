@@ -15,52 +15,75 @@ from .task import Task
 
 
 def check_ahead(task: Task[PoolClaim], receipt: Receipt) -> None:
-    """Refuse while the pool is still whole in the state. If its cluster goes too, Pulumi drops its claim unasked."""
+    """Refuse a pool's deletion early, while all of the pool is still in Pulumi's state.
+
+    It is refused if nobody asked for it, or if the running cluster is another one. This cannot wait for `delete`: if
+    the cluster goes too, Pulumi drops the pool's claim without calling us.
+    """
     claim, session = task.claim, task.session
     session.lend_kubeconfig(task.kubeconfig)
     fleet = task.controller.fleet(only=())
-    if not fleet.cluster.running or task.token in session.update.plans or intent.is_declared(claim, session.program):
+    if not fleet.cluster.running:
         return
+    if task.token in session.update.plans or intent.is_declared(claim, session.program):
+        return  # this deletion is only half of a replacement
     cluster_stays = bool(session.program.of_kind("cluster", "reference"))
     if cluster_stays and not intent.doubt_about_deletion(claim, session.command):
         return
-    observed = inspection.inspect(task, fleet)
-    named = claim.owned.union(claim.releasing) & fleet.enrolled
-    _evidence(claim, frozenset(filter(observed.may_be_ours, named)), observed)
+    observed = inspection.observe_with_any_kubeconfig(task, fleet)
+    enrolled = claim.owned.union(claim.releasing) & fleet.enrolled
+    _require_evidence(claim, frozenset(filter(observed.may_be_ours, enrolled)), observed)
     if cluster_stays or observed.seen is None:
-        return  # what an unread record means is for the deletion of its claim, or of its cluster, to say
-    known = task.token in observed.record.holders or observed.record.cluster == claim.home
-    # With none of its nodes there, the cluster may be one that this stack started anew and that the pool never joined.
-    elsewhere = claim.home_is_recorded and not named
-    if not (known or elsewhere) and (why := identity.cluster_mismatch(claim, receipt, observed)):
+        return  # if the record cannot be read, the deletion of its claim or of its cluster decides
+    _refuse_another_cluster(claim, receipt, observed, has_enrolled_nodes=bool(enrolled))
+
+
+def _refuse_another_cluster(
+    claim: PoolClaim, receipt: Receipt, observed: Observation, *, has_enrolled_nodes: bool
+) -> None:
+    """Raise if the running cluster is not the one that this pool joined."""
+    if observed.token in observed.record.holders or observed.record.cluster == claim.home:
+        return
+    if claim.home_is_recorded and not has_enrolled_nodes:
+        return  # it may be a cluster that this stack started anew, and that the pool never joined
+    if why := identity.cluster_mismatch(claim, receipt, observed):
         raise SpurError(why)
 
 
 def delete(task: Task[PoolClaim]) -> None:
-    claim, token = task.claim, task.token
+    """Give back every node that the pool still owns, after checking them all. Do nothing if it is being replaced."""
+    claim = task.claim
     fleet = task.controller.fleet() if task.session.program.declarations else task.fleet()
     if not fleet.cluster.running:
         return
-    named = claim.owned.union(claim.releasing) & fleet.enrolled
+    enrolled = claim.owned.union(claim.releasing) & fleet.enrolled
     try:
-        observed = task.connect_and_look(fleet, ())
+        observed = task.connect_and_observe(fleet, ())
     except SpurError as error:
-        if named:
-            raise SpurError(f"cannot tell whether {hosts_are(named)} still ours to wipe: {error}") from None
+        if enrolled:
+            raise SpurError(f"cannot tell whether {hosts_are(enrolled)} still ours to wipe: {error}") from None
         task.warn(f"has no node to give back. Its labels and its entry in the owner record stay: {error}")
         return
     if intent.is_replaced(claim, observed):
         return
-    ours = _wanted_by_nobody(task, frozenset(name for name in named if observed.owner(name) is Owner.OURS), observed)
+    ours = _wanted_by_nobody(task, frozenset(name for name in enrolled if observed.owner(name) is Owner.OURS), observed)
     with old_cordons.lifted_on_failure(task, ours, observed):
-        asked = _evidence(claim, ours, observed)
+        asked = _require_evidence(claim, ours, observed)
         task.enforce(lambda report: _check_removals(claim, ours, asked, observed, report))
+    _give_back_all(task, ours, asked, observed)
 
+
+def _give_back_all(task: Task[PoolClaim], ours: frozenset[str], asked: intent.Asked, observed: Observation) -> None:
+    """Wipe the deleted pool's nodes, and take the pool out of the owner record.
+
+    A node that cannot go yet is recorded as abandoned, for the cluster's stack to remove.
+    """
+    claim, token, fleet = task.claim, task.token, observed.fleet
     everyone = claim.releasing | claim.members
     dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
     being_deleted = {"members": {}, "releasing": dropped, "retained": False, "deleted_with": False}
     task.claim = emptied = claim.model_copy(update=being_deleted)
-    task.edit_record(lambda record: _entered(emptied, observed.with_record(record)))
+    task.edit_record(lambda record: _record_with_emptied_pool(emptied, observed.with_record(record)))
     replacements = task.session.update.joined_before_removals_of(token)
     deferred = releasing.release(task, dict.fromkeys(ours, asked), replacements, is_deletion=True)
     fleet = task.with_status(fleet)
@@ -74,7 +97,8 @@ def delete(task: Task[PoolClaim]) -> None:
     task.edit_nodes(fleet, node_objects.orphans)
 
 
-def _evidence(claim: PoolClaim, names: frozenset[str], observed: Observation) -> intent.Asked:
+def _require_evidence(claim: PoolClaim, names: frozenset[str], observed: Observation) -> intent.Asked:
+    """Return who asked for the wipe of these nodes, or raise if there is no evidence that anybody did."""
     found = intent.of_a_deletion(claim, names, observed.command())
     if not isinstance(found, intent.Asked):
         raise SpurError(f"is not deleted, and keeps {hosts(names)}: {found.cause}. {found.fix}")
@@ -94,13 +118,17 @@ def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], observed: Ob
     return names
 
 
-def _entered(emptied: PoolClaim, observed: Observation) -> OwnerRecord:
+def _record_with_emptied_pool(emptied: PoolClaim, observed: Observation) -> OwnerRecord:
+    """Return the owner record with all the pool's nodes listed as dropped. Raise if a later update has run."""
     members.refuse_if_superseded(observed)
     return members.entered(emptied, observed)
 
 
 def _without_pool(observed: Observation, left: dict[str, dict[str, object]]) -> OwnerRecord:
-    """Return the record without this pool. Its mark passes to the stack's other entries, for earlier updates to see."""
+    """Return the owner record without this pool, and with the nodes in `left` as abandoned, each with its policy.
+
+    This update's id goes on the stack's other entries, so that an earlier update that still runs sees it and stops.
+    """
     members.refuse_if_superseded(observed)
     record = observed.record.marked_by(observed.update, filter(observed.is_of_this_stack, observed.record.holders))
     still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == observed.token}
@@ -110,7 +138,10 @@ def _without_pool(observed: Observation, left: dict[str, dict[str, object]]) -> 
 def _check_removals(
     claim: PoolClaim, ours: frozenset[str], asked: intent.Asked, observed: Observation, report: Report
 ) -> None:
-    """Check all of them before the first, and by the stored policy: a preview may not have known that."""
+    """Report all that blocks the removal of any of these nodes, before the first is touched.
+
+    This goes by the policy in the pool's state, which the preview may not have known.
+    """
     preview.check_limit(ours & claim.owned, len(claim.members), claim.spec.removal, report)
     deletions.check_removals(ours, claim.spec.removal, asked, (), observed, report)
     if report.errors:

@@ -1,4 +1,4 @@
-"""One claim's connections, deadline and voice, while it is applied or deleted."""
+"""The connections, deadline and log that are used while one claim is applied or deleted."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -28,70 +28,84 @@ C = TypeVar("C", bound=Claim, covariant=True)
 
 
 def is_outage(error: SpurError) -> bool:
+    """Return whether a server is dead or starting, as opposed to one that refuses us."""
     return isinstance(error, KubernetesError | ControllerError) and error.is_outage
 
 
 class Task(Generic[C]):
+    """The work on one claim: its connections to Spur and Kubernetes, its deadline, and its lines in the log."""
+
     def __init__(self, session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "") -> None:
         self.session = session
         self.controller = session.controller
         self.claim = claim
-        self.claim_is_stale = False  # --target has left it out, and the program says something else by now
+        self.claim_is_stale = False  # --target has left the claim out, and the program has changed since
         self.added_by_edit = claim.added_by("edit")  # if one of these does not become Ready, the update fails
         self.token = token
         self.api: Api | None = None
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
-        self.sees_other_pools = True
-        self._served_kubeconfig: str | None = None
+        self.reads_all_nodes = True  # False leaves out the Nodes of other pools
+        self._spurs_kubeconfig: str | None = None  # the one in use, if the controller gave it
         self._urn = urn
         self._last_progress = ""
         self._deadline = session.clock.now() + claim.spec.timeout
 
-    def connect(self, instead: str | None = None) -> None:
+    def connect(self, other_kubeconfig: str | None = None) -> None:
+        """Connect to Kubernetes anew: with `other_kubeconfig`, else the program's, else the one that Spur serves."""
         self.disconnect()
-        kubeconfig = instead or self.kubeconfig
-        self._served_kubeconfig = None if kubeconfig else self.controller.admin_kubeconfig()
-        self.api = Api(kubeconfig or self._served_kubeconfig or "", why_over=self.session.lifetime.why_over)
+        kubeconfig = other_kubeconfig or self.kubeconfig
+        self._spurs_kubeconfig = None if kubeconfig else self.controller.admin_kubeconfig()
+        self.api = Api(kubeconfig or self._spurs_kubeconfig or "", why_over=self.session.lifetime.why_over)
 
     def disconnect(self) -> None:
+        """Close the connection to Kubernetes, if there is one."""
         if self.api:
             self.api.close()
         self.api = None
 
     @property
     def busy_answers(self) -> int:
+        """How often Kubernetes has answered "busy" on this connection. Each time we waited, so older reads are stale."""
         return self.api.busy_answers if self.api else 0
 
     def fleet(self) -> Fleet:
+        """Read from Spur the cluster's status, and the claim's own nodes."""
         return self.controller.fleet(only=self.claim.members.keys() | self.claim.releasing.keys())
 
     def observe(self, fleet: Fleet) -> Observation:
-        observed = self.observe_with(fleet, self._reader(self.api) if self.api else None)
-        if not self.sees_other_pools and naming.unexplained(observed):  # whose it is depends on every member's Node
-            self.sees_other_pools = True
+        """Return a fresh observation: this fleet, with the owner record and the Nodes as they are now."""
+        observed = self.observe_with(fleet, self._new_reader(self.api) if self.api else None)
+        if not self.reads_all_nodes and naming.unexplained(observed):  # only all Nodes can tell whose it is
+            self.reads_all_nodes = True
             return self.observe(fleet)
         return observed
 
-    def owners(self, fleet: Fleet) -> Observation:
-        """The site without its Nodes."""
+    def observe_owners(self, fleet: Fleet) -> Observation:
+        """Return a fresh observation with the owner record, and without reading any Node."""
         return self.observe_with(fleet, OwnersReader(self.api) if self.api else None)
 
     def read_nodes(self) -> dict[str, NodeObject]:
-        """Return the Nodes that `site` would have, without a look at the owner record."""
-        return self._reader(self.api).nodes if self.api else {}
+        """Read the Nodes that `observe` would, without the owner record."""
+        return self._new_reader(self.api).nodes if self.api else {}
 
-    def overlook_other_pools(self) -> None:
-        """Where a small pool takes nodes from batch and does nothing else, theirs have no bearing on it."""
+    def skip_other_pools_if_safe(self) -> None:
+        """Stop reading other pools' Nodes if this is a small pool that only takes nodes from batch.
+
+        Those Nodes cannot matter to it, and an update of many pools would read each Node once for every pool.
+        """
         claim = self.claim
         only_grows = isinstance(claim, PoolClaim) and not (claim.releasing or claim.takes or claim.effects.repairs)
-        self.sees_other_pools = not only_grows or len(claim.members) > MOST_READ_BY_NAME
+        is_small = len(claim.members) <= MOST_READ_BY_NAME
+        self.reads_all_nodes = not (only_grows and is_small)
 
-    def _reader(self, api: Api) -> Reader:
-        if self.sees_other_pools:
+    def _new_reader(self, api: Api) -> Reader:
+        """Return a reader of all Nodes, or of all but other pools' if those are skipped."""
+        if self.reads_all_nodes:
             return Reader(api)
         return PoolReader(api, self.token, set(map(self.claim.node_names.of, self.claim.members)))
 
     def observe_with(self, fleet: Fleet, reader: Reader | None) -> Observation:
+        """Return an observation of this fleet and of what `reader` reads. Without a reader, Kubernetes is unseen."""
         claim = self.claim
         observed = Observation(
             fleet,
@@ -122,60 +136,79 @@ class Task(Generic[C]):
 
     @property
     def has_access(self) -> bool:
+        """Whether the claim uses Kubernetes. A pool always does."""
         return not isinstance(self.claim, ClusterClaim) or self.claim.kubernetes
 
-    def connect_and_look(self, fleet: Fleet, pauses: Iterable[float]) -> Observation:
-        attempt = partial(self.connect_and, partial(self.observe, fleet))
-        return retry(attempt, on=SpurError, when=self.waits_for_api, pauses=pauses, sleep=self.pause)
+    def connect_and_observe(self, fleet: Fleet, pauses: Iterable[float]) -> Observation:
+        """Connect and return a fresh observation. During an outage, try again after each of `pauses`."""
+        attempt = partial(self.connect_and_call, partial(self.observe, fleet))
+        return retry(attempt, on=SpurError, when=self.is_worth_waiting_for, pauses=pauses, sleep=self.pause)
 
-    def connect_and(self, look: Callable[[], Observation], instead: str | None = None) -> Observation:
-        self.connect(instead)
+    def connect_and_call(self, observe: Callable[[], Observation], other_kubeconfig: str | None = None) -> Observation:
+        """Connect and return what `observe` gives. If Spur's kubeconfig fails, ask Spur anew and try once more."""
+        self.connect(other_kubeconfig)
         try:
-            return look()
+            return observe()
         except KubernetesError as error:
-            if not self._has_reconnected_after(error):
+            if not self._reconnect_through_spur(error):
                 raise
-        return look()
+        return observe()
 
-    def waits_for_api(self, error: SpurError) -> bool:
+    def is_worth_waiting_for(self, error: SpurError) -> bool:
+        """Return whether this error is an outage that may pass. If so, say that we are waiting."""
         if is_outage(error):
             self.progress(f"waiting for the Kubernetes API: {error}")
         return is_outage(error)
 
-    def _has_reconnected_after(self, error: KubernetesError) -> bool:
-        """The run's one kubeconfig may be of a control plane that has stopped since, or of an earlier cluster."""
-        if not (self._served_kubeconfig and (failed := self.api)):
+    def _reconnect_through_spur(self, error: KubernetesError) -> bool:
+        """Replace Spur's kubeconfig after it has failed, and return whether another try could succeed.
+
+        A run asks for it only once, so it may be of a control plane that has stopped since, or of an earlier cluster. A
+        kubeconfig from the program is never replaced.
+        """
+        failed = self.api
+        if not self._spurs_kubeconfig or failed is None:
             return False
-        self.controller.forget_kubeconfig(self._served_kubeconfig)
+        self.controller.forget_kubeconfig(self._spurs_kubeconfig)
         self.connect()
-        return not (error.is_outage and self.api and self.api.server == failed.server)
+        is_same_server = self.api is not None and self.api.server == failed.server
+        return not (error.is_outage and is_same_server)
 
     def pauses_until_timeout(self) -> Iterator[float]:
+        """Yield the seconds to pause between tries, until the deadline."""
         while not self.expired:
             yield _POLL_SECONDS
 
     def edit_record(self, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
+        """Change the owner record by compare-and-swap, so `edit` may be called again. Without access, do nothing."""
         if self.api:
             record.update(self.api, edit)
 
     def record_node_names(self) -> None:
+        """Write `node_names` beside the owner record, if this claim speaks for the cluster."""
         if self.api and self.claim.speaks_for_cluster:
             record.write_node_names(self.api, self.claim.node_names)
 
-    def edit_nodes(self, fleet: Fleet, judge: Callable[[Observation], list[Edit]]) -> None:
+    def edit_nodes(self, fleet: Fleet, find_edits: Callable[[Observation], list[Edit]]) -> None:
+        """Read the Nodes, and make the edits that `find_edits` returns. Start again if a Node changes meanwhile."""
+
         def attempt(api: Api) -> None:
-            reader = self._reader(api)
-            for edit in judge(self.observe_with(fleet, reader)):
+            reader = self._new_reader(api)
+            for edit in find_edits(self.observe_with(fleet, reader)):
                 nodes.apply(api, edit, reader.raw_nodes.get(edit.name))
 
         if self.api:
             compare_and_swap(partial(attempt, self.api), "a Node")
 
     def with_status(self, fleet: Fleet) -> Fleet:
+        """Return this fleet with the cluster's status read afresh."""
         return replace(fleet, cluster=self.controller.status())
 
-    def polls(self) -> Iterator[ClusterStatus]:
-        """The status, again and again until the deadline. A controller may be away for a while, to elect a leader."""
+    def poll_status(self) -> Iterator[ClusterStatus]:
+        """Yield the cluster's status, with a pause between reads, until the deadline.
+
+        An outage of the controller is waited out, as it may be electing a leader.
+        """
         while True:
             try:
                 yield self.controller.status()
@@ -188,26 +221,31 @@ class Task(Generic[C]):
             self.pause()
 
     def pause(self, seconds: float = _POLL_SECONDS) -> None:
+        """Sleep, and then raise if the run was cancelled."""
         self.session.clock.sleep(seconds)
         self.stop_if_cancelled()
 
     def stop_if_cancelled(self) -> None:
+        """Raise if the run was cancelled, or its engine is gone."""
         if why := self.session.lifetime.why_over():
             raise SpurError(why)
 
     def time_left(self) -> float:
+        """Return the seconds until the deadline, and never more than the claim's `timeout`."""
         return min(self._deadline - self.session.clock.now(), self.claim.spec.timeout)
 
     @property
     def expired(self) -> bool:
+        """Whether the deadline has passed."""
         return self.time_left() <= 0
 
     def restart_timeout(self) -> None:
+        """Move the deadline to one whole `timeout` from now."""
         self._deadline = self.session.clock.now() + self.claim.spec.timeout
 
     @contextmanager
     def allowing(self, seconds: float) -> Iterator[None]:
-        """A drain, a reset or a teardown has a deadline of its own, and its time comes on top of the timeout."""
+        """Give the block a deadline of its own, `seconds` from now. Its time does not count against the outer one."""
         now = self.session.clock.now
         left, self._deadline = self._deadline - now(), now() + seconds
         try:
@@ -216,17 +254,21 @@ class Task(Generic[C]):
             self._deadline = now() + left
 
     def progress(self, text: str) -> None:
+        """Show what the task is doing, unless the last line said the same."""
         if text != self._last_progress:
             self._last_progress = text
             self.session.log.write("progress", f"{self.claim.subject}: {text}", self._urn)
 
     def note(self, text: str) -> None:
+        """Write a note under the claim's name."""
         self.session.log.write("note", f"{self.claim.subject}: {text}", self._urn)
 
     def warn(self, text: str) -> None:
+        """Write a warning under the claim's name."""
         self.session.log.write("warning", f"{self.claim.subject}: {text}", self._urn)
 
     def enforce(self, check: Callable[[Report], None]) -> None:
+        """Run one of the planner's checks. Raise its errors if it has any, and otherwise log its warnings."""
         report = Report()
         check(report)
         if report.errors:

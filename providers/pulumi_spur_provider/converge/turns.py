@@ -8,19 +8,27 @@ from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
 from .task import Task
 
-_LEASE_SECONDS = 60  # for so long after its last word, a run counts as alive
+_LEASE_SECONDS = 60  # a run counts as alive for so long after it last renewed its announcements
 _RENEW_SECONDS = 20
 
 
 class Turns:
+    """The nodes of one claim that are draining now, as announced to other pools and stacks.
+
+    An announcement in the owner record lapses unless it is renewed, so a killed run does not hold others up for ever.
+    """
+
     def __init__(self, task: Task[Claim]) -> None:
         self._task, self._now = task, task.session.clock.now
-        self._held: dict[str, int] = {}  # node to the seconds for which a call may keep us from renewing
+        self._held: dict[str, int] = {}  # each node that has its turn, and how long a call may keep us from renewing
         self._renewed_at = self._now()
-        self._lapses: dict[tuple[str, int | None], float] = {}  # of other stacks' entries, on our own clock
+        self._lapses: dict[tuple[str, int | None], float] = {}  # when other stacks' entries lapse, on our clock
 
-    def under_way(self, observed: Observation) -> frozenset[str]:
-        """The nodes that any pool or stack is draining. What an earlier run of this stack announced is over."""
+    def nodes_under_way(self, observed: Observation) -> frozenset[str]:
+        """Return the nodes that this run, or a live run of another stack, is draining.
+
+        What an earlier run of this stack announced does not count, as that run is over.
+        """
         details, now = observed.record.details, self._now()
         foreign = {
             (name, details.removing_until.get(name))
@@ -31,14 +39,20 @@ class Turns:
         return self._task.session.draining.union(name for (name, _), lapse in self._lapses.items() if now < lapse)
 
     def take(self, names: Mapping[str, int], counted: Collection[str], observed: Observation) -> bool:
-        """Announce these removals, unless one has begun that was not `counted` as they were chosen from `site`."""
+        """Announce that these nodes start to drain, and return whether that succeeded.
+
+        `names` gives each node the extra seconds for which its announcement must last. It fails if a node is no longer
+        ours, or if a drain that is not among the `counted` ones has begun since `observed` was read.
+        """
         task, taken = self._task, True
 
         def announce(record: OwnerRecord) -> OwnerRecord:
             nonlocal taken
-            begun = _entries(record) - _entries(observed.record)
-            taken = all(name in counted for name, _ in begun) and all(record.owners.get(n) == task.token for n in names)
-            return self._announced(record, names) if taken else record
+            begun = _announcements(record) - _announcements(observed.record)
+            all_were_counted = all(name in counted for name, _ in begun)
+            all_are_ours = all(record.owners.get(name) == task.token for name in names)
+            taken = all_were_counted and all_are_ours
+            return self._with_announcements(record, names) if taken else record
 
         with task.session.taking_turns:
             if not task.session.draining.issubset(counted):
@@ -52,32 +66,37 @@ class Turns:
         return taken
 
     def renew(self, *, force: bool = False) -> None:
+        """Extend our announcements in the owner record, if that is due or `force` is set."""
         if self._held and (force or self._now() >= self._renewed_at + _RENEW_SECONDS):
             self._renewed_at = self._now()
-            self._task.edit_record(lambda record: self._announced(record, self._held))
+            self._task.edit_record(lambda record: self._with_announcements(record, self._held))
 
     def holds(self, name: str) -> bool:
+        """Return whether this node has its turn."""
         return name in self._held
 
     def end(self, name: str) -> None:
-        """In this process only. The record is the caller's to correct."""
+        """Free this node's turn for the other pools of this run. The caller must correct the owner record."""
         if self._held.pop(name, None) is not None:
             with self._task.session.taking_turns:
                 self._task.session.draining -= {name}
 
-    def _announced(self, record: OwnerRecord, names: Mapping[str, int]) -> OwnerRecord:
+    def _with_announcements(self, record: OwnerRecord, names: Mapping[str, int]) -> OwnerRecord:
+        """Return the record with these removals announced, each for a lease from now plus its extra seconds."""
         for name, busy_seconds in names.items():
             until = int(self._server_time()) + busy_seconds + _LEASE_SECONDS
             record = record.with_removal(self._task.token, name, under_way=True, until=until)
         return record
 
     def _seconds_left(self, until: int | None) -> float:
+        """Return how long an announcement still holds. One with no end on record gets a whole lease."""
         return _LEASE_SECONDS if until is None else until - self._server_time()
 
     def _server_time(self) -> float:
-        """The one clock that all stacks share."""
+        """Return the API server's time, which is the one clock that all stacks share."""
         return (self._task.api and self._task.api.server_time) or time.time()
 
 
-def _entries(record: OwnerRecord) -> set[tuple[str, int | None]]:
+def _announcements(record: OwnerRecord) -> set[tuple[str, int | None]]:
+    """Return each node whose removal is announced, with the time at which that lapses."""
     return {(name, record.details.removing_until.get(name)) for name in record.details.removing}
