@@ -14,7 +14,7 @@ from pulumi_spur_provider.plan.model.owners import Details, Holder, HolderDetail
 from pulumi_spur_provider.plan.model.pods import Budget, Pod
 from pulumi_spur_provider.plan.ownership.intent import Asked, Unproven, Wanted
 from pulumi_spur_provider.plan.rules import authority, gate, machines, pods, rulebook, teardown, volumes
-from pulumi_spur_provider.plan.rules.case import Attempt, Case, Outlook
+from pulumi_spur_provider.plan.rules.case import Attempt, BudgetForecast, Case
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, Removal
 from pulumi_spur_provider.plan.syntax.command import Command
 from pulumi_spur_provider.plan.syntax.node_names import NodeNames
@@ -131,7 +131,7 @@ BLOCKED = [
         NO_BUDGETS,
     ),
     (pods.budgets_allow_it, on(workloads={"budgets": (budget("a", 0),)}), "disruption-budget", "wait", NO_BUDGETS),
-    (pods.coredns_has_room, {"outlook": Outlook(coredns_lacks=1)}, "coredns-budget", "refuse", None),
+    (pods.coredns_has_room, {"budget_forecast": BudgetForecast(coredns_lacks=1)}, "coredns-budget", "refuse", None),
 ]
 
 CLUSTER = ClusterClaim(spec=ClusterSpec(), resource="main", stack="prod", kubernetes=True)

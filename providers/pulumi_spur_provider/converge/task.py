@@ -65,7 +65,7 @@ class Task(Generic[C]):
 
     @property
     def busy_answers(self) -> int:
-        """How often Kubernetes has answered "busy" on this connection. Each time we waited, so older reads are stale."""
+        """How often Kubernetes has answered "busy" on this connection. Each answer made us wait."""
         return self.api.busy_answers if self.api else 0
 
     def fleet(self) -> Fleet:

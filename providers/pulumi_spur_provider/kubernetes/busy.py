@@ -23,14 +23,17 @@ class Busy(KubernetesError):
 
 
 class StillBusy(KubernetesError):
-    """Waiting has not helped."""
+    """The API server was still busy when our patience ran out."""
 
 
 def until_served(call: Callable[[], T], why_over: Callable[[], str | None] = lambda: None) -> T:
-    """Call again while the server is busy, and no sooner than it asks."""
+    """Return what `call` returns, calling it again for up to 30 s while the server is busy.
+
+    It is called no sooner than the server asks. A cancel, which `why_over` reports, ends the wait.
+    """
     deadline = time.monotonic() + PATIENCE_SECONDS
     was_busy = was_down = False
-    tidies_up = why_over() is not None  # what is asked after a cancel undoes or finishes a step, and keeps its wait
+    tidies_up = why_over() is not None  # a call made after a cancel undoes or finishes a step, so it may wait
 
     def retry_after(error: KubernetesError) -> float:
         return error.retry_after if isinstance(error, Busy) else 0
@@ -40,7 +43,8 @@ def until_served(call: Callable[[], T], why_over: Callable[[], str | None] = lam
         was_busy |= isinstance(error, Busy)
         was_down |= was_busy and error.is_outage
         # A server that restarts goes on to drop connections, and then forbids everything until it has read its roles.
-        passing = isinstance(error, Busy) or (was_down and (error.is_outage or error.status == HTTPStatus.FORBIDDEN))
+        is_restarting = was_down and (error.is_outage or error.status == HTTPStatus.FORBIDDEN)
+        passing = isinstance(error, Busy) or is_restarting
         return passing and time.monotonic() + retry_after(error) < deadline
 
     def sleep(seconds: float) -> None:

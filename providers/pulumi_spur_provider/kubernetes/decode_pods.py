@@ -1,6 +1,7 @@
 """Pods, DaemonSets and disruption budgets, from Kubernetes' JSON into the terms of `plan`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from math import ceil
@@ -20,11 +21,12 @@ _PROTECTIONS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kuber
 
 
 def pod(raw: Json) -> Pod:
+    """Decode a pod."""
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     namespace, own_labels = metadata["namespace"], metadata.get("labels") or {}
-    owner = next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), None)
+    owner = _controller(metadata)
     tolerations, volumes = spec.get("tolerations") or (), spec.get("volumes") or ()
-    annotations, requests = metadata.get("annotations") or {}, _requests(spec)
+    requests = _requests(spec)
     near = constraints.required_of_pods(spec, "podAffinity", namespace)
     apart = constraints.required_of_pods(spec, "podAntiAffinity", namespace)
     return Pod(
@@ -33,18 +35,14 @@ def pod(raw: Json) -> Pod:
         node=spec.get("nodeName", ""),
         labels=own_labels,
         controller=owner["kind"] if owner else None,
-        ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions") or ()),
+        ready=_is_ready(status),
         requests=(requests.pop(CPU, 0), requests.pop(MEMORY, 0), requests.pop(labels.GPU_RESOURCE, 0)),
-        placement=next((t.get("value") for t in tolerations if t.get("key") == labels.PLACEMENT), None),
+        placement=_placement(tolerations),
         uid=metadata["uid"],
         terminating="deletionTimestamp" in metadata,
         affinity=_named_node(raw) or constraints.required_of_nodes(spec),
-        tolerations=tuple(_toleration(each) for each in tolerations if "tolerationSeconds" not in each),
-        claims=tuple(
-            f"{namespace}/{each['persistentVolumeClaim']['claimName']}"
-            for each in volumes
-            if "persistentVolumeClaim" in each
-        ),
+        tolerations=_lasting_tolerations(tolerations),
+        claims=_claims(namespace, volumes),
         workload=_workload(metadata, owner),
         pending=status.get("phase") == "Pending",
         grace=spec.get("terminationGracePeriodSeconds", 30),
@@ -54,7 +52,7 @@ def pod(raw: Json) -> Pod:
         apart=tuple(map(_in_any_namespace_that_may_match, apart)),
         spread=constraints.required_spread(spec, namespace, own_labels),
         scratch=tuple(each["name"] for each in volumes if "emptyDir" in each),
-        protection=next((key for key, value in _PROTECTIONS.items() if annotations.get(key) == value), ""),
+        protection=_protection(metadata),
         unchecked=_unchecked(spec, near),
         finalizers=tuple(metadata.get("finalizers") or ()),
         has_stopped=metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers")),
@@ -67,6 +65,7 @@ def pod(raw: Json) -> Pod:
 
 
 def daemon_set(raw: Json) -> Pod:
+    """Decode a DaemonSet, as the pod that it would start on a node."""
     metadata, template = raw["metadata"], raw["spec"]["template"]
     like = {key: metadata[key] for key in ("namespace", "name", "uid")} | {"labels": template["metadata"].get("labels")}
     found = pod({"metadata": like, "spec": template["spec"]})
@@ -74,6 +73,7 @@ def daemon_set(raw: Json) -> Pod:
 
 
 def budget(raw: Json) -> Budget | None:
+    """Decode a disruption budget. Return None for one with no selector, as that covers no pod."""
     spec, status = raw.get("spec", {}), raw.get("status", {})
     if spec.get("selector") is None:
         return None
@@ -89,14 +89,44 @@ def budget(raw: Json) -> Budget | None:
 
 @lru_cache(maxsize=1024)
 def amount(resource: str, text: str) -> int:
-    """CPU in millicores, and all else in its own unit."""
+    """Return a quantity of this resource as a whole number: CPU in millicores, and all else in its own unit."""
     try:
         return ceil(quantity.parse(text) * (1000 if resource == CPU else 1))
     except ValueError:  # the API server accepts more than it can count
         return _MORE_THAN_ANY_NODE_HAS
 
 
+def _controller(metadata: Json) -> Json | None:
+    return next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), None)
+
+
+def _is_ready(status: Json) -> bool:
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ())
+
+
+def _placement(tolerations: Iterable[Json]) -> str | None:
+    """Return the marker of the placement that put the pod there, which it carries as a toleration."""
+    return next((each.get("value") for each in tolerations if each.get("key") == labels.PLACEMENT), None)
+
+
+def _lasting_tolerations(tolerations: Iterable[Json]) -> tuple[Toleration, ...]:
+    return tuple(_toleration(each) for each in tolerations if "tolerationSeconds" not in each)
+
+
+def _claims(namespace: str, volumes: Iterable[Json]) -> tuple[str, ...]:
+    """Return the PersistentVolumeClaims that a pod names, each with its namespace."""
+    kind = "persistentVolumeClaim"
+    return tuple(f"{namespace}/{each[kind]['claimName']}" for each in volumes if kind in each)
+
+
+def _protection(metadata: Json) -> str:
+    """Return the annotation by which a pod asks not to be disrupted, or "" if it has none."""
+    annotations = metadata.get("annotations") or {}
+    return next((key for key, value in _PROTECTIONS.items() if annotations.get(key) == value), "")
+
+
 def _workload(metadata: Json, owner: Json | None) -> str:
+    """Return what a pod belongs to, as in "Deployment web/shop". A pod with no controller stands for itself."""
     kind, name = (owner["kind"], owner["name"]) if owner else ("pod", metadata["name"])
     revision = (metadata.get("labels") or {}).get("pod-template-hash")
     if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
@@ -109,7 +139,10 @@ def _is_named_as_a_volume_helper(metadata: Json) -> bool:
 
 
 def _named_node(raw: Json) -> Affinity:
-    """If its template has a nodeName, and so its replacement will. The scheduler's binding leaves no such trace."""
+    """Return an affinity for the pod's Node if its template has a nodeName, as its replacement will have too.
+
+    That shows in who wrote the field. The scheduler's binding leaves no such trace.
+    """
     for entry in raw["metadata"].get("managedFields") or ():
         if entry.get("manager") == "kube-controller-manager" and "f:nodeName" in entry["fieldsV1"].get("f:spec", ()):
             return (constraints.equal_to({constraints.NODE_NAME: raw["spec"]["nodeName"]}),)
@@ -117,7 +150,10 @@ def _named_node(raw: Json) -> Affinity:
 
 
 def _in_any_namespace_that_may_match(peers: Peers) -> Peers:
-    """Namespaces' labels are not read. To keep apart from too many pods errs on the safe side."""
+    """Return an anti-affinity term without its conditions on namespaces' labels, which we do not read.
+
+    It then keeps the pod apart from too many others, which errs on the safe side.
+    """
     if not peers.namespace_selector:
         return peers
     return replace(peers, namespace_selector=tuple(r for r in peers.namespace_selector if r.key == NAMESPACE_NAME))
@@ -129,8 +165,7 @@ def _toleration(raw: Json) -> Toleration:
 
 
 def _requests(spec: Json) -> dict[str, int]:
-    """What the scheduler sets aside: the containers and sidecars, or the largest init container if that is more."""
-
+    """Return what the scheduler sets aside: the containers and sidecars, or the largest init container if larger."""
     running: dict[str, int] = {}
     largest: dict[str, int] = {}
     for container in spec.get("initContainers") or ():
@@ -144,7 +179,7 @@ def _requests(spec: Json) -> dict[str, int]:
 
 
 def _asked(container: Json) -> Json:
-    """In a template, a limit has yet to be made the default of its request."""
+    """Return a container's requests. A limit counts where there is no request, as in a template."""
     resources = container.get("resources", {})
     return {**resources.get("limits", {}), **resources.get("requests", {})}
 
@@ -160,6 +195,7 @@ def _larger(one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
 
 
 def _host_ports(spec: Json) -> tuple[tuple[str, str], ...]:
+    """Return the ports of the node that a pod takes, each as its protocol and number with its address or "" for all."""
     sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
     return tuple(
         (f"{port.get('protocol', 'TCP')}/{number}", "" if port.get("hostIP") == "0.0.0.0" else port.get("hostIP", ""))
@@ -170,6 +206,7 @@ def _host_ports(spec: Json) -> tuple[tuple[str, str], ...]:
 
 
 def _host_paths(spec: Json) -> tuple[str, ...]:
+    """Return the directories on the node's disk that a pod may write to."""
     paths = {each["name"]: each["hostPath"] for each in spec.get("volumes") or () if "hostPath" in each}
     if not paths:
         return ()
@@ -187,6 +224,7 @@ def _host_paths(spec: Json) -> tuple[str, ...]:
 
 
 def _unchecked(spec: Json, peers: tuple[Peers, ...]) -> tuple[str, ...]:
+    """Return in words what decides where this pod fits, and that we cannot check."""
     found = []
     if (scheduler := spec.get("schedulerName", "default-scheduler")) != "default-scheduler":
         found.append(f"the rules of its scheduler {scheduler}")

@@ -13,6 +13,7 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError
 
 
 def claim(raw: Json) -> VolumeClaim:
+    """Decode a PersistentVolumeClaim."""
     metadata, pod = raw["metadata"], _owner(raw, "Pod")
     return VolumeClaim(
         uid=metadata["uid"],
@@ -24,6 +25,7 @@ def claim(raw: Json) -> VolumeClaim:
 
 
 def attachment(raw: Json) -> Attachment:
+    """Decode a VolumeAttachment."""
     metadata, spec = raw["metadata"], raw["spec"]
     return Attachment(
         name=metadata["name"],
@@ -35,7 +37,10 @@ def attachment(raw: Json) -> Attachment:
 
 
 def provisioner(config_map: Json) -> Provisioner:
-    """Settings that cannot be understood give no directory to close early. Each volume then shows its own."""
+    """Decode the local-path provisioner's ConfigMap.
+
+    Settings that cannot be understood give no directory to close early. Each volume then shows its own.
+    """
     data = config_map.get("data") or {}
     try:
         helper = yaml.safe_load(data["helperPod.yaml"])["spec"]
@@ -49,7 +54,7 @@ def provisioner(config_map: Json) -> Provisioner:
 
 
 def closing_pod(raw: Json) -> ClosingPod | None:
-    """Return None for a pod that has the label, and does something else."""
+    """Decode a pod that has the closing label. Return None if it does not run our closing command."""
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     closer = next((each for each in spec.get("initContainers") or () if each.get("command") == COMMAND), None)
     if closer is None:
@@ -69,6 +74,7 @@ def closing_pod(raw: Json) -> ClosingPod | None:
 
 
 def _trouble(status: Json) -> str:
+    """Return why a closing pod has failed or cannot start, or "" if it is doing well."""
     if status.get("phase") == "Failed":
         return str(status.get("reason") or "it has failed")
     waiting = (each.get("state", {}).get("waiting", {}) for each in status.get("initContainerStatuses") or ())
@@ -76,5 +82,6 @@ def _trouble(status: Json) -> str:
 
 
 def _owner(raw: Json, kind: str) -> Json:
+    """Return the reference to the object's controller if that is of this kind, and otherwise an empty one."""
     owners = raw["metadata"].get("ownerReferences") or ()
     return next((each for each in owners if each.get("controller") and each["kind"] == kind), {})

@@ -7,13 +7,13 @@ from .api import CONFLICT, NOT_FOUND, Api, path
 
 
 def is_allowed(api: Api, *, past_budgets: bool) -> bool:
-    """Whether this kubeconfig may `evict` in every namespace."""
+    """Return whether this kubeconfig may evict pods in every namespace or, with `past_budgets`, delete them."""
     right = {"verb": "delete"} if past_budgets else {"verb": "create", "subresource": "eviction"}
     return rights.is_allowed(api, resource="pods", **right)
 
 
 def evict(api: Api, pod: Pod, *, past_budgets: bool) -> None:
-    """Ask this pod to stop, and not a later one of its name."""
+    """Evict this pod or, with `past_budgets`, delete it. It is no error if it is gone, or another has its name."""
     target, options = path(f"/api/v1/namespaces/{pod.namespace}/pods", pod.name), {"preconditions": {"uid": pod.uid}}
     try:
         if past_budgets:

@@ -4,7 +4,10 @@ from .api import Api, Json
 
 
 def on_an_empty_node(api: Api, node: str) -> list[str]:
-    """Return each such pod with its finalizers, if the Node has no other pod that a drain would evict."""
+    """Return in words each pod on this Node that has stopped and that a finalizer holds.
+
+    Return none if the Node has any other pod that a drain would evict.
+    """
     pods = [raw for raw in api.list("/api/v1/pods", fieldSelector=f"spec.nodeName={node}") if _is_drained(raw)]
     if not all(map(_is_held, pods)):
         return []
@@ -15,11 +18,13 @@ def on_an_empty_node(api: Api, node: str) -> list[str]:
 
 
 def _is_drained(raw: Json) -> bool:
+    """Return whether a drain evicts this pod. It leaves those that a DaemonSet or the Node owns."""
     owners = raw["metadata"].get("ownerReferences") or ()
     return not any(owner.get("controller") and owner["kind"] in ("DaemonSet", "Node") for owner in owners)
 
 
 def _is_held(raw: Json) -> bool:
+    """Return whether this pod has stopped, and has a finalizer."""
     metadata = raw["metadata"]
     has_stopped = metadata.get("deletionGracePeriodSeconds") == 0 or raw["status"]["phase"] in ("Succeeded", "Failed")
     return has_stopped and bool(metadata.get("finalizers"))

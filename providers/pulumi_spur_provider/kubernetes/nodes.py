@@ -12,7 +12,10 @@ from .reader import NODES
 
 
 def apply(api: Api, edit: Edit, seen: Json | None) -> None:
-    """It fails as a lost race if the Node is no longer as it was `seen`: then it must be read and judged again."""
+    """Create, edit, replace or delete a Node. `seen` is the Node as it was read, or None if there was none.
+
+    This fails with a conflict if the Node has changed since. It must then be read and judged again.
+    """
     if seen is not None and edit.action in ("delete", "replace"):
         preconditions = {key: seen["metadata"][key] for key in ("uid", "resourceVersion")}
         api.request("DELETE", path(NODES, edit.name), {"preconditions": preconditions})
@@ -23,33 +26,38 @@ def apply(api: Api, edit: Edit, seen: Json | None) -> None:
 
 
 def cordon(api: Api, name: str) -> None:
-    """Note that the cordon is ours to lift, unless somebody had cordoned already."""
+    """Cordon the Node. Unless somebody had cordoned it already, note that the cordon is ours to lift."""
     _edit(api, name, lambda cordoned, marks: (True, {} if cordoned else {"draining": True, "temporary": True}))
 
 
 def note_reset(api: Api, name: str) -> None:
+    """Note on the Node that Spur is about to be asked to reset its machine."""
     _edit(api, name, lambda cordoned, marks: (cordoned, {"resetting": True}))
 
 
 def note_closed(api: Api, name: str, directories: tuple[str, ...]) -> None:
+    """Note on the Node that these directories, and no others, are closed."""
     _edit(api, name, lambda cordoned, marks: (cordoned, {"closed": directories}))
 
 
 def uncordon(api: Api, name: str) -> None:
-    """Undo both, for a node that no reset has touched."""
+    """Lift the cordon if it is ours, and clear our notes of a removal. This is for a node that no reset has touched."""
     cleared = {"draining": False, "temporary": False, "resetting": False}
     _edit(api, name, lambda cordoned, marks: (cordoned and not marks.draining, cleared))
 
 
 def delete_after_reset(api: Api, name: str) -> None:
-    """Its Lease may still be fresh, but Spur has just stopped its kubelet."""
+    """Delete the Node of a machine that Spur has just reset, although its Lease may still be fresh."""
     if (raw := api.get(path(NODES, name))) and (marks := decode.marks(raw)) and marks.resetting:
         with suppress(KubernetesError):  # then a later sweep deletes it, by that mark
             api.request("DELETE", path(NODES, name), {"preconditions": {"uid": raw["metadata"]["uid"]}})
 
 
 def _edit(api: Api, name: str, edit: Callable[[bool, Marks], tuple[bool, Mapping[str, object]]]) -> None:
-    """`edit` gives whether the Node is to be cordoned, and the changes to our annotation."""
+    """Change a Node's cordon and our annotation by compare-and-swap, if the Node exists.
+
+    `edit` gets both as they are. It returns whether the Node is to be cordoned, and the changes to the annotation.
+    """
 
     def attempt() -> None:
         if (raw := api.get(path(NODES, name))) is None:
@@ -66,6 +74,7 @@ def _edit(api: Api, name: str, edit: Callable[[bool, Marks], tuple[bool, Mapping
 
 
 def _new(name: str, node: NodeObject) -> Json:
+    """Return the body of the request that creates this Node."""
     annotations = {decode.MARKS: node.marks.dump()} if node.marks else {}
     return {
         "metadata": {"name": name, "labels": node.labels, "annotations": annotations},
@@ -74,6 +83,7 @@ def _new(name: str, node: NodeObject) -> Json:
 
 
 def _patch(seen: Json, node: NodeObject) -> Json:
+    """Return the merge patch that makes the `seen` Node like `node`, and that fails if it has changed since."""
     as_they_are = {decode.taint(raw): raw for raw in seen["spec"].get("taints") or []}  # with their timeAdded
     return {
         "metadata": {

@@ -1,4 +1,4 @@
-"""One look at a cluster. Each kind is listed at most once, in pages, and only if it is asked for."""
+"""Reading a cluster once. Each kind is listed at most once, in pages, and only if it is asked for."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -25,30 +25,48 @@ class KubernetesView(Protocol):
     """A live cluster, or a snapshot of one."""
 
     @property
-    def server(self) -> str: ...
+    def server(self) -> str:
+        """The API server's address."""
+
     @property
-    def objects(self) -> Seen: ...
+    def objects(self) -> Seen:
+        """The cluster's identity, its owner record and its Nodes."""
+
     @property
-    def nodes(self) -> dict[str, NodeObject]: ...
+    def nodes(self) -> dict[str, NodeObject]:
+        """The Nodes, by name."""
+
     @property
-    def pods(self) -> tuple[Pod, ...]: ...
+    def pods(self) -> tuple[Pod, ...]:
+        """The pods that have not finished."""
+
     @property
     def daemon_sets(self) -> tuple[Pod, ...] | None:
         """The pod that each DaemonSet would start. None in a snapshot that does not have them."""
 
     @property
-    def budgets(self) -> tuple[Budget, ...]: ...
+    def budgets(self) -> tuple[Budget, ...]:
+        """The disruption budgets."""
+
     @property
-    def volumes(self) -> tuple[Volume, ...]: ...
+    def volumes(self) -> tuple[Volume, ...]:
+        """The PersistentVolumes that have a claim, or are a directory of one node."""
+
     @property
-    def storage_classes(self) -> tuple[StorageClass, ...]: ...
+    def storage_classes(self) -> tuple[StorageClass, ...]:
+        """The StorageClasses."""
+
     @property
-    def storage(self) -> Storage: ...
+    def storage(self) -> Storage:
+        """The claims, attachments, provisioner and closing pods."""
+
     def may_drain(self, *, past_budgets: bool) -> bool | None:
-        """None if that cannot be told."""
+        """Return whether the kubeconfig may evict pods or, with `past_budgets`, delete them. None in a snapshot."""
 
 
 class Reader:
+    """A `KubernetesView` of a live cluster. With `pods_on`, it lists only that Node's pods."""
+
     def __init__(self, api: Api, pods_on: str | None = None) -> None:
         self.server = api.server
         self._api = api
@@ -57,6 +75,7 @@ class Reader:
 
     @cached_property
     def objects(self) -> Seen:
+        """The cluster's identity, its owner record and its Nodes."""
         identity = self._api.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
         # Nodes first. A pool records a node before it makes its Node, so none can then look like an orphan.
         nodes = self.nodes
@@ -65,16 +84,19 @@ class Reader:
 
     @cached_property
     def raw_nodes(self) -> dict[str, Json]:
+        """The Nodes as Kubernetes gives them, by name."""
         return {raw["metadata"]["name"]: raw for raw in self._api.list(NODES)}
 
     @cached_property
     def nodes(self) -> dict[str, NodeObject]:
+        """The Nodes by name, each with what its Lease says of its kubelet."""
         raw_nodes = self.raw_nodes
         lease_of = self._leases()
         return {name: decode.node(raw, lease_of(name), self._now()) for name, raw in raw_nodes.items()}
 
     @cached_property
     def pods(self) -> tuple[Pod, ...]:
+        """The pods that have not finished."""
         where = f"spec.nodeName={self._pods_on}," if self._pods_on else ""
         listed = self._api.list("/api/v1/pods", fieldSelector=f"{where}status.phase!=Succeeded,status.phase!=Failed")
         return tuple(map(decode_pods.pod, listed))
@@ -95,23 +117,28 @@ class Reader:
 
     @cached_property
     def budgets(self) -> tuple[Budget, ...]:
+        """The disruption budgets that select any pod."""
         return tuple(filter(None, map(decode_pods.budget, self._api.list("/apis/policy/v1/poddisruptionbudgets"))))
 
     @cached_property
     def volumes(self) -> tuple[Volume, ...]:
+        """The PersistentVolumes that have a claim, or are a directory of one node."""
         return tuple(filter(None, map(decode.volume, self._api.list("/api/v1/persistentvolumes"))))
 
     @cached_property
     def storage_classes(self) -> tuple[StorageClass, ...]:
+        """The StorageClasses."""
         return tuple(map(decode.storage_class, self._api.list("/apis/storage.k8s.io/v1/storageclasses")))
 
     def may_drain(self, *, past_budgets: bool) -> bool:
+        """Return whether the kubeconfig may evict pods or, with `past_budgets`, delete them."""
         return eviction.is_allowed(self._api, past_budgets=past_budgets)
 
     def _raw_leases(self) -> Iterable[Json]:
         return self._api.list(LEASES)
 
     def _leases(self) -> Callable[[str], Lease]:
+        """List the Nodes' Leases, and return a function that gives the age of a Node's Lease or why it has none."""
         try:
             leases = {raw["metadata"]["name"]: raw for raw in self._raw_leases()}
         except KubernetesError as error:
@@ -126,26 +153,28 @@ class Reader:
 
 
 class OwnersReader(Reader):
-    """Reads only the identity and the record, so that no long or failing list hides them."""
+    """A reader of only the identity and the owner record, so that no long or failing list of Nodes hides them."""
 
     @cached_property
     def nodes(self) -> dict[str, NodeObject]:
+        """No Nodes."""
         return {}
 
 
 class PoolReader(Reader):
-    """Leaves out the Nodes of other pools, or an update of many pools would read each Node once for each of them.
+    """A reader that leaves out other pools' Nodes, or an update of many pools would read each Node once for each.
 
-    What it shows can never tell whose a Node is, or that one may be wiped.
+    What it shows is never enough to tell whose a Node is, or that one may be wiped.
     """
 
     def __init__(self, api: Api, token: str, members: set[str]) -> None:
-        """`members` are the names of their Nodes."""
+        """Read for the pool with this token. `members` are the names of its members' Nodes."""
         super().__init__(api)
         self._token, self._members = token, members
 
     @cached_property
     def raw_nodes(self) -> dict[str, Json]:
+        """The Nodes of this pool and of no pool, as Kubernetes gives them."""
         listed = (self._api.list(NODES, labelSelector=each) for each in (f"!{CLAIM}", f"{CLAIM}={self._token}"))
         found = {raw["metadata"]["name"]: raw for raw in chain.from_iterable(listed)}
         # One that is left from another pool has that pool's label.

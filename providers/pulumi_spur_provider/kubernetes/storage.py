@@ -21,24 +21,27 @@ CLAIMS = "/api/v1/persistentvolumeclaims"
 
 
 class StorageReader:
-    """One look. Each part is read at most once, and only if it is asked for."""
+    """The `Storage` of a live cluster. Each part is read at most once, and only if it is asked for."""
 
     def __init__(self, api: Api, pods_on: str | None = None) -> None:
         self._api, self._pods_on = api, pods_on
 
     @cached_property
     def claims(self) -> dict[str, VolumeClaim] | None:
+        """The PersistentVolumeClaims by namespace and name, or None if they may not be listed."""
         if (listed := self._list_if_allowed(CLAIMS)) is None:
             return None
         return {"{namespace}/{name}".format_map(raw["metadata"]): decode_storage.claim(raw) for raw in listed}
 
     @cached_property
     def attachments(self) -> tuple[Attachment, ...] | None:
+        """The VolumeAttachments, or None if they may not be listed."""
         listed = self._list_if_allowed(ATTACHMENTS)
         return None if listed is None else tuple(map(decode_storage.attachment, listed))
 
     @cached_property
     def provisioner(self) -> Provisioner:
+        """The local-path provisioner's settings, or the defaults if its ConfigMap is missing or forbidden."""
         try:
             config_map = self._api.get(CONFIG_MAP)
         except KubernetesError as error:
@@ -49,13 +52,14 @@ class StorageReader:
 
     @cached_property
     def closing_pods(self) -> tuple[ClosingPod, ...]:
-        """Only those in the two namespaces where we or an admin put them, as a tenant's pod is no evidence."""
+        """The closing pods in the two namespaces where we or an admin put them. A tenant's pod is no evidence."""
         where = {"fieldSelector": f"spec.nodeName={self._pods_on}"} if self._pods_on else {}
         pods = map(decode_storage.closing_pod, self._api.list("/api/v1/pods", labelSelector=CLOSING, **where))
         return tuple(pod for pod in pods if pod and pod.namespace in (PROVISIONER_NAMESPACE, SYSTEM_NAMESPACE))
 
     @cached_property
     def may_close(self) -> bool:
+        """Whether the kubeconfig may start a closing pod."""
         return rights.is_allowed(self._api, verb="create", resource="pods", namespace=self.provisioner.namespace)
 
     def _list_if_allowed(self, collection: str) -> list[Json] | None:
@@ -79,6 +83,7 @@ def start_pod(api: Api, namespace: str, manifest: Json) -> None:
 
 
 def delete_pod(api: Api, namespace: str, name: str) -> None:
+    """Delete a pod, if it exists."""
     try:
         api.request("DELETE", path(_pods_in(namespace), name))
     except KubernetesError as error:

@@ -26,46 +26,40 @@ _SYSTEM_TREES = (
 class OpenVolumes:
     """The volumes of one machine that are not known to be closed, and what it takes to close them."""
 
-    name: str
-    node: str
+    name: str  # Spur's, for the machine
+    node: str  # its Node's
     volumes: tuple[Volume, ...]
     provisioner: Provisioner
     parents: tuple[str, ...] = ()  # the provisioner's directories. Pods do not notice when these are closed
     own: tuple[str, ...] = ()  # those of other volumes. A pod that is not root loses its volume when these are
     unsafe: tuple[str, ...] = ()  # paths that are never closed, as more than the volume may depend on them
     has_kubelet: bool = True
-    may_close: bool = True
-    trouble: str = ""  # with a pod that was started for it
+    may_close: bool = True  # whether the kubeconfig may start the closing pod
+    trouble: str = ""  # what is wrong with a closing pod that was started
 
     @property
     def directories(self) -> tuple[str, ...]:
+        """All the directories that the closing pod is to close."""
         return self.parents + self.own
 
     @property
     def can_be_closed(self) -> bool:
+        """Whether a pod of ours could close all these volumes."""
         return self.has_kubelet and self.may_close and not self.unsafe
 
 
 def find_open(name: str, volumes: Iterable[Volume], observed: Observation, storage: Storage) -> OpenVolumes | None:
-    """Return those of these volumes that are open on this machine. Only root can read a device as it is."""
-    paths = {volume: _normal(volume.path) for volume in volumes if volume.path}
-    paths = {volume: path for volume, path in paths.items() if not _is_within(path, ["/dev"])}
+    """Return those of these volumes that are not known to be closed on this machine, or None if there are none."""
+    paths = _directories_of(volumes)
     if not paths:
         return None
-    node, found = observed.node_names.of(name), observed.node(name)
-    pods = pods_for(node, found, storage)
-    closed = known_closed(found, pods)
+    node, node_object = observed.node_names.of(name), observed.node(name)
+    pods = pods_for(node, node_object, storage)
+    closed = known_closed(node_object, pods)
     paths = {volume: path for volume, path in paths.items() if not _is_within(path, closed)}
     if not paths:
         return None
-    parents, own, unsafe = set(), set(), set()
-    for volume, path in paths.items():
-        if parent := _provisioners_parent(volume, path, node, storage.provisioner):
-            parents.add(parent)
-        elif is_safe_to_close(path) and not _may_be_shared(volume, node, observed):
-            own.add(path)
-        else:
-            unsafe.add(path)
+    parents, own, unsafe = _sort_by_how_to_close(paths, node, observed, storage.provisioner)
     return OpenVolumes(
         name,
         node,
@@ -80,8 +74,29 @@ def find_open(name: str, volumes: Iterable[Volume], observed: Observation, stora
     )
 
 
+def _directories_of(volumes: Iterable[Volume]) -> dict[Volume, str]:
+    """Return the path of each volume that is a directory. Devices are left out, as only root can read them."""
+    paths = {volume: _normalize(volume.path) for volume in volumes if volume.path}
+    return {volume: path for volume, path in paths.items() if not _is_within(path, ["/dev"])}
+
+
+def _sort_by_how_to_close(
+    paths: dict[Volume, str], node: str, observed: Observation, provisioner: Provisioner
+) -> tuple[set[str], set[str], set[str]]:
+    """Return the provisioner's directories to close, the volumes' own to close, and the paths that are never closed."""
+    parents, own, unsafe = set(), set(), set()
+    for volume, path in paths.items():
+        if parent := _provisioners_parent(volume, path, node, provisioner):
+            parents.add(parent)
+        elif is_safe_to_close(path) and not _may_be_shared(volume, node, observed):
+            own.add(path)
+        else:
+            unsafe.add(path)
+    return parents, own, unsafe
+
+
 def pods_for(name: str, node: NodeObject | None, storage: Storage) -> list[ClosingPod]:
-    """Return the closing pods of this Node. One from an earlier loan shows nothing of today's disk."""
+    """Return the closing pods of this Node. Those of an earlier Node of the same name prove nothing, and are left out."""
     if node is None:
         return []
     there = (pod for pod in storage.closing_pods if pod.node == name)
@@ -95,16 +110,20 @@ def known_closed(node: NodeObject | None, pods: Iterable[ClosingPod]) -> frozens
 
 def provisioners_directories(node: str, provisioner: Provisioner) -> tuple[str, ...]:
     """Return the directories to close on a Node before it has any volume."""
-    return tuple(sorted(set(filter(is_safe_to_close, map(_normal, provisioner.directories_on(node))))))
+    return tuple(sorted(set(filter(is_safe_to_close, map(_normalize, provisioner.directories_on(node))))))
 
 
 def is_safe_to_close(path: str) -> bool:
+    """Return whether this is an absolute path with no `..`, which the system itself does not use."""
     is_plain = path.startswith("/") and ".." not in path.split("/")
     return is_plain and path not in _SYSTEM_DIRECTORIES and not _is_within(path, _SYSTEM_TREES)
 
 
 def _provisioners_parent(volume: Volume, path: str, node: str, provisioner: Provisioner) -> str | None:
-    """The volume itself shows its parent where the provisioner's settings have changed, or cannot be read."""
+    """Return the provisioner's directory that holds this volume, if there is one that is safe to close.
+
+    For a volume that the provisioner made, its own parent counts too. The settings may have changed, or be unreadable.
+    """
     candidates = list(provisioners_directories(node, provisioner))
     if volume.is_of_local_path and volume.nodes:
         candidates.append(posixpath.dirname(path))
@@ -112,18 +131,22 @@ def _provisioners_parent(volume: Volume, path: str, node: str, provisioner: Prov
 
 
 def _may_be_shared(volume: Volume, node: str, observed: Observation) -> bool:
-    """A path that other Nodes reach too may be on a network filesystem, where closing it would lock everyone out."""
+    """Return whether other Nodes may reach this volume's path too.
+
+    It may then be on a network filesystem, where closing it would lock everyone out.
+    """
     if volume.nodes or not volume.affinity:
         return len(volume.nodes) != 1
     nodes = observed.seen.nodes if observed.seen else {}
     return any(name != node and volume.is_reachable_from(name, other) for name, other in nodes.items())
 
 
-def _normal(path: str) -> str:
-    """Without doubled slashes and single dots. What `..` leads to depends on links, so it stays."""
+def _normalize(path: str) -> str:
+    """Return the path without doubled slashes and single dots. `..` stays, as where it leads depends on links."""
     parts = "/".join(part for part in path.split("/") if part not in ("", "."))
     return f"/{parts}" if path.startswith("/") else path
 
 
 def _is_within(path: str, directories: Iterable[str]) -> bool:
+    """Return whether the path is one of these directories, or is under one. A path with `..` never is."""
     return ".." not in path.split("/") and any(f"{path}/".startswith(f"{each}/") for each in directories)

@@ -17,7 +17,10 @@ _GIVES_UP_SECONDS = 600
 
 
 def pod(node: str, node_uid: str, directories: Sequence[str], provisioner: Provisioner) -> Manifest:
-    """Return our pod. Its Node owns it, so no drain takes it for a bare pod, and it is deleted with the Node."""
+    """Return the manifest of the pod that closes these directories on this Node.
+
+    The Node owns it, so no drain takes it for a bare pod, and it is deleted with the Node.
+    """
     name = _name(node_uid, *directories)
     owner = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid, "controller": True}
     once = {"nodeName": node, "restartPolicy": "Never", "activeDeadlineSeconds": _GIVES_UP_SECONDS}
@@ -28,7 +31,11 @@ def pod(node: str, node_uid: str, directories: Sequence[str], provisioner: Provi
 
 
 def for_an_admin(found: Iterable[OpenVolumes]) -> str:
-    """Return one line of JSON. It closes the provisioner's directories on every Node, also on those to come."""
+    """Return, as one line of JSON, the DaemonSets that an admin can apply to close these volumes.
+
+    They close the provisioner's directories on every Node, also on future ones, and other directories on their own
+    Node.
+    """
     items = []
     for each in found:
         if each.parents:
@@ -40,6 +47,7 @@ def for_an_admin(found: Iterable[OpenVolumes]) -> str:
 
 
 def _daemon_set(directories: Sequence[str], provisioner: Provisioner, node_selector: dict[str, str]) -> Manifest:
+    """Return a DaemonSet that closes these directories on the selected Nodes, and then sleeps."""
     name = _name(*node_selector.values(), *directories)
     own_labels = {labels.CLOSING: name}
     spec = _spec(directories, provisioner, then="exec sleep 2147483647") | {"nodeSelector": node_selector}
@@ -55,7 +63,10 @@ def _daemon_set(directories: Sequence[str], provisioner: Provisioner, node_selec
 
 
 def _spec(directories: Sequence[str], provisioner: Provisioner, then: str) -> Manifest:
-    """An init container does the work, so any such pod that is past Pending, and has not failed, has done it."""
+    """Return the spec of a pod that closes these directories, and `then` runs that shell command.
+
+    An init container does the closing. So any such pod that is past Pending, and has not failed, has done it.
+    """
     image = {"image": provisioner.image, "imagePullPolicy": "IfNotPresent"}
     mounts = [{"name": f"directory-{n}", "mountPath": f"/closing/{n}"} for n in range(len(directories))]
     as_root = {"runAsUser": 0, "capabilities": {"drop": ["ALL"], "add": ["CHOWN", "FOWNER"]}}
@@ -76,4 +87,5 @@ def _spec(directories: Sequence[str], provisioner: Provisioner, then: str) -> Ma
 
 
 def _name(*parts: str) -> str:
+    """Return an object name that is the same whenever these parts are."""
     return f"close-volumes-{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]}"

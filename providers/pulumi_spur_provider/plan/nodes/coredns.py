@@ -15,25 +15,27 @@ from ..syntax.labels import Taint
 from . import node_objects, readiness
 
 _WORKERS_PER_REPLICA = 10
-# CoreDNS tolerates the first kind, and the others pass.
+# Taints that do not keep CoreDNS away: it tolerates the first kind, and the other two do not last.
 _NO_OBSTACLE = ("node-role.kubernetes.io/", "node.kubernetes.io/", labels.WAITING)
 
 
 def is_its_budget(budget: Budget) -> bool:
+    """Return whether this is the disruption budget that k0s gives CoreDNS."""
     return (budget.namespace, budget.name) == ("kube-system", "coredns")
 
 
 def is_its_pod(pod: Pod) -> bool:
-    """k0s changes their number with that of the workers, so whether they fit goes by the rules here."""
+    """Return whether this is a pod of CoreDNS. k0s sets their number by that of the workers."""
     return pod.workload == "Deployment kube-system/coredns"
 
 
 def tolerates(taints: Iterable[Taint]) -> bool:
+    """Return whether CoreDNS can run on a Node with these taints."""
     return all(taint.key.startswith(_NO_OBSTACLE) for taint in repelling(taints, ()))
 
 
 def workers_lacking(untainted: int, workers: int) -> int:
-    """How many more untainted workers it takes for the budget to allow one eviction."""
+    """Return how many more untainted workers CoreDNS's budget needs before it allows one eviction."""
 
     def allows_one(added: int) -> bool:
         replicas = 1 + ceil((workers + added) / _WORKERS_PER_REPLICA)
@@ -43,7 +45,7 @@ def workers_lacking(untainted: int, workers: int) -> int:
 
 
 def new_workers(growing: Sequence[Claim], observed: Observation) -> tuple[int, int]:
-    """How many untainted workers, and how many in all, these claims have yet to make Ready."""
+    """Return how many untainted workers, and how many workers in all, these claims have yet to make Ready."""
     added = [
         tolerates(_pool_taints(claim))
         for claim in growing
@@ -56,13 +58,15 @@ def new_workers(growing: Sequence[Claim], observed: Observation) -> tuple[int, i
 def blocked(
     names: Sequence[str], growing: Sequence[Claim], observed: Observation, workloads: Workloads
 ) -> dict[str, int]:
-    """Of these removals, in their order, those that the budget can never allow, with the workers that it lacks."""
+    """Return those of these nodes whose removal CoreDNS's budget can never allow, each with the workers that it lacks.
+
+    The nodes go in the order given, after the `growing` claims have their new nodes Ready.
+    """
     budget = next(filter(is_its_budget, workloads.budgets), None)
     if budget is None or observed.seen is None:
         return {}
-    joined = {name: node for name, node in observed.seen.nodes.items() if node.joined}
-    running = {pod.node for pod in workloads.pods if budget.covers(pod) and pod.ready}
-    usable = {name for name, node in joined.items() if name in running or _takes_a_replica(node)}
+    joined = _joined_nodes(observed)
+    usable = _nodes_for_replicas(joined, budget, workloads)
     untainted, workers = new_workers(growing, observed)
     untainted, workers = untainted + len(usable), workers + len(joined)
     found = {}
@@ -70,31 +74,50 @@ def blocked(
         node = observed.node_names.of(name)
         if node in usable and (lacking := workers_lacking(untainted, workers)):
             found[name] = lacking
-        untainted -= node in usable
-        workers -= node in joined
+        untainted -= int(node in usable)
+        workers -= int(node in joined)
     return found
 
 
 def check_room(claims: Sequence[Claim], of_deleted_pools: Iterable[str], observed: Observation, report: Report) -> None:
-    """`claims` are all of the program's, the cluster first."""
+    """Warn if the update leaves no worker that CoreDNS can run on. `claims` are all of the program's, cluster first."""
     if observed.seen is None and observed.fleet.cluster.components:
         return
-    nodes = {name: node for name, node in (observed.seen.nodes if observed.seen else {}).items() if node.joined}
-    taints = {name: _taints_that_stay(node, observed) for name, node in nodes.items()}
-    for name in {name for claim in claims for name in claim.releasing}.union(of_deleted_pools):
-        taints.pop(observed.node_names.of(name), None)
-    for claim in claims:
-        for name, member in claim.members.items():
-            if member.role != "controller":
-                taints.setdefault(observed.node_names.of(name), []).extend(_pool_taints(claim))
-    had_room = any(tolerates(node.taints) for node in nodes.values())
-    if (taints or had_room) and not any(map(tolerates, taints.values())):
+    taints = _taints_after_the_update(claims, of_deleted_pools, observed)
+    had_room = any(tolerates(node.taints) for node in _joined_nodes(observed).values())
+    has_room = any(map(tolerates, taints.values()))
+    if (taints or had_room) and not has_room:
         report.warn(
             "the cluster is left with no untainted worker, and CoreDNS tolerates no pool's taint, so pods would have "
             "no DNS.",
             "Add two workers to the cluster's scope, or a pool without taints.",
             code="no-dns",
         )
+
+
+def _taints_after_the_update(
+    claims: Sequence[Claim], of_deleted_pools: Iterable[str], observed: Observation
+) -> dict[str, list[Taint]]:
+    """Return each worker's Node that the cluster will have after this update, with its taints."""
+    taints = {name: _taints_that_stay(node, observed) for name, node in _joined_nodes(observed).items()}
+    for name in {name for claim in claims for name in claim.releasing}.union(of_deleted_pools):
+        taints.pop(observed.node_names.of(name), None)
+    for claim in claims:
+        for name, member in claim.members.items():
+            if member.role != "controller":
+                taints.setdefault(observed.node_names.of(name), []).extend(_pool_taints(claim))
+    return taints
+
+
+def _joined_nodes(observed: Observation) -> dict[str, NodeObject]:
+    nodes = observed.seen.nodes if observed.seen else {}
+    return {name: node for name, node in nodes.items() if node.joined}
+
+
+def _nodes_for_replicas(joined: dict[str, NodeObject], budget: Budget, workloads: Workloads) -> set[str]:
+    """Return the Nodes that run a ready replica of CoreDNS, or could take one."""
+    running = {pod.node for pod in workloads.pods if budget.covers(pod) and pod.ready}
+    return {name for name, node in joined.items() if name in running or _takes_a_replica(node)}
 
 
 def _takes_a_replica(node: NodeObject) -> bool:
@@ -106,7 +129,7 @@ def _pool_taints(claim: Claim) -> tuple[Taint, ...]:
 
 
 def _taints_that_stay(node: NodeObject, observed: Observation) -> list[Taint]:
-    """Those of this stack's pools come from the program instead."""
+    """Return the Node's taints, less those of this stack's pools. The program says what those will be."""
     token = node.labels.get(labels.CLAIM, "")
     is_ours = token in observed.record.holders and observed.is_of_this_stack(token)
     return node_objects.foreign_taints(node) if is_ours else list(node.taints)

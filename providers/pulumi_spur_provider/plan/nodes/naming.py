@@ -8,11 +8,11 @@ from ..model.claims import Claim
 from ..model.observation import Observation
 from ..syntax.diagnostics import Report, hosts, misspelt, some
 from ..syntax.hostlist import natural
-from ..syntax.node_names import PLACEHOLDER, SAME_NAMES
+from ..syntax.node_names import PLACEHOLDER, SAME_NAMES, NodeNames
 
 
 def unexplained(observed: Observation) -> list[str]:
-    """The Nodes, live or dead, that a kubelet has taken and that are no member's."""
+    """Return the Nodes, live or dead, that a kubelet has registered and that belong to no member."""
     nodes = observed.seen.nodes if observed.seen else {}
     # One that we were resetting is explained, although Spur may have let its machine go by now.
     return sorted(
@@ -22,21 +22,24 @@ def unexplained(observed: Observation) -> list[str]:
     )
 
 
-def doubt(name: str, observed: Observation) -> str | None:
-    """Return what to do, if we cannot tell which Node is this member's.
+def advise_if_unidentified(name: str, observed: Observation) -> str | None:
+    """Return what to do if we cannot tell which Node is this member's, and otherwise None.
 
-    It is known never to have joined only if the members explain every Node.
+    A member with no Node of its name is known never to have joined only if every Node is some other member's.
     """
-    if observed.seen is None or observed.has_joined(name) or not (strange := unexplained(observed)):
+    if observed.seen is None or observed.has_joined(name):
+        return None
+    nodes = unexplained(observed)
+    if not nodes:
         return None
     return likely_cause([name], observed) or (
-        f"No member explains the Node {some(strange, 4)}. If that is its host name, set node_names on the "
+        f"No member explains the Node {some(nodes, 4)}. If that is its host name, set node_names on the "
         "cluster. If it is left over, delete it."
     )
 
 
 def unjoined(observed: Observation) -> list[str]:
-    """All the cluster's workers that seem never to have joined, whoever has them."""
+    """Return the cluster's workers that seem never to have joined, whichever stack has them."""
     return [
         name
         for name in observed.fleet.enrolled.difference(observed.fleet.cluster.control_plane)
@@ -45,13 +48,16 @@ def unjoined(observed: Observation) -> list[str]:
 
 
 def lookalikes(names: Iterable[str], observed: Observation) -> dict[str, str]:
-    """For each of these members, a live and unexplained Node that differs from it only in its domain."""
+    """Return each of these members that has a live, unexplained Node which differs only in its domain, with that Node."""
     by_host = {node.partition(".")[0]: node for node in _live_unexplained(observed)}
     return {name: node for name in sorted(names, key=natural) if (node := by_host.get(name.lower().partition(".")[0]))}
 
 
 def likely_cause(names: Collection[str], observed: Observation) -> str | None:
-    """Why these members seem to have no Node, if that is their host name, with the setting that mends it."""
+    """Return the advice to set `node_names`, if a live Node that no member explains may be one of these members'.
+
+    The advice has the value to set, where that can be told without guessing.
+    """
     everyone = unjoined(observed)
     others = set(lookalikes(set(everyone) - set(names), observed).values())
     if not (nodes := [node for node in _live_unexplained(observed) if node not in others]):
@@ -59,8 +65,9 @@ def likely_cause(names: Collection[str], observed: Observation) -> str | None:
     pairs = lookalikes(names, observed)
     if not pairs and len(everyone) == len(nodes) == 1:  # else a guess could give it another member's Node
         pairs = dict(zip(everyone, nodes, strict=True))
-    pairs = pairs and (lookalikes(everyone, observed) | pairs)
-    setting = _setting(pairs, observed) if pairs else {min(names, key=natural): "its host name"}
+    setting: str | dict[str, str] = {min(names, key=natural): "its host name"}
+    if pairs:
+        setting = _suggest_node_names(lookalikes(everyone, observed) | pairs, observed)
     return (
         f"No member explains the live Node {some(nodes, 4)}, so the likely cause is a host name that is not Spur's "
         f"name. Set node_names={json.dumps(setting)} on the cluster."
@@ -71,8 +78,11 @@ def _live_unexplained(observed: Observation) -> list[str]:
     return [name for name in unexplained(observed) if observed.seen and observed.seen.nodes[name].kubelet == "live"]
 
 
-def _setting(pairs: dict[str, str], observed: Observation) -> str | dict[str, str]:
-    """A template if one fits these members and all that have joined, and else a map."""
+def _suggest_node_names(pairs: dict[str, str], observed: Observation) -> str | dict[str, str]:
+    """Return a `node_names` that gives these members these Nodes, and keeps those of all that have joined.
+
+    It is a template if one fits them all, and otherwise a map.
+    """
     joined = {name: observed.node_names.of(name) for name in observed.fleet.enrolled if observed.has_joined(name)}
     known = joined | pairs
     templates = {node.replace(name.lower(), PLACEHOLDER, 1) for name, node in known.items()}
@@ -84,7 +94,7 @@ def _setting(pairs: dict[str, str], observed: Observation) -> str | dict[str, st
 
 
 def check_distinct(claim: Claim, others: Iterable[str], observed: Observation, report: Report) -> None:
-    """`others` are the members that the program's earlier claims plan."""
+    """Refuse a plan in which two workers would have the same Node. `others` are those that earlier claims plan."""
     control_planes = set(observed.fleet.cluster.control_plane)
     control_planes.update(name for name, member in claim.members.items() if member.role == "controller")
     by_node = defaultdict(list)
@@ -97,24 +107,34 @@ def check_distinct(claim: Claim, others: Iterable[str], observed: Observation, r
 
 
 def check_change(claim: Claim, before: Claim | None, observed: Observation, report: Report) -> None:
-    """A live Node proves the name that it has. Under another, its pods and volumes would go unchecked."""
+    """Check a change of `node_names`: it must not rename a live Node, and needs the Nodes in view."""
     new, recorded = claim.node_names, observed.seen.node_names if observed.seen else None
     old = recorded or (before.node_names if before else SAME_NAMES)
     if new == old:
         return
+    _warn_of_misspelt_names(new, observed, report)
+    if observed.unreachable and observed.fleet.cluster.phase == "ready":
+        summary = f"cannot change node_names without seeing the Nodes: {observed.unreachable}"
+        report.error(summary, code="kubernetes-unreachable", input="node_names")
+    _refuse_renaming_live_nodes(old, new, observed, report)
+
+
+def _warn_of_misspelt_names(new: NodeNames, observed: Observation, report: Report) -> None:
+    """Warn if the setting has a name that the fleet lacks, and lacks a similar one that the fleet has."""
     absent = [name for name in new.differing if name not in observed.fleet.nodes]
     if probably := set(misspelt(absent, observed.fleet.nodes)) - new.differing.keys():
         summary = f"node_names has names that are not in the fleet, and lacks {hosts(probably)}."
         report.warn(summary, "Did you mean that?", code="misspelt-name", nodes=probably, input="node_names")
-    if observed.unreachable and observed.fleet.cluster.phase == "ready":
-        summary = f"cannot change node_names without seeing the Nodes: {observed.unreachable}"
-        report.error(summary, code="kubernetes-unreachable", input="node_names")
-    nodes = observed.seen.nodes if observed.seen else {}
-    moved = {
-        name: old.of(name)
-        for name in sorted(observed.fleet.enrolled, key=natural)
-        if new.of(name) != old.of(name) and (node := nodes.get(old.of(name))) and node.joined and node.kubelet == "live"
-    }
+
+
+def _refuse_renaming_live_nodes(old: NodeNames, new: NodeNames, observed: Observation, report: Report) -> None:
+    """Refuse to point a member away from a live Node. Its pods and volumes would go unchecked under the new name."""
+    nodes, moved = observed.seen.nodes if observed.seen else {}, {}
+    for name in sorted(observed.fleet.enrolled, key=natural):
+        node = nodes.get(old.of(name))
+        is_live = node is not None and node.joined and node.kubelet == "live"
+        if is_live and new.of(name) != old.of(name):
+            moved[name] = old.of(name)
     if moved:
         changes = some((f"{name} from {node} to {new.of(name)}" for name, node in moved.items()), 3)
         report.error(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from ..model.claims import Claim
+from ..model.fleet import ClusterStatus
 from ..model.objects import NodeObject
 from ..model.observation import Observation
 from ..syntax import labels
@@ -24,6 +25,7 @@ ADVICE: dict[Condition, str] = {
 
 
 def condition(node: NodeObject | None) -> Condition:
+    """Return "Ready" if this Node can take pods, and otherwise the first thing that it lacks."""
     if node is None or not node.joined:
         return "never registered"
     if node.reporting is None:
@@ -34,6 +36,7 @@ def condition(node: NodeObject | None) -> Condition:
 
 
 def not_ready(names: Iterable[str], observed: Observation) -> dict[Condition, list[str]]:
+    """Return those of these members that are not Ready, grouped by their condition."""
     by_condition = defaultdict(list)
     for name in names:
         if (found := condition(observed.node(name))) != "Ready":
@@ -42,12 +45,14 @@ def not_ready(names: Iterable[str], observed: Observation) -> dict[Condition, li
 
 
 def describe(found: Condition, names: Collection[str], observed: Observation) -> str:
-    """`not Ready: "container runtime network not ready"`, if they all give that reason."""
+    """Return the condition in words, with the kubelets' reason for "not Ready" if they all give the same one."""
     reasons = {node.reason for name in names if (node := observed.node(name))}
-    return f"{found}: {quote(reasons.pop())}" if found == "not Ready" and len(reasons) == 1 and all(reasons) else found
+    share_a_reason = len(reasons) == 1 and all(reasons)
+    return f"{found}: {quote(reasons.pop())}" if found == "not Ready" and share_a_reason else found
 
 
 def advise(found: Condition, names: Collection[str], observed: Observation) -> str:
+    """Return what to do about members in this condition, or "" if there is no advice."""
     cause = naming.likely_cause(names, observed) if found == "never registered" else None
     return cause or ADVICE.get(found, "")
 
@@ -58,13 +63,7 @@ def check_workers(workers: Collection[str], observed: Observation, report: Repor
     # Until a starting cluster is ready, its workers are expected to be on their way.
     if observed.seen is None or status.phase != "ready":
         return
-    stopped = defaultdict(list)
-    for name in workers:
-        if name in status.components and not status.active(name) and not status.unreachable(name):
-            stopped[status.components[name].state].append(name)
-    for state, names in sorted(stopped.items()):
-        fix = f"{_LOOK_AT_K0S}. To give it back, exclude it."
-        report.warn(f"k0s is {state} on {hosts(names)}.", fix, code="node-not-ready", nodes=names)
+    _warn_of_stopped_k0s(workers, status, report)
     for found, names in not_ready(filter(status.active, workers), observed).items():
         if found in ADVICE:
             report.warn(
@@ -75,27 +74,34 @@ def check_workers(workers: Collection[str], observed: Observation, report: Repor
             )
 
 
+def _warn_of_stopped_k0s(workers: Collection[str], status: ClusterStatus, report: Report) -> None:
+    """Name the workers that Spur can reach, and on which k0s is not active."""
+    stopped = defaultdict(list)
+    for name in workers:
+        if name in status.components and not status.active(name) and not status.unreachable(name):
+            stopped[status.components[name].state].append(name)
+    for state, names in sorted(stopped.items()):
+        fix = f"{_LOOK_AT_K0S}. To give it back, exclude it."
+        report.warn(f"k0s is {state} on {hosts(names)}.", fix, code="node-not-ready", nodes=names)
+
+
 def check_resets(names: Iterable[str], observed: Observation, report: Report) -> None:
-    if partly_reset := [
-        name for name in names if name in observed.fleet.enrolled and (node := observed.node(name)) and node.resetting
-    ]:
+    """Warn of those of these members whose reset was begun and never finished."""
+    enrolled = (name for name in names if name in observed.fleet.enrolled)
+    partly_reset = [name for name in enrolled if (node := observed.node(name)) and node.resetting]
+    if partly_reset:
         summary = f"a removal of {hosts(partly_reset)} did not finish, so it may be partly wiped."
         report.warn(summary, code="partly-wiped", nodes=partly_reset)
 
 
 def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
-    """Spur counts GPUs, and only a device plugin makes Kubernetes do so."""
+    """Report the members whose GPUs pods cannot use. Spur counts GPUs, but Kubernetes needs a device plugin for that."""
     counted = {
         name: member.machine.gpu_count
         for name, member in claim.members.items()
         if member.machine.gpu_count and member.role != "controller"
     }
-    short = {
-        name: node.gpus
-        for name, gpus in counted.items()
-        if (node := observed.node(name)) and name in observed.fleet.enrolled and condition(node) == "Ready"
-        if node.gpus is not None and node.gpus < gpus
-    }
+    short = _advertising_too_few(counted, observed)
     plugin = "Run AMD's device plugin there, with tolerations for the Nodes' taints."
     if short:
         report.warn(
@@ -108,6 +114,18 @@ def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
     elif (joining := counted.keys() & claim.effects.enrol) and not _has_device_plugin(observed):
         summary = f"pods cannot use the GPUs of {hosts(joining)} until its Nodes advertise them."
         report.note(summary, plugin, code="needs-device-plugin", nodes=joining)
+
+
+def _advertising_too_few(counted: dict[str, int], observed: Observation) -> dict[str, int]:
+    """Return the Ready members whose Node advertises fewer GPUs than Spur has `counted`, each with that number."""
+    short = {}
+    for name, gpus in counted.items():
+        node = observed.node(name)
+        if node is None or name not in observed.fleet.enrolled or condition(node) != "Ready":
+            continue
+        if node.gpus is not None and node.gpus < gpus:
+            short[name] = node.gpus
+    return short
 
 
 def _has_device_plugin(observed: Observation) -> bool:

@@ -12,18 +12,21 @@ from . import node_objects
 
 
 def is_unproven(name: str, member: Member, observed: Observation) -> bool:
-    """Whether a worker has yet to show that it can take pods."""
+    """Return whether this is a worker of the claim's own that has not joined, and so may never take pods."""
     joined = observed.has_joined(name) if observed.seen else name in observed.fleet.enrolled
     return member.role != "controller" and not member.borrowed and not joined
 
 
 def may_run_pods(name: str, observed: Observation) -> bool:
-    """Containers outlive k0s, so with Kubernetes in view only a node that never joined is known to run none."""
+    """Return whether pods may be running on this node.
+
+    Containers outlive k0s. So with Kubernetes in view, only a node that never joined is known to run none.
+    """
     return observed.has_joined(name) if observed.seen else observed.fleet.cluster.active(name)
 
 
 def has_lost_kubelet(name: str, observed: Observation) -> bool:
-    """Then evicted pods never finish, and a drain that waits for them cannot end."""
+    """Return whether the node's kubelet is gone. Evicted pods then never finish, so a drain must not wait for them."""
     node = observed.node(name)
     return not observed.fleet.cluster.active(name) or (node is not None and node.reporting is False)
 
@@ -45,15 +48,19 @@ def needs_force(name: str, policy: Removal, observed: Observation) -> bool:
 
 
 def may_go_under_jobs(name: str, policy: Removal, observed: Observation) -> bool:
-    """A node that still waits for its jobs was never taken from them. Calling its join off stops only k0s."""
+    """Return whether the node may be removed while it runs batch jobs.
+
+    `ignore_jobs` allows that. So does a join that still waits for those jobs: calling it off stops only k0s.
+    """
     return policy.ignore_jobs or node_objects.is_waiting(observed.node(name))
 
 
 def pods_to_evict(name: str, observed: Observation, workloads: Workloads) -> list[Pod]:
+    """Return the pods that a drain of this node must evict: all but those that stay, as a DaemonSet's, or have stopped."""
     there = workloads.pods_on(observed.node_names.of(name))
     return [pod for pod in there if not (pod.stays_in_a_drain or pod.has_stopped)]
 
 
-def bare_pods(pods: Iterable[Pod]) -> str:
-    """Return the names of those that nothing would make again."""
+def name_bare_pods(pods: Iterable[Pod]) -> str:
+    """Return in words those of these pods that no controller would make again, or "" if there are none."""
     return some(str(pod) for pod in pods if pod.controller is None and not pod.terminating)

@@ -6,28 +6,33 @@ from ..syntax.diagnostics import hosts
 
 
 def cluster_mismatch(claim: Claim, receipt: Receipt | None, observed: Observation) -> str | None:
-    """Why the running cluster must not be touched for this claim, and what to do about it."""
-    seen = receipt if receipt and receipt.covers(claim) else None
-    why = _other_kubernetes(seen, observed) if seen else None
+    """Return why the running cluster is not this claim's, and what to do about it. Return None if it is."""
+    if receipt and not receipt.covers(claim):
+        receipt = None  # it is of an earlier cluster
+    why = _other_kubernetes(receipt, observed) if receipt else None
     if isinstance(claim, ClusterClaim):
-        why = why or _other_owner(claim, observed) or (None if seen else _other_scope(claim, observed))
+        why = why or _other_owner(claim, observed)
+        if receipt is None:
+            why = why or _other_scope(claim, observed)
     return why and _with_advice(why, claim)
 
 
 def mismatch_with_claim(claim: ClusterClaim, observed: Observation) -> str | None:
-    """The part of `cluster_mismatch` that needs no receipt, which a claim cannot see."""
+    """Return a mismatch of the control planes or of the recorded owner. Unlike the others, these need no receipt."""
     why = _other_owner(claim, observed)
     return why and _with_advice(why, claim)
 
 
 def _with_advice(why: str, claim: Claim) -> str:
+    """Return the mismatch, followed by how to take the running cluster over or to forget it."""
     forget = "forget this resource with `pulumi state delete --target-dependents`"
-    if claim.spec.adopt:  # it was spent on the earlier cluster
+    if claim.spec.adopt:  # adopt=True has already been used, on the earlier cluster
         return f"{why} To take this one over, first {forget}."
     return f"{why} Set adopt=True to take it over, or {forget}."
 
 
 def _other_kubernetes(receipt: Receipt, observed: Observation) -> str | None:
+    """Return a mismatch if the UID of kube-system is not the one in the receipt."""
     if observed.seen is None or receipt.identity in (None, observed.seen.identity):
         return None
     return (
@@ -37,6 +42,7 @@ def _other_kubernetes(receipt: Receipt, observed: Observation) -> str | None:
 
 
 def _other_owner(claim: ClusterClaim, observed: Observation) -> str | None:
+    """Return a mismatch if the cluster has other control planes, or the owner record gives it to another claim."""
     status, record = observed.fleet.cluster, observed.record
     if set(status.control_plane) != set(claim.control_plane):
         return (
@@ -49,14 +55,16 @@ def _other_owner(claim: ClusterClaim, observed: Observation) -> str | None:
 
 
 def _other_scope(claim: ClusterClaim, observed: Observation) -> str | None:
-    """Before a start has been seen through, only the scope tells our Up from another admin's."""
+    """Return a mismatch if a cluster that we meant to start has other members than we asked for.
+
+    Until it is on record, only its members tell our Up from another admin's.
+    """
     if claim.origin != "started" or not claim.founders or observed.record.cluster == observed.token:
         return None
     running = observed.fleet.cluster.members
-    explained = claim.founders.union(
-        claim.members, claim.releasing, observed.record.pools
-    )  # pools may have joined since
-    if claim.founders.intersection(claim.members) <= running <= explained:
+    required = claim.founders.intersection(claim.members)
+    explained = claim.founders.union(claim.members, claim.releasing, observed.record.pools)  # pools may have joined
+    if required <= running <= explained:
         return None
     return (
         f"the running cluster was started by someone else: its members are {hosts(running) or 'the whole fleet'}, "

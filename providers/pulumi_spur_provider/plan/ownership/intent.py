@@ -28,7 +28,7 @@ class Asked:
 
 @dataclass(frozen=True)
 class Unproven:
-    """The evidence is missing. SPUR_ALLOW_WIPE would stand in for it."""
+    """There is no evidence that the wipe was asked for. SPUR_ALLOW_WIPE would stand in for it."""
 
     cause: str
     fix: str
@@ -36,7 +36,7 @@ class Unproven:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The program wants to keep it, which nothing overrides."""
+    """The program wants to keep the node, or may. Nothing overrides this."""
 
     cause: str
     fix: str
@@ -51,20 +51,23 @@ STALE = Wanted(
 
 def of_a_drop(names: Collection[str], command: Command) -> Intent:
     """Return the intent behind a wipe that is a step of this run's own plan."""
-    return _judged(Asked("the program"), command.doubt, names, command)
+    return _weigh_evidence(Asked("the program"), command.doubt, names, command)
 
 
 def of_a_deletion(claim: Claim, names: Collection[str], command: Command) -> Intent:
     """Return the intent behind the wipes of a cluster or pool that Pulumi is deleting."""
-    return _judged(Asked("a deletion"), doubt_about_deletion(claim, command), names, command)
+    return _weigh_evidence(Asked("a deletion"), doubt_about_deletion(claim, command), names, command)
 
 
 def doubt_about_deletion(claim: Claim, command: Command) -> Doubt | None:
-    """Return why Pulumi may be deleting this although no finished program lacks it, and no destroy names it."""
+    """Return why Pulumi's deletion of this claim is no evidence that anybody asked for it, or None if it is.
+
+    It is evidence if a program that ran to its end lacks the resource, or if a destroy names it.
+    """
     if command.doubt:
         return command.doubt
     if command.verb == "destroy":
-        return _doubt_about_targets(claim, command) if command.targets else None
+        return _why_targets_forbid_it(claim, command) if command.targets else None
     if command.targets:
         return Doubt("an update with targets does not show what the rest of the program wants", "Leave out --target")
     if claim.late:
@@ -74,8 +77,11 @@ def doubt_about_deletion(claim: Claim, command: Command) -> Doubt | None:
     return None
 
 
-def _doubt_about_targets(claim: Claim, command: Command) -> Doubt | None:
-    """Return why a destroy with targets may not delete this. With --target-dependents it reaches more than it names."""
+def _why_targets_forbid_it(claim: Claim, command: Command) -> Doubt | None:
+    """Return why a destroy with targets may not delete this claim, or None if a target names it.
+
+    With --target-dependents, such a destroy reaches more than it names.
+    """
     names_a_cluster = any("ScopedK0sCluster" in urn and "NodePool" not in urn for urn in command.targets)
     if not isinstance(claim, PoolClaim) or (claim.home and names_a_cluster):  # refused at the pool, which goes first
         return Doubt("a destroy with targets never takes a cluster down", "Target only pools, or leave out --target")
@@ -86,7 +92,8 @@ def _doubt_about_targets(claim: Claim, command: Command) -> Doubt | None:
     return Doubt("no --target spells out its name", f"If it is to go, add --target {target}")
 
 
-def _judged(asked: Asked, doubt: Doubt | None, names: Collection[str], command: Command) -> Intent:
+def _weigh_evidence(asked: Asked, doubt: Doubt | None, names: Collection[str], command: Command) -> Intent:
+    """Return `asked` if there is no doubt. With a doubt, the wipe counts as asked for only if SPUR_ALLOW_WIPE has all."""
     if doubt is None:
         return asked
     if command.allowed_wipes.issuperset(names):
@@ -101,7 +108,7 @@ def or_allow_wipe(fix: str, names: Collection[str]) -> str:
 
 
 def askers(names: Collection[str], planned: Sequence[Claim], observed: Observation) -> dict[str, str]:
-    """Return each of these nodes that another cluster or pool of the program asks for, or may, to that one.
+    """Return those of these nodes that a cluster or pool of the program asks for, or may, each with who that is.
 
     `planned` are the plans of this run. With --target, the program declares more than those.
     """
@@ -116,6 +123,11 @@ def askers(names: Collection[str], planned: Sequence[Claim], observed: Observati
 
 
 def _may_ask_for(declared: Declaration, token: str | None, names: Collection[str], observed: Observation) -> set[str]:
+    """Return those of these nodes that a declared cluster or pool may want, when this run has no plan for it.
+
+    If its inputs are unknown, that is all of them. If it is unchanged and never grows by itself, it is only those that
+    it names. Otherwise it is all that match its selection.
+    """
     spec, applied = declared.spec, observed.record.spec_of(token or "")
     if spec is None or declared.choice_is_unknown:
         return set(names)
@@ -126,13 +138,19 @@ def _may_ask_for(declared: Declaration, token: str | None, names: Collection[str
 
 
 def wanted_by(holder: str) -> Wanted:
+    """Return the intent for a node that this cluster or pool, which the update leaves out, may want."""
     return Wanted(f"{holder} may want it, and has not been applied", "Include that in the update.")
 
 
 def wanted_by_a_window(claim: Claim, observed: Observation) -> Wanted | None:
-    """Return why the dropped nodes stay, if a window has opened. That can happen between one node and the next."""
+    """Return why the claim's dropped nodes stay, if its schedule has raised its size since the plan.
+
+    A window can open between one node's removal and the next.
+    """
     size, planned = observed.size_of(claim.spec), claim.size
-    if observed.term_of(claim.spec) == claim.term or planned is None or (size is not None and size <= planned):
+    if observed.term_of(claim.spec) == claim.term or planned is None:
+        return None
+    if size is not None and size <= planned:  # None is every matching node
         return None
     return Wanted("its terms have raised its size since this was planned", "Run the update again.")
 
@@ -145,20 +163,22 @@ def is_replaced(claim: PoolClaim, observed: Observation) -> bool:
 
 
 def is_declared(claim: PoolClaim, program: Program) -> bool:
+    """Return whether the program has a pool with this claim's resource name and pool name."""
     return any((each.resource, each.name) == (claim.resource, claim.spec.name) for each in program.of_kind("pool"))
 
 
 def successor(program: Program) -> Declaration | None:
-    """Return the resource by which the program still has the cluster. A controller runs only one."""
+    """Return the cluster or reference that the program still declares, if any. A controller runs only one cluster."""
     return next(iter(program.of_kind("cluster") or program.of_kind("reference")), None)
 
 
 def why_not_forgotten(claim: ClusterClaim, new_resource: Declaration) -> str | None:
-    """Only a replacement, an adoption or a reference lets the cluster's old resource leave the state."""
-    if (
-        new_resource.kind == "reference"
-        or new_resource.resource == claim.resource
-        or (new_resource.spec and new_resource.spec.adopt)
-    ):
+    """Return why the cluster's old resource may not leave the state, now that the program has `new_resource`.
+
+    It may if that is a reference, a replacement or an adoption. Anything else looks like a rename without an alias.
+    """
+    is_replacement = new_resource.resource == claim.resource
+    is_adoption = new_resource.spec is not None and new_resource.spec.adopt
+    if new_resource.kind == "reference" or is_replacement or is_adoption:
         return None
     return f"is not deleted, as cluster {quote(new_resource.resource)} looks like a rename of it. Give that an alias."

@@ -20,9 +20,10 @@ Response = Literal["stop", "leave", "defer", "refuse", "wait", "pause", "announc
 - stop: this run must do nothing more.
 - leave: the node is somebody else's by now.
 - defer: the node stays until a later update, which fails nothing.
-- refuse: it takes a person. An edit fails, and an automatic step is deferred.
-- wait: the same in a preview. It may pass by itself, so an update first waits for `drain_timeout`.
-- pause: an update waits in the same way, and a preview expects it to pass.
+- refuse: a person must act. The update fails, unless the dropped node's `Member.waits_if_blocked` is true, as for an
+  automatic step: then the node is deferred.
+- wait: a preview treats it as `refuse`. It may pass by itself, so an update first waits for up to `drain_timeout`.
+- pause: an update treats it as `wait`. A preview expects it to pass, and does not refuse.
 - announce: the removal must first be put on record.
 """
 
@@ -43,43 +44,44 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Attempt:
-    """What only the update knows that is removing the node at this moment."""
+    """The facts that only the update which is removing the node at this moment knows."""
 
-    why_over: str | None  # it was cancelled, or its engine is gone
-    drained: bool = False  # by us, so that whatever is there now would be deleted with no eviction
-    spur_cannot_drain: bool = False  # it has tried, and found nothing that it could move
+    why_over: str | None  # set if the update was cancelled, or its engine is gone
+    drained: bool = False  # we have drained it, so a pod that is there now would be deleted with no eviction
+    spur_cannot_drain: bool = False  # Spur's drain has waited for pods that will never go
     closing_timed_out: bool = False  # a pod was to close its volumes, and has had its time
 
 
 @dataclass(frozen=True)
-class Outlook:
+class BudgetForecast:
     """What a preview expects of disruption budgets by the time that the node's turn comes."""
 
-    recovering: tuple[Budget, ...] = ()
-    coredns_lacks: int = 0  # untainted workers, without which its budget never allows this removal
+    recovering: tuple[Budget, ...] = ()  # those that will allow evictions by then, whatever they allow now
+    coredns_lacks: int = 0  # how many more untainted workers CoreDNS's budget needs to allow this removal
 
 
 @dataclass(frozen=True)
 class Case:
-    """A node that is to be wiped, or to change hands, and all that the rules go by."""
+    """A node that is to be wiped or moved, with all the facts that the rules go by."""
 
     name: str
     observed: Observation
-    policy: Removal  # that of the pool that lent it
+    policy: Removal  # the `removal` input of the pool or cluster that has it
     intent: Intent
     going: frozenset[str] = frozenset()  # all that go in this update
     replacements: frozenset[str] = frozenset()  # the nodes that must be Ready first
     attempt: Attempt | None = None  # None in a preview or a report
-    outlook: Outlook = Outlook()
-    tainted_out: tuple[Pod, ...] | None = None  # for a node that stays: all that new taints evict, on any node
+    budget_forecast: BudgetForecast = BudgetForecast()
+    tainted_out: tuple[Pod, ...] | None = None  # if the node stays: the pods that new taints evict, on any node
 
     @cached_property
     def workloads(self) -> Workloads:
+        """The cluster's pods, disruption budgets and volumes. They are read when a rule first asks."""
         return self.observed.workloads(self.policy)
 
     @cached_property
     def pods(self) -> Sequence[Pod]:
-        """The pods that lose this node."""
+        """The pods that must leave this node: those that a drain evicts or, if the node stays, that new taints do."""
         if self.tainted_out is None:
             return removal.pods_to_evict(self.name, self.observed, self.workloads)
         return [pod for pod in self.tainted_out if pod.node == self.observed.node_names.of(self.name)]
@@ -91,17 +93,17 @@ class Case:
 
     @property
     def is_named_by_a_person(self) -> bool:
-        """Whether SPUR_ALLOW_WIPE has it."""
+        """Whether SPUR_ALLOW_WIPE names this node."""
         return self.name in self.observed.command().allowed_wipes
 
     @cached_property
     def pods_to_drain(self) -> Sequence[Pod]:
-        """The pods that lose this node, and the finished ones whose ephemeral volumes are still on it."""
+        """The pods that must leave this node, and the finished ones whose ephemeral volumes are still on it."""
         return [*self.pods, *volumes.finished_owners(self.name, self.observed, self.workloads)]
 
     @property
     def drain_is_to_come(self) -> bool:
-        """Whether a permit would start a drain. If the drain is ours, the rules are asked again after it."""
+        """Whether it has pods to drain, and we have not drained it yet. The rules are asked again after our drain."""
         return bool(self.pods_to_drain) and not (self.attempt and self.attempt.drained)
 
     @cached_property
@@ -117,6 +119,7 @@ class Case:
 
     @property
     def needs_force(self) -> bool:
+        """Whether the call that resets this node needs Spur's `force` switch."""
         spur_cannot_drain = self.attempt is not None and self.attempt.spur_cannot_drain
         return spur_cannot_drain or removal.needs_force(self.name, self.policy, self.observed)
 

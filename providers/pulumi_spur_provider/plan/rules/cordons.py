@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from ..model.claims import Claim
 from ..model.objects import Marks, Workloads
@@ -13,13 +14,16 @@ from .pods import CODES as POD_CODES
 
 
 def waiting_for_pods(claim: Claim) -> frozenset[str]:
-    """Return the nodes that are due, and that nothing but their pods keeps."""
+    """Return the dropped nodes whose removal the plan defers only because of their pods."""
     steps = (step for step in claim.effects.changes if step.blockers and POD_CODES.issuperset(step.blockers))
     return frozenset(name for step in steps for name in step.nodes)
 
 
 def for_waiting_nodes(claim: Claim, observed: Observation) -> list[Edit]:
-    """Cordon the nodes that wait for their pods. No new pod then lands there, and operators move theirs away."""
+    """Return the edits that cordon the dropped nodes which wait for their pods.
+
+    No new pod then lands there, and operators move theirs away.
+    """
     found = []
     for name in sorted(waiting_for_pods(claim)):
         node = observed.node(name)
@@ -31,7 +35,10 @@ def for_waiting_nodes(claim: Claim, observed: Observation) -> list[Edit]:
 
 
 def is_ours_to_lift(name: str, observed: Observation) -> bool:
-    """A node that is down, was so as it was dropped, or is partly wiped, must take no pod."""
+    """Return whether this node has a cordon that one of our updates set for its own duration, and that may go.
+
+    A node must stay cordoned if it is down, was down when it was dropped, or is partly wiped.
+    """
     node = observed.node(name)
     if node is None or node.marks is None:
         return False
@@ -39,16 +46,13 @@ def is_ours_to_lift(name: str, observed: Observation) -> bool:
 
 
 def left_behind(staying: Iterable[str], observed: Observation) -> list[Edit]:
-    """By a run that was killed, on dropped nodes that stay for now."""
+    """Return the edits that lift a killed run's cordons from these dropped nodes, which stay for now."""
     found = []
     for name in sorted(staying):
         node = observed.node(name)
-        if (
-            node
-            and node.marks
-            and is_ours_to_lift(name, observed)
-            and observed.record.owners.get(name) == observed.token
-        ):
+        if node is None or node.marks is None:
+            continue
+        if is_ours_to_lift(name, observed) and observed.record.owners.get(name) == observed.token:
             marks = node.marks.model_copy(update={"draining": False, "temporary": False})
             lifted = replace(node, cordoned=False, marks=marks)
             found.append(Edit(observed.node_names.of(name), "edit", "uncordon {}", lifted))
@@ -58,19 +62,29 @@ def left_behind(staying: Iterable[str], observed: Observation) -> list[Edit]:
 def in_the_way(
     queued: Sequence[str], draining: Collection[str], observed: Observation, workloads: Workloads
 ) -> tuple[str, Pod] | None:
-    """A queued node whose cordon may be what holds the drains up, and the pod that it could take.
+    """Return a queued node whose cordon may be holding the drains up, and the pod that could run there.
 
-    That pod has no Node, and a budget waits for it. Of several nodes it is the last to go, so that the pod moves least.
+    That pod has no Node, and a budget waits for it. Of several nodes this is the last to go, so the pod moves least.
     """
-    pods = {name: removal.pods_to_evict(name, observed, workloads) for name in (*queued, *draining)}
-    if any(pod.terminating for name in draining for pod in pods[name]):
-        return None  # that may yet make room
-    to_evict = [pod for each in pods.values() for pod in each]
-    spent = [budget for budget in workloads.budgets if budget.allowed < 1 and budget.spent_on(to_evict)]
-    awaited = [pod for pod in workloads.pods_on("") if any(each.selects(pod) for each in spent)]
+    awaited = _unscheduled_pods_that_budgets_await(queued, draining, observed, workloads)
     for name in reversed(queued):
         if (node := observed.node(name)) and is_ours_to_lift(name, observed):
             for pod in awaited:
                 if node.suits(replace(pod, node=observed.node_names.of(name))):
                     return name, pod
     return None
+
+
+def _unscheduled_pods_that_budgets_await(
+    queued: Sequence[str], draining: Collection[str], observed: Observation, workloads: Workloads
+) -> list[Pod]:
+    """Return the pods with no Node that belong to a budget which holds back an eviction from these nodes.
+
+    Return none while a pod of a `draining` node is still stopping, as that may yet make room.
+    """
+    pods = {name: removal.pods_to_evict(name, observed, workloads) for name in (*queued, *draining)}
+    if any(pod.terminating for name in draining for pod in pods[name]):
+        return []
+    to_evict = list(chain.from_iterable(pods.values()))
+    spent = [budget for budget in workloads.budgets if budget.allowed < 1 and budget.spent_on(to_evict)]
+    return [pod for pod in workloads.pods_on("") if any(budget.selects(pod) for budget in spent)]

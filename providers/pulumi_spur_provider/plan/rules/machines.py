@@ -6,21 +6,27 @@ from .case import Blocker, Case
 
 
 def spur_reaches_it(case: Case) -> Blocker | None:
+    """Defer the removal of a node that is down, as Spur cannot reset it."""
     if case.observed.fleet.down(case.name):
         return Blocker("node-down", "defer", "Spur cannot remove a node that is down", "A later update will.")
     return None
 
 
 def cluster_works(case: Case) -> Blocker | None:
+    """Refuse to remove a node from a cluster whose control planes never reached a quorum."""
     if case.observed.fleet.cluster.phase == "degraded":
         return Blocker("cluster-degraded", "refuse", "the cluster is degraded", "Its owner must rebuild it.")
     return None
 
 
 def its_node_is_known(case: Case) -> Blocker | None:
-    if remedy := naming.doubt(case.name, case.observed):
+    """Defer the removal of a node that seems never to have joined, while some Node is nobody's.
+
+    That Node may be this machine under another host name, and its pods and volumes would go unchecked.
+    """
+    if advice := naming.advise_if_unidentified(case.name, case.observed):
         cause = "it seems never to have joined, but may run pods under another name"
-        return Blocker("node-unidentified", "defer", cause, remedy)
+        return Blocker("node-unidentified", "defer", cause, advice)
     return None
 
 
@@ -52,10 +58,14 @@ def its_node_can_be_drained(case: Case) -> Blocker | None:
 
 
 def its_node_can_be_deleted(case: Case) -> Blocker | None:
-    """Spur lets a machine go only once its Node is gone. Until the Node is deleted, a finalizer may yet do its work."""
+    """Block while the Node has been deleted and a finalizer keeps it.
+
+    Spur lets a machine go only once its Node is gone. Until the Node is deleted, a finalizer may still do its work.
+    """
     observed = case.observed
     node = observed.node(case.name)
-    if node is None or not node.terminating or observed.node_names.of(case.name) != case.name:
+    spur_waits_for_its_node = case.node == case.name
+    if node is None or not node.terminating or not spur_waits_for_its_node:
         return None
     finalizers = some(node.finalizers, 3)
     cause = f"the finalizer {finalizers} keeps its Node from being deleted, which Spur waits for"
@@ -64,6 +74,7 @@ def its_node_can_be_deleted(case: Case) -> Blocker | None:
 
 
 def replacements_are_up(case: Case) -> Blocker | None:
+    """Defer the removal of a node that may run pods, while a node that is to replace it is down."""
     down = [name for name in case.replacements if case.observed.fleet.down(name)]
     if down and removal.may_run_pods(case.name, case.observed):
         cause = f"{hosts_are(down)} down, and must first be Ready in its place"
@@ -72,6 +83,7 @@ def replacements_are_up(case: Case) -> Blocker | None:
 
 
 def replacements_are_ready(case: Case) -> Blocker | None:
+    """Hold back the removal of a node that may run pods, until the nodes that replace it are Ready."""
     observed = case.observed
     if not removal.may_run_pods(case.name, observed):
         return None
@@ -85,6 +97,7 @@ def replacements_are_ready(case: Case) -> Blocker | None:
 
 
 def runs_no_job(case: Case) -> Blocker | None:
+    """Refuse to remove a node that runs a batch job, and wait for a health check. `ignore_jobs` waives both."""
     fleet, name = case.observed.fleet, case.name
     if removal.may_go_under_jobs(name, case.policy, case.observed):
         return None

@@ -1,22 +1,27 @@
 """The rules on a node's pods. `ignore_disruption_budgets` waives them all."""
 
+from collections.abc import Sequence
+
+from ..model.pods import Budget, Pod
 from ..nodes import coredns, removal
 from ..syntax.diagnostics import count, some
 from .case import Blocker, Case
 
 CODES = frozenset(("bare-pods", "disruption-budget", "overlapping-budgets", "protected-pods"))
-"""Of the blockers that end when pods finish or move. A cordon hastens that, and keeps new ones away."""
+"""The codes of the blockers that end when pods finish or move. A cordon speeds that up, and keeps new pods away."""
 
 _WAIVER = 'set removal={"ignore_disruption_budgets": True}'
 
 
 def pods_have_controllers(case: Case) -> Blocker | None:
-    if case.policy.ignore_disruption_budgets or not (bare := removal.bare_pods(case.pods)):
+    """Refuse if a pod on the node has no controller, as nothing would start it again elsewhere."""
+    if case.policy.ignore_disruption_budgets or not (bare := removal.name_bare_pods(case.pods)):
         return None
     return Blocker("bare-pods", "refuse", f"no controller would make {bare} again", f"Delete that pod, or {_WAIVER}.")
 
 
 def pods_may_be_disrupted(case: Case) -> Blocker | None:
+    """Block while a pod on the node has an annotation that asks not to be disrupted."""
     protected = [pod for pod in case.pods if pod.protection and not pod.terminating]
     if case.policy.ignore_disruption_budgets or not protected:
         return None
@@ -27,6 +32,7 @@ def pods_may_be_disrupted(case: Case) -> Blocker | None:
 
 
 def budgets_do_not_overlap(case: Case) -> Blocker | None:
+    """Refuse if a pod on the node is under two disruption budgets, as Kubernetes never evicts such a pod."""
     if case.policy.ignore_disruption_budgets:
         return None
     budgets = case.workloads.budgets
@@ -39,14 +45,10 @@ def budgets_do_not_overlap(case: Case) -> Blocker | None:
 
 
 def budgets_allow_it(case: Case) -> Blocker | None:
+    """Block while a disruption budget does not let the node's pods go."""
     if case.policy.ignore_disruption_budgets:
         return None
-    short = []
-    for budget in case.workloads.budgets:
-        if budget not in case.outlook.recovering and (here := budget.spent_on(case.pods)):
-            together = budget.spent_on(case.deleted_together)
-            if budget.allowed < max(len(together), 1):
-                short.append((budget, together or here))
+    short = _budgets_that_allow_too_little(case)
     if not short:
         return None
     causes = (
@@ -61,13 +63,31 @@ def budgets_allow_it(case: Case) -> Blocker | None:
     return Blocker("disruption-budget", "wait", some(causes, 3, "; "), f"{advice}, or {_WAIVER}.", waits_for)
 
 
+def _budgets_that_allow_too_little(case: Case) -> list[tuple[Budget, Sequence[Pod]]]:
+    """Return each budget that does not let the node's pods go, with the pods that it holds back.
+
+    Evictions can go one by one as a budget recovers, so it need allow only one. For pods that are deleted together,
+    it must allow them all.
+    """
+    short: list[tuple[Budget, Sequence[Pod]]] = []
+    for budget in case.workloads.budgets:
+        if budget in case.budget_forecast.recovering:
+            continue
+        if covered := budget.spent_on(case.pods):
+            together = budget.spent_on(case.deleted_together)
+            if budget.allowed < max(len(together), 1):
+                short.append((budget, together or covered))
+    return short
+
+
 def coredns_has_room(case: Case) -> Blocker | None:
-    if not case.outlook.coredns_lacks:
+    """Refuse in a preview if too few untainted workers would be left for CoreDNS's budget to allow the eviction."""
+    if not case.budget_forecast.coredns_lacks:
         return None
     cause = (
         "the disruption budget kube-system/coredns could never allow it, as CoreDNS runs one replica to a worker and "
         "only on untainted ones"
     )
-    workers = count(case.outlook.coredns_lacks, "untainted worker")
+    workers = count(case.budget_forecast.coredns_lacks, "untainted worker")
     fix = f"First add {workers} to the cluster's scope or a pool, or {_WAIVER}."
     return Blocker("coredns-budget", "refuse", cause, fix)

@@ -13,7 +13,7 @@ from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
 from ..syntax.hostlist import natural
 from . import rulebook
-from .case import Blocker, Case, Outlook
+from .case import Blocker, BudgetForecast, Case
 
 Blockers = Mapping[str, Sequence[Blocker]]  # by node, and only for those that have any
 
@@ -26,15 +26,18 @@ def foresee(
     growing: Sequence[Claim] = (),
     replacements: frozenset[str] = frozenset(),
 ) -> dict[str, list[Blocker]]:
-    """Return what will block each of these nodes, once the `growing` claims have their new nodes Ready."""
+    """Return what will block each of these nodes, once the `growing` claims have their new nodes Ready.
+
+    Nodes with no blocker are left out. So are blockers that an update only pauses for.
+    """
     cases = {
         name: Case(name, observed, policy, intent, replacements=replacements) for name in sorted(names, key=natural)
     }
     found = {name: [first] for name, case in cases.items() if (first := rulebook.first_blocker(case))}
     in_turn = [name for name in cases if name not in found]
     going = frozenset(in_turn)
-    for name, outlook in _outlooks(in_turn, policy, growing, observed).items():
-        every = rulebook.blockers(replace(cases[name], going=going, outlook=outlook))
+    for name, forecast in _forecast_budgets(in_turn, policy, growing, observed).items():
+        every = rulebook.blockers(replace(cases[name], going=going, budget_forecast=forecast))
         if lasting := [each for each in every if each.response != "pause"]:
             found[name] = lasting
     return found
@@ -45,31 +48,31 @@ def is_deferred(blockers: Sequence[Blocker]) -> bool:
     return blockers[0].response == "defer"
 
 
-def _outlooks(
+def _forecast_budgets(
     in_turn: list[str], policy: Removal, growing: Sequence[Claim], observed: Observation
-) -> dict[str, Outlook]:
+) -> dict[str, BudgetForecast]:
+    """Return for each node what the disruption budgets will be like when its turn comes. They go in this order."""
     if not in_turn:
         return {}
     workloads = observed.workloads(policy)
-    lacking = coredns.blocked(in_turn, growing, observed, workloads)
+    workers_lacking = coredns.blocked(in_turn, growing, observed, workloads)
     recovering = _held_up_by_our_cordons(in_turn, policy, observed)
-    # Where the budget of CoreDNS only lacks workers, what it will allow is known better than what it does now.
+    # What CoreDNS's budget allows now says little if untainted workers are joining, or if it lacks some for good.
     with_coredns = (*recovering, *filter(coredns.is_its_budget, workloads.budgets))
-    gets_workers = coredns.new_workers(growing, observed)[0] > 0
-    return {
-        name: Outlook(
-            with_coredns if gets_workers or name in lacking else recovering,
-            max(lacking.values()) if name in lacking else 0,
-        )
-        for name in in_turn
-    }
+    new_untainted, _ = coredns.new_workers(growing, observed)
+    forecasts = dict.fromkeys(in_turn, BudgetForecast(with_coredns if new_untainted else recovering))
+    for name in workers_lacking:
+        forecasts[name] = BudgetForecast(with_coredns, coredns_lacks=max(workers_lacking.values()))
+    return forecasts
 
 
 def _held_up_by_our_cordons(names: Collection[str], policy: Removal, observed: Observation) -> tuple[Budget, ...]:
-    """Return the budgets that wait for a pod with no Node, while we have cordoned some. Only an update lifts those."""
-    if not any(
-        (node := observed.node(name)) and node.cordoned and node.marks and node.marks.temporary for name in names
-    ):
+    """Return the budgets that wait for a pod with no Node, if an earlier update left a cordon on any of these nodes.
+
+    That cordon may be why the pod has no Node. Only an update can lift it, so the preview must not refuse.
+    """
+    nodes = filter(None, map(observed.node, names))
+    if not any(node.cordoned and node.marks and node.marks.temporary for node in nodes):
         return ()
     workloads = observed.workloads(policy)
     return tuple(budget for budget in workloads.budgets if any(map(budget.selects, workloads.pods_on(""))))
@@ -91,12 +94,14 @@ def refuse(blocked: Blockers, report: Report, action: str = "remove {}", whose_s
 
 
 def warn_of_deferred(reasons: Mapping[str, str], report: Report) -> None:
+    """Warn of the nodes that stay until a later update, with one warning for all that have the same reason."""
     for reason in dict.fromkeys(reasons.values()):
         names = [name for name in reasons if reasons[name] == reason]
         report.warn(f"{hosts_are(names)} leaving: {reason}", code="node-leaving", nodes=names)
 
 
 def check_limit(names: Collection[str], out_of: int, policy: Removal, report: Report) -> None:
+    """Refuse to remove these nodes if they are more than `removal.max_nodes` allows, of a pool of `out_of`."""
     if len(names) > policy.most_of(out_of):
         report.error(
             f"would remove {len(names)} of {count(out_of, 'node')} ({hosts(names)}), and removal.max_nodes is "

@@ -59,4 +59,5 @@ def blockers(case: Case, rules: Sequence[Rule] | None = None) -> list[Blocker]:
 
 
 def first_blocker(case: Case) -> Blocker | None:
+    """Return the blocker of the first rule in `FIRST` that has one. It makes all other rules irrelevant."""
     return next((blocker for rule in FIRST if (blocker := rule(case))), None)

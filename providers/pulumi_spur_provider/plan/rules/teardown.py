@@ -25,7 +25,7 @@ from .volumes import open_to_batch
 class Teardown:
     """The facts that decide whether the running cluster may be taken down."""
 
-    claim: ClusterClaim  # the one that describes it
+    claim: ClusterClaim  # the one that describes the running cluster
     observed: Observation
     intent: Intent
     mismatch: str | None = None  # why it is not the cluster in the state
@@ -51,6 +51,8 @@ class Teardown:
 
 Rule = Callable[[Teardown], Blocker | None]
 
+_USE_DESTROY = "To take it down all the same, use `pulumi destroy`."
+
 
 def blocker(case: Teardown, rules: Sequence[Rule] | None = None) -> Blocker | None:
     """Return the first thing that keeps the cluster up."""
@@ -58,25 +60,32 @@ def blocker(case: Teardown, rules: Sequence[Rule] | None = None) -> Blocker | No
 
 
 def run_is_live(case: Teardown) -> Blocker | None:
+    """Stop a run that was cancelled, or whose engine is gone."""
     return Blocker("cancelled", "stop", case.why_over.rstrip(".")) if case.why_over else None
 
 
 def run_is_latest(case: Teardown) -> Blocker | None:
+    """Stop a run if a later update of the same stack has run."""
     return Blocker("superseded", "stop", SUPERSEDED.rstrip(".")) if case.observed.is_overtaken else None
 
 
 def cluster_is_ours(case: Teardown) -> Blocker | None:
+    """Refuse if the running cluster is not the one in this stack's state."""
     return Blocker("cluster-mismatch", "refuse", case.mismatch.rstrip(".")) if case.mismatch else None
 
 
 def somebody_asked(case: Teardown) -> Blocker | None:
+    """Refuse unless there is evidence that the program, a deletion or a person has asked for the teardown."""
     if isinstance(case.intent, Asked):
         return None
     return Blocker("wipe-not-asked-for", "refuse", f"is not taken down: {case.intent.cause}", case.intent.fix)
 
 
 def record_is_read(case: Teardown) -> Blocker | None:
-    """Only a cluster that never had a record goes by its state, and only if that lists every member."""
+    """Refuse if the owner record could not be read, unless SPUR_ALLOW_WIPE names every member.
+
+    A cluster that never had a record goes by its state instead. That, or SPUR_ALLOW_WIPE, must then list each member.
+    """
     observed, members = case.observed, case.observed.fleet.enrolled
     if observed.seen or case.is_allowed(members):
         return None
@@ -97,6 +106,7 @@ def record_is_read(case: Teardown) -> Blocker | None:
 
 
 def holds_no_foreign_pool(case: Teardown) -> Blocker | None:
+    """Refuse while another stack has a pool in the cluster. Nothing waives this."""
     observed = case.observed
     if not (pools := observed.record.foreign_pools(observed.token, observed.stack)):
         return None
@@ -105,9 +115,13 @@ def holds_no_foreign_pool(case: Teardown) -> Blocker | None:
 
 
 def holds_no_retained_pool(case: Teardown) -> Blocker | None:
+    """Refuse while a pool with `retain_on_delete` has members, unless SPUR_ALLOW_WIPE names them."""
     record, members = case.observed.record, case.observed.fleet.enrolled
-    pools = [record.holders[token] for token, details in record.details.holders.items() if details.retained]
-    kept = {pool.name: pool.all_nodes & members for pool in pools if pool.kind == "pool" and pool.all_nodes & members}
+    holders = [record.holders[token] for token, details in record.details.holders.items() if details.retained]
+    kept = {}
+    for holder in holders:
+        if holder.kind == "pool" and (enrolled := holder.all_nodes & members):
+            kept[holder.name] = enrolled
     names = frozenset[str]().union(*kept.values())
     if case.is_allowed(names):
         return None
@@ -117,6 +131,10 @@ def holds_no_retained_pool(case: Teardown) -> Blocker | None:
 
 
 def every_member_is_explained(case: Teardown) -> Blocker | None:
+    """Refuse while the cluster has a member that no stack owns, unless SPUR_ALLOW_WIPE names it.
+
+    A cluster over the whole fleet passes, as Spur makes every machine a member of that.
+    """
     observed, claim, record = case.observed, case.claim, case.observed.record
     if observed.seen is None or observed.fleet.cluster.whole_fleet:
         return None
@@ -132,27 +150,39 @@ def every_member_is_explained(case: Teardown) -> Blocker | None:
 
 
 def an_update_loses_no_volume(case: Teardown) -> Blocker | None:
-    """A destroy or `allow_rebuild` is a person's word. A cluster that has gone from the program may be a slip."""
+    """Refuse an `up` that deletes a cluster whose members hold, or may hold, local volumes.
+
+    A cluster may have gone from the program by mistake. A destroy or `allow_rebuild` is deliberate, and passes.
+    """
     observed, members = case.observed, case.observed.fleet.enrolled
     if case.is_rebuild or observed.command().verb != "up":
         return None
-    fix = "To take it down all the same, use `pulumi destroy`."
     if observed.seen is None:
         if case.claim.spec.removal.allow_volume_loss or case.is_allowed(members):
             return None
         cause = "is not taken down by an update that cannot see whether its members hold local volumes"
-        return Blocker("volumes-unknown", "refuse", cause, fix)
-    if unidentified := [name for name in naming.unjoined(observed) if naming.doubt(name, observed)]:
+        return Blocker("volumes-unknown", "refuse", cause, _USE_DESTROY)
+    if unidentified := [name for name in naming.unjoined(observed) if naming.advise_if_unidentified(name, observed)]:
         cause = f"is not taken down by an update, as {hosts(unidentified)} may hold local volumes under another name"
-        return Blocker("volumes-unknown", "refuse", cause, fix)
-    workloads = observed.workloads(Removal())
-    volumes = {name: local_volumes(name, members, observed, workloads) for name in sorted(members, key=natural)}
-    if not (held := some(f"{volume} on {name}" for name, found in volumes.items() for volume in found)):
-        return None
-    return Blocker("local-volume", "refuse", f"is not taken down by an update while it holds the data of {held}", fix)
+        return Blocker("volumes-unknown", "refuse", cause, _USE_DESTROY)
+    if held := _name_local_volumes(observed):
+        cause = f"is not taken down by an update while it holds the data of {held}"
+        return Blocker("local-volume", "refuse", cause, _USE_DESTROY)
+    return None
+
+
+def _name_local_volumes(observed: Observation) -> str:
+    """Return in words the local volumes of all members, or "" if there are none."""
+    members, workloads = observed.fleet.enrolled, observed.workloads(Removal())
+    return some(
+        f"{volume} on {name}"
+        for name in sorted(members, key=natural)
+        for volume in local_volumes(name, members, observed, workloads)
+    )
 
 
 def volumes_can_be_seen(case: Teardown) -> Blocker | None:
+    """Refuse if the cluster's volumes, or the attachments that matter, could not be listed."""
     found, members = case.last_volumes, case.observed.fleet.enrolled
     if isinstance(found, Unreachable):
         why = f"its volumes are closed and detached: {found.why.rstrip('.')}"
@@ -165,7 +195,7 @@ def volumes_can_be_seen(case: Teardown) -> Blocker | None:
 
 
 def volumes_are_detached(case: Teardown) -> Blocker | None:
-    """Without a reset nothing is erased, so nothing need be detached."""
+    """Refuse while a volume is attached to a member that would be reset."""
     found = case.last_volumes
     if not (isinstance(found, LastVolumes) and found.attached):
         return None
@@ -175,6 +205,7 @@ def volumes_are_detached(case: Teardown) -> Blocker | None:
 
 
 def volumes_are_closed(case: Teardown) -> Blocker | None:
+    """Block while a member holds a volume that batch users could read afterwards."""
     found = case.last_volumes
     if not (isinstance(found, LastVolumes) and found.in_the_way):
         return None

@@ -18,7 +18,10 @@ _WAIVER = 'set removal={"allow_volume_loss": True}'
 
 
 def volumes_can_be_seen(case: Case) -> Blocker | None:
-    """A node that cannot be looked at may hold a volume."""
+    """Refuse if Kubernetes cannot be read, as the node may then hold a volume.
+
+    `allow_volume_loss` waives this for a cluster with no Kubernetes access, but not during an outage.
+    """
     observed = case.observed
     if observed.unreachable:
         return Blocker(
@@ -31,6 +34,7 @@ def volumes_can_be_seen(case: Case) -> Blocker | None:
 
 
 def holds_no_volume(case: Case) -> Blocker | None:
+    """Refuse if the node holds a volume whose data somebody would lose. `allow_volume_loss` waives this."""
     if case.policy.allow_volume_loss:
         return None
     if not (volumes := [volume for volume, fate in case.volumes.items() if fate == "lasting"]):
@@ -40,6 +44,7 @@ def holds_no_volume(case: Case) -> Blocker | None:
 
 
 def attachments_can_be_seen(case: Case) -> Blocker | None:
+    """Refuse if the cluster has CSI volumes and attachments may not be listed. SPUR_ALLOW_WIPE waives this."""
     has_csi_volumes = any(volume.is_csi for volume in case.workloads.volumes)
     if not has_csi_volumes or case.workloads.storage.attachments is not None or case.is_named_by_a_person:
         return None
@@ -54,14 +59,17 @@ def no_staying_pod_has_a_volume_attached(case: Case) -> Blocker | None:
     staying = [pod for pod in case.workloads.pods_on(case.node) if pod.stays_in_a_drain and not pod.terminating]
     for pod in staying:
         if attached := [attachment for attachment, pods in users.items() if pod in pods]:
-            cause = f"pod {pod} stays in a drain, and keeps {some(map(_attached_volume, attached), 3)} attached"
+            cause = f"pod {pod} stays in a drain, and keeps {some(map(_name_volume_of, attached), 3)} attached"
             fix = f"Keep {pod.workload or 'that pod'} off this node."
             return Blocker("volume-attached", "wait", cause, fix, waits_for=f"pod {pod} to go")
     return None
 
 
 def volumes_are_detached(case: Case) -> Blocker | None:
-    """A reset cuts off a volume that is still mounted. One that did not unmount it first has erased its data."""
+    """Hold the reset back while a volume is attached to the node. An update asks this only after the drain.
+
+    A reset cuts off a volume that is still mounted, and can erase the data on it.
+    """
     if case.attempt and case.drain_is_to_come:
         return None
     users = attachments.with_their_pods([case.node], case.workloads)
@@ -70,26 +78,33 @@ def volumes_are_detached(case: Case) -> Blocker | None:
         attached = [each for each in attached if not users[each]]
     if not attached:
         return None
-    volumes = some(map(_attached_volume, attached), 3)
-    held = [_held(f"VolumeAttachment {each.name}", each.finalizers) for each in attached if each.terminating]
+    volumes = some(map(_name_volume_of, attached), 3)
+    held = [_name_finalizers(f"VolumeAttachment {each.name}", each.finalizers) for each in attached if each.terminating]
     cause = _with_details(f"{volumes} is still attached to it", held)
     fix = f"Have its CSI driver detach it, or {_MORE_TIME}."
     return Blocker("volume-attached", "pause", cause, fix, waits_for=f"{volumes} to be detached")
 
 
 def released_volumes_are_erased(case: Case) -> Blocker | None:
-    """Once the Node is gone, the provisioner deletes such a volume and leaves its data."""
+    """Hold the reset back until the provisioner has erased the node's released volumes.
+
+    After the drain, ephemeral volumes count too. Once the Node is gone, the provisioner would delete such a volume and
+    leave its data.
+    """
     awaited = ("released",) if case.drain_is_to_come else ("released", "ephemeral")
     if not (unerased := [volume for volume, fate in case.volumes.items() if fate in awaited]):
         return None
     volumes = some((f"volume {volume.name} (of claim {volume.claim})" for volume in unerased), 3)
-    cause = _with_details(f"{volumes} is not erased yet", [_what_holds(volume, case) for volume in unerased])
+    cause = _with_details(f"{volumes} is not erased yet", [_name_finalizers_of(volume, case) for volume in unerased])
     fix = f"Mend its provisioner, erase and delete the volume yourself, or {_MORE_TIME}."
     return Blocker("volume-not-erased", "pause", cause, fix, waits_for=f"{volumes} to be erased")
 
 
 def provisioner_has_finished(case: Case) -> Blocker | None:
-    """Its helper pods have no owner. Spur's drain would fail on one, or with force delete it at its work."""
+    """Hold the reset back while a helper pod of the provisioner is making or erasing a volume on the node.
+
+    Those pods have no owner. Spur's drain would fail on one or, with `force`, delete it in the middle of its work.
+    """
     helpers = [pod for pod in case.workloads.pods_on(case.node) if pod.is_volume_helper and not pod.has_stopped]
     if not helpers:
         return None
@@ -99,54 +114,75 @@ def provisioner_has_finished(case: Case) -> Blocker | None:
 
 
 def volumes_are_closed(case: Case) -> Blocker | None:
-    """SPUR_ALLOW_WIPE lets a node go open only if it cannot be closed, or if that has been tried in vain."""
-    if (found := case.open_volumes) is None or holds_no_volume(case):
+    """Block while the node holds a volume that batch users could read after the wipe.
+
+    SPUR_ALLOW_WIPE lets a node go open only if it cannot be closed, or if that has been tried in vain.
+    """
+    found = case.open_volumes
+    if found is None or holds_no_volume(case):  # while that rule blocks, nothing should be closed
         return None
     has_been_tried = case.attempt is not None and case.attempt.closing_timed_out
-    if (has_been_tried or not found.can_be_closed) and case.is_named_by_a_person:
+    stays_open = has_been_tried or not found.can_be_closed
+    if stays_open and case.is_named_by_a_person:
         return None
-    is_yet_to_be_tried = case.attempt is None and not found.trouble
-    would_lock_pods_out = bool(found.own) and case.drain_is_to_come
-    if found.can_be_closed and (is_yet_to_be_tried or would_lock_pods_out):
+    if found.can_be_closed and _is_closed_later(found, case):
         return None
     return open_to_batch([found], "it holds")
 
 
+def _is_closed_later(found: OpenVolumes, case: Case) -> bool:
+    """Return whether these volumes are expected to be closed at a later step, and so block nothing yet."""
+    update_will_try = case.attempt is None and not found.trouble
+    would_lock_pods_out = bool(found.own) and case.drain_is_to_come  # so they are closed after the drain
+    return update_will_try or would_lock_pods_out
+
+
 def open_to_batch(found: Sequence[OpenVolumes], subject: str) -> Blocker:
-    """Return the blocker for these open volumes. It is a pause if a pod of ours can close them all."""
+    """Return the blocker for these open volumes: a pause if our pod can close them all, and otherwise a refusal.
+
+    `subject` begins its cause, as in "it holds".
+    """
     names = [each.name for each in found]
     data = some(f"{volume.path} on {each.name} ({volume})" for each in found for volume in each.volumes)
     cause = f"{subject} data that batch users could read, in {data}"
-    if unsafe := [path for each in found for path in each.unsafe]:
-        cause += f". We never close {some(unsafe)}, as the system or other machines may use that"
-        return Blocker(OPEN, "refuse", cause, or_allow_wipe("Erase or move the data, and delete the volume", names))
-    if dead := [each.name for each in found if not each.has_kubelet]:
-        cause += f". No pod can close that, as no working kubelet of {hosts(dead)} is known"
-        return Blocker(OPEN, "refuse", cause, or_allow_wipe("Bring it back up", names))
-    if not all(each.may_close for each in found):
-        cause += f". The kubeconfig may not start the pod that closes that, in {found[0].provisioner.namespace}"
-        fix = or_allow_wipe("Have an admin give the manifest below to `kubectl apply -f -`", names)
-        return Blocker(OPEN, "refuse", cause, f"{fix} The manifest: {closing_manifests.for_an_admin(found)}")
+    if not all(each.can_be_closed for each in found):
+        why, fix = _why_it_cannot_be_closed(found, names)
+        return Blocker(OPEN, "refuse", f"{cause}. {why}", fix)
     cause = _with_details(f"{cause}. Our pod has not closed that yet", [each.trouble for each in found])
     fix = or_allow_wipe(f"See that a pod with the image {found[0].provisioner.image} can run there", names)
     return Blocker(OPEN, "pause", cause, fix, waits_for="its volumes to be closed to batch users")
 
 
-def _attached_volume(attachment: Attachment) -> str:
+def _why_it_cannot_be_closed(found: Sequence[OpenVolumes], names: Sequence[str]) -> tuple[str, str]:
+    """Return the first reason why no pod of ours can close these volumes, and what to do about it."""
+    if unsafe := [path for each in found for path in each.unsafe]:
+        why = f"We never close {some(unsafe)}, as the system or other machines may use that"
+        return why, or_allow_wipe("Erase or move the data, and delete the volume", names)
+    if dead := [each.name for each in found if not each.has_kubelet]:
+        why = f"No pod can close that, as no working kubelet of {hosts(dead)} is known"
+        return why, or_allow_wipe("Bring it back up", names)
+    why = f"The kubeconfig may not start the pod that closes that, in {found[0].provisioner.namespace}"
+    fix = or_allow_wipe("Have an admin give the manifest below to `kubectl apply -f -`", names)
+    return why, f"{fix} The manifest: {closing_manifests.for_an_admin(found)}"
+
+
+def _name_volume_of(attachment: Attachment) -> str:
     return f"volume {attachment.volume}" if attachment.volume else f"the volume of VolumeAttachment {attachment.name}"
 
 
-def _what_holds(volume: Volume, case: Case) -> str:
+def _name_finalizers_of(volume: Volume, case: Case) -> str:
+    """Return in words the finalizers that keep this deleted volume or its deleted claim, or "" if none do."""
     if volume.terminating and not volume.bound:
-        return _held(f"volume {volume.name}", volume.finalizers)
+        return _name_finalizers(f"volume {volume.name}", volume.finalizers)
     claim = (case.workloads.storage.claims or {}).get(volume.claim) if volume.bound else None
-    return _held(f"claim {volume.claim}", claim.finalizers) if claim and claim.terminating else ""
+    return _name_finalizers(f"claim {volume.claim}", claim.finalizers) if claim and claim.terminating else ""
 
 
-def _held(what: str, finalizers: Sequence[str]) -> str:
+def _name_finalizers(what: str, finalizers: Sequence[str]) -> str:
     return f"the finalizer {some(finalizers, 3)} holds {what}" if finalizers else ""
 
 
 def _with_details(cause: str, details: Iterable[str]) -> str:
+    """Return the cause, followed in brackets by up to three of the details that are not empty."""
     known = some(filter(None, details), 3, "; ")
     return f"{cause} ({known})" if known else cause
