@@ -8,7 +8,7 @@ import pytest
 from pulumi_spur_provider.kubernetes import record
 from support import kube
 from support.engine import changes, wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 FLEET = {"nodes": {"s[1-3]": {}, "w[1-7]": {"labels": {"class": "w"}}}}
 SCOPE = {"nodes": "s[1-2]"}
@@ -104,21 +104,22 @@ def test_a_takeover_names_the_stack_the_pool_and_the_pods(up):
     site, _ = up()
     kube.pod(site, "web-1", "w1")
     team = Stack(site, None, {"theirs": sized(2, adopt=True)}, name="team")
-    assert 'takes w[1-2] from pool "p" of stack platform, where default/web-1 runs' in team.preview().text
+    preview = team.preview()
+    assert preview.warnings["takeover"] == "w[1-2]"
+    assert all(fact in preview.text for fact in ('pool "p" of stack platform', "default/web-1"))
 
 
 def test_a_deleted_pool_is_checked_in_the_preview_by_its_own_policy(up):
     site, stack = up(cluster=SCOPE | {"removal": {"allow_volume_loss": True}})
     kube.volume(site, "data", "w2")
     pools, stack.pools = stack.pools, {}
-    with pytest.raises(
-        PlanRefused, match='deleted pool "p": cannot remove w2: it holds the data of claim default/data'
-    ):
+    with refused("local-volume", "w2") as refusal:
         stack.preview()
+    assert 'deleted pool "p"' in str(refusal.value)
     stack.pools = {"p": pools["p"] | {"removal": {"allow_volume_loss": True}}}
     stack.up()
     stack.pools = {}
-    assert 'deleted pool "p": removing w2 loses the data' in stack.up().text
+    assert stack.up().warnings["volume-lost"] == "w2"
     assert wiped(site) == {"w1", "w2"}
     assert not stack.preview().changed
 
@@ -157,9 +158,12 @@ def test_what_a_deleted_pool_left_behind_goes_by_that_pools_policy(stepped, waiv
     site.nodes["w1"].crash()
     team.destroy()
     site.nodes["w1"].boot()
-    text = platform.up().text
+    run = platform.up()
     if waived_by != "the pool":
-        assert "w1 is leaving: its pool was deleted, and it holds the data of claim default/data" in text
+        assert (run.warnings["node-leaving"], platform.claim("main").effects.blocked_by("local-volume")) == (
+            "w1",
+            {"w1"},
+        )
         assert (wiped(site), kube.is_cordoned(site, "w1"), platform.preview().changed) == (set(), True, [])
         kube.delete_volume(site, "data")
         platform.up()
@@ -199,10 +203,10 @@ def test_a_volumes_affinity_is_evaluated_against_the_nodes(up, key, on, source, 
     kube.volume(site, "data", "shelf-7", key, **source)
     stack.pools["p"] = sized(1)
     if tied:
-        with pytest.raises(PlanRefused, match="cannot remove w2: it holds the data of claim default/data"):
+        with refused("local-volume", "w2"):
             stack.preview()
     else:
-        assert "p: - w2 (to be wiped)" in stack.preview().text
+        assert "- w2 (to be wiped)" in stack.preview().text
 
 
 def test_a_host_path_volume_with_no_affinity_is_where_its_pod_is(up):
@@ -210,7 +214,7 @@ def test_a_host_path_volume_with_no_affinity_is_where_its_pod_is(up):
     kube.volume(site, "data", "", local=None, hostPath={"path": "/data"}, nodeAffinity=None)
     kube.pod(site, "db-0", "w2", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
     stack.pools["p"] = sized(1)
-    with pytest.raises(PlanRefused, match="claim default/data"):
+    with refused("local-volume", "w2"):
         stack.preview()
 
 
@@ -219,11 +223,10 @@ def test_like_problems_are_one_entry(up):
     for name in ("w1", "w3"):
         kube.volume(site, name, name)
     stack.pools["p"] = sized(0)
-    with pytest.raises(PlanRefused) as refusal:
+    with refused("local-volume", "w[1,3]") as refusal:
         stack.preview()
     (line,) = str(refusal.value).strip().splitlines()
-    assert line.startswith('pool "p": cannot remove w[1,3]: w1: it holds the data of claim default/w1')
-    assert line.endswith("[local-volume]")
+    assert all(claim in line for claim in ("default/w1", "default/w3"))
 
 
 @pytest.mark.parametrize("mishap", ["a job", "a drain"])
@@ -290,8 +293,9 @@ def test_the_admin_kubeconfig_is_asked_for_only_if_it_is_used(stepped, inputs):
 def test_a_positive_share_allows_one_node(up, share):
     site, stack = up(3, removal={"max_nodes": share})
     stack.pools["p"]["size"] = 1
-    with pytest.raises(PlanRefused, match=f"would remove 2 of 3 nodes .*max_nodes is {share}"):
+    with refused("too-many-nodes", "w[2-3]") as refusal:
         stack.preview()
+    assert all(fact in str(refusal.value) for fact in ("2 of 3", share))
     stack.pools["p"]["size"] = 2
     stack.up()
     assert wiped(site) == {"w3"}

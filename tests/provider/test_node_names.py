@@ -7,7 +7,7 @@ import pytest
 from pulumi_spur_provider.kubernetes import record
 from support import kube
 from support.engine import wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, PlanRefused, Stack, refused
 
 TEMPLATE = "{name}.site.example"
 FLEET = {"nodes": {"s[1-2],w[1-3]": {"hostname": TEMPLATE, "labels": {"zone": "a"}}}}
@@ -33,8 +33,9 @@ def test_the_real_node_is_labelled_guarded_drained_and_deleted(stepped):
     kube.budget(site, "web", {"app": "web"})
     kube.volume(site, "data", node)
     stack.pools["p"]["nodes"] = "w1"
-    with pytest.raises(PlanRefused, match=r"(?s)claim default/data.*disruption budget default/web"):
+    with pytest.raises(PlanRefused) as refusal:
         stack.preview()
+    assert refusal.value.errors == {"local-volume": "w2", "disruption-budget": "w2"}
 
     kube.delete_volume(site, "data")
     kube.budget(site, "web", {"app": "web"}, allowed=1)
@@ -137,25 +138,25 @@ def test_where_only_a_pool_has_access_it_records_the_names(stepped):
     stack.up()
     assert record.read_with_node_names(site.kubernetes.api)[1].of("w3") == "w3.site.example"
     stack.cluster["nodes"] = "s1"
-    with pytest.raises(PlanRefused, match=r"its Node is s2\.site\.example, which Spur cannot drain"):
+    with refused("cannot-drain", "s2"):
         stack.preview()
 
 
 @pytest.mark.parametrize(
-    ("node_names", "message"),
+    ("node_names", "code", "nodes", "fact"),
     [
-        (None, "node_names would point s2 from s2.site.example to s2, w1 from"),
-        ("{name}.other.example", 'the setting was "{name}.site.example"'),
-        ({"s2": "s2.site.example", "w1": "s2.site.example"}, "s2 and w1 would both be the Kubernetes Node s2.site"),
+        (None, "node-renamed", "s2,w1", "s2 from s2.site.example to s2"),
+        ("{name}.other.example", "node-renamed", "s2,w1", f'"{TEMPLATE}"'),
+        ({"s2": "s2.site.example", "w1": "s2.site.example"}, "shared-node", "s2,w1", "Node s2.site.example"),
     ],
 )
-def test_a_setting_that_would_lose_track_of_a_live_node_is_refused(stepped, node_names, message):
+def test_a_setting_that_would_lose_track_of_a_live_node_is_refused(stepped, node_names, code, nodes, fact):
     stack = Stack(stepped(FLEET), NAMED, {"p": {"nodes": "w1"}})
     stack.up()
     stack.cluster = SCOPE | {"node_names": node_names}
-    with pytest.raises(PlanRefused) as refusal:
+    with refused(code, nodes) as refusal:
         stack.preview()
-    assert message in str(refusal.value)
+    assert fact in str(refusal.value)
 
 
 def test_a_name_with_capitals_is_another_name_to_spur(stepped):
@@ -172,5 +173,5 @@ def test_spur_is_not_sent_to_drain_another_machines_node(stepped):
     stack = Stack(site, SCOPE | {"node_names": {"w1": "w2", "w2": "w3"}}, {"p": {"nodes": "w[1-2]"}})
     stack.up()
     stack.pools["p"] = {"nodes": "w1"}
-    with pytest.raises(PlanRefused, match="Spur would drain and delete the Node w2 instead"):
+    with refused("namesake-node", "w2"):
         stack.preview()

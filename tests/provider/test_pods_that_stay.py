@@ -9,7 +9,7 @@ from pulumi_spur_provider.kubernetes import decode
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
 from support.engine import wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 FLEET = {"nodes": {"s[1-2],w[1-3]": {}}}
 WEB = {"app": "web"}
@@ -42,7 +42,8 @@ def test_a_pod_that_asks_not_to_be_disrupted_keeps_its_node(stack, annotation):
     site = stack.sandbox
     kube.pod(site, "train", "w2")
     patch_pod(site, "train", {"metadata": {"annotations": annotation}})
-    assert "pod default/train must not be disrupted" in stack.up().text
+    stack.up()
+    assert stack.claim("p").effects.blocked_by("protected-pods") == {"w2"}
     assert (wiped(site), pods(site), kube.is_cordoned(site, "w2")) == ({"w1"}, {"train"}, True)
     assert not stack.preview().changed
     patch_pod(site, "train", {"metadata": {"annotations": dict.fromkeys(annotation)}})
@@ -54,7 +55,7 @@ def test_such_a_pod_refuses_an_edit(stack):
     kube.pod(stack.sandbox, "train", "w2")
     patch_pod(stack.sandbox, "train", {"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
     stack.pools["p"] = {"nodes": "w1"}
-    with pytest.raises(PlanRefused, match=r"\[protected-pods\]"):
+    with refused("protected-pods", "w2"):
         stack.preview()
     stack.pools["p"]["removal"] = {"ignore_disruption_budgets": True}
     stack.up()
@@ -111,13 +112,11 @@ def test_a_finalizer_that_keeps_a_node_is_named(stack):
         api.patch(f"{kube.NODES}/{name}", HOLD)
     api.request("DELETE", f"{kube.NODES}/w2")
     try:
-        assert "the finalizer example.org/hold keeps its Node" in stack.up().text
+        assert "example.org/hold" in stack.up().text
+        assert stack.claim("p").effects.blocked_by("held-by-finalizer") == {"w2"}
         assert wiped(site) == {"w1"}
         after = stack.preview()
-        assert (after.changed, "the Node w1 was deleted, and the finalizer example.org/hold" in after.text) == (
-            [],
-            True,
-        )
+        assert (after.changed, after.warnings["held-by-finalizer"]) == ([], "w1")
         stack.pools["q"] = {"nodes": "w1,w3", "size": 1}
         stack.up()
         assert stack.members("q") == {"w3": "member"}
@@ -132,7 +131,7 @@ def test_a_new_no_execute_taint_heeds_budgets(stack, whose):
     kube.pod(site, "web-0", node, WEB)
     kube.budget(site, "web", WEB)
     stack.pools["p"] = {"nodes": "s2,w[1-2]", "taints": "gpu:NoExecute"}
-    with pytest.raises(PlanRefused, match=rf"cannot put the taint gpu:NoExecute on {node}.*\[disruption-budget\]"):
+    with refused("disruption-budget", node):
         stack.preview()
     kube.budget(site, "web", WEB, allowed=1)
     stack.up()
@@ -180,7 +179,7 @@ def test_a_node_whose_clock_is_slow_is_ready_and_its_pods_are_waited_for(stepped
     site.nodes["w1"].clock_behind = 300
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w1", "timeout": 30_000}})
     stack.up()
-    assert "[node-not-ready]" not in stack.preview().text
+    assert "node-not-ready" not in stack.preview().warnings
     kube.pod(site, "web-0", "w1")
     stack.pools["p"]["size"] = 0
     assert "waiting for pod default/web-0 to stop" in stack.up().text

@@ -43,7 +43,8 @@ def test_a_replacement_that_never_joins_costs_no_node_and_can_be_excluded(stack,
         with pytest.raises(ApplyFailed, match=r"not Ready after 120 s: w2 \(never registered\).*no route to the API"):
             stack.up()
     assert (wiped(site), kube.is_cordoned(site, old)) == (set(), False)
-    assert "w2 is active in Spur, and of no use to Kubernetes (never registered)" in stack.preview().text
+    preview = stack.preview()
+    assert (preview.warnings["node-not-ready"], "(never registered)" in preview.text) == ("w2", True)
     shown = CliRunner().invoke(main, ["fleet"], env=site.environment, catch_exceptions=False)
     assert ["idle, never registered", "1", "w2"] in [re.split("  +", row)[2:5] for row in shown.stdout.splitlines()]
     assert "Warning: w2 is active in Spur" in shown.stderr
@@ -125,7 +126,7 @@ def test_a_member_whose_kubelet_is_gone_is_named_and_leaves_with_its_pods(stack)
     site.nodes["w1"].cut_off()
     preview = stack.preview()
     assert not preview.changed
-    assert "w1 is active in Spur, and of no use to Kubernetes (kubelet silent)" in preview.text
+    assert (preview.warnings["node-not-ready"], "(kubelet silent)" in preview.text) == ("w1", True)
     stack.pools["p"] = {"nodes": "w[1-2]", "exclude": "w1"}
     stack.up()
     assert wiped(site) == {"w1"}
@@ -161,7 +162,8 @@ def test_control_planes_that_are_down_and_what_that_stops(stepped):
     stack = Stack(site, {"nodes": "s[1-4]", "control_plane_replicas": 3}, {"p": {"nodes": "w1"}})
     stack.up()
     site.nodes["s3"].crash()
-    assert "control plane s3 is down. Losing one more stops the cluster." in stack.preview().text
+    preview = stack.preview()
+    assert (preview.warnings["control-plane-down"], "one more" in preview.text) == ("s3", True)
     site.nodes["s3"].boot()
     site.nodes["s1"].crash()
     assert "s1 is the first: Spur starts no node without it" in stack.preview().text
@@ -169,4 +171,5 @@ def test_control_planes_that_are_down_and_what_that_stops(stepped):
     with pytest.raises(PlanRefused, match="cannot add w2 while the first control plane, s1, is down"):
         stack.preview()
     site.nodes["s2"].failing = True
-    assert "control plane s[1-2] are down. The cluster has no quorum" in Stack(site, name="team").preview().text
+    preview = Stack(site, name="team").preview()
+    assert (preview.warnings["control-plane-down"], "no quorum" in preview.text) == ("s[1-2]", True)

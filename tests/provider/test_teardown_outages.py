@@ -9,7 +9,7 @@ from pulumi_spur_sandbox.sandbox import Refusal
 from support import loopback
 from support.engine import wiped
 from support.loopback import HANG_UP, status
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 SCOPE = {"nodes": "svc[1-2]"}
 MEMBERS = {"svc1", "svc2"}
@@ -17,8 +17,8 @@ ALWAYS = 1000
 UNREAD = "the owner record cannot be read"
 
 
-def heir(site):
-    return Stack(site, SCOPE | {"adopt": True}, name="heir")
+def adopter(site):
+    return Stack(site, SCOPE | {"adopt": True}, name="adopter")
 
 
 def team(site):
@@ -70,7 +70,7 @@ def test_it_looks_again_after_a_list_that_broke_off(gateway):
 
 @pytest.mark.parametrize("to", ["persistentvolumes", "configmaps"])
 def test_a_cluster_that_is_adopted_during_a_wait_stays_up(gateway, to):
-    destroy_meeting(gateway, status(429), to=to, meanwhile=heir(gateway.site).up)
+    destroy_meeting(gateway, status(429), to=to, meanwhile=adopter(gateway.site).up)
     assert (wiped(gateway.site), gateway.site.operator.members()) == (set(), MEMBERS)
 
 
@@ -102,7 +102,7 @@ def test_it_is_refused_if_it_cannot_look_for_data(gateway):
 
 @pytest.mark.parametrize("answer", [status(504), HANG_UP])
 def test_a_list_that_keeps_failing_hides_no_adoption(gateway, answer):
-    run = destroy_meeting(gateway, *[answer] * ALWAYS, to="GET /api/v1/nodes", before=heir(gateway.site).up)
+    run = destroy_meeting(gateway, *[answer] * ALWAYS, to="GET /api/v1/nodes", before=adopter(gateway.site).up)
     assert "and stays up" in run.text
     assert not wiped(gateway.site)
 
@@ -127,14 +127,14 @@ def test_an_adoption_that_only_a_pool_can_see_counts(stepped):
     site = stepped()
     stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
     stack.up()
-    heir(site).up()
+    adopter(site).up()
     assert "and stays up" in stack.destroy().text
     assert not wiped(site)
 
 
 def test_spur_is_asked_again_if_the_stored_address_is_dead(built):
     site, stack = built
-    heir(site).up()
+    adopter(site).up()
     without_an_agent(site, times=1)
     with loopback.answering(lambda _: HANG_UP) as dead:
         assert "and stays up" in stack.destroy(loopback.kubeconfig({"server": f"http://{dead.address}"})).text
@@ -160,7 +160,7 @@ def test_the_stored_kubeconfig_serves_when_spur_gives_none(built):
 
 def test_a_cluster_that_was_said_to_stay_up_is_not_wiped_with_its_claim(built):
     site, stack = built
-    heir(site).up()
+    adopter(site).up()
 
     def stop_once_the_membership_has_gone(method, request, proceed):
         if ("cluster-membership", "main") not in stack.state:
@@ -183,11 +183,11 @@ def test_a_cluster_whose_only_pool_with_access_cannot_read_the_record_stays_up(s
     assert not wiped(site)
 
 
-def test_the_heir_can_destroy_once_it_has_taken_the_nodes_of_pools_that_stayed(stepped):
+def test_the_adopter_can_destroy_once_it_has_taken_the_nodes_of_pools_that_stayed(stepped):
     site = stepped()
     stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
     stack.up()
-    (new := heir(site)).up()
+    (new := adopter(site)).up()
     assert "gpu01 of this stack's pools will stay in it" in stack.destroy().text
     new.pools = {"taken": {"nodes": "gpu01", "adopt": True}}
     new.up()
@@ -204,8 +204,9 @@ def test_a_cluster_whose_record_cannot_be_read_is_rebuilt_only_with_permission(b
         proceed() if wiped(site) else without_kubeconfig(method, request, proceed)
     )
     stack.cluster = SCOPE | {"control_plane_nodes": "svc2", "allow_rebuild": "svc1"}
-    with pytest.raises(PlanRefused, match=rf"{UNREAD}.*SPUR_ALLOW_WIPE='svc\[1-2\]'"):
+    with refused("kubernetes-unreachable") as refusal:
         stack.preview()
+    assert "SPUR_ALLOW_WIPE='svc[1-2]'" in str(refusal.value)
     site.environment["SPUR_ALLOW_WIPE"] = "svc[1-2]"
     stack.up()
     assert (wiped(site), site.operator.roles()["svc2"]) == (MEMBERS, "controller")

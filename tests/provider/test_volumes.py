@@ -9,7 +9,7 @@ from pulumi_spur_sandbox.kubernetes.attachments import DRIVER
 from pulumi_spur_sandbox.kubernetes.volumes import DIRECTORY, NAMESPACE
 from support import kube, roles
 from support.engine import wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 LOSS = {"allow_volume_loss": True}
 DATA = f"{DIRECTORY}/pvc-1"
@@ -105,15 +105,16 @@ def test_the_preview_of_a_deletion_names_its_nodes_and_goes_by_the_command(lent)
     _, stack = lent()
     stack.pools = {}
     assert "pool p: - w[1-2] (pool deleted, to be wiped)" in stack.preview().text
-    with pytest.raises(PlanRefused, match="Leave out --continue-on-error"):
+    with refused("wipe-not-asked-for", "w[1-2]") as refusal:
         stack.preview(arguments=["--continue-on-error"])
+    assert "--continue-on-error" in str(refusal.value)
 
 
 def test_a_rebuild_closes_first(lent):
     site, stack = lent()
     kube.volume(site, "db", "s2")
     stack.cluster = {"nodes": "s[1-2]", "control_plane_nodes": "s2", "allow_rebuild": "s1"}
-    assert "[rebuild]" in stack.up().text
+    assert "rebuild" in stack.up().warnings
     assert not site.nodes["s2"].disk.is_open("/data")
 
 
@@ -139,7 +140,7 @@ def test_a_node_that_cannot_be_closed_stays_until_a_person_names_it(lent):
     provisioned(site)
     with pytest.raises(ApplyFailed, match=r"ImagePullBackOff.*SPUR_ALLOW_WIPE='w2'"):
         drop_w2(stack, **LOSS).up()
-    assert "[volumes-open]" in stack.preview().text
+    assert stack.preview().warnings["volumes-open"] == "w2"
     assert wiped(site) == set()
     site.environment["SPUR_ALLOW_WIPE"] = "w2"
     assert "batch users may be able to read" in stack.up().text
@@ -174,7 +175,7 @@ def test_a_note_from_an_earlier_loan_is_taken_off_at_the_join(stepped):
 def test_a_role_that_may_not_start_the_pod_gets_a_manifest_that_counts(lent, control_plane, eventually):
     site, stack = lent(roles.without("create pods"), options={"kubernetes": control_plane})
     provisioned(site)
-    with pytest.raises(PlanRefused, match="SPUR_ALLOW_WIPE='w2'") as refusal:
+    with refused("volumes-open", "w2") as refusal:
         drop_w2(stack, **LOSS).preview()
     manifest, _ = json.JSONDecoder().raw_decode(str(refusal.value).partition("The manifest: ")[2])
     for item in manifest["items"]:
@@ -227,14 +228,14 @@ def test_an_attachment_that_outlasts_the_timeout_keeps_the_node_and_its_finalize
     site.kubernetes.api.patch(f"{kube.ATTACHMENTS}/pv-db-w2", {"metadata": {"finalizers": ["example.com/attacher"]}})
     with pytest.raises(ApplyFailed, match=r"finalizer example\.com/attacher holds VolumeAttachment pv-db-w2"):
         drop_w2(stack).up()
-    assert "[volume-attached]" in stack.preview().text
+    assert stack.preview().warnings["volume-attached"] == "w2"
     assert wiped(site) == set()
 
 
 def test_a_role_that_cannot_see_attachments_is_refused_where_there_are_csi_volumes(lent):
     site, stack = lent(roles.without("list volumeattachments"))
     csi_volume(site)
-    with pytest.raises(PlanRefused, match=r"\[attachments-unknown\]"):
+    with refused("attachments-unknown", "w2"):
         drop_w2(stack).preview()
 
 

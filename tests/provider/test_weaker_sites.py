@@ -9,7 +9,7 @@ from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Refusal, Sandbox
 from support import kube
 from support.engine import wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, PlanRefused, Stack, refused
 
 SCOPE = {"nodes": "svc[1-3]"}
 
@@ -29,9 +29,9 @@ def visitor(site, **inputs):
     return team
 
 
-def refuse(site, refused):
+def cut_short_at(site, refused_method):
     def intercept(method, request, proceed):
-        if method == refused:
+        if method == refused_method:
             raise Refusal(grpc.StatusCode.INTERNAL, "cut short")
         return proceed()
 
@@ -66,7 +66,7 @@ def test_the_scope_leaves_enrolled_matches_alone_and_its_pools_look_out_for_visi
 def test_a_rebuild_that_is_cut_short(blind, then):
     site, stack = blind
     stack.cluster = SCOPE | {"control_plane_nodes": "svc2", "allow_rebuild": "svc1"}
-    refuse(site, "ClusterDown")
+    cut_short_at(site, "ClusterDown")
     with pytest.raises(ApplyFailed, match="cut short"):
         stack.up()
     site.intercept = None
@@ -76,7 +76,7 @@ def test_a_rebuild_that_is_cut_short(blind, then):
         return
     stack.cluster, stack.pools = (SCOPE, stack.pools) if then == "undo" else (stack.cluster, {})
     if then != "undo":  # with the pool, the only kubeconfig has gone
-        with pytest.raises(PlanRefused, match="the owner record cannot be read"):
+        with refused("kubernetes-unreachable"):
             stack.preview()
         site.environment["SPUR_ALLOW_WIPE"] = ",".join(site.operator.members())
     stack.up()
@@ -90,13 +90,14 @@ def test_a_rebuild_waits_for_the_api_server_and_its_permission_is_spent(stepped)
     stack.up()
     stack.cluster = {"nodes": "svc[1-4]", "allow_rebuild": "svc1"}
     site.kubernetes.stop_api()
-    with pytest.raises(PlanRefused, match="the owner record cannot be read"):
+    with refused("kubernetes-unreachable"):
         stack.preview()
     site.kubernetes.start_api()
     stack.up()
     stack.cluster["nodes"] = "svc[1-2]"
-    with pytest.raises(PlanRefused, match="allow_rebuild was spent"):
+    with refused("needs-rebuild") as refusal:
         stack.preview()
+    assert "spent" in str(refusal.value)
 
 
 def test_the_kubeconfig_of_another_site_changes_nothing_there(stepped):

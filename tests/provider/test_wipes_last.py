@@ -6,7 +6,7 @@ import pytest
 
 from support import kube
 from support.engine import wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, PlanRefused, Stack, refused
 
 FLEET = {"nodes": {"s[1-2],w[1-5]": {}}}
 SCOPE = {"nodes": "s[1-2]"}
@@ -171,7 +171,7 @@ def test_an_update_that_was_planned_before_a_later_one_does_not_apply(stack):
 def test_without_access_a_removal_takes_the_waiver_for_volumes(without_access):
     stack = without_access
     stack.cluster = {"nodes": "s[1-2],w1"}
-    with pytest.raises(PlanRefused, match=r"allow_volume_loss.*\[volumes-unknown\]"):
+    with refused("volumes-unknown", "w2"):
         stack.preview()
     stack.cluster |= WAIVED
     stack.up()

@@ -96,7 +96,7 @@ def _sort_by_how_to_close(
 
 
 def pods_for(name: str, node: NodeObject | None, storage: Storage) -> list[ClosingPod]:
-    """Return the closing pods of this Node. Those of an earlier Node of the same name prove nothing, and are left out."""
+    """Return the closing pods of this Node. Those of an earlier Node of its name prove nothing, and are left out."""
     if node is None:
         return []
     there = (pod for pod in storage.closing_pods if pod.node == name)

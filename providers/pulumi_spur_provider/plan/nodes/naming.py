@@ -48,7 +48,7 @@ def unjoined(observed: Observation) -> list[str]:
 
 
 def lookalikes(names: Iterable[str], observed: Observation) -> dict[str, str]:
-    """Return each of these members that has a live, unexplained Node which differs only in its domain, with that Node."""
+    """Return for each of these members the live, unexplained Node that differs from it only in its domain, if any."""
     by_host = {node.partition(".")[0]: node for node in _live_unexplained(observed)}
     return {name: node for name in sorted(names, key=natural) if (node := by_host.get(name.lower().partition(".")[0]))}
 

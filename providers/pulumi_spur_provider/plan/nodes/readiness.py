@@ -95,7 +95,7 @@ def check_resets(names: Iterable[str], observed: Observation, report: Report) ->
 
 
 def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
-    """Report the members whose GPUs pods cannot use. Spur counts GPUs, but Kubernetes needs a device plugin for that."""
+    """Report the members whose GPUs pods cannot use. Kubernetes counts GPUs only with a device plugin."""
     counted = {
         name: member.machine.gpu_count
         for name, member in claim.members.items()

@@ -56,7 +56,7 @@ def may_go_under_jobs(name: str, policy: Removal, observed: Observation) -> bool
 
 
 def pods_to_evict(name: str, observed: Observation, workloads: Workloads) -> list[Pod]:
-    """Return the pods that a drain of this node must evict: all but those that stay, as a DaemonSet's, or have stopped."""
+    """Return the pods that a drain of this node evicts: not those that stay, as a DaemonSet's, or have stopped."""
     there = workloads.pods_on(observed.node_names.of(name))
     return [pod for pod in there if not (pod.stays_in_a_drain or pod.has_stopped)]
 

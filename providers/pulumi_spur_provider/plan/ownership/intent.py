@@ -93,7 +93,7 @@ def _why_targets_forbid_it(claim: Claim, command: Command) -> Doubt | None:
 
 
 def _weigh_evidence(asked: Asked, doubt: Doubt | None, names: Collection[str], command: Command) -> Intent:
-    """Return `asked` if there is no doubt. With a doubt, the wipe counts as asked for only if SPUR_ALLOW_WIPE has all."""
+    """Return `asked` if there is no doubt. With a doubt, the wipe is unproven unless SPUR_ALLOW_WIPE has all names."""
     if doubt is None:
         return asked
     if command.allowed_wipes.issuperset(names):

@@ -37,9 +37,8 @@ def _warn_of_what_is_unchecked(names: Collection[str], policy: Removal, observed
         summary = f"without Kubernetes access, local volumes and disruption budgets on {hosts(names)} were not checked."
         report.warn(summary, code="removal-unchecked", nodes=names)
     elif observed.workloads(policy).may_drain is None:
-        if renamed := [name for name in names if observed.node_names.of(name) != name]:
-            summary = f"removing {hosts(renamed)} takes the right to evict pods, which a snapshot does not show."
-            report.note(summary, code="rights-unknown", nodes=renamed)
+        summary = f"removing {hosts(names)} takes the right to evict pods, which a snapshot does not show."
+        report.note(summary, code="rights-unknown", nodes=names)
 
 
 def warn_of_data_left(names: Collection[str], observed: Observation, workloads: Workloads, report: Report) -> None:

@@ -42,7 +42,7 @@ class Denial:
 
     @property
     def awaits_closing(self) -> bool:
-        """Whether it is time to close the node's volumes: they are open, and nothing else is likely to keep the node."""
+        """Whether it is time to close the node's open volumes, as nothing else is likely to keep the node."""
         return self.response == "pause" and volumes.OPEN in self.codes and "replacement-not-ready" not in self.codes
 
     @property
