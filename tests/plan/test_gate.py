@@ -1,7 +1,9 @@
 """Each rule blocks on its own, and nothing gets round the gate."""
 
 import ast
+import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -234,13 +236,21 @@ def test_only_its_own_stack_can_take_a_node_whose_removal_is_announced(stack, an
     assert set(conflicts) == (set() if may_take else {"old"})
 
 
-def modules_with(is_sought):
-    return {
-        path.relative_to(package).as_posix()
+@cache
+def calls_names_and_imports():
+    """Return each module of the product with the syntax nodes that could name a call that wipes, or a permit."""
+    words = re.compile("remove|down|Permit|ClusterRemoveNodes|ClusterDown")
+    kinds = (ast.Call, ast.Attribute, ast.Name, ast.Constant, ast.alias)
+    return [
+        (path.relative_to(package).as_posix(), [each for each in ast.walk(ast.parse(text)) if isinstance(each, kinds)])
         for package in PACKAGES
         for path in package.rglob("*.py")
-        if not path.name.endswith("_pb2.py") and any(map(is_sought, ast.walk(ast.parse(path.read_text()))))
-    }
+        if not path.name.endswith("_pb2.py") and words.search(text := path.read_text())
+    ]
+
+
+def modules_with(is_sought):
+    return {module for module, nodes in calls_names_and_imports() if any(map(is_sought, nodes))}
 
 
 def last_name(node):

@@ -1,8 +1,10 @@
 """An API server that is overloaded or restarting, played by a gateway in front of the real one."""
 
 import json
+from functools import cache
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 
 from pulumi_spur_provider.errors import KubernetesError
@@ -17,6 +19,12 @@ from support.loopback import HANG_UP, status
 from support.stack import ApplyFailed, Stack
 
 TARGET = "/api/v1/namespaces/default"
+
+
+@pytest.fixture(autouse=True)
+def one_set_of_roots(monkeypatch):
+    """Load the system's certificates once. The gateway speaks plain HTTP, and they cost 50 ms for each connection."""
+    monkeypatch.setattr(httpx2, "create_ssl_context", cache(httpx2.create_ssl_context))
 
 
 def test_it_comes_back_when_it_is_asked_to(gateway, slept):

@@ -5,6 +5,7 @@ from itertools import count
 import grpc
 import pytest
 
+from provider.test_busy_api import one_set_of_roots  # noqa: F401  (it applies itself to each test here)
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import loopback
 from support.engine import wiped

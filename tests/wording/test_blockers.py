@@ -6,7 +6,7 @@ from plan import test_gate as of_gate
 from plan import test_volume_rules as of_volumes
 from pulumi_spur_provider.plan.model.observation import Unmanaged, Unreachable
 from pulumi_spur_provider.plan.model.storage import Attachment
-from pulumi_spur_provider.plan.ownership import intent
+from pulumi_spur_provider.plan.ownership import identity, intent
 from pulumi_spur_provider.plan.rules import gate, preview, rulebook, teardown
 from pulumi_spur_provider.plan.rules.case import Attempt
 from pulumi_spur_provider.plan.specs.specs import Removal
@@ -46,6 +46,8 @@ def removals():
 def teardowns():
     """Yield the title and the case of each example of a teardown."""
     real_words = {"cancelled": {"why_over": CANCELLED}, "wipe-not-asked-for": {"intent": intent.STALE}}
+    other = of_gate.CLUSTER.model_copy(update={"control_plane": ("svc1",)})
+    real_words["cluster-mismatch"] = {"mismatch": identity.mismatch_with_claim(other, of_gate.TEARDOWN.observed)}
     for rule, changes, facts, code, _ in of_gate.KEPT_UP:
         observed = of_gate.site(token="cluster", **facts)
         yield rule.__name__, replace(of_gate.TEARDOWN, observed=observed, **changes | real_words.get(code, {}))

@@ -91,7 +91,10 @@ class Departure:
         if was_cordoned:
             self._cordons_lost += 1
         if self._cordons_lost > _MOST_CORDONS_LOST:
-            raise SpurError(f"something keeps lifting the cordon of {self.name}, so it cannot be emptied. Stop that.")
+            raise SpurError(
+                f"something keeps lifting the cordon of {self.name}, so it cannot be drained. "
+                "Find the controller or the person who uncordons it, and stop them."
+            )
         self._task.stop_if_cancelled()
         nodes.cordon(self._task.api, self._cordoned_node)
         self._drained = False

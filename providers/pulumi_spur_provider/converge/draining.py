@@ -44,7 +44,7 @@ class Drain:
         if waiting and self._task.session.clock.now() >= self._deadline:
             raise DrainError(
                 f"the drain of {self._name} was still waiting after {self._policy.drain_timeout} s for "
-                f'{some(waiting, 3)}. Mend that, or raise removal={{"drain_timeout": ...}}.'
+                f'{some(waiting, 3)}. Fix that, or raise removal={{"drain_timeout": ...}}.'
             )
         return waiting
 

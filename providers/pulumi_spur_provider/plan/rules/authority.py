@@ -37,7 +37,7 @@ def node_is_ours(case: Case) -> Blocker | None:
         why = (observed.unreachable or "no owner record").rstrip(".")
         return Blocker("kubernetes-unreachable", "refuse", f"there is no telling whether it is still ours: {why}")
     if observed.record.owners.get(case.name) != observed.token:
-        return Blocker("node-lost", "leave", "it has another owner by now, and is left to that")
+        return Blocker("node-lost", "leave", "another cluster or pool owns it by now, so it is not wiped")
     return None
 
 

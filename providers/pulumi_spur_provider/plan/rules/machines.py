@@ -78,7 +78,7 @@ def replacements_are_up(case: Case) -> Blocker | None:
     down = [name for name in case.replacements if case.observed.fleet.down(name)]
     if down and removal.may_run_pods(case.name, case.observed):
         cause = f"{hosts_are(down)} down, and must first be Ready in its place"
-        return Blocker("replacement-down", "defer", cause, "Wait, or exclude that.")
+        return Blocker("replacement-down", "defer", cause, f"Bring {hosts(down)} back up, or exclude it.")
     return None
 
 

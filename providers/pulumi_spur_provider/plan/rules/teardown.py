@@ -145,7 +145,7 @@ def every_member_is_explained(case: Teardown) -> Blocker | None:
     if case.is_allowed(strays):
         return None
     cause = f"is not taken down, as {hosts_are(strays)} in it and owned by no stack"
-    fix = or_allow_wipe("Add that to the cluster's selection, or give it back with `spur k8s remove-nodes`", strays)
+    fix = or_allow_wipe("Add it to the cluster's selection, or give it back with `spur k8s remove-nodes`", strays)
     return Blocker("stray-member", "refuse", cause, fix)
 
 
@@ -191,7 +191,7 @@ def volumes_can_be_seen(case: Teardown) -> Blocker | None:
     else:
         return None
     cause = f"is not taken down, as there is no telling whether {why}"
-    return Blocker("volumes-unknown", "refuse", cause, or_allow_wipe("Mend that, and run this again", members))
+    return Blocker("volumes-unknown", "refuse", cause, or_allow_wipe("Fix that, and run this again", members))
 
 
 def volumes_are_detached(case: Teardown) -> Blocker | None:
@@ -200,7 +200,7 @@ def volumes_are_detached(case: Teardown) -> Blocker | None:
     if not (isinstance(found, LastVolumes) and found.attached):
         return None
     cause = f"is not taken down, as a wipe can harm a volume that is still attached: {some(map(str, found.attached))}"
-    fix = "Run this again once its CSI driver has detached it" if found.detaching else "Stop the pods that use that"
+    fix = "Run this again once its CSI driver has detached it" if found.detaching else "Stop the pods that use it"
     return Blocker("volume-attached", "refuse", cause, or_allow_wipe(fix, [each.member for each in found.attached]))
 
 

@@ -40,7 +40,7 @@ def holds_no_volume(case: Case) -> Blocker | None:
     if not (volumes := [volume for volume, fate in case.volumes.items() if fate == "lasting"]):
         return None
     cause = f"it holds the data of {some(map(str, volumes))}, which pods would lose"
-    return Blocker("local-volume", "refuse", cause, f"Move the data and delete that, or {_WAIVER}.")
+    return Blocker("local-volume", "refuse", cause, f"Move the data and delete the volume, or {_WAIVER}.")
 
 
 def attachments_can_be_seen(case: Case) -> Blocker | None:
@@ -96,7 +96,7 @@ def released_volumes_are_erased(case: Case) -> Blocker | None:
         return None
     volumes = some((f"volume {volume.name} (of claim {volume.claim})" for volume in unerased), 3)
     cause = _with_details(f"{volumes} is not erased yet", [_name_finalizers_of(volume, case) for volume in unerased])
-    fix = f"Mend its provisioner, erase and delete the volume yourself, or {_MORE_TIME}."
+    fix = f"Repair its provisioner, erase and delete the volume yourself, or {_MORE_TIME}."
     return Blocker("volume-not-erased", "pause", cause, fix, waits_for=f"{volumes} to be erased")
 
 
@@ -148,7 +148,7 @@ def open_to_batch(found: Sequence[OpenVolumes], subject: str) -> Blocker:
     if not all(each.can_be_closed for each in found):
         why, fix = _why_it_cannot_be_closed(found, names)
         return Blocker(OPEN, "refuse", f"{cause}. {why}", fix)
-    cause = _with_details(f"{cause}. Our pod has not closed that yet", [each.trouble for each in found])
+    cause = _with_details(f"{cause}. Our pod has not closed the directory yet", [each.trouble for each in found])
     fix = or_allow_wipe(f"See that a pod with the image {found[0].provisioner.image} can run there", names)
     return Blocker(OPEN, "pause", cause, fix, waits_for="its volumes to be closed to batch users")
 
