@@ -1,11 +1,14 @@
 """A destroy while Kubernetes is busy, or away in part. Without a fresh owner record it wipes nothing."""
 
+from contextlib import nullcontext
+from functools import cached_property
 from itertools import count
 
 import grpc
 import pytest
 
 from provider.test_busy_api import one_set_of_roots  # noqa: F401  (it applies itself to each test here)
+from pulumi_spur_provider.kubernetes.reader import Reader
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import loopback
 from support.engine import wiped
@@ -16,6 +19,17 @@ SCOPE = {"nodes": "svc[1-2]"}
 MEMBERS = {"svc1", "svc2"}
 ALWAYS = 1000
 UNREAD = "the owner record cannot be read"
+
+
+@pytest.fixture(autouse=True)
+def readers_share_no_lock(monkeypatch):
+    """Let another stack run inside the gateway while ours waits for an answer, as if it were another process.
+
+    Before Python 3.12 a `cached_property` has one lock for all instances, so both would wait for our 30 s timeout.
+    """
+    for attribute in vars(Reader).values():
+        if isinstance(attribute, cached_property):
+            monkeypatch.setattr(attribute, "lock", nullcontext(), raising=False)
 
 
 def adopter(site):
