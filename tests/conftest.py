@@ -11,7 +11,7 @@ from pulumi_spur_sandbox import tools
 from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Sandbox
 from support import warm_python
-from support.engine import Engine
+from support.engine import Engine, key_service
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC reports each sandbox that stops
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that Pulumi starts compiles all our source again
@@ -43,7 +43,7 @@ def pytest_collection_finish():
 def no_real_site():
     """No test may fall back on the settings of whoever runs it."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("SPUR_") or name == "KUBECONFIG"]:
+        for name in [name for name in os.environ if name.startswith(("SPUR_", "VAULT_")) or name == "KUBECONFIG"]:
             patch.delenv(name)
         yield
 
@@ -99,12 +99,17 @@ def pythons():
 
 
 @pytest.fixture
-def engine(tmp_path, pythons):
-    """Makes a stack for the real CLI. With `cold`, its program and provider start as users' do: see `warm_python`."""
+def vault():
+    with key_service() as variables:
+        yield variables
+
+
+@pytest.fixture
+def engine(tmp_path, pythons, vault):
+    """Makes a stack for the real CLI. With `cold`, it uses neither `warm_python` nor `key_service`."""
 
     def engine(sandbox, cold=False, **options):
-        stack = Engine(sandbox, tmp_path, **options)
-        stack.environment["PULUMI_PYTHON_CMD"] = pythons["cold" if cold else "warm"]
-        return stack
+        environment = {"PULUMI_PYTHON_CMD": pythons["cold"]} if cold else {"PULUMI_PYTHON_CMD": pythons["warm"]} | vault
+        return Engine(sandbox, tmp_path, environment=environment, **options)
 
     return engine

@@ -30,8 +30,11 @@ class Project:
         self._state = state
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(_REAL_SITE_PREFIXES)}
         self.environment = inherited | pulumi_environment(state) | dict(environment)
-        self.run("stack", "select", "--create", stack)
+        self._select_stack(stack)
         self.environment["PULUMI_STACK"] = stack
+
+    def _select_stack(self, stack: str) -> None:
+        self.run("stack", "select", "--create", stack)
 
     def start(self, *arguments: str) -> Process:
         """Start `pulumi` with these arguments, and return at once."""

@@ -2,8 +2,11 @@
 
 import json
 import textwrap
+from contextlib import contextmanager
 
 from pulumi_spur_sandbox.project import Project
+
+from . import loopback
 
 _HEAD = "import pulumi\nimport pulumi_spur as spur\n"
 _TAIL = """
@@ -14,13 +17,33 @@ for _name, _value in list(globals().items()):
 _READS = {"Ping", "GetNodes", "GetJobs", "ListReservations", "ClusterStatus", "ClusterKubeconfig"}
 
 
+@contextmanager
+def key_service():
+    """Yield the variables for a stand-in of Vault's transit API, which hands back each stack's key as it got it.
+
+    Pulumi encrypts secrets with that key as usual. Deriving one from a passphrase takes it 0.25 s in every command.
+    """
+
+    def answer(request):
+        (key,) = json.loads(request.body).values()
+        return 200, json.dumps({"data": {"ciphertext": key, "plaintext": key}}), {}
+
+    with loopback.answering(answer) as server:
+        yield {"VAULT_SERVER_URL": f"http://{server.address}", "VAULT_SERVER_TOKEN": "none"}
+
+
 class Engine(Project):
-    def __init__(self, sandbox, root, stack="dev", project="platform"):
+    def __init__(self, sandbox, root, stack="dev", project="platform", environment=None):
         directory = root / stack
         directory.mkdir()
         (directory / "Pulumi.yaml").write_text(f"name: {project}\nruntime: python\n")
-        super().__init__(directory, root / "pulumi", sandbox.environment if sandbox else {}, stack)
+        environment = (sandbox.environment if sandbox else {}) | (environment or {})
+        super().__init__(directory, root / "pulumi", environment, stack)
         self.environment.pop("KUBECONFIG", None)
+
+    def _select_stack(self, stack):
+        secrets = "hashivault://test" if "VAULT_SERVER_URL" in self.environment else "passphrase"
+        self.run("stack", "select", "--create", stack, "--secrets-provider", secrets)
 
     def program(self, *parts):
         """Each cluster's and pool's `members` is exported under the name of its variable."""
@@ -75,6 +98,11 @@ class Engine(Project):
         assert "Traceback" not in output, output
         assert "Warning:" not in output, output  # Python's own
         return output
+
+
+def said(output, code):
+    """Return the lines of the engine's output that report this code. It is empty if there are none."""
+    return "\n".join(line for line in output.splitlines() if f"[{code}]" in line)
 
 
 def changes(sandbox):

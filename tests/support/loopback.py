@@ -96,7 +96,7 @@ def answering(answer, tls=None):
                 self.end_headers()
                 self.wfile.write(data)
 
-        do_GET = do_POST = do_PATCH = do_DELETE = respond
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
     return _serving(Handler, tls)
 
