@@ -1,7 +1,7 @@
 """A default Spur install: authentication required, and no admin kubeconfig."""
 
 from support import kube
-from support.engine import wiped
+from support.engine import said, wiped
 
 CLUSTER = (
     'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]", kubeconfig=pulumi.Config().get_secret("kubeconfig"))'
@@ -12,7 +12,7 @@ def test_from_nothing_to_pools_in_two_updates_with_exactly_the_documented_role(r
     site = running(auth="required", allow_admin_kubeconfig=False)
     stack = engine(site)
     pool = 'pool = spur.NodePool("p", cluster=cluster, partition="gpu", size={})'
-    assert "needs Kubernetes access" in stack.program(CLUSTER, pool.format(2)).fails("preview")
+    assert said(stack.program(CLUSTER, pool.format(2)).fails("preview"), "no-kubernetes-access")
     assert "kubernetes_provider needs Kubernetes access" in stack.program(CLUSTER, "cluster.kubernetes_provider").fails(
         "preview"
     )
@@ -41,8 +41,8 @@ def test_a_stored_kubeconfig_meets_a_new_ca(running, engine):
         stack.run("config", "set", "--secret", "kubeconfig", "--", site.kubeconfig)
 
     renew()
-    assert "a new cluster has a new CA" in stack.preview("--save-plan", "plan.json")
-    stop = "does not open the new cluster. Run `k0s kubeconfig admin` on svc1"
+    assert said(stack.preview("--save-plan", "plan.json"), "new-ca")
+    stop = "`k0s kubeconfig admin` on svc1"
     assert stop in stack.fails("up", "--plan", "plan.json")
     assert stop in stack.fails("up")
     renew()

@@ -11,7 +11,7 @@ import pytest
 from pulumi_spur.hostlist import expand
 from pulumi_spur_provider.spur.batch import PENDING
 from support import kube
-from support.engine import changes, wiped
+from support.engine import changes, said, wiped
 
 QUICKSTART = (Path(__file__).parents[2] / "examples/quickstart/__main__.py").read_text()
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
@@ -98,16 +98,16 @@ def test_every_problem_is_reported_at_once_and_a_blank_selection_fails_closed(ru
     output = stack.program(
         'spur.ScopedK0sCluster("platform", nodes=" ", partition="x", selector={"zone": None}, control_plane_replicas=2)'
     ).fails("up")
-    assert "nodes: is empty" in output
+    assert "nodes: is empty" in said(output, "invalid-input")
     assert "Did you mean spur:controller?" in output
-    assert 'partition "x" has no nodes' in output
+    assert '"x"' in said(output, "partition-matches-nothing")
     assert 'selector: "zone" has no value' in output
     assert "1, 3 or 5 control planes, not 2" in output
     output = stack.program(CLUSTER, 'spur.NodePool("p", cluster=cluster, partition="gpus", nodes="cpu1")').fails(
         "preview"
     )
-    assert 'pool "p": partition "gpus" has no nodes. Did you mean "gpu"?' in output
-    assert 'pool "p": nodes: cpu1 is not in the fleet. Did you mean cpu01?' in output
+    assert re.search('pool "p".*"gpus".*"gpu"', said(output, "partition-matches-nothing"))
+    assert re.search('pool "p".*cpu1.*cpu01', said(output, "unknown-node"))
     assert changes(site) == []
 
 
@@ -142,7 +142,7 @@ def test_an_up_that_another_admin_overwrites_is_noticed_and_left_alone(running, 
     site.intercept = overwrite
     stack = engine(site).program(CLUSTER)
     assert "started by someone else: its members are gpu09,svc1" in stack.fails("up")
-    assert "started by someone else" in stack.fails("preview")
+    assert "gpu09,svc1" in said(stack.fails("preview"), "cluster-mismatch")
     stack.destroy()
     assert site.operator.members() == {"svc1", "gpu09"}
 
@@ -183,6 +183,6 @@ def test_an_input_that_is_unknown_in_a_preview_is_planned_in_the_update(running,
         'spur.ZonePinning("z", zones="a,b", shards=cluster.kubeconfig.apply(lambda _: 2), replicas_per_shard=1)',
         'spur.ZonePinning("y", zones="a,b", shards=cluster.kubeconfig.apply(lambda _: 2), replicas_per_shard=0)',
     )
-    assert "its nodes cannot be named yet" in stack.preview("--save-plan", "plan.json")
+    assert 'pool "first"' in said(stack.preview("--save-plan", "plan.json"), "not-known-yet")
     stack.up("--plan", "plan.json")
     assert site.operator.members() == {"svc1", "svc2", "gpu01", "gpu02"}

@@ -5,7 +5,7 @@ import shlex
 import sys
 
 from support import kube, reconcile, timeout_provider
-from support.engine import wiped
+from support.engine import said, wiped
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
 OLD_KIND = "pulumi.runtime.register_stack_transformation(lambda args: pulumi.ResourceTransformationResult({}))\n"
@@ -40,12 +40,12 @@ def test_ignore_changes_transformations_and_targets(running, engine):
     assert len(stack.states("training")) == 3, "a replacement's check gets no state, and goes by the record"
 
     for kind in (OLD_KIND, ENGINES_KIND):
-        said = stack.program(kind.format(NO_REMOVALS), training(1)).fails("preview")
-        assert 'pool "training": a transformation sets removal' in said
-        assert "Give it in the call" in said
+        output = stack.program(kind.format(NO_REMOVALS), training(1)).fails("preview")
+        assert 'pool "training": a transformation sets removal' in output
+        assert "Give it in the call" in output
 
-    said = stack.program(training(2)).fails("up", "--target", stack.urn("training"))
-    targets = shlex.split(re.search("Target all of it: (.*)", said)[1])
+    output = stack.program(training(2)).fails("up", "--target", stack.urn("training"))
+    targets = shlex.split(re.search("Target all of it: (.*)", output)[1])
     assert 'pool "late" is declared in an `apply`' in stack.program(training(2), LATE_POOL).fails("up", *targets)
     assert wiped(site) == set()
 
@@ -79,8 +79,8 @@ def test_a_destroy_is_refused_for_a_retained_pool_and_not_for_deleted_with(runni
     site = running()
     stack = engine(site).program(RETAINED, CLUSTER, pools("retain_on_delete=True"))
     stack.up()
-    said = stack.fails("destroy")
-    assert set(re.findall(r'pool "(\w+)" \(gpu', said)) == {"direct", "inherited", "transformed"}
+    output = stack.fails("destroy")
+    assert set(re.findall(r'pool "(\w+)" \(gpu', output)) == {"direct", "inherited", "transformed"}
     assert wiped(site) == set()
 
     stack.program(RETAINED.replace("True", "False"), CLUSTER, pools("")).up()
@@ -122,9 +122,9 @@ def test_an_invoke_or_an_await_in_the_body_changes_no_preview(running, engine):
     assert "training: - gpu03 (to pool spare, not wiped)" in stack.program(AFTER_AN_AWAIT).preview()
 
     kube.pod(site, "web-0", "gpu04", nodeSelector={"pulumi-spur/pool": "spare"})
-    assert "on gpu04, and 1 will stay Pending" in stack.program(training(3), INVOKE).preview()
+    assert "gpu04" in said(stack.program(training(3), INVOKE).preview(), "pods-pending")
     kube.volume(site, "data-0", "gpu04")
-    assert 'deleted pool "spare": cannot remove gpu04' in stack.fails("preview")
+    assert re.search('deleted pool "spare".*gpu04', said(stack.fails("preview"), "local-volume"))
 
 
 HIDDEN_POOL = """

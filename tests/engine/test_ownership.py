@@ -3,7 +3,7 @@
 import threading
 
 from support import kube
-from support.engine import changes, wiped
+from support.engine import changes, said, wiped
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
 VISITOR = 'cluster = spur.ScopedK0sCluster.get("shared")\n'
@@ -56,8 +56,8 @@ def test_a_rename_is_refused_or_wipes_nothing(running, engine):
     stack = engine(site)
     program("one", "training").up()
     site.calls.clear()
-    assert "give it an alias" in program("two", "training").fails("up", "--continue-on-error")
-    assert 'looks like a rename of pool "training"' in program("one", "learning").fails("up", "--continue-on-error")
+    assert "alias" in said(program("two", "training").fails("up", "--continue-on-error"), "cluster-mismatch")
+    assert '"training"' in said(program("one", "learning").fails("up", "--continue-on-error"), "rename-without-alias")
     program("one", "learning", pool_inputs='opts=pulumi.ResourceOptions(aliases=[pulumi.Alias(name="training")])').up()
     assert kube.labels(site, "gpu01")["pulumi-spur/pool"] == "learning"
     program("two", "teaching", "adopt=True", "adopt=True").up()
@@ -107,7 +107,7 @@ def test_the_program_is_planned_as_a_whole_whatever_its_references_and_outputs(r
     assert (list(team.states("a")), list(team.states("b"))) == (["gpu01", "gpu02"], ["gpu03", "gpu04"])
     team.run("stack", "rename", "renamed")
     team.environment["PULUMI_STACK"] = "renamed"
-    assert 'looks like a rename of pool "a"' in team.program(program.format(a="c", size=2)).fails("preview")
+    assert 'pool "a"' in said(team.program(program.format(a="c", size=2)).fails("preview"), "rename-without-alias")
     assert wiped(site) == set()
 
 
@@ -120,7 +120,7 @@ def test_a_cluster_that_somebody_replaced_is_neither_updated_nor_deleted(running
     site.operator.up("svc[1-2]")
     eventually(lambda: site.operator.status().phase == "ready")
     site.calls.clear()
-    assert "is not the one in this stack's state: its kube-system has the UID" in stack.fails("preview")
+    assert "kube-system" in said(stack.fails("preview"), "cluster-mismatch")
     assert "is not the one in this stack's state" in stack.fails("destroy")
     assert changes(site) == []
 
@@ -138,7 +138,8 @@ def test_new_control_planes_need_allow_rebuild_and_workloads_follow(running, eng
     )
     stack = engine(site).program(cluster.format("svc1", ""), rest)
     stack.up()
-    assert 'allow it with allow_rebuild="svc1"' in stack.program(cluster.format("svc2", ""), rest).fails("preview")
+    refusal = stack.program(cluster.format("svc2", ""), rest).fails("preview")
+    assert 'allow_rebuild="svc1"' in said(refusal, "needs-rebuild")
     site.calls.clear()
     stack.program(cluster.format("svc2", "svc1"), rest).preview("--save-plan", "plan.json")
     stack.up("--plan", "plan.json")

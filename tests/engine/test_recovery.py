@@ -7,7 +7,7 @@ import pytest
 
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
-from support.engine import wiped
+from support.engine import said, wiped
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
 
@@ -29,7 +29,7 @@ def test_unreachable_is_not_deleted_and_a_broken_cluster_can_be_destroyed(runnin
     site.start_controller()
     site.kubernetes.stop_api()
     site.nodes["gpu02"].crash()
-    assert "Node objects and the owner record were not checked" in stack.settled()
+    assert said(stack.settled(), "kubernetes-unreachable")
     named = re.search(r"owner record cannot be read.*?SPUR_ALLOW_WIPE='(.*?)'", stack.fails("destroy"), re.DOTALL)[1]
     lost = {urn.rpartition("::")[2] for urn in urns - stack.urns()}
     assert (wiped(site), lost) == (set(), {"training-membership"}), "it goes first, and the claim has the nodes"
@@ -116,9 +116,9 @@ def test_drift_is_named_in_the_preview_and_repaired(running, engine, eventually)
     kube.label(site, "gpu01", **{"pulumi-spur/node-type": "other", "theirs": "kept"})
     kube.leftover_node(site, "gpu09", {"pulumi-spur/pool": "gone"}, lease_age=600)
     preview = stack.preview("--save-plan", "plan.json")
-    assert "will enrol gpu02, which is not in the cluster. [drift]" in preview
-    assert "will correct label pulumi-spur/node-type on gpu01" in preview
-    assert "will delete the orphaned Node gpu09" in preview
+    assert "enrol gpu02" in said(preview, "drift")
+    assert "pulumi-spur/node-type on gpu01" in said(preview, "drift")
+    assert "Node gpu09" in said(preview, "drift")
     stack.up("--plan", "plan.json")
     assert {"pulumi-spur/node-type": "training", "theirs": "kept"}.items() <= kube.labels(site, "gpu01").items()
     assert kube.node(site, "gpu09") is None
@@ -126,7 +126,7 @@ def test_drift_is_named_in_the_preview_and_repaired(running, engine, eventually)
 
     site.operator.down()
     eventually(lambda: not site.operator.roles())
-    assert "will start the cluster, which is down" in stack.preview("--save-plan", "plan.json")
+    assert "start the cluster" in said(stack.preview("--save-plan", "plan.json"), "drift")
     stack.up("--plan", "plan.json")
     assert site.operator.members() == {"svc1", "svc2", "gpu01", "gpu02"}
     stack.settled()

@@ -1,9 +1,11 @@
 """Down is not gone, and only the program removes a node: promises 4 and 5."""
 
+import re
+
 import pytest
 
 from support import kube
-from support.engine import wiped
+from support.engine import said, wiped
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
 
@@ -26,12 +28,12 @@ def test_a_removal_is_refused_for_a_job_a_volume_a_budget_and_max_nodes(running,
     kube.budget(site, "web", {"app": "web"})
 
     output = stack.program(pool('size=0, removal={"max_nodes": "50%"}')).fails("preview")
-    assert f'cannot remove gpu01: it is running job {job} ("pretrain" of "nobody")' in output
-    assert "cannot remove gpu02: it holds the data of claim default/data-0" in output
-    assert "cannot remove gpu03: disruption budget default/web allows 0 evictions" in output
-    assert "would remove 3 of 3 nodes (gpu[01-03]), and removal.max_nodes is 50%" in output
+    assert re.search(f'gpu01.*job {job}.*"pretrain".*"nobody"', said(output, "batch-jobs"))
+    assert re.search("gpu02.*default/data-0", said(output, "local-volume"))
+    assert re.search("gpu03.*default/web allows 0", said(output, "disruption-budget"))
+    assert re.search(r"3 of 3.*gpu\[01-03\].*50%", said(output, "too-many-nodes"))
 
-    assert "cannot remove gpu02" in stack.program(CLUSTER).fails("preview"), "a deletion is checked too"
+    assert "gpu02" in said(stack.program(CLUSTER).fails("preview"), "local-volume"), "a deletion is checked too"
     assert wiped(site) == set()
 
     waivers = '{"ignore_jobs": True, "allow_volume_loss": True, "ignore_disruption_budgets": True}'
@@ -51,7 +53,7 @@ def test_a_reboot_is_not_a_departure_and_a_dead_node_leaves_later(running, engin
     site.nodes["gpu03"].shut_down()
     site.nodes["svc2"].shut_down()
     assert "gpu03" not in site.operator.inventory()
-    assert "gpu03 is down" in stack.settled()
+    assert "gpu03" in said(stack.settled(), "node-down")
 
     stack.program(pool("size=4")).up()
     assert stack.states("pool") == dict.fromkeys(["gpu01", "gpu02", "gpu03", "gpu04"], "member")
@@ -77,7 +79,8 @@ def test_busy_nodes_wait_until_a_later_update(running, engine):
     site = running()
     job = site.operator.submit("gpu01")
     stack = engine(site)
-    assert "1 is running batch jobs (gpu01)" in stack.program(pool('exclude="gpu[02-09]"')).fails("preview")
+    refusal = stack.program(pool('exclude="gpu[02-09]"')).fails("preview")
+    assert "batch jobs (gpu01)" in said(refusal, "node-unavailable")
     stack.program(pool('exclude="gpu[02-09]", busy_nodes="wait"')).up()
     assert stack.states("pool") == {"gpu01": "joining"}
     assert "pulumi-spur/waiting-for-jobs" in kube.taints(site, "gpu01")

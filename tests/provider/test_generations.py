@@ -13,6 +13,7 @@ from pulumi_spur_provider.spur.controller import Controller
 from pulumi_spur_sandbox.sandbox import Refusal
 from support.engine import wiped
 from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import refused as refused_with
 
 SCOPE = {"nodes": "svc[1-3]"}
 TODAY = {"generation": "v0.14", "auth": "required"}
@@ -136,9 +137,14 @@ def test_nodes_that_are_idle_and_not_free(stepped):
     assert site.operator.inventory("n3")["n3"].state == spur_pb2.IDLE
 
     stack = Stack(site, {"nodes": "svc[1-2]"}, {"p": {"nodes": "n[1-6]", "size": 3}})
-    with pytest.raises(PlanRefused, match="wants 3 nodes, 2 qualify") as refusal:
+    with refused_with("too-few-nodes") as refusal:
         stack.preview()
-    for words in (f'held for a waiting job (n2: "job {waiting}")', "not responding (n3)", "a health check (n4"):
+    for words in (
+        "2 qualify",
+        f'held for a waiting job (n2: "job {waiting}")',
+        "not responding (n3)",
+        "a health check (n4",
+    ):
         assert words in str(refusal.value)
     stack.pools["p"]["size"] = 2
     assert "_spur-health" not in stack.up().text

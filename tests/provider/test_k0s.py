@@ -3,13 +3,14 @@
 import pytest
 
 from pulumi_spur_provider.plan.nodes import coredns
+from pulumi_spur_provider.plan.syntax.hostlist import expand
 from support import kube
 from support.engine import wiped
-from support.stack import PlanRefused, Stack
+from support.stack import Stack, refused
 
 FLEET = {"nodes": {"s[1-4]": {}, "g[1-2]": {"gpus": 8}}}
 TAINTED = {"nodes": "g1", "taints": "amd.com/gpu:NoSchedule"}
-NO_DNS = "the cluster is left with no untainted worker"
+NO_DNS = "[no-dns]"
 
 
 @pytest.mark.parametrize(
@@ -41,9 +42,9 @@ def test_deleting_the_untainted_pool_is_warned_of_unless_another_stack_has_one(s
     stack = Stack(site, {"nodes": "s[1-3]", "control_plane_replicas": 3}, {"cpu": {"nodes": "s4"}, "gpu": TAINTED})
     stack.up()
     del stack.pools["cpu"]
-    assert NO_DNS in stack.preview().text
+    assert "no-dns" in stack.preview().warnings
     Stack(site, None, {"theirs": {"nodes": "g2"}}, name="team").up()
-    assert NO_DNS not in stack.preview().text
+    assert "no-dns" not in stack.preview().warnings
 
 
 def test_its_budget_is_foreseen_and_the_advice_works(running, control_plane, eventually):
@@ -57,8 +58,9 @@ def test_its_budget_is_foreseen_and_the_advice_works(running, control_plane, eve
 
     eventually(lambda: budget() == [2, 1, 0])
     stack.cluster["nodes"] = "s1"
-    with pytest.raises(PlanRefused, match=r"coredns could never allow it.*First add 1 untainted worker") as refusal:
+    with refused("coredns-budget", "s2") as refusal:
         stack.preview()
+    assert "add 1 untainted worker" in str(refusal.value)
     assert "Add replicas" not in str(refusal.value)
 
     stack.cluster["nodes"] = "s[1,3-4]"
@@ -66,15 +68,17 @@ def test_its_budget_is_foreseen_and_the_advice_works(running, control_plane, eve
     assert wiped(site) == {"s2"}
     eventually(lambda: budget() == [2, 2, 1])
     stack.cluster["nodes"] = "s1"
-    with pytest.raises(PlanRefused, match="cannot remove s4: the disruption budget kube-system/coredns could never"):
+    with refused("coredns-budget") as refusal:
         stack.preview()
+    assert "s4" in expand(refusal.value.errors["coredns-budget"])
 
 
 @pytest.mark.parametrize("device_plugin", [True, False])
 def test_gpus_that_no_node_advertises(stepped, device_plugin):
     site = stepped(FLEET | {"k0s": {"device_plugin": device_plugin}})
     stack = Stack(site, {"nodes": "s[1-2]"}, {"gpu": TAINTED | {"nodes": "g[1-2]"}})
-    assert "pods cannot use the GPUs of g[1-2] until its Nodes advertise them" in stack.up().text
+    assert stack.up().notes["needs-device-plugin"] == "g[1-2]"
     assert kube.is_ready(site, "g1")
-    warning = "Spur counts 16 GPUs on g[1-2], and Kubernetes has 0 amd.com/gpu there"
-    assert (warning in stack.preview().text) != device_plugin
+    preview = stack.preview()
+    assert preview.warnings.get("gpus-not-advertised") == (None if device_plugin else "g[1-2]")
+    assert device_plugin or ("16 GPUs" in preview.text and "0 amd.com/gpu" in preview.text)

@@ -22,8 +22,6 @@ def state_of(sandbox, name):
     [
         ("v0.8.0", "UNIMPLEMENTED", None, "OK"),
         ("v0.9", "INVALID_ARGUMENT", None, "PERMISSION_DENIED"),
-        ("v0.9", "INVALID_ARGUMENT", None, "PERMISSION_DENIED"),
-        ("v0.12", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
         ("v0.12", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
         ("v0.14", "INVALID_ARGUMENT", ("DOWN", "shutdown"), "PERMISSION_DENIED"),
     ],
