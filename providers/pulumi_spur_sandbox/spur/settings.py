@@ -8,8 +8,8 @@ from pulumi_spur_provider.errors import SpurError
 
 from .auth import AuthMode
 
-Generation = Literal["v0.14", "v0.12", "v0.9", "v0.8.0", "september", "august"]
-"""A release of Spur. `september` is another name for v0.12, and `august` for v0.9."""
+Generation = Literal["v0.14", "v0.12", "v0.9", "v0.8.0"]
+"""A release of Spur."""
 
 CLUSTER_NAME = "sandbox"
 
@@ -47,7 +47,7 @@ class Settings:
 
     @property
     def keeps_stopped_agents(self) -> bool:
-        return self.generation in ("v0.14", "v0.12", "september")
+        return self.generation in ("v0.14", "v0.12")
 
     @property
     def has_admin_roles(self) -> bool:

@@ -25,7 +25,7 @@ def tools() -> None:
 @click.option("--fleet", metavar="FILE", help="The machines, as YAML or JSON. The default has 22.")
 @click.option(
     "--generation",
-    type=click.Choice(["v0.14", "v0.12", "v0.9", "v0.8.0", "september", "august"]),
+    type=click.Choice(["v0.14", "v0.12", "v0.9", "v0.8.0"]),
     metavar="RELEASE",
     default="v0.12",
     show_default=True,
