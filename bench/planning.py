@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from pulumi_spur_provider.plan.choice.availability import Neighbours
 from pulumi_spur_provider.plan.membership.cluster import plan_cluster
 from pulumi_spur_provider.plan.membership.pool import plan_pool
 from pulumi_spur_provider.plan.model.claims import PoolClaim
 from pulumi_spur_provider.plan.model.fleet import Fleet, Machine, Node
 from pulumi_spur_provider.plan.model.fleet_summary import summarize_fleet
 from pulumi_spur_provider.plan.model.observation import Observation
-from pulumi_spur_provider.plan.ownership.availability import Neighbours
 from pulumi_spur_provider.plan.scheduling import hosting
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
 from pulumi_spur_provider.plan.syntax import labels

@@ -60,7 +60,7 @@ CASES = {
     "recorded and never enrolled": ({"k0s": None, "node": NEVER}, "joining", "stuck-joining"),
     "its kubelet is on its way": ({"node": NEVER, "age": 14 * MINUTE}, "joining", ""),
     "past the default timeout": ({"node": NEVER, "age": 16 * MINUTE}, "joining", "stuck-joining"),
-    "within its own timeout": ({"node": NEVER, "age": 16 * MINUTE, "inputs": {"timeout": "1h"}}, "joining", ""),
+    "within its own timeout": ({"node": NEVER, "age": 16 * MINUTE, "inputs": {"timeout": 3600}}, "joining", ""),
     "never joined, since nobody knows when": ({"node": NEVER, "age": None}, "joining", "stuck-joining"),
     "its network is coming up": ({"node": NodeObject(ready=False), "age": MINUTE}, "joining", ""),
     "waits for a job": ({"node": WAITING, "busy": "gpu01"}, "joining", ""),

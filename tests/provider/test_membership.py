@@ -8,7 +8,7 @@ from pulumi_spur_provider.spur import rpc
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
 from support.engine import changes, wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, PlanRefused, Stack, refused
 
 SCOPE = {"nodes": "svc[1-2]"}
 GPUS = {"partition": "gpu", "size": 2}
@@ -105,7 +105,7 @@ def test_a_budget_gets_time_to_recover_between_nodes(up):
 def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(stepped):
     site = stepped()
     site.operator.submit("gpu01")
-    access = kube.with_role(site, kube.RELEASED_ROLE)  # so Spur drains, and with force deletes all pods at once
+    access = kube.with_role(site, kube.ROLE)
     stack = Stack(site, SCOPE | {"kubeconfig": access}, {"p": {"nodes": "gpu01", "busy_nodes": "share"}})
     stack.up()
     stack.pools["p"]["size"] = 0
@@ -113,9 +113,9 @@ def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(stepp
         stack.preview()
     for name in ("web-1", "web-2"):
         kube.pod(site, name, "gpu01", {"app": "web"})
-    kube.budget(site, "web", {"app": "web"}, allowed=1)
+    kube.budget(site, "web", {"app": "web"}, allowed=0)
     stack.pools["p"]["removal"] = {"ignore_jobs": True}
-    with pytest.raises(PlanRefused, match="disruption budget default/web allows 1 eviction"):
+    with refused("disruption-budget", "gpu01"):
         stack.preview()
 
 

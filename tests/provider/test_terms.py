@@ -161,7 +161,7 @@ def test_a_term_is_postponed_while_kubernetes_is_away(lend, first, then):
     site.calls.clear()
     site.kubernetes.stop_api()
     run = stack.preview()
-    assert "stays as it is for now, although a term says otherwise: cannot be changed without Kub" in run.text
+    assert "term-postponed" in run.warnings
     assert (run.changed, changes(site)) == ([], [])
 
 

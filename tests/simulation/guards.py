@@ -7,7 +7,7 @@ from unittest import mock
 from pulumi_spur_provider.converge import members
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.engine.lifetime import Lifetime
-from pulumi_spur_provider.plan.membership import drift, revisions, unattended
+from pulumi_spur_provider.plan.membership import drift, pool, revisions, steps
 from pulumi_spur_provider.plan.model import observation, owners, terms
 from pulumi_spur_provider.plan.ownership import identity, intent, limits
 from pulumi_spur_provider.plan.selection import selection
@@ -40,20 +40,16 @@ def code(script, harm, *replacements):
     return Guard(script, harm, replacements=replacements)
 
 
-def forget_unfinished(spec, members, before, site, term=None, real=revisions.releasing):
-    return real(spec, members, before and before.model_copy(update={"releasing": {}}), site, term)
+def forget_unfinished(members, dropped, before, observed, real=steps.releasing):
+    return real(members, dropped, before and before.model_copy(update={"releasing": {}}), observed)
 
 
 def drop_what_stops_matching(new, old, name, machine):
     return not selection.matches(new, {name: machine})
 
 
-def ahead_of_time(spec, now, real=terms.in_force):
+def ahead_of_time(spec, now, real=terms.after_the_end):
     return real(spec, now + 2 * 3600)
-
-
-def all_or_nothing(plan, spec, before, site):
-    return plan(site.term_of(spec), None)
 
 
 def wipe_at_once(provider, props, *rest, real=MembershipProvider._applied, **named):
@@ -85,7 +81,7 @@ GUARDS = {
     "the claim and the record keep what is not yet released": code(
         scripts.a_removal_is_killed,
         "has not what it owned",
-        (revisions, "releasing", forget_unfinished),
+        (steps, "releasing", forget_unfinished),
         (revisions, "with_recorded_nodes", lambda before, *_: before),
     ),
     "the scope is sent as names": code(
@@ -160,11 +156,11 @@ GUARDS = {
         (owners.HolderDetails, "allows_takeover_by", lambda *_: True),
     ),
     "a term goes by the right time": code(
-        scripts.a_loan_has_an_hour_left, "no program dropped", (terms, "in_force", ahead_of_time)
+        scripts.a_loan_has_an_hour_left, "no program dropped", (terms, "after_the_end", ahead_of_time)
     ),
     "a term does what it can": code(
         scripts.a_window_opens_over_the_floor,
         "only as time has passed",
-        (unattended, "as_far_as_it_can", all_or_nothing),
+        (pool, "_held_back", lambda whole, *_: whole),
     ),
 }

@@ -41,7 +41,6 @@ NOT_SIMULATED = {
     "volumes.released_volumes_are_erased": "no history has a provisioner",
     "volumes.volumes_are_closed": "no referee knows the modes of directories",
     "volumes.volumes_are_detached": "no history has a CSI volume",
-    "volumes.we_can_wait_after_the_drain": "no history has a CSI volume or an ephemeral one",
 }
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from pulumi_spur_provider.plan.choice.availability import Neighbours
 from pulumi_spur_provider.plan.membership.cluster import plan_cluster
 from pulumi_spur_provider.plan.membership.pool import plan_pool
 from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
 from pulumi_spur_provider.plan.model.observation import Observation
-from pulumi_spur_provider.plan.ownership.availability import Neighbours
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
 from pulumi_spur_provider.plan.syntax import command

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ..errors import ControllerError, NotReadyError, SpurError
-from ..plan.membership.revisions import POD_NETWORK_MEMBERS, WIDER_POD_NETWORK
+from ..plan.membership.growth import POD_NETWORK_MEMBERS, WIDER_POD_NETWORK
 from ..plan.model.claims import Claim
 from ..plan.model.fleet import ClusterStatus, Fleet
 from ..plan.model.observation import Observation

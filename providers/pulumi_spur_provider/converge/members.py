@@ -9,7 +9,7 @@ from ..plan.model.fleet import Fleet
 from ..plan.model.observation import Observation
 from ..plan.model.owners import Holder, OwnerRecord
 from ..plan.nodes import node_objects, removal
-from ..plan.ownership import limits
+from ..plan.ownership import limits, record_size
 from ..plan.rules import cordons
 from ..plan.rules.authority import SUPERSEDED
 from ..plan.syntax.diagnostics import hosts_are, some
@@ -39,12 +39,11 @@ def breaches(task: Task[Claim], observed: Observation) -> str:
     Call it inside the compare-and-swap, so that two stacks cannot both pass.
     """
     claim = task.claim
-    if not limits.grows(claim, observed):
-        return ""
-    in_force = claim.limits if claim.speaks_for_cluster else observed.record.limits
-    if not in_force:
-        return ""
-    found = limits.exceeded(claim, (), in_force, replace(observed, fleet=task.controller.fleet()))
+    found = record_size.exceeded(claim, observed)
+    if limits.grows(claim, observed):
+        in_force = claim.limits if claim.speaks_for_cluster else observed.record.limits
+        if in_force:
+            found += limits.exceeded(claim, (), in_force, replace(observed, fleet=task.controller.fleet()))
     return " ".join(each.summary for each in found)
 
 

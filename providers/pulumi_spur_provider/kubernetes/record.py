@@ -6,6 +6,7 @@ from typing import Any
 from ..plan.model import stored
 from ..plan.model.objects import RecordedNames
 from ..plan.model.owners import Details, OwnerRecord
+from ..plan.ownership.record_size import MOST_BYTES
 from ..plan.syntax.node_names import SAME_NAMES, NodeNames
 from .api import Api, Json, compare_and_swap
 
@@ -54,8 +55,11 @@ def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
 
 
 def _encoded(record: OwnerRecord) -> dict[str, str]:
-    """Return the ConfigMap's data for this record."""
-    return {KEY: record.dump(indent=1, without="details"), DETAILS_KEY: record.details.dump(indent=1)}
+    """Return the ConfigMap's data for this record. It is indented for people, unless it needs that room."""
+    data = {KEY: record.dump(indent=1, without="details"), DETAILS_KEY: record.details.dump(indent=1)}
+    if sum(map(len, data.values())) <= MOST_BYTES:
+        return data
+    return {KEY: record.dump_shortest(without="details"), DETAILS_KEY: record.details.dump_shortest()}
 
 
 def _decoded(config_map: Json | None) -> OwnerRecord:

@@ -14,13 +14,13 @@ from pulumi.output import Unknown
 from ..converge import pool_deletion, teardown
 from ..engine import keys
 from ..errors import SpurError
+from ..plan.choice.availability import Neighbours
 from ..plan.membership import cluster, deletions, pool, reference, revisions
 from ..plan.model import stored
 from ..plan.model.changes import CLUSTER, pool_holder
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
 from ..plan.model.fleet_summary import summarize_fleet
 from ..plan.model.observation import Observation, Unmanaged
-from ..plan.ownership.availability import Neighbours
 from ..plan.selection import selection
 from ..plan.specs import inputs
 from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection

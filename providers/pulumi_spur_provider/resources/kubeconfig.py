@@ -8,7 +8,7 @@ from ..converge import teardown
 from ..engine import keys
 from ..errors import KubernetesError, SpurError
 from ..kubernetes.api import UNAUTHORIZED, Api
-from ..plan.membership.cluster import how_to_renew_kubeconfig
+from ..plan.membership.kubeconfig_advice import how_to_renew_kubeconfig
 from ..plan.model import stored
 from ..plan.model.claims import ClusterClaim, Receipt
 from ..plan.ownership.intent import successor

@@ -19,6 +19,7 @@ Json = dict[str, Any]
 
 
 def render(holdings: Holdings, selected: Collection[str] | None, report: Report) -> str:
+    """Return the JSON document of `pulumi-spur fleet`. `selected` narrows only its nodes."""
     observed = holdings.observed
     owner = observed.record.holders.get(observed.record.cluster or "")
     document = {
@@ -53,6 +54,7 @@ def _node(holding: Holding, observed: Observation) -> Json:
         "since": _instant(holding.since),
         "reason": entry and entry.pool_spec and entry.pool_spec.reason,
         "due_back": _instant(entry.due_back) if entry else None,
+        "due_for": entry.due.get(name) if entry else None,
         "stage": holding.stage,
         "condition": holding.condition,
         "k0s": k0s and k0s.state,

@@ -21,6 +21,7 @@ _JOBS_NAMED = 3
 
 
 def render(holdings: Holdings, selected: Collection[str] | None, checked: Report | None) -> str:
+    """Return the text of `pulumi-spur fleet`, for the `selected` nodes or all, with the result of a check if any."""
     nodes = [node for name, node in holdings.nodes.items() if selected is None or name in selected]
     by_entry = defaultdict(list)
     for node in nodes:
@@ -49,6 +50,7 @@ def _heading(observed: Observation, selected: Collection[str] | None) -> str:
 
 
 def _node_rows(holdings: Holdings, nodes: list[Holding]) -> Iterator[Row]:
+    """Yield one row for each group of nodes that have the same holder, zone and state."""
     observed, groups = holdings.observed, defaultdict(list)
     fleet, namesakes = observed.fleet, Counter(entry.holder.in_words for entry in holdings.entries)
     for node in nodes:
@@ -62,44 +64,55 @@ def _node_rows(holdings: Holdings, nodes: list[Holding]) -> Iterator[Row]:
 
 
 def _state(holding: Holding, observed: Observation) -> str:
+    """Return a node's state in Spur, then what is wrong with its k0s or its Node, then whether it comes or goes."""
     node, k0s = observed.fleet.nodes.get(holding.name), observed.fleet.cluster.components.get(holding.name)
     state, reason = (node.unfit or (node.state, "")) if node else ("missing", "")
-    parts = [state + (f" ({quote(reason)})" if reason else "")]
+    trouble = ""
     if k0s and k0s.state != "active":
-        parts.append(f"k0s {k0s.state}")
+        trouble = f"k0s {k0s.state}"
     elif k0s and holding.condition not in (None, "Ready"):
-        parts.append(str(holding.condition))
-    # Of a node that is on its way in, its k0s or its Node may already have said so.
-    if holding.is_dropped or (holding.stage == "joining" and (holding.waits_for_jobs or len(parts) == 1)):
-        parts.append("being removed" if holding.stage == "removing" else str(holding.stage))
-    return ", ".join(parts)
+        trouble = str(holding.condition)
+    in_spur = f"{state} ({quote(reason)})" if reason else state
+    return ", ".join(filter(None, (in_spur, trouble, _stage(holding, has_trouble=bool(trouble)))))
+
+
+def _stage(holding: Holding, *, has_trouble: bool) -> str:
+    """Return the word for a node that comes or goes. One whose k0s or Node is not up yet is plainly joining."""
+    if holding.is_dropped:
+        return "being removed" if holding.stage == "removing" else "leaving"
+    return "joining" if holding.stage == "joining" and (holding.waits_for_jobs or not has_trouble) else ""
 
 
 def _entry_lines(entry: Entry, nodes: list[Holding], now: int) -> list[str]:
-    spec, by_time = entry.pool_spec, defaultdict(list)
-    zone = spec.timezone if spec else "UTC"
+    """Return the paragraph on one cluster or pool: its nodes and since when, what is due, and its terms."""
+    spec, by_time, by_reason = entry.pool_spec, defaultdict(list), defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.since or 0):
-        by_time[times.in_words(node.since, zone) if node.since else ""].append(node.name)
-    rows = [("has", f"{fold(names)} since {when or 'a time that was not recorded'}") for when, names in by_time.items()]
-    rows = rows or [("has", "no nodes")]
-    if entry.spec is None and entry.holder.kind == "pool":
+        when = times.in_words(node.since, spec.timezone if spec else "UTC") if node.since else ""
+        by_time[when or "a time that was not recorded"].append(node.name)
+        if node.name in entry.due:
+            by_reason[entry.due[node.name]].append(node.name)
+    rows = [("has", f"{fold(names)} since {when}") for when, names in by_time.items()] or [("has", "no nodes")]
+    rows += [("due", f"{fold(names)}: {reason}") for reason, names in by_reason.items()]
+    if spec:
+        rows += _terms(entry, spec, now)
+    elif entry.holder.kind == "pool":
         rows.append(("terms", "not known, as another release of pulumi-spur wrote this entry"))
-    elif spec:
-        rows += [("reason", spec.reason)] if spec.reason else []
-        if spec.until or not spec.schedule:
-            rows.append(("until", _until(spec, now)))
-        rows += [
-            (
-                "schedule",
-                f"{count(each.size, 'node')} for {values.show_seconds(each.duration)} from {quote(each.start)}",
-            )
-            for each in spec.schedule
-        ]
-        if spec.schedule:
-            rows.append(("size", _size(entry, zone)))
-        if spec.allow_takeover is not True:
-            rows.append(("takeover", f"only by {', '.join(spec.allow_takeover)}" if spec.allow_takeover else "refused"))
     return [printable(str(entry.holder)), *(f"  {label:<8}  {printable(text)}" for label, text in rows)]
+
+
+def _terms(entry: Entry, spec: PoolSpec, now: int) -> Iterator[tuple[str, str]]:
+    """Yield a label and a text for each of a pool's terms."""
+    if spec.reason:
+        yield "reason", spec.reason
+    if spec.until or not spec.schedule:
+        yield "until", _until(spec, now)
+    for window in spec.schedule:
+        length = values.show_seconds(window.duration)
+        yield "schedule", f"{count(window.size, 'node')} for {length} from {quote(window.start)}"
+    if spec.schedule or (entry.size != spec.size and not spec.until):
+        yield "size", _size(entry, spec.timezone)
+    if spec.allow_takeover is not True:
+        yield "takeover", f"only by {', '.join(spec.allow_takeover)}" if spec.allow_takeover else "refused"
 
 
 def _until(spec: PoolSpec, now: int) -> str:
@@ -118,6 +131,7 @@ def _size(entry: Entry, zone: str) -> str:
 
 
 def _partitions(holdings: Holdings, nodes: list[Holding]) -> Iterator[Row]:
+    """Yield a row for each partition. If only some nodes are shown, so are only their partitions."""
     machines = holdings.observed.fleet.machines
     shown = {partition for node in nodes if node.name in machines for partition in machines[node.name].partitions}
     for each in holdings.partitions:

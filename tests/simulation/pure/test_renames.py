@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import replace
 from random import Random
 
-import pytest
-
 from .programs import Invocation, Pool
 from .referee import Referee
 from .stack import Stack
@@ -13,10 +11,6 @@ from .world import World
 
 OLD = Pool("old-token", "old", "web", nodes=("n1", "n2"))
 SUCCESSOR = Pool("new-token", "new", "web", nodes=("n1",), renamed_from=OLD.token, adopt=True)
-
-pytestmark = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="the new pool takes n2, which it does not select, and keeps it for good"
-)
 
 
 def stack_with_the_old_pool():

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Sequence
 
+from ..choice.allocation import Allocation
 from ..model.changes import OF_TERMS
 from ..model.claims import Claim, Member
 from ..model.observation import Observation
 from ..nodes import removal
 from ..ownership import intent
-from ..ownership.allocation import allocate
 from ..rules import consequences, preview
 from ..rules.case import Blocker
-from ..syntax.diagnostics import Report
+from ..syntax.diagnostics import Report, hosts_are
 
 
 def decide(
@@ -18,25 +18,16 @@ def decide(
 ) -> tuple[dict[str, Member], dict[str, tuple[str, ...]]]:
     """Return the dropped nodes with their fates, and the codes of what keeps each one that must wait.
 
-    A blocked edit is an error. A blocked step that nobody is there to see to waits, with a warning.
+    A blocked edit is an error. A blocked automatic step waits, with a warning.
     """
     if not claim.releasing:
         return {}, {}
-    takers = allocate(observed, [*earlier, claim]).takers
+    takers = Allocation(observed, [*earlier, claim]).takers
     going = claim.releasing.keys() - takers.keys()
-    blocked = _blocked(going, claim, earlier, observed)
-    waiting = {
-        name: found
-        for name, found in blocked.items()
-        if preview.is_deferred(found) or claim.releasing[name].waits_if_blocked
-    }
+    blocked = _blockers(going, claim, earlier, observed)
+    waiting = {name: found for name, found in blocked.items() if _waits(claim.releasing[name], found)}
     preview.warn_of_deferred({name: _why(claim.releasing[name], found) for name, found in waiting.items()}, report)
-
-    due = {name for name in going - waiting.keys() if not is_unconfirmed(name, before, observed)}
-    preview.refuse({name: found for name, found in blocked.items() if name in due}, report)
-    consequences.warn(
-        [name for name in due if not claim.releasing[name].inherited], claim.spec.removal, observed, report
-    )
+    _check_wipes(going - waiting.keys(), blocked, claim, before, observed, report)
     dropped = {
         name: member.but(state="leaving" if name in waiting else "member", taker=takers.get(name))
         for name, member in claim.releasing.items()
@@ -45,7 +36,7 @@ def decide(
 
 
 def is_unconfirmed(name: str, before: Claim | None, observed: Observation) -> bool:
-    """Return whether an earlier update was to wipe this node, and no owner record shows that it did not.
+    """Return whether an earlier update was to wipe this node, and there is no owner record to show whether it did.
 
     A removal that failed then looks like a node that an admin has added again.
     """
@@ -53,9 +44,10 @@ def is_unconfirmed(name: str, before: Claim | None, observed: Observation) -> bo
     return observed.seen is None and earlier is not None and earlier.state != "leaving"
 
 
-def _blocked(
+def _blockers(
     names: Collection[str], claim: Claim, earlier: Sequence[Claim], observed: Observation
 ) -> dict[str, list[Blocker]]:
+    """Return what will block each of these dropped nodes. One that a deleted pool left goes by that pool's policy."""
     if not names:
         return {}
     growing, asked = [*earlier, claim], intent.of_a_drop(names, observed.command())
@@ -67,8 +59,41 @@ def _blocked(
     return found
 
 
+def _waits(member: Member, blockers: Sequence[Blocker]) -> bool:
+    return member.waits_if_blocked or preview.is_deferred(blockers)
+
+
+def _check_wipes(
+    names: set[str],
+    blocked: preview.Blockers,
+    claim: Claim,
+    before: Claim | None,
+    observed: Observation,
+    report: Report,
+) -> None:
+    """Refuse those of these wipes that are blocked, and warn of what the others do."""
+    unconfirmed = {name for name in names if is_unconfirmed(name, before, observed)}
+    due = names - unconfirmed
+    preview.refuse({name: found for name, found in blocked.items() if name in due}, report)
+    own = [name for name in due if not claim.releasing[name].inherited]
+    consequences.warn(own, claim.spec.removal, observed, report)
+    if unconfirmed:
+        report.warn(
+            f"{hosts_are(unconfirmed)} dropped and still enrolled. If a removal did not finish, this update finishes "
+            "it. If an admin has enrolled the node again, it is left alone.",
+            code="removal-unconfirmed",
+            nodes=unconfirmed,
+        )
+
+
 def _why(member: Member, blockers: Sequence[Blocker]) -> str:
+    """Return why a dropped node is still there. It completes "gpu01 is leaving: "."""
     if preview.is_deferred(blockers):
         return str(blockers[0])
-    due = "its time is up, but" if member.dropped_for in OF_TERMS else "its pool was deleted, and"
-    return f"{due} {', and '.join(each.cause for each in blockers)}. It goes once that is no longer so."
+    if member.inherited:
+        why_due = "its pool was deleted, and"
+    elif member.dropped_for in OF_TERMS:
+        why_due = "its time is up, but"
+    else:
+        why_due = f"it is due back ({member.dropped_for}), but"
+    return f"{why_due} {', and '.join(each.cause for each in blockers)}. It goes once that is no longer so."

@@ -2,53 +2,71 @@
 
 from itertools import takewhile
 
+from ..choice import shrinking
+from ..choice.pool import Pool
 from ..model import terms
 from ..model.changes import OF_TERMS
 from ..model.claims import PoolClaim
 from ..model.observation import Observation
-from ..ownership import allocation
-from ..selection import sizing
 from ..specs.specs import PoolSpec
 from ..syntax import times
 from ..syntax.diagnostics import Report, count, hosts
 
 
-def check_inputs(spec: PoolSpec, report: Report) -> None:
-    if spec.schedule and spec.size is None:
-        summary = "schedule needs a size for the time outside its windows, as no size means every match."
-        report.error(summary, "Set size=0 to lend nothing then.", code="missing-input", input="size")
+def check(claim: PoolClaim, pool: Pool, report: Report) -> None:
+    """Say what the automatic reasons do to this pool now, and what its terms will do soon."""
+    if pool.is_postponed and pool.due_under(claim.spec) != pool.due:
+        summary = f"postpones an automatic change, as Kubernetes cannot be read: {pool.observed.unreachable}"
+        report.warn(summary, code="term-postponed")
+    _say_why_nodes_are_due(claim, pool, report)
+    if claim.spec.has_terms:
+        _say_why_its_size_changes(claim, pool, report)
+        _warn_of_window_closing(claim, pool.observed, report)
+        _warn_of_loan_ending(claim, pool.observed.now, report)
 
 
-def check(claim: PoolClaim, before: PoolClaim | None, observed: Observation, report: Report) -> None:
+def _say_why_nodes_are_due(claim: PoolClaim, pool: Pool, report: Report) -> None:
+    """Name the reason for each node that an automatic reason gives back. The diff shows only that it goes."""
+    going = {name: reason for name, reason in pool.due.nodes.items() if name in claim.releasing}
+    for reason in sorted(set(going.values())):
+        names = [name for name in going if going[name] == reason]
+        report.note(f"gives back {hosts(names)}: {reason}.", code="node-due", nodes=names)
+
+
+def _say_why_its_size_changes(claim: PoolClaim, pool: Pool, report: Report) -> None:
     spec = claim.spec
-    if not spec.has_terms:
-        return
     if spec.until and claim.term and claim.term.reason == "expired":
-        is_news = before is None or before.term != claim.term
-        (report.warn if is_news else report.note)(
-            f"its loan ended on {times.in_words(times.moment(spec.until), spec.timezone)}, so its size is 0.",
-            "To go on with it, move until.",
-            code="loan-ended",
-            input="until",
-        )
+        is_news = pool.before is None or pool.before.term != claim.term
+        say = report.warn if is_news else report.note
+        summary = f"its loan ended on {times.in_words(times.moment(spec.until), spec.timezone)}, so its size is 0."
+        say(summary, "To go on with it, move until.", code="loan-ended", input="until")
     elif any(change.reason in OF_TERMS for change in claim.effects.changes):
-        where = "a window of its schedule is open" if claim.term else "no window of its schedule is open"
-        summary = f"on {times.in_words(observed.now, spec.timezone)} {where}, so its size is {claim.size:,}."
+        state = "a window of its schedule is open" if claim.term else "no window of its schedule is open"
+        summary = f"on {times.in_words(pool.observed.now, spec.timezone)} {state}, so its size is {claim.size:,}."
         report.note(summary, code="scheduled", input="schedule")
-    _warn_of_what_falls_due(claim, observed, report)
 
 
-def _warn_of_what_falls_due(claim: PoolClaim, observed: Observation, report: Report) -> None:
-    """`up` plans again after its preview, and by then the next size may hold."""
-    spec, now = claim.spec, observed.now
-    end = times.moment(spec.until) if spec.until else None
-    fewest, places = len(claim.members), sizing.places_of(spec, claim.members)
+def _warn_of_window_closing(claim: PoolClaim, observed: Observation, report: Report) -> None:
+    """Warn of each time in the next hour at which the schedule lowers the size.
+
+    `up` plans again after its preview, and by then the lower size may hold.
+    """
+    spec, now, fewest = claim.spec, observed.now, len(claim.members)
     for when in takewhile(lambda when: when <= now + times.HOUR, terms.boundaries(spec, now)):
-        if when != end and (size := terms.size_at(spec, when)) is not None and size < fewest:
-            going, fewest = claim.members.keys() - allocation.shrunk(spec, observed.token, places, size, observed), size
-            summary = f"its schedule lowers its size to {size:,} {_when(when, spec, now)}. {_fate(going, claim)}"
-            report.warn(summary, code="falls-due", nodes=going, input="schedule")
-    if end is not None and now < end <= now + times.DAY:
+        size = terms.size_at(spec, when)
+        if size is None or size >= fewest or terms.after_the_end(spec, when):
+            continue
+        going, fewest = shrinking.members_to_drop(spec, claim.members, size, "automatic", observed), size
+        summary = f"its schedule lowers its size to {size:,} {_when(when, spec, now)}. {_fate(going, claim)}"
+        if size:
+            summary += " Idle nodes go first, so that can change with the pods."
+        report.warn(summary, code="falls-due", nodes=going, input="schedule")
+
+
+def _warn_of_loan_ending(claim: PoolClaim, now: int, report: Report) -> None:
+    """Warn if `until` is within a day."""
+    spec = claim.spec
+    if spec.until and now < (end := times.moment(spec.until)) <= now + times.DAY:
         summary = f"its loan ends {_when(end, spec, now)}. {_fate(set(claim.members), claim)}".strip()
         report.warn(summary, "To go on with it, move until.", code="loan-ending", nodes=claim.members, input="until")
 
@@ -58,7 +76,9 @@ def _when(when: int, spec: PoolSpec, now: int) -> str:
 
 
 def _fate(going: set[str], claim: PoolClaim) -> str:
+    """Return a sentence on what an update will do with these members, or "" if there are none."""
     wiped, unlabelled = going & claim.owned, going - claim.owned
     parts = [f"wipes {hosts(wiped)}"] if wiped else []
-    parts += [f"takes the pool's labels off {count(len(unlabelled), 'worker')} of the cluster"] if unlabelled else []
+    if unlabelled:
+        parts.append(f"takes the pool's labels off {count(len(unlabelled), 'worker')} of the cluster")
     return f"Any update from then on {' and '.join(parts)}." if parts else ""

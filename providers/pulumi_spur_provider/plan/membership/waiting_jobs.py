@@ -23,6 +23,7 @@ class _Room:
 
     @classmethod
     def of(cls, nodes: Collection[Node]) -> "_Room":
+        """Return the room that these nodes have."""
         return cls(list(accumulate(sorted((node.machine.gpu_count for node in nodes), reverse=True), initial=0)))
 
     @property
@@ -30,12 +31,20 @@ class _Room:
         return len(self.gpus) - 1
 
     def holds(self, job: WaitingJob) -> bool:
-        # A job with GPUs has some on each of its nodes.
-        return job.nodes <= self.nodes and (not job.gpus or self.gpus[job.nodes - 1] < self.gpus[job.nodes] >= job.gpus)
+        """Return whether there are enough nodes and GPUs for this job. A job with GPUs needs some on each node."""
+        if job.nodes > self.nodes:
+            return False
+        if not job.gpus:
+            return True
+        each_node_has_gpus = self.gpus[job.nodes - 1] < self.gpus[job.nodes]
+        return each_node_has_gpus and self.gpus[job.nodes] >= job.gpus
 
 
 def check(planned: Sequence[Claim], deletions: Sequence[NodeChange], observed: Observation, report: Report) -> None:
-    """`planned` are the program's claims so far. The last one answers for all, as a later pool may give nodes back."""
+    """Warn of waiting jobs that fit into batch before this update, and not after it.
+
+    `planned` are the program's claims so far. The last one answers for all, as a later pool may give nodes back.
+    """
     if observed.program.ends_with(planned[-1].in_words):
         before = _batch_now(planned, observed)
     elif not observed.program.complete:  # none is known to be the last, so each answers for itself
@@ -57,7 +66,10 @@ def check(planned: Sequence[Claim], deletions: Sequence[NodeChange], observed: O
 
 
 def _batch_now(planned: Sequence[Claim], observed: Observation) -> set[str]:
-    """A pool of a new cluster sees the site as that will leave it, with no k0s anywhere yet."""
+    """Return the nodes that are in batch before the update.
+
+    A plan for a new cluster sees no k0s anywhere, so there the old members are those that the cluster's claim wipes.
+    """
     cluster = planned[0]
     is_new = cluster.effects.start and (len(planned) == 1 or not observed.fleet.cluster.components)
     return observed.fleet.nodes.keys() - (cluster.effects.wipe if is_new else observed.fleet.enrolled)
@@ -66,7 +78,10 @@ def _batch_now(planned: Sequence[Claim], observed: Observation) -> set[str]:
 def _batch_after(
     planned: Sequence[Claim], deletions: Sequence[NodeChange], now: set[str], observed: Observation
 ) -> set[str]:
-    """A claim that does not change comes from the state, with the changes of its last update. Those count no more."""
+    """Return the nodes that are in batch once these claims are applied. `now` are those in batch before.
+
+    A claim that does not change comes from the state, with the steps of its last update. Those count no more.
+    """
     owners = observed.record.owners
     wiped = nodes_of(deletions, "wipe").union(*(claim.effects.wipe for claim in planned))
     returned = {name for name in wiped if name not in owners or observed.is_of_this_stack(owners[name])}
@@ -75,6 +90,7 @@ def _batch_after(
 
 
 def _check_seen(queue: Queue | None, report: Report) -> None:
+    """Say so if the queue could not be read, or may show only this caller's jobs."""
     if queue is None:
         summary = "waiting jobs were not checked, as the queue could not be read."
         fix = "If this is planned from a snapshot, take a new one."
@@ -86,18 +102,20 @@ def _check_seen(queue: Queue | None, report: Report) -> None:
 
 
 def _among(names: Collection[str], partitions: tuple[str, ...], observed: Observation) -> list[Node]:
+    """Return those of these nodes that are in one of the partitions. With no partition, any node counts."""
     wanted, nodes = set(partitions), (observed.fleet.nodes[name] for name in names if name in observed.fleet.nodes)
     return [node for node in nodes if not wanted or not wanted.isdisjoint(node.machine.partitions)]
 
 
 def _blocked(jobs: list[WaitingJob], before: list[Node], after: list[Node]) -> list[WaitingJob]:
-    """Those that must now wait for a repair, and those that a repair will no longer help."""
+    """Return the jobs that fit the nodes `before` and not those `after`, counting all nodes or only healthy ones."""
     whole = _Room.of(before), _Room.of(after)
     healthy = tuple(_Room.of([node for node in nodes if node.is_healthy]) for nodes in (before, after))
     return [job for job in jobs if any(was.holds(job) and not now.holds(job) for was, now in (whole, healthy))]
 
 
 def _warning(jobs: list[WaitingJob], before: list[Node], after: list[Node]) -> Diagnostic:
+    """Return the warning for jobs of the same partitions, with how much room those lose."""
     was, now, partitions = _Room.of(before), _Room.of(after), jobs[0].partitions
     where = f"partition {either([quote(name) for name in partitions])}" if partitions else "the fleet"
     left = f"{now.nodes:,} of its {count(was.nodes, 'node')}"

@@ -23,6 +23,8 @@ C = TypeVar("C", bound="Claim")
 
 
 class Member(Part):
+    """One node of a claim: a member, or a node that the claim has dropped."""
+
     machine: Machine
     zone: str | None = None
     role: Literal["controller", "worker", "single"] = "worker"
@@ -37,7 +39,7 @@ class Member(Part):
 
     @property
     def inherited(self) -> bool:
-        """Of one that is being released: no program of this stack dropped it, but a deleted pool left it behind."""
+        """Whether a deleted pool left this dropped node behind, so that no program of this stack dropped it."""
         return self.dropped_in is None
 
     @property
@@ -49,14 +51,15 @@ class Member(Part):
         return self.cause == "automatic" or self.dropped_for in OF_TERMS
 
     def but(self, **changes: Any) -> "Member":
+        """Return a copy with these fields changed."""
         return self.model_copy(update=changes)
 
     def labels_among(self, keys: Iterable[str]) -> list[tuple[str, str]]:
-        """Those of these Spur labels that it has."""
+        """Return the key and the value of each of these Spur labels that it has."""
         return [(key, self.machine.labels[key]) for key in keys if key in self.machine.labels]
 
     def line(self, label_keys: Iterable[str]) -> str:
-        """Its one line in a diff."""
+        """Return its one line in a diff, with the values of these Spur labels."""
         gpus = ", ".join(f"{number} x {kind}" for kind, number in sorted(self.machine.gpus.items()))
         parts = {
             "control plane": self.role == "controller",
@@ -72,10 +75,10 @@ class Member(Part):
 
 
 class Allowance(Part):
-    """What an update may take although a limit is reached: the place of what it gives back."""
+    """The room that an update makes under the limits, by the nodes that it gives back."""
 
     returning: Names = frozenset()
-    # As it was planned. Some of those may have gone by the time that it takes others.
+    # These two are from the time of the plan, as some nodes may have gone by the time that others are taken.
     lent: dict[str, int] = {}  # of each partition that has a floor
     held: dict[str, int] = {}  # the nodes and GPUs of the stack's pools
 
@@ -94,20 +97,23 @@ class Effects(Part):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def enrol(self) -> Names:
+        """The nodes that it enrols."""
         return nodes_of(self.changes, "enrol")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def wipe(self) -> Names:
+        """The nodes that it wipes, also those whose earlier wipe is only unconfirmed."""
         return nodes_of(self.changes, "wipe")
 
     @property
     def newcomers(self) -> frozenset[str]:
+        """The nodes that it enrols for the first time."""
         return nodes_of((change for change in self.changes if change.reason != "drift"), "enrol")
 
     @property
     def due(self) -> frozenset[str]:
-        """The wipes that are known to be still to do."""
+        """The nodes whose wipe is known to be still to do."""
         return nodes_of((change for change in self.changes if change.reason != "unfinished"), "wipe")
 
     def blocked_by(self, *codes: str) -> frozenset[str]:
@@ -116,10 +122,13 @@ class Effects(Part):
 
     @property
     def has_work(self) -> bool:
+        """Whether it enrols, wipes or repairs anything."""
         return bool(self.enrol or self.due or self.repairs)
 
 
 class Claim(Document):
+    """The plan of a cluster or pool: its members, the nodes that it has dropped, and the steps to get there."""
+
     format: int = 3
     spec: MembershipSpec
     resource: str
@@ -132,12 +141,12 @@ class Claim(Document):
     takes: dict[str, str] = {}  # nodes being adopted or moved here, to the token that has them, or ""
     effects: Effects = Effects.model_construct()
     node_names: Naming = SAME_NAMES  # the cluster's
-    anchor: str = ""
+    anchor: str = ""  # the token of this stack's cluster or reference
     retained: bool = False  # it has retain_on_delete
     deleted_with: bool = False  # the program gives it deleted_with, so Pulumi may drop it without deleting it
-    late: bool = False
+    late: bool = False  # it is declared in an `apply`
     limits: Limits = NO_LIMITS  # the cluster's, in the claim that records them
-    term: Term | None = None
+    term: Term | None = None  # the size that stood in for its own when it was planned
 
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -150,11 +159,12 @@ class Claim(Document):
         return self.model_copy(update={"releasing": self.releasing | marked})
 
     def with_effects(self: C, **changes: Any) -> C:
+        """Return the claim with these fields of its effects changed."""
         return self.model_copy(update={"effects": self.effects.model_copy(update=changes)})
 
     @property
     def size(self) -> int | None:
-        """As its terms made it when it was planned. None is every match."""
+        """Its size when it was planned, with a term counted in. None is every match."""
         return self.term.size if self.term else getattr(self.spec, "size", None)
 
     def added_by(self, cause: Cause) -> frozenset[str]:
@@ -163,11 +173,12 @@ class Claim(Document):
 
     @property
     def owned(self) -> frozenset[str]:
+        """The members that it may wipe: all but the workers of the scope that a pool only labels."""
         return frozenset(name for name, member in self.members.items() if not member.borrowed)
 
     @property
     def shown(self) -> dict[str, Member]:
-        """The members once this revision is applied: some that it drops cannot leave yet."""
+        """The members once this revision is applied, with the dropped ones that cannot leave yet."""
         everyone = self.members | {name: member for name, member in self.releasing.items() if member.state == "leaving"}
         return {name: everyone[name] for name in sorted(everyone, key=natural)}
 
@@ -182,6 +193,7 @@ class Claim(Document):
 
     @property
     def lines(self) -> dict[str, str]:
+        """Each shown member's line in a diff."""
         keys = self.shown_labels
         return {name: member.line(keys) for name, member in self.shown.items()}
 
@@ -192,18 +204,21 @@ class Claim(Document):
 
     @property
     def subject(self) -> str:
+        """Its name in a message, such as `pool "training"`."""
         raise NotImplementedError
 
     @property
     def in_words(self) -> str:
-        """As the source or the target of a change."""
+        """Its name as the source or the target of a step."""
         raise NotImplementedError
 
     def holder_of(self, name: str) -> str:
+        """Return who has this member, as the source or the target of a step."""
         is_control_plane = isinstance(self, ClusterClaim) and name in self.control_plane
         return CONTROL_PLANE if is_control_plane else self.in_words
 
     def details(self, update: str = "") -> HolderDetails:
+        """Return what other resources need to know of it, for the owner record. `update` is this run's id."""
         return HolderDetails(
             update=update,
             inputs=self.spec.model_dump(mode="json", exclude_defaults=True),
@@ -216,13 +231,15 @@ class Claim(Document):
 
     @property
     def speaks_for_cluster(self) -> bool:
-        """Whether it is for this claim to tell other stacks of the cluster's `node_names` and `limits`."""
+        """Whether this claim is the one that records the cluster's `node_names` and `limits` for other stacks."""
         raise NotImplementedError
 
     def holder(self) -> Holder:
+        """Return its entry in the owner record."""
         raise NotImplementedError
 
     def outputs(self) -> dict[str, Any]:
+        """Return the outputs that programs see."""
         shown = self.shown
         by_zone = defaultdict(list)
         for name, member in shown.items():
@@ -236,13 +253,15 @@ class Claim(Document):
 
 
 class Rebuild(Part):
-    """Until the old cluster is down, the program can still go back to it."""
+    """What a rebuild replaces. Until the old cluster is down, the program can still go back to it."""
 
     previous: "ClusterClaim"
     drops: Names
 
 
 class ClusterClaim(Claim):
+    """The claim of a cluster, or of a reference to one that another stack owns."""
+
     spec: ClusterSpec
     control_plane: tuple[str, ...] = ()  # the etcd seed first
     origin: Literal["started", "adopted", "referenced"] = "started"
@@ -256,6 +275,7 @@ class ClusterClaim(Claim):
 
     @property
     def has_had_a_record(self) -> bool:
+        """Whether it or a pool has had Kubernetes access, so that there may be an owner record."""
         return self.kubernetes or self.had_access or self.has_pools
 
     @property
@@ -283,6 +303,8 @@ class ClusterClaim(Claim):
 
 
 class PoolClaim(Claim):
+    """The claim of a pool."""
+
     spec: PoolSpec
     home: str = ""  # the token of the cluster, if that is in this stack
     home_is_recorded: bool = False  # whether that cluster writes its token into the owner record
@@ -318,6 +340,7 @@ class PoolClaim(Claim):
 
     @property
     def taints(self) -> list[dict[str, str]]:
+        """Its taints, in the form of its output."""
         return [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in self.spec.taints]
 
     def outputs(self) -> dict[str, Any]:
@@ -325,7 +348,7 @@ class PoolClaim(Claim):
 
 
 class Receipt(Document):
-    """What a membership has seen through. A claim says only what was intended."""
+    """What a membership has completed. A claim says only what was intended."""
 
     format: int = 2
     incarnation: int
@@ -338,10 +361,10 @@ class Receipt(Document):
     awaits_kubeconfig: bool = False  # the cluster was started, and the program's kubeconfig does not open it
 
     def has_released(self, claim: Claim) -> frozenset[str]:
-        """Those of the claim's dropped nodes that are gone."""
+        """Return the claim's dropped nodes that a membership of release 0.2 has removed already."""
         return frozenset(n for n, member in claim.releasing.items() if (n, member.dropped_in) in self.released.items())
 
     def covers(self, claim: Claim) -> bool:
-        """Whether this claim is still about the cluster that we saw."""
+        """Return whether this claim is about the cluster that the membership last worked on."""
         same = (self.incarnation, self.adoptions) == (claim.incarnation, claim.adoptions)
         return same and not self.awaits_kubeconfig

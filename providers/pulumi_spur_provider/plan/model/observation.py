@@ -24,6 +24,8 @@ class Unmanaged:
 
 @dataclass(frozen=True)
 class Unreachable:
+    """There is Kubernetes access, and the API server could not be read."""
+
     why: str
 
 
@@ -33,6 +35,8 @@ class NotStarted:
 
 
 class Owner(Enum):
+    """Who owns a node, as the claim that asks sees it."""
+
     OURS = auto()
     THEIRS = auto()
     NOBODY = auto()
@@ -45,11 +49,13 @@ def _no_clock() -> int:
 
 @dataclass(frozen=True)
 class Observation:
+    """All that one plan, or one step of an update, goes by."""
+
     fleet: Fleet
     token: str  # the id of the claim that is asking
     kubernetes: Seen | Unmanaged | Unreachable | NotStarted = NotStarted()
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
-    daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None if they may not be read
+    daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None in a snapshot that does not have them
     clock: Callable[[], int] = _no_clock  # asked only for terms, for reservations, and to date new members
     queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
     command: Callable[[], Command] = lambda: UNREAD  # asked only before a wipe
@@ -67,41 +73,47 @@ class Observation:
 
     @cached_property
     def now(self) -> int:
-        """In Unix seconds."""
+        """The controller's time, in Unix seconds."""
         return self.clock()
 
     def term_of(self, spec: MembershipSpec) -> terms.Term | None:
+        """Return the term that a pool's `until` or `schedule` sets now, if any."""
         return terms.in_force(spec, self.now) if isinstance(spec, PoolSpec) and spec.has_terms else None
 
     def size_of(self, spec: MembershipSpec) -> int | None:
-        """As its terms make it now. None is every match."""
+        """Return the size that these inputs give now, with their terms counted in. None is every match."""
         return term.size if (term := self.term_of(spec)) else getattr(spec, "size", None)
 
     @property
     def seen(self) -> Seen | None:
+        """Kubernetes, if it could be read."""
         return self.kubernetes if isinstance(self.kubernetes, Seen) else None
 
     @property
     def unreachable(self) -> str | None:
+        """Why Kubernetes could not be read, if there is access and it failed."""
         return self.kubernetes.why if isinstance(self.kubernetes, Unreachable) else None
 
     @property
     def has_access(self) -> bool:
+        """Whether there is a kubeconfig, or will be one once the cluster runs."""
         return not isinstance(self.kubernetes, Unmanaged)
 
     @cached_property
     def record(self) -> OwnerRecord:
-        """The entries that are known, which are none unless Kubernetes was seen. `owner` tells that from no entry."""
+        """The owner record, which is empty if Kubernetes was not read. `owner` tells that from an absent entry."""
         return self.seen.record if self.seen else OwnerRecord()
 
     def with_record(self, record: OwnerRecord) -> "Observation":
+        """Return this observation with another owner record."""
         return replace(self, kubernetes=replace(self.seen or Seen(), record=record))
 
     def of_a_new_cluster(self, fleet: Fleet) -> "Observation":
+        """Return this observation for a cluster that is yet to start, so with nothing read from Kubernetes."""
         return replace(self, fleet=fleet, kubernetes=NotStarted() if self.has_access else Unmanaged())
 
     def owner(self, name: str, *, as_cluster: bool = False) -> Owner:
-        """Of a node that our claim names."""
+        """Return who owns a node that the asking claim names."""
         if self.seen is None:
             return Owner.UNKNOWN
         record = self.seen.record
@@ -115,10 +127,11 @@ class Observation:
         return Owner.OURS if unrecorded and labelled else Owner.NOBODY
 
     def may_be_ours(self, name: str, *, as_cluster: bool = False) -> bool:
-        """Enough to go on naming a node, and never enough to wipe it."""
+        """Return whether the node is ours or its owner is not known. That is enough to keep it, never to wipe it."""
         return self.owner(name, as_cluster=as_cluster) in (Owner.OURS, Owner.UNKNOWN)
 
     def is_of_this_stack(self, token: str) -> bool:
+        """Return whether this entry of the owner record belongs to the stack that is running."""
         holder = self.record.holders[token]
         # Stacks in different backends can share a name, but only one of them owns the cluster.
         owns_cluster = holder.kind == "cluster" or bool(holder.home)
@@ -134,20 +147,22 @@ class Observation:
 
     @cached_property
     def _stack_names(self) -> set[str]:
-        """Today's, and the one on record if the stack has been renamed."""
+        """This stack's name, and the one on record if the stack has been renamed."""
         return {self.stack} | {
             each.stack for token, each in self.record.holders.items() if self._is_anchored_here(token)
         }
 
     def _is_anchored_here(self, token: str) -> bool:
+        """Return whether this entry is this stack's cluster, or names that cluster or reference as its own."""
         details = self.record.details.holders.get(token)
         return bool(self.anchor) and self.anchor in (token, self.record.holders[token].home, details and details.anchor)
 
     def node(self, name: str) -> NodeObject | None:
-        """The Node of the machine that Spur knows by this name."""
+        """Return the Node of the machine that Spur knows by this name."""
         return self.seen.nodes.get(self.node_names.of(name)) if self.seen else None
 
     def has_joined(self, name: str) -> bool:
+        """Return whether a kubelet has ever taken this machine's Node."""
         return (node := self.node(name)) is not None and node.joined
 
     @cached_property

@@ -85,6 +85,11 @@ class OwnerRecord(SharedDocument):
         return upgrades.owner_record(data)
 
     @cached_property
+    def size_in_bytes(self) -> int:
+        """What it takes of its ConfigMap when it is indented, as release 0.2 writes it."""
+        return len(self.dump(indent=1, without="details")) + len(self.details.dump(indent=1))
+
+    @cached_property
     def owners(self) -> dict[str, str]:
         """The token of the claim that owns each node."""
         return {name: token for token, holder in self.holders.items() for name in holder.nodes}

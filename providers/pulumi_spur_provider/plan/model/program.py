@@ -22,6 +22,8 @@ _NO_PART_IN_CHOOSING = frozenset(
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
+    """One cluster, reference or pool, as the program declares it."""
+
     kind: Literal["cluster", "reference", "pool"]
     resource: str
     given: dict[str, Any] = field(default_factory=dict)
@@ -32,11 +34,12 @@ class Declaration:
 
     @cached_property
     def spec(self) -> MembershipSpec | None:
-        """Of the known inputs. None if one is malformed, which its own plan reports."""
+        """The spec of its known inputs. None if one is malformed, which its own plan reports."""
         return inputs.parse(PoolSpec if self.kind == "pool" else ClusterSpec, self.given, Report())
 
     @property
     def holder(self) -> str:
+        """Its name as the source or the target of a step."""
         return pool_holder(self.name) if self.kind == "pool" else CLUSTER
 
     @property
@@ -45,7 +48,7 @@ class Declaration:
         return bool(self.unknown - _NO_PART_IN_CHOOSING)
 
     def agrees_with(self, planned: MembershipSpec) -> bool:
-        """Whether that spec is this one, in all the inputs that are known."""
+        """Return whether that spec equals this one in all the inputs that are known."""
         if self.spec is None or type(self.spec) is not type(planned):
             return False
         ours, theirs = (spec.model_dump(mode="json", exclude={*self.unknown}) for spec in (self.spec, planned))
@@ -56,19 +59,27 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Program:
+    """The declarations of one run, in their order."""
+
     declarations: tuple[Declaration, ...] = ()
     complete: bool = False  # else its body is still running, and a pool that is absent may yet come
 
     def of_kind(self, *kinds: str) -> list[Declaration]:
+        """Return the declarations of these kinds."""
         return [declaration for declaration in self.declarations if declaration.kind in kinds]
 
+    def declares_late(self, pool_name: str) -> bool:
+        """Return whether the pool of this name is declared in an `apply`."""
+        return any(each.late and each.name == pool_name for each in self.of_kind("pool"))
+
     def ends_with(self, holder: str) -> bool:
-        """Whether this is the last claim to be planned, and so the one that knows all the others."""
+        """Return whether this holder's claim is the last to be planned, and so knows all the others."""
         return self.complete and [each.holder for each in self.of_kind("cluster", "pool")[-1:]] == [holder]
 
 
 @lru_cache(maxsize=8)  # every resource sends it
 def read(text: str) -> Program:
+    """Return the program from the JSON that the SDK sends."""
     document = json.loads(text)
     return Program(tuple(_declaration(**each) for each in document["declarations"]), document["complete"])
 

@@ -30,6 +30,11 @@ class Document(Part):
         data = self.model_dump(mode="json", exclude={without})
         return json.dumps(data, indent=indent, separators=None if indent else (",", ":"), sort_keys=True)
 
+    def dump_shortest(self, without: str = "") -> str:
+        """Return the JSON text with no spaces, and without the fields that have their defaults."""
+        data = self.model_dump(mode="json", exclude={without}, exclude_defaults=True)
+        return json.dumps(data | {"format": self.format}, separators=(",", ":"), sort_keys=True)
+
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
         """Return the raw data of any format in today's, by calling this kind's function in `upgrades`.

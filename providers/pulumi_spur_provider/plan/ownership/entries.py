@@ -29,3 +29,17 @@ def _token_of(declared: Declaration, holders: dict[str, Holder], observed: Obser
         if holder.kind == declared.kind and holder.resource in declared.aliases:
             return token
     return None
+
+
+def absent_pools(observed: Observation) -> list[str]:
+    """Return the tokens of this stack's pools that are on record and not in the program."""
+    declared = set(tokens_of(observed).values())
+    pools = [token for token, holder in sorted(observed.record.holders.items()) if holder.kind == "pool"]
+    ours = [token for token in pools if token == observed.token or observed.is_of_this_stack(token)]
+    return [token for token in ours if token not in declared]
+
+
+def may_yet_be_declared(token: str, observed: Observation) -> bool:
+    """Return whether an absent pool may still come: the program is still running, or declared it in an `apply`."""
+    details = observed.record.details.holders.get(token)
+    return not observed.program.complete or (details is not None and details.late)

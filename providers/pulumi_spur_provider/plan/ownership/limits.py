@@ -1,5 +1,6 @@
 """The cluster's `limits`. They refuse growth only: in a plan, and again in the compare-and-swap that records it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from ..model.claims import Allowance, Claim, PoolClaim
@@ -7,14 +8,13 @@ from ..model.observation import Observation
 from ..specs import amounts
 from ..specs.loans import Limits, Quota
 from ..syntax.diagnostics import Diagnostic, Report, count, hint, hosts, quote
-from .allocation import allocate
 
 IN_WORDS = {"batch-floor": "the cluster's batch_floor", "stack-limit": "the cluster's limit for this stack"}  # by code
 _FIX = "Ask for fewer, or have the cluster's limits changed."
 
 
 def check_partitions(limits: Limits, old: Limits, observed: Observation, report: Report) -> None:
-    """A floor under a misspelt name would protect nothing."""
+    """Refuse a new floor for a partition that has no nodes. Under a misspelt name it would protect nothing."""
     if not (new := limits.batch_floor.keys() - old.batch_floor.keys()):
         return
     known = {partition for machine in observed.fleet.machines.values() for partition in machine.partitions}
@@ -25,32 +25,22 @@ def check_partitions(limits: Limits, old: Limits, observed: Observation, report:
 
 
 def grows(claim: Claim, observed: Observation) -> bool:
+    """Return whether the claim has a node that the owner record does not give it yet."""
     return any(observed.record.owners.get(name) != observed.token for name in claim.owned)
 
 
-def allowance(planned: Sequence[Claim], limits: Limits, observed: Observation, *, is_asked_for: bool) -> Allowance:
-    """Only an edit counts on what later resources are foreseen to give back. Other growth can wait to see that."""
-    returning = frozenset[str]().union(*(claim.effects.due for claim in planned))
+def allowance(returning: frozenset[str], planned: Sequence[Claim], limits: Limits, observed: Observation) -> Allowance:
+    """Return the nodes whose place may be taken, with what is lent and held now. Some may go before the others come."""
+    bounds = _bounds(limits.quota_of(observed.stack))
     return Allowance(
-        returning=returning | _foreseen(planned, observed) if is_asked_for else returning,
+        returning=returning,
         lent={partition: len(_lent(observed) & _nodes_of(partition, observed)) for partition in limits.batch_floor},
-        held={
-            unit: _total(unit, _in_our_pools(observed), planned, observed)
-            for unit, _ in _bounds(limits.quota_of(observed.stack))
-        },
+        held={unit: _total(unit, _in_our_pools(observed), planned, observed) for unit, _ in bounds},
     )
 
 
-def _foreseen(planned: Sequence[Claim], observed: Observation) -> set[str]:
-    allocation, record = allocate(observed, planned), observed.record
-    stuck = {name for claim in planned for name, member in claim.releasing.items() if member.state == "leaving"}
-    # One that is down cannot leave yet, and must be replaceable all the same.
-    staying = record.dropped.union(allocation.takers, allocation.tied, (n for n in stuck if not observed.fleet.down(n)))
-    return {name for name, token in allocation.dropped.items() if record.owners.get(name) == token} - staying
-
-
 def exceeded(claim: Claim, earlier: Sequence[Claim], limits: Limits, observed: Observation) -> list[Diagnostic]:
-    """The limits that this claim's growth breaks, after that of the `earlier` ones."""
+    """Return an error for each limit that this claim's growth breaks, after that of the `earlier` claims."""
     planned = [*earlier, claim]
     found = list(_under_floors(claim, planned, limits, observed))
     if isinstance(claim, PoolClaim):  # a cluster's own scope is no loan to a stack
@@ -59,16 +49,18 @@ def exceeded(claim: Claim, earlier: Sequence[Claim], limits: Limits, observed: O
 
 
 def broken(limits: Limits, observed: Observation) -> list[Diagnostic]:
-    """Those that do not hold now, whoever or whatever broke them."""
-    found, record = [], observed.record
+    """Return a warning for each limit that does not hold now, whatever broke it."""
+    found = []
     for partition, floor in sorted(limits.batch_floor.items()):
         left, least = _batch_and_floor(partition, floor, _lent(observed), observed)
         if left < least:
             summary = f"partition {quote(partition)} has {_in_batch(left, least, floor)}."
             found.append(Diagnostic("warning", "batch-floor", summary, "Give nodes back, or repair some."))
-    pools = [holder for holder in record.holders.values() if holder.kind == "pool"]
-    for stack in sorted({pool.stack for pool in pools}):
-        names = frozenset(name for pool in pools if pool.stack == stack for name in pool.nodes)
+    by_stack: dict[str, frozenset[str]] = defaultdict(frozenset)
+    for holder in observed.record.holders.values():
+        if holder.kind == "pool":
+            by_stack[holder.stack] |= holder.nodes
+    for stack, names in sorted(by_stack.items()):
         for unit, most in _bounds(limits.quota_of(stack)):
             if (total := _total(unit, names, (), observed)) > most:
                 summary = f"stack {stack} has {count(total, unit)}, and its limit is {most:,}."
@@ -77,7 +69,7 @@ def broken(limits: Limits, observed: Observation) -> list[Diagnostic]:
 
 
 def _lent(observed: Observation) -> frozenset[str]:
-    """With the nodes that a pool has recorded and is about to enrol."""
+    """Return the nodes that are in the cluster, and those that a pool has recorded and is about to enrol."""
     return observed.fleet.enrolled.union(observed.record.owners)
 
 
@@ -99,6 +91,10 @@ def _in_our_pools(observed: Observation) -> set[str]:
 def _under_floors(
     claim: Claim, planned: Sequence[Claim], limits: Limits, observed: Observation
 ) -> Iterator[Diagnostic]:
+    """Yield an error for each partition from which the claim takes nodes, and which then falls under its floor.
+
+    A swap passes, as it leaves no more nodes lent than there were.
+    """
     before, allowed, owners = _lent(observed), claim.effects.allowance, observed.record.owners
     # One that has gone already may be another stack's by now.
     returning = {name for name in allowed.returning if name not in owners or _is_ours(owners[name], observed)}
@@ -107,7 +103,8 @@ def _under_floors(
         there = _nodes_of(partition, observed)
         taken = (claim.owned - before) & there
         left, least = _batch_and_floor(partition, floor, after, observed)
-        if taken and len(after & there) > max(len(before & there), allowed.lent.get(partition, 0)) and left < least:
+        lends_more = len(after & there) > max(len(before & there), allowed.lent.get(partition, 0))
+        if taken and lends_more and left < least:
             summary = (
                 f"cannot take {hosts(taken)}: partition {quote(partition)} would be left with "
                 f"{_in_batch(left, least, floor)}."
@@ -116,6 +113,7 @@ def _under_floors(
 
 
 def _batch_and_floor(partition: str, floor: int | str, lent: Collection[str], observed: Observation) -> tuple[int, int]:
+    """Return how many healthy nodes the partition has that are not `lent`, and how many its floor asks for."""
     healthy = [
         n for n, node in observed.fleet.nodes.items() if node.is_healthy and partition in node.machine.partitions
     ]
@@ -130,6 +128,10 @@ def _in_batch(left: int, least: int, floor: int | str) -> str:
 def _over_quota(
     claim: PoolClaim, planned: Sequence[Claim], quota: Quota, observed: Observation
 ) -> Iterator[Diagnostic]:
+    """Yield an error for each unit, nodes or GPUs, in which the claim takes the stack over its quota.
+
+    A swap passes, as it leaves the stack with no more than it had.
+    """
     before, allowed = _in_our_pools(observed), claim.effects.allowance
     after = (before - allowed.returning).difference(*(each.owned for each in planned))
     after = after.union(*(each.owned for each in planned if isinstance(each, PoolClaim)))
@@ -145,10 +147,12 @@ def _over_quota(
 
 
 def _bounds(quota: Quota) -> list[tuple[str, int]]:
+    """Return each unit that the quota limits, with its limit."""
     return [(unit, most) for unit, most in (("node", quota.nodes), ("GPU", quota.gpus)) if most is not None]
 
 
 def _total(unit: str, names: Collection[str], planned: Sequence[Claim], observed: Observation) -> int:
+    """Return how many of this unit, nodes or GPUs, these nodes come to."""
     if unit == "node":
         return len(names)
     # Spur forgets a node while it reboots.

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from ..model.claims import Claim, PoolClaim
 from ..model.objects import NodeObject
 from ..model.observation import Observation
+from ..model.owners import Holder
 from ..model.pods import Pod
 from ..nodes import node_objects, removal
 from ..ownership import entries, renames
@@ -17,30 +18,31 @@ from .case import Case, Rule
 
 
 def check(claim: Claim, before: Claim | None, observed: Observation, report: Report) -> None:
-    """For the claim that takes the nodes, which alone knows what they become."""
-    by_giver = defaultdict(list)
-    for name, token in claim.takes.items():
-        if token in observed.record.holders:
-            by_giver[token].append(name)
-    for token, names in by_giver.items():
+    """Check the nodes that a claim takes from other holders. Only the taker knows what they become."""
+    for token, names in _by_giver(claim, observed).items():
         holder = observed.record.holders[token]
         if not observed.is_of_this_stack(token):
-            pods = _pods(names, observed, Removal())
-            there = f", where {some(map(str, pods))} run{'s' if len(pods) == 1 else ''}" if pods else ""
-            fix = "Agree that with its owners, or exclude them."
-            report.warn(f"takes {hosts(names)} from {holder}{there}.", fix, code="takeover", nodes=names, input="adopt")
+            _warn_of_takeover(names, holder, observed, report)
             continue
         is_rename = before is None and claim.spec.adopt and renames.held_by(token, observed) == set(names)
-        policy = _policy_of(token, observed)
-        giver = f"{holder.kind} {quote(holder.name)}"
+        policy, giver = _policy_of(token, observed), f"{holder.kind} {quote(holder.name)}"
         if not is_rename:
             _check_givers_limit(token, names, policy, observed, report)
         evicted, displaced = _unsettled_pods(claim, names, policy, observed)
-        blocked = _blocked(
-            names, evicted, rulebook.FOR_A_NEW_TAINT if is_rename else rulebook.FOR_A_MOVE, policy, observed
-        )
+        rules = rulebook.FOR_A_NEW_TAINT if is_rename else rulebook.FOR_A_MOVE
+        blocked = _blocked(names, evicted, rules, policy, observed)
         preview.refuse(blocked, report, f"take {{}} from {giver}", whose_setting=giver)
         _warn_of_pods(names, evicted, displaced, report)
+
+
+def blocked_nodes(claim: Claim, observed: Observation) -> set[str]:
+    """Return the nodes that the claim takes from other holders, and whose move a rule blocks."""
+    found: set[str] = set()
+    for token, names in _by_giver(claim, observed).items():
+        policy = _policy_of(token, observed)
+        evicted, _ = _unsettled_pods(claim, names, policy, observed)
+        found.update(_blocked(names, evicted, rulebook.FOR_A_MOVE, policy, observed))
+    return found
 
 
 def check_new_taints(claim: PoolClaim, before: PoolClaim | None, observed: Observation, report: Report) -> None:
@@ -59,22 +61,40 @@ def check_new_taints(claim: PoolClaim, before: PoolClaim | None, observed: Obser
         preview.refuse(blocked, report, f"put the taint {some(new or evicting)} on {{}}")
 
 
+def _by_giver(claim: Claim, observed: Observation) -> dict[str, list[str]]:
+    """Return the nodes that the claim takes, by the token of the holder that has them."""
+    by_giver = defaultdict(list)
+    for name, token in claim.takes.items():
+        if token in observed.record.holders:
+            by_giver[token].append(name)
+    return by_giver
+
+
+def _warn_of_takeover(names: list[str], holder: Holder, observed: Observation, report: Report) -> None:
+    pods = _pods(names, observed, Removal())
+    there = f", where {some(map(str, pods))} run{'s' if len(pods) == 1 else ''}" if pods else ""
+    fix = "Agree that with its owners, or exclude them."
+    report.warn(f"takes {hosts(names)} from {holder}{there}.", fix, code="takeover", nodes=names, input="adopt")
+
+
 def _blocked(
     names: list[str], evicted: list[Pod], rules: Sequence[Rule], policy: Removal, observed: Observation
 ) -> preview.Blockers:
+    """Return the blockers of each of these nodes, which stay in the cluster while new taints evict some pods."""
     going, tainted_out = frozenset(names), tuple(evicted)
     cases = (Case(name, observed, policy, Asked("the program"), going, tainted_out=tainted_out) for name in names)
     return {case.name: found for case in cases if (found := rulebook.blockers(case, rules))}
 
 
 def _policy_of(token: str, observed: Observation) -> Removal:
-    """The program's if that is known, else the record's, else one that waives nothing."""
+    """Return a giver's `removal`: the program's if that is known, else the record's, else one that waives nothing."""
     giver = next((each for each, found in entries.tokens_of(observed).items() if found == token), None)
     spec = giver.spec if giver and "removal" not in giver.unknown else observed.record.spec_of(token)
     return spec.removal if spec else Removal()
 
 
 def _check_givers_limit(token: str, names: list[str], policy: Removal, observed: Observation, report: Report) -> None:
+    """Refuse to take more nodes than the giver's `removal.max_nodes` lets go in one update."""
     holder = observed.record.holders[token]
     giver = f"{holder.kind} {quote(holder.name)}"
     held, old = len(renames.held_by(token, observed)), observed.record.spec_of(token)
@@ -127,9 +147,10 @@ def _pods(names: Collection[str], observed: Observation, policy: Removal) -> lis
 
 
 def is_evicted(pod: Pod, node: NodeObject, becomes: NodeObject) -> bool:
+    """Return whether the Node gets a NoExecute taint that this pod does not tolerate."""
     return any(t.effect == "NoExecute" and t not in node.taints and not pod.tolerates(t) for t in becomes.taints)
 
 
 def is_displaced(pod: Pod, node: NodeObject, becomes: NodeObject) -> bool:
-    """Whether it runs on, although it could no longer be put there."""
+    """Return whether the pod runs on, although it could no longer be put on this Node."""
     return node.suits(pod) and not becomes.suits(pod)

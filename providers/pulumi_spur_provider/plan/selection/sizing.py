@@ -1,4 +1,4 @@
-"""Which nodes a pool gains or loses when its size changes. Its own plan and the foresight of others both ask here."""
+"""Growing and shrinking by place: over zones, or in the fewest racks for a pool that packs."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -12,15 +12,17 @@ Places = Mapping[str, str | None]  # each node's rack if the pool packs, and els
 
 
 def place(spec: PoolSpec, machine: Machine, zone_label: str | None) -> str | None:
+    """Return the machine's rack if the pool packs, and else its zone."""
     return (machine.labels.get(spec.pack_by) or None) if spec.pack_by else machine.zone(zone_label)
 
 
 def places_of(spec: PoolSpec, members: Mapping[str, Member]) -> Places:
+    """Return each member's rack if the pool packs, and else its zone."""
     return {name: place(spec, each.machine, None) if spec.packs else each.zone for name, each in members.items()}
 
 
 def added(members: Places, tiers: Iterable[Places], size: int, cost: Callable[[str], Any], *, packs: bool) -> list[str]:
-    """Each tier is used up before the next is touched."""
+    """Return the nodes that bring the members up to `size`. Each tier is used up before the next is touched."""
     grow, places = racks.grow if packs else spread.grow, dict(members)
     for tier in tiers:
         candidates = [(name, where) for name, where in tier.items() if name not in places]
@@ -29,7 +31,7 @@ def added(members: Places, tiers: Iterable[Places], size: int, cost: Callable[[s
 
 
 def kept(members: Places, tiers: Iterable[Collection[str]], size: int, *, packs: bool) -> set[str]:
-    """All of one tier go before any of the next."""
+    """Return the members that are left at `size`. All of one tier go before any of the next."""
     left = dict(members)
     for tier in tiers:
         surplus = max(len(left) - size, 0)

@@ -1,12 +1,12 @@
 """Who has each node, since when, why and until when. It needs no program: only Spur and the owner record."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Literal
 
+from ..choice import reasons
 from ..model import fleet_summary, terms
-from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE
+from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, Reason
 from ..model.observation import Observation
 from ..model.owners import Holder
 from ..model.stored import NewerFormatError
@@ -27,23 +27,26 @@ _MOST_BOUNDARIES = 1000  # that are looked through for a change of size
 class Entry:
     """A cluster or pool on record, and what its terms come to now."""
 
+    token: str
     holder: Holder
     spec: MembershipSpec | None  # None if another release wrote it
     size: int | None = None  # None is every match
+    due: dict[str, Reason] = field(default_factory=dict)  # the nodes that an automatic reason gives back
     next_size: tuple[int, int | None] | None = None  # when its terms next change that, and to what
     due_back: int | None = None  # when it is to have no node. None if never
 
     @property
     def pool_spec(self) -> PoolSpec | None:
+        """Its inputs, if it is a pool and they are known."""
         return self.spec if isinstance(self.spec, PoolSpec) else None
 
 
 @dataclass(frozen=True)
 class Holding:
-    """One node."""
+    """One node: who has it, since when, and how it is doing."""
 
     name: str
-    holder: str  # in the words of the census
+    holder: str  # in words, such as "batch" or "pool training"
     entry: Entry | None = None
     since: int | None = None
     stage: Stage | None = None  # None in batch, and where the record could not be read
@@ -53,11 +56,14 @@ class Holding:
 
     @property
     def is_dropped(self) -> bool:
+        """Whether it is on its way back to batch."""
         return self.stage in ("leaving", "removing")
 
 
 @dataclass(frozen=True)
 class Partition:
+    """One of Spur's partitions, and what is lent from it."""
+
     name: str
     nodes: int
     gpus: int
@@ -70,6 +76,8 @@ class Partition:
 
 @dataclass(frozen=True)
 class Holdings:
+    """All that `pulumi-spur fleet` shows."""
+
     observed: Observation
     entries: tuple[Entry, ...]  # the cluster first
     nodes: dict[str, Holding]  # in natural order
@@ -78,10 +86,12 @@ class Holdings:
 
     @property
     def is_complete(self) -> bool:
+        """Whether the owners are known: the owner record was read, or no cluster runs."""
         return self.observed.seen is not None or not self.observed.fleet.cluster.running
 
 
 def list_holdings(observed: Observation) -> Holdings:
+    """Return who has each node of the fleet, with every entry of the owner record and every partition."""
     record = observed.record
     entries = {token: _entry(token, observed) for token in record.holders}
     held = fleet_summary.holders(observed.fleet, record if observed.seen else None)
@@ -95,59 +105,94 @@ def list_holdings(observed: Observation) -> Holdings:
     return Holdings(observed, tuple(in_order), nodes, _partitions(nodes, limits or Limits(), observed), limits)
 
 
+def due_at(when: int, token: str, spec: PoolSpec, observed: Observation) -> reasons.Due:
+    """Return what the automatic reasons ask at this Unix time of the pool that has this entry in the owner record."""
+    nodes = observed.record.holders[token].all_nodes
+    return reasons.due(reasons.PoolFacts(spec, token, nodes, observed, lambda: when))
+
+
 def _entry(token: str, observed: Observation) -> Entry:
-    holder, spec = observed.record.holders[token], observed.record.spec_of(token)
+    """Return an entry of the owner record. For a pool, work out what is due now and when its terms next change."""
+    holder, spec, now = observed.record.holders[token], observed.record.spec_of(token), observed.now
     if not isinstance(spec, PoolSpec):
-        return Entry(holder, spec)
+        return Entry(token, holder, spec)
+    due = due_at(now, token, spec, observed)
+    size = due.size_of(spec)
     if not spec.has_terms:
-        return Entry(holder, spec, spec.size)
-    now, size = observed.now, observed.size_of(spec)
+        return Entry(token, holder, spec, size, due.nodes)
     later = ((when, terms.size_at(spec, when)) for when in islice(terms.boundaries(spec, now), _MOST_BOUNDARIES))
     next_size = next((each for each in later if each[1] != size), None)
-    due_back = terms.loan_end(spec, now) if size != 0 else min(now, times.moment(spec.until) if spec.until else now)
-    return Entry(holder, spec, size, next_size, due_back)
+    if size == 0:
+        due_back = min(now, times.moment(spec.until)) if spec.until else now
+        return Entry(token, holder, spec, size, due.nodes, next_size, due_back)
+    return Entry(token, holder, spec, size, due.nodes, next_size, terms.loan_end(spec, now))
 
 
 def _holding(name: str, holder: str, entries: dict[str, Entry], observed: Observation) -> Holding:
-    record, status = observed.record, observed.fleet.cluster
+    """Return who has this node and how far along it is. `holder` is who has it by Spur's list of members."""
+    record = observed.record
     if observed.seen is None:
         return Holding(name, holder)
     owner = record.owners.get(name, "")
-    details = record.details.holders.get(owner)
-    dropped = name in record.abandoned or (details is not None and name in details.releasing)
     # A pool records a node just before it enrols it, and strikes it off just after it has gone.
-    if holder == BATCH and (dropped or not owner):
+    if holder == BATCH and (not owner or _is_dropped(name, observed)):
         return Holding(name, BATCH)
-    token = record.pools.get(name) or owner or (record.cluster if holder in (CLUSTER, CONTROL_PLANE) else None) or ""
-    entry, since = entries.get(token), record.since.get((token, name))
-    has_kubelet = holder != BATCH and (name not in status.control_plane or status.single)
-    condition = readiness.condition(observed.node(name)) if has_kubelet else None
-    waits = node_objects.is_waiting(observed.node(name))
-    unproven = holder == BATCH or condition == "never registered"
-    timeout = entry.spec.timeout if entry and entry.spec else _DEFAULT_TIMEOUT
-    is_starting = since is not None and observed.now < since + timeout and (unproven or condition == "not Ready")
+    is_clusters = holder in (CLUSTER, CONTROL_PLANE)
+    token = record.pools.get(name) or owner or (is_clusters and record.cluster) or ""
+    holding = Holding(
+        name,
+        entries[owner].holder.in_words if holder == BATCH else holder,
+        entries.get(token),
+        record.since.get((token, name)),
+        condition=_condition(name, observed) if holder != BATCH else None,
+        waits_for_jobs=node_objects.is_waiting(observed.node(name)),
+    )
+    return _with_stage(holding, observed, is_enrolled=holder != BATCH)
+
+
+def _with_stage(node: Holding, observed: Observation, *, is_enrolled: bool) -> Holding:
+    """Return the node with its stage, and with whether the update that adds it may still be waiting for it."""
+    details = observed.record.details
+    has_not_joined = not is_enrolled or node.condition == "never registered"
+    timeout = node.entry.spec.timeout if node.entry and node.entry.spec else _DEFAULT_TIMEOUT
+    is_new = node.since is not None and observed.now < node.since + timeout
+    is_starting = is_new and (has_not_joined or node.condition == "not Ready")
 
     stage: Stage = "member"
-    if name in record.details.removing and observed.now < record.details.removing_until.get(name, 0):
+    if node.name in details.removing and observed.now < details.removing_until.get(node.name, 0):
         stage = "removing"
-    elif dropped:
+    elif _is_dropped(node.name, observed):
         stage = "leaving"
-    elif entry and (waits or unproven or is_starting):
+    elif node.entry and (node.waits_for_jobs or has_not_joined or is_starting):
         stage = "joining"
-    in_words = entries[owner].holder.in_words if holder == BATCH else holder
-    return Holding(name, in_words, entry, since, stage, condition, is_starting, waits)
+    return replace(node, stage=stage, is_starting=is_starting)
+
+
+def _is_dropped(name: str, observed: Observation) -> bool:
+    """Return whether the node's owner has dropped it, or its pool was deleted."""
+    record = observed.record
+    details = record.details.holders.get(record.owners.get(name, ""))
+    return name in record.abandoned or (details is not None and name in details.releasing)
+
+
+def _condition(name: str, observed: Observation) -> readiness.Condition | None:
+    """Return the condition of a member's Node, or None for a control plane that has no kubelet."""
+    status = observed.fleet.cluster
+    has_kubelet = name not in status.control_plane or status.single
+    return readiness.condition(observed.node(name)) if has_kubelet else None
 
 
 def _partitions(nodes: dict[str, Holding], limits: Limits, observed: Observation) -> tuple[Partition, ...]:
-    members = defaultdict[str, list[str]](list, {partition: [] for partition in limits.batch_floor})
+    """Return each partition that has nodes or a floor, with what is lent from it."""
+    members: dict[str, list[str]] = {partition: [] for partition in limits.batch_floor}
     for name, machine in observed.fleet.machines.items():
         for partition in machine.partitions:
-            members[partition].append(name)
-    found = []
+            members.setdefault(partition, []).append(name)
+    fleet, found = observed.fleet, []
     for partition, names in sorted(members.items()):
         lent = frozenset(name for name in names if nodes[name].holder != BATCH)
-        healthy = {name for name in names if observed.fleet.nodes[name].is_healthy}
-        gpus, lent_gpus = (sum(observed.fleet.machines[name].gpu_count for name in each) for each in (names, lent))
+        healthy = {name for name in names if fleet.nodes[name].is_healthy}
+        gpus, lent_gpus = (sum(fleet.machines[name].gpu_count for name in each) for each in (names, lent))
         floor = limits.batch_floor.get(partition)
         least = None if floor is None else amounts.at_least(floor, len(healthy))
         found.append(Partition(partition, len(names), gpus, lent, lent_gpus, len(healthy - lent), floor, least))

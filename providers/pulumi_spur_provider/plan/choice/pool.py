@@ -1,0 +1,73 @@
+"""All that the chooser knows of a pool."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..model.claims import PoolClaim
+from ..model.fleet import Machine
+from ..model.observation import Observation
+from ..selection import selection
+from ..specs.specs import PoolSpec
+from . import reasons
+from .availability import Availability, Neighbours
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A pool whose members are to be chosen.
+
+    In the pool's own plan, `before` comes from Pulumi's state. When another plan foresees the pool, `before` comes from
+    the owner record. Nothing else differs.
+    """
+
+    spec: PoolSpec
+    before: PoolClaim | None
+    neighbours: Neighbours
+    observed: Observation
+
+    @cached_property
+    def machines(self) -> Mapping[str, Machine]:
+        """The fleet's machines, with those that the last plans remember and Spur has forgotten."""
+        remembered = (self.before.releasing, self.before.members) if self.before else ()
+        return selection.inventory(self.observed.fleet, self.neighbours.cluster.members, *remembered)
+
+    @cached_property
+    def availability(self) -> Availability:
+        """Which nodes it can have."""
+        return Availability(self.spec, self.before, self.neighbours, self.observed)
+
+    @cached_property
+    def due(self) -> reasons.Due:
+        """What the automatic reasons ask of it. While it is postponed, that is only what they asked last time."""
+        if self.before and self.is_postponed:
+            return reasons.Due(self.before.term)
+        return self.due_under(self.spec)
+
+    @cached_property
+    def due_without_the_edit(self) -> reasons.Due:
+        """What the automatic reasons would ask under the last plan's inputs. A step that this explains is automatic."""
+        if self.before is None or self.before.spec == self.spec:
+            return self.due
+        return self.due_under(self.before.spec)
+
+    @property
+    def is_postponed(self) -> bool:
+        """Whether automatic changes must wait, because the owner record cannot be read."""
+        return bool(self.observed.unreachable and self.before and self.before.spec == self.spec)
+
+    @property
+    def size(self) -> int | None:
+        """The size that it is to have now. None is every match."""
+        return self.due.size_of(self.spec)
+
+    @property
+    def size_without_the_edit(self) -> int | None:
+        """The size that the last plan's inputs give it now. None is every match."""
+        return self.due_without_the_edit.size_of(self.before.spec) if self.before else 0
+
+    def due_under(self, spec: PoolSpec) -> reasons.Due:
+        """Return what the automatic reasons ask of this pool's nodes, under these inputs."""
+        observed = self.observed
+        nodes = [*self.before.members, *self.before.releasing] if self.before else []
+        return reasons.due(reasons.PoolFacts(spec, observed.token, nodes, observed, lambda: observed.now))

@@ -1,0 +1,45 @@
+"""What a plan foresees for a later pool is what that pool then plans."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+
+from pulumi_spur_provider.plan.choice.allocation import Allocation
+from pulumi_spur_provider.plan.ownership import limits
+from support.histories import CLUSTER, History
+
+SEEDS = 3000 if os.environ.get("PICKS") == "all" else 150
+
+
+def members(claims):
+    return {claim.in_words: set(claim.members) for claim in claims}
+
+
+def accepted_updates(seed):
+    """Those in which no limit holds a pool back, which is not foreseen."""
+    for update in History(seed).play():
+        is_held_back = any(each.code in limits.IN_WORDS for each in update.report.warnings)
+        if not (update.report.errors or is_held_back) and update.observed[CLUSTER].seen:
+            yield update
+
+
+def test_what_is_foreseen_for_a_pool_is_what_it_then_plans():
+    reached = Counter()
+    for seed in range(SEEDS):
+        for update in accepted_updates(seed):
+            names, claims = list(update.claims), list(update.claims.values())
+            for done in range(1, len(claims)):
+                observed = replace(update.observed[names[done - 1]], node_names=claims[0].node_names)
+                foreseen = Allocation(observed, claims[:done]).members
+                assert {holder: set(nodes) for holder, nodes in foreseen.items()} == members(claims), (seed, done)
+            reached.update(change.action for claim in claims[1:] for change in claim.effects.changes)
+    assert min(reached[action] for action in ("enrol", "relabel", "hand over", "wipe")) >= 10, reached
+
+
+def test_a_node_is_handed_over_just_if_another_resource_takes_it():
+    for seed in range(SEEDS):
+        for update in accepted_updates(seed):
+            takers = {name: claim.in_words for claim in update.claims.values() for name in claim.owned}
+            for claim in update.claims.values():
+                handed_over = {name: member.taker for name, member in claim.releasing.items()}
+                assert handed_over == {name: takers.get(name) for name in claim.releasing}, seed

@@ -1,0 +1,95 @@
+"""Which nodes a pool gives up: those that do not work, and for an automatic step the idle ones."""
+
+import pytest
+
+from support import kube
+from support.engine import wiped
+from support.stack import Stack
+
+FLEET = {
+    "partitions": {"svc": {"nodes": "s[1-2]"}, "work": {"nodes": "w[1-4]"}},
+    "nodes": {"s[1-2]": {}, "w[1,3]": {"labels": {"zone": "a"}}, "w[2,4]": {"labels": {"zone": "b"}}},
+}
+NIGHT, DAY, EVENING = "2027-03-01T07:00Z", "2027-03-01T09:00Z", "2027-03-01T19:00Z"
+
+
+def sized(size, nodes="w[1-4]", **rest):
+    return {"nodes": nodes, "size": size} | rest
+
+
+def by_day(at_night, most):
+    return sized(at_night, schedule=[{"start": "0 8 * * *", "duration": "10h", "size": most}])
+
+
+def lend(site, **pools):
+    stack = Stack(site, {"nodes": "s[1-2]"}, pools)
+    stack.up()
+    return stack
+
+
+@pytest.mark.parametrize("fault", ["crash", "shut_down", "cut_off"])
+def test_a_node_that_does_not_work_goes_first(stepped, fault):
+    site = stepped(FLEET)
+    stack = lend(site, p=sized(2, "w[1-2]"))
+    kube.pod(site, "web", "w2")
+    getattr(site.nodes["w1"], fault)()
+    site.tick()
+    stack.pools["p"] = sized(1, "w[1-2]")
+    stack.up()
+    assert stack.claim("p").members.keys() == {"w2"}
+    assert "w2" not in wiped(site)
+
+
+def a_pod(site, name):
+    kube.pod(site, f"job-{name}", name)
+
+
+def a_volume(site, name):
+    kube.volume(site, f"data-{name}", name)
+
+
+@pytest.mark.parametrize(
+    ("uses", "goes"),
+    [
+        ({}, {"w3", "w4"}),  # the newest
+        ({"w3": a_pod}, {"w4", "w2"}),
+        ({"w3": a_pod, "w4": a_volume}, {"w1", "w2"}),
+        ({"w1": a_pod, "w2": a_pod, "w3": a_volume, "w4": a_pod}, {"w4", "w2"}),
+    ],
+)
+def test_a_window_gives_back_idle_nodes_before_busy_ones_and_blocked_ones_last(stepped, uses, goes):
+    site = stepped(FLEET)
+    site.set_time(NIGHT)
+    stack = lend(site, p=by_day(2, 4))
+    site.set_time(DAY)
+    stack.up()
+    for name, use in uses.items():
+        use(site, name)
+    site.set_time(EVENING)
+    stack.up()
+    assert wiped(site) == goes
+
+
+def test_an_edit_does_not_choose_by_pods(stepped):
+    site = stepped(FLEET)
+    stack = lend(site, p=sized(2, "w[1,3]"))
+    a_pod(site, "w3")
+    stack.pools["p"] = sized(1, "w[1,3]")
+    stack.up()
+    assert wiped(site) == {"w3"}
+
+
+@pytest.mark.parametrize("order", [("giver", "taker"), ("taker", "giver")])
+@pytest.mark.parametrize("away", ["w1", "w2", "w3"])
+def test_a_move_beside_a_node_that_spur_has_forgotten_is_the_same_in_either_order(stepped, order, away):
+    site = stepped(FLEET)
+    before = {"giver": sized(3, "w[1-3]"), "taker": sized(0, "w[1-3]")}
+    stack = lend(site, **{name: before[name] for name in order})
+    site.nodes[away].shut_down()
+    site.tick()
+    after = {"giver": sized(1, "w[1-3]"), "taker": sized(1, "w[1-3]")}
+    stack.pools = {name: after[name] for name in order}
+    stack.up()
+    stays, moves = sorted({"w1", "w2", "w3"} - {away})
+    assert (stack.members("giver"), stack.members("taker")) == ({stays: "member", away: "leaving"}, {moves: "member"})
+    assert not wiped(site)
