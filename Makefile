@@ -35,7 +35,8 @@ stubs: $(VENV)/.installed
 	$(BIN)/python scripts/regenerate_stubs.py
 
 simulate: tools
-	PURE_HISTORIES=$(or $(PURE_HISTORIES),12000) HISTORIES=$(or $(HISTORIES),60) MUTANTS=all $(BIN)/pytest -n 2 --dist loadgroup -rP tests/simulation
+	PURE_HISTORIES=$(or $(PURE_HISTORIES),10000) HISTORIES=$(or $(HISTORIES),60) MUTANTS=all PICKS=all \
+		$(BIN)/pytest -n 2 --dist loadgroup -rP tests/simulation tests/plan/test_picks.py tests/plan/test_foresight.py
 
 week: tools
 	$(BIN)/pytest tests/week

@@ -15,13 +15,13 @@ from pulumi import Output
 
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import values
+from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 
 from . import _program, _transforms
 from ._hooks import Transformed
 from ._options import Inputs
 from ._program import Program
 from ._sealed import Sealed, seal_known_parts
-from ._urns import TYPE_PREFIX
 
 T = TypeVar("T")
 

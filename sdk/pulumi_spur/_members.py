@@ -9,12 +9,12 @@ import pulumi
 from pulumi import Output
 
 from pulumi_spur_provider.engine import keys
+from pulumi_spur_provider.plan.syntax.type_tokens import COMPONENT_PREFIX, TYPE_PREFIX
 
 from . import _engine, _hooks, _targets, _urns
 from ._dynamic import Child, after, without_dependency
 from ._options import Inputs
 from ._program import Declaration, Program
-from ._urns import COMPONENT_PREFIX, TYPE_PREFIX
 from .types import Member
 
 

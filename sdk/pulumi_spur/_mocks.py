@@ -29,12 +29,12 @@ from pulumi_spur_provider.plan.model.fleet import (
 )
 from pulumi_spur_provider.plan.model.objects import NodeObject, Seen
 from pulumi_spur_provider.plan.syntax import hostlist
+from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 from pulumi_spur_provider.run.session import Session
 from pulumi_spur_provider.run.snapshot import Kubernetes, Snapshot
 from pulumi_spur_sandbox.spur.fleet import FleetFile, load_fleet
 
 from ._dynamic import FACTORIES
-from ._urns import TYPE_PREFIX
 
 _KUBECONFIG = json.dumps(
     {

@@ -19,10 +19,10 @@ from pulumi.runtime import rpc
 from pulumi.runtime.proto.resource_pb2 import TransformRequest, TransformResponse
 
 from pulumi_spur_provider.engine import keys
+from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 
 from . import _urns
 from ._options import Inputs
-from ._urns import TYPE_PREFIX
 
 _CLAIMS = ("ClusterClaim", "ClusterReference", "PoolClaim")
 _CHANGE_A_REPLACEMENT = ("delete_before_replace", "replace_on_changes", "replace_with", "replacement_trigger")

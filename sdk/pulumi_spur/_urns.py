@@ -1,7 +1,4 @@
-"""The types and URNs of our resources."""
-
-COMPONENT_PREFIX = "spur:index:"
-TYPE_PREFIX = "pulumi-python:dynamic/spur:"
+"""Building and reading Pulumi's URNs."""
 
 
 def of_child(parent: str, type_: str, name: str) -> str:

@@ -39,7 +39,7 @@ def test_selection(given, members):
         ({"partition": "gpu", "requires": {"gpu_type": "mi300"}}, 'Did you mean "mi300x"?'),
         (
             {"partition": "batch", "requires": {"min_cpus": 64}},
-            "none of the 12 matching partition batch has. The most is 32.",
+            "none of the 12 nodes matching partition batch has. The most is 32.",
         ),
         ({"partition": "services", "exclude": "svc[1-4]"}, "has no nodes"),
         ({"nodes": "svc[1-2]", "zone_label": "zones"}, 'Did you mean "zone"?'),

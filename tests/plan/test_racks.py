@@ -156,7 +156,7 @@ def test_nodes_in_no_rack_are_taken_last_with_a_warning():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"pack_by": "Rack"}, 'none of the 4 matching partition gpu has the label "Rack". Did you mean "rack"?'),
+        ({"pack_by": "Rack"}, 'none of the 4 nodes matching partition gpu has the label "Rack". Did you mean "rack"?'),
         ({"pack_by": " "}, "pack_by: is blank"),
         ({"pack_by": "rack", "labels": {"rack": "a"}}, 'labels sets "rack", which pack_by copies'),
         ({"copy_labels": "row", "labels": {"row": "a"}}, 'labels sets "row", which copy_labels copies'),

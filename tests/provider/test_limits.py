@@ -57,7 +57,7 @@ def test_how_far_a_stacks_pools_may_grow_together(limits, on, most, message):
     ("given", "message"),
     [
         ({"limits": {"batch_floor": {"gpus": 1}}}, 'partition "gpus" has no nodes. Did you mean "gpu"?'),
-        ({"limits": {"batch_floor": {"gpu": "120%"}}}, "is no percentage"),
+        ({"limits": {"batch_floor": {"gpu": "120%"}}}, "is not a percentage"),
         ({"limits": {"batch_floor": 3}}, "limits.batch_floor: 3 is not a map"),
         ({"limits": {"stacks": {"prod": {"nodes": 1}}}}, "is not a stack's full name"),
         ({"limits": {"stacks": {"acme/*/prod": {"nodes": 1}}}}, "is not a stack's full name"),

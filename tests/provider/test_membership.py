@@ -25,7 +25,7 @@ def up(stepped):
     return up
 
 
-@pytest.mark.parametrize("generation", ["v0.8.0", "august", "september"])
+@pytest.mark.parametrize("generation", ["v0.8.0", "v0.9", "v0.12"])
 def test_a_reboot_changes_nothing_on_any_generation(up, generation):
     site, stack = up({"nodes": "svc[1-3]"}, {"p": {"nodes": "svc[2-3]"}}, generation=generation)
     site.operator.drain("svc3", "bad DIMM")
@@ -39,10 +39,10 @@ def test_a_reboot_changes_nothing_on_any_generation(up, generation):
     site.tick(2)
     assert not stack.up().changed
     assert changes(site) == [("ClusterUp", "svc[1-3]")]
-    assert generation != "september" or site.operator.inventory()["svc3"].state_reason == "bad DIMM"
+    assert generation != "v0.12" or site.operator.inventory()["svc3"].state_reason == "bad DIMM"
 
 
-@pytest.mark.parametrize("generation", ["v0.8.0", "september"])
+@pytest.mark.parametrize("generation", ["v0.8.0", "v0.12"])
 def test_a_caller_who_is_no_admin_is_refused_in_preview_but_may_see_that_nothing_changes(stepped, generation):
     site = stepped(generation=generation)
     stack = Stack(site, SCOPE, config={"spur:token": site.token("guest")})

@@ -162,7 +162,7 @@ def test_the_pods_that_no_longer_belong_are_named(two_pools):
 @pytest.mark.parametrize("mishap", ["rebooting", "relabelled", "the stack is renamed"])
 @pytest.mark.parametrize("owns_cluster", [True, False])
 def test_a_rename_is_known_although(stepped, mishap, owns_cluster):
-    site, inputs = stepped(FLEET, generation="august"), {"selector": {"class": "gpu"}, "size": 1}
+    site, inputs = stepped(FLEET, generation="v0.9"), {"selector": {"class": "gpu"}, "size": 1}
     platform = Stack(site, SCOPE)
     platform.up()
     stack = platform if owns_cluster else Stack(site, name="team")

@@ -127,7 +127,7 @@ def test_other_stacks_learn_the_names_from_the_record_and_owners_json_stays_as_i
     assert kube.labels(site, "w1.site.example")["pulumi-spur/pool"] == "theirs"
     data = site.kubernetes.api.get(f"/api/v1/namespaces/kube-system/configmaps/{record.NAME}")["data"]
     assert json.loads(data["node-names.json"]) == {"format": 1, "node_names": TEMPLATE}
-    assert json.loads(data["owners.json"]).keys() == {"format", "cluster", "zone_label", "holders", "leaving"}
+    assert json.loads(data["owners.json"]).keys() == {"format", "cluster", "zone_label", "holders"}
     team.destroy()
     assert kube.node_names(site) == {"s2.site.example"}
 

@@ -82,8 +82,9 @@ def test_a_member_that_was_once_ready_must_be_so_again_after_it_was_enrolled_ane
     stack.pools["p"] = {"nodes": "w[1-2]", "timeout": 60}
     stack.up()
     stack.pools["p"]["nodes"] = "w1"
-    with pytest.raises(ApplyFailed, match=r"w1 \(never registered\)"):
+    with pytest.raises(ApplyFailed, match="w1 is to take its place"):
         stack.up()
+    assert "w1 (never registered)" in stack.last.text
     assert site.nodes["w2"].wipes == 0
 
 

@@ -203,12 +203,7 @@ def test_an_edit_whose_removal_failed_is_named_for_the_command_until_its_node_is
     assert (left_by_edits(stack), wiped(stack.sandbox)) == ([], {"w3"})
 
 
-BESIDE_AN_EDIT = pytest.mark.xfail(reason="the planner gives such a drop the cause `edit`", strict=False)
-
-
-@pytest.mark.parametrize(
-    "edit", [{}, pytest.param({"labels": {"a": "b"}}, marks=BESIDE_AN_EDIT)], ids=["alone", "beside an edit"]
-)
+@pytest.mark.parametrize("edit", [{}, {"labels": {"a": "b"}}], ids=["alone", "beside an edit"])
 def test_a_terms_removal_that_failed_in_a_persons_update_is_finished(stack, edit):
     stack.sandbox.set_time(NIGHT)
     stack.pools["day"] |= edit

@@ -129,7 +129,7 @@ def test_a_stack_whose_cluster_was_adopted_leaves_it_free_to_go(stepped):
 
 
 def test_a_pool_on_a_hand_made_cluster_settles_and_outlasts_a_control_planes_reboot(stepped):
-    site = stepped(generation="august")
+    site = stepped(generation="v0.9")
     site.operator.up("svc[1-3]")
     site.tick(2)
     team = Stack(site, None, {"owned": {"nodes": "svc3", "adopt": True}, "labelled": {"nodes": "svc2"}}, name="team")
@@ -143,7 +143,7 @@ def test_a_pool_on_a_hand_made_cluster_settles_and_outlasts_a_control_planes_reb
 
 
 def test_get_on_a_whole_fleet_cluster_while_nodes_reboot(stepped):
-    site = stepped({"nodes": {"n[1-5]": {}}}, generation="august")
+    site = stepped({"nodes": {"n[1-5]": {}}}, generation="v0.9")
     site.operator.up("", "n[1-3]")
     site.tick(3)
     site.nodes["n2"].shut_down()

@@ -10,11 +10,12 @@ from pulumi_spur._options import inputs_of
 from pulumi_spur._transforms import EngineTransforms
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.syntax import command
+from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 from support.monitor import Monitor
 
 POOL = "urn:pulumi:s::p::spur:index:NodePool::gpus"
 KINDS = {"claim": "PoolClaim", "membership": "PoolMembership", "removal": "Removal"}
-CHILDREN = {part: _urns.of_child(POOL, _urns.TYPE_PREFIX + kind, f"gpus-{part}") for part, kind in KINDS.items()}
+CHILDREN = {part: _urns.of_child(POOL, TYPE_PREFIX + kind, f"gpus-{part}") for part, kind in KINDS.items()}
 
 
 def cluster(**options):
@@ -174,7 +175,7 @@ def test_an_sdk_whose_transforms_cannot_be_seen_is_refused(monkeypatch):
         ("--target **-removal", "its claim, membership"),
         (f"--target {POOL} --target-dependents", None),
         ("--target **gpus*", None),
-        (f"--target **${_urns.TYPE_PREFIX}*::**", None),
+        (f"--target **${TYPE_PREFIX}*::**", None),
         ("--target-replace **-claim", None),
         ("--replace **-membership", None),
         ("--target **::other", None),

@@ -64,7 +64,7 @@ def by_its_own_mark(site):
     return details is not None and details.update not in {"", site.update, *site.earlier_updates}
 
 
-def as_if_not_late(claim, command, real=intent.doubt_about_deletion):
+def as_if_not_late(claim, command, real=intent.why_deletion_is_unproven):
     return real(claim.model_copy(update={"late": False}), command)
 
 
@@ -116,10 +116,12 @@ GUARDS = {
     "a program that was cut short": code(
         scripts.a_late_pool_is_missing_with(scripts.GOES_ON),
         "doubtful command",
-        (intent, "doubt_about_deletion", lambda *_: None),
+        (intent, "why_deletion_is_unproven", lambda *_: None),
     ),
     "a late pool may only be missing": code(
-        scripts.a_late_pool_is_missing_with(()), "no program dropped", (intent, "doubt_about_deletion", as_if_not_late)
+        scripts.a_late_pool_is_missing_with(()),
+        "no program dropped",
+        (intent, "why_deletion_is_unproven", as_if_not_late),
     ),
     "a cancel stops the run": code(
         scripts.a_removal_is_cancelled, "after a cancel", (Lifetime, "why_over", lambda _: None)
@@ -148,7 +150,9 @@ GUARDS = {
     "the batch floor": code(scripts.a_pool_grows_past({"batch_floor": {PARTITION: 4}}), "under a floor", NO_LIMITS),
     "a stack's limit": code(scripts.a_pool_grows_past({"stacks": {"*": {"nodes": 2}}}), "over its limit", NO_LIMITS),
     "the limits in the compare-and-swap": code(
-        scripts.two_stacks_race_for_the_last_node_over_the_floor, "under a floor", (members, "breaches", lambda *_: "")
+        scripts.two_stacks_race_for_the_last_node_over_the_floor,
+        "under a floor",
+        (members, "describe_broken_limits", lambda *_: ""),
     ),
     "allow_takeover": code(
         scripts.a_guest_adopts_from_a_pool_that_forbids_it,

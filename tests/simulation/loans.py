@@ -43,7 +43,7 @@ class Loans(Site):
     )
     def first_update(self, limits, loans, size, max_parallel):
         """The limits come after the first pool, which may thus be over them."""
-        self.start("september", max_parallel)
+        self.start("v0.12", max_parallel)
         self.stacks["platform"].pools = {"first": {"selector": {"class": "w"}, "size": size} | self.patience}
         self.set_terms("first", *loans["first"], Run())
         self.set_limits(limits, Run())

@@ -103,7 +103,7 @@ class Site(RuleBasedStateMachine):
         self.sandbox = None
 
     @initialize(
-        generation=st.sampled_from(["august", "september"]),
+        generation=st.sampled_from(["v0.9", "v0.12"]),
         size=st.integers(1, 3),
         guest=st.booleans(),
         fault=st.none() | faults,

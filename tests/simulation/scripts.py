@@ -11,7 +11,7 @@ GOES_ON = ("--continue-on-error",)
 
 
 def begin(site, **pools):
-    site.start("september", None)
+    site.start("v0.12", None)
     edit(site, **pools)
 
 
@@ -67,7 +67,7 @@ def a_dropped_node_has_a_volume(site):
 
 
 def a_cluster_with_no_access_drops_a_node_with_a_volume(site):
-    site.start("september", None)
+    site.start("v0.12", None)
     platform = site.stacks["platform"]
     platform.cluster |= {"manage_kubernetes": False}
     site.set_scope({"s2", "w1"}, Run())

@@ -8,7 +8,6 @@ import yaml
 from pulumi_spur_provider.kubernetes import record
 
 ROLE = Path(__file__).parents[2] / "examples/platform/rbac.yaml"
-RELEASED_ROLE = Path(__file__).parents[1] / "released/rbac.yaml"  # of the first release, which cannot evict
 
 NODES = "/api/v1/nodes"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"

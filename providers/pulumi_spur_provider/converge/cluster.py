@@ -180,7 +180,7 @@ def _record_with_cluster(task: Task[ClusterClaim], observed: Observation, *, sta
     another owner by now, or if a limit would be broken.
     """
     claim, record, token, enrolled = task.claim, observed.record, observed.token, observed.fleet.enrolled
-    holder = members.entry(claim, observed)
+    holder = members.record_entry(claim, observed)
     members.refuse_if_superseded(observed)
     if not started and (why := identity.mismatch_with_claim(claim, observed)):
         raise SpurError(why)
@@ -189,11 +189,11 @@ def _record_with_cluster(task: Task[ClusterClaim], observed: Observation, *, sta
     if not started:
         if conflicts := record.conflicts(token, holder, claim.takes, claim.anchor):
             raise SpurError(f"{members.describe_conflicts(conflicts)} Run the update again, for a new plan.")
-        if why := members.breaches(task, observed):
+        if why := members.describe_broken_limits(task, observed):
             raise SpurError(f"{why} Nothing was changed.")
     abandoned = {name: policy for name, policy in record.details.abandoned.items() if name in enrolled}
     record = record.with_details(abandoned=abandoned, limits=claim.limits.as_recorded())
     record = record.with_holder(token, holder, claim.details(observed.update)).dated(
         token, observed.record, lambda: observed.now
     )
-    return record.edited(cluster=token, zone_label=claim.spec.zone_label, leaving=record.leaving & enrolled)
+    return record.edited(cluster=token, zone_label=claim.spec.zone_label)

@@ -17,7 +17,7 @@ from . import closing, joining, old_cordons
 from .task import Task
 
 
-def entry(claim: Claim, observed: Observation) -> Holder:
+def record_entry(claim: Claim, observed: Observation) -> Holder:
     """Return the claim's entry for the owner record: its members, and the dropped nodes that it still has.
 
     A dropped node is listed only if it may be ours already. Recording it must not be what makes it ours.
@@ -26,14 +26,14 @@ def entry(claim: Claim, observed: Observation) -> Holder:
     return claim.holder().model_copy(update={"nodes": claim.owned | (ours & observed.fleet.enrolled)})
 
 
-def entered(claim: Claim, observed: Observation) -> OwnerRecord:
+def record_with_claim(claim: Claim, observed: Observation) -> OwnerRecord:
     """Return the owner record with this claim's entry, and with the cluster's limits if the claim speaks for it."""
-    record = observed.record.with_holder(observed.token, entry(claim, observed), claim.details(observed.update))
+    record = observed.record.with_holder(observed.token, record_entry(claim, observed), claim.details(observed.update))
     record = record.dated(observed.token, observed.record, lambda: observed.now)
     return record.with_details(limits=claim.limits.as_recorded()) if claim.speaks_for_cluster else record
 
 
-def breaches(task: Task[Claim], observed: Observation) -> str:
+def describe_broken_limits(task: Task[Claim], observed: Observation) -> str:
     """Return in words the limits that recording our claim would break, or "" if it breaks none.
 
     Call it inside the compare-and-swap, so that two stacks cannot both pass.

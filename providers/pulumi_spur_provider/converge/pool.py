@@ -104,12 +104,12 @@ def _record_with_pool(task: Task[PoolClaim], observed: Observation) -> OwnerReco
     """Return the owner record with the pool's entry. Raise if a node is not ours to record, or a limit is broken."""
     claim = task.claim
     members.refuse_if_superseded(observed)
-    entry = members.entry(claim, observed)
+    entry = members.record_entry(claim, observed)
     if conflicts := observed.record.conflicts(observed.token, entry, claim.takes, claim.anchor):
         raise _PlanOutdated(members.describe_conflicts(conflicts), conflicts)
     enrolled = (claim.owned & observed.fleet.enrolled) - claim.takes.keys()
     if added := [name for name in enrolled if observed.owner(name) is not Owner.OURS]:
         raise _PlanOutdated(f"{hosts_are(added)} in the cluster by now, and was added outside Pulumi.", added)
-    if why := members.breaches(task, observed):
+    if why := members.describe_broken_limits(task, observed):
         raise _PlanOutdated(why, claim.owned - observed.record.owners.keys())
-    return members.entered(claim, observed)
+    return members.record_with_claim(claim, observed)

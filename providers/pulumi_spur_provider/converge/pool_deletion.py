@@ -28,7 +28,7 @@ def check_ahead(task: Task[PoolClaim], receipt: Receipt) -> None:
     if task.token in session.update.plans or intent.is_declared(claim, session.program):
         return  # this deletion is only half of a replacement
     cluster_stays = bool(session.program.of_kind("cluster", "reference"))
-    if cluster_stays and not intent.doubt_about_deletion(claim, session.command):
+    if cluster_stays and not intent.why_deletion_is_unproven(claim, session.command):
         return
     observed = inspection.observe_with_any_kubeconfig(task, fleet)
     enrolled = claim.owned.union(claim.releasing) & fleet.enrolled
@@ -121,7 +121,7 @@ def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], observed: Ob
 def _record_with_emptied_pool(emptied: PoolClaim, observed: Observation) -> OwnerRecord:
     """Return the owner record with all the pool's nodes listed as dropped. Raise if a later update has run."""
     members.refuse_if_superseded(observed)
-    return members.entered(emptied, observed)
+    return members.record_with_claim(emptied, observed)
 
 
 def _without_pool(observed: Observation, left: dict[str, dict[str, object]]) -> OwnerRecord:

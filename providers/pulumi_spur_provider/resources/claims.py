@@ -15,7 +15,7 @@ from ..converge import pool_deletion, teardown
 from ..engine import keys
 from ..errors import SpurError
 from ..plan.choice.availability import Neighbours
-from ..plan.membership import cluster, deletions, pool, reference, revisions
+from ..plan.membership import cluster, deletions, pool, reference, steps
 from ..plan.model import stored
 from ..plan.model.changes import CLUSTER, pool_holder
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
@@ -226,8 +226,8 @@ class ClaimProvider(Provider, Generic[C]):
             call.report.warn(f"will {repair}.", code="drift")
         if call.report.errors:
             return
-        if steps := revisions.summary(claim):
-            self.session.log.write("note", f"{claim.holder().name}: {steps}", call.request.urn)
+        if summary := steps.summary(claim):
+            self.session.log.write("note", f"{claim.holder().name}: {summary}", call.request.urn)
         for line in deletions.summary(claim.effects.deletions):
             self.session.log.write("note", line, call.request.urn)
         if self.session.is_unattended and call.before:

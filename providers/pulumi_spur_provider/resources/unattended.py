@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..errors import SpurError
-from ..plan.membership import revisions
+from ..plan.membership import steps
 from ..plan.model.claims import Claim, ClusterClaim
 from ..plan.syntax.diagnostics import Report, hosts, some
 
@@ -88,14 +88,14 @@ def refuse_a_deletion() -> None:
 
 def announce_work(claim: Claim, before: Claim, report: Report) -> None:
     """Note what this revision of a claim does. The command prints that as its `due:` line."""
-    steps = revisions.summary(claim)
+    summary = steps.summary(claim)
     reasons = sorted({change.reason for change in claim.effects.changes if change.cause == "automatic"})
     parts = []
-    if steps:
-        parts.append(f"{steps}, as {some(reasons)}" if reasons else steps)
+    if summary:
+        parts.append(f"{summary}, as {some(reasons)}" if reasons else summary)
     if joined := _finished_joins(claim, before):
         parts.append(f"finish the join of {hosts(joined)}")
-    if not steps:  # each repair is also a warning, which is enough beside the steps
+    if not summary:  # each repair is also a warning, which is enough beside the steps
         parts += claim.effects.repairs
     if not parts and (altered := _altered_members(claim, before)):
         parts.append(f"follow what has changed on {hosts(altered)}")

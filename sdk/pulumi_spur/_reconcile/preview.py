@@ -11,10 +11,11 @@ from pydantic import Field
 from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.syntax.diagnostics import hosts, quote, read_line, some
+from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 
 from .._review import preview
 from .._review.preview import Diagnostic
-from .._urns import TYPE_PREFIX, name_of, type_of
+from .._urns import name_of, type_of
 
 _NOUNS = {"ZonePinning": "pinning", "Placement": "placement"}
 _OUTAGES = ("unreadable", "kubernetes-unreachable")  # the codes of refusals that may pass by themselves

@@ -10,9 +10,10 @@ from typing import IO, Any
 
 from pulumi_spur_provider.engine import approval
 from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 
 from .._review.preview import Diagnostic
-from .._urns import TYPE_PREFIX, type_of
+from .._urns import type_of
 from .command import Failed, Pulumi
 from .preview import Preview, Resource, is_ours
 from .stopping import Stop, Stopped

@@ -14,8 +14,7 @@ from pulumi_spur_provider.plan.model.claims import Claim
 from pulumi_spur_provider.plan.specs.inputs import explain
 from pulumi_spur_provider.plan.syntax.diagnostics import quote
 from pulumi_spur_provider.plan.syntax.hostlist import HostlistError, fold
-
-from .._urns import TYPE_PREFIX
+from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 
 D = TypeVar("D", bound=stored.Document)
 Drops = dict[str, int | None]  # a node, to the revision that dropped it

@@ -198,7 +198,7 @@ class Stack:
         site = self._readable_site(token, claim.resource)
         self.log("applies", token)
         if isinstance(claim, ClusterClaim):
-            world.record = members.entered(claim, site).edited(cluster=token)
+            world.record = members.record_with_claim(claim, site).edited(cluster=token)
         else:
             self._enter(claim, site)
         self.applied[token] = claim
@@ -210,7 +210,7 @@ class Stack:
 
     def _enter(self, claim: PoolClaim, site: Observation) -> None:
         world, token = self.world, site.token
-        entry, enrolled = members.entry(claim, site), site.fleet.enrolled
+        entry, enrolled = members.record_entry(claim, site), site.fleet.enrolled
         added = [name for name in (claim.owned & enrolled) - claim.takes.keys() if site.owner(name) is not Owner.OURS]
         conflicts = site.record.conflicts(token, entry, claim.takes, claim.anchor)
         if added or conflicts or (claim.owned - enrolled) & site.fleet.troubled:
@@ -257,7 +257,7 @@ class Stack:
         releasing = {name: everyone[name].but(dropped_in=1) for name in ours}
         emptied = claim.model_copy(update={"members": {}, "releasing": releasing})
         members.refuse_if_superseded(site)
-        world.record = members.entered(emptied, site)
+        world.record = members.record_with_claim(emptied, site)
         self.referee.deletion_begins(token)
         deferred = self._release(token, emptied, dict.fromkeys(ours, asked))
         record, policy = self._readable_site(token).record, claim.spec.removal.model_dump(mode="json")

@@ -6,7 +6,6 @@ from ..model.claims import Claim, Member
 from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..specs.specs import MembershipSpec
-from .steps import summary as summary
 
 # A change in these fields alone asks for no work, so it makes no update.
 _BOOKKEEPING = {

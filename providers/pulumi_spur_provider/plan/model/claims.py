@@ -35,7 +35,6 @@ class Member(Part):
     dropped_in: int | None = None  # the revision in which the program dropped it
     dropped_for: Reason = "reselected"
     taker: str | None = None  # the holder that asks for it now
-    by_edit: bool = False  # an edit dropped it, and `pulumi-spur reconcile` has not taken its removal over
 
     @property
     def inherited(self) -> bool:
@@ -152,11 +151,6 @@ class Claim(Document):
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
         """Return the raw data of an earlier format in today's."""
         return upgrades.claim(data)
-
-    def with_drops_marked(self: C, names: Iterable[str], *, by_edit: bool) -> C:
-        """Return the claim with `by_edit` set on these of its dropped nodes."""
-        marked = {name: self.releasing[name].but(by_edit=by_edit) for name in names}
-        return self.model_copy(update={"releasing": self.releasing | marked})
 
     def with_effects(self: C, **changes: Any) -> C:
         """Return the claim with these fields of its effects changed."""

@@ -147,7 +147,7 @@ class Observation:
 
     @cached_property
     def _stack_names(self) -> set[str]:
-        """This stack's name, and the one on record if the stack has been renamed."""
+        """The stack's name, and the one on record if the stack has been renamed."""
         return {self.stack} | {
             each.stack for token, each in self.record.holders.items() if self._is_anchored_here(token)
         }

@@ -76,7 +76,6 @@ class OwnerRecord(SharedDocument):
     cluster: str | None = None  # the token of the claim that may take the cluster down
     zone_label: str | None = None
     holders: dict[str, Holder] = {}
-    leaving: Names = frozenset()  # always empty: `upgrades.owner_record` moves these to `details.abandoned`
     details: Details = Details.model_construct(holders={}, removing={}, removing_until={}, abandoned={}, limits={})
 
     @classmethod

@@ -13,10 +13,11 @@ from ..specs.specs import PoolSpec
 from ..syntax.command import Command, Doubt
 from ..syntax.diagnostics import quote
 from ..syntax.hostlist import fold
+from ..syntax.type_tokens import COMPONENT_PREFIX, TYPE_PREFIX
 from .entries import tokens_of
 
-_POOL_TYPE = "spur:index:NodePool"
-_POOL_CLAIM_TYPE = "pulumi-python:dynamic/spur:PoolClaim"
+_POOL_TYPE = f"{COMPONENT_PREFIX}NodePool"
+_POOL_CLAIM_TYPE = f"{TYPE_PREFIX}PoolClaim"
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ def of_a_drop(names: Collection[str], command: Command) -> Intent:
 
 def of_a_deletion(claim: Claim, names: Collection[str], command: Command) -> Intent:
     """Return the intent behind the wipes of a cluster or pool that Pulumi is deleting."""
-    return _weigh_evidence(Asked("a deletion"), doubt_about_deletion(claim, command), names, command)
+    return _weigh_evidence(Asked("a deletion"), why_deletion_is_unproven(claim, command), names, command)
 
 
-def doubt_about_deletion(claim: Claim, command: Command) -> Doubt | None:
+def why_deletion_is_unproven(claim: Claim, command: Command) -> Doubt | None:
     """Return why Pulumi's deletion of this claim is no evidence that anybody asked for it, or None if it is.
 
     It is evidence if a program that ran to its end lacks the resource, or if a destroy names it.

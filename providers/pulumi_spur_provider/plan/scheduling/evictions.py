@@ -60,7 +60,7 @@ def _report_forecast(evicted: list[Pod], forecast: Forecast, observed: Observati
     _report_lost_data(evicted, report)
     new = [host.node for host in forecast.new_hosts]
     if evicted and new and observed.daemon_sets() is None:
-        summary = f"did not count the DaemonSets that will run on {hosts(new)}, as they could not be listed."
+        summary = f"did not count the DaemonSets that will run on {hosts(new)}, as the snapshot does not have them."
         report.note(summary, code="daemon-sets-unchecked")
 
 

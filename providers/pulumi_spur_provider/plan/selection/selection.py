@@ -262,7 +262,7 @@ def _check_requires(selection: Selection, machines: Mapping[str, Machine], repor
             kind, _, wanted = criterion.partition(" ")
             why, fix = _explain_unmet(kind, wanted, requires, left)
             report.error(
-                f"requires {criterion}, which none of the {len(left)} matching {some(passed)} has. {why}".strip(),
+                f"requires {criterion}, which none of the {len(left)} nodes matching {some(passed)} has. {why}".strip(),
                 fix,
                 code="requires-matches-nothing",
                 input="requires",

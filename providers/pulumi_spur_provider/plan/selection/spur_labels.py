@@ -47,7 +47,7 @@ def _check_pack_by(
 
 
 def _none_has(key: str, spec: PoolSpec, matching: Collection[Machine]) -> str:
-    return f"none of the {len(matching):,} matching {spec.in_words} has the label {quote(key)}."
+    return f"none of the {len(matching):,} nodes matching {spec.in_words} has the label {quote(key)}."
 
 
 def check_members(new: PoolSpec, old: PoolSpec | None, members: Mapping[str, Member], report: Report) -> None:

@@ -16,7 +16,7 @@ def count_or_percentage(value: Any) -> int | str:
     if not written.endswith("%"):
         return whole_number(value)
     if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?\s*%", written) or float(written[:-1]) > 100:
-        raise ValueError(f"{quote(value)} is no percentage from 0% to 100%")
+        raise ValueError(f"{quote(value)} is not a percentage from 0% to 100%")
     return f"{Decimal(written[:-1]).normalize():f}%"
 
 

@@ -46,7 +46,7 @@ def zone(value: Any) -> str:
         return name
     meant = _zone_meant_by(name)
     fix = f"Did you mean {quote(meant)}?" if meant else 'Write its IANA name, as in "Europe/Berlin".'
-    raise InputError(f"{quote(value)} is no time zone", fix)
+    raise InputError(f"{quote(value)} is not a time zone", fix)
 
 
 def _zone_meant_by(name: str) -> str | None:

@@ -85,7 +85,7 @@ def plan_placement(
 
 def _note_uncounted_daemon_sets(nodes: Mapping[str, Host], report: Report) -> None:
     if new := [name for name, host in nodes.items() if not host.seen]:
-        summary = f"did not count the DaemonSets that will run on {hosts(new)}, as they could not be listed."
+        summary = f"did not count the DaemonSets that will run on {hosts(new)}, as the snapshot does not have them."
         report.note(summary, "Cover them with reserve.", code="daemon-sets-unchecked", nodes=new)
 
 

@@ -1,4 +1,4 @@
-"""A pool that its terms leave with fewer nodes for now. What needs those is warned of, as nobody made a mistake."""
+"""Pools that automatic steps leave with fewer nodes for now. What needs those only warns, as nobody made a mistake."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -8,20 +8,23 @@ from ..syntax.diagnostics import Diagnostic, quote, some
 
 
 def among(pools: Iterable[PoolClaim], *, accepted: bool) -> frozenset[str]:
-    """`accepted` says that the pinning or placement is as an earlier update left it.
+    """Return the names of the pools that may lack nodes with nobody at fault.
 
-    Then any schedule counts, as a window that gets its whole size may still get other zones or smaller nodes.
+    `accepted` says that the pinning or placement is as an earlier update left it. Then any pool with a schedule counts,
+    as a window that gets its whole size may still get other zones or smaller nodes.
     """
     return frozenset(pool.spec.name for pool in pools if _is_short(pool) or (accepted and pool.spec.schedule))
 
 
+def excused(errors: Iterable[Diagnostic], pools: Collection[str]) -> list[Diagnostic]:
+    """Return these errors as warnings, which name the pools that are short."""
+    fix = f"The terms of pool {some(map(quote, sorted(pools)))} leave it short for now, and those pods wait for it."
+    return [replace(error, severity="warning", fix=fix) for error in errors]
+
+
 def _is_short(pool: PoolClaim) -> bool:
-    if pool.term and pool.term.reason == "expired":
+    """Return whether the pool's loan has ended, or it has fewer nodes than its size or one of its windows asks for."""
+    if (pool.term and pool.term.reason == "expired") or len(pool.members) < (pool.size or 0):
         return True
     usable = sum(member.state == "member" for member in pool.members.values())
     return any(usable < max(window.size, pool.spec.size or 0) for window in pool.spec.schedule)
-
-
-def excused(errors: Iterable[Diagnostic], pools: Collection[str]) -> list[Diagnostic]:
-    fix = f"The terms of pool {some(map(quote, sorted(pools)))} leave it short for now, and those pods wait for it."
-    return [replace(error, severity="warning", fix=fix) for error in errors]
