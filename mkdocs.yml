@@ -24,6 +24,7 @@ nav:
   - limits.md
   - performance.md
   - testing.md
+  - contributing.md
 validation:
   omitted_files: warn
   unrecognized_links: warn
