@@ -73,9 +73,8 @@ class ZonePinning(pulumi.ComponentResource):
         self._size = (shards, replicas_per_shard)
         self._fields = _pod_fields(zones, pool, node_selector, affinity, topology_spread_constraints)
 
-        if isinstance(
-            overrides, Mapping
-        ):  # so that a wrong key such as (0, 1) reaches the plan, which explains the mistake
+        # Keys become text, so that a wrong one such as (0, 1) reaches the plan, which explains the mistake.
+        if isinstance(overrides, Mapping):
             overrides = {str(pod): zone for pod, zone in overrides.items()}
         home = pool or cluster
         inputs = given(

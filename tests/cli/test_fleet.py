@@ -180,6 +180,7 @@ def test_the_json_has_the_fields_that_the_manual_names(lent):
     assert nodes["gpu01"].pop("since").startswith("2031-03-03T09:00:")
     assert nodes["gpu01"] == {
         "name": "gpu01",
+        "due_for": None,
         "holder": "pool",
         "stack": PLATFORM,
         "pool": "training",

@@ -51,6 +51,12 @@ def test_a_loan_ends_unattended_and_an_edit_is_never_applied(running, engine, tm
     assert f" made no update, and still waits: {WAITS}" in reconcile.run(stack).splitlines()[-1]
     assert reconcile.updates(stack) == ["succeeded"] * 2
 
+    kube.budget(site, "db", {"app": "db"}, allowed=1)  # its operator has seen the cordon, and failed over
+    assert reconcile.run(stack).endswith(" applied.\n")
+    assert wiped(site) == {"gpu01", "gpu02", "gpu03"}
+    assert reconcile.run(stack).endswith(" nothing is due.\n")
+    assert reconcile.updates(stack) == ["succeeded"] * 3
+
 
 def test_an_edit_that_was_cancelled_in_a_drain_is_not_finished(running, engine, eventually):
     program = """

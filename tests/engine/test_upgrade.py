@@ -13,6 +13,24 @@ PLATFORM = """
     cluster = spur.ScopedK0sCluster("platform", nodes="s[1-2]", node_names={{"far": "far.example"}})
     spur.NodePool("p", cluster=cluster, nodes="{}", opts=pulumi.ResourceOptions(protect=True))
 """
+WORKLOADS = """
+    import pulumi_kubernetes as k8s
+    cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")
+    general = spur.NodePool("general", cluster=cluster, nodes="{general}", taints="general:NoSchedule")
+    other = spur.NodePool("other", cluster=cluster, nodes="{other}")
+    services = spur.Placement("services", pools=[general], services={{"api": {{"node_type": "general"}}}})
+    cache = spur.ZonePinning("cache", pool=general, zones="a", shards=1, replicas_per_shard=1)
+    pod = {{"containers": [{{"name": "main", "image": "app"}}]}}
+    spur.PinnedStatefulSets("cache", pinning=cache, namespace="default", template={{"spec": pod}})
+    labels = {{"app": "api"}}
+    template = {{"metadata": {{"labels": labels}}, "spec": pod | services.scheduling("api", 0)}}
+    k8s.apps.v1.Deployment(
+        "api",
+        metadata={{"name": "api", "namespace": "default"}},
+        spec={{"selector": {{"match_labels": labels}}, "template": template}},
+        opts=pulumi.ResourceOptions(provider=cluster.kubernetes_provider),
+    )
+"""
 TEAM = 'spur.NodePool("team", cluster=spur.ScopedK0sCluster.get("shared"), nodes="far")'
 
 
@@ -23,8 +41,28 @@ def on_release_0_2(stack, directory):
         command = ["git", "archive", RELEASE_0_2, "sdk", "providers"]
         archive = subprocess.check_output(command, cwd=Path(__file__).parents[2])
         subprocess.run(["tar", "-x"], input=archive, cwd=directory, check=True)
-    paths = [str(directory / "sdk"), str(directory / "providers"), stack.environment["PYTHONPATH"]]
+    paths = [str(directory / "sdk"), str(directory / "providers")]
     return stack.environment | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def test_an_upgrade_restarts_no_pod_and_takes_a_saved_plan(running, engine, control_plane, tmp_path):
+    site = running(kubernetes=control_plane)
+    stack = engine(site).program(WORKLOADS.format(general="cpu[01-02]", other="cpu03"))
+    today, stack.environment = stack.environment, on_release_0_2(stack, tmp_path / "release")
+    stack.up()
+    pods = {pod["metadata"]["uid"] for pod in control_plane.api.list(kube.PODS)}
+
+    stack.environment = today
+    assert stack.steps() == {f"{name}-removal": "create" for name in ("platform", "general", "other")}
+    assert "[drift]" not in stack.up()
+    stack.program(WORKLOADS.format(general="cpu01,cpu05", other="cpu[02-03]"))
+    assert set(stack.steps("--save-plan", "plan.json").values()) == {"update"}
+    stack.up("--plan", "plan.json")
+    assert (kube.labels(site, "cpu02")["pulumi-spur/pool"], wiped(site)) == ("other", set())
+    assert {pod["metadata"]["uid"] for pod in control_plane.api.list(kube.PODS)} == pods
+    assert len(pods) == 3
+    stack.destroy()
+    assert site.operator.roles() == {}
 
 
 def test_a_stack_is_upgraded_and_then_shares_its_cluster_with_one_that_is_not(running, engine, tmp_path):

@@ -283,3 +283,11 @@ def test_only_the_gate_makes_permits():
         return isinstance(node, ast.Call) and last_name(node.func) in ("RemovalPermit", "TeardownPermit")
 
     assert modules_with(makes_one) == {"plan/rules/gate.py"}
+
+
+@pytest.mark.parametrize(("drained", "codes"), [(False, []), (True, ["disruption-budget"])])
+def test_pods_that_a_forced_reset_would_delete_together_must_fit_their_budget(drained, codes):
+    workloads = {"pods": (POD, replace(POD, name="web-1")), "budgets": (budget("a", 1),)}
+    attempt = Attempt(None, drained=drained, spur_cannot_drain=True)
+    case = replace(REMOVAL, observed=site(workloads=workloads), attempt=attempt)
+    assert [each.code for each in rulebook.blockers(case)] == codes

@@ -138,7 +138,7 @@ def test_a_retained_pool_is_not_checked_and_its_absence_moves_no_node(up):
 def test_without_its_policy_on_record_the_preview_only_warns(up):
     site, stack = up()
     site.kubernetes.api.patch(RECORD, {"data": {record.DETAILS_KEY: None}})
-    assert not stack.preview().changed
+    assert ("pool-membership", "p") in stack.preview().changed  # which would put the policy on record
     kube.volume(site, "data", "w2")
     stack.pools = {}
     assert "Its policy is not on record" in stack.preview().text

@@ -117,6 +117,7 @@ def test_a_finalizer_that_keeps_a_node_is_named(stack):
         assert wiped(site) == {"w1"}
         after = stack.preview()
         assert (after.changed, after.warnings["held-by-finalizer"]) == ([], "w1")
+        assert any("example.org/hold" in str(each) for each in after.report.warnings if each.nodes == {"w1"})
         stack.pools["q"] = {"nodes": "w1,w3", "size": 1}
         stack.up()
         assert stack.members("q") == {"w3": "member"}

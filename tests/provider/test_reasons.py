@@ -6,6 +6,7 @@ from pulumi_spur._cli import fleet_text
 from pulumi_spur.hostlist import fold
 from pulumi_spur_provider.plan.choice import reasons
 from pulumi_spur_provider.plan.status import holdings, problems
+from pulumi_spur_provider.plan.workloads import short_pools
 from pulumi_spur_provider.resources.observing import observe
 from pulumi_spur_provider.run.session import Session
 from support import kube
@@ -45,7 +46,7 @@ def steps(stack):
 def test_the_node_is_replaced_and_max_nodes_does_not_count_it(site):
     stack = lend(site)
     assert stack.up().notes["node-due"] == "w1"
-    assert steps(stack) == {("w1", "wipe", "retired", "automatic"), ("w3", "enrol", "refilled", "automatic")}
+    assert steps(stack) == {("w1", "wipe", "retired", "automatic"), ("w3", "enrol", "under its size", "automatic")}
     assert wiped(site) == {"w1"}
     assert stack.up().changed == []
 
@@ -66,6 +67,15 @@ def test_a_blocked_node_waits_and_is_not_taken_back(site):
     kube.delete_volume(site, "data")
     stack.up()
     assert wiped(site) == {"w1"}
+
+
+def test_a_pool_with_no_size_keeps_a_leaving_node_once_an_edit_lifts_the_reason(site):
+    stack = lend(site, POOL | {"size": None})
+    kube.volume(site, "data", "w1")
+    assert stack.up().warnings["node-leaving"] == "w1"
+    stack.pools["p"] = POOL | {"size": None, "reason": "stays"}
+    stack.up()
+    assert stack.members("p") == dict.fromkeys(["w1", "w2", "w3"], "member")
 
 
 def test_with_no_node_to_take_its_place_the_pool_is_short(site):
@@ -91,3 +101,11 @@ def test_fleet_shows_it_and_checks_it(site):
     assert "due       w1: retired" in fleet_text.render(found, None, None)
     assert by_code(problems.find(found, 1800).errors) == {"loan-overdue": "w1"}
     session.close()
+
+
+@pytest.mark.parametrize(("accepted", "excused"), [(True, {"p"}), (False, set())])
+def test_a_short_pool_excuses_only_workloads_that_are_not_edited(site, accepted, excused):
+    stack = lend(site)
+    site.operator.submit("w3")
+    stack.up()
+    assert short_pools.among([stack.claim("p")], accepted=accepted) == excused

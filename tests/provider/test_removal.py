@@ -203,6 +203,7 @@ def test_data_that_stays_on_the_machine_is_named_with_its_claim(shrinking):
     stack.pools["p"]["removal"] = {"allow_volume_loss": True}
     preview = stack.preview()
     assert (preview.warnings["data-left-behind"], preview.warnings["volume-lost"]) == ("w2", "w2")
+    assert any("claim default/db" in each.fix for each in preview.report.warnings if each.code == "volume-lost")
     left = "only root can then read: /data (claim default/db)"
     assert left in preview.text
     assert left in stack.destroy().text

@@ -93,3 +93,34 @@ def test_a_move_beside_a_node_that_spur_has_forgotten_is_the_same_in_either_orde
     stays, moves = sorted({"w1", "w2", "w3"} - {away})
     assert (stack.members("giver"), stack.members("taker")) == ({stays: "member", away: "leaving"}, {moves: "member"})
     assert not wiped(site)
+
+
+def test_a_window_takes_its_labels_off_a_busy_worker_of_the_scope_and_wipes_nothing(stepped):
+    site = stepped(FLEET)
+    site.set_time(NIGHT)
+    stack = Stack(site, {"nodes": "s[1-2]"}, {"p": by_day(1, 2) | {"nodes": "w1"}})
+    stack.up(preview=False)
+    stack.pools["p"]["nodes"] = "w1,s2"
+    site.set_time(DAY)
+    stack.up(preview=False)
+    a_pod(site, "s2")
+    site.set_time(EVENING)
+    stack.up()
+    assert (stack.members("p"), wiped(site)) == ({"w1": "member"}, set())
+
+
+def test_a_pool_gives_up_the_node_that_an_earlier_pool_foresaw_although_its_failed_update_dropped_another(stepped):
+    site = stepped(FLEET)
+    site.set_time(DAY)
+    at_night = sized(0, "w[1,3]", schedule=[{"start": "0 20 * * *", "duration": "10h", "size": 1}])
+    stack = lend(site, night=at_night, day=by_day(1, 2) | {"nodes": "w[1,3]"})
+    a_pod(site, "w3")
+    site.set_time(EVENING)
+    stack.up(targets=lambda key: key == ("pool", "day"))  # its claim is stored, and nothing is applied
+    assert stack.claim("day").releasing.keys() == {"w1"}
+    site.kubernetes.api.request("DELETE", f"{kube.PODS}/job-w3")
+    a_pod(site, "w1")
+    site.set_time("2027-03-01T21:00Z")
+    stack.up()
+    assert (stack.members("night"), stack.members("day"), wiped(site)) == ({"w3": "member"}, {"w1": "member"}, set())
+    assert stack.up().changed == []

@@ -195,6 +195,24 @@ def test_an_edit_whose_removal_never_began_is_refused(stack, edit, has_a_removal
     assert wiped(stack.sandbox) == set()
 
 
+@pytest.mark.parametrize("is_taken", [True, False])
+def test_a_node_that_an_edit_was_to_move_is_not_wiped_if_its_taker_was_never_applied(stepped, is_taken):
+    site = stepped(FLEET)
+    site.set_time(NIGHT)
+    stack = Stack(site, {"nodes": "s[1-2]"}, {"giver": {"nodes": "w[1-3]"}, "day": DAY | {"nodes": "w3", "size": 0}})
+    stack.up(preview=False)
+    site.set_time("2027-03-02T12:00Z")
+    stack.pools["giver"] = {"nodes": "w[1-2]"}
+    stack.up(preview=False, targets=lambda key: is_taken or key[1] == "giver")
+    site.set_time("2027-03-02T20:00Z")
+    if is_taken:  # the window then gives it back
+        reconciled(stack)
+    else:
+        with pytest.raises(PlanRefused, match=r"w3.*\[edit-unfinished\]"):
+            reconciled(stack)
+    assert wiped(site) == ({"w3"} if is_taken else set())
+
+
 def test_an_edit_whose_removal_failed_is_named_for_the_command_until_its_node_is_gone(stack):
     stack.pools["day"]["exclude"] = "w3"
     fail_in_the_removal(stack)

@@ -52,7 +52,7 @@ def test_a_green_node_that_fails_before_the_drain_keeps_blue(stack):
 
     site.intercept = fail_green
     stack.pools = {"p": {"nodes": "w[1-2]", "size": 0}, "green": {"nodes": "w3"}}
-    with pytest.raises(ApplyFailed, match="w3 is to take its place, and not Ready"):
+    with pytest.raises(ApplyFailed, match="w3 is to take its place, and is not Ready"):
         stack.up()
     assert wiped(site) == set()
 

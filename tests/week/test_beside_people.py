@@ -159,6 +159,18 @@ def test_another_revision_between_the_check_and_the_update_is_not_undone(site, s
     assert reconcile.run(stack).endswith(" nothing is due.\n")
 
 
+@pytest.mark.parametrize(
+    "pulled", [[pool("opts=pulumi.ResourceOptions(protect=True)")], []], ids=["option", "deletion"]
+)
+def test_a_checkout_that_changes_between_the_check_and_the_update_is_checked_anew(site, stack, pulled):
+    paused = reconcile.Pause(stack)
+    before = stack.exported()["resources"]
+    stack.program(CLUSTER, *pulled)
+    site.calls.clear()
+    assert "the plan no longer holds" in paused.resume(code=3)
+    assert (changes(site), stack.exported()["resources"]) == ([], before)
+
+
 def test_a_signal_stops_it_and_the_next_run_goes_on(site, stack, eventually):
     with site.nodes["gpu02"].hold_drain() as reached:
         process = reconcile.start(stack)

@@ -226,11 +226,9 @@ class _Release:
     def _take_turns_and_drain(
         self, starting: Sequence[str], queue: list[_Queued], under_way: Collection[str], observed: Observation
     ) -> bool:
-        """Announce the `starting` nodes and begin their drains. Return False if another drain has begun meanwhile."""
+        """Announce the `starting` nodes and begin their drains. Return False if they did not get their turn."""
         by_name = {each.name: each for each in queue}
-        # Spur's drain is one long call, during which we cannot renew the announcement.
-        silent_seconds = {name: _seconds_of_spurs_drain(by_name[name].case) for name in starting}
-        if not self._turns.take(silent_seconds, under_way, observed):
+        if not self._turns.take(starting, under_way, observed):
             return False
         for each in queue:
             each.departure.stop_waiting()
@@ -387,11 +385,6 @@ def _free_to_start(queue: list[_Queued]) -> list[str]:
 def _cannot_be_parallel(case: Case) -> bool:
     """Return whether the policy asks for parallel drains, and there is no Kubernetes access to make them with."""
     return case.policy.max_parallel != 1 and case.observed.seen is None
-
-
-def _seconds_of_spurs_drain(case: Case) -> int:
-    """Return how long Spur may drain inside the call that resets. With Kubernetes access we drain, so that is 0."""
-    return 0 if case.observed.seen else case.policy.drain_timeout
 
 
 def _describe_wait(awaited: str, names: Collection[str]) -> str:

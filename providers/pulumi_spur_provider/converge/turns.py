@@ -1,7 +1,7 @@
 """Taking turns to drain: with this run's other pools through the session, and with other stacks through the record."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from ..plan.model.claims import Claim
 from ..plan.model.observation import Observation
@@ -20,7 +20,7 @@ class Turns:
 
     def __init__(self, task: Task[Claim]) -> None:
         self._task, self._now = task, task.session.clock.now
-        self._held: dict[str, int] = {}  # each node that has its turn, and how long a call may keep us from renewing
+        self._held = frozenset[str]()  # the nodes that have their turn
         self._renewed_at = self._now()
         self._lapses: dict[tuple[str, int | None], float] = {}  # when other stacks' entries lapse, on our clock
 
@@ -38,11 +38,11 @@ class Turns:
         self._lapses = {entry: self._lapses.get(entry, now + self._seconds_left(entry[1])) for entry in foreign}
         return self._task.session.draining.union(name for (name, _), lapse in self._lapses.items() if now < lapse)
 
-    def take(self, names: Mapping[str, int], counted: Collection[str], observed: Observation) -> bool:
+    def take(self, names: Collection[str], counted: Collection[str], observed: Observation) -> bool:
         """Announce that these nodes start to drain, and return whether that succeeded.
 
-        `names` gives each node the extra seconds for which its announcement must last. It fails if a node is no longer
-        ours, or if a drain that is not among the `counted` ones has begun since `observed` was read.
+        It fails if a node is no longer ours, or if a drain that is not among the `counted` ones has begun since
+        `observed` was read.
         """
         task, taken = self._task, True
 
@@ -57,7 +57,7 @@ class Turns:
         with task.session.taking_turns:
             if not task.session.draining.issubset(counted):
                 return False
-            before, self._held = self._held, self._held | dict(names)  # first, as the reply may be lost
+            before, self._held = self._held, self._held.union(names)  # first, as the reply may be lost
             task.edit_record(announce)
             if taken:
                 task.session.draining = task.session.draining.union(names)
@@ -77,14 +77,15 @@ class Turns:
 
     def end(self, name: str) -> None:
         """Free this node's turn for the other pools of this run. The caller must correct the owner record."""
-        if self._held.pop(name, None) is not None:
+        if name in self._held:
+            self._held -= {name}
             with self._task.session.taking_turns:
                 self._task.session.draining -= {name}
 
-    def _with_announcements(self, record: OwnerRecord, names: Mapping[str, int]) -> OwnerRecord:
-        """Return the record with these removals announced, each for a lease from now plus its extra seconds."""
-        for name, busy_seconds in names.items():
-            until = int(self._server_time()) + busy_seconds + _LEASE_SECONDS
+    def _with_announcements(self, record: OwnerRecord, names: Collection[str]) -> OwnerRecord:
+        """Return the record with these removals announced, each for a lease from now."""
+        for name in names:
+            until = int(self._server_time()) + _LEASE_SECONDS
             record = record.with_removal(self._task.token, name, under_way=True, until=until)
         return record
 

@@ -11,7 +11,6 @@ import threading
 import time
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -145,7 +144,7 @@ def _from_plugin(plugin: Exec, cluster: Cluster, rejected: Credentials | None) -
         spec["cluster"] = _cluster_info(cluster)
     request = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}, default=str)
     server = (cluster.server, cluster.certificate_authority, cluster.certificate_authority_data)
-    inputs = (server, repr(plugin.model_dump()), request, Path.cwd(), frozenset(os.environ.items()))
+    inputs = (server, repr(plugin.model_dump()), request, frozenset(os.environ.items()))
     return _PLUGIN_CACHES.setdefault(inputs, _PluginCache()).get(plugin, request, rejected)
 
 
@@ -189,15 +188,15 @@ def _credentials_in(status: dict[str, Any]) -> Credentials | None:
 def _expiry(timestamp: object) -> float:
     """Return an expirationTimestamp in Unix seconds, or infinity if there is none that we can use.
 
-    One that has passed already points to a wrong clock, and would run the plugin for each request. Without an expiry,
-    credentials are renewed when the server rejects them.
+    Without an expiry, credentials are renewed when the server rejects them. One that has passed already points to a
+    wrong clock. It counts as a minute from now, or the plugin would run for each request.
     """
     whole_seconds = re.sub(r"\.\d+", "", str(timestamp)).replace("Z", "+00:00")  # the form that Python 3.10 reads
     try:
         expires_at = datetime.fromisoformat(whole_seconds).timestamp()
     except (ValueError, OverflowError):
         return math.inf
-    return expires_at if expires_at > time.time() else math.inf
+    return expires_at if expires_at > time.time() else time.time() + 60
 
 
 def _cluster_info(cluster: Cluster) -> dict[str, Any]:

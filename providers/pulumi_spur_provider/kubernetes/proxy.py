@@ -82,7 +82,7 @@ def _matches(rule: str, host: str | _Address, port: int) -> bool:
 
 
 def _is_in_domain(host: str, pattern: str) -> bool:
-    """Return whether the host is in this domain. `.site` and `*.site` match only subdomains, and `site` itself too."""
+    """Return whether the host is in this domain. `site` matches itself and its subdomains, `.site` only the latter."""
     domain = pattern[1:] if pattern.startswith("*.") else pattern
     return host.endswith(domain) if domain.startswith(".") else f".{host}".endswith(f".{domain}")
 

@@ -117,7 +117,7 @@ class Reader:
 
     @cached_property
     def budgets(self) -> tuple[Budget, ...]:
-        """The disruption budgets that select any pod."""
+        """The disruption budgets that have a selector."""
         return tuple(filter(None, map(decode_pods.budget, self._api.list("/apis/policy/v1/poddisruptionbudgets"))))
 
     @cached_property

@@ -68,9 +68,13 @@ def refuse_unfinished(what: str, report: Report, nodes: Collection[str] = ()) ->
 
 
 def wipes_of_edits(claim: Claim) -> frozenset[str]:
-    """Return the nodes that this plan wipes because an edit dropped them."""
-    wiped = claim.effects.wipe.intersection(claim.releasing)
-    return frozenset(name for name in wiped if claim.releasing[name].cause == "edit")
+    """Return the nodes that an edit dropped, and that this plan gives up.
+
+    One that is to move counts too, as it would be wiped if its taker were never applied.
+    """
+    return frozenset(
+        name for name, member in claim.releasing.items() if member.cause == "edit" and member.state != "leaving"
+    )
 
 
 def unfinished_removal(nodes: Collection[str]) -> str:
@@ -89,7 +93,9 @@ def refuse_a_deletion() -> None:
 def announce_work(claim: Claim, before: Claim, report: Report) -> None:
     """Note what this revision of a claim does. The command prints that as its `due:` line."""
     summary = steps.summary(claim)
-    reasons = sorted({change.reason for change in claim.effects.changes if change.cause == "automatic"})
+    automatic = [change for change in claim.effects.changes if change.cause == "automatic"]
+    departures = [change for change in automatic if change.source == claim.in_words]  # these explain what replaces them
+    reasons = sorted({change.reason for change in departures or automatic})
     parts = []
     if summary:
         parts.append(f"{summary}, as {some(reasons)}" if reasons else summary)

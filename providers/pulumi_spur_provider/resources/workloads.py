@@ -138,6 +138,12 @@ class PlanProvider(Provider):
         """Store the plan."""
         return dynamic.UpdateResult(news)
 
+    def delete(self, _id: str, _props: Props) -> None:
+        """Do nothing, as a plan is only stored. Under `reconcile`, refuse."""
+        if self.session.is_unattended:
+            with speaking_for(self.noun):
+                unattended.refuse_a_deletion()
+
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Leave the state as it is, and ask no controller: there may be none."""
         return dynamic.ReadResult(id_, props)

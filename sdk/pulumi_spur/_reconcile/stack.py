@@ -14,6 +14,7 @@ from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 
 from .._review.preview import Diagnostic
 from .._urns import type_of
+from . import checkout
 from .command import Failed, Pulumi
 from .preview import Preview, Resource, is_ours
 from .stopping import Stop, Stopped
@@ -24,7 +25,7 @@ _REMOVAL = f"{TYPE_PREFIX}Removal"
 
 
 class Outdated(Exception):
-    """Another update has changed the stack's state since the preview."""
+    """The stack's state or the project's files have changed since the preview."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,12 @@ class Stack:
         self._pulumi = Pulumi(directory, stop, write)
         self.name = self._pulumi.run("stack", "--show-name", "-Q", *(["--stack", name] if name else [])).strip()
         self._named = f"--stack={self.name}"
+        self._previewed_files: checkout.Checkout = {}
 
     def preview(self, *, only_ours: bool = False) -> Preview:
         """Preview the program. If it is refused or fails, the preview has `failed` set, and the errors."""
         flags = ["--json", "--show-sames", "--show-replacement-steps", _NO_REFRESH, *[_ONLY_OURS] * only_ours]
+        self._previewed_files = checkout.read(self._pulumi.directory)
         try:
             return Preview.model_validate_json(self._pulumi.run("preview", self._named, *flags))
         except ValueError:
@@ -102,7 +105,7 @@ class Stack:
     def up(self, preview: Preview, hear: Callable[[Diagnostic], None]) -> bool:
         """Update our resources, and return whether any of them changed. `hear` is given each diagnostic.
 
-        Raise `Outdated` if the state is no longer the one that the preview was made from. Nothing is changed then.
+        Raise `Outdated` if the state or the files are not those that the preview was made from. It changes nothing.
         """
         flags = ["--yes", "--skip-preview", "--json", "--message=pulumi-spur reconcile", _NO_REFRESH, _ONLY_OURS]
         with tempfile.TemporaryDirectory(prefix="pulumi-spur-") as directory:
@@ -147,6 +150,8 @@ class Stack:
     def _is_as_previewed(self, preview: Preview) -> bool:
         try:
             state = self.state()
+            if checkout.read(self._pulumi.directory) != self._previewed_files:
+                return False
         except (SpurError, OSError, Stopped):
             return False
         return not state.being_deleted and preview.was_made_from(state.resources)

@@ -56,7 +56,10 @@ def transitions(preview: Preview) -> Iterator[Transition]:
 
 
 def _leading_steps(preview: Preview, kind: str) -> Iterator[tuple[Step, Step | None]]:
-    """Yield two steps for each changed `Cluster` or `Pool`: its claim's or else its membership's, and the latter."""
+    """Yield, for each changed `Cluster` or `Pool`, the step that has its plan, and its membership's step.
+
+    The first is its claim's step. If only the membership changes, it is that one.
+    """
     for claim_step, membership in preview.children(kind):
         if step := claim_step or membership:
             yield step, membership

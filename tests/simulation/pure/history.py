@@ -142,7 +142,7 @@ class History:
     def _before_look(self, name: str) -> None:
         random, world = self._random, self._world
         if not self._quiet and name in world.node_names().differing and random.random() < 0.3:
-            world.may_drain = False  # which matters only for such a Node, as Spur cannot drain it for us
+            world.may_drain = False
             self._log("our role may no longer drain")
         if self._quiet or random.random() > 0.15:
             return

@@ -14,7 +14,7 @@ BUDGET = "wiped a node against a disruption budget"
 BARE_POD = "wiped a node under a pod that nothing makes again"
 PROTECTED_POD = "wiped a node under a pod that must not be disrupted"
 OTHER_NAME = "wiped a protected Node of another name"
-UNDRAINED = "wiped a node that neither we nor Spur could drain"
+UNDRAINED = "wiped a node that we may not drain"
 TOO_EARLY = "wiped a node before a new one was Ready"
 CANCELLED = "wiped a node after the run was cancelled"
 OVERTAKEN = "wiped a node after a later update had run"
@@ -166,7 +166,7 @@ class Referee:
         if "ignore_disruption_budgets" not in waives:
             held = {BUDGET: host.budget, BARE_POD: host.bare_pod, PROTECTED_POD: host.protected_pod}
             yield from (harm if host.host_name == host.name else OTHER_NAME for harm in held if held[harm])
-        if host.host_name != host.name and not self._world.may_drain:
+        if not self._world.may_drain:
             yield UNDRAINED
         successors = members & self._lent_by(host.lender) if is_declared else set()
         added = {name for name, lender in self._lenders_at_start.items() if not lender} - self._lent_by(THEIR_POOL)

@@ -38,14 +38,15 @@ def nodes_to_add(pool: Pool, staying: Staying, offers: Callable[[], Offers], mos
     candidates = _Candidates(pool, staying, offers)
     if pool.size is None:
         names = _new_matches(pool, candidates)[:most]
-        by_edit = len(names) if candidates.is_edit else 0
+        starts_to_follow = pool.before is not None and not pool.before.spec.follow_fleet
+        by_edit = len(names) if candidates.is_edit or starts_to_follow else 0
     else:
         lacking = pool.size - len(staying.members)
         names = _best(pool, staying, candidates, lacking if most is None else min(most, lacking), most is not None)
         by_edit = lacking if candidates.is_edit else min(_dropped_by_edit(staying), lacking)
     enrolled = pool.observed.fleet.enrolled
     givers = {name: candidates.offered[name] for name in names if name in enrolled and name in candidates.offered}
-    refusals = {name: refusal for name, refusal in candidates.refusals.items() if name not in names}
+    refusals = {name: refusal for name, refusal in candidates.refusals.items() if name not in givers}
     return Added(names, by_edit, candidates.is_edit, givers, candidates.free, refusals)
 
 
@@ -56,15 +57,18 @@ def _dropped_by_edit(staying: Staying) -> int:
 def _edit_asks_for_more(pool: Pool, staying: Staying) -> bool:
     """Return whether an edit is the cause of all that the pool adds, and not only of replacements.
 
-    With a size, that is when the edit raises it. With none, it is when the edit changes what the pool selects.
+    With a size, that is when the edit raises it, or sets it with no schedule. With none, it is when the edit changes
+    what the pool selects, or lifts a reason for giving nodes back.
     """
     before, size_before = pool.before, pool.size_without_the_edit
     if before is None or pool.availability.adopting:
         return True
     if pool.size is not None:
-        return size_before is None or pool.size > size_before
+        is_fixed_by_the_edit = not pool.spec.schedule and pool.spec.sizing != before.spec.sizing
+        return size_before is None or pool.size > size_before or is_fixed_by_the_edit
     had_a_size = size_before is not None and (before.spec.size is not None or not staying.members)
-    return had_a_size or pool.spec.selection != before.spec.selection or _dropped_by_edit(staying) > 0
+    lifts_a_reason = bool(pool.due_without_the_edit.nodes.keys() - pool.due.nodes.keys())
+    return had_a_size or lifts_a_reason or pool.spec.selection != before.spec.selection or _dropped_by_edit(staying) > 0
 
 
 class _Candidates:
@@ -151,8 +155,8 @@ def _best(pool: Pool, staying: Staying, candidates: _Candidates, number: int, is
 
 def _working_first(names: list[str], pool: Pool) -> list[list[str]]:
     """Return these enrolled nodes in two tiers: those that work, and those that do not."""
-    working = [name for name in names if shrinking.works(name, pool.observed)]
-    return [working, [name for name in names if name not in working]]
+    works = {name: shrinking.works(name, pool.observed) for name in names}
+    return [[name for name in names if works[name]], [name for name in names if not works[name]]]
 
 
 def _new_matches(pool: Pool, candidates: _Candidates) -> list[str]:

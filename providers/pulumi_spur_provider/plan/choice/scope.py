@@ -51,12 +51,14 @@ def choose(
     fleet, status = observed.fleet, observed.fleet.cluster
     staying = members_that_stay(spec, before, machines, observed)
     matches = [name for name in selection.matches(spec, machines) if name not in staying.members]
-    cause: Cause = "edit" if before is None or spec.selection != before.spec.selection else "automatic"
-    grows = cause == "edit" or (bool(matches) and _can_follow(spec, observed))
+    is_reselected = before is None or spec.selection != before.spec.selection
+    starts_to_follow = before is not None and spec.follow_fleet and not before.spec.follow_fleet
+    cause: Cause = "edit" if is_reselected or starts_to_follow else "automatic"
+    grows = is_reselected or (bool(matches) and _can_follow(spec, observed))
 
     others, takes = owned_by_pools(observed), _unfinished_takes(before, observed)
     if before and grows and (wanted := others.keys() & matches):
-        takes |= _offered_by_pools(wanted, cause, offers())
+        takes |= _offered_by_pools(wanted, offers(), of_deleted_pools=is_reselected)
     unseen, taken_unseen = _enrolled_unseen(spec, before, observed)
     others |= dict.fromkeys(unseen - taken_unseen, PERHAPS_IN_A_POOL)
     held_by_others = {name: others[name] for name in matches if name in others and name not in takes}
@@ -92,10 +94,10 @@ def _unfinished_takes(before: ClusterClaim | None, observed: Observation) -> dic
     return {name: token for name, token in takes.items() if observed.record.owners.get(name) == token}
 
 
-def _offered_by_pools(wanted: set[str], cause: Cause, offers: Offers) -> dict[str, str]:
-    """Return the wanted nodes that their pools drop, each to its token. Only an edit takes a deleted pool's."""
+def _offered_by_pools(wanted: set[str], offers: Offers, *, of_deleted_pools: bool) -> dict[str, str]:
+    """Return the wanted nodes that their pools drop, each to its token. A deleted pool's count only if asked for."""
     names = (wanted & offers.givers.keys()) - offers.tied
-    return {name: offers.givers[name] for name in names if cause == "edit" or not offers.is_of_a_deleted_pool(name)}
+    return {name: offers.givers[name] for name in names if of_deleted_pools or not offers.is_of_a_deleted_pool(name)}
 
 
 def _enrolled_unseen(

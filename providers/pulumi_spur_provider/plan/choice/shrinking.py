@@ -1,7 +1,7 @@
 """Which members a pool gives up when it has more than its size."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import IntEnum, auto
 
 from ..model.changes import Cause
@@ -19,6 +19,7 @@ from .batch_cost import BatchCost
 class _Turn(IntEnum):
     """The order in which members go. All of one turn go before any of the next."""
 
+    PROMISED = auto()
     NOT_ENROLLED = auto()
     NEVER_JOINED = auto()
     BROKEN = auto()
@@ -28,21 +29,28 @@ class _Turn(IntEnum):
 
 
 def members_to_drop(
-    spec: PoolSpec, members: Mapping[str, Member], size: int, cause: Cause, observed: Observation
+    spec: PoolSpec,
+    members: Mapping[str, Member],
+    size: int,
+    cause: Cause,
+    observed: Observation,
+    promised: Collection[str] = (),
 ) -> set[str]:
     """Return the members that go so that `size` are left.
 
-    Nodes that do not work go first. An automatic step then takes idle nodes before busy or blocked ones. An edit does
-    not look at pods, so that its diff stays the same from review to merge. Within a turn, a pool with a schedule gives
-    back its newest nodes first. After that the zone or rack decides, and then the name.
+    Nodes that are `promised` to another pool go first, and then those that do not work. An automatic step then takes
+    idle nodes before busy or blocked ones. An edit does not look at pods, so that its diff stays the same from review
+    to merge. Within a turn, a pool with a schedule gives back its newest nodes first. After that the zone or rack
+    decides, and then the name.
     """
     if size == 0:
         return set(members)
-    turns = {name: _turn_by_health(name, observed) for name in members}
+    turns = {name: _Turn.PROMISED if name in promised else _turn_by_health(name, observed) for name in members}
     if cause == "automatic" and observed.seen:
         reserved = BatchCost(spec, observed, older=size - 1).reserved  # batch needs these before the pool lets them go
         working = [name for name, turn in turns.items() if turn is _Turn.WORKING and name not in reserved]
-        turns |= {name: _turn_by_use(name, spec, observed) for name in working}
+        owned = [name for name in working if not members[name].borrowed]  # to take labels off evicts nothing
+        turns |= {name: _turn_by_use(name, spec, observed) for name in owned}
 
     by_turn = defaultdict(set)
     for name, turn in turns.items():

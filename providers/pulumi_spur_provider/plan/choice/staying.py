@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..model.changes import Cause, Reason
+from ..model.changes import OF_TERMS, Cause, Reason
 from ..model.claims import Claim, Member, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Owner
@@ -44,7 +44,7 @@ def members_that_stay(pool: Pool) -> Staying:
     dropped = dropped_by_selection(pool.spec, before, selected)
     lost = {name: rival for name in selected if (rival := availability.lost_to(name))}
     dropped |= _named_by_reasons(pool, selected)
-    dropped |= {name: Drop("unavailable", selected[name].cause) for name in _no_longer_free(pool, before, selected)}
+    dropped |= _no_longer_free(pool, before, selected)
     dropped |= dict.fromkeys(lost, Drop("lost", "automatic"))
 
     members = {
@@ -53,6 +53,7 @@ def members_that_stay(pool: Pool) -> Staying:
         if name not in dropped
     }
     dropped |= _over_its_size(pool, before, members)
+    dropped |= _in_place_of_earlier_drops(pool, before, _promised(pool, members) - dropped.keys())
     return Staying({name: each for name, each in members.items() if name not in dropped}, dropped, lost)
 
 
@@ -113,15 +114,21 @@ def _named_by_reasons(pool: Pool, members: Mapping[str, Member]) -> dict[str, Dr
     }
 
 
-def _no_longer_free(pool: Pool, before: PoolClaim, members: Mapping[str, Member]) -> list[str]:
+def _no_longer_free(pool: Pool, before: PoolClaim, members: Mapping[str, Member]) -> dict[str, Drop]:
     """Return the members that are not in the cluster, and that the pool could not take now.
 
     Such a node has nothing to lose. One that has been enrolled before may only be rebooting, so it goes only for a job.
+    One that never was passes the cause of its unfinished step on to its replacement.
     """
     enrolled = pool.observed.fleet.enrolled
     outside = [name for name, member in members.items() if name not in enrolled and not member.borrowed]
-    refusals = pool.availability.refusals(outside)
-    return [name for name, refusal in refusals.items() if refusal.busy or _was_never_enrolled(name, pool, before)]
+    dropped = {}
+    for name, refusal in pool.availability.refusals(outside).items():
+        if _was_never_enrolled(name, pool, before):
+            dropped[name] = Drop("unavailable", members[name].cause)
+        elif refusal.busy:
+            dropped[name] = Drop("unavailable", "automatic")
+    return dropped
 
 
 def _was_never_enrolled(name: str, pool: Pool, before: PoolClaim) -> bool:
@@ -143,5 +150,26 @@ def _over_its_size(pool: Pool, before: PoolClaim, members: Mapping[str, Member])
     if reason != "resized" and pool.size_without_the_edit is not None:
         automatic = max(len(before.members) - pool.size_without_the_edit, 0)
     cause: Cause = "automatic" if len(members) - pool.size <= automatic else "edit"
-    going = sorted(shrinking.members_to_drop(pool.spec, members, pool.size, cause, pool.observed))
-    return {name: Drop(reason, "automatic" if turn < automatic else "edit") for turn, name in enumerate(going)}
+    going = shrinking.members_to_drop(pool.spec, members, pool.size, cause, pool.observed, _promised(pool, members))
+    return {name: Drop(reason, "automatic" if turn < automatic else "edit") for turn, name in enumerate(sorted(going))}
+
+
+def _promised(pool: Pool, members: Mapping[str, Member]) -> set[str]:
+    """Return the members that earlier pools of this update take, as they foresaw that this pool drops them."""
+    token = pool.observed.token
+    taken = (name for earlier in pool.neighbours.earlier for name, giver in earlier.takes.items() if giver == token)
+    return members.keys() & taken
+
+
+def _in_place_of_earlier_drops(pool: Pool, before: PoolClaim, promised: set[str]) -> dict[str, Drop]:
+    """Return the `promised` members that go in place of nodes which the last plan dropped for the pool's size.
+
+    If that plan never reached the owner record, an earlier pool foresaw the shrink anew, perhaps with other nodes. The
+    pool then takes its own dropped nodes back.
+    """
+    earlier_drops = [
+        Drop(member.dropped_for, member.cause)
+        for name, member in sorted(before.releasing.items())
+        if member.dropped_for in ("resized", *OF_TERMS) and name not in pool.observed.record.dropped
+    ]
+    return dict(zip(sorted(promised), earlier_drops, strict=False))

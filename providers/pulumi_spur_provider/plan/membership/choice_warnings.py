@@ -34,7 +34,7 @@ def _check_size(pool: Pool, choice: Choice, size: int, report: Report) -> None:
     if qualifying < _fewest_for_the_edit(pool, choice, size):
         report.error(summary, f"Lower size, or {advice(refusals)}.", code="too-few-nodes", nodes=refusals, input="size")
     else:
-        fix = "It takes those, and a later update takes more if it can."
+        fix = f"It goes on with {qualifying:,}, and a later update takes more if it can."
         where = "schedule" if pool.spec.schedule else "size"
         report.warn(summary, fix, code="too-few-nodes", nodes=refusals, input=where)
 

@@ -120,7 +120,10 @@ def rebuild_reason(
 
 
 def awaits_rebuild(claim: ClusterClaim, fleet: Fleet) -> bool:
-    """Return whether the cluster that this claim is to replace is still running."""
+    """Return whether the cluster that this claim is to replace is still running.
+
+    The new one may have the same control planes, so the running one is the old one only if it still needs the rebuild.
+    """
     return (
         claim.rebuild is not None
         and set(fleet.cluster.control_plane) == set(claim.rebuild.previous.control_plane)

@@ -104,7 +104,7 @@ def _why_added(claim: Claim, cause: Cause, before: Claim | None) -> Reason:
     if claim.size is None:
         return "reselected" if cause == "edit" else "newly matching"
     reason = reason_for_size(claim.spec, claim.term, before)
-    return "refilled" if reason == "resized" and cause == "automatic" else reason
+    return "under its size" if reason == "resized" and cause == "automatic" else reason
 
 
 def _is_nobodys_member(name: str, observed: Observation) -> bool:

@@ -10,7 +10,7 @@ from ..model.claims import PoolClaim
 from ..model.observation import Observation
 from ..specs.specs import PoolSpec
 from ..syntax import times
-from ..syntax.diagnostics import Report, count, hosts
+from ..syntax.diagnostics import Report, count, hosts, hosts_are
 
 
 def check(claim: PoolClaim, pool: Pool, report: Report) -> None:
@@ -30,7 +30,7 @@ def _say_why_nodes_are_due(claim: PoolClaim, pool: Pool, report: Report) -> None
     going = {name: reason for name, reason in pool.due.nodes.items() if name in claim.releasing}
     for reason in sorted(set(going.values())):
         names = [name for name in going if going[name] == reason]
-        report.note(f"gives back {hosts(names)}: {reason}.", code="node-due", nodes=names)
+        report.note(f"{hosts_are(names)} due back, as {reason}.", code="node-due", nodes=names)
 
 
 def _say_why_its_size_changes(claim: PoolClaim, pool: Pool, report: Report) -> None:

@@ -112,7 +112,7 @@ def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
             nodes=short,
         )
     elif (joining := counted.keys() & claim.effects.enrol) and not _has_device_plugin(observed):
-        summary = f"pods cannot use the GPUs of {hosts(joining)} until its Nodes advertise them."
+        summary = f"pods cannot use the GPUs of {hosts(joining)} until Kubernetes has them as a resource."
         report.note(summary, plugin, code="needs-device-plugin", nodes=joining)
 
 

@@ -18,7 +18,7 @@ def cluster_mismatch(claim: Claim, receipt: Receipt | None, observed: Observatio
 
 
 def mismatch_with_claim(claim: ClusterClaim, observed: Observation) -> str | None:
-    """Return a mismatch of the control planes or of the recorded owner. Unlike the others, these need no receipt."""
+    """Return a mismatch of the control planes or of the recorded owner. A claim can check these by itself."""
     why = _other_owner(claim, observed)
     return why and _with_advice(why, claim)
 

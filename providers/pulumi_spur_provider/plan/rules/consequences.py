@@ -37,7 +37,8 @@ def _warn_of_what_is_unchecked(names: Collection[str], policy: Removal, observed
         summary = f"without Kubernetes access, local volumes and disruption budgets on {hosts(names)} were not checked."
         report.warn(summary, code="removal-unchecked", nodes=names)
     elif observed.workloads(policy).may_drain is None:
-        summary = f"removing {hosts(names)} takes the right to evict pods, which a snapshot does not show."
+        verb = "delete" if policy.ignore_disruption_budgets else "evict"
+        summary = f"removing {hosts(names)} takes the right to {verb} pods, which a snapshot does not show."
         report.note(summary, code="rights-unknown", nodes=names)
 
 

@@ -1,7 +1,7 @@
 """The rules on the machine itself: Spur can reach it, we know its Node, it runs no job, and others are Ready."""
 
 from ..nodes import naming, readiness, removal
-from ..syntax.diagnostics import hosts, hosts_are, some
+from ..syntax.diagnostics import hosts, hosts_are, is_or_are, some
 from .case import Blocker, Case
 
 
@@ -41,7 +41,9 @@ def its_node_can_be_drained(case: Case) -> Blocker | None:
         if node == name:
             return None
         cause = f"its Node is {node}, which Spur cannot drain"
-        return Blocker("cannot-drain", "refuse", cause, "Give the cluster Kubernetes access, so that we can.")
+        return Blocker(
+            "cannot-drain", "refuse", cause, "Give the cluster Kubernetes access, so that pulumi-spur drains it."
+        )
     namesake = observed.seen.nodes.get(name) if node != name else None
     if namesake and namesake.joined:
         cause = f"its Node is {node}, and Spur would drain and delete the Node {name} instead"
@@ -92,7 +94,7 @@ def replacements_are_ready(case: Case) -> Blocker | None:
         unready.update(*readiness.not_ready(case.replacements, observed).values())
     if not unready:
         return None
-    cause = f"{hosts_are(unready)} to take its place, and not Ready"
+    cause = f"{hosts_are(unready)} to take its place, and {is_or_are(len(unready))} not Ready"
     return Blocker("replacement-not-ready", "pause", cause, waits_for=f"{hosts(unready)} to be Ready")
 
 

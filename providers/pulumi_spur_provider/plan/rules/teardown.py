@@ -31,7 +31,7 @@ class Teardown:
     mismatch: str | None = None  # why it is not the cluster in the state
     why_over: str | None = None  # the run was cancelled
     is_rebuild: bool = False
-    volumes: LastVolumes | Unreachable | None = None  # as left after closing. None in a preview
+    volumes: LastVolumes | Unreachable | None = None  # as left after closing. None in a preview, and before closing
 
     def is_allowed(self, names: frozenset[str]) -> bool:
         """Return whether SPUR_ALLOW_WIPE names all of these members."""

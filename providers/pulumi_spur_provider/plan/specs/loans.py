@@ -43,7 +43,7 @@ def _reason(value: Any) -> str:
 
 
 def _duration(value: Any) -> int:
-    """Return a window's length in seconds. One under a minute is refused, as its unit was probably left out."""
+    """Return a duration in seconds. One under a minute is refused, as its unit was probably left out."""
     if (seconds := values.seconds(value)) < _SHORTEST_WINDOW:
         raise values.InputError(f"{quote(value)} is only {seconds} s", 'Give it a unit, as in "10h".')
     return seconds
@@ -57,11 +57,15 @@ def _windows(value: Any) -> Any:
     return [value] if isinstance(value, dict) else value
 
 
+Duration = Annotated[Seconds, PlainValidator(_duration), StoredAs(str, values.show_seconds, values.seconds_in)]
+"""From a minute to a year, in seconds. A diff shows it with units."""
+
+
 class Window(Spec):
     """A recurring span of time during which a pool has another size."""
 
     start: Annotated[str, PlainValidator(times.cron_line), UsedBy(lambda line: times.firings(line, "UTC", times.DAY))]
-    duration: Annotated[Seconds, PlainValidator(_duration), StoredAs(str, values.show_seconds, values.seconds_in)]
+    duration: Duration
     size: Count
 
 

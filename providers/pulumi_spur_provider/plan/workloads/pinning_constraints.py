@@ -29,7 +29,7 @@ def check(plan: Pinning, before: Pinning | None, observed: Surroundings, report:
         else:
             errors_before = len(report.errors)
             _check_hosts(plan, before, observed.hosts, report)
-            if observed.short_pools:  # a schedule or an end took the nodes away, so their lack is only a warning
+            if observed.short_pools:  # an automatic step took the nodes away, so their lack is only a warning
                 report.warnings += short_pools.excused(report.errors[errors_before:], observed.short_pools)
                 del report.errors[errors_before:]
         _note_what_is_not_checked(plan.spec, report)

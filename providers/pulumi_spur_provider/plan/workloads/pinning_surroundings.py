@@ -27,7 +27,7 @@ class Surroundings:
     stores: Collection[str] = ()  # the names of the PinnedStatefulSets that use the pinning
     from_snapshot: bool = False
     previewing: bool = True
-    short_pools: Collection[str] = ()  # the pools that `until` or `schedule` leaves with fewer nodes for now
+    short_pools: Collection[str] = ()  # the pools that automatic steps leave with fewer nodes for now
 
     def zones_of(self, volume: Volume) -> tuple[str, ...]:
         """Return the zones in which a volume can be used. Empty if it is tied to none, or that is not known."""

@@ -41,7 +41,7 @@ def plan_placement(
 ) -> Placement:
     """Return `plan` with a node for each replica. The result must not be used if the report has errors.
 
-    `short` are the pools that `until` or `schedule` leaves with fewer nodes for now. A replica that has no room because
+    `short` are the pools that automatic steps leave with fewer nodes for now. A replica that has no room because
     of them gets a warning, and no node.
     """
     total = sum(service.replicas for service in plan.spec.services.values())

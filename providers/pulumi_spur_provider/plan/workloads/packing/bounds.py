@@ -127,9 +127,7 @@ def _over_volume(demands: dict[int, int], rooms: list[int]) -> Iterator[int]:
 def _over_count(demands: dict[int, int], rooms: list[int]) -> Iterator[int]:
     """Yield the first items, until no more are left than the bins can hold by count.
 
-    A bin holds only `room
-
-    size` items of `size` or more.
+    A bin holds only `room // size` items of `size` or more.
     """
     sizes = {size for size, _ in Counter(demands.values()).most_common(_SIZES)}
     sizes |= {max(rooms, default=0) // share + 1 for share in (2, 3, 4)}

@@ -85,7 +85,7 @@ class Repair:
         limit.spend(steps)
         return exchange
 
-    def _best_exchange(
+    def _best_exchange(  # noqa: C901  (the packer's inner loop)
         self, source: int, offers: list[_Bundle], target: int, returns: list[_Bundle]
     ) -> _Exchange | None:
         """Return the exchange between two bins that lowers the cost most, or None if none lowers it.
@@ -123,10 +123,10 @@ class Repair:
                 if in3 < low3:
                     cost += (low3 - in3) * w3
                 # The charge for moving is slow to work out, so it is added only to a cost that could still win.
-                if (
-                    cost < least
-                    and (cost := cost + (self._move_cost(outgoing, target) + self._move_cost(incoming, source))) < least
-                ):
+                if cost >= least:
+                    continue
+                cost += self._move_cost(outgoing, target) + self._move_cost(incoming, source)
+                if cost < least:
                     least, best = cost, (target, outgoing, incoming)
         return best
 
