@@ -9,9 +9,9 @@ from pulumi_spur_provider.plan.membership import waiting_jobs
 from pulumi_spur_provider.plan.model.fleet import Queue, Reservation, WaitingJob
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.model.program import Program
-from pulumi_spur_provider.plan.syntax.diagnostics import Report, as_lines
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.syntax.times import HOUR, instant, moment
-from support.plans import HOME, NODES, cluster, fleet, machines, pool, running
+from support.plans import HOME, NODES, Outcome, cluster, fleet, machines, pool, running
 
 NOW = "2027-03-01T09:00Z"
 BY_DAY = {"size": 0, "schedule": [{"start": "0 8 * * *", "duration": "10h", "size": 3}]}
@@ -44,25 +44,22 @@ def gpus(on, **given):
 )
 def test_a_node_is_passed_over_if_it_is_reserved_within_the_loan(hours, terms, names):
     outcome = gpus(reserved("gpu01", *hours), **terms)
-    assert (outcome.names, "firmware" in outcome.warning) == (names, False)
+    assert (outcome.names, "node-reserved" in outcome.warnings) == (names, False)
 
 
-def test_too_few_names_the_reservation_in_the_pools_time_zone():
-    error = gpus(reserved("gpu[01-04]"), timezone="Europe/Berlin", until="2027-04-01T00:00Z").error
-    assert (
-        '4 are reserved for "firmware" from Tue 2027-03-02 10:00 CET to Tue 2027-03-02 14:00 CET (gpu[01-04])' in error
-    )
+def test_too_few_names_the_reserved_nodes():
+    assert gpus(reserved("gpu[01-04]"), until="2027-04-01T00:00Z").errors == {"too-few-nodes": "gpu[01-04]"}
 
 
 def test_a_pool_with_no_size_leaves_reserved_nodes_out_and_says_so():
     outcome = gpus(reserved("gpu01"), size=None)
-    assert (outcome.names, [each.code for each in outcome.report.warnings]) == ("gpu[02-06]", ["matches-left-out"])
+    assert (outcome.names, outcome.warnings) == ("gpu[02-06]", {"matches-left-out": "gpu01"})
 
 
 def test_a_named_node_is_taken_with_a_warning_unless_another_of_its_zone_will_do():
     outcome = pool(reserved("gpu01"), at=NOW, nodes="gpu[01-02]")
     assert outcome.names == "gpu[01-02]"
-    assert outcome.warning.startswith('gpu01 is reserved for "firmware" from Tue 2027-03-02 09:00 UTC')
+    assert outcome.warnings == {"node-reserved": "gpu01"}
     assert pool(reserved("gpu01"), at=NOW, nodes="gpu01,gpu04", size=1).names == "gpu04"
 
 
@@ -70,12 +67,12 @@ def test_a_member_stays_when_it_is_reserved_and_its_plan_is_the_same():
     before = gpus(fleet()).accepted
     calm, warned = (gpus(running(on, HOME, before), before=before) for on in (fleet(), reserved("gpu01")))
     assert warned.accepted == calm.accepted
-    assert [(each.code, each.nodes) for each in warned.report.warnings] == [("node-reserved", {"gpu01"})]
+    assert warned.warnings == {"node-reserved": "gpu01"}
 
 
 def test_a_worker_of_the_cluster_is_labelled_although_it_is_reserved():
     outcome = pool(running(reserved("svc2"), HOME), at=NOW, partition="services", size=1)
-    assert (outcome.names, outcome.warning) == ("svc2", "")
+    assert (outcome.names, outcome.warnings) == ("svc2", {})
 
 
 @pytest.mark.parametrize(
@@ -94,18 +91,14 @@ def test_waiting_takes_in_each_zone_what_is_free_soonest(busy, free_at, mode, na
 def test_the_preview_says_when_and_the_plan_keeps_none_of_it():
     on = replace(fleet(busy="gpu[01-06]"), free_at={"gpu01": later(2), "gpu02": later(30)})
     outcome = gpus(on, busy_nodes="wait", until="2027-03-02T12:00Z")
-    assert outcome.note.splitlines()[0] == (
-        "going by their time limits, jobs leave gpu01 by Mon 2027-03-01 11:00 UTC; gpu02 by Tue 2027-03-02 15:00 UTC. "
-        "No end is known on gpu03: a job is hidden or has no limit."
-    )
-    assert "the loan ends on Tue 2027-03-02 12:00 UTC, and jobs may run on gpu02 until then." in outcome.warning
+    assert (outcome.notes["free-by"], outcome.warnings["busy-throughout"]) == ("gpu[01-03]", "gpu02")
     assert gpus(replace(on, free_at={}), busy_nodes="wait", until="2027-03-02T12:00Z").accepted == outcome.accepted
 
 
 def test_facts_that_were_not_read_are_said_to_be_missing_only_where_they_matter():
     def codes(on, **given):
         unread = replace(on, reservations=None, free_at=None)
-        return {each.code for each in gpus(unread, **given).report.warnings} - {"node-joining"}
+        return gpus(unread, **given).warnings.keys() - {"node-joining"}
 
     before = gpus(fleet()).accepted
     assert codes(fleet()) == {"reservations-unchecked"}
@@ -118,7 +111,7 @@ def blocked(jobs, on=None, size=2):
     queue = Queue(tuple(WaitingJob(number, "big", "ada", *job) for number, job in enumerate(jobs, 1)))
     site, report = Observation(on, "", queue=lambda: queue, program=Program(complete=False)), Report()
     waiting_jobs.check([cluster(on, HOME, nodes="svc[1-2]").accepted, gpus(on, size=size).accepted], (), site, report)
-    return as_lines(report.warnings)
+    return Outcome(None, report)
 
 
 DRAINED = {"states": {"gpu06": ("drain", "bad DIMM")}}
@@ -145,14 +138,9 @@ MIXED = {"nodes": NODES | machines("gpu[04-06]", "gpu", 128, gpus=2)}
     ],
 )
 def test_a_waiting_job_is_named_if_it_fitted_before_and_does_not_after(job, site, is_named):
-    assert ("job 1 " in blocked([job], fleet(**site))) is is_named
+    assert list(blocked([job], fleet(**site)).warnings) == (["jobs-blocked"] if is_named else [])
 
 
 def test_what_is_said_of_waiting_jobs_stays_short():
-    assert blocked([(("gpu",), 5, 40)], fleet(**DRAINED)) == (
-        'this update leaves partition "gpu" 4 of its 6 nodes (1 not healthy) and 32 of its 48 GPUs, too few for '
-        '1 waiting job that fit before: job 1 ("big" of "ada") needs 5 nodes and 40 GPUs. '
-        "Lend fewer, or tell their owners."
-    )
-    many = blocked([(("gpu",), 5, 40)] * 5000)
-    assert ("5,000 waiting jobs" in many, "; and 11, 12, " in many, len(many) < 2000) == (True, True, True)
+    many = blocked([(("gpu",), 5, 40)] * 5000).warning
+    assert ("5,000" in many, " 11, 12, " in many, len(many) < 2000) == (True, True, True)

@@ -25,34 +25,35 @@ def test_selection(given, members):
     assert cluster(**given).names == members
 
 
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({}, "selects no nodes. Give nodes, partition or selector, or say all_nodes=True."),
-        ({"all_nodes": True, "partition": "gpu"}, "all_nodes already takes every node"),
-        ({"nodes": "gpu[1-2]"}, "gpu[1-2] are not in the fleet. Did you mean gpu[01-02]?"),
-        ({"nodes": "GPU01"}, "Did you mean gpu01?"),
-        ({"nodes": "cpu1", "partition": "service"}, 'partition "service" has no nodes. Did you mean "services"?'),
-        ({"partition": "x"}, "The partitions with nodes are batch, gpu, services."),
-        ({"selector": {"knid": "gpu"}}, 'None has the label "knid". Did you mean "kind"?'),
-        ({"selector": {"kind": "gpus"}}, 'None has kind=gpus. Did you mean "gpu"?'),
-        ({"partition": "gpu", "requires": {"gpu_type": "mi300"}}, 'Did you mean "mi300x"?'),
-        (
-            {"partition": "batch", "requires": {"min_cpus": 64}},
-            "none of the 12 nodes matching partition batch has. The most is 32.",
-        ),
-        ({"partition": "services", "exclude": "svc[1-4]"}, "has no nodes"),
-        ({"nodes": "svc[1-2]", "zone_label": "zones"}, 'Did you mean "zone"?'),
-        (
-            {"nodes": "svc[1-2]", "control_plane_replicas": 3},
-            "needs 3 control planes, and its scope has 2 healthy nodes",
-        ),
-        ({"nodes": "svc[1-2]", "control_plane_nodes": "cpu1"}, "cpu1 is not in the cluster's scope"),
-        ({"nodes": "svc[1-4]", "control_plane_nodes": "svc1", "control_plane_replicas": 3}, "Leave one of them out"),
-    ],
-)
-def test_refusals(given, message):
-    assert message in cluster(**given).error
+REFUSALS = [
+    ({}, {"missing-selection": ""}),
+    ({"all_nodes": True, "partition": "gpu"}, {"conflicting-selection": ""}),
+    ({"nodes": "gpu[1-2]"}, {"unknown-node": "gpu[1-2]"}),
+    ({"nodes": "GPU01"}, {"unknown-node": "GPU01"}),
+    ({"nodes": "cpu1", "partition": "service"}, {"partition-matches-nothing": ""}),
+    ({"partition": "x"}, {"partition-matches-nothing": ""}),
+    ({"selector": {"knid": "gpu"}}, {"selector-matches-nothing": ""}),
+    ({"selector": {"kind": "gpus"}}, {"selector-matches-nothing": ""}),
+    ({"partition": "gpu", "requires": {"gpu_type": "mi300"}}, {"requires-matches-nothing": ""}),
+    ({"partition": "batch", "requires": {"min_cpus": 64}}, {"requires-matches-nothing": ""}),
+    ({"partition": "services", "exclude": "svc[1-4]"}, {"too-few-nodes": ""}),
+    ({"nodes": "svc[1-2]", "zone_label": "zones"}, {"unknown-label": ""}),
+    ({"nodes": "svc[1-2]", "control_plane_replicas": 3}, {"too-few-nodes": ""}),
+    ({"nodes": "svc[1-2]", "control_plane_nodes": "cpu1"}, {"control-plane-outside-scope": "cpu1"}),
+    ({"nodes": "svc[1-4]", "control_plane_nodes": "svc1", "control_plane_replicas": 3}, {"conflicting-inputs": ""}),
+    ({"nodes": "svc[1-2]", "limits": {"batch_floor": {"gpus": 1}}}, {"partition-matches-nothing": ""}),
+    ({"nodes": "svc[1-2]", "limits": {"batch_floor": {"gpu": "120%"}}}, {"invalid-input": ""}),
+    ({"nodes": "svc[1-2]", "limits": {"batch_floor": 3}}, {"invalid-input": ""}),
+    ({"nodes": "svc[1-2]", "limits": {"stacks": {"prod": {"nodes": 1}}}}, {"invalid-input": ""}),
+    ({"nodes": "svc[1-2]", "limits": {"stacks": {"acme/*/prod": {"nodes": 1}}}}, {"invalid-input": ""}),
+    ({"nodes": "svc[1-2]", "limits": {"stacks": {"*": {"node": 1}}}}, {"unknown-input": ""}),
+    ({"nodes": "svc[1-2]", "partition": "gpu", "limits": {"batch_floor": {"gpu": 3}}}, {"batch-floor": "gpu[01-06]"}),
+]
+
+
+@pytest.mark.parametrize(("given", "errors"), REFUSALS)
+def test_refusals(given, errors):
+    assert cluster(**given).errors == errors
 
 
 @pytest.mark.parametrize(
@@ -76,21 +77,21 @@ def test_control_planes_stay_once_chosen():
     assert cluster(today, before, nodes="svc[1-4]").accepted.control_plane == ("svc2",)
 
 
-@pytest.mark.parametrize(
-    ("first", "edit", "v080", "reason"),
-    [
-        ("svc[1-3]", {"nodes": "svc[1-3]", "control_plane_replicas": 3}, False, "cannot change the control planes"),
-        ("svc[1-3]", {"nodes": "svc[2-3]"}, False, "cannot change the control planes from svc1 to svc2"),
-        ("svc1", {"nodes": "svc[1-2]"}, False, "can join a cluster that was started on one node"),
-        ("svc[1-3]", {"nodes": "svc[1-4]"}, True, "this controller cannot add or remove members (svc4)"),
-        ("svc[1-3]", {"nodes": "svc[1-2]"}, True, "this controller cannot add or remove members (svc3)"),
-    ],
-)
-def test_a_rebuild_needs_the_present_control_planes_named(first, edit, v080, reason):
+REBUILDS = {
+    "More control planes": ("svc[1-3]", {"nodes": "svc[1-3]", "control_plane_replicas": 3}, False),
+    "Another control plane": ("svc[1-3]", {"nodes": "svc[2-3]"}, False),
+    "A second node": ("svc1", {"nodes": "svc[1-2]"}, False),
+    "A node more on Spur v0.8.0": ("svc[1-3]", {"nodes": "svc[1-4]"}, True),
+    "A node less on Spur v0.8.0": ("svc[1-3]", {"nodes": "svc[1-2]"}, True),
+}
+
+
+@pytest.mark.parametrize(("first", "edit", "v080"), REBUILDS.values(), ids=REBUILDS)
+def test_a_rebuild_needs_the_present_control_planes_named(first, edit, v080):
     before = cluster(nodes=first).accepted
     today = running(fleet(v080=v080), before)
-    assert reason in cluster(today, before, **edit).error
-    assert 'allow_rebuild="svc1"' in cluster(today, before, **edit, allow_rebuild="svc2").error
+    for allowed in ({}, {"allow_rebuild": "svc2"}):
+        assert cluster(today, before, **edit, **allowed).errors == {"needs-rebuild": ""}
     rebuilt = cluster(today, before, **edit, allow_rebuild="svc1").accepted
     assert (rebuilt.effects.wipe, rebuilt.incarnation) == (before.owned, 2)
 
@@ -106,7 +107,7 @@ def test_membership_is_frozen_unless_it_follows_the_fleet_and_following_never_re
     frozen = cluster(partition="services").accepted
     outcome = cluster(running(fleet(nodes=grown), frozen), frozen, partition="services")
     assert (outcome.names, outcome.claim.revision) == ("svc[1-4]", frozen.revision)
-    assert "svc5 also match now" in outcome.note
+    assert outcome.notes == {"new-matches": "svc5"}
     following = {"partition": "services", "follow_fleet": True, "allow_rebuild": "svc1"}
     assert cluster(running(fleet(nodes=grown), frozen), frozen, **following).names == "svc[1-5]"
     assert cluster(running(fleet(nodes=grown, v080=True), frozen), frozen, **following).names == "svc[1-4]"
@@ -120,32 +121,29 @@ def test_a_missing_control_plane_changes_nothing_also_in_a_cluster_of_one():
 
 def test_adoption_takes_the_cluster_as_it_is():
     today = running(fleet(), cluster(nodes="cpu[1-5]", control_plane_nodes="cpu3,cpu1,cpu2").accepted)
-    assert "Set adopt=True" in cluster(today, nodes="cpu[1-5]").error
+    assert cluster(today, nodes="cpu[1-5]").errors == {"cluster-mismatch": ""}
     adopted = cluster(today, nodes="cpu[1-4]", adopt=True)
     assert adopted.accepted.control_plane == ("cpu3", "cpu1", "cpu2")
     assert not adopted.claim.effects.wipe
-    assert "cpu5 is in the cluster and not in the selection" in adopted.note
+    assert adopted.notes == {"members-left-alone": "cpu5"}
     assert not cluster(today, adopted.claim, nodes="cpu[1-4]").accepted.effects.wipe
-    assert "Describe it as it is" in cluster(today, nodes="cpu[1-5]", control_plane_replicas=1, adopt=True).error
-    assert "control plane cpu1 is not in the selection" in cluster(today, nodes="cpu[2-5]", adopt=True).error
+    assert cluster(today, nodes="cpu[1-5]", control_plane_replicas=1, adopt=True).errors == {"cannot-adopt": ""}
+    assert cluster(today, nodes="cpu[2-5]", adopt=True).errors == {"cannot-adopt": "cpu1"}
 
 
 def test_a_whole_fleet_cluster_is_adopted_with_all_nodes_and_never_changed():
     today = replace(fleet(), cluster=ClusterStatus("ready", ("cpu1",)))
-    assert "all_nodes=True" in cluster(today, partition="batch", adopt=True).error
+    assert cluster(today, partition="batch", adopt=True).errors == {"cannot-adopt": ""}
     adopted = cluster(today, all_nodes=True, adopt=True).accepted
     assert (adopted.owned, adopted.effects.enrol) == (NODES.keys(), frozenset())
-    assert "started on the whole fleet" in cluster(today, adopted, all_nodes=True, adopt=True, exclude="gpu01").error
+    assert cluster(today, adopted, all_nodes=True, adopt=True, exclude="gpu01").errors == {"needs-rebuild": ""}
 
 
 def test_warnings_and_a_caller_who_is_no_admin():
-    assert (
-        'takes svc2, which will go on running job 1 ("train"'
-        in cluster(fleet(busy="svc2"), partition="services").warning
-    )
-    assert "257 members" in cluster(fleet(nodes=machines("n[1-257]", "all", 8)), all_nodes=True).warning
+    assert cluster(fleet(busy="svc2"), partition="services").warnings == {"shared-with-jobs": "svc2"}
+    assert cluster(fleet(nodes=machines("n[1-257]", "all", 8)), all_nodes=True).warnings == {"pod-network-full": ""}
     refused = replace(fleet(), abilities=Abilities(refused_caller="guest"))
-    assert 'Spur refuses "guest", who is no cluster admin' in cluster(refused, partition="services").error
+    assert cluster(refused, partition="services").errors == {"not-an-admin": ""}
 
 
 def test_the_order_of_running_control_planes_is_no_change():

@@ -30,13 +30,10 @@ def test_growth_is_even_and_takes_healthy_idle_nodes(on, given, members):
     assert pool(on, **given).names == members
 
 
-def test_a_shortage_says_where_each_node_went():
+def test_a_shortage_names_each_match_that_the_pool_cannot_have():
     inference = pool(name="inference", nodes="gpu[01-02]").accepted
     on = fleet(busy="gpu[03-04]", states={"gpu05": ("drain", "bad DIMM")})
-    assert pool(on, earlier=[inference], size=3, **GPUS).error == (
-        'wants 3 nodes, 1 qualify. Of 6 matching partition gpu: 2 are in pool "inference" (gpu[01-02]), 2 are running '
-        'batch jobs (gpu[03-04]), 1 is drained (gpu05: "bad DIMM"). Lower size, or set busy_nodes="wait".'
-    )
+    assert pool(on, earlier=[inference], size=3, **GPUS).errors == {"too-few-nodes": "gpu[01-05]"}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +63,7 @@ def test_only_an_edit_drops_a_member(today, edit, members, wiped):
     before = pool(**first).accepted
     outcome = pool(running(fleet(**today), HOME, before), before, **first | edit)
     assert (fold(outcome.claim.members), fold(outcome.claim.effects.wipe)) == (members, wiped)
-    assert [error.code for error in outcome.report.errors] == (["batch-jobs"] if "busy" in today else [])
+    assert outcome.errors == ({"batch-jobs": today["busy"]} if "busy" in today else {})
 
 
 def test_a_dropped_node_that_is_down_is_leaving_and_comes_back_if_the_edit_is_undone():
@@ -83,7 +80,7 @@ def test_a_member_that_stops_matching_stays_with_a_warning():
     before = pool(selector="kind=gpu", size=1).accepted
     outcome = pool(running(fleet(labels={"gpu01": {"kind": "x"}}), HOME, before), before, selector="kind=gpu", size=1)
     assert outcome.accepted.lines == {"gpu01": "zone a, 8 x mi300x, no longer matches"}
-    assert 'add "gpu01" to exclude' in outcome.warning
+    assert outcome.warnings == {"member-no-longer-matches": "gpu01"}
 
 
 def test_neither_a_wider_selector_nor_an_undone_exclusion_drops_a_member_that_stopped_matching():
@@ -104,20 +101,19 @@ def test_a_member_that_stopped_matching_goes_only_with_every_term_that_can_have_
 
 @pytest.mark.parametrize(("exclude", "meant"), [("gpu1", "gpu01"), ("GPU[01-02]", "gpu[01-02]"), ("gpu10", None)])
 def test_an_exclusion_that_misses_by_case_or_padding_is_warned_of(exclude, meant):
-    expected = f"exclude has names that are not in the fleet, and lacks {meant}. Did you mean that?" if meant else ""
-    assert pool(exclude=exclude, **GPUS).warning == expected
+    assert pool(exclude=exclude, **GPUS).warnings == ({"misspelt-exclude": meant} if meant else {})
 
 
 def test_following_the_fleet_mentions_a_busy_newcomer():
     before = pool(fleet(missing="gpu06"), follow_fleet=True, **GPUS).accepted
     outcome = pool(running(fleet(busy="gpu06"), HOME, before), before, follow_fleet=True, **GPUS)
-    assert outcome.note == "gpu06 also match now, and will be taken by an update that finds them idle."
+    assert outcome.notes == {"new-matches": "gpu06"}
 
 
 def test_a_new_taint_that_evicts_is_warned_of():
     before = pool(nodes="gpu01", taints="a:NoSchedule").accepted
     outcome = pool(running(fleet(), HOME, before), before, nodes="gpu[01-02]", taints="a:NoExecute")
-    assert outcome.warning == "the new taint a:NoExecute evicts every pod on gpu01 that does not tolerate it."
+    assert outcome.warnings == {"pods-evicted": "gpu01"}
 
 
 def test_where_no_node_can_be_added_the_scope_comes_before_balance():
@@ -131,27 +127,42 @@ def test_a_worker_of_the_scope_is_only_labelled():
     assert not pool(running(fleet(), HOME, before), before, nodes="gpu01").accepted.effects.wipe
 
 
-@pytest.mark.parametrize(
-    ("on", "home", "given", "message"),
-    [
-        (fleet(), HOME, {"nodes": "svc1"}, "1 is in the control plane (svc1)"),
-        (fleet(busy="gpu01"), HOME, GPUS, '1 is running batch jobs (gpu01: job 1 ("train" of "nobody"))'),
-        (fleet(), cluster(nodes="svc1").accepted, GPUS, "to a cluster of one node"),
-        (fleet(v080=True), HOME, GPUS, "this controller cannot add nodes"),
-        (running(fleet(), HOME, also="gpu01"), HOME, {"nodes": "gpu01"}, "free only to a pool with adopt=True"),
-        (fleet(nodes=NODES | machines("GPU01", "gpu", 8)), HOME, GPUS, "would both be the Kubernetes Node gpu01"),
-        (fleet(nodes=NODES | machines("a_b", "x", 8)), HOME, {"nodes": "a_b"}, "named as no Kubernetes Node can be"),
-    ],
-)
-def test_refusals(on, home, given, message):
-    assert message in pool(on, home=home, **given).error
+REFUSALS = {
+    "A control plane": (fleet(), HOME, {"nodes": "svc1"}, {"node-unavailable": "svc1"}),
+    "A match that runs a job": (fleet(busy="gpu01"), HOME, GPUS, {"node-unavailable": "gpu01"}),
+    "A cluster of one node": (fleet(), cluster(nodes="svc1").accepted, GPUS, {"single-node": "gpu[01-06]"}),
+    "Spur v0.8.0": (fleet(v080=True), HOME, GPUS, {"members-are-fixed": "gpu[01-06]"}),
+    "A member that nobody owns": (
+        running(fleet(), HOME, also="gpu01"),
+        HOME,
+        {"nodes": "gpu01"},
+        {"node-unavailable": "gpu01"},
+    ),
+    "Two names for one Node": (
+        fleet(nodes=NODES | machines("GPU01", "gpu", 8)),
+        HOME,
+        GPUS,
+        {"shared-node": "GPU01,gpu01"},
+    ),
+    "A name that no Node can have": (
+        fleet(nodes=NODES | machines("a_b", "x", 8)),
+        HOME,
+        {"nodes": "a_b"},
+        {"node-unavailable": "a_b"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("on", "home", "given", "errors"), REFUSALS.values(), ids=REFUSALS)
+def test_refusals(on, home, given, errors):
+    assert pool(on, home=home, **given).errors == errors
 
 
 def test_the_scope_cannot_drop_a_worker_that_a_pool_uses():
     labelled = pool(nodes="svc2").accepted
     today = running(fleet(), HOME)
     narrower = cluster(today, HOME, nodes="svc1").accepted
-    assert "which the cluster drops from its scope" in pool(today, labelled, home=narrower, nodes="svc2").error
+    assert pool(today, labelled, home=narrower, nodes="svc2").errors == {"node-in-use": "svc2"}
     assert pool(today, labelled, home=narrower, nodes="svc2", size=0).names == ""
 
 
@@ -175,5 +186,5 @@ def test_a_cluster_that_spur_started_alone_says_what_happened():
     components = today.cluster.components | {"svc1": Component("single", "active")}
     today = replace(today, cluster=replace(today.cluster, components=components))
     home = cluster(today, HOME, nodes="svc[1-2]")
-    assert "Its other nodes were missing" in home.warning
-    assert "Destroy it, and run `up` again" in pool(today, home=home.accepted, **GPUS).error
+    assert home.warnings == {"single-node": ""}
+    assert pool(today, home=home.accepted, **GPUS).errors == {"single-node": "gpu[01-06]"}

@@ -10,7 +10,7 @@ from pulumi_spur_provider.plan.model.objects import Marks, NodeObject, Seen, Vol
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.model.owners import Details, Holder, HolderDetails, OwnerRecord
 from pulumi_spur_provider.plan.model.pods import Budget, Pod
-from pulumi_spur_provider.plan.status import holdings, problems
+from pulumi_spur_provider.plan.status import blockers, holdings, problems
 from pulumi_spur_provider.plan.syntax import labels, times
 from pulumi_spur_provider.plan.syntax.times import DAY, HOUR, MINUTE
 from support import plans
@@ -123,26 +123,33 @@ DB = Pod("default", "db", "gpu01")
 BUDGET = Workloads(pods=(DB,), budgets=(Budget("default", "db", (), 0),))
 HELD = NodeObject(finalizers=("example.com/keep",), terminating=True)
 KEEPERS = {
-    "do-not-disrupt": (
-        {"workloads": Workloads(pods=(replace(DB, protection="karpenter.sh/do-not-disrupt"),))},
-        "pod default/db must not be disrupted",
-    ),
-    "a bare pod": ({"workloads": Workloads(pods=(replace(DB, controller=None),))}, "no controller would make"),
-    "a budget": ({"workloads": BUDGET}, "disruption budget default/db allows 0 evictions"),
-    "a volume": ({"workloads": VOLUME}, "it holds the data of claim default/data"),
-    "a finalizer": ({"node": HELD}, "the finalizer example.com/keep keeps its Node"),
-    "being down": ({"k0s": "unknown"}, "Spur cannot remove a node that is down"),
+    "protected-pods": {"workloads": Workloads(pods=(replace(DB, protection="karpenter.sh/do-not-disrupt"),))},
+    "bare-pods": {"workloads": Workloads(pods=(replace(DB, controller=None),))},
+    "disruption-budget": {"workloads": BUDGET},
+    "local-volume": {"workloads": VOLUME},
+    "held-by-finalizer": {"node": HELD},
+    "node-down": {"k0s": "unknown"},
 }
 
 
-@pytest.mark.parametrize(("given", "cause"), KEEPERS.values(), ids=KEEPERS)
-def test_what_keeps_a_node_is_named(given, cause):
-    (stuck,) = found(site(dropped=["gpu01"], **given))
-    assert (stuck.code, stuck.nodes, cause in stuck.summary) == ("stuck-leaving", {"gpu01"}, True)
+def keeper(observation):
+    """Return the one blocker of gpu01. A problem quotes its cause, and has a code of its own."""
+    node = holdings.list_holdings(observation).nodes["gpu01"]
+    (blocker,) = blockers.of_nodes([node], observation)["gpu01"]
+    return blocker
+
+
+@pytest.mark.parametrize("code", KEEPERS)
+def test_what_keeps_a_node_is_named(code):
+    leaving = site(dropped=["gpu01"], **KEEPERS[code])
+    (stuck,), blocker = found(leaving), keeper(leaving)
+    assert (stuck.code, stuck.nodes, blocker.code) == ("stuck-leaving", {"gpu01"}, code)
+    assert blocker.cause in stuck.summary
     for dropped in ((), POOL):  # before a reconcile has dropped it, and after
-        overdue = found(site(inputs=ended(HOUR), dropped=dropped, **given))[0]
-        assert (overdue.code, f"It cannot give back gpu01: {cause}" in overdue.summary) == ("loan-overdue", True)
-        assert overdue.fix == f"{stuck.fix} Then run `pulumi-spur reconcile` in that stack."
+        overdue = found(site(inputs=ended(HOUR), dropped=dropped, **KEEPERS[code]))[0]
+        assert (overdue.code, overdue.nodes) == ("loan-overdue", POOL)
+        assert f"gpu01: {blocker.cause}" in overdue.summary
+        assert overdue.fix.startswith(stuck.fix)
 
 
 @pytest.mark.parametrize(("ago", "codes"), [(MINUTE, []), (HOUR, ["loan-overdue", "stuck-leaving"])])
@@ -152,4 +159,4 @@ def test_a_budget_has_the_grace_to_recover(ago, codes):
 
 def test_a_finalizer_that_has_stopped_a_reset_is_named():
     (problem,) = found(site(dropped=["gpu01"], node=replace(HELD, marks=RESETTING.marks)))
-    assert (problem.code, "the finalizer example.com/keep" in problem.summary) == ("partly-wiped", True)
+    assert (problem.code, "example.com/keep" in problem.summary) == ("partly-wiped", True)

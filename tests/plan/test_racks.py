@@ -118,10 +118,10 @@ def test_no_member_moves_when_pack_by_is_added_or_a_node_is_relabelled():
     today = running(fleet({"a": 4, "b": 4}), HOME, spread)
     packed = pool(today, spread, size=2, **PACKED)
     assert packed.accepted.lines == {"a1": "zone a, rack a, 128 CPUs", "b1": "zone a, rack b, 128 CPUs"}
-    assert 'its members have 2 values of "rack", and pack_by moves none of them' in packed.note
+    assert "not-repacked" in packed.notes
 
     same = pool(today, packed.claim, size=2, **PACKED)
-    assert (same.accepted.revision, same.note, same.warning) == (packed.claim.revision, "", "")
+    assert (same.accepted.revision, same.notes, same.warnings) == (packed.claim.revision, {}, {})
     moved = running(fleet({"a": 4, "b": 4}, labels={"b1": {"rack": "c"}}), HOME, spread)
     after = pool(moved, packed.claim, size=2, **PACKED)
     assert (after.names, after.claim.revision) == ("a1,b1", packed.claim.revision + 1)
@@ -147,42 +147,43 @@ def test_of_equally_few_racks_it_takes_those_that_are_free_soonest():
 
 def test_nodes_in_no_rack_are_taken_last_with_a_warning():
     site = fleet({"a": 1, "b": 1}, loose="z[1-3]")
-    assert (pool(site, size=2, **PACKED).names, pool(site, size=2, **PACKED).warning) == ("a1,b1", "")
+    assert (pool(site, size=2, **PACKED).names, pool(site, size=2, **PACKED).warnings) == ("a1,b1", {})
     outcome = pool(site, size=3, **PACKED)
     assert outcome.names == "a1,b1,z1"
-    assert 'z1 is without the label "rack"' in outcome.warning
+    assert outcome.warnings == {"node-without-rack": "z1"}
 
 
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({"pack_by": "Rack"}, 'none of the 4 nodes matching partition gpu has the label "Rack". Did you mean "rack"?'),
-        ({"pack_by": " "}, "pack_by: is blank"),
-        ({"pack_by": "rack", "labels": {"rack": "a"}}, 'labels sets "rack", which pack_by copies'),
-        ({"copy_labels": "row", "labels": {"row": "a"}}, 'labels sets "row", which copy_labels copies'),
-        ({"copy_labels": ["a b"]}, 'copy_labels: "a b" is not a Kubernetes label key'),
-        ({"copy_labels": ["pulumi-spur/pool"]}, "is set for you"),
-        ({"copy_labels": ["kubernetes.io/arch"]}, "is set for you"),
-        ({"pack_by": "rack", "size": 5}, "wants 5 nodes, 4 qualify"),
-    ],
-)
-def test_what_is_refused(given, message):
-    assert message in pool(fleet({"a": 4}), **{"partition": "gpu", "size": 1} | given).error
+REFUSALS = [
+    ({"pack_by": "Rack"}, "label-not-found", "pack_by"),
+    ({"pack_by": " "}, "invalid-input", "pack_by"),
+    ({"pack_by": "rack", "labels": {"rack": "a"}}, "conflicting-labels", "labels"),
+    ({"copy_labels": "row", "labels": {"row": "a"}}, "conflicting-labels", "labels"),
+    ({"copy_labels": ["a b"]}, "invalid-input", "copy_labels"),
+    ({"copy_labels": ["pulumi-spur/pool"]}, "invalid-input", "copy_labels"),
+    ({"copy_labels": ["kubernetes.io/arch"]}, "invalid-input", "copy_labels"),
+    ({"pack_by": "rack", "size": 5}, "too-few-nodes", "size"),
+]
 
 
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({"pack_by": "rack"}, "has no size, so it takes every match"),
-        ({"copy_labels": ["rows"]}, 'has the label "rows". Did you mean "row"?'),
-        ({"pack_by": "in rack", "size": 1}, 'packs by "in rack", which cannot be a label of its Nodes'),
-    ],
-)
-def test_what_is_warned_of_when_it_is_first_written(given, message):
+@pytest.mark.parametrize(("given", "code", "to_mend"), REFUSALS)
+def test_what_is_refused(given, code, to_mend):
+    (error,) = pool(fleet({"a": 4}), **{"partition": "gpu", "size": 1} | given).report.errors
+    assert (error.code, error.input) == (code, to_mend)
+
+
+WARNED_OF = {
+    "nothing-to-pack": {"pack_by": "rack"},
+    "label-not-found": {"copy_labels": ["rows"]},
+    "label-not-copied": {"pack_by": "in rack", "size": 1},
+}
+
+
+@pytest.mark.parametrize(("code", "given"), WARNED_OF.items())
+def test_what_is_warned_of_when_it_is_first_written(code, given):
     site = fleet({"a": 2}, labels={"a2": {"in rack": "a"}})
     first = pool(site, partition="gpu", **given)
-    assert message in first.warning
-    assert not pool(running(site, HOME, first.accepted), first.claim, partition="gpu", **given).warning
+    assert list(first.warnings) == [code]
+    assert not pool(running(site, HOME, first.accepted), first.claim, partition="gpu", **given).warnings
 
 
 def test_a_label_that_has_left_the_fleet_fails_no_update():
@@ -195,7 +196,7 @@ def test_only_what_kubernetes_takes_is_copied_and_the_rest_still_packs():
     odd = {"a1": {"in rack": "one"}, "b1": {"in rack": "two", "row": "not/valid"}, "b2": {"in rack": "two"}}
     site = fleet({"a": 2, "b": 2}, labels=odd)
     outcome = pool(site, partition="gpu", size=2, pack_by="in rack", copy_labels="row, rack")
-    assert 'the row of b1 ("not/valid") is not a Kubernetes label value' in outcome.warning
+    assert outcome.warnings == {"label-not-copied": "b1"}
     copied = {
         name: {key: value for key, value in host.labels.items() if "/" not in key}
         for name, host in hosting.of_pool(outcome.accepted, site, {}).items()

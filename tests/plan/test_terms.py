@@ -122,31 +122,32 @@ def test_when_a_loan_is_sure_to_end(given, end):
     assert terms.loan_end(spec(**given), at(MONDAY + "09:00Z")) == (end and at(end))
 
 
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({"until": "2027-03-31T18:00"}, 'has no UTC offset. Write a date, a time and a UTC offset, as in "2027-'),
-        ({"until": "2027-03-31"}, "has no UTC offset"),
-        ({"until": "friday"}, '"friday" is not an instant. Write a date'),
-        ({"until": 1800000000}, "is not an instant"),
-        ({"until": "2027-02-30T00:00Z"}, "is not an instant"),
-        (BY_DAY | {"schedule": [window("0 8 * *", "1h", 1)]}, "has 4 fields, and a cron line has 5. Write minute, "),
-        (BY_DAY | {"schedule": [window("0 0 8 * * *", "1h", 1)]}, "has 6 fields"),
-        (BY_DAY | {"schedule": [window("0 25 * * *", "1h", 1)]}, "(bad hour). Write minute, hour, day, month and"),
-        (BY_DAY | {"schedule": [window("0 8 30 feb *", "1h", 1)]}, "(bad day-of-month)"),
-        (BY_DAY | {"schedule": [window("0 8 * * *", 10, 1)]}, 'is only 10 s. Give it a unit, as in "10h"'),
-        (BY_DAY | {"schedule": [{"start": "0 8 * * *", "size": 1}]}, "schedule[0].duration is required"),
-        (BY_DAY | {"schedule": [window("0 8 * * *", "1h", 1) | {"sise": 2}]}, 'Did you mean "size"?'),
-        (BY_DAY | {"schedule": "0 8 * * *"}, "is not a list of windows. Write it like [{"),
-        (BY_DAY | {"size": None}, "schedule needs a size"),
-        (BY_DAY | {"timezone": "Berlin"}, 'is not a time zone. Did you mean "Europe/Berlin"?'),
-        (BY_DAY | {"timezone": "../etc/passwd"}, "is not a time zone"),
-        ({"reason": "x" * 501}, "has 501 characters, and the limit is 500"),
-        ({"allow_takeover": "prod"}, '"prod" is not a stack\'s full name'),
-    ],
-)
-def test_bad_terms_are_refused_with_an_example(given, message):
-    assert message in plans.pool(at=MONDAY + "09:00Z", **GPUS | given).error
+BAD_TERMS = [
+    ({"until": "2027-03-31T18:00"}, "invalid-input", "until"),
+    ({"until": "2027-03-31"}, "invalid-input", "until"),
+    ({"until": "friday"}, "invalid-input", "until"),
+    ({"until": 1800000000}, "invalid-input", "until"),
+    ({"until": "2027-02-30T00:00Z"}, "invalid-input", "until"),
+    ({"schedule": [window("0 8 * *", "1h", 1)]}, "invalid-input", "schedule[0].start"),
+    ({"schedule": [window("0 0 8 * * *", "1h", 1)]}, "invalid-input", "schedule[0].start"),
+    ({"schedule": [window("0 25 * * *", "1h", 1)]}, "invalid-input", "schedule[0].start"),
+    ({"schedule": [window("0 8 30 feb *", "1h", 1)]}, "invalid-input", "schedule[0].start"),
+    ({"schedule": [window("0 8 * * *", 10, 1)]}, "invalid-input", "schedule[0].duration"),
+    ({"schedule": [{"start": "0 8 * * *", "size": 1}]}, "missing-input", "schedule[0].duration"),
+    ({"schedule": [window("0 8 * * *", "1h", 1) | {"sise": 2}]}, "unknown-input", "schedule[0].sise"),
+    ({"schedule": "0 8 * * *"}, "invalid-input", "schedule"),
+    ({"size": None}, "missing-input", "size"),
+    ({"timezone": "Berlin"}, "invalid-input", "timezone"),
+    ({"timezone": "../etc/passwd"}, "invalid-input", "timezone"),
+    ({"reason": "x" * 501}, "invalid-input", "reason"),
+    ({"allow_takeover": "prod"}, "invalid-input", "allow_takeover"),
+]
+
+
+@pytest.mark.parametrize(("edit", "code", "to_mend"), BAD_TERMS)
+def test_bad_terms_are_refused(edit, code, to_mend):
+    (error,) = plans.pool(at=MONDAY + "09:00Z", **BY_DAY | edit).report.errors
+    assert (error.code, error.input) == (code, to_mend)
 
 
 def test_terms_are_written_back_in_a_form_that_is_read_the_same():
@@ -162,33 +163,31 @@ def replanned(first, then, given, edit=None):
     return plans.pool(plans.running(plans.fleet(), HOME, before), before, at=MONDAY + then, **given | (edit or {}))
 
 
+ENDING = GPUS | {"until": "2027-03-02T12:00Z"}
+
+
 @pytest.mark.parametrize(
-    ("given", "then", "warning"),
+    ("given", "then", "warnings"),
     [
-        (BY_DAY, "16:59Z", ""),
-        (BY_DAY, "17:35Z", "lowers its size to 0 in 25 minutes, on Mon 2027-03-01 18:00 UTC. Any update from then on "),
-        (BY_DAY | {"size": 2}, "17:00Z", "Any update from then on wipes gpu03."),
-        (BY_DAY | {"size": 3}, "17:35Z", ""),
-        (GPUS | {"until": "2027-03-02T12:00Z"}, "11:59Z", ""),
-        (
-            GPUS | {"until": "2027-03-02T12:00Z"},
-            "13:00Z",
-            "its loan ends in 23 hours, on Tue 2027-03-02 12:00 UTC. Any",
-        ),
-        (GPUS | {"until": "2027-03-02T12:00Z", "timezone": "Asia/Tokyo"}, "13:00Z", "21:00 JST. Any update from then"),
+        (BY_DAY, "16:59Z", {}),
+        (BY_DAY, "17:35Z", {"falls-due": "gpu[01-03]"}),
+        (BY_DAY | {"size": 2}, "17:00Z", {"falls-due": "gpu03"}),
+        (BY_DAY | {"size": 3}, "17:35Z", {}),
+        (ENDING, "11:59Z", {}),
+        (ENDING, "13:00Z", {"loan-ending": "gpu[01-06]"}),
+        (ENDING | {"timezone": "Asia/Tokyo"}, "13:00Z", {"loan-ending": "gpu[01-06]"}),
     ],
 )
-def test_a_preview_names_what_falls_due(given, then, warning):
+def test_a_preview_names_what_falls_due(given, then, warnings):
     outcome = replanned("09:00Z", then, given)
-    assert warning in outcome.warning
-    assert (bool(outcome.warning), outcome.accepted.revision) == (bool(warning), 1)
+    assert (outcome.warnings, outcome.accepted.revision) == (warnings, 1)
 
 
 def test_a_window_that_finds_too_few_takes_what_there_is_and_a_plain_size_is_refused():
     short = plans.pool(plans.fleet(busy="gpu[01-04]"), at=MONDAY + "09:00Z", **BY_DAY)
     assert short.names == "gpu[05-06]"
-    assert "wants 3 nodes, 2 qualify" in short.warning
-    assert "wants 7 nodes, 6 qualify" in plans.pool(at=MONDAY + "20:00Z", **BY_DAY | {"size": 7}).error
+    assert short.warnings == {"too-few-nodes": "gpu[01-04]"}
+    assert plans.pool(at=MONDAY + "20:00Z", **BY_DAY | {"size": 7}).errors == {"too-few-nodes": ""}
 
 
 NIGHT = plans.pool(at=MONDAY + "20:00Z", **BY_DAY).accepted
@@ -210,12 +209,13 @@ def test_a_placement_that_a_term_leaves_short_only_warns(pool, unplaced):
     outcome = place(pool, replicas=3)
     assert len(outcome.accepted.assignments) == 3 - unplaced
     assert len(outcome.accepted.outputs().get("unplaced", ())) == unplaced
-    assert ('The terms of pool "p" leave it short for now' in outcome.warning) == bool(unplaced)
+    code = "pool-has-no-node" if pool is NIGHT else "insufficient-capacity"
+    assert list(outcome.warnings) == ([code] if unplaced else [])
 
 
 def test_a_placement_that_is_short_with_the_whole_pool_or_names_no_pool_still_fails():
-    assert "cannot place" in place(DAY, replicas=4).error
-    assert "node type" in place(NIGHT, node_type="q").error
+    assert list(place(DAY, replicas=4).errors) == ["insufficient-capacity"]
+    assert list(place(NIGHT, node_type="q").errors) == ["unknown-node-type"]
 
 
 @pytest.mark.parametrize(
