@@ -37,7 +37,7 @@ def stack_on(stepped):
 
     def stack_on(fleet, auth="disabled", **pools):
         stack = Stack(stepped(fleet, auth=auth), {"nodes": "s[1-2]"}, pools)
-        stack.up()
+        stack.up(preview=False)
         return stack
 
     return stack_on
@@ -45,6 +45,12 @@ def stack_on(stepped):
 
 def planned(run, pool="p"):
     return fold(run.seen["pool", pool]["members"])
+
+
+def jobs_blocked(run):
+    """Return the text of that warning, which alone has the numbers."""
+    (warning,) = (each for each in run.report.warnings if each.code == "jobs-blocked")
+    return warning.summary
 
 
 @pytest.mark.spurctld
@@ -66,7 +72,8 @@ def test_a_snapshot_gives_the_live_preview_and_an_older_one_says_what_it_lacks(s
     stack.pools["p"] = WAITING
     live, file = stack.preview(), tmp_path / "snapshot.json"
     assert planned(live) == "g4"
-    assert 'job 4 ("big" of "ada") needs 4 nodes and 32 GPUs' in live.text
+    assert "jobs-blocked" in live.warnings
+    assert 'job 4 ("big" of "ada")' in live.text
     with closing(Session({}.get, stack.sandbox.environment)) as session:
         source = session.source(preview=True)
         file.write_text(snapshot.take(source, source.kubernetes(None)).text())
@@ -76,8 +83,9 @@ def test_a_snapshot_gives_the_live_preview_and_an_older_one_says_what_it_lacks(s
     older = json.loads(file.read_text())
     del older["queue"], older["spur"]["reservations"], older["spur"]["free_at"]
     file.write_text(json.dumps(older))
-    text = stack.preview().text
-    assert ("[reservations-unchecked]" in text, "[queue-unchecked]" in text) == (True, True)
+    run = stack.preview()
+    assert "reservations-unchecked" in run.warnings
+    assert "queue-unchecked" in run.notes
 
 
 def test_no_input_changes_with_the_clock_or_the_queue(stack_on):
@@ -112,7 +120,7 @@ def test_nodes_that_a_later_or_deleted_pool_gives_back_count_for_waiting_jobs(st
     stack = stack_on(FLEET | {"queue": [{"partition": "gpu", "nodes": 3}]}, q={"nodes": "g4"})
     for others, is_blocked in (({"q": {"nodes": "g4"}}, True), ({"q": {"nodes": "g4", "size": 0}}, False), ({}, False)):
         stack.pools = {"p": {"nodes": "g1"}} | others
-        assert ("[jobs-blocked]" in stack.preview().text) is is_blocked
+        assert ("jobs-blocked" in stack.preview().warnings) is is_blocked
 
 
 def test_what_an_earlier_update_gave_back_does_not_count_again(stack_on):
@@ -121,25 +129,26 @@ def test_what_an_earlier_update_gave_back_does_not_count_again(stack_on):
     stack.up()
     Stack(stack.sandbox, None, {"theirs": {"nodes": "g4"}}, name="team").up()
     stack.pools["p"] = {"nodes": "g1"}
-    assert 'leaves partition "gpu" 2 of its 3 nodes' in stack.preview().text
+    assert "2 of its 3 nodes" in jobs_blocked(stack.preview())
 
 
 def test_a_new_or_rebuilt_clusters_own_nodes_count(stepped):
     site = stepped(FLEET | {"queue": [{"partition": "gpu", "nodes": 2}]}, auth="disabled")
     stack = Stack(site, {"nodes": "s1,g1"}, {"p": {"nodes": "g[2-3]"}})
-    assert 'leaves partition "gpu" 1 of its 4 nodes' in stack.preview().text
+    assert "1 of its 4 nodes" in jobs_blocked(stack.preview())
     stack.pools["p"]["nodes"] = "g2"
-    stack.up()
+    stack.up(preview=False)
     stack.cluster = {"nodes": "s2,g[1,3]", "control_plane_nodes": "s2", "allow_rebuild": "s1"}
-    assert 'leaves partition "gpu" 1 of its 2 nodes' in stack.preview().text
+    assert "1 of its 2 nodes" in jobs_blocked(stack.preview())
 
 
 def test_a_queue_that_a_token_hides_does_not_pass_for_empty(stack_on):
     stack = stack_on(BUSY_SITE, auth="permissive")
     stack.pools["p"] = WAITING
-    text = stack.preview().text
-    assert "Spur showed this token none of theirs. [queue-unchecked]" in text
-    assert "no end is known on g2" in text
+    preview = stack.preview()
+    assert ("queue-unchecked" in preview.notes, preview.notes["free-by"]) == (True, "g2")
+    assert "none of theirs" in preview.text
+    assert "no end is known" in preview.text
 
 
 def test_a_controller_that_gives_neither_queue_nor_reservations_fails_no_update(stack_on):
@@ -152,8 +161,9 @@ def test_a_controller_that_gives_neither_queue_nor_reservations_fails_no_update(
 
     stack = stack_on(FLEET)
     stack.sandbox.intercept, stack.pools["p"] = refuse, {"nodes": "g1"}
-    text = stack.up().text
-    assert ("[reservations-unchecked]" in text, "[queue-unchecked]" in text) == (True, True)
+    run = stack.up()
+    assert "reservations-unchecked" in run.warnings
+    assert "queue-unchecked" in run.notes
     assert stack.members("p") == {"g1": "member"}
 
 

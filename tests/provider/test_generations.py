@@ -84,7 +84,7 @@ def test_abilities_are_asked_for_once_and_only_by_a_plan_that_needs_them(stepped
     site = stepped(**TODAY)
     pools = {"a": {"nodes": "gpu01"}, "b": {"partition": "batch", "follow_fleet": True}}
     stack = Stack(site, SCOPE | {"follow_fleet": True, "kubeconfig": site.kubeconfig}, pools)
-    stack.up()
+    stack.up(preview=False)
     audited(site)
     stack.preview()
     assert audited(site) == []
@@ -107,7 +107,7 @@ def follower(method, request, proceed):
 def test_a_preview_sent_to_a_follower_works_and_its_update_says_where_to_go(stepped):
     site = stepped(generation="v0.9", auth="required")
     stack = Stack(site, dict(SCOPE))
-    stack.up()
+    stack.up(preview=False)
     site.intercept = follower
     stack.pools["p"] = {"nodes": "gpu01"}
     assert ("pool", "p") in stack.preview().changed
@@ -137,10 +137,9 @@ def test_nodes_that_are_idle_and_not_free(stepped):
     assert site.operator.inventory("n3")["n3"].state == spur_pb2.IDLE
 
     stack = Stack(site, {"nodes": "svc[1-2]"}, {"p": {"nodes": "n[1-6]", "size": 3}})
-    with refused_with("too-few-nodes") as refusal:
+    with refused_with("too-few-nodes", "n[1-4]") as refusal:
         stack.preview()
     for words in (
-        "2 qualify",
         f'held for a waiting job (n2: "job {waiting}")',
         "not responding (n3)",
         "a health check (n4",
@@ -184,7 +183,7 @@ def test_no_node_is_wiped_under_a_job_for_its_name(stepped, removal):
     site = stepped(generation="v0.14")
     site.operator.submit("gpu02", name="_spur-health.0.gpu02")
     stack = Stack(site, SCOPE, {"p": {"nodes": "gpu[01-02]", "removal": removal | {"drain_timeout": 5}}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["nodes"] = "gpu01"
     if "ignore_jobs" not in removal:
         with pytest.raises(ApplyFailed, match="a health check, or a job that is named as one, still runs"):
@@ -200,7 +199,7 @@ def test_a_join_is_called_off_under_a_health_check(stepped):
     for name in ("train", "_spur-health.0.gpu02"):
         site.operator.submit("gpu02", name=name, cpus=1)
     stack = Stack(site, SCOPE, {"p": {"nodes": "gpu[01-02]", "busy_nodes": "wait"}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["nodes"] = "gpu01"
     stack.up()
     assert "gpu02" not in site.operator.members()
@@ -211,8 +210,8 @@ def test_a_join_is_called_off_under_a_health_check(stepped):
 def test_a_controller_that_gives_no_kubeconfig_stops_a_destroy(stepped, code):
     site = stepped()
     stack = Stack(site, SCOPE)
-    stack.up()
-    Stack(site, SCOPE | {"adopt": True}, name="heir").up()
+    stack.up(preview=False)
+    Stack(site, SCOPE | {"adopt": True}, name="heir").up(preview=False)
 
     def intercept(method, request, proceed):
         if method == "ClusterKubeconfig":
@@ -247,8 +246,8 @@ def test_a_lost_reply_makes_nobody_an_admin(stepped):
 def test_a_guests_update_does_not_make_the_cluster_forget_its_owner_record(stepped):
     site = stepped()
     stack = Stack(site, SCOPE)
-    stack.up()
-    Stack(site, None, {"theirs": {"nodes": "gpu[01-02]"}}, name="team").up()
+    stack.up(preview=False)
+    Stack(site, None, {"theirs": {"nodes": "gpu[01-02]"}}, name="team").up(preview=False)
     losing_probes(site, 100)
     stack.config = {"spur:token": site.token("guest")}
     with suppress(PlanRefused):

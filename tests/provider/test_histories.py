@@ -22,7 +22,7 @@ def wiping_calls(site):
 def test_a_cancel_between_the_permit_and_the_wipe(stepped, monkeypatch, destroy, module, last_step):
     site = stepped(FLEET)
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w[1-2]"}})
-    stack.up()
+    stack.up(preview=False)
     real = getattr(module, last_step)
     stack.pools = {"p": {"nodes": "w1"}}
     with monkeypatch.context() as patch:
@@ -51,7 +51,7 @@ def overtaken(stack, monkeypatch, before, pools):
 def test_a_deletion_stops_once_a_later_update_has_put_the_pool_back(stepped, monkeypatch, before):
     site = stepped(FLEET)
     stack = Stack(site, {"nodes": "s[1-2]"}, POOLS)
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {}
     overtaken(stack, monkeypatch, before, POOLS)
     with pytest.raises(ApplyFailed, match="a later update has taken over"):
@@ -63,7 +63,7 @@ def test_a_deletion_stops_once_a_later_update_has_put_the_pool_back(stepped, mon
 def test_a_destroy_stops_once_a_later_update_has_run(stepped, monkeypatch):
     site = stepped(FLEET)
     stack = Stack(site, {"nodes": "s[1-2]"}, POOLS)
-    stack.up()
+    stack.up(preview=False)
     overtaken(stack, monkeypatch, (teardown, "delete"), POOLS)
     with pytest.raises(ApplyFailed, match="a later update has taken over"):
         stack.destroy()
@@ -72,7 +72,7 @@ def test_a_destroy_stops_once_a_later_update_has_run(stepped, monkeypatch):
 
 def test_a_pool_that_moves_into_an_apply_takes_one_update(stepped):
     stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, POOLS)
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"p": POOLS["p"] | {"late": True}}
     stack.up()
     assert not stack.preview().changed

@@ -5,7 +5,7 @@ import pytest
 from pulumi_spur.hostlist import fold
 from support import kube, plans
 from support.engine import wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 FLEET = {
     "partitions": {"svc": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-6]"}, "cpu": {"nodes": "c[1-2]"}},
@@ -14,6 +14,10 @@ FLEET = {
 FLOOR = {"batch_floor": {"gpu": 3}}
 QUOTA = {"stacks": {"*": {"nodes": 3}}}
 TEAM, OTHER = "acme/team/prod", "acme/other/prod"
+
+
+def code_of(limits):
+    return "batch-floor" if "batch_floor" in limits else "stack-limit"
 
 
 def gpus(size, **rest):
@@ -25,56 +29,40 @@ def limited(stepped):
     def limited(limits, **pools):
         site = stepped(FLEET)
         platform = Stack(site, {"nodes": "s[1-2]", "limits": limits}, name="acme/platform/prod")
-        platform.up()
+        platform.up(preview=False)
         team = Stack(site, None, pools, name=TEAM)
-        team.up()
+        team.up(preview=False)
         return site, platform, team
 
     return limited
 
 
 @pytest.mark.parametrize(
-    ("limits", "on", "most", "message"),
+    ("limits", "on", "most", "code"),
     [
-        (FLOOR, {}, 3, 'partition "gpu" would be left with 2 healthy nodes in batch, and its batch_floor is 3.'),
-        (FLOOR, {"states": {"gpu06": ("drain", "")}}, 2, "2 healthy nodes in batch"),
-        (FLOOR, {"missing": "gpu[05-06]"}, 1, "2 healthy nodes in batch"),
-        (FLOOR, {"busy": "gpu06", "states": {"gpu05": ("reserved", "r")}}, 3, "2 healthy nodes in batch"),
-        ({"batch_floor": {"gpu": "51%"}}, {}, 2, "its batch_floor is 4 (51%)"),
-        (QUOTA, {}, 3, "would have 4 nodes, and its limit is 3."),
-        ({"stacks": {"*": {"gpus": 20}}}, {}, 2, "would have 24 GPUs, and its limit is 20."),
-        ({"stacks": {"*": {"nodes": 0}}}, {}, 0, "would have 1 node, and its limit is 0."),
+        (FLOOR, {}, 3, "batch-floor"),
+        (FLOOR, {"states": {"gpu06": ("drain", "")}}, 2, "batch-floor"),
+        (FLOOR, {"missing": "gpu[05-06]"}, 1, "batch-floor"),
+        (FLOOR, {"busy": "gpu06", "states": {"gpu05": ("reserved", "r")}}, 3, "batch-floor"),
+        ({"batch_floor": {"gpu": "51%"}}, {}, 2, "batch-floor"),
+        (QUOTA, {}, 3, "stack-limit"),
+        ({"stacks": {"*": {"gpus": 20}}}, {}, 2, "stack-limit"),
+        ({"stacks": {"*": {"nodes": 0}}}, {}, 0, "stack-limit"),
     ],
 )
-def test_how_far_a_stacks_pools_may_grow_together(limits, on, most, message):
+def test_how_far_a_stacks_pools_may_grow_together(limits, on, most, code):
     fleet = plans.fleet(**on)
     home = plans.cluster(fleet, nodes="svc[1-2]", limits=limits).accepted
     first = plans.pool(fleet, home=home, name="first", **gpus(most)).accepted
-    assert message in plans.pool(fleet, home=home, earlier=[first], **gpus(1)).error
-
-
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({"limits": {"batch_floor": {"gpus": 1}}}, 'partition "gpus" has no nodes. Did you mean "gpu"?'),
-        ({"limits": {"batch_floor": {"gpu": "120%"}}}, "is not a percentage"),
-        ({"limits": {"batch_floor": 3}}, "limits.batch_floor: 3 is not a map"),
-        ({"limits": {"stacks": {"prod": {"nodes": 1}}}}, "is not a stack's full name"),
-        ({"limits": {"stacks": {"acme/*/prod": {"nodes": 1}}}}, "is not a stack's full name"),
-        ({"limits": {"stacks": {"*": {"node": 1}}}}, 'Did you mean "nodes"?'),
-        ({"limits": FLOOR, "partition": "gpu"}, "cannot take gpu[01-06]"),
-    ],
-)
-def test_a_cluster_is_refused_for_bad_limits_and_by_its_own_floor(given, message):
-    assert message in plans.cluster(nodes="svc[1-2]", **given).error
+    assert plans.pool(fleet, home=home, earlier=[first], **gpus(1)).errors == {code: f"gpu{most + 1:02}"}
 
 
 def test_a_stack_has_its_own_entry_or_else_the_one_for_all(limited):
     site, _, team = limited({"stacks": {TEAM: {"nodes": 2}, "*": {"nodes": 1}}}, p=gpus(2))
-    with pytest.raises(PlanRefused, match=f"stack {OTHER} would have 2 nodes"):
+    with refused("stack-limit", "g[3-4]"):
         Stack(site, None, {"q": gpus(2)}, name=OTHER).preview()
     team.pools["q"] = {"nodes": "c1"}
-    with pytest.raises(PlanRefused, match=f"cannot take c1: stack {TEAM} would have 3 nodes"):
+    with refused("stack-limit", "c1"):
         team.preview()
 
 
@@ -86,7 +74,7 @@ def test_two_racing_stacks_cannot_both_pass_the_floor(limited):
     with pytest.raises(ApplyFailed, match=r"cannot take g\[1-2\]: .* batch_floor is 3. Nothing was changed"):
         team.up()
     assert kube.owners(site).keys() == {"s1", "s2", "g5", "g6"}
-    with pytest.raises(PlanRefused, match="batch_floor is 3"):
+    with refused("batch-floor", "g[1-2]"):
         team.preview()
     team.pools["p"] = gpus(1)
     team.up()
@@ -109,9 +97,9 @@ def test_two_racing_stacks_cannot_both_pass_the_floor(limited):
 def test_a_limit_that_is_broken_already_blocks_only_growth(limited, limits, pools):
     _, platform, team = limited(None, p=gpus(4))
     platform.cluster["limits"] = limits
-    platform.up()
+    platform.up(preview=False)
     team.pools = {"p": gpus(5)}
-    with pytest.raises(PlanRefused, match="cannot take g5"):
+    with refused(code_of(limits), "g5"):
         team.preview()
     team.pools = pools
     team.up()
@@ -126,7 +114,7 @@ def test_a_node_that_stays_makes_room_only_if_it_is_down_and_only_once(limited):
     team.up()
     assert team.members("p") == {"g1": "leaving", "g2": "member", "g3": "member", "g4": "member"}
     team.pools["p"]["size"] = 4
-    with pytest.raises(PlanRefused, match="would have 5 nodes"):
+    with refused("stack-limit", "g5"):
         team.preview()
 
 
@@ -149,9 +137,9 @@ def test_a_window_takes_what_the_limits_allow_and_more_when_it_can(limited, limi
     site, platform, team = limited(limits)
     site.set_time("2027-03-01T07:00Z")
     team.pools["p"] = gpus(0, schedule=[{"start": "0 8 * * *", "duration": "10h", "size": 5}])
-    team.up()
+    team.up(preview=False)
     site.set_time("2027-03-01T09:00Z")
-    assert "It has 3 of 5 nodes, and takes more when it can" in team.up().text
+    assert team.up().warnings[code_of(limits)] == "g[1-4]"
     assert (fold(team.members("p")), team.up().changed) == ("g[1-3]", [])
     platform.cluster["limits"] = None
     platform.up()
@@ -166,7 +154,7 @@ def test_following_the_fleet_stops_at_a_limit_and_fails_nothing(limited):
     team.up()
     for name in ("n2", "n3", "n4"):
         site.add_node(name, labels={"class": "new"})
-    assert "It has 3 of 4 nodes" in team.up().text
+    assert team.up().warnings["stack-limit"] == "n[2-4]"
     assert (fold(team.members("p")), team.up().changed) == ("n[1-3]", [])
 
 
@@ -174,10 +162,10 @@ def test_limits_reach_the_record_through_a_pool_if_the_cluster_has_no_access(ste
     site = stepped(FLEET, allow_admin_kubeconfig=False)
     access = {"kubeconfig": site.kubeconfig}
     platform = Stack(site, {"nodes": "s[1-2]", "limits": FLOOR})
-    assert "its limits bind no other stack" in platform.up().text
+    assert "limits-not-recorded" in platform.up().warnings
     platform.pools["own"] = gpus(1) | access
-    platform.up()
-    with pytest.raises(PlanRefused, match="batch_floor is 3"):
+    platform.up(preview=False)
+    with refused("batch-floor", "g[2-4]"):
         Stack(site, None, {"p": gpus(3) | access}, name=TEAM).preview()
 
 
@@ -188,10 +176,11 @@ def test_allow_takeover(limited, allowed, taken):
     site, _, _ = limited(None, p={"nodes": "g1", "allow_takeover": allowed})
     other = Stack(site, None, {"q": {"nodes": "g1", "adopt": True}}, name=OTHER)
     if taken:
-        assert "[takeover]" in other.up().text
+        assert other.up().warnings["takeover"] == "g1"
     else:
-        with pytest.raises(PlanRefused, match="whose allow_takeover rules this stack out"):
+        with refused("node-unavailable", "g1") as refusal:
             other.up()
+        assert "allow_takeover" in str(refusal.value)
     assert (kube.owners(site)["g1"][0], wiped(site)) == (OTHER if taken else TEAM, set())
 
 

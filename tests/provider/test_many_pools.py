@@ -28,7 +28,7 @@ def minted(site):
 def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
     site, received, records = stepped(FLEET), Counter(), Counter()
     stack = Stack(site, SCOPE)
-    stack.up()
+    stack.up(preview=False)
 
     def request(api, *given, real=Api.request, **named):
         answer = real(api, *given, **named)
@@ -53,7 +53,7 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
 
 def test_a_kept_owner_record_follows_what_others_do_to_it(stepped):
     site = stepped(FLEET)
-    Stack(site, SCOPE).up()
+    Stack(site, SCOPE).up(preview=False)
     target = f"/api/v1/namespaces/kube-system/configmaps/{record.NAME}"
     with closing(Api(site.kubernetes.kubeconfig)) as api:
         assert api.get_and_keep(target) is api.get_and_keep(target)
@@ -66,7 +66,7 @@ def test_a_kept_owner_record_follows_what_others_do_to_it(stepped):
 def test_the_runs_kubeconfig_is_renewed_once_it_fails(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE)
-    stack.up()
+    stack.up(preview=False)
 
     def stop_its_control_plane(key, *_):
         controller = stack.last.session.controller

@@ -8,7 +8,7 @@ from pulumi_spur_provider.spur import rpc
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
 from support.engine import changes, wiped
-from support.stack import ApplyFailed, PlanRefused, Stack, refused
+from support.stack import ApplyFailed, Stack, refused
 
 SCOPE = {"nodes": "svc[1-2]"}
 GPUS = {"partition": "gpu", "size": 2}
@@ -19,7 +19,7 @@ def up(stepped):
     def up(cluster=SCOPE, pools=None, **options):
         site = stepped(**options)
         stack = Stack(site, dict(cluster), {"p": dict(GPUS)} if pools is None else pools)
-        stack.up()
+        stack.up(preview=False)
         return site, stack
 
     return up
@@ -46,10 +46,10 @@ def test_a_reboot_changes_nothing_on_any_generation(up, generation):
 def test_a_caller_who_is_no_admin_is_refused_in_preview_but_may_see_that_nothing_changes(stepped, generation):
     site = stepped(generation=generation)
     stack = Stack(site, SCOPE, config={"spur:token": site.token("guest")})
-    with pytest.raises(PlanRefused, match='Spur refuses "guest"'):
+    with refused("not-an-admin"):
         stack.preview()
     config, stack.config = stack.config, {}
-    stack.up()
+    stack.up(preview=False)
     stack.config = config
     assert not stack.preview().changed
 
@@ -69,7 +69,8 @@ def test_a_drain_that_fails_with_status_ok_is_an_error_and_is_retried_by_the_nex
     with pytest.raises(ApplyFailed, match=r"gpu02 was not removed\. Spur did not complete"):
         stack.up()
     site.nodes["gpu02"].undrainable = False
-    assert "will remove gpu02, which was dropped and is still in the cluster" in stack.up().text
+    assert "drift" in stack.up().warnings
+    assert "remove gpu02" in stack.claim("p").effects.repairs[0]
     assert wiped(site) == {"gpu02"}
     assert not any(request.force for method, request in site.calls if method == "ClusterRemoveNodes")
 
@@ -107,9 +108,9 @@ def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(stepp
     site.operator.submit("gpu01")
     access = kube.with_role(site, kube.ROLE)
     stack = Stack(site, SCOPE | {"kubeconfig": access}, {"p": {"nodes": "gpu01", "busy_nodes": "share"}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["size"] = 0
-    with pytest.raises(PlanRefused, match="running batch jobs that Spur does not show to this caller"):
+    with refused("batch-jobs", "gpu01"):
         stack.preview()
     for name in ("web-1", "web-2"):
         kube.pod(site, name, "gpu01", {"app": "web"})
@@ -159,7 +160,7 @@ def test_an_abandoned_removal_is_finished(up, eventually):
 def test_a_released_node_that_an_admin_adds_again_is_not_wiped_again(up, access):
     site, stack = up({"nodes": "svc[1-3]"}, {}, allow_admin_kubeconfig=access)
     stack.cluster = {"nodes": "svc[1-2]", "removal": {"allow_volume_loss": not access}}
-    assert ("volumes and disruption budgets on svc3 were not checked" in stack.up().text) != access
+    assert stack.up().warnings.get("removal-unchecked") == (None if access else "svc3")
     site.operator.add("svc3")
     site.tick()
     stack.cluster = {"nodes": "svc[1-2,4]"}
@@ -172,7 +173,7 @@ def test_a_deleted_pool_hands_a_dead_node_to_the_cluster(up):
     site, stack = up()
     site.nodes["gpu02"].crash()
     stack.pools = {}
-    assert "gpu02 is leaving: Spur cannot remove a node that is down" in stack.up().text
+    assert stack.up().warnings["node-leaving"] == "gpu02"
     stack.up()
     assert stack.members("main")["gpu02"] == "leaving"
     site.nodes["gpu02"].boot()
@@ -213,12 +214,14 @@ def test_a_lost_record_is_written_again_and_a_newer_one_is_left_alone(up):
     owners, api = kube.owners(site), site.kubernetes.api
     path = f"/api/v1/namespaces/kube-system/configmaps/{record.NAME}"
     api.request("DELETE", path)
-    assert "will update the owner record, which does not list gpu[01-02]" in stack.up().text
+    assert "drift" in stack.up().warnings
+    assert "does not list gpu[01-02]" in stack.claim("p").effects.repairs[0]
     assert kube.owners(site) == owners
     api.patch(path, {"data": {record.KEY: '{"format": 2}'}})
     stack.pools["p"]["size"] = 1
-    with pytest.raises(PlanRefused, match="has format 2, and this release reads 1"):
+    with refused("unreadable") as refusal:
         stack.preview()
+    assert "format 2" in str(refusal.value)
 
 
 def test_a_cluster_without_a_reset_keeps_its_nodes_data_and_can_be_started_again(up):
@@ -236,10 +239,10 @@ def test_host_names_with_capitals_and_dots_and_a_zone_that_is_no_label(up):
     assert kube.labels(site, "gpu01.lab")["pulumi-spur/pool"] == "p"
     preview = stack.preview()
     assert not preview.changed
-    assert '"Hall 1/A") is not a Kubernetes label value' in preview.text
+    assert preview.warnings["invalid-zone-label"] == "GPU01.Lab"
     kube.volume(site, "data", "gpu01.lab")
     stack.pools["p"]["size"] = 0
-    with pytest.raises(PlanRefused, match="claim default/data"):
+    with refused("local-volume", "GPU01.Lab"):
         stack.preview()
 
 

@@ -5,7 +5,7 @@ import pytest
 from pulumi_spur.hostlist import fold
 from support import kube
 from support.engine import changes, wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 FLEET = {
     "partitions": {"svc": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-4]"}, "cpu": {"nodes": "c[1-2]"}},
@@ -52,10 +52,10 @@ def tainted(pools):
 def test_a_move_changes_only_labels_and_taints(stepped, scope, pools, new_scope, new_pools, members):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE | scope, tainted(pools))
-    stack.up()
+    stack.up(preview=False)
     site.calls.clear()
     stack.cluster, stack.pools = SCOPE | new_scope, tainted(new_pools)
-    assert "to be wiped" not in stack.up().text
+    assert "to be wiped" not in stack.up().text  # the summary of the steps, which has no code
     assert (changes(site), wiped(site)) == ([], set())
     assert [fold(stack.members(name)) for name in new_pools] == members.split()
     pool_of = {node: name for name in new_pools for node in stack.members(name)}
@@ -70,7 +70,7 @@ def test_a_move_changes_only_labels_and_taints(stepped, scope, pools, new_scope,
 def two_pools(stepped):
     """Their next update moves g2 from p to q."""
     stack = Stack(stepped(FLEET), SCOPE, {"p": on("g[1-2]"), "q": on("g3")})
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"p": on("g1"), "q": on("g[2-3]")}
     return stack.sandbox, stack
 
@@ -78,7 +78,7 @@ def two_pools(stepped):
 def test_sized_pools_with_nodes_to_spare_do_not_move(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"p": sized(2), "q": sized(1)})
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"p": sized(1), "q": sized(2)}
     stack.up()
     assert (wiped(site), fold(stack.members("q"))) == ({"g2"}, "g[3-4]")
@@ -122,29 +122,24 @@ def test_a_node_waits_for_a_pool_whose_input_is_unknown_and_that_is_not_targeted
 
 
 @pytest.mark.parametrize(
-    ("obstacle", "message", "waiver"),
+    ("obstacle", "waiver"),
     [
-        (
-            "volume",
-            'cannot take g2 from pool "p": it holds the data of claim default/data',
-            {"allow_volume_loss": True},
-        ),
-        ("budget", 'cannot take g2 from pool "p": disruption budget default/web', {"ignore_disruption_budgets": True}),
-        ("limit", "removal.max_nodes is 0", {}),
+        ("local-volume", {"allow_volume_loss": True}),
+        ("disruption-budget", {"ignore_disruption_budgets": True}),
+        ("too-many-nodes", {}),
     ],
 )
-def test_a_move_passes_the_givers_checks(two_pools, obstacle, message, waiver):
+def test_a_move_passes_the_givers_checks(two_pools, obstacle, waiver):
     site, stack = two_pools
     kube.pod(site, "web-1", "g2", {"app": "web"})
     kube.budget(site, "web", {"app": "web"})
     stack.preview()
-    if obstacle == "volume":
+    if obstacle == "local-volume":
         kube.volume(site, "data", "g2")
-    stack.pools["q"]["taints"] = "q:NoExecute" if obstacle == "budget" else None
-    stack.pools["p"]["removal"] = {"max_nodes": 0} if obstacle == "limit" else None
-    with pytest.raises(PlanRefused) as refusal:
+    stack.pools["q"]["taints"] = "q:NoExecute" if obstacle == "disruption-budget" else None
+    stack.pools["p"]["removal"] = {"max_nodes": 0} if obstacle == "too-many-nodes" else None
+    with refused(obstacle, "g2"):
         stack.preview()
-    assert message in str(refusal.value)
     stack.pools["p"]["removal"] = waiver
     stack.up()
 
@@ -153,8 +148,10 @@ def test_the_pods_that_no_longer_belong_are_named(two_pools):
     site, stack = two_pools
     kube.pod(site, "pinned", "g2", nodeSelector={"pulumi-spur/pool": "p"})
     kube.pod(site, "anywhere", "g2")
-    text = stack.preview().text
-    assert "default/pinned will run on, but no longer belong on g2" in text
+    preview = stack.preview()
+    text = preview.text
+    assert preview.warnings["pods-displaced"] == "g2"
+    assert "default/pinned" in text
     assert "anywhere" not in text
     assert ("p: - g2 (to pool q, not wiped)" in text, "q: + g2 (from pool p)" in text) == (True, True)
 
@@ -164,10 +161,10 @@ def test_the_pods_that_no_longer_belong_are_named(two_pools):
 def test_a_rename_is_known_although(stepped, mishap, owns_cluster):
     site, inputs = stepped(FLEET, generation="v0.9"), {"selector": {"class": "gpu"}, "size": 1}
     platform = Stack(site, SCOPE)
-    platform.up()
+    platform.up(preview=False)
     stack = platform if owns_cluster else Stack(site, name="team")
     stack.pools = {"p": inputs}
-    stack.up()
+    stack.up(preview=False)
     if mishap == "rebooting":
         site.nodes["g1"].shut_down()
     elif mishap == "relabelled":
@@ -176,7 +173,7 @@ def test_a_rename_is_known_although(stepped, mishap, owns_cluster):
         stack.name = "renamed"
     site.tick(4)
     stack.pools = {"q": inputs}
-    with pytest.raises(PlanRefused, match='looks like a rename of pool "p"'):
+    with refused("rename-without-alias", "g1"):
         stack.preview()
     stack.pools = {"q": inputs | {"adopt": True}}
     stack.up()
@@ -187,26 +184,26 @@ def test_a_rename_is_known_although(stepped, mishap, owns_cluster):
 
 
 @pytest.mark.parametrize(
-    ("successor", "message"),
+    ("successor", "code", "nodes"),
     [
-        (on("g[1-2]"), "looks like a rename"),
-        (sized(1), "looks like a rename"),
-        (on("c1", name="p"), "looks like a rename"),
-        (on("g1", adopt=True), 'would drop g2 while taking pool "p" over'),
+        (on("g[1-2]"), "rename-without-alias", "g[1-2]"),
+        (sized(1), "rename-without-alias", "g[1-2]"),
+        (on("c1", name="p"), "rename-without-alias", "g[1-2]"),
+        (on("g1", adopt=True), "rename-drops-nodes", "g2"),
     ],
 )
-def test_a_new_pool_that_resembles_a_deleted_one(stepped, successor, message):
+def test_a_new_pool_that_resembles_a_deleted_one(stepped, successor, code, nodes):
     stack = Stack(stepped(FLEET), SCOPE, {"p": on("g[1-2]")})
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"q": successor}
-    with pytest.raises(PlanRefused, match=message):
+    with refused(code, nodes):
         stack.preview()
 
 
 def test_a_pool_that_requires_other_gpus_is_no_rename(stepped):
     site = stepped(FLEET | {"nodes": {"s[1-2]": {}, "g[1-2]": {"gpus": 8}, "g[3-4]": {"gpus": 8, "gpu_type": "mi250"}}})
     stack = Stack(site, SCOPE, {"new": sized(1, requires={"gpu_type": "mi300x"})})
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"old": sized(1, requires={"gpu_type": "mi250"})}
     stack.up()
     assert (wiped(site), list(stack.members("old"))) == ({"g1"}, ["g3"])
@@ -215,20 +212,20 @@ def test_a_pool_that_requires_other_gpus_is_no_rename(stepped):
 def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_by_accident(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g[1-2]"), "q": on("g3", late=True)})
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"p": on("g1"), "q": on("g[2-3]", late=True)}
     stack.up(preview=False)
     assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "q"))
     stack.pools = {"p": on("g1"), "r": sized(2, late=True)}
-    with pytest.raises(PlanRefused, match='looks like a rename of pool "q"'):
+    with refused("rename-without-alias", "g[2-3]"):
         stack.preview()
 
 
 def test_a_stack_with_several_pools_in_anothers_cluster_is_destroyed(stepped):
     site = stepped(FLEET)
-    Stack(site, SCOPE).up()
+    Stack(site, SCOPE).up(preview=False)
     team = Stack(site, None, {"p": sized(1), "q": sized(1), "r": sized(1, late=True)}, name="team")
-    team.up()
+    team.up(preview=False)
     team.destroy()
     assert wiped(site) == {"g1", "g2", "g3"}
 
@@ -236,7 +233,7 @@ def test_a_stack_with_several_pools_in_anothers_cluster_is_destroyed(stepped):
 def test_two_pools_that_were_declared_late_do_not_keep_each_other_from_being_deleted(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g1", late=True), "q": on("g2", late=True)})
-    stack.up()
+    stack.up(preview=False)
     stack.pools, site.environment["SPUR_ALLOW_WIPE"] = {}, "g[1-2]"
     stack.up()
     assert (wiped(site), kube.owners(site).keys()) == ({"g1", "g2"}, {"s1", "s2"})
@@ -245,12 +242,12 @@ def test_two_pools_that_were_declared_late_do_not_keep_each_other_from_being_del
 def test_a_node_that_is_wanted_back_is_not_wiped_for_a_takers_stored_plan(stepped):
     site, every = stepped(FLEET), sized(None)
     stack = Stack(site, SCOPE, {"p": every})
-    stack.up()
+    stack.up(preview=False)
     before = stack.members("p")
     stack.pools = {"p": every | {"exclude": "g2"}, "q": on("g2")}
     stack.up(targets=lambda key: key[0] == "pool")
     stack.pools = {"q": on("c1"), "p": every}
-    with pytest.raises(PlanRefused, match="cannot take what matches"):
+    with refused("node-unavailable", "g2"):
         stack.up(targets=lambda key: key[1] == "p")
     stack.up()
     assert (wiped(site), stack.members("p")) == (set(), before)
@@ -259,7 +256,7 @@ def test_a_node_that_is_wanted_back_is_not_wiped_for_a_takers_stored_plan(steppe
 def test_a_pool_that_a_refused_destroy_took_out_of_the_state_is_found_under_an_alias(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"p": sized(1)})
-    stack.up()
+    stack.up(preview=False)
     del stack.state["pool", "p"], stack.state["pool-membership", "p"]
     stack.pools = {"q": sized(1, aliases=["p"])}
     stack.up()
@@ -270,7 +267,7 @@ def test_a_pool_that_a_refused_destroy_took_out_of_the_state_is_found_under_an_a
 def test_a_deletion_that_failed_asks_a_pool_with_unknown_inputs_again(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g[1-2]")})
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"q": on("c1", unknown=["nodes"])}
     site.on_wipe = lambda name: kube.volume(site, "data", "g2")
     with pytest.raises(ApplyFailed, match="cannot remove g2"):
@@ -288,20 +285,22 @@ def test_a_deletion_that_failed_asks_a_pool_with_unknown_inputs_again(stepped):
 def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(stepped):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE, {"red": on("g1", resource="pool")})
-    stack.up()
+    stack.up(preview=False)
     kube.volume(site, "data", "g1")
     stack.pools = {"blue": on("c1", resource="pool", removal={"allow_volume_loss": True})}
-    with pytest.raises(PlanRefused, match='deleted pool "red": cannot remove g1'):
+    with refused("local-volume", "g1") as refusal:
         stack.preview()
+    assert [error.subject for error in refusal.value.report.errors] == ['deleted pool "red"']
 
 
 def test_a_pool_that_has_left_the_state_can_be_put_back_and_retained(stepped):
     site, pool = stepped(FLEET), on("g[1-2]", removal={"max_nodes": 1})
     stack = Stack(site, SCOPE, {"p": pool})
-    stack.up()
+    stack.up(preview=False)
     del stack.state["pool", "p"], stack.state["pool-membership", "p"], stack.pools["p"]
-    with pytest.raises(PlanRefused, match="put it back once with retain_on_delete=True"):
+    with refused("too-many-nodes", "g[1-2]") as refusal:
         stack.preview()
+    assert "retain_on_delete=True" in str(refusal.value)
     for pools in ({"p": pool | {"retained": True}}, {}, {}):
         stack.pools = pools
         stack.up()

@@ -34,11 +34,12 @@ def test_copied_labels_follow_spur_and_the_program(stack):
     assert (copied(stack, "b1"), copied(stack, "b2")) == ({"rack": "c"}, {"rack": "b", "row": "x"})
 
     stack.sandbox.kubernetes.api.patch("/api/v1/nodes/b2", {"metadata": {"labels": {"row": "by-hand"}}})
-    assert "will correct label row on b2. [drift]" in stack.up().text
+    assert "drift" in stack.up().warnings
+    assert stack.claim("p").effects.repairs == ("correct label row on b2",)
     assert copied(stack, "b2")["row"] == "x"
 
     stack.pools = {"p": {"selector": {"class": "w"}, "size": 2}}
-    assert "[drift]" not in stack.up().text
+    assert "drift" not in stack.up().warnings
     assert copied(stack, "b1") == copied(stack, "b2") == {}
     assert not wiped(stack.sandbox)
     assert not stack.preview().changed
@@ -46,7 +47,7 @@ def test_copied_labels_follow_spur_and_the_program(stack):
 
 def test_an_earlier_pool_foresees_which_rack_is_emptied(stack):
     stack.pools = {"first": {"nodes": "c1"}, "packed": PACKED | {"size": 6}}
-    stack.up()
+    stack.up(preview=False)
     stack.pools["packed"]["size"] = 4
     stack.pools["first"] = {"selector": {"class": "w"}, "size": 5}
     stack.up()
@@ -57,7 +58,7 @@ def test_an_earlier_pool_foresees_which_rack_is_emptied(stack):
 
 def test_an_earlier_pool_foresees_which_of_its_nodes_a_packed_one_takes(stack):
     stack.pools = {"first": {"selector": {"class": "w"}, "size": 9}, "packed": PACKED | {"size": 0}}
-    stack.up()
+    stack.up(preview=False)
     stack.pools["first"]["size"], stack.pools["packed"]["size"] = 0, 3
     stack.up()
     assert stack.members("packed").keys() == {"c1", "c2", "c3"}
@@ -67,9 +68,11 @@ def test_an_earlier_pool_foresees_which_of_its_nodes_a_packed_one_takes(stack):
 
 def test_cheaper_nodes_are_sought_only_in_the_same_rack(stack):
     stack.pools = {"p": PACKED | {"size": 6}}
-    stack.up()
+    stack.up(preview=False)
     kube.pod(stack.sandbox, "bare", "b2", {})
     stack.pools["p"]["size"] = 5
-    assert "giving back b1 in place of b2" in stack.preview().text
+    preview = stack.preview()
+    assert "cheaper-nodes" in preview.notes
+    assert "b1 in place of b2" in preview.text
     stack.pools["p"]["size"] = 4
-    assert "cheaper" not in stack.preview().text
+    assert "cheaper-nodes" not in stack.preview().notes

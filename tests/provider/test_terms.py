@@ -7,7 +7,7 @@ from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.plan.syntax.times import in_iso
 from support import kube
 from support.engine import changes, wiped
-from support.stack import PlanRefused, Stack
+from support.stack import Stack, refused
 
 FLEET = {
     "partitions": {"svc": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-4]"}, "cpu": {"nodes": "c[1-2]"}},
@@ -28,7 +28,7 @@ def lend(stepped):
         site = stepped(FLEET)
         site.set_time(at)
         stack = Stack(site, {"nodes": "s[1-2]"}, pools)
-        stack.up()
+        stack.up(preview=False)
         return site, stack
 
     return lend
@@ -44,7 +44,7 @@ def test_a_day_and_a_night(lend):
     site.set_time("2027-03-01T17:59Z")
     assert stack.up().changed == []
     site.set_time(EVENING)
-    assert "no window of its schedule is open, so its size is 0" in stack.up().text
+    assert "scheduled" in stack.up().notes
     assert (reasons(stack), wiped(site)) == ({("g[1-2]", "wipe", "scheduled")}, {"g1", "g2"})
     assert stack.up().changed == []
     site.set_time(NEXT_MORNING)
@@ -55,7 +55,7 @@ def test_a_day_and_a_night(lend):
 def test_a_loan_ends_and_is_taken_up_again(lend):
     site, stack = lend(p=ENDING | {"removal": {"max_nodes": 1}})
     site.set_time(EVENING)
-    assert "its loan ended on Mon 2027-03-01 18:00 UTC" in stack.up().text
+    assert "loan-ended" in stack.up().warnings
     assert reasons(stack) == {("g[1-4]", "wipe", "expired")}
     assert stack.up().changed == []
     stack.pools["p"] = GPUS | {"until": "2027-04-01T00:00Z"}
@@ -64,25 +64,25 @@ def test_a_loan_ends_and_is_taken_up_again(lend):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "at", "refused"),
+    ("before", "after", "at", "too_many"),
     [
-        (GPUS, GPUS | {"until": "2026-03-01T18:00Z"}, MORNING, "4 of 4"),  # a slip in the year
-        (by_day(4), by_day(2), MORNING, "2 of 4"),
-        (by_day(4), by_day(4, start="0 12 * * *"), MORNING, "4 of 4"),
-        (by_day(4, size=3), by_day(4, size=1), EVENING, "2 of 4"),
+        (GPUS, GPUS | {"until": "2026-03-01T18:00Z"}, MORNING, "g[1-4]"),  # a slip in the year
+        (by_day(4), by_day(2), MORNING, "g[3-4]"),
+        (by_day(4), by_day(4, start="0 12 * * *"), MORNING, "g[1-4]"),
+        (by_day(4, size=3), by_day(4, size=1), EVENING, "g[2-3]"),
         (by_day(4, size=2), by_day(4, size=1), EVENING, None),
     ],
 )
-def test_max_nodes_limits_an_edit_of_the_terms(lend, before, after, at, refused):
+def test_max_nodes_limits_an_edit_of_the_terms(lend, before, after, at, too_many):
     site, stack = lend(p=before)
     site.set_time(at)
     stack.pools["p"] = after | {"removal": {"max_nodes": 1}}
-    if refused:
-        with pytest.raises(PlanRefused, match=f"would remove {refused} nodes"):
+    if too_many:
+        with refused("too-many-nodes", too_many):
             stack.up()
     else:
         stack.up()
-    assert len(wiped(site)) == (0 if refused else 3)
+    assert len(wiped(site)) == (0 if too_many else 3)
 
 
 def a_volume(site):
@@ -113,7 +113,11 @@ def test_what_the_gate_refuses_waits_and_the_rest_goes_on(lend, obstruct, after_
     else:
         mend.append(obstruct(site))
     stack.pools["other"] = {"nodes": "c1"}
-    assert "g2 is leaving" in stack.up().text
+    run = stack.up()
+    if after_the_plan:  # what an update finds has no code
+        assert "g2 is leaving" in run.text
+    else:
+        assert run.warnings["node-leaving"] == "g2"
     assert (wiped(site), kube.is_ready(site, "c1"), kube.is_cordoned(site, "g2")) == (
         {"g1", "g3"},
         True,

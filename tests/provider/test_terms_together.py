@@ -5,7 +5,7 @@ import pytest
 from pulumi_spur.hostlist import fold
 from support import kube
 from support.engine import wiped
-from support.stack import ApplyFailed, PlanRefused, Stack
+from support.stack import ApplyFailed, Stack, refused
 
 FLEET = {
     "partitions": {"svc": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-6]"}, "cpu": {"nodes": "c[1-2]"}},
@@ -31,7 +31,7 @@ def lend(stepped):
         site = stepped(FLEET)
         site.set_time(at)
         stack = Stack(site, {"nodes": "s[1-2]", "limits": limits}, dict(list(pools.items())[::order]), name="a/b/c")
-        stack.up()
+        stack.up(preview=False)
         return site, stack
 
     return lend
@@ -45,7 +45,7 @@ def test_a_schedule_does_not_excuse_an_edit_that_loses_members(lend):
     site, stack = lend(EARLY, p=by_day(3, size=2))
     site.operator.submit("c1")
     stack.pools["p"]["partition"] = "cpu"
-    with pytest.raises(PlanRefused, match="wants 2 nodes, 1 qualify"):
+    with refused("too-few-nodes", "c1"):
         stack.preview()
 
 
@@ -75,7 +75,7 @@ def test_a_window_gives_back_what_it_took(lend):
     site.set_time(MORNING)
     stack.up()
     site.set_time("2027-03-01T17:30Z")
-    assert "Any update from then on wipes g[1-2]" in stack.preview().text
+    assert stack.preview().warnings["falls-due"] == "g[1-2]"
     site.set_time(EVENING)
     stack.up()
     assert (wiped(site), fold(stack.members("p"))) == ({"g1", "g2"}, "g[3-4]")
@@ -87,14 +87,14 @@ def test_only_the_nodes_that_stay_for_the_night_keep_clear_of_a_later_reservatio
     stack.pools["p"] = by_day(3, size=1)
     stack.up()
     site.set_time(MORNING)
-    assert "[node-reserved]" not in stack.up().text + stack.preview().text
+    assert "node-reserved" not in stack.up().warnings | stack.preview().warnings
     assert fold(stack.members("p")) == "g[1-2,6]"
 
 
 def test_what_was_given_back_makes_no_room_once_another_stack_has_used_that(lend):
     site, _ = lend(MORNING, {"batch_floor": {"gpu": 4}})
     ours = Stack(site, None, {"p": {"nodes": "g[1-2]"}}, name="a/ours/p")
-    ours.up()
+    ours.up(preview=False)
     theirs = Stack(site, None, {"r": GPUS | {"size": 2}}, name="a/theirs/p")
     ours.pools = {"p": {"nodes": "g[1-2]", "size": 0}, "q": {"nodes": "g[5-6]"}}
     ours.up(targets=lambda key: key[0] == "pool")
@@ -148,7 +148,7 @@ def test_day_and_night_pools_keep_to_the_floor_together(lend, order, wants, volu
 def test_a_window_that_is_short_keeps_no_node_from_its_firmware(lend, order, limits, wants):
     site, stack = lend(EARLY, limits, order, day=by_day(wants), fixed=GPUS | {"size": 2})
     site.set_time(MORNING)
-    stack.up()
+    stack.up(preview=False)
     site.operator.drain("g1", "firmware")
     stack.pools["fixed"] |= {"exclude": "g1", "size": 2 if limits else 1}
     stack.up()
@@ -158,12 +158,13 @@ def test_a_window_that_is_short_keeps_no_node_from_its_firmware(lend, order, lim
 def test_a_loan_that_a_limit_holds_back_can_be_extended_or_lowered_but_not_raised(lend):
     site, stack = lend(EARLY, FLOOR, p=by_day(5, until="2027-03-01T12:00Z"))
     site.set_time(MORNING)
-    assert "is held back by the cluster's batch_floor. It has 3 of 5 nodes" in stack.up().text
+    assert "batch-floor" in stack.up().warnings
+    assert fold(stack.members("p")) == "g[1-3]"
     for most in (5, 4):
         stack.pools["p"] = by_day(most, until="2027-04-01T12:00Z")
         stack.up()
     stack.pools["p"] = by_day(5)
-    with pytest.raises(PlanRefused, match="batch_floor is 3"):
+    with refused("batch-floor", "g[4-5]"):
         stack.preview()
 
 
@@ -174,7 +175,7 @@ def test_a_cluster_that_follows_the_fleet_stops_at_its_floor_and_holds_up_no_ter
     stack.up()
     site.operator.relabel("g6", {"class": "scope"})
     site.set_time(EVENING)
-    assert "follow_fleet takes them when it can" in stack.up().text
+    assert stack.up().warnings["batch-floor"] == "g6"
     assert (wiped(site), lent(site)) == ({"c1"}, set())
 
 
