@@ -219,7 +219,7 @@ def test_a_lost_record_is_written_again_and_a_newer_one_is_left_alone(up):
     assert kube.owners(site) == owners
     api.patch(path, {"data": {record.KEY: '{"format": 2}'}})
     stack.pools["p"]["size"] = 1
-    with refused("unreadable") as refusal:
+    with refused("kubernetes-unreachable", "gpu02") as refusal:
         stack.preview()
     assert "format 2" in str(refusal.value)
 

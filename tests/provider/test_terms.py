@@ -69,7 +69,7 @@ def test_a_loan_ends_and_is_taken_up_again(lend):
         (GPUS, GPUS | {"until": "2026-03-01T18:00Z"}, MORNING, "g[1-4]"),  # a slip in the year
         (by_day(4), by_day(2), MORNING, "g[3-4]"),
         (by_day(4), by_day(4, start="0 12 * * *"), MORNING, "g[1-4]"),
-        (by_day(4, size=3), by_day(4, size=1), EVENING, "g[2-3]"),
+        (by_day(4, size=3), by_day(4, size=1), EVENING, "g[3-4]"),
         (by_day(4, size=2), by_day(4, size=1), EVENING, None),
     ],
 )

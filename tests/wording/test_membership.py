@@ -202,7 +202,7 @@ def running_clusters():
     return {
         "Spur started it on one node": cluster(started_alone(), HOME, **SCOPE),
         "A new node matches": Site(services).preview(on=grown),
-        "follow_fleet meets the floor": Site(services).preview(following, on=grown),
+        "follow_fleet meets the floor": Site(services | {"follow_fleet": True}).preview(following, on=grown),
         "A worker is down": Site().preview(down="svc2"),
         "One of three control planes is down": three.preview(down="svc2"),
         "Two of three control planes are down": three.preview(down="svc[2-3]"),
