@@ -10,6 +10,7 @@ and so is abandoned, and `claims.json` has five claims of another program. Secre
 import base64
 import json
 import pickle
+from collections import Counter
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def holds(whole, part):
 
 
 @each_format
-def test_the_state_and_the_snapshot_give_a_preview_that_only_adds_the_removals(sample, engine, tmp_path):
+def test_the_state_and_the_snapshot_give_a_preview_that_changes_no_member(sample, engine, tmp_path):
     stack = engine(None).program((sample / "program.txt").read_text())
     state = json.loads((sample / "state.json").read_text())
     state["deployment"]["secrets_providers"] = stack.exported().get("secrets_providers")
@@ -56,7 +57,16 @@ def test_the_state_and_the_snapshot_give_a_preview_that_only_adds_the_removals(s
     stack.environment["SPUR_SNAPSHOT"] = str(tmp_path / "snapshot.json")
     preview = json.loads(stack.preview("--json"))
     steps = [step for step in preview["steps"] if step["op"] != "same"]
-    assert [(step["op"], step["newState"]["type"].rpartition(":")[2]) for step in steps] == [("create", "Removal")] * 3
+    expected = Counter({("create", "Removal"): 3})
+    if sample.name == "1":  # its entries in the owner record get their details
+        expected.update(
+            ("update", f"{kind}{part}") for kind in ("Cluster", "Pool", "Pool") for part in ("Claim", "Membership")
+        )
+    assert Counter((step["op"], step["newState"]["type"].rpartition(":")[2]) for step in steps) == expected
+    for step in steps:
+        assert step["op"] == "create" or step["newState"]["inputs"].get("members") == step["oldState"]["inputs"].get(
+            "members"
+        )
     assert any("gpu02 is leaving" in each["message"] for each in preview["diagnostics"])
 
 

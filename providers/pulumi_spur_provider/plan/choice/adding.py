@@ -80,8 +80,8 @@ class _Candidates:
         self._is_automatic = not (self.is_edit or _dropped_by_edit(staying))
         matches = [name for name in selection.matches(pool.spec, pool.machines) if name not in staying.members]
         self.refusals = pool.availability.refusals(matches)
-        due = pool.due.nodes
-        self.refusals |= {name: Refusal("due back", due[name]) for name in due.keys() & matches}
+        if due := pool.due.nodes:
+            self.refusals |= {name: Refusal("due back", due[name]) for name in due.keys() & matches}
         self.free = [name for name in matches if name not in self.refusals]
 
     @cached_property

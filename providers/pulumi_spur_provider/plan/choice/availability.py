@@ -48,6 +48,11 @@ def explain(refusals: Mapping[str, Refusal]) -> str:
     return ", ".join(parts)
 
 
+def can_be_had(refusals: Mapping[str, Refusal]) -> bool:
+    """Return whether a setting would let a pool have some of these nodes."""
+    return any(refusal.busy or refusal.reserved_later for refusal in refusals.values())
+
+
 def advice(refusals: Mapping[str, Refusal]) -> str:
     """Return what would let a pool have more of these nodes. It completes "Lower size, or ..."."""
     ways = ['set busy_nodes="wait"'] if any(refusal.busy for refusal in refusals.values()) else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from ..choice.availability import Refusal, advice, explain
+from ..choice.availability import Refusal, advice, can_be_had, explain
 from ..choice.chooser import Choice
 from ..choice.pool import Pool
 from ..selection import selection, spur_labels
@@ -71,7 +71,8 @@ def _check_all_matches(
     if needed or not choice.members:
         why = explain(needed or refusals) or "all of them are excluded"
         summary = f"cannot take what matches {spec.in_words}: {why}."
-        report.error(summary, f"Exclude those, or {advice(refusals)}.", code="node-unavailable", nodes=needed)
+        fix = f"Exclude those, or {advice(refusals)}." if not needed or can_be_had(refusals) else "Exclude those."
+        report.error(summary, fix, code="node-unavailable", nodes=needed)
     elif refusals:
         summary = f"leaves out some of what matches {spec.in_words}: {explain(refusals)}."
         report.warn(summary, code="matches-left-out", nodes=refusals)
@@ -89,7 +90,7 @@ def _note_new_matches(pool: Pool, choice: Choice, report: Report) -> None:
     if not pool.spec.follow_fleet:
         if free:
             fix = "Edit the selection, or set follow_fleet=True, to take them."
-            report.note(f"{hosts(free)} also match now.", fix, code="new-matches", nodes=free)
+            report.note(f"its selection now also matches {hosts(free)}.", fix, code="new-matches", nodes=free)
     elif busy := [name for name, refusal in refusals.items() if refusal.busy]:
-        summary = f"{hosts(busy)} also match now, and will be taken by an update that finds them idle."
+        summary = f"its selection now also matches {hosts(busy)}. A later update takes each once it is idle."
         report.note(summary, code="new-matches", nodes=busy)

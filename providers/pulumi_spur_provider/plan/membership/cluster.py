@@ -13,7 +13,7 @@ from ..model.observation import Observation
 from ..nodes import naming
 from ..selection import selection
 from ..specs.specs import ClusterSpec
-from ..syntax.diagnostics import Report
+from ..syntax.diagnostics import Report, hosts
 from . import cluster_checks, control_plane, drafts, growth, revisions, starting, steps
 
 
@@ -111,7 +111,7 @@ def _choose_scope(
     whole = drafts.draft(_claim(spec, ours, chosen, observed), chosen.staying.dropped, ours, (), observed)
     if not whole.of_growth.errors:
         return chosen
-    state = "They have come to match, and follow_fleet takes them when it can."
+    state = f"follow_fleet will take {hosts(followed)} when it can."
     report.warnings += growth.as_warnings(whole.of_growth.errors, state)
     members = {name: member for name, member in chosen.members.items() if name not in followed}
     return replace(chosen, members=members, takes={name: t for name, t in chosen.takes.items() if name in members})

@@ -64,7 +64,7 @@ def check_scope(spec: ClusterSpec, ours: ClusterClaim | None, chosen: Scope, rep
         report.error(summary, "Drop it there, to move it.", code="node-unavailable", nodes=names)
     if waiting := chosen.passed_over:
         fix = "Edit the selection, or set follow_fleet=True, to take them."
-        report.note(f"{hosts(waiting)} also match now.", fix, code="new-matches", nodes=waiting)
+        report.note(f"its selection now also matches {hosts(waiting)}.", fix, code="new-matches", nodes=waiting)
     selection.check_members(chosen.members, report, in_pool=False)
 
 
@@ -108,5 +108,5 @@ def _warn_of_no_access(claim: ClusterClaim, report: Report) -> None:
         fix = "For pools and checked removals, leave out manage_kubernetes=False."
         report.note("manages membership only.", fix, code="no-kubernetes-access", input="manage_kubernetes")
     if claim.limits and not claim.has_pools:
-        summary = "its limits bind no other stack, as they take Kubernetes access to put on record."
+        summary = "other stacks cannot see its limits, because recording them needs Kubernetes access."
         report.warn(summary, HOW_TO_GET_ACCESS, code="limits-not-recorded", input="limits")

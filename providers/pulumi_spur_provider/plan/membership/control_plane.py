@@ -111,9 +111,9 @@ def rebuild_reason(
     if set(control_plane) != set(status.control_plane):
         return f"Spur cannot change the control planes from {hosts(status.control_plane)} to {hosts(control_plane)}"
     if status.whole_fleet and removes:
-        return f"Spur removes no node ({hosts(removes)}) from a cluster that was started on the whole fleet"
+        return f"Spur cannot remove {hosts(removes)} from a cluster that was started on the whole fleet"
     if status.single and adds:
-        return f"no node ({hosts(adds)}) can join a cluster that was started on one node"
+        return f"{hosts(adds)} cannot join a cluster that was started on one node"
     if (adds or removes) and not fleet.abilities.changes_members:
         return f"this controller cannot add or remove members ({hosts(adds | removes)})"
     return None

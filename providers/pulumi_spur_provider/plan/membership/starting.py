@@ -22,7 +22,7 @@ def adopt(claim: ClusterClaim, why_rebuild: str | None, observed: Observation, r
         report.error(summary, code="kubernetes-unreachable")
     if record.cluster and record.cluster in record.holders and not observed.is_of_this_stack(record.cluster):
         summary = f"takes over {record.holders[record.cluster]}."
-        report.warn(summary, "Agree that with its owners.", code="takeover", nodes=claim.members, input="adopt")
+        report.warn(summary, "Check with its owners first.", code="takeover", nodes=claim.members, input="adopt")
     if others := observed.fleet.enrolled.difference(claim.members, owned_by_pools(observed)):
         summary = f"{hosts_are(others)} in the cluster and not in the selection, and will be left alone."
         report.note(summary, code="members-left-alone", nodes=others)
@@ -43,7 +43,7 @@ def start(
     if observed.kubeconfig_is_given:
         warn_of_new_ca(claim, report)
     if last and observed.has_access:
-        summary = "its workloads are gone, which Pulumi does not know."
+        summary = "the new cluster will have none of the old workloads, but Pulumi's state still lists them."
         report.note(summary, "Run `pulumi up --refresh` next.", code="workloads-gone")
     return claim.model_copy(
         update={"origin": "started", "founders": founders, "releasing": {}, "takes": {}, "takes_from": None}
@@ -65,7 +65,7 @@ def _check_describes_running_cluster(
         report.error(summary, "Add it, to adopt the cluster.", code="cannot-adopt", nodes=outside)
     elif why_rebuild and not is_only_degraded:
         summary = f"adopt takes the cluster as it is, and {why_rebuild}."
-        report.error(summary, "Describe it as it is first.", code="cannot-adopt")
+        report.error(summary, "First adopt it with inputs that match the running cluster.", code="cannot-adopt")
 
 
 def _check_founders(claim: ClusterClaim, founders: frozenset[str], observed: Observation, report: Report) -> None:
@@ -99,7 +99,8 @@ def _check_rebuild(claim: ClusterClaim, running: ClusterClaim, why: str, observe
     status, everything = observed.fleet.cluster, hosts(observed.fleet.enrolled)
     cost = f"{why}. A rebuild wipes {everything} and everything that runs there."
     if claim.spec.allow_rebuild != frozenset(status.control_plane):
-        fix = f'Undo the edit, or allow it with allow_rebuild="{hosts(status.control_plane)}".'
+        allow = "Allow" if status.phase == "degraded" else "Undo the edit, or allow"
+        fix = f'{allow} it with allow_rebuild="{hosts(status.control_plane)}".'
         report.error(cost, fix, code="needs-rebuild", input="allow_rebuild")
     elif claim.rebuild_spent:
         fix = "allow_rebuild was spent on the last one. Take it out for one update, then set it again."

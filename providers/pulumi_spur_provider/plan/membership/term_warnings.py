@@ -39,7 +39,7 @@ def _say_why_its_size_changes(claim: PoolClaim, pool: Pool, report: Report) -> N
         is_news = pool.before is None or pool.before.term != claim.term
         say = report.warn if is_news else report.note
         summary = f"its loan ended on {times.in_words(times.moment(spec.until), spec.timezone)}, so its size is 0."
-        say(summary, "To go on with it, move until.", code="loan-ended", input="until")
+        say(summary, "To extend the loan, set a later until.", code="loan-ended", input="until")
     elif any(change.reason in OF_TERMS for change in claim.effects.changes):
         state = "a window of its schedule is open" if claim.term else "no window of its schedule is open"
         summary = f"on {times.in_words(pool.observed.now, spec.timezone)} {state}, so its size is {claim.size:,}."
@@ -68,7 +68,9 @@ def _warn_of_loan_ending(claim: PoolClaim, now: int, report: Report) -> None:
     spec = claim.spec
     if spec.until and now < (end := times.moment(spec.until)) <= now + times.DAY:
         summary = f"its loan ends {_when(end, spec, now)}. {_fate(set(claim.members), claim)}".strip()
-        report.warn(summary, "To go on with it, move until.", code="loan-ending", nodes=claim.members, input="until")
+        report.warn(
+            summary, "To extend the loan, set a later until.", code="loan-ending", nodes=claim.members, input="until"
+        )
 
 
 def _when(when: int, spec: PoolSpec, now: int) -> str:

@@ -68,7 +68,8 @@ def check(
         if claim.spec.adopt:
             if wiped := names.difference(taken, observed.record.dropped):
                 summary = f"would drop {hosts(wiped)} while taking pool {quote(holder.name)} over."
-                report.error(summary, f"Keep all {len(names)} in this update.", code="rename-drops-nodes", nodes=wiped)
+                fix = f"Keep {hosts(names)} in this update, and drop nodes in a later one."
+                report.error(summary, fix, code="rename-drops-nodes", nodes=wiped)
         elif is_rename:
             report.error(
                 f"looks like a rename of pool {quote(holder.name)}, which has {hosts(names)}.",

@@ -73,7 +73,7 @@ def _by_giver(claim: Claim, observed: Observation) -> dict[str, list[str]]:
 def _warn_of_takeover(names: list[str], holder: Holder, observed: Observation, report: Report) -> None:
     pods = _pods(names, observed, Removal())
     there = f", where {some(map(str, pods))} run{'s' if len(pods) == 1 else ''}" if pods else ""
-    fix = "Agree that with its owners, or exclude them."
+    fix = "Check with its owners first, or exclude them."
     report.warn(f"takes {hosts(names)} from {holder}{there}.", fix, code="takeover", nodes=names, input="adopt")
 
 

@@ -24,7 +24,8 @@ def find(holdings: Holdings, grace: int) -> Report:
         _check_entries(holdings, grace, report)
         if holdings.limits:
             report.errors += [replace(each, severity="error") for each in limits.broken(holdings.limits, observed)]
-    reported = {name for error in report.errors if error.code == "node-not-ready" for name in error.nodes}
+    of_health = [error for error in report.errors if error.code in ("node-not-ready", "stuck-joining")]
+    reported = {name for error in of_health for name in error.nodes}
     readiness.check_workers([name for name in observed.fleet.cluster.workers if name not in reported], observed, report)
     return report
 
