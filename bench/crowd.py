@@ -11,9 +11,13 @@ _REPLICAS = 50
 
 
 def keep_ready(api: Api) -> None:
-    """For an hour, so that no kubelet has to run beside what is measured."""
+    """Keep each Lease fresh for an hour, so that no kubelet has to run beside what is measured.
+
+    A Lease is dated by its managed fields if it has any, and a list of one empty entry deletes those.
+    """
+    fresh = {"metadata": {"managedFields": [{}]}, "spec": {"renewTime": timestamp(-3600)}}
     for lease in list(api.list(LEASES)):
-        api.patch(f"{LEASES}/{lease['metadata']['name']}", {"spec": {"renewTime": timestamp(-3600)}})
+        api.patch(f"{LEASES}/{lease['metadata']['name']}", fresh)
 
 
 def run(api: Api, nodes: list[str], pods: int) -> None:
