@@ -2,13 +2,15 @@
 
 import os
 from collections import Counter
-from dataclasses import replace
+
+import pytest
 
 from pulumi_spur_provider.plan.choice.allocation import Allocation
 from pulumi_spur_provider.plan.ownership import limits
 from support.histories import CLUSTER, History
 
-SEEDS = 3000 if os.environ.get("PICKS") == "all" else 150
+BATCH = 150
+SEEDS = 3000 if os.environ.get("PICKS") == "all" else BATCH
 
 
 def members(claims):
@@ -23,23 +25,28 @@ def accepted_updates(seed):
             yield update
 
 
-def test_what_is_foreseen_for_a_pool_is_what_it_then_plans():
+def check_what_each_plan_foresaw(update):
+    names, claims = list(update.claims), list(update.claims.values())
+    for done in range(1, len(claims)):
+        foreseen = Allocation(update.observed[names[done - 1]], claims[:done]).members
+        assert {holder: set(nodes) for holder, nodes in foreseen.items()} == members(claims), names[done - 1]
+
+
+def check_a_node_is_handed_over_just_if_it_is_taken(update):
+    takers = {name: claim.in_words for claim in update.claims.values() for name in claim.owned}
+    for claim in update.claims.values():
+        handed_over = {name: member.taker for name, member in claim.releasing.items()}
+        assert handed_over == {name: takers.get(name) for name in claim.releasing}
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+def test_what_is_foreseen_for_a_pool_is_what_it_then_plans(first):
     reached = Counter()
-    for seed in range(SEEDS):
+    for seed in range(first, first + BATCH):
+        print("seed", seed)
         for update in accepted_updates(seed):
-            names, claims = list(update.claims), list(update.claims.values())
-            for done in range(1, len(claims)):
-                observed = replace(update.observed[names[done - 1]], node_names=claims[0].node_names)
-                foreseen = Allocation(observed, claims[:done]).members
-                assert {holder: set(nodes) for holder, nodes in foreseen.items()} == members(claims), (seed, done)
-            reached.update(change.action for claim in claims[1:] for change in claim.effects.changes)
+            check_what_each_plan_foresaw(update)
+            check_a_node_is_handed_over_just_if_it_is_taken(update)
+            _, *pools = update.claims.values()
+            reached.update(change.action for pool in pools for change in pool.effects.changes)
     assert min(reached[action] for action in ("enrol", "relabel", "hand over", "wipe")) >= 10, reached
-
-
-def test_a_node_is_handed_over_just_if_another_resource_takes_it():
-    for seed in range(SEEDS):
-        for update in accepted_updates(seed):
-            takers = {name: claim.in_words for claim in update.claims.values() for name in claim.owned}
-            for claim in update.claims.values():
-                handed_over = {name: member.taker for name, member in claim.releasing.items()}
-                assert handed_over == {name: takers.get(name) for name in claim.releasing}, seed

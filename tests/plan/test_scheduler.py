@@ -202,7 +202,7 @@ def test_the_real_scheduler_agrees_where_no_tie_decides():
         )
         for number, (replicas, millicores, rule) in enumerate(fits)
     ]
-    with LocalKubernetes() as kubernetes:
+    with LocalKubernetes(light_load=True) as kubernetes:
         outcomes = scale_ins.play(kubernetes.api, cases, quiet=2)
     assert [each.said_to_fit for each in outcomes] == [each.fitted for each in outcomes] == list(fits.values())
     assert [each.is_proved for each in outcomes] == list(fits.values())

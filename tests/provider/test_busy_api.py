@@ -123,7 +123,7 @@ def test_a_gateways_404_is_neither_an_empty_record_nor_a_dead_cluster(gateway, b
 
 def lending(gateway):
     stack = Stack(gateway.site, {"nodes": "svc[1-2]", "kubeconfig": gateway.kubeconfig}, {"p": {"nodes": "gpu[01-02]"}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["nodes"] = "gpu01"
     return stack
 

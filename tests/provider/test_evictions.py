@@ -19,7 +19,7 @@ WEB = {"app": "web"}
 @pytest.fixture
 def stack(stepped):
     stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, {"p": {"selector": {"class": "w"}, "size": 2}})
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 

@@ -40,7 +40,7 @@ def stack(stepped):
     site = stepped(FLEET)
     site.set_time("2027-03-01T09:00Z")
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": POOL})
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 

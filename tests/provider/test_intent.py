@@ -23,7 +23,7 @@ def sized(size, **rest):
 def up(stepped):
     def up(size=2, cluster=SCOPE, **inputs):
         stack = Stack(stepped(FLEET), dict(cluster), {"p": sized(size, **inputs)})
-        stack.up()
+        stack.up(preview=False)
         stack.sandbox.calls.clear()
         return stack.sandbox, stack
 
@@ -151,9 +151,9 @@ def test_without_its_policy_on_record_the_preview_only_warns(up):
 def test_what_a_deleted_pool_left_behind_goes_by_that_pools_policy(stepped, waived_by):
     site, waiver = stepped(FLEET), {"removal": {"allow_volume_loss": True}}
     platform = Stack(site, SCOPE | (waiver if waived_by == "the cluster" else {}))
-    platform.up()
+    platform.up(preview=False)
     team = Stack(site, None, {"theirs": sized(1) | (waiver if waived_by == "the pool" else {})}, name="team")
-    team.up()
+    team.up(preview=False)
     kube.volume(site, "data", "w1")
     site.nodes["w1"].crash()
     team.destroy()
@@ -233,7 +233,7 @@ def test_like_problems_are_one_entry(up):
 def test_a_planned_node_that_is_lost_before_it_joins_gives_way_to_another(stepped, mishap):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE)
-    stack.up()
+    stack.up(preview=False)
 
     def strike(method, request, proceed):
         if method == "GetNodes" and request.nodelist == "w1":
@@ -274,7 +274,7 @@ def test_a_join_is_called_off_with_no_waiver(stepped):
     site = stepped(FLEET)
     site.operator.submit("w1")
     stack = Stack(site, SCOPE, {"p": {"nodes": "w1", "busy_nodes": "wait"}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["size"] = 0
     stack.up()
     assert (site.operator.members(), site.operator.inventory()["w1"].alloc_resources.cpus) == ({"s1", "s2"}, 1)
@@ -284,7 +284,7 @@ def test_a_join_is_called_off_with_no_waiver(stepped):
 def test_the_admin_kubeconfig_is_asked_for_only_if_it_is_used(stepped, inputs):
     site = stepped(FLEET)
     stack = Stack(site, SCOPE | {key: value and site.kubeconfig for key, value in inputs.items()})
-    stack.up()
+    stack.up(preview=False)
     stack.preview()
     assert not [request for method, request in site.calls if method == "ClusterKubeconfig" and request.admin]
 
@@ -329,7 +329,7 @@ def test_fields_of_a_later_release_are_carried_along(up):
 def test_a_cluster_whose_pools_alone_have_access_is_not_destroyed_blind_by_a_second_try(stepped):
     site = stepped(FLEET, allow_admin_kubeconfig=False)
     stack = Stack(site, SCOPE, {"p": sized(1, kubeconfig=site.kubeconfig)})
-    stack.up()
+    stack.up(preview=False)
     Stack(site, None, {"theirs": sized(1, kubeconfig=site.kubeconfig)}, name="team").up()
     for message in ("cannot be taken down while it holds", "the owner record cannot be read"):
         with pytest.raises(ApplyFailed, match=message):

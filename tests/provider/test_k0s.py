@@ -40,7 +40,7 @@ def test_a_cluster_with_no_untainted_worker_is_warned_of_before_and_after_it_sta
 def test_deleting_the_untainted_pool_is_warned_of_unless_another_stack_has_one(stepped):
     site = stepped(FLEET)
     stack = Stack(site, {"nodes": "s[1-3]", "control_plane_replicas": 3}, {"cpu": {"nodes": "s4"}, "gpu": TAINTED})
-    stack.up()
+    stack.up(preview=False)
     del stack.pools["cpu"]
     assert "no-dns" in stack.preview().warnings
     Stack(site, None, {"theirs": {"nodes": "g2"}}, name="team").up()
@@ -50,7 +50,7 @@ def test_deleting_the_untainted_pool_is_warned_of_unless_another_stack_has_one(s
 def test_its_budget_is_foreseen_and_the_advice_works(running, control_plane, eventually):
     site = running(FLEET | {"k0s": {"coredns": True}}, kubernetes=control_plane)
     stack = Stack(site, {"nodes": "s[1-2]", "removal": {"drain_timeout": "1h"}}, {"gpu": TAINTED})
-    stack.up()
+    stack.up(preview=False)
 
     def budget():
         found = control_plane.api.get("/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/coredns")

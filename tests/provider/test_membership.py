@@ -132,7 +132,7 @@ def test_a_lost_reply_is_found_out_and_only_a_safe_call_is_repeated(stepped, los
 
     site.intercept = lose_one
     stack = Stack(site, SCOPE, {"p": dict(GPUS)})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["size"] = 1
     stack.up()
     stack.destroy()
@@ -201,7 +201,7 @@ def test_a_job_that_starts_after_the_plan_is_noticed(up):
 def test_another_stack_adopts_a_pool_and_the_old_owner_wipes_nothing(up):
     site, stack = up()
     team = Stack(site, None, {"mine": {"nodes": "gpu[01-02]", "adopt": True}}, name="team")
-    team.up()
+    team.up(preview=False)
     stack.pools = {}
     stack.up()
     assert not team.preview().changed
@@ -229,7 +229,7 @@ def test_a_cluster_without_a_reset_keeps_its_nodes_data_and_can_be_started_again
     stack.destroy()
     assert (wiped(site), site.operator.roles()) == (set(), {})
     again = Stack(site, SCOPE, {"p": dict(GPUS)}, name="other")
-    again.up()
+    again.up(preview=False)
     assert set(kube.owners(site).values()) == {("other", "main"), ("other", "p")}
 
 

@@ -66,7 +66,7 @@ def test_a_cluster_lives_and_goes_where_auth_is_enforced(stepped):
     site = stepped(**NATIVE)
     assert "SPUR_AUTH_TOKEN" not in site.environment
     stack = Stack(site, {"nodes": "svc[1-3]"}, {"p": {"nodes": "gpu[01-02]"}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["nodes"] = "gpu01"
     stack.up()
     assert (wiped(site), stack.preview().changed) == ({"gpu02"}, [])
@@ -266,7 +266,7 @@ def test_a_reset_that_got_no_credential_has_wiped_nothing(stepped, monkeypatch):
 def test_an_outage_of_spurauthd_stops_a_destroy(stepped, monkeypatch):
     site = stepped(**NATIVE)
     stack, path = Stack(site, {"nodes": "svc[1-2]"}), Path(site.environment["SPUR_AUTH_SOCKET"])
-    stack.up()
+    stack.up(preview=False)
     Stack(site, {"nodes": "svc[1-2]", "adopt": True}, name="heir").up()
 
     def while_it_is_away(controller, real=Controller.admin_kubeconfig):

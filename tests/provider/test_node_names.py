@@ -23,7 +23,7 @@ def removals(site):
 def test_the_real_node_is_labelled_guarded_drained_and_deleted(stepped):
     site = stepped(FLEET)
     stack = Stack(site, NAMED, {"p": {"nodes": "w[1-2]", "taints": "gpu:NoSchedule"}})
-    stack.up()
+    stack.up(preview=False)
     node = "w2.site.example"
     assert (kube.labels(site, node)["pulumi-spur/pool"], kube.taints(site, node)) == ("p", {"gpu"})
     assert kube.labels(site, "s2.site.example")["topology.kubernetes.io/zone"] == "a"
@@ -123,7 +123,7 @@ def test_other_stacks_learn_the_names_from_the_record_and_owners_json_stays_as_i
     site = stepped(FLEET)
     Stack(site, NAMED).up()
     team = Stack(site, None, {"theirs": {"nodes": "w1"}}, name="team")
-    team.up()
+    team.up(preview=False)
     assert kube.labels(site, "w1.site.example")["pulumi-spur/pool"] == "theirs"
     data = site.kubernetes.api.get(f"/api/v1/namespaces/kube-system/configmaps/{record.NAME}")["data"]
     assert json.loads(data["node-names.json"]) == {"format": 1, "node_names": TEMPLATE}
@@ -135,7 +135,7 @@ def test_other_stacks_learn_the_names_from_the_record_and_owners_json_stays_as_i
 def test_where_only_a_pool_has_access_it_records_the_names(stepped):
     site = stepped(FLEET, allow_admin_kubeconfig=False)
     stack = Stack(site, dict(NAMED), {"p": {"nodes": "w1", "kubeconfig": site.kubeconfig}})
-    stack.up()
+    stack.up(preview=False)
     assert record.read_with_node_names(site.kubernetes.api)[1].of("w3") == "w3.site.example"
     stack.cluster["nodes"] = "s1"
     with refused("cannot-drain", "s2"):
@@ -152,7 +152,7 @@ def test_where_only_a_pool_has_access_it_records_the_names(stepped):
 )
 def test_a_setting_that_would_lose_track_of_a_live_node_is_refused(stepped, node_names, code, nodes, fact):
     stack = Stack(stepped(FLEET), NAMED, {"p": {"nodes": "w1"}})
-    stack.up()
+    stack.up(preview=False)
     stack.cluster = SCOPE | {"node_names": node_names}
     with refused(code, nodes) as refusal:
         stack.preview()
@@ -162,7 +162,7 @@ def test_a_setting_that_would_lose_track_of_a_live_node_is_refused(stepped, node
 def test_a_name_with_capitals_is_another_name_to_spur(stepped):
     site = stepped({"nodes": {"s[1-2]": {}, "GPU01": {"hostname": "GPU01"}}})
     stack = Stack(site, SCOPE, {"p": {"nodes": "GPU01"}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"]["size"] = 0
     stack.up()
     assert (removals(site), kube.node_names(site)) == ([("GPU01", True)], {"s2"})
@@ -171,7 +171,7 @@ def test_a_name_with_capitals_is_another_name_to_spur(stepped):
 def test_spur_is_not_sent_to_drain_another_machines_node(stepped):
     site = stepped({"nodes": {"s[1-2]": {}, "w1": {"hostname": "w2"}, "w2": {"hostname": "w3"}}})
     stack = Stack(site, SCOPE | {"node_names": {"w1": "w2", "w2": "w3"}}, {"p": {"nodes": "w[1-2]"}})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"] = {"nodes": "w1"}
     with refused("namesake-node", "w2"):
         stack.preview()

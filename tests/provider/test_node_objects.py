@@ -15,7 +15,7 @@ EARLIER = {"pulumi-spur/pool": "old", "pulumi-spur/claim": "earlier", "theirs": 
 @pytest.fixture
 def stack(stepped):
     stack = Stack(stepped(), {"nodes": "svc[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 

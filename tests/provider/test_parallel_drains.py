@@ -27,7 +27,7 @@ def emptying(stepped):
         site = stepped(FLEET)
         cluster = {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, kube.ROLE)}
         stack = Stack(site, cluster, {"p": {"nodes": WORKERS}})
-        stack.up()
+        stack.up(preview=False)
         for name in WORKERS:
             kube.pod(site, f"web-{name}", name, WEB)
         kube.budget(site, "web", WEB, allowed)
@@ -173,7 +173,7 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
 def test_another_stacks_drain_counts_until_its_run_is_taken_for_dead(emptying, max_parallel, allowed, first):
     site, stack = emptying(max_parallel)
     team = Stack(site, None, {"theirs": {"nodes": "w5"}}, name="team")
-    team.up()
+    team.up(preview=False)
     kube.pod(site, "web-w5", "w5", WEB)
     team.pools["theirs"]["size"] = 0
     with mock.patch("pulumi_spur_provider.kubernetes.eviction.evict", side_effect=Crash), pytest.raises(Crash):

@@ -22,7 +22,7 @@ def stack(stepped):
     site = stepped(FLEET)
     site.set_time("2031-03-03T07:00Z")
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w[1-2]", "until": "2031-03-03T08:00Z"}})
-    stack.up()
+    stack.up(preview=False)
     site.set_time("2031-03-03T08:30Z")
     return stack
 
@@ -179,7 +179,7 @@ def test_a_node_whose_clock_is_slow_is_ready_and_its_pods_are_waited_for(stepped
     site = stepped({"nodes": {"s[1-2]": {}, "w1": {"pod_stop_seconds": 25}}})
     site.nodes["w1"].clock_behind = 300
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w1", "timeout": 30_000}})
-    stack.up()
+    stack.up(preview=False)
     assert "node-not-ready" not in stack.preview().warnings
     kube.pod(site, "web-0", "w1")
     stack.pools["p"]["size"] = 0

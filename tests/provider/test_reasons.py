@@ -34,7 +34,7 @@ def site(stepped, monkeypatch):
 
 def lend(site, pool=POOL, **cluster):
     stack = Stack(site, {"nodes": "s[1-2]"} | cluster, {"p": pool})
-    stack.up()
+    stack.up(preview=False)
     site.operator.relabel("w1", {"retire": "yes"})
     return stack
 

@@ -20,7 +20,7 @@ def shrinking(stepped):
     def shrinking(role=kube.ROLE, **inputs):
         site = stepped(FLEET)
         stack = Stack(site, {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, role)}, {"p": {"nodes": "w[1-2]"}})
-        stack.up()
+        stack.up(preview=False)
         stack.pools["p"] = {"nodes": "w1"} | inputs
         return site, stack
 
@@ -49,7 +49,7 @@ def test_the_node_is_cordoned_and_empty_before_spur_is_called(shrinking):
 def test_without_kubernetes_access_spur_drains_and_one_node_at_a_time(stepped):
     site = stepped(FLEET, allow_admin_kubeconfig=False)
     stack = Stack(site, {"nodes": "s[1-2],w[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     kube.pod(site, "web-1", "w2")
     stack.cluster = {"nodes": "s[1-2]", "removal": {"allow_volume_loss": True, "max_parallel": 2}}
     text = stack.up().text

@@ -23,7 +23,7 @@ def by_day(at_night, most):
 
 def lend(site, **pools):
     stack = Stack(site, {"nodes": "s[1-2]"}, pools)
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 

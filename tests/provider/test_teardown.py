@@ -18,7 +18,7 @@ def stopped(request, stepped, tmp_path):
     """A stack that has just started a cluster, with the kubeconfig of the last one in a file."""
     site, file = stepped(NEW_CA, allow_admin_kubeconfig=False), tmp_path / "kubeconfig"
     stack = Stack(site, {"nodes": "s[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     file.write_text(site.kubeconfig)
     stack.cluster["kubeconfig"], stack.pools = str(file), {"p": {"nodes": "w1"}}
     stack.up()
@@ -94,7 +94,7 @@ def test_a_runner_that_reaches_only_spur_is_told_so(stepped):
 def test_an_unreachable_cluster_with_members_that_are_not_ours_takes_permission(stepped):
     site = stepped(FLEET)
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w1"}})
-    stack.up()
+    stack.up(preview=False)
     Stack(site, None, {"theirs": {"nodes": "w2"}}, name="team").up()
     site.kubernetes.stop_api()
     with pytest.raises(ApplyFailed, match=r"the owner record cannot be read.*SPUR_ALLOW_WIPE='s\[1-2\],w\[1-2\]'"):

@@ -58,14 +58,14 @@ def expired(site):
 @pytest.fixture
 def built(stepped):
     stack = Stack(stepped(), SCOPE)
-    stack.up()
+    stack.up(preview=False)
     return stack.sandbox, stack
 
 
 def destroy_meeting(gateway, *answers, before=lambda: None, now=lambda: True, **how):
     gateway(*answers, when=lambda _: is_built and now(), **how)
     is_built, stack = False, Stack(gateway.site, SCOPE | {"kubeconfig": gateway.kubeconfig})
-    stack.up()
+    stack.up(preview=False)
     before()
     is_built = True
     return stack.destroy()
@@ -141,7 +141,7 @@ def test_a_node_that_joins_during_the_tries_is_not_among_those_that_were_named(g
 def test_an_adoption_that_only_a_pool_can_see_counts(stepped):
     site = stepped()
     stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
-    stack.up()
+    stack.up(preview=False)
     adopter(site).up()
     assert "and stays up" in stack.destroy().text
     assert not wiped(site)
@@ -191,7 +191,7 @@ def test_a_cluster_that_was_said_to_stay_up_is_not_wiped_with_its_claim(built):
 def test_a_cluster_whose_only_pool_with_access_cannot_read_the_record_stays_up(stepped):
     site = stepped()
     stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
-    stack.up()
+    stack.up(preview=False)
     site.kubernetes.stop_api()
     with pytest.raises(ApplyFailed, match=UNREAD):
         stack.destroy()
@@ -201,7 +201,7 @@ def test_a_cluster_whose_only_pool_with_access_cannot_read_the_record_stays_up(s
 def test_the_adopter_can_destroy_once_it_has_taken_the_nodes_of_pools_that_stayed(stepped):
     site = stepped()
     stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
-    stack.up()
+    stack.up(preview=False)
     (new := adopter(site)).up()
     assert "gpu01 of this stack's pools will stay in it" in stack.destroy().text
     new.pools = {"taken": {"nodes": "gpu01", "adopt": True}}

@@ -25,7 +25,7 @@ def lent(stepped):
         site = stepped({"nodes": {"s[1-2]": {}, "w1": {}, "w2": machine}}, **options or {})
         cluster = {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, role)}
         stack = Stack(site, cluster, {"p": {"nodes": "w[1-2]"} | (pool or {})})
-        stack.up()
+        stack.up(preview=False)
         site.tick()
         return site, stack
 
@@ -128,7 +128,7 @@ def test_a_site_without_the_provisioner_starts_no_pod_until_a_volume_is_to_be_cl
     site = stepped({"nodes": {"s[1-2]": {}}})
     site.kubernetes.api.request("DELETE", storage.CONFIG_MAP)
     stack = Stack(site, {"nodes": "s[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     assert list(site.kubernetes.api.list("/api/v1/pods")) == []
     kube.volume(site, "db", "s2")
     stack.destroy()
@@ -164,7 +164,7 @@ def test_a_destroy_refuses_at_its_first_deletion_and_a_dead_node_that_was_closed
 def test_a_note_from_an_earlier_loan_is_taken_off_at_the_join(stepped):
     site = stepped({"nodes": {"s[1-2]": {}, "w1": {"has_helper_image": False}}})
     stack = Stack(site, {"nodes": "s[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     note = {decode.MARKS: json.dumps({"format": 1, "closed": [DIRECTORY]})}
     site.kubernetes.api.create(kube.NODES, {"metadata": {"name": "w1", "annotations": note}})
     stack.pools["p"] = {"nodes": "w1"}

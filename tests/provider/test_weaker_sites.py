@@ -19,13 +19,13 @@ def blind(stepped):
     """A default install, where only the pool has a kubeconfig."""
     site = stepped(allow_admin_kubeconfig=False)
     stack = Stack(site, dict(SCOPE), {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
-    stack.up()
+    stack.up(preview=False)
     return site, stack
 
 
 def visitor(site, **inputs):
     team = Stack(site, None, {"theirs": inputs | {"kubeconfig": site.kubeconfig}}, name="team")
-    team.up()
+    team.up(preview=False)
     return team
 
 
@@ -87,7 +87,7 @@ def test_a_rebuild_that_is_cut_short(blind, then):
 def test_a_rebuild_waits_for_the_api_server_and_its_permission_is_spent(stepped):
     site = stepped(generation="v0.8.0")
     stack = Stack(site, SCOPE)
-    stack.up()
+    stack.up(preview=False)
     stack.cluster = {"nodes": "svc[1-4]", "allow_rebuild": "svc1"}
     site.kubernetes.stop_api()
     with refused("kubernetes-unreachable"):
@@ -103,7 +103,7 @@ def test_a_rebuild_waits_for_the_api_server_and_its_permission_is_spent(stepped)
 def test_the_kubeconfig_of_another_site_changes_nothing_there(stepped):
     site = stepped()
     with (
-        LocalKubernetes(workloads=False) as kubernetes,
+        LocalKubernetes(workloads=False, light_load=True) as kubernetes,
         Sandbox({"nodes": {"far[1-2]": {}}}, speed=None, kubernetes=kubernetes) as far,
     ):
         stack = Stack(site, SCOPE, {"p": {"nodes": "gpu01", "kubeconfig": far.kubeconfig}})
@@ -121,9 +121,9 @@ def test_the_kubeconfig_of_another_site_changes_nothing_there(stepped):
 def test_a_stack_whose_cluster_was_adopted_leaves_it_free_to_go(stepped):
     site = stepped()
     old = Stack(site, SCOPE, {"p": {"nodes": "gpu01"}})
-    old.up()
+    old.up(preview=False)
     new = Stack(site, SCOPE | {"adopt": True}, name="new")
-    new.up()
+    new.up(preview=False)
     assert "gpu01 of this stack's pools will stay" in old.destroy().text
     assert (wiped(site), set(kube.owners(site).values())) == (set(), {("new", "main")})
 
@@ -133,7 +133,7 @@ def test_a_pool_on_a_hand_made_cluster_settles_and_outlasts_a_control_planes_reb
     site.operator.up("svc[1-3]")
     site.tick(2)
     team = Stack(site, None, {"owned": {"nodes": "svc3", "adopt": True}, "labelled": {"nodes": "svc2"}}, name="team")
-    team.up()
+    team.up(preview=False)
     assert (team.claim("owned").owned, team.claim("labelled").owned) == ({"svc3"}, frozenset())
     assert not team.preview().changed
     site.nodes["svc1"].shut_down()
@@ -148,7 +148,7 @@ def test_get_on_a_whole_fleet_cluster_while_nodes_reboot(stepped):
     site.tick(3)
     site.nodes["n2"].shut_down()
     team = Stack(site, None, {"p": {"nodes": "n4"}}, name="team")
-    team.up()
+    team.up(preview=False)
     site.nodes["n5"].shut_down()
     assert not team.preview().changed
 
@@ -176,7 +176,7 @@ def test_a_visitor_that_joins_while_the_cluster_starts_stays_on_record(stepped, 
 
     monkeypatch.setattr(Task, "edit_record", edit_record)
     platform = Stack(site, dict(SCOPE))
-    platform.up()
+    platform.up(preview=False)
     assert kube.owners(site)["gpu01"] == ("team", "theirs")
     with pytest.raises(ApplyFailed, match="cannot be taken down while it holds"):
         platform.destroy()
@@ -186,7 +186,7 @@ def test_a_visitor_that_joins_while_the_cluster_starts_stays_on_record(stepped, 
 def test_a_lost_reply_is_not_taken_for_a_dead_api_server(stepped, monkeypatch, served):
     site = stepped(allow_admin_kubeconfig=served)
     stack = Stack(site, dict(SCOPE), {} if served else {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
-    stack.up()
+    stack.up(preview=False)
     visitor(site, nodes="gpu02")
 
     def lose_one(task, *_, real=Task.connect):

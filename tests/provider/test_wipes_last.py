@@ -17,14 +17,14 @@ DOUBTFUL = pytest.mark.parametrize("arguments", [None, ["--exclude", "x"], ["--c
 @pytest.fixture
 def stack(stepped):
     stack = Stack(stepped(FLEET), dict(SCOPE), {"p": {"nodes": "w[1-2]"}})
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 
 @pytest.fixture
 def without_access(stepped):
     stack = Stack(stepped(FLEET, allow_admin_kubeconfig=False), {"nodes": "s[1-2],w[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 
@@ -196,7 +196,7 @@ def test_without_access_a_failed_removal_is_finished_and_a_node_that_was_added_a
 def test_without_access_a_destroy_does_not_take_another_stacks_pool_along(without_access):
     site = without_access.sandbox
     team = Stack(site, None, {"theirs": {"nodes": "w3", "kubeconfig": site.kubeconfig}}, name="team")
-    team.up()
+    team.up(preview=False)
     with pytest.raises(ApplyFailed, match=r"w3 is in it and not in this stack's state"):
         without_access.destroy()
     assert wiped(site) == set()
