@@ -4,7 +4,7 @@ import pytest
 
 from support import kube
 from support.engine import wiped
-from support.stack import Stack
+from support.stack import Stack, refused
 
 FLEET = {
     "partitions": {"svc": {"nodes": "s[1-2]"}, "work": {"nodes": "w[1-4]"}},
@@ -80,18 +80,25 @@ def test_an_edit_does_not_choose_by_pods(stepped):
 
 
 @pytest.mark.parametrize("order", [("giver", "taker"), ("taker", "giver")])
-@pytest.mark.parametrize("away", ["w1", "w2", "w3"])
-def test_a_move_beside_a_node_that_spur_has_forgotten_is_the_same_in_either_order(stepped, order, away):
-    site = stepped(FLEET)
-    before = {"giver": sized(3, "w[1-3]"), "taker": sized(0, "w[1-3]")}
-    stack = lend(site, **{name: before[name] for name in order})
+@pytest.mark.parametrize(("away", "keeps"), [("w1", 1), ("w2", 1), ("w1", 2)])
+def test_a_move_beside_a_node_that_spur_has_forgotten_is_the_same_in_either_order(stepped, order, away, keeps):
+    site = stepped(FLEET, generation="v0.9")
+
+    def pools(**sizes):
+        return {name: {"partition": "work", "exclude": "w4", "size": sizes[name]} for name in order}
+
+    stack = lend(site, **pools(giver=3, taker=0))
     site.nodes[away].shut_down()
     site.tick()
-    after = {"giver": sized(1, "w[1-3]"), "taker": sized(1, "w[1-3]")}
-    stack.pools = {name: after[name] for name in order}
-    stack.up()
-    stays, moves = sorted({"w1", "w2", "w3"} - {away})
-    assert (stack.members("giver"), stack.members("taker")) == ({stays: "member", away: "leaving"}, {moves: "member"})
+    stack.pools = pools(giver=keeps, taker=1)
+    if keeps == 2:  # the giver drops only the node that is away
+        with refused("too-few-nodes"):
+            stack.up()
+    else:
+        stack.up()
+        stays, moves = sorted({"w1", "w2", "w3"} - {away})
+        assert stack.members("giver") == {stays: "member", away: "leaving"}
+        assert stack.members("taker") == {moves: "member"}
     assert not wiped(site)
 
 
