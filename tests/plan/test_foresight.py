@@ -20,7 +20,8 @@ def members(claims):
 def accepted_updates(seed):
     """Those in which no limit holds a pool back, which is not foreseen."""
     for update in History(seed).play():
-        is_held_back = any(each.code in limits.IN_WORDS for each in update.report.warnings)
+        said = {each.code for each in (*update.report.warnings, *update.report.notes)}
+        is_held_back = said & {*limits.IN_WORDS, "takes-over-instead"}
         if not (update.report.errors or is_held_back) and update.observed[CLUSTER].seen:
             yield update
 

@@ -54,3 +54,21 @@ def test_to_make_a_window_permanent_is_an_edit_that_a_limit_refuses(stepped):
     stack.pools["p"] = {"partition": "work", "size": 4}
     with refused("stack-limit"):
         stack.preview()
+
+
+@pytest.mark.parametrize("is_edit", [True, False])
+def test_a_dropped_node_makes_room_under_a_limit_only_once(stepped, is_edit):
+    site, night = stepped(FLEET), [{"start": "0 18 * * *", "duration": "10h", "size": 1}]
+    site.set_time("2027-03-01T09:00Z")
+    pools = {"p": {"partition": "work", "size": 2}, "q": {"nodes": "w[2,4]", "size": 0, "schedule": night}}
+    stack = Stack(site, {"nodes": "s[1-2]", "limits": {"stacks": {"*": {"nodes": 2}}}}, pools)
+    stack.up(preview=False)
+    stack.pools["p"] |= {"exclude": "w2"}
+    if is_edit:
+        stack.pools["q"] |= {"size": 1}
+        with refused("stack-limit"):
+            stack.up()
+    else:
+        site.set_time("2027-03-01T19:00Z")
+        assert "stack-limit" in stack.up().warnings
+    assert len(set(site.operator.members()) - {"s1", "s2"}) == 2

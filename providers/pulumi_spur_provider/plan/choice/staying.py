@@ -150,7 +150,10 @@ def _over_its_size(pool: Pool, before: PoolClaim, members: Mapping[str, Member])
     if reason != "resized" and pool.size_without_the_edit is not None:
         automatic = max(len(before.members) - pool.size_without_the_edit, 0)
     cause: Cause = "automatic" if len(members) - pool.size <= automatic else "edit"
-    going = shrinking.members_to_drop(pool.spec, members, pool.size, cause, pool.observed, _promised(pool, members))
+    going = shrinking.members_to_drop(pool.spec, members, pool.size, cause, pool.observed)
+    promised = _promised(pool, members)
+    if not promised <= going:  # an earlier pool could not see all that this choice goes by
+        going = shrinking.members_to_drop(pool.spec, members, pool.size, cause, pool.observed, promised)
     return {name: Drop(reason, "automatic" if turn < automatic else "edit") for turn, name in enumerate(sorted(going))}
 
 

@@ -19,7 +19,7 @@ from ..ownership import entries, renames
 from ..scheduling import cheaper
 from ..specs.loans import NO_LIMITS
 from ..specs.specs import PoolSpec
-from ..syntax.diagnostics import Report, count
+from ..syntax.diagnostics import Report, count, hosts
 from . import choice_warnings, control_plane, drafts, growth, pool_checks, revisions, steps, term_warnings
 from .drafts import Draft
 from .kubeconfig_advice import warn_of_new_ca
@@ -107,11 +107,10 @@ def _choose_and_draft(pool: Pool, allocation: Allocation, report: Report) -> Dra
     wish = choose(None)
     choice_warnings.check(pool, wish, lambda: allocation.takers, report)
     whole = draft(wish)
-    if not whole.of_growth.errors:
+    wished = len(wish.members) - len(chooser.without_unrecorded_additions(pool, staying).members)
+    if not whole.of_growth.errors or wished <= wish.added.by_edit:
         return whole
-    kept = len(chooser.without_unrecorded_additions(pool, staying).members)
-    additions = range(wish.added.by_edit, len(wish.members) - kept + 1)
-    return _held_back(whole, additions, lambda most: draft(choose(most)), report)
+    return _held_back(whole, range(wish.added.by_edit, wished + 1), lambda most: draft(choose(most)), report)
 
 
 def _held_back(
@@ -127,7 +126,9 @@ def _held_back(
         return whole
     most = additions[fitting - 1]
     part = draft(most)
-    if most == additions[-1]:  # it gets them all by taking over other pools' nodes in place of batch's
+    if most == additions[-1]:
+        summary = f"takes over {hosts(part.claim.takes)}, as it cannot take other nodes from batch now."
+        report.note(summary, code="takes-over-instead", nodes=part.claim.takes)
         return part
     blockers = draft(most + 1).of_growth.errors
     has, wants = len(part.claim.members), count(len(whole.claim.members), "node")

@@ -88,6 +88,16 @@ def _in_our_pools(observed: Observation) -> set[str]:
     return {name for pool in pools for name in pool.nodes}
 
 
+def _newly_lent(claim: Claim, planned: Sequence[Claim], lent: Collection[str], observed: Observation) -> frozenset[str]:
+    """Return the claim's nodes that count as growth: those not `lent` yet, and those whose place is given away.
+
+    An earlier claim of this update may grow in the place of a node that was to go back. To keep that node is growth.
+    """
+    growing = [each for each in planned[:-1] if not each.owned.issubset(observed.record.owners)]
+    replaced = frozenset[str]().union(*(each.effects.allowance.returning for each in growing))
+    return claim.owned.difference(lent) | replaced.intersection(claim.takes, claim.owned)
+
+
 def _under_floors(
     claim: Claim, planned: Sequence[Claim], limits: Limits, observed: Observation
 ) -> Iterator[Diagnostic]:
@@ -101,7 +111,7 @@ def _under_floors(
     after = (before - returning).union(*(each.owned for each in planned))
     for partition, floor in sorted(limits.batch_floor.items()):
         there = _nodes_of(partition, observed)
-        taken = (claim.owned - before) & there
+        taken = _newly_lent(claim, planned, before, observed) & there
         left, least = _batch_and_floor(partition, floor, after, observed)
         lends_more = len(after & there) > max(len(before & there), allowed.lent.get(partition, 0))
         if taken and lends_more and left < least:
@@ -136,7 +146,7 @@ def _over_quota(
     after = (before - allowed.returning).difference(*(each.owned for each in planned))
     after = after.union(*(each.owned for each in planned if isinstance(each, PoolClaim)))
     for unit, most in _bounds(quota):
-        total, taken = _total(unit, after, planned, observed), claim.owned - before
+        total, taken = _total(unit, after, planned, observed), _newly_lent(claim, planned, before, observed)
         had = max(_total(unit, before, planned, observed), allowed.held.get(unit, 0))
         if _total(unit, taken, planned, observed) and total > max(most, had):
             summary = (
