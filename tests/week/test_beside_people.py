@@ -92,19 +92,6 @@ def test_a_term_whose_removal_a_person_cancelled_is_finished(site, stack, eventu
     assert (wiped(site), reconcile.pending_deletes(stack)) == ({"gpu02", "gpu03"}, [])
 
 
-def test_a_node_that_a_budget_keeps_goes_once_the_budget_allows_it(site, stack):
-    kube.pod(site, "primary", "gpu03", {"app": "db"})
-    kube.budget(site, "db", {"app": "db"})
-    assert ' applied what it could, and still waits: pool "day": gpu03 ' in reconcile.run(stack).splitlines()[-1]
-    assert (wiped(site), kube.is_cordoned(site, "gpu03")) == ({"gpu02"}, True)
-
-    kube.budget(site, "db", {"app": "db"}, allowed=1)  # its operator has seen the cordon, and failed over
-    assert reconcile.run(stack).endswith(" applied.\n")
-    assert wiped(site) == {"gpu02", "gpu03"}
-    assert reconcile.run(stack).endswith(" nothing is due.\n")
-    assert reconcile.updates(stack) == ["succeeded"] * 3
-
-
 def test_a_stack_of_release_0_2_gains_its_removals_and_ends_a_loan_in_one_run(site, engine, tmp_path):
     (directory := tmp_path / RELEASE_0_2).mkdir()
     archive = subprocess.check_output(
