@@ -1,5 +1,6 @@
 """`pulumi-spur reconcile` on the real engine, among edits, failures, signals and other people's updates."""
 
+import json
 import os
 import signal
 import subprocess
@@ -150,12 +151,18 @@ def test_another_revision_between_the_check_and_the_update_is_not_undone(site, s
     "pulled", [[pool("opts=pulumi.ResourceOptions(protect=True)")], []], ids=["option", "deletion"]
 )
 def test_a_checkout_that_changes_between_the_check_and_the_update_is_checked_anew(site, stack, pulled):
-    paused = reconcile.Pause(stack)
-    before = stack.exported()["resources"]
+    def stored():
+        """The update that is refused writes the state again, with other ciphertexts."""
+        resources = json.loads(stack.run("stack", "export", "--show-secrets").output)["deployment"]["resources"]
+        return {each["urn"]: each for each in resources if "dynamic/spur:" in each["type"]}
+
+    paused, before = reconcile.Pause(stack), stored()
     stack.program(CLUSTER, *pulled)
     site.calls.clear()
     assert "the plan no longer holds" in paused.resume(code=3)
-    assert (changes(site), stack.exported()["resources"]) == ([], before)
+    assert (changes(site), stored()) == ([], before)
+    stack.program(CLUSTER, pool())
+    assert reconcile.run(stack).endswith(" applied.\n")
 
 
 def test_a_signal_stops_it_and_the_next_run_goes_on(site, stack, eventually):
