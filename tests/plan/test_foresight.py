@@ -3,14 +3,11 @@
 import os
 from collections import Counter
 
-import pytest
-
 from pulumi_spur_provider.plan.choice.allocation import Allocation
 from pulumi_spur_provider.plan.ownership import limits
 from support.histories import CLUSTER, History
 
-BATCH = 150
-SEEDS = 3000 if os.environ.get("PICKS") == "all" else BATCH
+SEEDS = 3000 if os.environ.get("PICKS") == "all" else 150
 
 
 def members(claims):
@@ -40,10 +37,9 @@ def check_a_node_is_handed_over_just_if_it_is_taken(update):
         assert handed_over == {name: takers.get(name) for name in claim.releasing}
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
-def test_what_is_foreseen_for_a_pool_is_what_it_then_plans(first):
+def test_what_is_foreseen_for_a_pool_is_what_it_then_plans():
     reached = Counter()
-    for seed in range(first, first + BATCH):
+    for seed in range(SEEDS):
         print("seed", seed)
         for update in accepted_updates(seed):
             check_what_each_plan_foresaw(update)
