@@ -19,6 +19,7 @@ from ..errors import SpurError
 from .kubeconfig_fields import EXEC_EXTENSION, Cluster, Exec, User
 
 _PLUGIN_SECONDS = 120
+_SECONDS_IF_EXPIRED_ALREADY = 300
 
 Header = tuple[bytes, bytes]
 
@@ -189,14 +190,14 @@ def _expiry(timestamp: object) -> float:
     """Return an expirationTimestamp in Unix seconds, or infinity if there is none that we can use.
 
     Without an expiry, credentials are renewed when the server rejects them. One that has passed already points to a
-    wrong clock. It counts as a minute from now, or the plugin would run for each request.
+    wrong clock. It counts as five minutes from now, or the plugin would run for each request.
     """
     whole_seconds = re.sub(r"\.\d+", "", str(timestamp)).replace("Z", "+00:00")  # the form that Python 3.10 reads
     try:
         expires_at = datetime.fromisoformat(whole_seconds).timestamp()
     except (ValueError, OverflowError):
         return math.inf
-    return expires_at if expires_at > time.time() else time.time() + 60
+    return expires_at if expires_at > time.time() else time.time() + _SECONDS_IF_EXPIRED_ALREADY
 
 
 def _cluster_info(cluster: Cluster) -> dict[str, Any]:
