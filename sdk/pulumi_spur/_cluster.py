@@ -32,6 +32,8 @@ class ScopedK0sCluster(Members):
         all_nodes: Every node in the fleet.
         requires: Narrows the selection.
         exclude: A hostlist. A member that it names is removed.
+        write_off: A hostlist of workers that are dead for good. They are excluded and count toward no limit, and their
+            Nodes are deleted.
         follow_fleet: Take nodes that come to match. By default they join only when the selection is edited.
         control_plane_replicas: 1, 3 or 5. Left out, a new cluster has one, and a running one keeps what it has.
         control_plane_nodes: The control planes by name, with the etcd seed first.
@@ -64,6 +66,7 @@ class ScopedK0sCluster(Members):
         all_nodes: _Flag | None = None,
         requires: Input[Requires] | None = None,
         exclude: _Names | None = None,
+        write_off: _Names | None = None,
         follow_fleet: _Flag | None = None,
         control_plane_replicas: _Number | None = None,
         control_plane_nodes: _Names | None = None,
@@ -92,6 +95,7 @@ class ScopedK0sCluster(Members):
             all_nodes=all_nodes,
             requires=requires,
             exclude=exclude,
+            write_off=write_off,
             follow_fleet=follow_fleet,
             control_plane_replicas=control_plane_replicas,
             control_plane_nodes=control_plane_nodes,

@@ -18,7 +18,7 @@ from ._members import Members
 from ._options import inputs_of
 from ._sealed import Sealed
 from ._transforms import showing_inherited_options
-from .types import Removal, Requires, Window, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
+from .types import Autoscale, Removal, Repair, Requires, Window, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
 
 
 class NodePool(Members):
@@ -36,7 +36,11 @@ class NodePool(Members):
         selector: Spur labels that a node must all have. A list of values means any of them.
         requires: Narrows the selection.
         exclude: A hostlist. A member that it names is removed, and a pool with a `size` takes another.
+        write_off: A hostlist of workers that are dead for good. They are excluded and count toward no limit, and their
+            Nodes are deleted.
         size: How many nodes. The default is every match.
+        autoscale: Lets `pulumi-spur reconcile` add nodes for Pending pods, and give empty ones back. `size` is the least.
+        repair: True, or a map. Lets `pulumi-spur reconcile` replace unhealthy members. It needs a `size`.
         pack_by: A Spur label, such as `rack`. The pool takes nodes that have the fewest values of it, in place of
             spreading over zones. It is copied to the Nodes. No member is ever moved for it.
         follow_fleet: Without a `size`, take nodes that come to match.
@@ -70,7 +74,10 @@ class NodePool(Members):
         selector: _Selector | None = None,
         requires: Input[Requires] | None = None,
         exclude: _Names | None = None,
+        write_off: _Names | None = None,
         size: _Number | None = None,
+        autoscale: Input[Autoscale] | None = None,
+        repair: _Flag | Input[Repair] | None = None,
         pack_by: Input[str] | None = None,
         follow_fleet: _Flag | None = None,
         node_type: Input[str] | None = None,
@@ -109,7 +116,10 @@ class NodePool(Members):
             selector=selector,
             requires=requires,
             exclude=exclude,
+            write_off=write_off,
             size=size,
+            autoscale=autoscale,
+            repair=repair,
             pack_by=pack_by,
             follow_fleet=follow_fleet,
             node_type=node_type,

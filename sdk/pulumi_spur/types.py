@@ -6,7 +6,20 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from pulumi import Input
 
-__all__ = ["Limits", "Member", "Quota", "Removal", "Requires", "Reserve", "Service", "Storage", "Taint", "Window"]
+__all__ = [
+    "Autoscale",
+    "Limits",
+    "Member",
+    "Quota",
+    "Removal",
+    "Repair",
+    "Requires",
+    "Reserve",
+    "Service",
+    "Storage",
+    "Taint",
+    "Window",
+]
 
 _Number: TypeAlias = Input[int] | Input[str]
 _Duration: TypeAlias = _Number
@@ -63,6 +76,30 @@ class Window(TypedDict):
     """Such as `10h`. When the clocks change, it never ends early, by the wall or by the time that passes."""
     size: _Number
     """In place of the pool's."""
+
+
+class _AutoscaleMax(TypedDict):
+    max: _Number
+
+
+class Autoscale(_AutoscaleMax, total=False):
+    """How a pool follows its pods. `max`, the most members that it grows to, must be given."""
+
+    hold: _Duration
+    """How long nodes must have been spare before they go back to batch. The default is `2h`."""
+    spare: _Number
+    """How many empty nodes to keep ready. The default is 0."""
+
+
+class Repair(TypedDict, total=False):
+    """When a pool replaces a member."""
+
+    after: _Duration
+    """How long a node must have been unhealthy. The default is `30m`."""
+    max_unhealthy: _Number
+    """A count, or a percentage of the pool's nodes. While more are unhealthy, none is replaced. The default is `20%`."""
+    replace_drained: _Flag
+    """Also move off a node that an admin has drained in Spur, `removal.max_parallel` at a time."""
 
 
 class Quota(TypedDict, total=False):

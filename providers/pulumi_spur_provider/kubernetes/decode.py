@@ -45,6 +45,7 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         reporting=node_objects.is_reporting(lease, heartbeat_age),
         reason=_why_not_ready(ready),
         gpus=allocatable.get(labels.GPU_RESOURCE, 0),
+        gpu_capacity=amount(labels.GPU_RESOURCE, (status.get("capacity") or {}).get(labels.GPU_RESOURCE, "0")),
         allocatable=allocatable,
         finalizers=tuple(metadata.get("finalizers") or ()),
         terminating="deletionTimestamp" in metadata,

@@ -61,6 +61,7 @@ def pod(raw: Json) -> Pod:
             f"{namespace}/{metadata['name']}-{each['name']}" for each in volumes if "ephemeral" in each
         ),
         is_volume_helper=owner is None and _is_named_as_a_volume_helper(metadata),
+        is_unschedulable=not spec.get("nodeName") and _has_no_room(status),
     )
 
 
@@ -102,6 +103,12 @@ def _controller(metadata: Json) -> Json | None:
 
 def _is_ready(status: Json) -> bool:
     return any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ())
+
+
+def _has_no_room(status: Json) -> bool:
+    """Return whether the scheduler has tried a pod, and neither found room for it nor nominated a Node to preempt on."""
+    reasons = [each.get("reason") for each in status.get("conditions") or () if each["type"] == "PodScheduled"]
+    return reasons == ["Unschedulable"] and not status.get("nominatedNodeName")
 
 
 def _placement(tolerations: Iterable[Json]) -> str | None:

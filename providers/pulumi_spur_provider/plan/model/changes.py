@@ -23,6 +23,10 @@ Reason = str
 """Why a step is made, in the words that the review and `reconcile` print, such as `resized` or `expired`."""
 
 OF_TERMS = ("expired", "scheduled")  # the reasons that `until` and `schedule` give
+SPARE = "spare"  # `autoscale` gives an empty node back
+UNHEALTHY, DRAINED = "unhealthy", "drained"  # `repair` replaces a node
+OF_REPAIR = (UNHEALTHY, DRAINED)
+OF_UPKEEP = (SPARE, *OF_REPAIR)
 
 
 def pool_holder(name: str) -> str:

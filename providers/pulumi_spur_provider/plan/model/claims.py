@@ -13,7 +13,7 @@ from ..syntax.diagnostics import quote
 from ..syntax.hostlist import fold, natural
 from ..syntax.node_names import SAME_NAMES
 from . import upgrades
-from .changes import CLUSTER, CONTROL_PLANE, OF_TERMS, Cause, NodeChange, Reason, nodes_of, pool_holder
+from .changes import CLUSTER, CONTROL_PLANE, OF_TERMS, OF_UPKEEP, Cause, NodeChange, Reason, nodes_of, pool_holder
 from .fleet import Job, Machine
 from .owners import Holder, HolderDetails
 from .stored import Document, Part
@@ -34,6 +34,7 @@ class Member(Part):
     cause: Cause = "edit"  # of the step that added it or, once it is dropped, of the step that dropped it
     dropped_in: int | None = None  # the revision in which the program dropped it
     dropped_for: Reason = "reselected"
+    fault: str = ""  # what was wrong with it, if it was dropped as unhealthy
     taker: str | None = None  # the holder that asks for it now
 
     @property
@@ -146,6 +147,8 @@ class Claim(Document):
     late: bool = False  # it is declared in an `apply`
     limits: Limits = NO_LIMITS  # the cluster's, in the claim that records them
     term: Term | None = None  # the size that stood in for its own when it was planned
+    timers: tuple[str, ...] = ()  # those that run once it is applied. Only the owner record says since when
+    grew_for: str = ""  # the pods for which `autoscale` last added nodes, in words
 
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -158,7 +161,7 @@ class Claim(Document):
 
     @property
     def size(self) -> int | None:
-        """Its size when it was planned, with a term counted in. None is every match."""
+        """Its size when it was planned, with a term counted in: under `autoscale`, its least. None is every match."""
         return self.term.size if self.term else getattr(self.spec, "size", None)
 
     def added_by(self, cause: Cause) -> frozenset[str]:
@@ -213,6 +216,10 @@ class Claim(Document):
 
     def details(self, update: str = "") -> HolderDetails:
         """Return what other resources need to know of it, for the owner record. `update` is this run's id."""
+        by_reason = defaultdict(set)
+        for name, member in self.releasing.items():
+            if member.dropped_for in OF_UPKEEP:
+                by_reason[member.dropped_for].add(name)
         return HolderDetails(
             update=update,
             inputs=self.spec.model_dump(mode="json", exclude_defaults=True),
@@ -221,6 +228,8 @@ class Claim(Document):
             deleted_with=self.deleted_with,
             late=self.late,
             releasing=frozenset(self.releasing),
+            dropped_for={reason: frozenset(names) for reason, names in by_reason.items()},
+            grew_for=self.grew_for,
         )
 
     @property

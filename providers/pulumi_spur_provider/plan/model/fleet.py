@@ -21,6 +21,8 @@ _STATE_WORDS = {
     PLANNED: "held for a waiting job",
 }
 _FOR_A_HEALTH_CHECK = "health-check(pending): "
+_SPURS_OWN_DRAINS = ("health-check", "prolog failed", "epilog script failed", "launch failed")  # how their reasons begin
+OUR_DRAIN = "pulumi-spur: "  # how the reason begins when `repair` drains a node
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +64,19 @@ class Node:
         return self.state in _HEALTHY
 
     @property
+    def is_drained(self) -> bool:
+        """Whether Spur starts no job on it until somebody resumes it."""
+        return self.state in ("drain", "draining")
+
+    @property
+    def is_drained_by_an_admin(self) -> bool:
+        """Whether it is drained, and by neither Spur itself nor `repair`."""
+        return self.is_drained and not self.reason.startswith((*_SPURS_OWN_DRAINS, OUR_DRAIN))
+
+    @property
     def awaits_health_check(self) -> bool:
         """Whether Spur has drained it for a health check. Spur then resumes it by itself."""
-        return self.state in ("drain", "draining") and self.reason.startswith(_FOR_A_HEALTH_CHECK)
+        return self.is_drained and self.reason.startswith(_FOR_A_HEALTH_CHECK)
 
     @property
     def unfit(self) -> tuple[str, str] | None:

@@ -45,6 +45,7 @@ class NodeObject:
     reporting: bool | None = True  # its Lease is fresh. None if Leases could not be read
     reason: str = ""  # why it is not Ready
     gpus: int | None = None  # how many it advertises. None if a snapshot does not say
+    gpu_capacity: int = 0  # how many its device plugin has found, the failed ones too
     allocatable: dict[str, int] | None = None  # None in a snapshot that has too little to tell where pods fit
     finalizers: tuple[str, ...] = ()
     terminating: bool = False  # it was deleted, and its finalizers keep it
@@ -55,6 +56,11 @@ class NodeObject:
     def joined(self) -> bool:
         """Whether a kubelet has ever reported for it."""
         return self.registered and self.kubelet != "never"
+
+    @property
+    def is_cordoned_by_others(self) -> bool:
+        """Whether it has a cordon that is not from one of our removals."""
+        return self.cordoned and not (self.marks and self.marks.draining)
 
     @property
     def lasting_taints(self) -> tuple[Taint, ...]:

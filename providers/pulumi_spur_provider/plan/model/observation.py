@@ -59,6 +59,7 @@ class Observation:
     clock: Callable[[], int] = _no_clock  # asked only for terms, for reservations, and to date new members
     queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
     command: Callable[[], Command] = lambda: UNREAD  # asked only before a wipe
+    is_unattended: bool = False  # `pulumi-spur reconcile` started this run
     update: str = ""  # this run's id
     earlier_updates: frozenset[str] = frozenset()  # the ids that the owner record had when this run first read it
     program: Program = field(default_factory=Program)

@@ -53,6 +53,13 @@ class HolderDetails(SharedPart):
     releasing: Names = frozenset()  # those of its nodes that its program has dropped
     update: str = ""  # the id of the last update to apply it. An earlier one that is still running stops
     since: dict[int, Names] = {}  # its nodes, by the Unix time at which it got them, where that is known
+    dropped_for: dict[str, Names] = {}  # those of `releasing` that `autoscale` or `repair` dropped, by the reason
+    timers: dict[str, int] = {}  # what each round has found, such as "unhealthy gpu01", to the Unix time of the first
+    grew_for: str = ""  # the pods for which `autoscale` last added nodes, in words
+
+    def why_dropped(self, name: str) -> str:
+        """Return the reason for which it dropped this node. Only those of `autoscale` and `repair` are on record."""
+        return next((reason for reason, names in self.dropped_for.items() if name in names), "resized")
 
     def allows_takeover_by(self, stack: str) -> bool:
         """Return whether its `allow_takeover` lets that stack adopt its nodes. An unknown value allows nobody."""
@@ -112,6 +119,12 @@ class OwnerRecord(SharedDocument):
     def dropped(self) -> frozenset[str]:
         """The nodes that an earlier update dropped, and that have not gone yet."""
         return self.abandoned.union(*(each.releasing for each in self.details.holders.values()))
+
+    @cached_property
+    def written_off(self) -> frozenset[str]:
+        """The nodes that their owner's `write_off` lists."""
+        specs = {token: spec for token in self.holders if (spec := self.spec_of(token))}
+        return frozenset(name for token, spec in specs.items() for name in spec.write_off & self.holders[token].nodes)
 
     @cached_property
     def since(self) -> dict[tuple[str, str], int]:
@@ -267,6 +280,17 @@ class OwnerRecord(SharedDocument):
         since = {when: frozenset(names) for when, names in by_time.items()}
         details = self.details.holders[token].model_copy(update={"since": since})
         return self.with_details(holders=self.details.holders | {token: details})
+
+    def timed(self, token: str, keys: Iterable[str], before: "OwnerRecord", now: Callable[[], int]) -> "OwnerRecord":
+        """Return the record with just these timers running for this holder. One that ran `before` keeps its start."""
+        running = before.timers_of(token)
+        timers = {key: running[key] if key in running else now() for key in keys}
+        details = self.details.holders[token].model_copy(update={"timers": timers})
+        return self.with_details(holders=self.details.holders | {token: details})
+
+    def timers_of(self, token: str) -> dict[str, int]:
+        """Return this holder's running timers, each with the Unix time of its start."""
+        return self.details.holders[token].timers if token in self.details.holders else {}
 
     def with_removal(self, token: str, name: str, *, under_way: bool, until: int | None = None) -> "OwnerRecord":
         """Return the record with this holder's removal of a node marked as under way, or no longer so.

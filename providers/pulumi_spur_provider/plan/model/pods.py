@@ -56,6 +56,7 @@ class Pod:
     host_paths: tuple[str, ...] = ()  # the directories of its node that it may write to
     ephemeral_claims: tuple[str, ...] = ()  # namespace/name of those that are deleted with it
     is_volume_helper: bool = False  # the local-path provisioner started it, to make or erase a volume
+    is_unschedulable: bool = False  # the scheduler has found no room for it, and is making none by preemption
 
     @property
     def needs(self) -> dict[str, int]:

@@ -60,7 +60,8 @@ def loan_end(spec: PoolSpec, now: int, older: int = 0) -> int | None:
 
     The pool has `older` nodes before it. Newer nodes go first, so it goes once the size falls to that number.
     """
-    if spec.schedule and min(spec.size or 0, *(window.size for window in spec.schedule)) <= older:
+    windows_take_it = spec.schedule and not spec.autoscale  # under `autoscale`, a window only sets the least size
+    if windows_take_it and min(spec.size or 0, *(window.size for window in spec.schedule)) <= older:
         for when in islice(boundaries(spec, now), _MOST_BOUNDARIES):
             if (size_at(spec, when) or 0) <= older:
                 return when

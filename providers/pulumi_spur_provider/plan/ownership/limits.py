@@ -1,6 +1,6 @@
 """The cluster's `limits`. They refuse growth only: in a plan, and again in the compare-and-swap that records it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from ..model.claims import Allowance, Claim, PoolClaim
@@ -56,16 +56,61 @@ def broken(limits: Limits, observed: Observation) -> list[Diagnostic]:
         if left < least:
             summary = f"partition {quote(partition)} has {_in_batch(left, least, floor)}."
             found.append(Diagnostic("warning", "batch-floor", summary, "Give nodes back, or repair some."))
-    by_stack: dict[str, frozenset[str]] = defaultdict(frozenset)
-    for holder in observed.record.holders.values():
-        if holder.kind == "pool":
-            by_stack[holder.stack] |= holder.nodes
-    for stack, names in sorted(by_stack.items()):
+    for stack, names in sorted(_in_pools_by_stack(observed).items()):
         for unit, most in _bounds(limits.quota_of(stack)):
             if (total := _total(unit, names, (), observed)) > most:
                 summary = f"stack {stack} has {count(total, unit)}, and its limit is {most:,}."
                 found.append(Diagnostic("warning", "stack-limit", summary, "Shrink its pools.", names))
     return found
+
+
+class Room:
+    """What the limits on record still let pools take from batch, as nodes are taken one at a time.
+
+    It needs no program, so a reason can ask it about any stack. A plan is still checked by `exceeded`.
+    """
+
+    def __init__(self, observed: Observation) -> None:
+        self._observed, self._limits = observed, observed.record.limits
+        self._above_floor: dict[str, int] = {}
+        for partition, floor in self._limits.batch_floor.items():
+            left, least = _batch_and_floor(partition, floor, _lent(observed), observed)
+            self._above_floor[partition] = left - least
+        self._held: dict[str, Counter[str]] = defaultdict(Counter)
+        for stack, names in _in_pools_by_stack(observed).items():
+            self._held[stack] = self._units(names)
+
+    def limit_on(self, name: str, stack: str, returning: Collection[str] = ()) -> str | None:
+        """Return the code of the limit that keeps this stack from taking the node, or None if none does.
+
+        Nodes that are `returning` make room under the stack's limit. They make none under a floor, as they are drained.
+        """
+        if any(self._above_floor.get(each, 1) < 1 for each in self._observed.fleet.machines[name].partitions):
+            return "batch-floor"
+        more = self._units([name]) - self._units(returning)
+        for unit, most in _bounds(self._limits.quota_of(stack)):
+            if more[unit] and self._held[stack][unit] + more[unit] > most:
+                return "stack-limit"
+        return None
+
+    def take(self, name: str, stack: str, returning: Collection[str] = ()) -> None:
+        """Count the node as lent to this stack, in place of those that are `returning`."""
+        for partition in self._above_floor.keys() & self._observed.fleet.machines[name].partitions:
+            self._above_floor[partition] -= 1
+        self._held[stack] += self._units([name])
+        self._held[stack] -= self._units(returning)
+
+    def _units(self, names: Collection[str]) -> Counter[str]:
+        return Counter({unit: _total(unit, names, (), self._observed) for unit in ("node", "GPU")})
+
+
+def _in_pools_by_stack(observed: Observation) -> dict[str, frozenset[str]]:
+    """Return the nodes of each stack's pools that count toward its limit."""
+    by_stack: dict[str, frozenset[str]] = defaultdict(frozenset)
+    for holder in observed.record.holders.values():
+        if holder.kind == "pool":
+            by_stack[holder.stack] |= holder.nodes - observed.record.written_off
+    return by_stack
 
 
 def _lent(observed: Observation) -> frozenset[str]:

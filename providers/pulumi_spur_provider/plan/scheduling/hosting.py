@@ -10,8 +10,10 @@ from ..model.claims import Claim, ClusterClaim, Member, PoolClaim
 from ..model.constraints import Affinity, Toleration
 from ..model.fleet import Fleet, Machine
 from ..model.objects import NodeObject, Volume
+from ..model.observation import Observation
 from ..model.pods import CPU, DEFAULT_SLOTS, MEMORY, SLOTS, Pod
 from ..nodes import node_objects, readiness
+from ..specs.specs import PoolSpec
 from ..syntax import labels
 from ..syntax.labels import Taint
 from ..syntax.quantity import MIB
@@ -92,6 +94,31 @@ def of_cluster(
     for pool in pools:
         hosts |= _of_claim(pool, fleet, live)
     return hosts
+
+
+class NewHosts:
+    """The hosts that machines would be once they had joined one pool, going by its working members of the same size."""
+
+    def __init__(self, spec: PoolSpec, members: Iterable[str], observed: Observation) -> None:
+        self._pool, self._observed = PoolClaim.model_construct(spec=spec, resource="", stack=""), observed
+        working = {name: node for name in members if (node := observed.node(name)) and self._works(name, node)}
+        self._typical = _typical_by_size(working, {name: self._member(name) for name in working})
+
+    def of(self, name: str) -> Host:
+        """Return the host that this machine would be."""
+        member, node_name = self._member(name), self._observed.node_names.of(name)
+        like = self._typical.get(_size(member.machine), NodeObject())
+        own = {labels.HOSTNAME: node_name, "kubernetes.io/os": "linux"} | node_objects.pool_labels(self._pool, member)
+        allocatable = like.allocatable or _as_spur_counts(member.machine)
+        return Host(node_name, like.labels | own, self._pool.spec.taints, member, seen=False, allocatable=allocatable)
+
+    def _member(self, name: str) -> Member:
+        machine = self._observed.fleet.machines.get(name, Machine())
+        return Member(machine=machine, zone=machine.zone(self._observed.record.zone_label))
+
+    def _works(self, name: str, node: NodeObject) -> bool:
+        machine = self._observed.fleet.machines.get(name)
+        return machine is not None and readiness.condition(node) == "Ready" and (node.gpus or 0) >= machine.gpu_count
 
 
 def _released(cluster: ClusterClaim, pools: Sequence[PoolClaim], live: Mapping[str, NodeObject]) -> set[str]:
@@ -184,8 +211,4 @@ def _why_unready(name: str, member: Member, fleet: Fleet, node: NodeObject | Non
         return "not Ready"
     if name in fleet.cluster.components and fleet.cluster.components[name].state == "failed":
         return "failing"
-    return "cordoned" if node is not None and _is_cordoned_by_others(node) else None
-
-
-def _is_cordoned_by_others(node: NodeObject) -> bool:
-    return node.cordoned and not (node.marks and node.marks.draining)
+    return "cordoned" if node is not None and node.is_cordoned_by_others else None

@@ -26,7 +26,8 @@ class Scheduler:
     """The hosts and the pods on them. It puts a pod only where all that it requires holds, so a fit is a proof."""
 
     def __init__(self, every_host: Sequence[Host], running: Iterable[Pod], volumes: Iterable[Volume]) -> None:
-        self._hosts = every_host
+        self._hosts = list(every_host)
+        self._vacant: list[int] = []  # the places of hosts that were removed
         self._index_of = {host.node: index for index, host in enumerate(every_host)}
         self._volumes = {volume.claim: volume for volume in volumes if volume.bound}
         self._free = [Counter(host.allocatable) for host in every_host]
@@ -50,6 +51,34 @@ class Scheduler:
     def unbind(self, pod: Pod, node: str) -> None:
         """Stop counting the pod on this Node."""
         self.bind(pod, node, -1)
+
+    def add_host(self, host: Host) -> None:
+        """Add a host that runs nothing yet."""
+        if not self._vacant:
+            self._vacant.append(len(self._hosts))
+            self._hosts.append(host)
+            self._free.append(Counter())
+            self._ports.append(Counter())
+            self._emptiness.append(0)
+        index = self._index_of[host.node] = self._vacant.pop()
+        self._put(host, index)
+
+    def remove_host(self, node: str) -> None:
+        """Remove a host whose pods have all been unbound."""
+        self._vacant.append(self._index_of.pop(node))
+        self._put(Host("", {}, unready="gone"), self._vacant[-1])
+
+    def _put(self, host: Host, index: int) -> None:
+        self._hosts[index], self._free[index] = host, Counter(host.allocatable)
+        self._emptiness[index] = self._left_after(index, (0, 0))[0]
+        self._open_to.clear()
+
+    def fits(self, pod: Pod, node: str) -> bool:
+        """Return whether the scheduler could put the pod on this Node."""
+        index = self._index_of[node]
+        has_room = all(self._free[index][key] >= amount for key, amount in pod.needs.items())
+        is_open = has_room and self._is_open_to(pod, self._hosts[index])
+        return is_open and all(passes(index) for _, passes in self._rules(pod))
 
     def choose(self, pod: Pod, ties: Random) -> str | None:
         """Return the Node that the scheduler would pick for the pod, or None if it fits nowhere. It binds nothing."""
@@ -127,14 +156,13 @@ class Scheduler:
         """Return the hosts that would take the pod if they ran nothing."""
         key = pod.affinity, pod.tolerations, pod.claims
         if key not in self._open_to:
-            volumes = self._volumes_of(pod)
-            self._open_to[key] = [
-                index
-                for index, host in enumerate(self._hosts)
-                if host.meets(pod.affinity) and not host.obstacle(pod.tolerations)
-                if all(host.reaches(volume) for volume in volumes)
-            ]
+            self._open_to[key] = [index for index, host in enumerate(self._hosts) if self._is_open_to(pod, host)]
         return self._open_to[key]
+
+    def _is_open_to(self, pod: Pod, host: Host) -> bool:
+        """Return whether the host would take the pod if it ran nothing."""
+        admits = host.meets(pod.affinity) and not host.obstacle(pod.tolerations)
+        return admits and all(map(host.reaches, self._volumes_of(pod)))
 
     def _rules(self, pod: Pod) -> list[_Rule]:
         """Return the rules that depend on other pods: host ports, affinity, anti-affinity both ways, and spread."""

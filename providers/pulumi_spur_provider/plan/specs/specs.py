@@ -32,6 +32,7 @@ from .inputs import (
     one_of,
 )
 from .loans import NO_LIMITS, Instant, Limits, Purpose, Schedule, Takers, TimeZone
+from .upkeep import AutoscaleInput, RepairInput
 
 CONTROL_PLANE_SIZES = (1, 3, 5)
 SET_ON_EVERY_NODE = (kubernetes.ZONE, kubernetes.HOSTNAME, kubernetes.ARCH, "kubernetes.io/os")
@@ -173,6 +174,7 @@ class MembershipSpec(Selection):
     removal: Removal = Removal.model_construct()
     timeout: Seconds = 900
     adopt: Flag = False
+    write_off: Annotated[Names, BeforeValidator(_only_names)] = frozenset()
 
 
 class ClusterSpec(MembershipSpec):
@@ -210,11 +212,18 @@ class PoolSpec(MembershipSpec):
     schedule: Schedule = ()
     timezone: TimeZone = "UTC"
     allow_takeover: Takers = True
+    autoscale: AutoscaleInput = None
+    repair: RepairInput = None
 
     @property
     def has_terms(self) -> bool:
         """Whether time changes its size, through `until` or `schedule`."""
         return bool(self.until or self.schedule)
+
+    @property
+    def adds_by_itself(self) -> bool:
+        """Whether `schedule`, `autoscale` or `repair` may add nodes with no edit."""
+        return bool(self.schedule or self.autoscale or self.repair)
 
     @property
     def sizing(self) -> tuple[object, ...]:

@@ -1,0 +1,46 @@
+"""What is wrong with a member, as `repair` sees it, and the drain in Spur that keeps it from batch jobs."""
+
+import re
+
+from ..model.fleet import OUR_DRAIN
+from ..model.observation import Observation
+from . import readiness
+
+UNREACHABLE = "Spur cannot reach it"
+NEVER_REGISTERED = "its Node never registered"
+NOT_READY = "its Node is not Ready"
+FAILED_GPU = "a GPU has failed"
+
+_GPU_STATE = re.compile(r"metricsexporter\.amd\.com\.gpu\..+\.state")  # a label of AMD's exporter
+
+
+def fault_of(name: str, observed: Observation) -> str | None:
+    """Return what makes this member unhealthy, or None if nothing is known to."""
+    if observed.seen is None or name not in observed.fleet.enrolled:
+        return None
+    if observed.fleet.down(name):
+        return UNREACHABLE
+    node = observed.node(name)
+    condition = readiness.condition(node)
+    if node is None or condition == "never registered":
+        return NEVER_REGISTERED
+    if condition in ("kubelet silent", "not Ready"):
+        return NOT_READY
+    offers_too_few = node.gpus is not None and node.gpus < node.gpu_capacity
+    is_labelled = any(value == "unhealthy" and _GPU_STATE.fullmatch(key) for key, value in node.labels.items())
+    return FAILED_GPU if offers_too_few or is_labelled else None
+
+
+def is_drained_by_an_admin(name: str, observed: Observation) -> bool:
+    """Return whether an admin has drained this node in Spur."""
+    return name in observed.fleet.nodes and observed.fleet.nodes[name].is_drained_by_an_admin
+
+
+def is_cordoned_by_others(name: str, observed: Observation) -> bool:
+    """Return whether somebody else has cordoned this member's Node."""
+    return (node := observed.node(name)) is not None and node.is_cordoned_by_others
+
+
+def drain_reason(holder: str, fault: str) -> str:
+    """Return the reason with which a node is drained in Spur, when this pool replaces it for this fault."""
+    return f"{OUR_DRAIN}unhealthy in {holder}: {fault}"
