@@ -18,7 +18,21 @@ from ._members import Members
 from ._options import inputs_of
 from ._sealed import Sealed
 from ._transforms import showing_inherited_options
-from .types import Autoscale, Removal, Repair, Requires, Window, _Duration, _Flag, _Kubeconfig, _Names, _Number, _Pairs, _Selector, _Taints
+from .types import (
+    Autoscale,
+    Removal,
+    Repair,
+    Requires,
+    Window,
+    _Duration,
+    _Flag,
+    _Kubeconfig,
+    _Names,
+    _Number,
+    _Pairs,
+    _Selector,
+    _Taints,
+)
 
 
 class NodePool(Members):

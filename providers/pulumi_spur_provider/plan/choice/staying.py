@@ -77,7 +77,7 @@ def still_selected(
 def dropped_by_selection(spec: MembershipSpec, before: Claim, selected: Mapping[str, Member]) -> dict[str, Drop]:
     """Return the last plan's members that are not among the `selected`, each as excluded or reselected by an edit."""
     return {
-        name: Drop("excluded" if name in spec.exclude else "reselected", "edit")
+        name: Drop("excluded" if name in spec.excluded else "reselected", "edit")
         for name in before.members
         if name not in selected
     }
@@ -101,7 +101,7 @@ def _no_longer_excluded(spec: MembershipSpec, before: Claim, enrolled: frozenset
     return {
         name: member.but(state="member", dropped_in=None, taker=None)
         for name, member in before.releasing.items()
-        if name in enrolled and name in before.spec.exclude and not member.matches
+        if name in enrolled and name in before.spec.excluded and not member.matches
     }
 
 

@@ -21,7 +21,12 @@ _STATE_WORDS = {
     PLANNED: "held for a waiting job",
 }
 _FOR_A_HEALTH_CHECK = "health-check(pending): "
-_SPURS_OWN_DRAINS = ("health-check", "prolog failed", "epilog script failed", "launch failed")  # how their reasons begin
+_SPURS_OWN_DRAINS = (
+    "health-check",
+    "prolog failed",
+    "epilog script failed",
+    "launch failed",
+)  # how their reasons begin
 OUR_DRAIN = "pulumi-spur: "  # how the reason begins when `repair` drains a node
 
 

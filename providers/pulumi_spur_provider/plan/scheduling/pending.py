@@ -11,7 +11,9 @@ from .scheduler import Scheduler
 
 def unschedulable(workloads: Workloads) -> list[Pod]:
     """Return the pods that wait for room, and that another node could help."""
-    return [pod for pod in workloads.pods_on("") if pod.is_unschedulable and not (pod.terminating or pod.stays_in_a_drain)]
+    return [
+        pod for pod in workloads.pods_on("") if pod.is_unschedulable and not (pod.terminating or pod.stays_in_a_drain)
+    ]
 
 
 class Pending:

@@ -162,6 +162,11 @@ class Selection(Spec):
         return " or ".join(term for term, given in terms.items() if given)
 
     @property
+    def excluded(self) -> frozenset[str]:
+        """The nodes that it never selects."""
+        return self.exclude
+
+    @property
     def selection(self) -> tuple[object, ...]:
         """All the inputs that say which nodes match, for comparing two specs."""
         return self.everything, self.nodes, self.partition, self.selector, self.requires.__dict__, self.exclude
