@@ -53,7 +53,8 @@ class NodePool(Members):
         write_off: A hostlist of workers that are dead for good. They are excluded and count toward no limit, and their
             Nodes are deleted.
         size: How many nodes. The default is every match.
-        autoscale: Lets `pulumi-spur reconcile` add nodes for Pending pods, and give empty ones back. `size` is the least.
+        autoscale: Lets `pulumi-spur reconcile` add nodes for Pending pods, and give empty ones back. `size` is then
+            the least.
         repair: True, or a map. Lets `pulumi-spur reconcile` replace unhealthy members. It needs a `size`.
         pack_by: A Spur label, such as `rack`. The pool takes nodes that have the fewest values of it, in place of
             spreading over zones. It is copied to the Nodes. No member is ever moved for it.

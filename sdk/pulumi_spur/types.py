@@ -97,7 +97,7 @@ class Repair(TypedDict, total=False):
     after: _Duration
     """How long a node must have been unhealthy. The default is `30m`."""
     max_unhealthy: _Number
-    """A count, or a percentage of the pool's nodes. While more are unhealthy, none is replaced. The default is `20%`."""
+    """A count, or a share of the pool's nodes. While more are unhealthy, none is replaced. The default is `20%`."""
     replace_drained: _Flag
     """Also move off a node that an admin has drained in Spur, `removal.max_parallel` at a time."""
 

@@ -15,7 +15,7 @@ from ..plan.rules import cordons, gate
 from ..plan.rules.case import Attempt, Case
 from ..plan.syntax.diagnostics import some
 from ..run.sources import workloads
-from . import closing, wiping
+from . import closing, keeping_from_batch, wiping
 from .draining import Drain
 from .task import Task
 from .turns import Turns
@@ -29,7 +29,7 @@ class SharedFacts:
     """The facts that are the same for all nodes that one claim removes in this update."""
 
     going: frozenset[str]  # those nodes
-    window_may_keep_them: bool  # whether a window of the schedule that opens meanwhile does. Not in a deletion
+    is_deletion: bool  # the pool goes too, so neither a window that opens nor a pod that lands keeps one
     replacements: frozenset[str]  # the new nodes that must be Ready first
 
 
@@ -70,11 +70,15 @@ class Departure:
         self._keeps_cordon = observed.fleet.down(name) or remover != task.token
         policy = observed.record.policy_of_abandoned(name) if self.inherited else task.claim.spec.removal
         asked = self._intent
-        if shared.window_may_keep_them and not self._reset_begun:
+        only_if_empty = None
+        if not (shared.is_deletion or self._reset_begun):
             asked = intent.wanted_by_a_window(task.claim, observed) or asked
+            only_if_empty = removal.reason_to_go_only_if_empty(name, task.claim)
         why_over = task.session.lifetime.why_over()
         attempt = Attempt(why_over, self._drained, self._spur_cannot_drain, self._closing_timed_out)
-        return Case(name, observed, policy, asked, shared.going, shared.replacements, attempt)
+        return Case(
+            name, observed, policy, asked, shared.going, shared.replacements, attempt, goes_only_if_empty=only_if_empty
+        )
 
     def cordon(self, observed: Observation) -> bool:
         """Cordon the Node, and return whether that was still to do.
@@ -259,11 +263,13 @@ class Departure:
         return f"wiping {self.name}" if is_empty else f"waiting for Spur to drain and wipe {self.name}"
 
     def _prepare_reset(self, case: Case) -> None:
-        """See that Spur lists the node, and note on its Node what is closed and that a reset begins."""
+        """See that Spur lists the node, and has it drained if it is unhealthy. Note the reset on its Node."""
         task, node = self._task, case.observed.node(self.name)
         if not case.observed.fleet.cluster.lists(self.name):  # after an unfinished removal. Spur removes only these
             task.controller.add([self.name])
         closing.note_closed_directories(task, case)
+        if not self._reset_begun:
+            keeping_from_batch.drain_if_still_unhealthy(task, self.name, case.observed)
         is_marked = node is not None and node.resetting
         if task.api and self._cordoned_node and not is_marked:
             nodes.note_reset(task.api, self._cordoned_node)

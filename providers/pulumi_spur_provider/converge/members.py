@@ -13,7 +13,7 @@ from ..plan.ownership import limits, record_size
 from ..plan.rules import cordons
 from ..plan.rules.authority import SUPERSEDED
 from ..plan.syntax.diagnostics import hosts_are, some
-from . import closing, joining, old_cordons
+from . import closing, joining, keeping_from_batch, old_cordons
 from .task import Task
 
 
@@ -30,6 +30,7 @@ def record_with_claim(claim: Claim, observed: Observation) -> OwnerRecord:
     """Return the owner record with this claim's entry, and with the cluster's limits if the claim speaks for it."""
     record = observed.record.with_holder(observed.token, record_entry(claim, observed), claim.details(observed.update))
     record = record.dated(observed.token, observed.record, lambda: observed.now)
+    record = record.timed(observed.token, claim.timers, observed.record, lambda: observed.now)
     return record.with_details(limits=claim.limits.as_recorded()) if claim.speaks_for_cluster else record
 
 
@@ -75,6 +76,7 @@ def enrol_and_tidy(
     old_cordons.lift(task, staying, observed)
     partly_reset = {name for name in claim.owned if (node := observed.node(name)) and node.resetting}
     with old_cordons.lifted_on_failure(task, claim.releasing.keys() & claim.effects.wipe, observed):
+        keeping_from_batch.drain_replaced_nodes(task, observed)
         enrolled = joining.enrol(task, observed.fleet)
         # Nodes that a failed update had enrolled, or had begun to reset, have yet to show that they work.
         awaited = enrolled | _not_seen_ready(claim, receipt, adopted, observed) | partly_reset

@@ -36,7 +36,7 @@ def release(
     `intents` says who asked for each wipe. `replacements` are the new nodes that must be Ready first.
     """
     turns = Turns(task)
-    shared = SharedFacts(frozenset(intents), window_may_keep_them=not is_deletion, replacements=replacements)
+    shared = SharedFacts(frozenset(intents), is_deletion=is_deletion, replacements=replacements)
     departures = [Departure(task, turns, name, intents[name], shared) for name in sorted(intents, key=natural)]
     try:
         with task.allowing(task.claim.spec.timeout):

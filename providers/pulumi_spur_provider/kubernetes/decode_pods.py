@@ -106,7 +106,7 @@ def _is_ready(status: Json) -> bool:
 
 
 def _has_no_room(status: Json) -> bool:
-    """Return whether the scheduler has tried a pod, and neither found room for it nor nominated a Node to preempt on."""
+    """Return whether the scheduler has tried a pod, found no room for it, and nominated no Node to preempt on."""
     reasons = [each.get("reason") for each in status.get("conditions") or () if each["type"] == "PodScheduled"]
     return reasons == ["Unschedulable"] and not status.get("nominatedNodeName")
 

@@ -103,6 +103,10 @@ def announce_work(claim: Claim, before: Claim, report: Report) -> None:
         parts.append(f"finish the join of {hosts(joined)}")
     if not summary:  # each repair is also a warning, which is enough beside the steps
         parts += claim.effects.repairs
+    if kept := [name for name in claim.members if name in before.releasing and name not in claim.effects.enrol]:
+        parts.append(f"keep {hosts(kept)} after all")
+    if not parts and claim.timers != before.timers:
+        parts.append("note what is spare or unhealthy")
     if not parts and (altered := _altered_members(claim, before)):
         parts.append(f"follow what has changed on {hosts(altered)}")
     if parts:

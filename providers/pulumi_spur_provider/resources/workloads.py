@@ -188,6 +188,8 @@ class PinningProvider(PlanProvider):
         """Plan the pinning, on the nodes of its pool, of its cluster, or of whatever its kubeconfig opens."""
         before, pools = last_plan(Pinning, olds), pools_in(news)
         plan = Pinning(spec=spec, pool=_pinned_pool(news, request))
+        if plan.pool and not short_pools.check_not_autoscaled(pools[:1], report):
+            return plan
         source = self.session.source(preview=request.preview)
         if keys.CLUSTER in news:
             view, around = _nodes_of_our_cluster(source, news, in_pool=bool(plan.pool))
@@ -271,6 +273,8 @@ class PlacementProvider(PlanProvider):
         hosts = {name: host for claim in pools for name, host in hosting.of_pool(claim, fleet, live).items()}
         targets = {claim.spec.name: Target(node_type=claim.spec.type_name, taints=claim.taints) for claim in pools}
         plan = Placement(spec=spec, name=request.resource, pools=targets, node_names=cluster.node_names)
+        if not short_pools.check_not_autoscaled(pools, report):
+            return plan
         pods = with_planned_pods(view.pods if view else (), _earlier_placements(news))
         short = short_pools.among(pools, accepted=before is not None and before.spec == spec)
         return plan_placement(plan, before, hosts, pods, report, view.daemon_sets if view else (), short)

@@ -18,6 +18,10 @@ _MOST_UPDATES = 3  # in one round
 _MOST_NAMED = 20
 _WIPES_COME_NEXT = "removal-takes-another-update"
 _OVERDUE = ("node-leaving", "term-postponed")  # a node is dropped and must stay for now, or a term was not applied
+_OF_UPKEEP = (  # the notes of `autoscale` and `repair`
+    *("demand", "grew-for", "room-on-its-way", "left-to-another-pool", "pod-grows-nothing"),
+    *("spare-nodes", "node-kept", "repair-queued"),
+)
 _MOVED_ON = "the plan no longer holds, as the stack, the fleet or the time has moved on."
 
 
@@ -132,12 +136,15 @@ class Round:
         return Exit.DONE
 
     def _log(self, diagnostic: Diagnostic) -> None:
-        """Write an error, or a warning of our providers. What the program prints is left out."""
+        """Write an error, a warning of ours, or why a pool has its size. What the program prints is left out."""
         severity = diagnostic.severity
         is_our_warning = severity == "warning" and diagnostic.may_be_ours
         asks_for_another_update = with_code([diagnostic], _WIPES_COME_NEXT)  # which a round makes by itself
         if severity == "error" or (is_our_warning and not asks_for_another_update):
             self._write_once(f"{severity}: {diagnostic.message.strip().removeprefix(f'{severity}: ')}")
+        else:
+            for line in with_code([diagnostic], *_OF_UPKEEP):
+                self._write_once(f"note: {line}")
 
     def _log_due(self, lines: Iterable[str]) -> None:
         for line in lines:

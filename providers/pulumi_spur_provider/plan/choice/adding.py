@@ -33,7 +33,8 @@ def nodes_to_add(pool: Pool, staying: Staying, offers: Callable[[], Offers], mos
 
     `offers` is called only if a node of another cluster or pool is needed. `most` holds the pool back.
     """
-    if pool.size is not None and len(staying.members) >= pool.size:
+    adopts_up_to_its_max = pool.due.size is not None and pool.availability.adopting
+    if pool.size is not None and len(staying.members) >= pool.size and not adopts_up_to_its_max:
         return Added()
     candidates = _Candidates(pool, staying, offers)
     if pool.size is None:
@@ -42,6 +43,8 @@ def nodes_to_add(pool: Pool, staying: Staying, offers: Callable[[], Offers], mos
         by_edit = len(names) if candidates.is_edit or starts_to_follow else 0
     else:
         lacking = pool.size - len(staying.members)
+        if adopts_up_to_its_max and pool.spec.autoscale:  # or a rename would wipe all that the pool had grown by
+            lacking = max(lacking, min(len(candidates.at_hand), pool.spec.autoscale.max - len(staying.members)))
         names = _best(pool, staying, candidates, lacking if most is None else min(most, lacking), most is not None)
         by_edit = lacking if candidates.is_edit else min(_dropped_by_edit(staying), lacking)
     enrolled = pool.observed.fleet.enrolled
@@ -101,6 +104,14 @@ class _Candidates:
         return [name for name in self.refusals if name in self.offered]
 
     @cached_property
+    def at_hand(self) -> set[str]:
+        """The enrolled matches that are the pool's already, or that it adopts."""
+        availability = self._pool.availability
+        enrolled = self._pool.observed.fleet.enrolled.intersection(self.free)
+        ours = {name for name in enrolled if availability.is_ours_or_adopted(name) or not availability.can_enrol}
+        return ours | self.inherited
+
+    @cached_property
     def inherited(self) -> set[str]:
         """The nodes that a new pool with `adopt` takes over from the deleted pool that it resembles."""
         pool = self._pool
@@ -133,18 +144,19 @@ class _Candidates:
 def _best(pool: Pool, staying: Staying, candidates: _Candidates, number: int, is_held_back: bool) -> list[str]:
     """Return up to `number` nodes, the best first.
 
-    First come enrolled nodes that would be wiped if the pool passed them over, then free nodes, and last those that
-    another resource drops. A pool that is held back prefers the last kind, as a move takes nothing more from batch.
+    First come enrolled nodes that would be wiped if the pool passed them over, then the free nodes that a reason has
+    picked, then the other free ones, and last those that another resource drops. A pool that is held back prefers the
+    last kind, as a move takes nothing more from batch.
     """
     availability = pool.availability
-    enrolled = pool.observed.fleet.enrolled.intersection(candidates.free)
-    ours = {name for name in enrolled if availability.is_ours_or_adopted(name) or not availability.can_enrol}
-    first, free = ours | candidates.inherited, [name for name in candidates.free if name not in ours]
-    tiers: list[Collection[str]] = [first, free]
+    first = candidates.at_hand
+    free = [name for name in candidates.free if name not in first]
+    from_batch = [pool.due.adding.keys() & free, free] if pool.due.adding else [free]
+    tiers: list[Collection[str]] = [first, *from_batch]
     if is_held_back:
-        tiers = [first, *_working_first(candidates.movable, pool), free]
+        tiers = [first, *_working_first(candidates.movable, pool), *from_batch]
     elif len(candidates.free) < number:
-        tiers = [first, free, *_working_first(candidates.movable, pool)]
+        tiers += _working_first(candidates.movable, pool)
 
     def places(names: Iterable[str]) -> sizing.Places:
         return {name: sizing.place(pool.spec, pool.machines[name], availability.zone_label) for name in names}

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from ..model.changes import CLUSTER, nodes_of
+from ..model.changes import CLUSTER, OF_UPKEEP, nodes_of
 from ..model.claims import Claim, ClusterClaim, Member, PoolClaim
 from ..model.observation import Observation
 from ..model.program import Declaration
@@ -53,7 +53,9 @@ class Allocation:
             if dropped and isinstance(declared.spec, PoolSpec):
                 unasked = dropped & self._dropped_automatically(declared)
                 automatic |= unasked
-                tied |= _tied_by_volumes(unasked, declared.spec, observed)
+                tied |= _tied_by_volumes(unasked, declared.spec, observed) | (
+                    unasked & self._dropped_in_upkeep(declared)
+                )
         if record.cluster and record.cluster in self._tokens.values():
             abandoned = (record.abandoned & observed.fleet.enrolled).difference(record.owners)
             givers |= dict.fromkeys(abandoned, record.cluster)
@@ -134,6 +136,21 @@ class Allocation:
         drops = staying.dropped | (pool.before.releasing if pool.before else {})
         return {name for name, drop in drops.items() if drop.cause == "automatic"}
 
+    def _dropped_in_upkeep(self, declared: Declaration) -> set[str]:
+        """Return the nodes that this pool's `autoscale` or `repair` drops, or has dropped.
+
+        They move to no other pool: an unhealthy node is of no use there, and a spare one stays if a pod lands on it.
+        """
+        if claim := self._plans.get(declared):
+            reasons = {name: member.dropped_for for name, member in claim.releasing.items()}
+        elif foreseen := self._pool_and_staying(declared):
+            pool, staying = foreseen
+            reasons = {name: drop.reason for name, drop in staying.dropped.items()}
+            reasons |= pool.facts_under(pool.spec).dropped
+        else:
+            return set()
+        return {name for name, reason in reasons.items() if reason in OF_UPKEEP}
+
     def _pool_and_staying(self, declared: Declaration) -> tuple[Pool, Staying] | None:
         """Return a pool that is not planned yet, and its members that stay. None if its inputs are not known."""
         if declared not in self._foreseen:
@@ -146,7 +163,7 @@ class Allocation:
         if not isinstance(spec, PoolSpec) or declared.choice_is_unknown:
             return None
         observed = replace(self._observed, token=token, resource=declared.resource, holder=declared.holder)
-        before = recorded.last_claim(token, spec, observed) if token else None
+        before = recorded.with_spares_kept(recorded.last_claim(token, spec, observed), observed) if token else None
         home = None if self._cluster.origin == "referenced" else observed.anchor
         return Pool(spec, before, Neighbours(self._cluster, home), observed)
 

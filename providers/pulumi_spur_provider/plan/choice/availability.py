@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..model.changes import OF_REPAIR
 from ..model.claims import ClusterClaim, Member, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation
@@ -71,6 +72,8 @@ class Availability:
         self._spec, self._observed, self._cluster = spec, observed, neighbours.cluster
         self._cost = BatchCost(spec, observed, _number_kept(spec, before, observed))
         self._claimed = (before.members | before.releasing) if before else {}
+        leaving = before.releasing.keys() & observed.fleet.enrolled if before else ()
+        self._replaced = {name for name in leaving if self._claimed[name].dropped_for in OF_REPAIR}
         self._in_earlier_pools = {name: pool.spec.name for pool in neighbours.earlier for name in pool.members}
         self._agreed = _agreed_already(before, neighbours)
 
@@ -146,6 +149,8 @@ class Availability:
     def _refusal(self, name: str) -> Refusal | None:
         if self._is_control_plane(name):
             return Refusal("in the control plane")
+        if name in self._replaced and self._holds(name):
+            return Refusal("replaced by repair, and leaving")
         if self.is_ours_or_adopted(name):
             return None
         return self._refusal_as_taken(name) or self._refusal_as_unfit(name) or self._refusal_for_its_node(name)

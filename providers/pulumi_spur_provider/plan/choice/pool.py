@@ -1,7 +1,7 @@
 """All that the chooser knows of a pool."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..model.claims import PoolClaim
@@ -9,8 +9,9 @@ from ..model.fleet import Machine
 from ..model.observation import Observation
 from ..selection import selection
 from ..specs.specs import PoolSpec
-from . import reasons
+from . import reasons, use
 from .availability import Availability, Neighbours
+from .facts import Due, PoolFacts
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,15 @@ class Pool:
         return Availability(self.spec, self.before, self.neighbours, self.observed)
 
     @cached_property
-    def due(self) -> reasons.Due:
+    def due(self) -> Due:
         """What the automatic reasons ask of it. While it is postponed, that is only what they asked last time."""
         if self.before and self.is_postponed:
-            return reasons.Due(self.before.term)
+            last = replace(self.facts_under(self.spec), so_far=Due(self.before.term))
+            return Due(self.before.term, use.size_as_it_is(last) if use.is_autoscaled(last) else None)
         return self.due_under(self.spec)
 
     @cached_property
-    def due_without_the_edit(self) -> reasons.Due:
+    def due_without_the_edit(self) -> Due:
         """What the automatic reasons would ask under the last plan's inputs. A step that this explains is automatic."""
         if self.before is None or self.before.spec == self.spec:
             return self.due
@@ -66,8 +68,15 @@ class Pool:
         """The size that the last plan's inputs give it now. None is every match."""
         return self.due_without_the_edit.size_of(self.before.spec) if self.before else 0
 
-    def due_under(self, spec: PoolSpec) -> reasons.Due:
+    def due_under(self, spec: PoolSpec) -> Due:
         """Return what the automatic reasons ask of this pool's nodes, under these inputs."""
-        observed = self.observed
-        nodes = [*self.before.members, *self.before.releasing] if self.before else []
-        return reasons.due(reasons.PoolFacts(spec, observed.token, nodes, observed, lambda: observed.now))
+        return reasons.due(self.facts_under(spec))
+
+    def facts_under(self, spec: PoolSpec) -> PoolFacts:
+        """Return what the automatic reasons go by, under these inputs. A node that somebody else has is left out."""
+        observed, token = self.observed, self.observed.token
+        had, releasing = (self.before.members, self.before.releasing) if self.before else ({}, {})
+        members = [name for name in had if observed.record.pools.get(name, token) == token]
+        still_here = [name for name in releasing if name in observed.fleet.enrolled and observed.may_be_ours(name)]
+        dropped = {name: releasing[name].dropped_for for name in still_here}
+        return PoolFacts(spec, token, members, dropped, observed, lambda: observed.now)

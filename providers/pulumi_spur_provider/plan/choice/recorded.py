@@ -1,8 +1,10 @@
 """Rebuilding a pool's last plan from the owner record, for plans that cannot see that pool's state."""
 
+from ..model.changes import OF_UPKEEP, SPARE
 from ..model.claims import Member, PoolClaim
 from ..model.fleet import Machine
-from ..model.observation import Observation
+from ..model.observation import Observation, Owner
+from ..model.owners import HolderDetails
 from ..model.terms import Term
 from ..specs.specs import PoolSpec
 from ..syntax.labels import ZONE
@@ -20,6 +22,7 @@ def last_claim(token: str, declared: PoolSpec, observed: Observation) -> PoolCla
     members = {name: _member(name, name in holder.labelled, observed) for name in sorted(holder.all_nodes)}
     if spec.has_terms:  # the record has no cause for a node that is dropped, and terms are the likely one
         members |= {name: members[name].but(cause="automatic") for name in dropped}
+    members |= {name: as_dropped(name, members[name], details) for name in dropped if details}
     return PoolClaim.model_construct(
         spec=spec,
         resource=holder.resource,
@@ -29,6 +32,30 @@ def last_claim(token: str, declared: PoolSpec, observed: Observation) -> PoolCla
         # The record has no term either. Under a schedule, only a window explains more members than `size`.
         term=Term(size=len(members) - len(dropped), reason="scheduled") if spec.schedule else None,
     )
+
+
+def as_dropped(name: str, member: Member, details: HolderDetails) -> Member:
+    """Return a dropped node with the reason that the record has for it, if `autoscale` or `repair` dropped it."""
+    reason = details.why_dropped(name)
+    return member.but(dropped_for=reason, cause="automatic") if reason in OF_UPKEEP else member
+
+
+def with_spares_kept(before: PoolClaim, observed: Observation) -> PoolClaim:
+    """Return the last claim with the spare nodes that it dropped as members again, if their reset never began.
+
+    A pod may have landed on one, so each must be found spare anew. The revision rises, so that the record says so too.
+    """
+    kept = {}
+    for name, member in before.releasing.items():
+        node = observed.node(name)
+        is_whole = name in observed.fleet.enrolled and not (node and node.resetting)
+        if member.dropped_for == SPARE and is_whole and observed.owner(name) is Owner.OURS:
+            kept[name] = Member(machine=member.machine, zone=member.zone, cause="automatic")
+    if not kept:
+        return before
+    releasing = {name: member for name, member in before.releasing.items() if name not in kept}
+    changes = {"members": before.members | kept, "releasing": releasing, "revision": before.revision + 1}
+    return before.model_copy(update=changes)
 
 
 def _member(name: str, is_borrowed: bool, observed: Observation) -> Member:

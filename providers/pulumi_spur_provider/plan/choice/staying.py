@@ -20,6 +20,7 @@ class Drop(NamedTuple):
 
     reason: Reason
     cause: Cause
+    fault: str = ""  # what is wrong with it, if it goes as unhealthy
 
 
 @dataclass(frozen=True)
@@ -107,8 +108,9 @@ def _no_longer_excluded(spec: MembershipSpec, before: Claim, enrolled: frozenset
 
 def _named_by_reasons(pool: Pool, members: Mapping[str, Member]) -> dict[str, Drop]:
     """Return the members that an automatic reason names. If only an edit made it name one, that edit is the cause."""
+    faults = {name: each.fault for name, each in pool.due.unhealthy.items()}
     return {
-        name: Drop(reason, "automatic" if name in pool.due_without_the_edit.nodes else "edit")
+        name: Drop(reason, "automatic" if name in pool.due_without_the_edit.nodes else "edit", faults.get(name, ""))
         for name, reason in pool.due.nodes.items()
         if name in members
     }
@@ -145,7 +147,8 @@ def _over_its_size(pool: Pool, before: PoolClaim, members: Mapping[str, Member])
     """
     if pool.size is None or len(members) <= pool.size:
         return {}
-    reason = reason_for_size(pool.spec, pool.due.term, before)
+    is_over_its_max = pool.due.size is not None
+    reason = "resized" if is_over_its_max else reason_for_size(pool.spec, pool.due.term, before)
     automatic = 0
     if reason != "resized" and pool.size_without_the_edit is not None:
         automatic = max(len(before.members) - pool.size_without_the_edit, 0)

@@ -31,7 +31,8 @@ def _check_size(pool: Pool, choice: Choice, size: int, report: Report) -> None:
     summary = f"wants {count(size, 'node')}, {qualifying} qualify."
     if refusals:
         summary += f" Of {qualifying + len(refusals)} matching {pool.spec.in_words}: {explain(refusals)}."
-    if qualifying < _fewest_for_the_edit(pool, choice, size):
+    least = pool.due.least_of(pool.spec) or 0  # an edit needs none of the nodes that `autoscale` has added
+    if qualifying < min(_fewest_for_the_edit(pool, choice, size), least):
         report.error(summary, f"Lower size, or {advice(refusals)}.", code="too-few-nodes", nodes=refusals, input="size")
     else:
         fix = f"It goes on with {qualifying:,}, and a later update takes more if it can."

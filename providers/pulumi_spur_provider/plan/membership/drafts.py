@@ -8,9 +8,10 @@ from ..choice.staying import Drop
 from ..model import changes
 from ..model.claims import Claim
 from ..model.observation import Observation
-from ..nodes import coredns, node_objects, readiness
+from ..nodes import coredns, health, node_objects, readiness
 from ..rules import preview
 from ..scheduling import evictions
+from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, hosts_are
 from . import deletions, drift, fates, growth, reservations, revisions, steps, waiting_jobs
 
@@ -27,12 +28,19 @@ class Draft(Generic[C]):
 
 
 def draft(
-    claim: C, dropped: Mapping[str, Drop], before: C | None, earlier: Sequence[Claim], observed: Observation
+    claim: C,
+    dropped: Mapping[str, Drop],
+    before: C | None,
+    earlier: Sequence[Claim],
+    observed: Observation,
+    picked: Mapping[str, changes.Reason] | None = None,
 ) -> Draft[C]:
-    """Give the claim its steps, and check them. `earlier` are the program's claims before it."""
+    """Give the claim its steps, and check them.
+
+    `earlier` are the program's claims before it. `picked` are the new members that an automatic reason asked for.
+    """
     of_removals, of_growth = Report(), Report()
-    arrivals, unlabellings = steps.arrivals(claim, before, observed), steps.unlabellings(claim, dropped, before)
-    known_steps = [*arrivals, *unlabellings]
+    known_steps = [*steps.arrivals(claim, before, observed, picked or {}), *steps.unlabellings(claim, dropped, before)]
     given = claim.effects.changes
     # What becomes of a dropped node depends on the nodes that are added, so those steps come first.
     claim = claim.with_effects(changes=given + changes.grouped(known_steps))
@@ -81,11 +89,13 @@ def _check_whole_program(
 
 def _check_health(claim: Claim, observed: Observation, report: Report) -> None:
     """Warn of members that are down, are not Ready, are partly wiped or do not advertise their GPUs."""
-    fleet = observed.fleet
-    workers = [name for name, member in claim.members.items() if member.role != "controller"]
+    fleet, repairs = observed.fleet, isinstance(claim.spec, PoolSpec) and claim.spec.repair is not None
+    left_to_repair = health.unhealthy(claim.members, observed) if repairs else {}  # which has a line for each
+    members = {name: member for name, member in claim.members.items() if name not in left_to_repair}
+    workers = [name for name, member in members.items() if member.role != "controller"]
     readiness.check_workers(workers, observed, report)
     readiness.check_resets([*claim.members, *claim.releasing], observed, report)
-    readiness.check_gpus(claim, observed, report)
+    readiness.check_gpus(claim.model_copy(update={"members": members}), observed, report)
     if down := [name for name in workers if fleet.down(name) and name not in fleet.cluster.control_plane]:
         fix = "To replace it, exclude it."
         report.warn(f"{hosts_are(down)} down, and stays a member.", fix, code="node-down", nodes=down)

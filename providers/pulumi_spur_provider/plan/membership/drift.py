@@ -30,7 +30,7 @@ def repairs(claim: Claim, before: Claim | None, observed: Observation, *, is_unc
 def has_news_for_record(claim: Claim, before: Claim | None, observed: Observation) -> bool:
     """Return whether a claim with no other work must be applied, so that other resources or a review learn something.
 
-    That is a deleted pool's steps, a deletion that is called off, or an option that the record has out of date.
+    That is a deleted pool's steps, a deletion that is called off, or a timer or an option that the record lacks.
     """
     already_shown = nodes_of(before.effects.deletions, "wipe", "defer") if before else frozenset()
     if nodes_of(claim.effects.deletions, "wipe", "defer") - already_shown:
@@ -42,6 +42,8 @@ def has_news_for_record(claim: Claim, before: Claim | None, observed: Observatio
     details = observed.record.details.holders.get(observed.token)
     if details is None:  # an entry that release 0.1 wrote has no details, and this gives it some
         return observed.token in observed.record.holders
+    if details.timers.keys() != set(claim.timers):
+        return True
     return (details.retained, details.deleted_with, details.late) != (claim.retained, claim.deleted_with, claim.late)
 
 

@@ -53,7 +53,10 @@ def _blockers(
     growing, asked = [*earlier, claim], intent.of_a_drop(names, observed.command())
     unproven = frozenset(name for name, member in claim.members.items() if removal.is_unproven(name, member, observed))
     inherited = sorted(name for name in names if claim.releasing[name].inherited)
-    found = preview.foresee(set(names).difference(inherited), claim.spec.removal, asked, observed, growing, unproven)
+    own = set(names).difference(inherited)
+    whole = [name for name in own if not ((node := observed.node(name)) and node.resetting)]  # any other must go on
+    only_if_empty = {name: removal.reason_to_go_only_if_empty(name, claim) for name in whole}
+    found = preview.foresee(own, claim.spec.removal, asked, observed, growing, unproven, only_if_empty)
     for name in inherited:
         found |= preview.foresee([name], observed.record.policy_of_abandoned(name), asked, observed, growing, unproven)
     return found

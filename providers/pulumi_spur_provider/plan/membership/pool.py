@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..choice import chooser
+from ..choice import chooser, recorded
 from ..choice.allocation import Allocation
 from ..choice.availability import Neighbours
 from ..choice.chooser import Choice
@@ -20,7 +20,17 @@ from ..scheduling import cheaper
 from ..specs.loans import NO_LIMITS
 from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, count, hosts
-from . import choice_warnings, control_plane, drafts, growth, pool_checks, revisions, steps, term_warnings
+from . import (
+    choice_warnings,
+    control_plane,
+    drafts,
+    growth,
+    pool_checks,
+    revisions,
+    steps,
+    term_warnings,
+    upkeep_warnings,
+)
 from .drafts import Draft
 from .kubeconfig_advice import warn_of_new_ca
 
@@ -46,6 +56,7 @@ def plan_pool(
     claim = drafts.finish(accepted, before, earlier, observed, report)
 
     term_warnings.check(claim, pool, report)
+    upkeep_warnings.check(claim, pool, report)
     if observed.seen and before:
         cheaper.suggest(claim, before, earlier, observed, report)
     elif observed.seen:
@@ -83,11 +94,14 @@ def _last_claim(
 ) -> PoolClaim | None:
     """Return the stored claim, with what the owner record has for this pool and the state lacks."""
     if stored is None and (holder := observed.record.holders.get(observed.token)):
-        recorded = observed.record.spec_of(observed.token)
+        applied = observed.record.spec_of(observed.token)
         labelled = {name: Member(machine=Machine(), borrowed=True) for name in holder.labelled}
-        last_spec = recorded if isinstance(recorded, PoolSpec) else spec
+        last_spec = applied if isinstance(applied, PoolSpec) else spec
         stored = PoolClaim(spec=last_spec, resource="", stack="", members=labelled)
-    return stored and revisions.with_recorded_nodes(stored, spec, cluster.spec.zone_label, observed)
+    if stored is None:
+        return None
+    whole = revisions.with_recorded_nodes(stored, spec, cluster.spec.zone_label, observed)
+    return recorded.with_spares_kept(whole, observed)
 
 
 def _earlier_claims(pool: Pool) -> list[Claim]:
@@ -102,7 +116,8 @@ def _choose_and_draft(pool: Pool, allocation: Allocation, report: Report) -> Dra
         return chooser.choose(pool, staying, lambda: allocation.offers, most_added)
 
     def draft(choice: Choice) -> Draft[PoolClaim]:
-        return drafts.draft(_claim(pool, choice), staying.dropped, pool.before, _earlier_claims(pool), pool.observed)
+        claim, earlier = _claim(pool, choice), _earlier_claims(pool)
+        return drafts.draft(claim, staying.dropped, pool.before, earlier, pool.observed, pool.due.adding)
 
     wish = choose(None)
     choice_warnings.check(pool, wish, lambda: allocation.takers, report)
@@ -163,7 +178,19 @@ def _claim(pool: Pool, choice: Choice) -> PoolClaim:
         node_names=cluster.node_names,
         limits=cluster.limits if owns_cluster and not cluster.kubernetes else NO_LIMITS,
         term=pool.due.term,
+        timers=tuple(sorted(pool.due.timers)),
+        grew_for=_grew_for(pool, choice),
     )
+
+
+def _grew_for(pool: Pool, choice: Choice) -> str:
+    """Return the pods for which `autoscale` last added nodes, or "" if the pool has no more than its least size."""
+    if pool.due.size is None or len(choice.members) <= (pool.due.least_of(pool.spec) or 0):
+        return ""
+    if choice.added.names and pool.due.grew_for:
+        return pool.due.grew_for
+    details = pool.observed.record.details.holders.get(pool.observed.token)
+    return details.grew_for if details else ""
 
 
 def _with_state(name: str, member: Member, spec: PoolSpec, observed: Observation) -> Member:

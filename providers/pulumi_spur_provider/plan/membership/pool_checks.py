@@ -5,6 +5,7 @@ from ..choice.pool import Pool
 from ..model.claims import PoolClaim
 from ..model.observation import Observation
 from ..selection import selection
+from ..specs.specs import PoolSpec
 from ..syntax.diagnostics import Report, hosts, hosts_are, some
 from . import control_plane
 from .kubeconfig_advice import HOW_TO_GET_ACCESS
@@ -42,7 +43,31 @@ def check_inputs(pool: Pool, report: Report) -> bool:
     if spec.schedule and spec.size is None:
         summary = "schedule needs a size for the time outside its windows, as no size means every match."
         report.error(summary, "Set size=0 to lend nothing then.", code="missing-input", input="size")
+    _check_upkeep(spec, report)
     return len(report.errors) == errors_so_far
+
+
+def _check_upkeep(spec: PoolSpec, report: Report) -> None:
+    """Refuse `autoscale` or `repair` with no size, and a `max` that leaves no room for the sizes or the spares."""
+    if spec.size is None and spec.autoscale:
+        summary = "autoscale needs a size, which is the least that the pool keeps."
+        report.error(summary, "Set size=0 to lend nothing while no pod asks.", code="missing-input", input="size")
+    if spec.size is None and spec.repair:
+        summary = "repair needs a size, as a pool with none has every match and so no other node to take."
+        report.error(summary, "Set size to fewer than the nodes that match.", code="missing-input", input="size")
+    if spec.autoscale is None:
+        return
+    floors = {
+        "size": spec.size or 0,
+        "the size of a window": max((window.size for window in spec.schedule), default=0),
+        "autoscale.spare": spec.autoscale.spare,
+    }
+    what, floor = max(floors.items(), key=lambda item: item[1])
+    if spec.autoscale.max < floor:
+        summary = f"autoscale.max is {spec.autoscale.max:,}, and {what} is {floor:,}."
+        report.error(
+            summary, f"Raise max to {floor:,} or more, or lower {what}.", code="max-too-low", input="autoscale"
+        )
 
 
 def check_claim(claim: PoolClaim, pool: Pool, report: Report) -> None:

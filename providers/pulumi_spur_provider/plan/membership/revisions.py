@@ -2,15 +2,16 @@
 
 from typing import TypeVar
 
+from ..choice.recorded import as_dropped
 from ..model.claims import Claim, Member
 from ..model.fleet import Machine
 from ..model.observation import Observation
-from ..specs.specs import MembershipSpec
+from ..specs.specs import MembershipSpec, PoolSpec
 
 # A change in these fields alone asks for no work, so it makes no update.
 _BOOKKEEPING = {
     *("revision", "members", "releasing", "takes", "takes_from", "effects", "rebuild", "founders", "sweeps"),
-    *("anchor", "retained", "deleted_with", "late", "has_pools", "had_access"),
+    *("anchor", "retained", "deleted_with", "late", "has_pools", "had_access", "timers", "grew_for"),
 }
 
 C = TypeVar("C", bound=Claim)
@@ -41,16 +42,22 @@ def with_recorded_nodes(before: C, spec: MembershipSpec, zone_label: str | None,
         return before
     members, releasing = dict(before.members), dict(before.releasing)
     # Where the state has members of its own, they come before any that only the record remembers.
-    size = observed.size_of(spec) if before.members else None
+    size = _most_members(spec, observed) if before.members else None
     for name in sorted(forgotten):
         machine = observed.fleet.machines.get(name, Machine())
         member = Member(machine=machine, zone=machine.zone(zone_label))
         is_surplus = size is not None and len(members) >= size
         if is_surplus or (details and name in details.releasing):
-            releasing[name] = member.but(dropped_in=before.revision + 1, dropped_for="resized")
+            dropped = member.but(dropped_in=before.revision + 1, dropped_for="resized")
+            releasing[name] = as_dropped(name, dropped, details) if details else dropped
         else:
             members[name] = member
     return before.model_copy(update={"members": members, "releasing": releasing, "revision": before.revision + 1})
+
+
+def _most_members(spec: MembershipSpec, observed: Observation) -> int | None:
+    """Return the most members that these inputs allow. None is every match."""
+    return spec.autoscale.max if isinstance(spec, PoolSpec) and spec.autoscale else observed.size_of(spec)
 
 
 def _fields_that_count(claim: Claim) -> tuple[object, ...]:

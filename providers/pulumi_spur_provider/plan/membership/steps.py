@@ -16,10 +16,11 @@ def releasing(
     """Return the nodes that this plan or an earlier one has dropped, and that are still enrolled and may be ours."""
     if before is None:
         return {}
+    owned, revision = before.owned, before.revision + 1
     newly_dropped = {
-        name: before.members[name].but(dropped_in=before.revision + 1, dropped_for=drop.reason, cause=drop.cause)
+        name: before.members[name].but(dropped_in=revision, dropped_for=drop.reason, cause=drop.cause, fault=drop.fault)
         for name, drop in dropped.items()
-        if name in before.owned
+        if name in owned
     }
     as_cluster = isinstance(before, ClusterClaim)
     return {
@@ -30,12 +31,13 @@ def releasing(
     }
 
 
-def arrivals(claim: Claim, before: Claim | None, observed: Observation) -> Iterator[Step]:
-    """Yield a step for each member that the claim must take over, label or enrol."""
+def arrivals(claim: Claim, before: Claim | None, observed: Observation, picked: Mapping[str, Reason]) -> Iterator[Step]:
+    """Yield a step for each member that the claim must take over, label or enrol. `picked` gives some their reason."""
     fleet, record = observed.fleet, observed.record
     had = before.members if before else {}
     for name, member in claim.members.items():
-        reason, target, cause = _why_added(claim, member.cause, before), claim.holder_of(name), member.cause
+        target, cause = claim.holder_of(name), member.cause
+        reason = picked.get(name) or _why_added(claim, cause, before)
         if name in claim.takes:
             giver = record.holders.get(claim.takes[name])
             yield Step(name, "hand over", reason, giver.in_words if giver else NOBODY, target, cause)

@@ -5,7 +5,7 @@ from itertools import takewhile
 from ..choice import shrinking
 from ..choice.pool import Pool
 from ..model import terms
-from ..model.changes import OF_TERMS
+from ..model.changes import OF_TERMS, OF_UPKEEP
 from ..model.claims import PoolClaim
 from ..model.observation import Observation
 from ..specs.specs import PoolSpec
@@ -21,13 +21,15 @@ def check(claim: PoolClaim, pool: Pool, report: Report) -> None:
     _say_why_nodes_are_due(claim, pool, report)
     if claim.spec.has_terms:
         _say_why_its_size_changes(claim, pool, report)
-        _warn_of_window_closing(claim, pool.observed, report)
+        if not claim.spec.autoscale:  # there, a window only sets the least size
+            _warn_of_window_closing(claim, pool.observed, report)
         _warn_of_loan_ending(claim, pool.observed.now, report)
 
 
 def _say_why_nodes_are_due(claim: PoolClaim, pool: Pool, report: Report) -> None:
     """Name the reason for each node that an automatic reason gives back. The diff shows only that it goes."""
     going = {name: reason for name, reason in pool.due.nodes.items() if name in claim.releasing}
+    going = {name: reason for name, reason in going.items() if reason not in OF_UPKEEP}  # those have their own words
     for reason in sorted(set(going.values())):
         names = [name for name in going if going[name] == reason]
         report.note(f"{hosts_are(names)} due back, as {reason}.", code="node-due", nodes=names)
@@ -41,8 +43,9 @@ def _say_why_its_size_changes(claim: PoolClaim, pool: Pool, report: Report) -> N
         summary = f"its loan ended on {times.in_words(times.moment(spec.until), spec.timezone)}, so its size is 0."
         say(summary, "To extend the loan, set a later until.", code="loan-ended", input="until")
     elif any(change.reason in OF_TERMS for change in claim.effects.changes):
+        size = f"{'least ' if spec.autoscale else ''}size is {claim.size:,}"
         state = "a window of its schedule is open" if claim.term else "no window of its schedule is open"
-        summary = f"on {times.in_words(pool.observed.now, spec.timezone)} {state}, so its size is {claim.size:,}."
+        summary = f"on {times.in_words(pool.observed.now, spec.timezone)} {state}, so its {size}."
         report.note(summary, code="scheduled", input="schedule")
 
 

@@ -23,8 +23,10 @@ Reason = str
 """Why a step is made, in the words that the review and `reconcile` print, such as `resized` or `expired`."""
 
 OF_TERMS = ("expired", "scheduled")  # the reasons that `until` and `schedule` give
+DEMAND, SPARES_WANTED = "demand", "too few spares"  # `autoscale` adds a node
 SPARE = "spare"  # `autoscale` gives an empty node back
-UNHEALTHY, DRAINED = "unhealthy", "drained"  # `repair` replaces a node
+REPLACEMENT = "repair"  # `repair` adds a node
+UNHEALTHY, DRAINED = "unhealthy", "drained"  # `repair` gives a node back
 OF_REPAIR = (UNHEALTHY, DRAINED)
 OF_UPKEEP = (SPARE, *OF_REPAIR)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
 
 from ..specs.specs import MembershipSpec, PoolSpec, Removal
 from ..syntax.command import UNREAD, Command
 from ..syntax.labels import CLAIM
 from ..syntax.node_names import SAME_NAMES, NodeNames
 from . import terms
-from .fleet import Fleet, Queue
+from .fleet import Abilities, Fleet, Queue
 from .objects import NodeObject, Seen, Workloads
 from .owners import OwnerRecord
 from .pods import Pod
@@ -104,6 +104,12 @@ class Observation:
     def record(self) -> OwnerRecord:
         """The owner record, which is empty if Kubernetes was not read. `owner` tells that from an absent entry."""
         return self.seen.record if self.seen else OwnerRecord()
+
+    @cached_property
+    def as_an_admin(self) -> "Observation":
+        """What an update with every right would observe, for a report by somebody who has fewer."""
+        workloads = cache(lambda policy: replace(self.workloads(policy), may_drain=True))
+        return replace(self, fleet=replace(self.fleet, abilities=Abilities()), workloads=workloads)
 
     def with_record(self, record: OwnerRecord) -> "Observation":
         """Return this observation with another owner record."""

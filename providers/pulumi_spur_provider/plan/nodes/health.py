@@ -1,6 +1,7 @@
 """What is wrong with a member, as `repair` sees it, and the drain in Spur that keeps it from batch jobs."""
 
 import re
+from collections.abc import Iterable
 
 from ..model.fleet import OUR_DRAIN
 from ..model.observation import Observation
@@ -14,9 +15,15 @@ FAILED_GPU = "a GPU has failed"
 _GPU_STATE = re.compile(r"metricsexporter\.amd\.com\.gpu\..+\.state")  # a label of AMD's exporter
 
 
+def unhealthy(members: Iterable[str], observed: Observation) -> dict[str, str]:
+    """Return the members that have a fault, each with that fault, but for those that a person is working on."""
+    faults = {name: fault for name in members if (fault := fault_of(name, observed))}
+    return {name: fault for name, fault in faults.items() if not is_worked_on(name, observed)}
+
+
 def fault_of(name: str, observed: Observation) -> str | None:
     """Return what makes this member unhealthy, or None if nothing is known to."""
-    if observed.seen is None or name not in observed.fleet.enrolled:
+    if observed.seen is None or observed.fleet.cluster.phase != "ready" or name not in observed.fleet.enrolled:
         return None
     if observed.fleet.down(name):
         return UNREACHABLE
@@ -39,6 +46,11 @@ def is_drained_by_an_admin(name: str, observed: Observation) -> bool:
 def is_cordoned_by_others(name: str, observed: Observation) -> bool:
     """Return whether somebody else has cordoned this member's Node."""
     return (node := observed.node(name)) is not None and node.is_cordoned_by_others
+
+
+def is_worked_on(name: str, observed: Observation) -> bool:
+    """Return whether a person has cordoned this member, or drained it in Spur."""
+    return is_cordoned_by_others(name, observed) or is_drained_by_an_admin(name, observed)
 
 
 def drain_reason(holder: str, fault: str) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from ..model.claims import Member
+from ..model.changes import OF_REPAIR, SPARE, Reason
+from ..model.claims import Claim, Member
 from ..model.objects import Workloads
 from ..model.observation import Observation
 from ..model.pods import Pod
@@ -15,6 +16,15 @@ def is_unproven(name: str, member: Member, observed: Observation) -> bool:
     """Return whether this is a worker of the claim's own that has not joined, and so may never take pods."""
     joined = observed.has_joined(name) if observed.seen else name in observed.fleet.enrolled
     return member.role != "controller" and not member.borrowed and not joined
+
+
+def reason_to_go_only_if_empty(name: str, claim: Claim) -> Reason | None:
+    """Return why the claim dropped this node, if that is no reason to evict a pod.
+
+    That is so for a spare node, and for one that `repair` dropped while the pool is short of its size.
+    """
+    reason, is_short = claim.releasing[name].dropped_for, len(claim.members) < (claim.size or 0)
+    return reason if reason == SPARE or (is_short and reason in OF_REPAIR) else None
 
 
 def may_run_pods(name: str, observed: Observation) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from ..model import volumes
+from ..model.changes import Reason
 from ..model.objects import Volume, Workloads
 from ..model.observation import Observation
 from ..model.pods import Budget, Pod
@@ -18,7 +19,7 @@ Response = Literal["stop", "leave", "defer", "refuse", "wait", "pause", "announc
 """What a blocker asks for.
 
 - stop: this run must do nothing more.
-- leave: the node is somebody else's by now.
+- leave: the removal is off, as the node is somebody else's by now, or is no longer spare.
 - defer: the node stays until a later update, which fails nothing.
 - refuse: a person must act. The update fails, unless the dropped node's `Member.waits_if_blocked` is true, as for an
   automatic step: then the node is deferred.
@@ -72,6 +73,7 @@ class Case:
     replacements: frozenset[str] = frozenset()  # the nodes that must be Ready first
     attempt: Attempt | None = None  # None in a preview or a report
     budget_forecast: BudgetForecast = BudgetForecast()
+    goes_only_if_empty: Reason | None = None  # why it was dropped, if that is no reason to evict a pod
     tainted_out: tuple[Pod, ...] | None = None  # if the node stays: the pods that new taints evict, on any node
 
     @cached_property

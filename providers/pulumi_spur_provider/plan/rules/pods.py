@@ -1,7 +1,8 @@
-"""The rules on a node's pods. `ignore_disruption_budgets` waives them all."""
+"""The rules on a node's pods. `ignore_disruption_budgets` waives all but the first."""
 
 from collections.abc import Sequence
 
+from ..model.changes import SPARE
 from ..model.pods import Budget, Pod
 from ..nodes import coredns, removal
 from ..syntax.diagnostics import count, some
@@ -11,6 +12,17 @@ CODES = frozenset(("bare-pods", "disruption-budget", "overlapping-budgets", "pro
 """The codes of the blockers that end when pods finish or move. A cordon speeds that up, and keeps new pods away."""
 
 _WAIVER = 'set removal={"ignore_disruption_budgets": True}'
+
+
+def is_empty_if_it_must_be(case: Case) -> Blocker | None:
+    """Keep a spare node once a pod has landed on it, and a repaired one with pods while nothing takes its place."""
+    if case.goes_only_if_empty is None or not case.pods:
+        return None
+    pods = some((f"pod {pod}" for pod in case.pods), 3)
+    if case.goes_only_if_empty == SPARE:
+        return Blocker("no-longer-spare", "leave", f"{pods} has landed on it, so it stays in the pool")
+    cause = f"no node has taken its place, and it runs {pods}"
+    return Blocker("no-replacement", "defer", cause, "It goes once the pool has its size again.")
 
 
 def pods_have_controllers(case: Case) -> Blocker | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from ..model.changes import Reason
 from ..model.claims import Claim
 from ..model.observation import Observation
 from ..model.pods import Budget
@@ -25,13 +26,16 @@ def foresee(
     observed: Observation,
     growing: Sequence[Claim] = (),
     replacements: frozenset[str] = frozenset(),
+    only_if_empty: Mapping[str, Reason | None] | None = None,
 ) -> dict[str, list[Blocker]]:
     """Return what will block each of these nodes, once the `growing` claims have their new nodes Ready.
 
     Nodes with no blocker are left out. So are blockers that an update only pauses for.
     """
+    reasons = only_if_empty or {}
     cases = {
-        name: Case(name, observed, policy, intent, replacements=replacements) for name in sorted(names, key=natural)
+        name: Case(name, observed, policy, intent, replacements=replacements, goes_only_if_empty=reasons.get(name))
+        for name in sorted(names, key=natural)
     }
     found = {name: [first] for name, case in cases.items() if (first := rulebook.first_blocker(case))}
     in_turn = [name for name in cases if name not in found]

@@ -28,6 +28,7 @@ AWAITED_OF_VOLUMES: Sequence[Rule] = (
 """What an update waits for. A preview expects that to pass, and only warns of it."""
 
 FOR_A_WIPE: Sequence[Rule] = (
+    pods.is_empty_if_it_must_be,
     authority.somebody_asked,
     machines.cluster_works,
     machines.its_node_can_be_drained,

@@ -106,7 +106,14 @@ class NewHosts:
 
     def of(self, name: str) -> Host:
         """Return the host that this machine would be."""
-        member, node_name = self._member(name), self._observed.node_names.of(name)
+        return self._host(name, self._observed.node_names.of(name))
+
+    def like(self, name: str) -> Host:
+        """Return the host that any machine like this one would be. No Node has its name, so no pod asks for it."""
+        return self._host(name, "a new node")
+
+    def _host(self, name: str, node_name: str) -> Host:
+        member = self._member(name)
         like = self._typical.get(_size(member.machine), NodeObject())
         own = {labels.HOSTNAME: node_name, "kubernetes.io/os": "linux"} | node_objects.pool_labels(self._pool, member)
         allocatable = like.allocatable or _as_spur_counts(member.machine)

@@ -1,11 +1,8 @@
 """What keeps nodes from going back to batch, as an admin's update would find it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 
 from ...errors import SpurError
-from ..model.fleet import Abilities
 from ..model.observation import Observation
 from ..ownership.intent import Asked
 from ..rules import rulebook
@@ -16,14 +13,9 @@ from .holdings import Holding
 
 def of_nodes(nodes: Sequence[Holding], observed: Observation) -> dict[str, list[Blocker]]:
     """Return what would keep an admin's update from removing each node. Whoever is looking need not be an admin."""
-    as_admin = replace(
-        observed,
-        fleet=replace(observed.fleet, abilities=Abilities()),
-        workloads=cache(lambda policy: replace(observed.workloads(policy), may_drain=True)),
-    )
     going, found = frozenset(node.name for node in nodes), {}
     for node in nodes:
-        case = Case(node.name, as_admin, _policy(node, observed), Asked("the program"), going)
+        case = Case(node.name, observed.as_an_admin, _policy(node, observed), Asked("the program"), going)
         try:
             found[node.name] = rulebook.blockers(case)
         except SpurError as error:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Literal
 
 from ..choice import reasons
+from ..choice.facts import Due, PoolFacts
 from ..model import fleet_summary, terms
 from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, Reason
 from ..model.observation import Observation
@@ -105,10 +106,10 @@ def list_holdings(observed: Observation) -> Holdings:
     return Holdings(observed, tuple(in_order), nodes, _partitions(nodes, limits or Limits(), observed), limits)
 
 
-def due_at(when: int, token: str, spec: PoolSpec, observed: Observation) -> reasons.Due:
+def due_at(when: int, token: str, spec: PoolSpec, observed: Observation) -> Due:
     """Return what the automatic reasons ask at this Unix time of the pool that has this entry in the owner record."""
-    nodes = observed.record.holders[token].all_nodes
-    return reasons.due(reasons.PoolFacts(spec, token, nodes, observed, lambda: when))
+    as_a_round = replace(observed.as_an_admin, token=token, is_unattended=True)
+    return reasons.due(PoolFacts.on_record(token, spec, as_a_round, lambda: when))
 
 
 def _entry(token: str, observed: Observation) -> Entry:
