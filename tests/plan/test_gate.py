@@ -111,6 +111,10 @@ BLOCKED = [
     (machines.runs_no_job, on(fleet={"in_health_check": {"old"}}), "health-check", "pause", "ignore_jobs"),
     (volumes.volumes_can_be_seen, on(kubernetes=Unmanaged()), "volumes-unknown", "refuse", "allow_volume_loss"),
     (volumes.holds_no_volume, on(workloads={"volumes": (VOLUME,)}), "local-volume", "refuse", "allow_volume_loss"),
+    *(
+        (pods.is_empty_if_it_must_be, on(workloads={"pods": (POD,)}) | {"goes_only_if_empty": reason}, *blocker, None)
+        for reason, *blocker in (("spare", "no-longer-spare", "leave"), ("unhealthy", "no-replacement", "defer"))
+    ),
     (
         pods.pods_have_controllers,
         on(workloads={"pods": (replace(POD, controller=None),)}),

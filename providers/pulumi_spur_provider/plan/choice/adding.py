@@ -151,7 +151,7 @@ def _best(pool: Pool, staying: Staying, candidates: _Candidates, number: int, is
     availability = pool.availability
     first = candidates.at_hand
     free = [name for name in candidates.free if name not in first]
-    from_batch = [pool.due.adding.keys() & free, free] if pool.due.adding else [free]
+    from_batch = [[name for name in free if name in pool.due.adding], free] if pool.due.adding else [free]
     tiers: list[Collection[str]] = [first, *from_batch]
     if is_held_back:
         tiers = [first, *_working_first(candidates.movable, pool), *from_batch]

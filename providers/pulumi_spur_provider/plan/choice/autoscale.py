@@ -11,7 +11,7 @@ from ..model.pods import Pod
 from ..nodes import health
 from ..selection import sizing
 from ..specs.upkeep import Autoscale
-from ..syntax.diagnostics import Diagnostic, count, hosts_are, is_or_are, some
+from ..syntax.diagnostics import Diagnostic, count, hosts_are, some
 from . import demand, use
 from .demand import Demand
 from .facts import Due, PoolFacts
@@ -141,18 +141,18 @@ def _say_what_pods_get(pods: Demand) -> Iterator[Diagnostic]:
         )
         yield Diagnostic("note", "room-on-its-way", summary, nodes=frozenset(pods.waiting_for))
     for other, theirs in pods.left_to.items():
-        yield Diagnostic(
-            "note", "left-to-another-pool", f"leaves {_in_words(theirs)} to {other}, which grows for that."
-        )
+        yield Diagnostic("note", "left-to-another-pool", f"does not grow for {_in_words(theirs)}, as {other} does.")
     fix = "`kubectl describe pod` says what the scheduler lacks."
     for name, stuck in pods.stuck_beside.items():
-        summary = f"does not grow for {_in_words(stuck)}: {name} is empty and Ready, and seems to have room for that."
+        summary = f"does not grow for {_in_words(stuck)}: {name} is empty, Ready and seems suitable, so another node would not help."
         yield Diagnostic("warning", "pod-grows-nothing", summary, fix, frozenset([name]))
     if pods.too_large:
-        summary = f"does not grow for {_in_words(pods.too_large)}: no node of this pool could hold that."
+        summary = (
+            f"does not grow for {_in_words(pods.too_large)}: no node of this pool has the room, the zone or the ports."
+        )
         yield Diagnostic("warning", "pod-grows-nothing", summary, fix)
     if pods.for_no_pool:
-        summary = f"does not grow for {_in_words(pods.for_no_pool)}: the pool's labels or taints keep that out."
+        summary = f"does not grow for {_in_words(pods.for_no_pool)}: the pool's labels or taints do not suit."
         yield Diagnostic("note", "pod-grows-nothing", summary)
 
 
@@ -162,10 +162,9 @@ def _say_what_is_spare(pool: PoolFacts, autoscale: Autoscale, since: list[int], 
     for start, number in Counter(since).items():
         end = start + autoscale.hold
         goes = "now" if pool.now >= end else f"from {pool.time_in_words(end)}"
-        spare = f"{count(number, 'node')} {is_or_are(number)} spare since {pool.time_in_words(start)}"
-        parts.append(f"{spare}, and due back {goes}")
+        parts.append(f"{count(number, 'spare node')} since {pool.time_in_words(start)}, due back {goes}")
     if parts:
-        yield Diagnostic("note", "spare-nodes", f"{some(parts, 4, '; ')}.")
+        yield Diagnostic("note", "spare-nodes", f"has had {some(parts, 4, '; ')}.")
     for cause in dict.fromkeys(empty.kept.values()):
         names = frozenset(name for name in empty.kept if empty.kept[name] == cause)
         yield Diagnostic("note", "node-kept", f"{hosts_are(names)} empty, and not spare: {cause}.", nodes=names)

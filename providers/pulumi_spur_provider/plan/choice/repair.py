@@ -44,7 +44,7 @@ def replace_members(pool: PoolFacts) -> Due | None:
     return Due(
         nodes=swaps.going,
         adding=dict.fromkeys(swaps.replacements, REPLACEMENT),
-        timers=tuple(TIMER + name for name in unhealthy),
+        timers=tuple(TIMER + name for name in unhealthy if name not in swaps.going),
         unhealthy=unhealthy,
         notes=(*_say_what_is_unhealthy(pool, repair, unhealthy, swaps), *_say_what_is_held_back(swaps.held)),
     )
@@ -99,7 +99,7 @@ class _Swaps:
         )
         fix = "Look for what they have in common."
         if replaced:
-            fix += f" {hosts_are(replaced)} replaced already, and counted until it is back or is in write_off."
+            fix += f" A replaced node ({hosts(replaced)}) counts until it has left, or is in write_off."
         return _Hold(cause, fix)
 
     def _volume_on(self, name: str) -> _Hold | None:
@@ -131,7 +131,7 @@ class _Swaps:
         leaving = [name for name in leaving if not pool.observed.fleet.down(name)]
         if reason != DRAINED or len(leaving) < pool.spec.removal.parallel_of(len(pool.members)):
             return None
-        return _Hold(f"it waits until {hosts(leaving)} has left, by removal.max_parallel", code="repair-queued")
+        return _Hold(f"{hosts(leaving)} must leave first, by removal.max_parallel", code="repair-queued")
 
     def _replace(self, name: str) -> _Hold | None:
         """Take the free nodes that keep the pool at its size without this member, or say why there are none."""
@@ -142,12 +142,25 @@ class _Swaps:
         while len(staying) + len(self.replacements) < size:
             is_in_its_place = len(staying) + len(self.replacements) == size - 1  # the pool may have been short already
             making_room = returning if is_in_its_place else []
-            replacement = vacancies.best(pool, vacancies.open_to(pool, making_room), staying)
+            free = vacancies.open_to(pool, making_room)
+            replacement = vacancies.best(pool, self._most_like(name, free) if is_in_its_place else free, staying)
             if replacement is None:
                 return self._no_vacancy(name, making_room)
             vacancies.take(pool, replacement, making_room)
             self.replacements.append(replacement)
         return None
+
+    def _most_like(self, name: str, free: list[str]) -> list[str]:
+        """Return the free nodes on which this member's pods are likeliest to run: as large, and in its zone or rack."""
+        machines = self._pool.observed.fleet.machines
+        if (old := machines.get(name)) is None:
+            return free
+        as_large = [
+            each for each in free if machines[each].gpu_count >= old.gpu_count and machines[each].cpus >= old.cpus
+        ]
+        fitting = as_large or free
+        places = self._vacancies.places(self._pool, [name, *fitting])
+        return [each for each in fitting if places[each] == places[name]] or fitting
 
     def _no_vacancy(self, name: str, returning: list[str]) -> _Hold:
         pool = self._pool

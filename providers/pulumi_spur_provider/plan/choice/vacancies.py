@@ -39,7 +39,7 @@ class Vacancies:
         return [name for name in self._free[pool.token] if name not in taken]
 
     def best(self, pool: PoolFacts, names: Iterable[str], beside: Iterable[str]) -> str | None:
-        """Return the one of these nodes that the chooser would add `beside` those members, or None if there are none."""
+        """Return the one of these nodes that the chooser would add `beside` those members, if there is any."""
         present = self.places(pool, [*beside, *self.taken_by(pool)])
         cost = self._availability(pool).cost
         added = sizing.added(present, [self.places(pool, names)], len(present) + 1, cost, packs=pool.spec.packs)
@@ -56,9 +56,9 @@ class Vacancies:
         """Return why the pool can take none of the `wanted` free nodes: the code of a limit or None, and a clause."""
         codes = (self._room.limit_on(name, pool.stack, returning) for name in wanted)
         if code := min(filter(None, codes), default=None):
-            return code, f"it is held back by {limits.IN_WORDS[code]}"
+            return code, f"the pool is held back by {limits.IN_WORDS[code]}"
         refusals = self._availability(pool).refusals(self._matches_in_batch(pool))
-        return None, "batch has no free node for it" + (f": {explain(refusals)}" if refusals else "")
+        return None, "batch has no free node that matches" + (f": {explain(refusals)}" if refusals else "")
 
     def places(self, pool: PoolFacts, names: Iterable[str]) -> sizing.Places:
         """Return each node's rack if the pool packs, and else its zone. It is None for one that Spur has forgotten."""

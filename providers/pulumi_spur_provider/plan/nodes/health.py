@@ -7,9 +7,9 @@ from ..model.fleet import OUR_DRAIN
 from ..model.observation import Observation
 from . import readiness
 
-UNREACHABLE = "Spur cannot reach it"
-NEVER_REGISTERED = "its Node never registered"
-NOT_READY = "its Node is not Ready"
+UNREACHABLE = "Spur cannot reach the machine"
+NEVER_REGISTERED = "the Node never registered"
+NOT_READY = "the Node is not Ready"
 FAILED_GPU = "a GPU has failed"
 
 _GPU_STATE = re.compile(r"metricsexporter\.amd\.com\.gpu\..+\.state")  # a label of AMD's exporter
