@@ -180,6 +180,13 @@ class Controller:
                 timed_out="timed out" in answer.message,
             )
 
+    def drain(self, name: str, reason: str) -> None:
+        """Keep new batch jobs off a node until an admin resumes it. This is Spur's drain, and evicts no pod.
+
+        It replaces any earlier reason, and a node that is down then shows as drained. Running jobs go on.
+        """
+        self._as_admin("DrainNode", seconds=_allowed(CALL_SECONDS), repeatable=True, name=name, reason=reason)
+
     def down(self, *, reset: bool) -> None:
         """Take the cluster down. With `reset`, wipe its nodes too."""
         self.forget_kubeconfig()

@@ -210,6 +210,8 @@ class Inventory:
         return pb.Empty()
 
     def DrainNode(self, request: pb.DrainNodeRequest, call: Call) -> pb.DrainNodeResponse:
+        if self._settings.has_admin_roles:  # earlier releases let anybody drain
+            self._require_privilege(call, "draining a node")
         record = self.record(request.name)
         record.held = True
         self._set_state(record, pb.DRAIN, request.reason)
