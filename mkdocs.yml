@@ -10,6 +10,8 @@ nav:
   - safety.md
   - volumes.md
   - loans.md
+  - autoscale.md
+  - repair.md
   - racks.md
   - batch.md
   - reconcile.md

@@ -1,6 +1,6 @@
 """Draining in Spur the nodes that `repair` replaces, so that no batch job and no pool gets one until it is resumed."""
 
-from ..errors import ControllerError
+from ..errors import SpurError
 from ..plan.model.changes import UNHEALTHY
 from ..plan.model.claims import Claim
 from ..plan.model.observation import Observation
@@ -14,7 +14,7 @@ def drain_replaced_nodes(task: Task[Claim], observed: Observation) -> None:
         if member.dropped_for == UNHEALTHY and member.dropped_in == task.claim.revision:
             try:
                 _drain(task, name, member.fault, observed)
-            except ControllerError as error:
+            except SpurError as error:
                 task.warn(f"{name} is unhealthy, and could not be drained in Spur: {error}")
 
 
