@@ -35,7 +35,7 @@ pool = spur.NodePool(
 in_the_cluster = pulumi.ResourceOptions(provider=cluster.kubernetes_provider)
 
 # AMD's device plugin. Only with -pulse does it report a failed GPU, for `repair` to see.
-paths = {"plugins": "/var/lib/kubelet/device-plugins", "sys": "/sys"}
+paths = {"plugins": "/var/lib/kubelet/device-plugins", "sys": "/sys", "dev": "/dev"}
 plugin = k8s.core.v1.ContainerArgs(
     name="plugin",
     image="rocm/k8s-device-plugin",
