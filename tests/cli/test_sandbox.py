@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from pulumi_spur._cli import main
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.spur import spur_pb2 as pb
-from pulumi_spur_sandbox.kubernetes.kubelets import NODES
+from pulumi_spur_sandbox.kubernetes.objects import NODES
 from pulumi_spur_sandbox.terminal import control
 from pulumi_spur_sandbox.terminal.commands import Commands
 
@@ -123,12 +123,29 @@ def test_the_kubeconfig_shows_a_node_cut_off_and_reconnected(start):
     assert ready == {"n2": "Unknown", "n3": "True", "n4": "True"}
 
 
+def test_gpus_fail_and_are_mended(start):
+    site = start()
+    for name, gpus in (("g1", 4), ("g2", 4), ("g3", 2)):
+        site.add_node(name, gpus=gpus)
+    run("up n1 g[1-3] --control-plane n1")
+    site.tick(2)
+    run("fail-gpu g[1-2]")
+    run("fail-gpu g3 --index 1 --by-label")
+    run("mend-gpus g2")
+    assert "g3 has no GPU 3" in run("fail-gpu g[1-3] --index 3", code=1)
+    nodes = list(site.kubernetes.api.list(NODES))
+    assert [node["status"]["allocatable"]["amd.com/gpu"] for node in nodes] == ["3", "4", "2"]
+    assert nodes[2]["metadata"]["labels"]["metricsexporter.amd.com.gpu.1.state"] == "unhealthy"
+
+
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
         ("shut-down n[4-6]", 1, "the sandbox has no node n[5-6]. Its nodes are n[1-4]."),
         ("crash n[3-1]", 1, "reversed range"),
         ("crash", 2, "Missing argument"),
+        ("fail-gpu n1", 1, "n1 has no GPUs"),
+        ("mend-gpus n1", 1, "n1 has no GPUs"),
         ("up ''", 1, "no node was named"),
         ("add n1", 1, "the cluster is down"),
         ("submit n[1-2]", 1, "a job runs on one node"),

@@ -8,7 +8,7 @@ import pytest
 from pulumi_spur_provider.errors import KubernetesError, SpurError
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_sandbox.kubernetes.coredns import replicas_for
-from pulumi_spur_sandbox.kubernetes.kubelets import NODES
+from pulumi_spur_sandbox.kubernetes.objects import NODES
 
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
 BUDGET = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/coredns"

@@ -6,7 +6,7 @@ import pytest
 
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes.api import Api
-from pulumi_spur_sandbox.kubernetes.kubelets import LEASES, NODES
+from pulumi_spur_sandbox.kubernetes.objects import LEASES, NODES
 from pulumi_spur_sandbox.kubernetes.volumes import STORAGE_CLASSES
 
 PODS = "/api/v1/namespaces/default/pods"

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_sandbox.kubernetes.kubelets import LEASES, NODES
+from pulumi_spur_sandbox.kubernetes.objects import LEASES, NODES
 
 PODS = "/api/v1/namespaces/default/pods"
 

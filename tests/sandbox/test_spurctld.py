@@ -5,7 +5,7 @@ import os
 import pytest
 
 from pulumi_spur_provider.spur import spur_pb2 as pb
-from pulumi_spur_sandbox.kubernetes.kubelets import NODES
+from pulumi_spur_sandbox.kubernetes.objects import NODES
 from pulumi_spur_sandbox.sandbox import Refusal
 
 pytestmark = [pytest.mark.spurctld, pytest.mark.skipif(not os.environ.get("SPURCTLD"), reason="SPURCTLD is not set")]

@@ -25,7 +25,8 @@ ADMIN_GROUP = "system:masters"
 
 _CONTROLLERS = (
     "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,ephemeral-volume,"
-    "garbagecollector,job,namespace,persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,serviceaccount,statefulset"
+    "garbagecollector,horizontalpodautoscaling,job,namespace,persistentvolume-binder,podgc,pv-protection,"
+    "pvc-protection,replicaset,serviceaccount,statefulset"
 )
 # Nothing of the user's, such as ETCD_* or a proxy, may steer these programs. This one lets etcd 3.4 start on Arm.
 _ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
@@ -199,6 +200,7 @@ class LocalKubernetes:
             "--leader-elect=false",
             f"--kubeconfig={self._directory / 'kubeconfig'}",
             f"--controllers={_CONTROLLERS}",
+            "--horizontal-pod-autoscaler-sync-period=1s",  # it would wait 15 s of real time before its first look
             f"--kube-api-qps={_QPS}",
             f"--kube-api-burst={_QPS}",
             f"--flex-volume-plugin-dir={self._directory / 'flex'}",  # it would create one under /usr

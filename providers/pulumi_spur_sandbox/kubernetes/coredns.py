@@ -4,7 +4,8 @@ import math
 
 from pulumi_spur_provider.kubernetes.api import CONFLICT, NOT_FOUND, Api, Json, path
 
-from .kubelets import NODES, OS_LABEL, ignoring_status
+from .kubelets import OS_LABEL
+from .objects import NODES, ignoring_status
 from .volumes import HOSTNAME_LABEL
 
 _DEPLOYMENTS = "/apis/apps/v1/namespaces/kube-system/deployments"

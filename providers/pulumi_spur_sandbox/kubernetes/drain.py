@@ -6,7 +6,7 @@ kubectl itself would wait on the wall clock, and takes longer to start than a wh
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.kubernetes.api import NOT_FOUND, Api, Json, path
 
-from .kubelets import NODES, PODS, ignoring_status, pod_path
+from .objects import NODES, PODS, ignoring_status, pod_path
 
 _TOO_MANY_REQUESTS = 429  # the answer to an eviction that a disruption budget forbids
 

@@ -1,5 +1,6 @@
 """One machine's kubelet: its state, and what it says of its Node. `Kubelets` makes the requests."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
@@ -9,6 +10,7 @@ from ..spur.fleet import Delay, Machine
 from .disk import Disk
 
 _GPU = "amd.com/gpu"
+_GPU_STATE = "metricsexporter.amd.com.gpu.{}.state"
 
 
 @dataclass(eq=False)
@@ -21,6 +23,12 @@ class Kubelet:
     clock_behind: int = 0
     has_helper_image: bool = True
     disk: Disk = field(default_factory=Disk)
+    failed_gpus: frozenset[int] = frozenset()
+    """Those that the device plugin reports as unhealthy."""
+    gpu_labels: Mapping[str, str | None] = field(default_factory=dict)
+    """What AMD's exporter puts on its Node, as a merge patch."""
+    unready_pods: set[str] = field(default_factory=set)
+    """The UIDs of the pods that Kubernetes marked as not ready while it was silent."""
 
     # Of its current run
     started_at: int = 0
@@ -44,12 +52,23 @@ class Kubelet:
     def delay_is_over(self, now: int) -> bool:
         return self.delay != "never" and now - self.started_at >= self.delay
 
+    def fail_gpu(self, index: int, *, by_label: bool) -> None:
+        if by_label:
+            self.gpu_labels = {**self.gpu_labels, _GPU_STATE.format(index): "unhealthy"}
+        else:
+            self.failed_gpus |= {index}
+
+    def mend_gpus(self) -> None:
+        self.failed_gpus, self.gpu_labels = frozenset(), dict.fromkeys(self.gpu_labels)
+
     def node_status(self, version: str) -> Json:
         """As a merge patch, in which None takes a key away."""
         machine = self.machine
         capacity: Json = {"cpu": str(machine.cpus), "memory": f"{machine.memory_mb}Mi", "pods": "110"}
+        allocatable = dict(capacity)
         if machine.gpus:
             capacity[_GPU] = str(machine.gpus) if self.has_device_plugin else None
+            allocatable[_GPU] = str(machine.gpus - len(self.failed_gpus)) if self.has_device_plugin else None
         condition = {
             "type": "Ready",
             "status": "True",
@@ -61,7 +80,7 @@ class Kubelet:
             condition |= {"status": "False", "reason": "KubeletNotReady", "message": message}
         return {
             "capacity": capacity,
-            "allocatable": capacity,
+            "allocatable": allocatable,
             "nodeInfo": {"kubeletVersion": version, "operatingSystem": "linux", "architecture": "amd64"},
             "conditions": [condition],
         }

@@ -15,32 +15,17 @@ from . import disk, volumes
 from .attachments import Attacher
 from .control_plane import LocalKubernetes
 from .kubelet import Kubelet, timestamp
+from .lifecycle import GRACE_SECONDS, NodeLifecycle
+from .objects import LEASES, NODES, PODS, ignoring_status, pod_path, set_pod_condition
 
-NODES = "/api/v1/nodes"
-PODS = "/api/v1/pods"
-LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 OS_LABEL = "kubernetes.io/os"
 
 # On the wall clock, as that is what readers of a Lease compare it with.
 _RENEW_SECONDS = 10
 _REPORT_SECONDS = 60
-_CUT_OFF_SECONDS = 600
 
 _DEVICE_PLUGIN_IMAGE = "k8s-device-plugin"
 _POD_NETWORK = ipaddress.ip_network("10.42.0.0/16")
-
-
-def pod_path(pod: Json) -> str:
-    return path(f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods", pod["metadata"]["name"])
-
-
-@contextlib.contextmanager
-def ignoring_status(*statuses: int) -> Iterator[None]:
-    try:
-        yield
-    except KubernetesError as error:
-        if error.status not in statuses:
-            raise
 
 
 class Kubelets:
@@ -61,6 +46,7 @@ class Kubelets:
         self._stops_at: dict[str, float] = {}  # for each pod that is stopping, by its UID
         self._provisioner = volumes.Provisioner(self._api, clock)
         self._attacher = Attacher(self._api, clock)
+        self._lifecycle = NodeLifecycle(self._api, clock)
 
     def start(self, kubelet: Kubelet) -> None:
         with self._lock:
@@ -72,9 +58,27 @@ class Kubelets:
         with self._lock:
             self._live.discard(kubelet)
 
+    def lose(self, kubelet: Kubelet) -> None:
+        """Stop a kubelet by a fault, which Kubernetes notices after its grace period."""
+        with self._lock:
+            self.stop(kubelet)
+            self._lifecycle.lose(kubelet, GRACE_SECONDS)
+
+    def cut_off(self, kubelet: Kubelet) -> None:
+        """Have Kubernetes notice at once that a kubelet no longer reaches it."""
+        with self._lock:
+            self._lifecycle.lose(kubelet, grace=0)
+            self.sync_silent_nodes()
+
+    def sync_silent_nodes(self) -> None:
+        """Mark the Nodes whose kubelets are silent, and evict their pods, as far as that is due."""
+        with self._lock, self._ignoring_transient_errors():
+            self._lifecycle.sync()
+
     def stop_all(self) -> None:
         with self._lock:
             self._live.clear()
+            self._lifecycle.forget_all()
             self._provisioner.erased_at.clear()
             self._attacher.detached_at.clear()
 
@@ -90,10 +94,8 @@ class Kubelets:
         """Show a change in a kubelet's state on its Node now, and not only at the next renewal."""
         with self._lock, self._ignoring_transient_errors():
             kubelet.reported_at = None
-            if kubelet.cut_off or (kubelet.registered and kubelet in self._live):
-                self._sync_node(kubelet, self._api.get(path(NODES, kubelet.node_name)))
-            elif kubelet in self._live:
-                self._sync_node(kubelet, None)
+            if kubelet in self._live and kubelet.connected:
+                self._sync_node(kubelet, self._api.get(path(NODES, kubelet.node_name)) if kubelet.registered else None)
 
     def sync(self, *, renew: bool = False) -> None:
         """Do whatever is due. With `renew`, Leases are due."""
@@ -146,39 +148,25 @@ class Kubelets:
                 self._sync_node(kubelet, nodes.get(kubelet.node_name))
 
     def _sync_node(self, kubelet: Kubelet, node: Json | None) -> None:
-        if kubelet.cut_off:
-            if node and node["metadata"]["uid"] == kubelet.node_uid and kubelet.reported_at is None:
-                self._mark_unreachable(kubelet)
-        elif kubelet.registered:
-            if node:  # one that was deleted stays so until its kubelet restarts
-                self._renew(node, kubelet)
-        elif not kubelet.starting:
+        if not kubelet.connected:
+            return
+        if not kubelet.registered:
             self._register(kubelet)
-
-    def _mark_unreachable(self, kubelet: Kubelet) -> None:
-        """Leave the Node and its Lease as ten minutes of silence would."""
-        last_heard = timestamp(_CUT_OFF_SECONDS)
-        with ignoring_status(NOT_FOUND):
-            self._api.patch(path(LEASES, kubelet.node_name), {"spec": {"renewTime": last_heard}})
-            # The API server has just noted that write with its own time, which it does not let anyone change.
-            self._api.patch(path(LEASES, kubelet.node_name), {"metadata": {"managedFields": [{}]}})
-        unknown = {
-            "type": "Ready",
-            "status": "Unknown",
-            "reason": "NodeStatusUnknown",
-            "message": "the kubelet no longer reports",
-            "lastHeartbeatTime": last_heard,
-        }
-        self._api.patch(f"{path(NODES, kubelet.node_name)}/status", {"status": {"conditions": [unknown]}})
-        kubelet.reported_at = time.monotonic()
+        elif node:  # one that was deleted stays so until its kubelet restarts
+            self._renew(node, kubelet)
 
     def _renew(self, node: Json, kubelet: Kubelet) -> None:
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
         due = kubelet.reported_at is None or time.monotonic() - kubelet.reported_at > _REPORT_SECONDS
         if due or uid != kubelet.node_uid:
             self._version = self._version or self._api.request("GET", "/version")["gitVersion"]
-            self._api.patch(f"{path(NODES, name)}/status", {"status": kubelet.node_status(self._version)})
+            report = {"metadata": {"labels": kubelet.gpu_labels}, "status": kubelet.node_status(self._version)}
+            self._api.patch(f"{path(NODES, name)}/status", report)
             kubelet.node_uid, kubelet.reported_at = uid, time.monotonic()
+        self._renew_lease(name, uid, kubelet)
+        self._lifecycle.hear(kubelet)
+
+    def _renew_lease(self, name: str, uid: str, kubelet: Kubelet) -> None:
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
         lease = {
             "metadata": {"name": name, "ownerReferences": [owner]},
@@ -213,7 +201,7 @@ class Kubelets:
                 self._stops_at[uid] = earlier.get(uid, self._clock.seconds() + min(seconds, grace))
 
     def _sync_pod(self, pod: Json, kubelet: Kubelet) -> bool:
-        """Start a new pod, or finish one that is being deleted. True if it runs afterwards."""
+        """Start a pod, make it ready again, or finish its deletion. Return whether it runs afterwards."""
         same_pod = {"uid": pod["metadata"]["uid"]}
         if (stops_at := self._stops_at.get(pod["metadata"]["uid"])) is not None:
             if stops_at <= self._clock.seconds():
@@ -223,6 +211,9 @@ class Kubelets:
             address = str(_POD_NETWORK[1 + next(self._pod_numbers) % (_POD_NETWORK.num_addresses - 2)])
             status = _run_closing_pod(pod, address, kubelet) if disk.closes(pod) else _running(pod, address)
             self._api.patch(f"{pod_path(pod)}/status", {"metadata": same_pod, "status": status})
+        elif pod["metadata"]["uid"] in kubelet.unready_pods:
+            set_pod_condition(self._api, pod, "Ready", "True")
+            kubelet.unready_pods.remove(pod["metadata"]["uid"])
         return pod["status"]["phase"] in ("Pending", "Running")
 
 

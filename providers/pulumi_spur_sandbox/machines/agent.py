@@ -43,13 +43,13 @@ class Agent:
     def power_off(self) -> None:
         with self._lock:
             self.powered = False
-            self._stop_component("inactive")
+            self._lose_component("inactive")
 
     def set_failing(self, failing: bool) -> None:
         with self._lock:
             self.failing = failing
             if failing and self.state == "active":
-                self._stop_component("failed")
+                self._lose_component("failed")
 
     def StartClusterComponent(self, request: pb.StartComponentRequest, call: Call) -> pb.StartComponentResponse:
         with self._lock:
@@ -63,7 +63,8 @@ class Agent:
             self._on_wipe(self._name)
         with self._lock:
             self._enabled = False
-            self._stop_component("inactive")
+            self._k0s.stop(self.kubelet)
+            self.state = "inactive"
             if request.reset:
                 self._reset(call)
         return pb.StopComponentResponse(stopped=True)
@@ -120,6 +121,6 @@ class Agent:
         self.partly_reset, self._reset_progress = False, 0
         self.wipes += 1
 
-    def _stop_component(self, state: str) -> None:
-        self._k0s.stop(self.kubelet)
+    def _lose_component(self, state: str) -> None:
+        self._k0s.lose(self.kubelet)
         self.state = state

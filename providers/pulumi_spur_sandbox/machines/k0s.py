@@ -14,7 +14,8 @@ from ..kubernetes import coredns
 from ..kubernetes.control_plane import ADMIN_GROUP, LocalKubernetes
 from ..kubernetes.drain import Drain, names
 from ..kubernetes.kubelet import Kubelet
-from ..kubernetes.kubelets import LEASES, NODES, Kubelets, ignoring_status
+from ..kubernetes.kubelets import Kubelets
+from ..kubernetes.objects import LEASES, NODES, ignoring_status
 from ..spur.fleet import K0sOptions, Machine
 from ..spur.wire import Call, unavailable
 
@@ -72,6 +73,15 @@ class K0s:
         if self.kubelets:
             self.kubelets.stop(kubelet)
 
+    def lose(self, kubelet: Kubelet) -> None:
+        if self.kubelets:
+            self.kubelets.lose(kubelet)
+
+    def cut_off(self, kubelet: Kubelet) -> None:
+        kubelet.cut_off = True
+        if self.kubelets:
+            self.kubelets.cut_off(kubelet)
+
     def report(self, kubelet: Kubelet) -> None:
         if self.kubelets:
             self.kubelets.report(kubelet)
@@ -79,6 +89,7 @@ class K0s:
     def tick(self) -> None:
         if self.kubelets:
             self.kubelets.end_delays()
+            self.kubelets.sync_silent_nodes()
             if not self._clock.speed:  # on a running clock they sync by themselves
                 self.kubelets.sync(renew=True)
         if self._options.coredns and self._kubernetes:

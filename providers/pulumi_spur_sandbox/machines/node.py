@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.spur import rpc
 from pulumi_spur_provider.spur import spur_pb2 as pb
 
@@ -158,20 +159,45 @@ class SimulatedNode:
             self.crash()
 
     def crash(self) -> None:
-        """Stop without telling the controller."""
+        """Stop without telling the controller. Kubernetes notices after its grace period."""
         with self._power:
             self.agent.power_off()
             if self._server:
                 self._server.stop()
 
     def cut_off(self) -> None:
-        """Keep its kubelet from the API server until `reconnect`, also over a reboot. Spur notices nothing."""
-        self.agent.kubelet.cut_off = True
-        self._k0s.report(self.agent.kubelet)
+        """Keep its kubelet from the API server until `reconnect`, also over a reboot.
+
+        Spur notices nothing. Kubernetes does what it does after a crash, but with no grace period.
+        """
+        self._k0s.cut_off(self.agent.kubelet)
 
     def reconnect(self) -> None:
         self.agent.kubelet.cut_off = False
         self._k0s.report(self.agent.kubelet)
+
+    def fail_gpu(self, index: int = 0, *, by_label: bool = False) -> None:
+        """Fail a GPU until `mend_gpus`, also over a reboot or a wipe. Spur notices nothing.
+
+        Its Node has one allocatable GPU less. With `by_label`, it has the label of AMD's exporter instead.
+        """
+        self.require_gpu(index)
+        self.agent.kubelet.fail_gpu(index, by_label=by_label)
+        self._k0s.report(self.agent.kubelet)
+
+    def mend_gpus(self) -> None:
+        """Make all its GPUs healthy again."""
+        self.require_gpu()
+        self.agent.kubelet.mend_gpus()
+        self._k0s.report(self.agent.kubelet)
+
+    def require_gpu(self, index: int = 0) -> None:
+        """Raise `SpurError` unless it has a GPU of this index."""
+        gpus = self.machine.gpus
+        if not gpus:
+            raise SpurError(f"{self.name} has no GPUs. Choose another node, or give it `gpus` in the fleet file.")
+        if type(index) is not int or not 0 <= index < gpus:
+            raise SpurError(f"{self.name} has no GPU {index!r}. Give an index from 0 to {gpus - 1}.")
 
     def heartbeat(self) -> None:
         with self._power:

@@ -8,6 +8,7 @@ from pulumi_spur_provider.spur import spur_pb2 as pb
 
 from ..admin.operator import expand
 from ..kubernetes.control_plane import ADMIN_GROUP
+from ..machines.node import SimulatedNode
 from ..sandbox import Sandbox
 
 _MACHINE_EVENTS = ("crash", "boot", "shut_down", "cut_off", "reconnect")
@@ -25,6 +26,14 @@ class Commands:
                 getattr(self._site.nodes[name], command)()
             return ""
         return getattr(self, command)(**arguments) or ""
+
+    def fail_gpu(self, nodes: list[str], index: int, by_label: bool) -> None:
+        for node in self._with_gpu(nodes, index):
+            node.fail_gpu(index, by_label=by_label)
+
+    def mend_gpus(self, nodes: list[str]) -> None:
+        for node in self._with_gpu(nodes):
+            node.mend_gpus()
 
     def submit(self, node: str, name: str, user: str, cpus: int, time_limit: str | None) -> str:
         first, *others = self._names([node])
@@ -75,6 +84,13 @@ class Commands:
         if not self._site.kubernetes:
             raise SpurError("this sandbox runs no Kubernetes")
         return self._site.kubernetes.kubeconfig_for("admin", ADMIN_GROUP).rstrip()
+
+    def _with_gpu(self, nodes: list[str], index: int = 0) -> list[SimulatedNode]:
+        """Return these nodes, once each is known to have a GPU of this index."""
+        found = [self._site.nodes[name] for name in self._names(nodes)]
+        for node in found:
+            node.require_gpu(index)
+        return found
 
     def _names(self, nodes: list[str]) -> list[str]:
         """All are checked before any is acted on."""

@@ -43,6 +43,25 @@ def _machine_event(name: str, summary: str) -> click.Command:
     return event
 
 
+@click.command("fail-gpu")
+@_nodes
+@click.option("--index", type=int, default=0, show_default=True, help="Which GPU of each node.")
+@click.option("--by-label", is_flag=True, help="Set the label of AMD's exporter, and leave the GPU allocatable.")
+def fail_gpu(**arguments: Any) -> None:
+    """Fail one GPU of each node.
+
+    Its Node has one allocatable GPU less until mend-gpus, also after a reboot or a wipe. Spur notices nothing.
+    """
+    _send("fail_gpu", **arguments)
+
+
+@click.command("mend-gpus")
+@_nodes
+def mend_gpus(**arguments: Any) -> None:
+    """Make all the GPUs of these nodes healthy again."""
+    _send("mend_gpus", **arguments)
+
+
 @click.command()
 @click.argument("node")
 @_job_name
@@ -181,5 +200,6 @@ def kubeconfig() -> None:
 
 COMMANDS = [
     *(_machine_event(name, summary) for name, summary in _MACHINE_EVENTS.items()),
+    *(fail_gpu, mend_gpus),
     *(submit, enqueue, cancel, reserve, set_time, drain, resume, relabel, up, add, remove, down, kubeconfig),
 ]
