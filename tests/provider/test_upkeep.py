@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from provider.test_unattended import reconciled
+from provider.test_unattended import fail_in_the_removal, nobody_there, reconciled
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.kubernetes import nodes
 from pulumi_spur_provider.spur.controller import Controller
@@ -68,7 +68,8 @@ def test_a_pod_that_lands_just_before_the_cordon_calls_the_removal_off(site):
 def test_a_persons_update_does_not_finish_what_a_killed_round_began(site):
     stack = with_two_spare_nodes(site)
     site.set_time("2027-03-06T14:10Z")
-    reconciled(stack, preview=False, targets=lambda key: key[0] != "removal")
+    with nobody_there(stack):
+        fail_in_the_removal(stack)
     assert stack.claim("p").effects.due == {"w1", "w2"}
     stack.up()
     assert (wiped(site), stack.members("p").keys()) == (set(), {"w1", "w2"})
