@@ -10,7 +10,7 @@ from ..plan.nodes import node_objects
 from ..plan.syntax import labels
 from ..plan.syntax.labels import Taint
 from .api import Json
-from .decode_pods import amount
+from .decode_pods import amount, last_transition
 
 MARKS = labels.PREFIX + "managed"
 
@@ -44,6 +44,7 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         registered=reported or lease not in ("absent", "forbidden"),
         reporting=node_objects.is_reporting(lease, heartbeat_age),
         reason=_why_not_ready(ready),
+        unready_since=None if ready.get("status") == "True" else last_transition(status, "Ready"),
         gpus=allocatable.get(labels.GPU_RESOURCE, 0),
         gpu_capacity=amount(labels.GPU_RESOURCE, (status.get("capacity") or {}).get(labels.GPU_RESOURCE, "0")),
         allocatable=allocatable,

@@ -10,7 +10,7 @@ from ..plan.model import constraints
 from ..plan.model.constraints import NAMESPACE_NAME, Affinity, Peers, Toleration
 from ..plan.model.pods import CPU, MEMORY, Budget, Pod
 from ..plan.model.storage import PROVISIONER_NAMESPACE
-from ..plan.syntax import labels, quantity
+from ..plan.syntax import labels, quantity, times
 from .api import Json
 
 _MORE_THAN_ANY_NODE_HAS = 2**63
@@ -29,6 +29,7 @@ def pod(raw: Json) -> Pod:
     requests = _requests(spec)
     near = constraints.required_of_pods(spec, "podAffinity", namespace)
     apart = constraints.required_of_pods(spec, "podAntiAffinity", namespace)
+    is_unschedulable = not spec.get("nodeName") and _has_no_room(status)
     return Pod(
         namespace=namespace,
         name=metadata["name"],
@@ -61,7 +62,8 @@ def pod(raw: Json) -> Pod:
             f"{namespace}/{metadata['name']}-{each['name']}" for each in volumes if "ephemeral" in each
         ),
         is_volume_helper=owner is None and _is_named_as_a_volume_helper(metadata),
-        is_unschedulable=not spec.get("nodeName") and _has_no_room(status),
+        is_unschedulable=is_unschedulable,
+        unschedulable_since=last_transition(status, "PodScheduled") if is_unschedulable else None,
     )
 
 
@@ -95,6 +97,14 @@ def amount(resource: str, text: str) -> int:
         return ceil(quantity.parse(text) * (1000 if resource == CPU else 1))
     except ValueError:  # the API server accepts more than it can count
         return _MORE_THAN_ANY_NODE_HAS
+
+
+def last_transition(status: Json, kind: str) -> int | None:
+    """Return the Unix time at which this condition of a pod or a Node last changed, or None if it does not say."""
+    written = next(
+        (each.get("lastTransitionTime") for each in status.get("conditions") or () if each["type"] == kind), None
+    )
+    return times.moment(written.replace("Z", "+00:00")) if written else None
 
 
 def _controller(metadata: Json) -> Json | None:

@@ -44,6 +44,7 @@ class NodeObject:
     registered: bool = True  # a kubelet has taken it, or that cannot be ruled out
     reporting: bool | None = True  # its Lease is fresh. None if Leases could not be read
     reason: str = ""  # why it is not Ready
+    unready_since: int | None = field(default=None, compare=False)  # in Unix time, where that is known
     gpus: int | None = None  # how many it advertises. None if a snapshot does not say
     gpu_capacity: int = 0  # how many its device plugin has found, the failed ones too
     allocatable: dict[str, int] | None = None  # None in a snapshot that has too little to tell where pods fit

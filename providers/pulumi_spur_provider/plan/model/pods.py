@@ -57,6 +57,7 @@ class Pod:
     ephemeral_claims: tuple[str, ...] = ()  # namespace/name of those that are deleted with it
     is_volume_helper: bool = False  # the local-path provisioner started it, to make or erase a volume
     is_unschedulable: bool = False  # the scheduler has found no room for it, and is making none by preemption
+    unschedulable_since: int | None = None  # in Unix time, where that is known
 
     @property
     def needs(self) -> dict[str, int]:
