@@ -253,3 +253,22 @@ def test_mocks_know_a_fleets_reservations_and_time_limits():
         ],
     }
     assert resolved(lambda: pool(size=1, busy_nodes="wait").hostlist, fleet) == "g5"
+
+
+@pytest.mark.parametrize("is_referenced", [False, True])
+@pytest.mark.parametrize(("size", "hostlist"), [(0, ""), (2, "gpu[01-02]")])
+def test_a_pool_with_autoscale_and_repair_starts_at_its_least_size(is_referenced, size, hostlist):
+    def program():
+        cluster = spur.ScopedK0sCluster.get("c") if is_referenced else spur.ScopedK0sCluster("c", partition="services")
+        upkeep = {"autoscale": {"max": 6, "spare": 1}, "repair": {"after": "10m"}}
+        return spur.NodePool("p", cluster=cluster, partition="gpu", size=size, **upkeep).hostlist
+
+    mocks, found = spur.testing.Mocks(), []
+
+    @pulumi.runtime.test
+    def run():
+        pulumi.runtime.set_mocks(mocks)
+        return program().apply(found.append)
+
+    run()
+    assert (found, mocks.warnings) == ([hostlist], [])

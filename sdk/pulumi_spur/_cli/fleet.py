@@ -31,7 +31,7 @@ _NEEDS_A_PERSON = 3  # 1 is an error, and 2 a wrong command line
     type=values.seconds,
     default="30m",
     show_default=True,
-    help="How long after its term a loan counts as overdue.",
+    help="How long reconcile has for what is due, before that counts as overdue.",
 )
 @site_options
 def fleet(

@@ -12,6 +12,8 @@ from pulumi_spur_provider.plan.syntax import times
 from pulumi_spur_provider.plan.syntax.diagnostics import Diagnostic, Report
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
+from . import fleet_upkeep
+
 FORMAT = 1
 
 _KINDS = {BATCH: "batch", CONTROL_PLANE: "control plane", CLUSTER: "cluster", NOBODY: "nobody", UNKNOWN: "unknown"}
@@ -85,6 +87,7 @@ def _pool(entry: Entry, holdings: Holdings) -> Json:
             "size_now": entry.size,
             "next_change": change and {"time": _instant(change[0]), "size": change[1]},
         },
+        **fleet_upkeep.as_json(entry),
     }
 
 

@@ -13,11 +13,13 @@ from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 
 from .._review.model import holder_order
 from .._review.text import printable
+from . import fleet_upkeep
 
 Row = tuple[str, ...]
 
 _WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a hostlist is there to be pasted
 _JOBS_NAMED = 3
+_LABEL_WIDTH = 8
 
 
 def render(holdings: Holdings, selected: Collection[str] | None, checked: Report | None) -> str:
@@ -94,10 +96,11 @@ def _entry_lines(entry: Entry, nodes: list[Holding], now: int) -> list[str]:
     rows = [("has", f"{fold(names)} since {when}") for when, names in by_time.items()] or [("has", "no nodes")]
     rows += [("due", f"{fold(names)}: {reason}") for reason, names in by_reason.items()]
     if spec:
-        rows += _terms(entry, spec, now)
+        rows += [*_terms(entry, spec, now), *fleet_upkeep.rows(entry, now)]
     elif entry.holder.kind == "pool":
         rows.append(("terms", "not known, as another release of pulumi-spur wrote this entry"))
-    return [printable(str(entry.holder)), *(f"  {label:<8}  {printable(text)}" for label, text in rows)]
+    width = max(_LABEL_WIDTH, *(len(label) for label, _ in rows))
+    return [printable(str(entry.holder)), *(f"  {label:<{width}}  {printable(text)}" for label, text in rows)]
 
 
 def _terms(entry: Entry, spec: PoolSpec, now: int) -> Iterator[tuple[str, str]]:
@@ -109,7 +112,8 @@ def _terms(entry: Entry, spec: PoolSpec, now: int) -> Iterator[tuple[str, str]]:
     for window in spec.schedule:
         length = values.show_seconds(window.duration)
         yield "schedule", f"{count(window.size, 'node')} for {length} from {quote(window.start)}"
-    if spec.schedule or (entry.size != spec.size and not spec.until):
+    is_autoscaled = entry.upkeep and entry.upkeep.is_autoscaled  # then its size has a line among those of `autoscale`
+    if not is_autoscaled and (spec.schedule or (entry.size != spec.size and not spec.until)):
         yield "size", _size(entry, spec.timezone)
     if spec.allow_takeover is not True:
         yield "takeover", f"only by {', '.join(spec.allow_takeover)}" if spec.allow_takeover else "refused"

@@ -91,4 +91,5 @@ def observed(source: "Source", kubeconfig: str | None, *, must_reach: bool) -> "
             raise
         advice = "" if kubeconfig or isinstance(source, Snapshot) else " Pass --kubeconfig."
         return site(Unreachable(f"{str(error).rstrip('.')}.{advice}"))
-    return site(objects, cache(partial(workloads, view)), node_names=objects.node_names or SAME_NAMES)
+    node_names = objects.node_names or SAME_NAMES
+    return site(objects, cache(partial(workloads, view)), lambda: view.daemon_sets, node_names=node_names)

@@ -1,11 +1,12 @@
 """Who has each node, since when, why and until when. It needs no program: only Spur and the owner record."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Literal
 
 from ..choice import reasons
-from ..choice.facts import Due, PoolFacts
+from ..choice.facts import Due
 from ..model import fleet_summary, terms
 from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, Reason
 from ..model.observation import Observation
@@ -17,6 +18,8 @@ from ..specs.loans import Limits
 from ..specs.specs import MembershipSpec, PoolSpec
 from ..syntax import times
 from ..syntax.hostlist import natural
+from . import upkeep
+from .upkeep import Upkeep
 
 Stage = Literal["joining", "member", "leaving", "removing"]
 
@@ -35,6 +38,8 @@ class Entry:
     due: dict[str, Reason] = field(default_factory=dict)  # the nodes that an automatic reason gives back
     next_size: tuple[int, int | None] | None = None  # when its terms next change that, and to what
     due_back: int | None = None  # when it is to have no node. None if never
+    upkeep: Upkeep | None = None  # if it has `autoscale` or `repair`
+    next_least: tuple[int, int | None] | None = None  # under `autoscale`, when its terms next change its least size
 
     @property
     def pool_spec(self) -> PoolSpec | None:
@@ -108,8 +113,7 @@ def list_holdings(observed: Observation) -> Holdings:
 
 def due_at(when: int, token: str, spec: PoolSpec, observed: Observation) -> Due:
     """Return what the automatic reasons ask at this Unix time of the pool that has this entry in the owner record."""
-    as_a_round = replace(observed.as_an_admin, token=token, is_unattended=True)
-    return reasons.due(PoolFacts.on_record(token, spec, as_a_round, lambda: when))
+    return reasons.due(upkeep.facts_at(when, token, spec, observed))
 
 
 def _entry(token: str, observed: Observation) -> Entry:
@@ -117,16 +121,41 @@ def _entry(token: str, observed: Observation) -> Entry:
     holder, spec, now = observed.record.holders[token], observed.record.spec_of(token), observed.now
     if not isinstance(spec, PoolSpec):
         return Entry(token, holder, spec)
-    due = due_at(now, token, spec, observed)
+    state = _upkeep(token, spec, observed) if spec.autoscale or spec.repair else None
+    due = state.due if state else due_at(now, token, spec, observed)
     size = due.size_of(spec)
+    entry = Entry(token, holder, spec, size, due.nodes, upkeep=state)
     if not spec.has_terms:
-        return Entry(token, holder, spec, size, due.nodes)
-    later = ((when, terms.size_at(spec, when)) for when in islice(terms.boundaries(spec, now), _MOST_BOUNDARIES))
-    next_size = next((each for each in later if each[1] != size), None)
+        return entry
+    change = next((each for each in _later_sizes(spec, now) if each[1] != due.least_of(spec)), None)
+    if state and state.is_autoscaled:
+        forced = _next_forced_size(spec, size or 0, now)
+        return replace(entry, next_size=forced, next_least=change, due_back=terms.loan_end(spec, now))
     if size == 0:
-        due_back = min(now, times.moment(spec.until)) if spec.until else now
-        return Entry(token, holder, spec, size, due.nodes, next_size, due_back)
-    return Entry(token, holder, spec, size, due.nodes, next_size, terms.loan_end(spec, now))
+        return replace(entry, next_size=change, due_back=min(now, times.moment(spec.until)) if spec.until else now)
+    return replace(entry, next_size=change, due_back=terms.loan_end(spec, now))
+
+
+def _upkeep(token: str, spec: PoolSpec, observed: Observation) -> Upkeep:
+    """Return what `autoscale` and `repair` make of a pool. A member that still has time to join is not unhealthy."""
+    state, joining = upkeep.find(token, spec, observed), []
+    for name in state.faults:
+        since = observed.record.since.get((token, name))
+        is_new = since is not None and observed.now < since + spec.timeout
+        if is_new and _condition(name, observed) in ("never registered", "not Ready"):
+            joining.append(name)
+    return upkeep.without_joining(state, joining)
+
+
+def _later_sizes(spec: PoolSpec, now: int) -> Iterator[tuple[int, int | None]]:
+    """Yield each later time at which a window opens or closes or the loan ends, with the size that the terms give."""
+    return ((when, terms.size_at(spec, when)) for when in islice(terms.boundaries(spec, now), _MOST_BOUNDARIES))
+
+
+def _next_forced_size(spec: PoolSpec, size: int, now: int) -> tuple[int, int | None] | None:
+    """Return when the terms next change an autoscaled pool of this size, and to what. Only `until` can lower it."""
+    raised = next(((when, least) for when, least in _later_sizes(spec, now) if (least or 0) > size), None)
+    return raised or ((times.moment(spec.until), 0) if spec.until and size else None)
 
 
 def _holding(name: str, holder: str, entries: dict[str, Entry], observed: Observation) -> Holding:
@@ -158,11 +187,12 @@ def _with_stage(node: Holding, observed: Observation, *, is_enrolled: bool) -> H
     timeout = node.entry.spec.timeout if node.entry and node.entry.spec else _DEFAULT_TIMEOUT
     is_new = node.since is not None and observed.now < node.since + timeout
     is_starting = is_new and (has_not_joined or node.condition == "not Ready")
+    is_kept_by_pods = node.entry and node.entry.upkeep and node.name in node.entry.upkeep.kept_by_pods
 
     stage: Stage = "member"
     if node.name in details.removing and observed.now < details.removing_until.get(node.name, 0):
         stage = "removing"
-    elif _is_dropped(node.name, observed):
+    elif _is_dropped(node.name, observed) and not is_kept_by_pods:
         stage = "leaving"
     elif node.entry and (node.waits_for_jobs or has_not_joined or is_starting):
         stage = "joining"

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from ..choice.facts import Due
 from ..model import terms
+from ..model.changes import OF_UPKEEP
 from ..model.observation import Observation
 from ..model.owners import Holder
 from ..rules import preview
@@ -31,6 +33,8 @@ def find(entry: Entry, names: Sequence[str], observed: Observation, grace: int) 
     """Return what is due of a pool that holds these nodes. `grace` is the seconds that `reconcile` has for it."""
     if (spec := entry.pool_spec) is None:
         return None
+    if entry.upkeep:  # what `autoscale` and `repair` give back has its own check, and does not count toward a size
+        names = [name for name in names if name not in entry.upkeep.dropped or entry.size == 0]
     return _over_its_terms(entry, spec, names, observed, grace) or _named_by_reasons(
         entry, spec, names, observed, grace
     )
@@ -58,13 +62,19 @@ def _over_its_terms(
     """Return the loan of a pool whose terms give it fewer nodes than it has."""
     now = observed.now
     has_a_term = spec.has_terms or entry.size != spec.size
-    if not has_a_term or entry.size is None or len(names) <= entry.size:
+    is_autoscaled = entry.upkeep is not None and entry.upkeep.is_autoscaled  # then a term is only its least size
+    if not has_a_term or is_autoscaled or entry.size is None or len(names) <= entry.size:
         return None
     moments = [now - grace, *takewhile(lambda when: when <= now, terms.boundaries(spec, now - grace))]
-    sizes = [due_at(when, entry.token, spec, observed).size_of(spec) for when in moments]
+    sizes = [_most_allowed(due_at(when, entry.token, spec, observed), spec) for when in moments]
     is_overdue = all(size is not None and size < len(names) for size in sizes)
     state = f"has {count(len(names), 'node')} ({hosts(names)}), and {_why_too_many(spec, entry.size, now)}"
     return DueLoan(entry.holder, names, state, frozenset(names if entry.size == 0 else ()), is_overdue)
+
+
+def _most_allowed(due: Due, spec: PoolSpec) -> int | None:
+    """Return the most nodes that the terms allow. None is any number, as it is while `autoscale` sizes the pool."""
+    return due.least_of(spec) if due.size is None else None
 
 
 def _why_too_many(spec: PoolSpec, size: int, now: int) -> str:
@@ -77,7 +87,7 @@ def _named_by_reasons(
     entry: Entry, spec: PoolSpec, names: Sequence[str], observed: Observation, grace: int
 ) -> DueLoan | None:
     """Return the loan of a pool with nodes that an automatic reason gives back."""
-    due = [name for name in names if name in entry.due]
+    due = [name for name in names if name in entry.due and entry.due[name] not in OF_UPKEEP]
     if not due:
         return None
     due_before_the_grace = due_at(observed.now - grace, entry.token, spec, observed).nodes

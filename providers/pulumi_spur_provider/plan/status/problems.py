@@ -9,7 +9,7 @@ from ..model.observation import Observation
 from ..nodes import naming, node_objects, readiness
 from ..ownership import limits
 from ..syntax.diagnostics import Report, hosts, hosts_are, some
-from . import blockers, loans, stuck_nodes
+from . import blockers, loans, stuck_nodes, upkeep_problems
 from .holdings import Entry, Holding, Holdings
 
 
@@ -26,6 +26,7 @@ def find(holdings: Holdings, grace: int) -> Report:
             report.errors += [replace(each, severity="error") for each in limits.broken(holdings.limits, observed)]
     of_health = [error for error in report.errors if error.code in ("node-not-ready", "stuck-joining")]
     reported = {name for error in of_health for name in error.nodes}
+    reported.update(*(entry.upkeep.faults for entry in holdings.entries if entry.upkeep))
     readiness.check_workers([name for name in observed.fleet.cluster.workers if name not in reported], observed, report)
     return report
 
@@ -106,6 +107,8 @@ def _check_entry(
     blocked = blockers.of_nodes(going, observed)
     if loan:
         loans.report_on(loan, blocked, report)
+    if entry:
+        upkeep_problems.check(entry, observed, grace, report)
 
     by_trouble = defaultdict(list)
     for node in nodes:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..model.changes import OF_REPAIR, SPARE, UNHEALTHY
 from ..model.observation import Observation
 from ..nodes import readiness
 from ..rules.case import Blocker
@@ -33,9 +34,15 @@ def trouble_with(
     its_node = observed.node(node.name)
     if its_node and its_node.resetting and node.name in observed.fleet.enrolled:
         return _partly_wiped(blockers)
+    upkeep = node.entry.upkeep if node.entry else None
+    dropped_for = upkeep.dropped.get(node.name) if upkeep else None
+    if dropped_for == SPARE and not (its_node and its_node.cordoned):
+        return None  # its removal has not begun or was called off, and the next round takes it as a member again
+    if dropped_for in OF_REPAIR and observed.fleet.down(node.name):
+        return _replaced_and_down(counts_as_unhealthy=dropped_for == UNHEALTHY)
     if node.stage == "leaving":
         return _stuck_leaving(blockers, loan, is_updating=is_updating)
-    if node.is_starting:
+    if node.is_starting or (upkeep and node.name in upkeep.faults):  # `upkeep_problems` reports what repair has in hand
         return None
     stuck = _stuck_joining(node, observed) if node.stage == "joining" else None
     return stuck or _not_working(node, observed)
@@ -46,6 +53,13 @@ def _partly_wiped(blockers: Sequence[Blocker]) -> Trouble:
     if not blockers:
         return Trouble("partly-wiped", why, _RUN_UP)
     return Trouble("partly-wiped", f"{why} It cannot go on: {causes(blockers)}.", fix(blockers))
+
+
+def _replaced_and_down(*, counts_as_unhealthy: bool) -> Trouble:
+    why = "it was replaced, and cannot be wiped and given back while it is down."
+    if counts_as_unhealthy:
+        why += " Until then it counts toward max_unhealthy."
+    return Trouble("stuck-leaving", why, "Mend it or, if it is dead for good, list it in write_off.")
 
 
 def _stuck_leaving(blockers: Sequence[Blocker], loan: DueLoan | None, *, is_updating: bool) -> Trouble | None:
