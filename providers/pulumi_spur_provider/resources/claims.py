@@ -24,6 +24,7 @@ from ..plan.model.observation import Observation, Unmanaged
 from ..plan.selection import selection
 from ..plan.specs import inputs
 from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection
+from ..plan.status import headroom
 from ..plan.syntax.diagnostics import Report, quote, some
 from ..run.update import Planned
 from ..spur.controller import within
@@ -218,6 +219,7 @@ class ClaimProvider(Provider, Generic[C]):
             cluster_claim = claim if isinstance(claim, ClusterClaim) else cluster_in(news)
             record = observed.record if observed.seen else None
             summary = summarize_fleet(observed.fleet, record, cluster_claim.spec.zone_label, _rack_labels(observed))
+            summary = summary.model_copy(update={"headroom": headroom.of_program(cluster_claim, observed)})
             self.session.fleet_summary = summary.dump()
         return self.session.fleet_summary
 

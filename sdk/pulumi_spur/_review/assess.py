@@ -12,7 +12,7 @@ from pulumi_spur_provider.plan.selection import sizing
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
-from . import findings
+from . import findings, reach
 from .model import Balance, Effect, Node, Partition, Resource, Review, holders_with_wipes
 from .pods import changed_pods
 from .preview import Preview
@@ -35,6 +35,7 @@ def assess(preview: Preview) -> Review:
     reported = findings.reported_in(preview)
     nodes = _nodes(found, fleet_summary, members, takeover=any(each.code == "takeover" for each in reported))
     planned = planned_claims(found)
+    reaches = dict(reach.of_edits(found, nodes, fleet_summary.headroom if fleet_summary else None))
     return Review(
         resources=_resources(found, nodes),
         nodes=nodes,
@@ -43,11 +44,12 @@ def assess(preview: Preview) -> Review:
         jobs=_jobs_on_changing_nodes(planned, nodes),
         zones=_balance(nodes, claims),
         pods=changed_pods(preview),
-        findings=(*reported, *findings.added_by_review(found, nodes, reported, fleet_summary)),
+        findings=(*reaches.values(), *reported, *findings.added_by_review(found, nodes, reported, fleet_summary)),
         operations=preview.operations,
         loans=_loans(planned),
         busy=fleet_summary.busy if fleet_summary else frozenset(),
         racks=_racks(nodes, claims, fleet_summary),
+        reaches=tuple(reaches),
     )
 
 

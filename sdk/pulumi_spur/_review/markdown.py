@@ -7,12 +7,26 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
+from pulumi_spur_provider.plan.model import changes
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax import times, values
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 
-from .model import ALARMING, DESTRUCTIVE, EFFECTS, EVICTIONS, WAITING_JOBS, Action, Balance, Finding, Node, Pod, Review
+from .model import (
+    ALARMING,
+    DESTRUCTIVE,
+    EFFECTS,
+    EVICTIONS,
+    UPKEEP,
+    WAITING_JOBS,
+    Action,
+    Balance,
+    Finding,
+    Node,
+    Pod,
+    Review,
+)
 from .text import printable, shortened
 
 T = TypeVar("T")
@@ -25,6 +39,14 @@ _HEADLINE_WIDTHS = 16  # the list of wiped nodes may be this many times as long 
 _INERT = str.maketrans("`|", "'¦")
 _PLAIN_REASON = re.compile("[a-z0-9 ,-]{0,80}")  # any other is set as code
 _PLAINLY_AUTOMATIC = ("expired", "scheduled")  # reasons that need no "(automatic)"
+_REASONS_OF_UPKEEP = {
+    changes.DEMAND: "Pending pods need room",
+    changes.SPARES_WANTED: "too few empty nodes for `spare`",
+    changes.SPARE: "spare for longer than `hold`",
+    changes.REPLACEMENT: "replaces an unhealthy or drained node",
+    changes.UNHEALTHY: "unhealthy, and replaced",
+    changes.DRAINED: "drained by an admin, and replaced",
+}
 
 _ALARMS: dict[tuple[str, Action], str] = {
     ("cluster", "delete"): "is **deleted**, with any member that is not in the state, which a preview cannot name.",
@@ -70,6 +92,7 @@ class _Comment:
         for each in self.first([each for each in review.resources if each.action in _REMARKS]):
             yield f"{each.kind.title()} {self.code(each.name)} {_REMARKS[each.action]}"
         yield from self.table("Capacity for batch jobs", "Partition | CPUs | GPUs", self.capacity())
+        yield from self.section("Autoscale and repair", UPKEEP)
         yield from self.section("Waiting jobs", WAITING_JOBS)
         yield from self.table("Batch jobs on these nodes", "Job | Name | User | Nodes", self.jobs())
         yield from self.table("Balance over zones", "Held by | Nodes in each zone", self.balance())
@@ -89,7 +112,8 @@ class _Comment:
 
     def other_findings(self) -> Iterator[str]:
         """Yield the warnings and the notes that no other part of the comment shows."""
-        others = [each for each in self.review.findings if each.code not in {*EVICTIONS, *WAITING_JOBS, *ALARMING}]
+        shown = {*EVICTIONS, *WAITING_JOBS, *UPKEEP, *ALARMING}
+        others = [each for each in self.review.findings if each.code not in shown]
         for title, severity in (("Warnings", "warning"), ("Notes", "note")):
             if texts := [each.text for each in others if each.severity == severity]:
                 yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
@@ -147,6 +171,8 @@ class _Comment:
             return f"expired on {_when(giver.until, giver)}"
         if reason == "scheduled" and giver and giver.schedule:
             return f"scheduled: {self.schedule(giver)}"
+        if reason in _REASONS_OF_UPKEEP:
+            return _REASONS_OF_UPKEEP[reason]
         return reason if _PLAIN_REASON.fullmatch(reason) else self.code(reason)
 
     def is_created(self, holder: str) -> bool:
@@ -166,7 +192,8 @@ class _Comment:
             f"{each.size:,} from {self.code(each.start)} for {values.show_seconds(each.duration)}"
             for each in self.first(spec.schedule)
         )
-        return f"{' and '.join(windows)} in {self.code(spec.timezone)}, else {spec.size or 0:,}"
+        least = "at least " if spec.autoscale else ""
+        return f"{least}{' and '.join(windows)} in {self.code(spec.timezone)}, else {spec.size or 0:,}"
 
     def capacity(self) -> Iterator[Sequence[str]]:
         for each in self.first(self.review.partitions):

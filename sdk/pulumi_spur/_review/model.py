@@ -26,6 +26,11 @@ DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
 EVICTION_VERDICTS = {"pods-pending", "pods-rescheduled", "no-evictions", "evictions-unchecked"}
 EVICTIONS = EVICTION_VERDICTS | {"pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost", "slow-pods"}
 WAITING_JOBS = {"jobs-blocked", "queue-unchecked"}
+UPKEEP = {  # the findings on `autoscale` and `repair`
+    *("autoscale-reach", "repair-reach", "next-round"),
+    *("demand", "grew-for", "room-on-its-way", "left-to-another-pool", "pod-grows-nothing", "autoscale-held-back"),
+    *("spare-nodes", "node-kept", "node-unhealthy", "repair-held-back", "repair-needs-a-person", "repair-queued"),
+}
 ALARMING = {  # the findings that a comment leads with, and their titles there
     "retained-pool": "Will be refused",
     "removal-unconfirmed": "May be wiped",
@@ -36,6 +41,7 @@ _UNSETTLED = {
     "node-leaving": "leaving",
     "removal-unconfirmed": "dropped, and may be wiped",
     "node-not-ready": "not Ready",
+    "node-unhealthy": "unhealthy",
     "node-down": "down",
     "control-plane-down": "down",
 }
@@ -43,6 +49,7 @@ _CONSEQUENCES = {  # the findings that are added to the headline
     "retained-pool": "a retained pool will refuse this",
     "pods-pending": "some pods find no room",
     "jobs-blocked": "some waiting jobs no longer fit",
+    **dict.fromkeys(("autoscale-reach", "repair-reach"), "a pool may take more nodes by itself"),
 }
 
 
@@ -132,6 +139,18 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """The most that an input lets a pool hold: with `autoscale` in all, and with `repair` beyond its size."""
+
+    pool: str
+    input: Literal["autoscale", "repair"]
+    nodes: int | None  # within the fleet and the limits, if the preview shows them. None is any number
+    gpus: int | None  # None if it does not show them
+    nodes_by_inputs: int | None  # whatever the fleet and the limits are
+    limited_by: str | None  # "fleet" or the code of a limit, if that allows fewer nodes than the inputs do
+
+
+@dataclass(frozen=True)
 class Review:
     """All that a reviewer is told about one preview."""
 
@@ -147,6 +166,7 @@ class Review:
     loans: tuple[PoolSpec, ...] = ()  # the changed pools that have a reason or terms
     busy: frozenset[str] = frozenset()  # those of `nodes` that run batch jobs
     racks: dict[str, dict[str, tuple[Node, ...]]] = field(default_factory=dict)  # by each label that a pool packs by
+    reaches: tuple[Reach, ...] = ()  # of the pools that this update lets take more by themselves
 
     @cached_property
     def changes(self) -> dict[Effect, list[Node]]:
@@ -198,7 +218,7 @@ class Review:
         if self.errors:
             return "The preview failed"
         parts = self._main_events() or self._without_changes()
-        parts += [words for code, words in _CONSEQUENCES.items() if code in self.codes]
+        parts += dict.fromkeys(words for code, words in _CONSEQUENCES.items() if code in self.codes)
         line = "; ".join(parts)
         return line[0].upper() + line[1:]
 

@@ -23,6 +23,7 @@ def render(review: Review) -> str:
         "nodes": [asdict(node) for nodes in review.changes.values() for node in nodes],
         "partitions": [_partition(each) for each in review.partitions],
         "loans": [_loan(spec) for spec in review.loans],
+        "reach": [asdict(each) for each in review.reaches],
         "jobs": [asdict(job) | {"nodes": sorted(job.nodes, key=natural)} for job in review.jobs],
         "zones": [asdict(balance) for balance in review.zones],
         "pods": [asdict(pod) for pod in review.pods],

@@ -33,6 +33,25 @@ class Capacity(Part):
     gpus: int = 0
 
 
+class MachineKind(Part):
+    """Machines that have as many GPUs, and are in the same partitions."""
+
+    nodes: Names
+    gpus: int
+    partitions: tuple[str, ...]
+
+
+class Headroom(Part):
+    """What bounds the pools that have `autoscale` or `repair`: the fleet, and the limits after the update."""
+
+    kinds: tuple[MachineKind, ...]  # the whole fleet
+    matches: dict[str, Names]  # by the pool's name
+    floors: dict[str, int]  # in nodes, if all of the partition is healthy
+    in_our_pools: Names  # before the update
+    most_nodes: int | None  # these two are the stack's limit
+    most_gpus: int | None
+
+
 class FleetSummary(Document):
     """The fleet before an update. A changed claim carries it, so that a review needs only the preview."""
 
@@ -40,6 +59,7 @@ class FleetSummary(Document):
     batch: dict[str, Capacity]  # what each partition has for batch jobs
     busy: Names = frozenset()
     racks: dict[str, dict[str, Names]] = {}  # by each label that a pool packs by, then by its value
+    headroom: Headroom | None = None  # only if a pool of the program has `autoscale` or `repair`
 
 
 def summarize_fleet(
