@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from pulumi_spur_provider.plan.model import changes
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax import times, values
@@ -19,6 +18,7 @@ from .model import (
     EFFECTS,
     EVICTIONS,
     UPKEEP,
+    UPKEEP_REASONS,
     WAITING_JOBS,
     Action,
     Balance,
@@ -39,14 +39,6 @@ _HEADLINE_WIDTHS = 16  # the list of wiped nodes may be this many times as long 
 _INERT = str.maketrans("`|", "'¦")
 _PLAIN_REASON = re.compile("[a-z0-9 ,-]{0,80}")  # any other is set as code
 _PLAINLY_AUTOMATIC = ("expired", "scheduled")  # reasons that need no "(automatic)"
-_REASONS_OF_UPKEEP = {
-    changes.DEMAND: "Pending pods need room",
-    changes.SPARES_WANTED: "too few empty nodes for `spare`",
-    changes.SPARE: "spare for longer than `hold`",
-    changes.REPLACEMENT: "replaces an unhealthy or drained node",
-    changes.UNHEALTHY: "unhealthy, and replaced",
-    changes.DRAINED: "drained by an admin, and replaced",
-}
 
 _ALARMS: dict[tuple[str, Action], str] = {
     ("cluster", "delete"): "is **deleted**, with any member that is not in the state, which a preview cannot name.",
@@ -171,8 +163,8 @@ class _Comment:
             return f"expired on {_when(giver.until, giver)}"
         if reason == "scheduled" and giver and giver.schedule:
             return f"scheduled: {self.schedule(giver)}"
-        if reason in _REASONS_OF_UPKEEP:
-            return _REASONS_OF_UPKEEP[reason]
+        if reason in UPKEEP_REASONS:
+            return UPKEEP_REASONS[reason]
         return reason if _PLAIN_REASON.fullmatch(reason) else self.code(reason)
 
     def is_created(self, holder: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from pulumi_spur_provider.plan.model import changes
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, Cause, pool_holder
 from pulumi_spur_provider.plan.model.fleet import Job
 from pulumi_spur_provider.plan.model.fleet_summary import Capacity
@@ -30,6 +31,14 @@ UPKEEP = {  # the findings on `autoscale` and `repair`
     *("autoscale-reach", "repair-reach", "next-round"),
     *("demand", "grew-for", "room-on-its-way", "left-to-another-pool", "pod-grows-nothing", "autoscale-held-back"),
     *("spare-nodes", "node-kept", "node-unhealthy", "repair-held-back", "repair-needs-a-person", "repair-queued"),
+}
+UPKEEP_REASONS = {  # the reasons of their steps, as a comment has them
+    changes.DEMAND: "Pending pods need room",
+    changes.SPARES_WANTED: "too few empty nodes for `spare`",
+    changes.SPARE: "spare for longer than `hold`",
+    changes.REPLACEMENT: "replaces an unhealthy or drained node",
+    changes.UNHEALTHY: "unhealthy, and replaced",
+    changes.DRAINED: "drained by an admin, and replaced",
 }
 ALARMING = {  # the findings that a comment leads with, and their titles there
     "retained-pool": "Will be refused",
