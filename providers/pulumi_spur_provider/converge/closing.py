@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..errors import KubernetesError, SpurError
-from ..kubernetes import nodes, storage
+from ..kubernetes import nodes, record, storage
 from ..kubernetes.api import Api
 from ..kubernetes.reader import Reader
 from ..kubernetes.storage import StorageReader
@@ -103,7 +103,7 @@ def close_all(task: Task[Claim], fleet: Fleet, resets: bool) -> tuple[Observatio
     In a cluster with no local or CSI volume nothing else is read, and the observation is None.
     """
     reader = Reader(task.api) if task.api else None
-    if reader is None or not any(volume.path or volume.is_csi for volume in reader.volumes):
+    if reader is None or not _may_hold_volumes(task, reader):
         return None, LastVolumes([], [], frozenset())
     pods = _ClosingPods(task)
     with task.allowing(task.claim.spec.removal.drain_timeout):
@@ -120,6 +120,13 @@ def close_all(task: Task[Claim], fleet: Fleet, resets: bool) -> tuple[Observatio
                 task.progress(f"waiting for the volumes of {hosts(found.detaching)} to be detached")
             task.pause(_TEARDOWN_POLL_SECONDS)
             observed = task.observe(fleet)
+
+
+def _may_hold_volumes(task: Task[Claim], reader: Reader) -> bool:
+    """Return whether the cluster has a local or CSI volume, or a write-off has put one on record."""
+    if any(volume.path or volume.is_csi for volume in reader.volumes):
+        return True
+    return task.api is not None and any(each.volumes for each in record.read(task.api).details.write_offs.values())
 
 
 class _ClosingPods:

@@ -13,7 +13,7 @@ from ..plan.model.owners import OwnerRecord
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts
 from ..spur.abilities import AskedAbilities
-from . import joining, members, teardown
+from . import joining, members, teardown, write_offs
 from .task import Task
 
 _NEW_API_SECONDS = 120  # for a given kubeconfig, which after a rebuild may name a machine that serves no API
@@ -192,6 +192,7 @@ def _record_with_cluster(task: Task[ClusterClaim], observed: Observation, *, sta
         if why := members.describe_broken_limits(task, observed):
             raise SpurError(f"{why} Nothing was changed.")
     abandoned = {name: policy for name, policy in record.details.abandoned.items() if name in enrolled}
+    record = write_offs.without_old_loans(record, observed)
     record = record.with_details(abandoned=abandoned, limits=claim.limits.as_recorded())
     record = record.with_holder(token, holder, claim.details(observed.update)).dated(
         token, observed.record, lambda: observed.now

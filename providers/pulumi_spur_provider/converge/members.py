@@ -13,7 +13,7 @@ from ..plan.ownership import limits, record_size
 from ..plan.rules import cordons
 from ..plan.rules.authority import SUPERSEDED
 from ..plan.syntax.diagnostics import hosts_are, some
-from . import closing, joining, old_cordons
+from . import closing, joining, old_cordons, write_offs
 from .task import Task
 
 
@@ -29,6 +29,7 @@ def record_entry(claim: Claim, observed: Observation) -> Holder:
 def record_with_claim(claim: Claim, observed: Observation) -> OwnerRecord:
     """Return the owner record with this claim's entry, and with the cluster's limits if the claim speaks for it."""
     record = observed.record.with_holder(observed.token, record_entry(claim, observed), claim.details(observed.update))
+    record = write_offs.without_old_loans(record, observed)
     record = record.dated(observed.token, observed.record, lambda: observed.now)
     return record.with_details(limits=claim.limits.as_recorded()) if claim.speaks_for_cluster else record
 
@@ -71,6 +72,7 @@ def enrol_and_tidy(
     `adopted` nodes were in the cluster already, and are not waited for. Dropped nodes are left to `giving_back`.
     """
     claim = task.claim
+    write_offs.apply(task, observed)
     staying = claim.releasing.keys() - claim.effects.wipe - cordons.waiting_for_pods(claim)
     old_cordons.lift(task, staying, observed)
     partly_reset = {name for name in claim.owned if (node := observed.node(name)) and node.resetting}

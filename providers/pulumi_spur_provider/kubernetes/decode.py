@@ -43,6 +43,7 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         kubelet=node_objects.kubelet(lease, heartbeat_age, made_and_unused=made_and_unused),
         registered=reported or lease not in ("absent", "forbidden"),
         reporting=node_objects.is_reporting(lease, heartbeat_age),
+        leases_were_read=lease not in ("forbidden", "unreadable"),
         reason=_why_not_ready(ready),
         gpus=allocatable.get(labels.GPU_RESOURCE, 0),
         gpu_capacity=amount(labels.GPU_RESOURCE, (status.get("capacity") or {}).get(labels.GPU_RESOURCE, "0")),

@@ -68,7 +68,9 @@ def _state(holding: Holding, observed: Observation) -> str:
     node, k0s = observed.fleet.nodes.get(holding.name), observed.fleet.cluster.components.get(holding.name)
     state, reason = (node.unfit or (node.state, "")) if node else ("missing", "")
     trouble = ""
-    if k0s and k0s.state != "active":
+    if holding.stage == "written off":
+        trouble = "written off"
+    elif k0s and k0s.state != "active":
         trouble = f"k0s {k0s.state}"
     elif k0s and holding.condition not in (None, "Ready"):
         trouble = str(holding.condition)

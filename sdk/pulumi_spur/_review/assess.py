@@ -24,6 +24,7 @@ _EFFECTS: dict[Action, Effect] = {
     "hand over": "move",
     "wipe": "wipe",
     "defer": "wipe-later",
+    "write off": "write-off",
 }
 
 

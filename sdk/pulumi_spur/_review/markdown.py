@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
+from pulumi_spur_provider.plan.model.changes import (
+    BATCH,
+    CLUSTER,
+    CONTROL_PLANE,
+    NOBODY,
+    UNKNOWN,
+    WRITTEN_OFF,
+    pool_holder,
+)
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax import times, values
 from pulumi_spur_provider.plan.syntax.hostlist import fold
@@ -218,7 +226,7 @@ class _Comment:
             yield "\n".join(f"| {line} |" for line in (header, rule, *lines))
 
     def holder(self, holder: str) -> str:
-        if holder in (BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN):
+        if holder in (BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, WRITTEN_OFF):
             return holder
         return pool_holder(self.code(holder.removeprefix(pool_holder(""))))
 

@@ -11,18 +11,19 @@ from pulumi_spur_provider.plan.model.fleet_summary import Capacity
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax.diagnostics import Severity, count
 
-Effect = Literal["wipe", "wipe-later", "stop", "join", "move"]
+Effect = Literal["wipe", "wipe-later", "write-off", "stop", "join", "move"]
 Action = Literal["create", "update", "retry", "rebuild", "delete", "forget", "unknown"]
 PodChange = Literal["added", "removed", "moved", "restarted"]
 
 EFFECTS: dict[Effect, str] = {  # the gravest first
     "wipe": "wiped",
     "wipe-later": "leaving, wiped by a later update",
+    "write-off": "written off",
     "stop": "taken down without a wipe",
     "join": "taken from batch",
     "move": "reassigned without a wipe",
 }
-DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "stop")
+DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "write-off", "stop")
 EVICTION_VERDICTS = {"pods-pending", "pods-rescheduled", "no-evictions", "evictions-unchecked"}
 EVICTIONS = EVICTION_VERDICTS | {"pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost", "slow-pods"}
 WAITING_JOBS = {"jobs-blocked", "queue-unchecked"}

@@ -17,6 +17,7 @@ SQUARE = 11
 _MARKS: dict[Effect, tuple[str, str]] = {
     "wipe": ("#cf222e", "M3 3l5 5m0-5l-5 5"),
     "wipe-later": ("#bc4c00", "M5.5 2.5v3.5m0 2.5v.1"),
+    "write-off": ("#59636e", "M3 8l5-5"),
     "stop": ("#8250df", "M2.5 5.5h6"),
     "join": ("#1a7f37", "M2.5 5.5h6m-3-3v6"),
     "move": ("#0969da", "M4 2.5l3.5 3l-3.5 3"),

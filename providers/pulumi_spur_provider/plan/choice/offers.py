@@ -10,7 +10,7 @@ class Offers:
     givers: dict[str, str] = field(default_factory=dict)  # each node, to the token that has it on record
     deleted: tuple[str, ...] = ()  # the tokens of this stack's pools that the program no longer declares
     automatic: frozenset[str] = frozenset()  # the nodes that a pool drops with no edit
-    tied: frozenset[str] = frozenset()  # those of them that a local volume keeps from moving
+    tied: frozenset[str] = frozenset()  # those that never move: they are written off, or a volume keeps them
 
     def is_of_a_deleted_pool(self, name: str) -> bool:
         """Return whether the node is offered only because its pool is absent from the program."""

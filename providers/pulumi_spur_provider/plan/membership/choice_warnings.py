@@ -68,7 +68,8 @@ def _check_all_matches(
         if name in named or refusal.busy or (_is_still_ours(name, pool) and name not in taken_by_others())
         if name not in pool.due.nodes
     }
-    if needed or not choice.members:
+    is_empty_for_no_reason = not choice.members and not spec.write_off  # its only nodes may have died
+    if needed or is_empty_for_no_reason:
         why = explain(needed or refusals) or "all of them are excluded"
         summary = f"cannot take what matches {spec.in_words}: {why}."
         fix = f"Exclude those, or {advice(refusals)}." if not needed or can_be_had(refusals) else "Exclude those."

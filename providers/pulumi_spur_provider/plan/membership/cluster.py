@@ -156,10 +156,14 @@ def _with_control_plane(claim: ClusterClaim, observed: Observation, report: Repo
 
 
 def _abandoned_nodes(members: Mapping[str, Member], observed: Observation) -> dict[str, Member]:
-    """Return the nodes that deleted pools could not remove, as dropped members of the cluster."""
+    """Return the nodes that deleted pools could not remove, as dropped members of the cluster.
+
+    One that is written off is left to itself until it comes back.
+    """
     record, machines = observed.record, observed.fleet.machines
     return {
         name: Member(machine=machines.get(name, Machine()), dropped_for="pool deleted", cause="automatic")
         for name in record.abandoned & observed.fleet.enrolled
         if name not in members and record.owners.get(name) in (None, observed.token)
+        if record.owners.get(name) or not observed.is_written_off(name)
     }

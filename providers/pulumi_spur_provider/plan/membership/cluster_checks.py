@@ -13,7 +13,7 @@ from ..specs.loans import NO_LIMITS
 from ..specs.specs import ClusterSpec
 from ..syntax import labels
 from ..syntax.diagnostics import Report, hint, hosts, hosts_are, quote
-from . import control_plane
+from . import control_plane, write_offs
 from .growth import STARTED_ALONE
 from .kubeconfig_advice import HOW_TO_GET_ACCESS
 
@@ -21,7 +21,8 @@ from .kubeconfig_advice import HOW_TO_GET_ACCESS
 def check_inputs(
     spec: ClusterSpec, ours: ClusterClaim | None, machines: Mapping[str, Machine], observed: Observation, report: Report
 ) -> None:
-    """Refuse a new or edited selection, `zone_label` or floor that matches nothing in the fleet."""
+    """Refuse a bad `write_off`, and a new or edited selection, `zone_label` or floor that matches nothing."""
+    write_offs.check(spec, ours, observed, report)
     selection.check(spec, ours.spec if ours else None, machines, report)
     if spec.zone_label and spec.zone_label != (ours.spec.zone_label if ours else None):
         keys = {key for machine in machines.values() for key in machine.labels}

@@ -12,7 +12,7 @@ from ..nodes import coredns, node_objects, readiness
 from ..rules import preview
 from ..scheduling import evictions
 from ..syntax.diagnostics import Report, hosts_are
-from . import deletions, drift, fates, growth, reservations, revisions, steps, waiting_jobs
+from . import deletions, drift, fates, growth, reservations, revisions, steps, waiting_jobs, write_offs
 
 C = TypeVar("C", bound=Claim)
 
@@ -32,10 +32,11 @@ def draft(
     """Give the claim its steps, and check them. `earlier` are the program's claims before it."""
     of_removals, of_growth = Report(), Report()
     arrivals, unlabellings = steps.arrivals(claim, before, observed), steps.unlabellings(claim, dropped, before)
-    known_steps = [*arrivals, *unlabellings]
+    written_off, others = write_offs.divide(claim, before, observed)
+    known_steps = [*arrivals, *unlabellings, *write_offs.steps(claim, written_off, observed)]
     given = claim.effects.changes
     # What becomes of a dropped node depends on the nodes that are added, so those steps come first.
-    claim = claim.with_effects(changes=given + changes.grouped(known_steps))
+    claim = claim.with_effects(changes=given + changes.grouped(known_steps)).model_copy(update={"releasing": others})
     releasing, blockers = fates.decide(claim, before, earlier, observed, of_removals)
     claim = claim.model_copy(update={"releasing": releasing})
     departures = steps.departures(claim, before, blockers, observed)
@@ -44,6 +45,8 @@ def draft(
     if before is not None:
         by_edit = [name for name, each in claim.releasing.items() if name in before.members and each.cause == "edit"]
         preview.check_limit(by_edit, len(before.members), claim.spec.removal, of_removals)
+    claim = claim.model_copy(update={"releasing": releasing | written_off})
+    write_offs.warn(claim, observed, of_removals)
     claim = growth.with_allowance(claim, earlier, observed)
     growth.check(claim, before, earlier, observed, of_growth)
     return Draft(claim, of_removals, of_growth)

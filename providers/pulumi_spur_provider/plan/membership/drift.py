@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from ..model.changes import nodes_of
 from ..model.claims import Claim, ClusterClaim, PoolClaim
 from ..model.observation import Observation
-from ..nodes import node_objects
+from ..nodes import node_objects, write_offs
 from ..rules import cordons
 from ..syntax.diagnostics import hosts
 from ..syntax.node_names import SAME_NAMES
@@ -60,6 +60,7 @@ def _drift_of_nodes(claim: Claim, before: Claim, observed: Observation) -> Itera
     their_nodes = set(map(observed.node_names.of, coming_or_going))
     yield from _in_words(edit for edit in node_objects.changes(last, observed) if edit.name not in their_nodes)
     yield from _in_words(cordons.for_waiting_nodes(claim, observed))
+    yield from _in_words(write_offs.cordons(claim, observed))
 
 
 def _was_offered(name: str, before: Claim) -> bool:
@@ -79,9 +80,15 @@ def _wrong_in_record(claim: Claim, observed: Observation) -> str | None:
         return f"is out of date for this {expected.kind}"
     if isinstance(claim, ClusterClaim):
         record = observed.record
-        if record.cluster != observed.token or record.abandoned - holder.nodes:
+        awaited = [name for name in record.abandoned - holder.nodes if not _is_left_to_itself(name, observed)]
+        if record.cluster != observed.token or awaited:
             return "is out of date for this cluster"
     return _wrong_settings_in_record(claim, observed) if claim.speaks_for_cluster else None
+
+
+def _is_left_to_itself(name: str, observed: Observation) -> bool:
+    """Return whether this abandoned node is written off, so that the cluster has nothing to do for it."""
+    return name in observed.fleet.enrolled and observed.is_written_off(name)
 
 
 def _wrong_settings_in_record(claim: Claim, observed: Observation) -> str | None:

@@ -90,10 +90,13 @@ def _why(member: Member, blockers: Sequence[Blocker]) -> str:
     """Return why a dropped node is still there. It completes "gpu01 is leaving: "."""
     if preview.is_deferred(blockers):
         return str(blockers[0])
+    causes = ", and ".join(each.cause for each in blockers)
+    if member.was_written_off:
+        return f"it was written off and has come back, but {causes}. {blockers[0].fix}".strip()
     if member.inherited:
         why_due = "its pool was deleted, and"
     elif member.dropped_for in OF_TERMS:
         why_due = "its time is up, but"
     else:
         why_due = f"it is due back ({member.dropped_for}), but"
-    return f"{why_due} {', and '.join(each.cause for each in blockers)}. It goes once that is no longer so."
+    return f"{why_due} {causes}. It goes once that is no longer so."

@@ -13,8 +13,9 @@ CONTROL_PLANE = "control plane"
 CLUSTER = "cluster"
 NOBODY = "nobody's member"
 UNKNOWN = "member"  # the owner record could not be read
+WRITTEN_OFF = "written off"  # it is dead for good, and only waits in the owner record. This is also a step's reason
 
-Action = Literal["enrol", "relabel", "hand over", "wipe", "defer"]
+Action = Literal["enrol", "relabel", "hand over", "wipe", "defer", "write off"]
 
 Cause = Literal["edit", "automatic"]
 """Who asked for a step: a person who changed the program, or nobody. A step keeps its cause until it is done."""

@@ -36,6 +36,8 @@ class Member(Part):
     dropped_for: Reason = "reselected"
     fault: str = ""  # what was wrong with it, if it was dropped as unhealthy
     taker: str | None = None  # the holder that asks for it now
+    is_written_off: bool = False  # it is dropped, listed in `write_off` and still dead
+    was_written_off: bool = False  # it has been so since it was dropped
 
     @property
     def inherited(self) -> bool:
@@ -46,9 +48,10 @@ class Member(Part):
     def waits_if_blocked(self) -> bool:
         """Whether a blocker only delays this dropped node's removal, and fails no update.
 
-        That is so for an automatic step. It is also so when an edit only made a term fall due sooner.
+        That is so for an automatic step. It is also so when an edit only made a term fall due sooner, and for a
+        node that was written off, as nobody chooses when that comes back.
         """
-        return self.cause == "automatic" or self.dropped_for in OF_TERMS
+        return self.cause == "automatic" or self.dropped_for in OF_TERMS or self.was_written_off
 
     def but(self, **changes: Any) -> "Member":
         """Return a copy with these fields changed."""
@@ -78,6 +81,7 @@ class Allowance(Part):
     """The room that an update makes under the limits, by the nodes that it gives back."""
 
     returning: Names = frozenset()
+    written_off: Names = frozenset()  # these make room under a stack's limit, and none under a floor
     # These two are from the time of the plan, as some nodes may have gone by the time that others are taken.
     lent: dict[str, int] = {}  # of each partition that has a floor
     held: dict[str, int] = {}  # the nodes and GPUs of the stack's pools
@@ -116,14 +120,19 @@ class Effects(Part):
         """The nodes whose wipe is known to be still to do."""
         return nodes_of((change for change in self.changes if change.reason != "unfinished"), "wipe")
 
+    @property
+    def write_offs(self) -> frozenset[str]:
+        """The dead nodes whose volumes it puts on record, and whose Nodes it deletes."""
+        return nodes_of(self.changes, "write off")
+
     def blocked_by(self, *codes: str) -> frozenset[str]:
         """Return the nodes that are deferred for one of these causes."""
         return nodes_of((change for change in self.changes if not set(codes).isdisjoint(change.blockers)), "defer")
 
     @property
     def has_work(self) -> bool:
-        """Whether it enrols, wipes or repairs anything."""
-        return bool(self.enrol or self.due or self.repairs)
+        """Whether it enrols, wipes, writes off or repairs anything."""
+        return bool(self.enrol or self.due or self.write_offs or self.repairs)
 
 
 class Claim(Document):
@@ -175,8 +184,9 @@ class Claim(Document):
 
     @property
     def shown(self) -> dict[str, Member]:
-        """The members once this revision is applied, with the dropped ones that cannot leave yet."""
-        everyone = self.members | {name: member for name, member in self.releasing.items() if member.state == "leaving"}
+        """The members once this revision is applied, with the dropped ones that cannot leave yet and may still work."""
+        leaving = {name: each for name, each in self.releasing.items() if each.state == "leaving"}
+        everyone = self.members | {name: member for name, member in leaving.items() if not member.is_written_off}
         return {name: everyone[name] for name in sorted(everyone, key=natural)}
 
     @property

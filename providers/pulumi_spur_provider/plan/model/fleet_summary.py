@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..specs.inputs import Names
-from .changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, pool_holder
+from .changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, WRITTEN_OFF, pool_holder
 from .fleet import Fleet, Machine
 from .owners import OwnerRecord
 from .stored import Document, Part
@@ -51,7 +51,8 @@ def summarize_fleet(
     for name, holder in holders(fleet, record).items():
         machine = fleet.nodes[name].machine if name in fleet.nodes else None
         zone = machine.zone(zone_label) if machine else None
-        zones[zone or ""][holder].append(name)
+        is_written_off = record is not None and name in record.written_off and fleet.down(name)
+        zones[zone or ""][WRITTEN_OFF if is_written_off else holder].append(name)
         if machine and holder == BATCH:
             for partition in machine.partitions:
                 batch[partition].append(machine)

@@ -27,6 +27,7 @@ class Marks(SharedDocument):
     made: bool = False  # we created the object, before any kubelet
     draining: bool = False  # a cordon is from our removal, and is lifted if the node stays after all
     temporary: bool = False  # that cordon was for one update, and not for a node that was down as it was dropped
+    came_back: bool = False  # a cordon is ours, as the machine was written off. Only a claim that keeps it lifts that
     resetting: bool = False  # Spur was asked to reset it, and may have begun
     closed: tuple[str, ...] = ()  # the directories that were made root's alone during this loan
 
@@ -43,6 +44,7 @@ class NodeObject:
     kubelet: Kubelet = "live"
     registered: bool = True  # a kubelet has taken it, or that cannot be ruled out
     reporting: bool | None = True  # its Lease is fresh. None if Leases could not be read
+    leases_were_read: bool = True  # else `kubelet` goes by its heartbeat, or is not known
     reason: str = ""  # why it is not Ready
     gpus: int | None = None  # how many it advertises. None if a snapshot does not say
     gpu_capacity: int = 0  # how many its device plugin has found, the failed ones too
@@ -60,7 +62,7 @@ class NodeObject:
     @property
     def is_cordoned_by_others(self) -> bool:
         """Whether it has a cordon that is not from one of our removals."""
-        return self.cordoned and not (self.marks and self.marks.draining)
+        return self.cordoned and not (self.marks and (self.marks.draining or self.marks.came_back))
 
     @property
     def lasting_taints(self) -> tuple[Taint, ...]:
@@ -115,6 +117,7 @@ class Volume:
     claim_uid: str = ""  # empty until a claim has been bound to it
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
+    is_only_on_record: bool = False  # Kubernetes has let it go since its machine was written off
 
     @property
     def is_zonal(self) -> bool:
@@ -126,6 +129,8 @@ class Volume:
         return admits(self.affinity, name, node.labels)
 
     def __str__(self) -> str:
+        if self.is_only_on_record and self.claim:
+            return f"volume {self.name} (once of claim {self.claim})"
         if self.bound:
             return f"claim {self.claim}"
         if not self.claim:

@@ -166,6 +166,11 @@ class Observation:
         """Return whether a kubelet has ever taken this machine's Node."""
         return (node := self.node(name)) is not None and node.joined
 
+    def is_written_off(self, name: str) -> bool:
+        """Return whether this node's write-off is finished and still holds: it is down, and its Node is gone."""
+        is_on_record = name in self.record.details.write_offs and name in self.record.written_off
+        return is_on_record and self.fleet.down(name) and self.node(name) is None
+
     @cached_property
     def nodes_in_use(self) -> frozenset[str]:
         """The names of the Nodes of all members, and of those that a pool is about to enrol."""

@@ -67,6 +67,28 @@ class HolderDetails(SharedPart):
         return stack in takers if isinstance(takers, list) else takers is True
 
 
+class RecordedVolume(SharedPart):
+    """A volume that a machine had when it was written off. Its data is there until somebody erases it."""
+
+    name: str
+    claim: str = ""  # namespace/name
+    path: str | None = None  # its directory, if it is one
+    is_lasting: bool = True  # it was somebody's to keep
+    is_of_local_path: bool = False
+    may_be_shared: bool = True  # other machines may reach its path too
+
+    def describes(self, name: str, path: str | None) -> bool:
+        """Return whether this is the volume with that name and path."""
+        return (self.name, self.path) == (name, path)
+
+
+class WriteOff(SharedPart):
+    """What Kubernetes knew of a dead machine's disk before its Node was deleted."""
+
+    volumes: tuple[RecordedVolume, ...] = ()
+    closed: tuple[str, ...] = ()  # the directories that were root's alone
+
+
 class Details(SharedDocument):
     """The part of the owner record that is stored under the ConfigMap's key `details.json`."""
 
@@ -75,6 +97,7 @@ class Details(SharedDocument):
     removing_until: dict[str, int] = {}  # by node, the API server's Unix time at which a silent remover counts as dead
     abandoned: dict[str, dict[str, Any]] = {}  # by node that a deleted pool could not remove, that pool's policy
     limits: dict[str, Any] = {}  # the cluster's, as last applied
+    write_offs: dict[str, WriteOff] = {}  # by node, from its write-off until it leaves the cluster, whoever has it
 
 
 class OwnerRecord(SharedDocument):
@@ -83,7 +106,9 @@ class OwnerRecord(SharedDocument):
     cluster: str | None = None  # the token of the claim that may take the cluster down
     zone_label: str | None = None
     holders: dict[str, Holder] = {}
-    details: Details = Details.model_construct(holders={}, removing={}, removing_until={}, abandoned={}, limits={})
+    details: Details = Details.model_construct(
+        holders={}, removing={}, removing_until={}, abandoned={}, limits={}, write_offs={}
+    )
 
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -122,9 +147,10 @@ class OwnerRecord(SharedDocument):
 
     @cached_property
     def written_off(self) -> frozenset[str]:
-        """The nodes that their owner's `write_off` lists."""
+        """The nodes that their owner's `write_off` lists, and those that were written off by a pool that is deleted."""
         specs = {token: spec for token in self.holders if (spec := self.spec_of(token))}
-        return frozenset(name for token, spec in specs.items() for name in spec.write_off & self.holders[token].nodes)
+        listed = (name for token, spec in specs.items() for name in spec.write_off & self.holders[token].nodes)
+        return self.abandoned.intersection(self.details.write_offs).union(listed)
 
     @cached_property
     def since(self) -> dict[tuple[str, str], int]:
@@ -311,7 +337,9 @@ class OwnerRecord(SharedDocument):
             return self
         holder = self.holders[token].model_copy(update={"nodes": self.holders[token].nodes - {name}})
         abandoned = {node: policy for node, policy in self.details.abandoned.items() if node != name}
-        return self.edited(holders=self.holders | {token: holder}).with_details(abandoned=abandoned)
+        write_offs = {node: each for node, each in self.details.write_offs.items() if node != name}
+        record = self.edited(holders=self.holders | {token: holder})
+        return record.with_details(abandoned=abandoned, write_offs=write_offs)
 
     def without_holder(self, token: str | None) -> "OwnerRecord":
         """Return the record without this entry and its details."""

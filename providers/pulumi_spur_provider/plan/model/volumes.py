@@ -5,6 +5,7 @@ from typing import Literal
 
 from .objects import Volume, Workloads
 from .observation import Observation
+from .owners import RecordedVolume
 from .pods import Pod
 
 Fate = Literal["lasting", "ephemeral", "left", "released"]
@@ -23,13 +24,59 @@ def local_volumes(name: str, going: Collection[str], observed: Observation, work
 
 
 def fates(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> dict[Volume, Fate]:
-    """Return what becomes of each volume that is tied to this machine, if it and the nodes `going` are drained."""
+    """Return what becomes of each volume that is tied to this machine, if it and the nodes `going` are drained.
+
+    A volume that was somebody's when the machine was written off stays so, whatever was deleted to let its pod start
+    elsewhere. SPUR_ALLOW_WIPE gives it up, as there is nothing left to delete.
+    """
+    found = fates_in_kubernetes(name, going, observed, workloads)
+    for recorded, volume in _on_record(name, observed):
+        live = next((each for each in found if recorded.describes(each.name, each.path)), None)
+        is_kept = recorded.is_lasting and name not in observed.command().allowed_wipes
+        if live is None:
+            found[volume] = "lasting" if is_kept else "left"
+        elif is_kept and found[live] != "lasting":
+            del found[live]
+            found[volume] = "lasting"
+    return found
+
+
+def fates_in_kubernetes(
+    name: str, going: Collection[str], observed: Observation, workloads: Workloads
+) -> dict[Volume, Fate]:
+    """Return `fates` by what Kubernetes has now, without the volumes that a write-off has put on record."""
     node = observed.node_names.of(name)
-    return {volume: _fate(volume, node, workloads) for volume in tied_volumes(name, going, observed, workloads)}
+    return {volume: _fate(volume, node, workloads) for volume in _tied_in_kubernetes(name, going, observed, workloads)}
 
 
 def tied_volumes(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> list[Volume]:
     """Return the volumes whose data is on this machine, or that no Node can reach once those `going` have gone."""
+    live = _tied_in_kubernetes(name, going, observed, workloads)
+    return live + [
+        volume
+        for recorded, volume in _on_record(name, observed)
+        if not any(recorded.describes(each.name, each.path) for each in live)
+    ]
+
+
+def _on_record(name: str, observed: Observation) -> list[tuple[RecordedVolume, Volume]]:
+    """Return each volume that this machine's write-off has put on record, also in the form that the rules go by."""
+    write_off, found = observed.record.details.write_offs.get(name), []
+    for each in write_off.volumes if write_off else ():
+        volume = Volume(
+            each.name,
+            each.claim,
+            bound=False,
+            nodes=() if each.may_be_shared else (observed.node_names.of(name),),
+            path=each.path,
+            is_of_local_path=each.is_of_local_path,
+            is_only_on_record=True,
+        )
+        found.append((each, volume))
+    return found
+
+
+def _tied_in_kubernetes(name: str, going: Collection[str], observed: Observation, workloads: Workloads) -> list[Volume]:
     own_name = observed.node_names.of(name)
     nodes = observed.seen.nodes if observed.seen else {}
     gone = {own_name, *map(observed.node_names.of, going)}

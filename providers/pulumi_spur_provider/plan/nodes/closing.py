@@ -55,7 +55,7 @@ def find_open(name: str, volumes: Iterable[Volume], observed: Observation, stora
         return None
     node, node_object = observed.node_names.of(name), observed.node(name)
     pods = pods_for(node, node_object, storage)
-    closed = known_closed(node_object, pods)
+    closed = known_closed(node_object, pods) | closed_on_record(name, observed)
     paths = {volume: path for volume, path in paths.items() if not _is_within(path, closed)}
     if not paths:
         return None
@@ -88,7 +88,7 @@ def _sort_by_how_to_close(
     for volume, path in paths.items():
         if parent := _provisioners_parent(volume, path, node, provisioner):
             parents.add(parent)
-        elif is_safe_to_close(path) and not _may_be_shared(volume, node, observed):
+        elif is_safe_to_close(path) and not may_be_shared(volume, node, observed):
             own.add(path)
         else:
             unsafe.add(path)
@@ -106,6 +106,15 @@ def pods_for(name: str, node: NodeObject | None, storage: Storage) -> list[Closi
 def known_closed(node: NodeObject | None, pods: Iterable[ClosingPod]) -> frozenset[str]:
     """Return the directories that are noted on the Node, or that one of its pods has closed since."""
     return frozenset(node.closed if node else ()).union(*(pod.directories for pod in pods if pod.has_closed))
+
+
+def closed_on_record(name: str, observed: Observation) -> frozenset[str]:
+    """Return the directories that were closed when this machine was written off, unless it has had a kubelet since.
+
+    One that is back may have another disk, and a pod can close it again.
+    """
+    write_off = observed.record.details.write_offs.get(name)
+    return frozenset(write_off.closed if write_off and not observed.has_joined(name) else ())
 
 
 def provisioners_directories(node: str, provisioner: Provisioner) -> tuple[str, ...]:
@@ -130,7 +139,7 @@ def _provisioners_parent(volume: Volume, path: str, node: str, provisioner: Prov
     return next((each for each in candidates if is_safe_to_close(each) and _is_within(path, [each])), None)
 
 
-def _may_be_shared(volume: Volume, node: str, observed: Observation) -> bool:
+def may_be_shared(volume: Volume, node: str, observed: Observation) -> bool:
     """Return whether other Nodes may reach this volume's path too.
 
     It may then be on a network filesystem, where closing it would lock everyone out.

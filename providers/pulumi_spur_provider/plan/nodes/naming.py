@@ -43,7 +43,7 @@ def unjoined(observed: Observation) -> list[str]:
     return [
         name
         for name in observed.fleet.enrolled.difference(observed.fleet.cluster.control_plane)
-        if not observed.has_joined(name)
+        if not (observed.has_joined(name) or observed.is_written_off(name))
     ]
 
 

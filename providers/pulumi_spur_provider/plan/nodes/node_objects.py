@@ -244,8 +244,8 @@ def _without_removal_marks(node: NodeObject, name: str, observed: Observation) -
     works = observed.fleet.cluster.active(name) and readiness.condition(node) == "Ready"
     if node.marks is None or (node.resetting and not works):
         return node
-    marks = node.marks.model_copy(update={"draining": False, "temporary": False, "resetting": False})
-    return replace(node, cordoned=node.cordoned and not node.marks.draining, marks=marks)
+    marks = node.marks.model_copy(update=dict.fromkeys(("draining", "temporary", "came_back", "resetting"), False))
+    return replace(node, cordoned=node.is_cordoned_by_others, marks=marks)
 
 
 def _edit_if_different(name: str, node: NodeObject, wanted: NodeObject) -> Iterator[Edit]:

@@ -134,7 +134,7 @@ def _may_ask_for(declared: Declaration, token: str | None, names: Collection[str
         return set(names)
     grows_by_itself = spec.follow_fleet or (isinstance(spec, PoolSpec) and spec.adds_by_itself)
     if applied and declared.agrees_with(applied) and not grows_by_itself:
-        return set(names) & (spec.nodes or frozenset()) - spec.exclude
+        return set(names) & (spec.nodes or frozenset()) - spec.excluded
     return selection.matches_among(spec, observed.fleet.machines, names)
 
 

@@ -25,8 +25,9 @@ def check_partitions(limits: Limits, old: Limits, observed: Observation, report:
 
 
 def grows(claim: Claim, observed: Observation) -> bool:
-    """Return whether the claim has a node that the owner record does not give it yet."""
-    return any(observed.record.owners.get(name) != observed.token for name in claim.owned)
+    """Return whether the claim has a node that the owner record does not give it yet, or has as written off."""
+    record = observed.record
+    return any(record.owners.get(name) != observed.token or name in record.written_off for name in claim.owned)
 
 
 def allowance(returning: frozenset[str], planned: Sequence[Claim], limits: Limits, observed: Observation) -> Allowance:
@@ -34,6 +35,7 @@ def allowance(returning: frozenset[str], planned: Sequence[Claim], limits: Limit
     bounds = _bounds(limits.quota_of(observed.stack))
     return Allowance(
         returning=returning,
+        written_off=frozenset[str]().union(*(each.effects.write_offs for each in planned)),
         lent={partition: len(_lent(observed) & _nodes_of(partition, observed)) for partition in limits.batch_floor},
         held={unit: _total(unit, _in_our_pools(observed), planned, observed) for unit, _ in bounds},
     )
@@ -127,10 +129,11 @@ def _is_ours(token: str, observed: Observation) -> bool:
 
 
 def _in_our_pools(observed: Observation) -> set[str]:
+    """Return the nodes of this stack's pools that count toward its limit."""
     pools = (
         each for token, each in observed.record.holders.items() if each.kind == "pool" and _is_ours(token, observed)
     )
-    return {name for pool in pools for name in pool.nodes}
+    return {name for pool in pools for name in pool.nodes} - observed.record.written_off
 
 
 def _newly_lent(claim: Claim, planned: Sequence[Claim], lent: Collection[str], observed: Observation) -> frozenset[str]:
@@ -188,7 +191,7 @@ def _over_quota(
     A swap passes, as it leaves the stack with no more than it had.
     """
     before, allowed = _in_our_pools(observed), claim.effects.allowance
-    after = (before - allowed.returning).difference(*(each.owned for each in planned))
+    after = (before - allowed.returning - allowed.written_off).difference(*(each.owned for each in planned))
     after = after.union(*(each.owned for each in planned if isinstance(each, PoolClaim)))
     for unit, most in _bounds(quota):
         total, taken = _total(unit, after, planned, observed), _newly_lent(claim, planned, before, observed)

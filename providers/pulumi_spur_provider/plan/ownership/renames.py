@@ -32,7 +32,7 @@ def inheritance(spec: PoolSpec, deleted: Iterable[str], observed: Observation) -
     for token in deleted:
         names = held_by(token, observed)
         if _is_twin(spec, token, observed):
-            found |= names - spec.exclude
+            found |= names - spec.excluded
         else:
             found |= selection.matches_among(spec, observed.fleet.machines, names)
     return found

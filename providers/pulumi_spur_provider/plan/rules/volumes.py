@@ -40,6 +40,10 @@ def holds_no_volume(case: Case) -> Blocker | None:
     if not (volumes := [volume for volume, fate in case.volumes.items() if fate == "lasting"]):
         return None
     cause = f"it holds the data of {some(map(str, volumes))}, which pods would lose"
+    if all(volume.is_only_on_record for volume in volumes):
+        cause = f"it may still hold the data of {some(map(str, volumes))}, which was deleted while it was dead"
+        fix = or_allow_wipe(f"Copy what you need from the machine, and {_WAIVER}", [case.name])
+        return Blocker("local-volume", "refuse", cause, fix)
     return Blocker("local-volume", "refuse", cause, f"Move the data and delete the volume, or {_WAIVER}.")
 
 

@@ -46,7 +46,8 @@ def going_nodes(claims: Sequence[Claim], observed: Observation) -> set[str]:
     for claim in claims:
         for name, member in claim.releasing.items():
             is_handed_over = name in kept or (member.taker is not None and member.state != "leaving")
-            if name in observed.fleet.enrolled and not is_handed_over and _is_still_ours(name, claim, observed):
+            is_there = name in observed.fleet.enrolled and not observed.is_written_off(name)
+            if is_there and not is_handed_over and _is_still_ours(name, claim, observed):
                 going.add(name)
     return going
 

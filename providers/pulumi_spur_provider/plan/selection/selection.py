@@ -62,11 +62,8 @@ def meets(requires: Requires, machine: Machine) -> bool:
 
 def matches(selection: Selection, machines: Mapping[str, Machine]) -> list[str]:
     """Return the names of the machines that the selection takes."""
-    found = [
-        name
-        for name, machine in machines.items()
-        if in_union(selection, name, machine) and name not in selection.exclude
-    ]
+    excluded = selection.excluded
+    found = [name for name, machine in machines.items() if in_union(selection, name, machine) and name not in excluded]
     for _, holds in criteria(selection.requires):
         found = [name for name in found if holds(machines[name])]
     return found
@@ -87,7 +84,7 @@ def inventory(fleet: Fleet, *remembered: Mapping[str, Member]) -> Mapping[str, M
 
 def drops(new: Selection, old: Selection, name: str, machine: Machine) -> bool:
     """Return whether the edit from `old` to `new` drops this member. A change in the fleet alone never does."""
-    if name in new.exclude:
+    if name in new.excluded:
         return True
     if not meets(new.requires, machine) and meets(old.requires, machine):
         return True
@@ -115,8 +112,8 @@ def _selector_covers_old_labels(new: Selection, old: Selection, machine: Machine
 
 def newly_named(new: Selection, old: Selection | None) -> frozenset[str]:
     """Return the names that the edit adds to `nodes`, or stops excluding from it."""
-    had = ((old.nodes or frozenset()) - old.exclude) if old else frozenset()
-    return (new.nodes or frozenset()) - new.exclude - had
+    had = ((old.nodes or frozenset()) - old.excluded) if old else frozenset()
+    return (new.nodes or frozenset()) - new.excluded - had
 
 
 def check(new: Selection, old: Selection | None, machines: Mapping[str, Machine], report: Report) -> None:

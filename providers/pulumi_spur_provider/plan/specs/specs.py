@@ -169,7 +169,7 @@ class Selection(Spec):
     @property
     def selection(self) -> tuple[object, ...]:
         """All the inputs that say which nodes match, for comparing two specs."""
-        return self.everything, self.nodes, self.partition, self.selector, self.requires.__dict__, self.exclude
+        return self.everything, self.nodes, self.partition, self.selector, self.requires.__dict__, self.excluded
 
 
 class MembershipSpec(Selection):
@@ -180,6 +180,11 @@ class MembershipSpec(Selection):
     timeout: Seconds = 900
     adopt: Flag = False
     write_off: Annotated[Names, BeforeValidator(_only_names)] = frozenset()
+
+    @property
+    def excluded(self) -> frozenset[str]:
+        """The nodes that it never selects: those in `exclude`, and those in `write_off`."""
+        return self.exclude | self.write_off if self.write_off else self.exclude
 
 
 class ClusterSpec(MembershipSpec):

@@ -17,7 +17,7 @@ from ..specs.specs import MembershipSpec, PoolSpec
 from ..syntax import times
 from ..syntax.hostlist import natural
 
-Stage = Literal["joining", "member", "leaving", "removing"]
+Stage = Literal["joining", "member", "leaving", "removing", "written off"]
 
 _DEFAULT_TIMEOUT: int = MembershipSpec.model_fields["timeout"].default
 _MOST_BOUNDARIES = 1000  # that are looked through for a change of size
@@ -147,6 +147,8 @@ def _holding(name: str, holder: str, entries: dict[str, Entry], observed: Observ
         condition=_condition(name, observed) if holder != BATCH else None,
         waits_for_jobs=node_objects.is_waiting(observed.node(name)),
     )
+    if observed.is_written_off(name):
+        return replace(holding, stage="written off", condition=None)
     return _with_stage(holding, observed, is_enrolled=holder != BATCH)
 
 

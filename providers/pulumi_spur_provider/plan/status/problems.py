@@ -82,7 +82,7 @@ def _check_entries(holdings: Holdings, grace: int, report: Report) -> None:
     """Check the nodes of each cluster and pool, and last those that a deleted pool left behind."""
     by_entry = defaultdict(list)
     for node in holdings.nodes.values():
-        if node.stage and node.holder != NOBODY:
+        if node.stage not in (None, "written off") and node.holder != NOBODY:
             by_entry[node.entry].append(node)
     # Drains take turns across the whole cluster, so a node may be queued behind one of any stack.
     has_queue = any(node.stage == "removing" for node in holdings.nodes.values())
