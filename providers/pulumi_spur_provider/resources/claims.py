@@ -189,6 +189,7 @@ class ClaimProvider(Provider, Generic[C]):
         return replace(
             observed,
             command=lambda: self.session.command,
+            is_unattended=self.session.is_unattended,
             program=call.request.program,
             resource=call.request.resource,
             stack=call.request.stack,

@@ -45,11 +45,12 @@ class Allocation:
         """The nodes that the program's resources drop."""
         observed, record = self._observed, self._observed.record
         givers = {name: token for token in self.deleted for name in renames.held_by(token, observed)}
-        automatic, tied = set[str](), set[str]()
+        automatic, tied = set[str](), set(record.written_off)
         # The cluster comes last. If it drops a node that a pool labels and drops too, the node's owner is the giver.
         for declared, token in sorted(self._tokens.items(), key=lambda item: item[0].kind == "cluster"):
             dropped = renames.held_by(token, observed).difference(self._kept_by(declared))
             givers |= dict.fromkeys(dropped, token)
+            tied |= dropped & declared.spec.write_off if declared.spec else set()
             if dropped and isinstance(declared.spec, PoolSpec):
                 unasked = dropped & self._dropped_automatically(declared)
                 automatic |= unasked

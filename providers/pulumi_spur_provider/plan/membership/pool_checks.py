@@ -6,7 +6,7 @@ from ..model.claims import PoolClaim
 from ..model.observation import Observation
 from ..selection import selection
 from ..syntax.diagnostics import Report, hosts, hosts_are, some
-from . import control_plane
+from . import control_plane, write_offs
 from .kubeconfig_advice import HOW_TO_GET_ACCESS
 
 
@@ -38,6 +38,7 @@ def check_inputs(pool: Pool, report: Report) -> bool:
         summary = "another pool in this program has the same name."
         report.error(summary, "Give one of them name=.", code="duplicate-name", input="name")
     errors_so_far = len(report.errors)
+    write_offs.check(spec, pool.before, pool.observed, report)
     selection.check(spec, pool.before.spec if pool.before else None, pool.machines, report)
     if spec.schedule and spec.size is None:
         summary = "schedule needs a size for the time outside its windows, as no size means every match."

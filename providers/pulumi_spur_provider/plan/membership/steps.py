@@ -93,6 +93,8 @@ def _form_of(change: NodeChange, claim: Claim) -> str:
     """Return the words for a change, with {} in place of its nodes."""
     if change.action == "wipe":
         return "- {} (to be wiped)"
+    if change.action == "write off":
+        return "- {} (written off)"
     if change.action == "defer":
         return "- {} (leaving)"
     if change.target not in (claim.in_words, CONTROL_PLANE):
