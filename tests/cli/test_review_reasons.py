@@ -12,9 +12,10 @@ def preview_of(*steps):
     """A pool's update with these steps, each a node, an action, a reason and a cause."""
     pool = growth([node for node, *_ in steps]) | {"op": "update"}
     plan = json.loads(pool["newState"]["inputs"][keys.PLAN])
-    ends = {True: {"source": "batch", "target": "pool training"}, False: {"source": "pool training", "target": "batch"}}
+    leaves = {"source": "pool training", "target": "batch"}
+    ends = {"enrol": {"source": "batch", "target": "pool training"}, "write off": leaves | {"target": "written off"}}
     plan["effects"]["changes"] = [
-        {"nodes": node, "action": action, "reason": reason, "cause": cause} | ends[action == "enrol"]
+        {"nodes": node, "action": action, "reason": reason, "cause": cause} | ends.get(action, leaves)
         for node, action, reason, cause in steps
     ]
     pool["newState"]["inputs"] = {keys.PLAN: json.dumps(plan)}
@@ -26,7 +27,9 @@ def reasons(preview):
     return {row[1].strip("`"): row[5] for row in rows if len(row) == 6}
 
 
-@pytest.mark.parametrize(("action", "effect"), [("enrol", "join"), ("wipe", "wipe"), ("defer", "wipe-later")])
+@pytest.mark.parametrize(
+    ("action", "effect"), [("enrol", "join"), ("wipe", "wipe"), ("defer", "wipe-later"), ("write off", "write-off")]
+)
 def test_a_new_reason_is_shown_and_counts_as_any_other(action, effect):
     preview = preview_of(("g1", action, "member for 30 days", "automatic"))
     assert reasons(preview) == {"g1": "member for 30 days (automatic)"}
