@@ -129,9 +129,10 @@ def test_a_run_that_ends_before_the_deletion_has_the_volumes_on_record_and_only_
             raise KubernetesError("the API server has gone")
         apply(api, edit, seen)
 
-    with monkeypatch.context() as patch, pytest.raises(ApplyFailed):
-        patch.setattr(nodes, "apply", refuse_deletions)
+    monkeypatch.setattr(nodes, "apply", refuse_deletions)
+    with pytest.raises(ApplyFailed):
         kill(site, stack).up()
+    monkeypatch.undo()
     assert (on_record(site), kube.node(site, "w1") is None) == ({"w1": ["/data"]}, False)
     with refused("edit-unfinished"):
         reconcile(site, stack)
