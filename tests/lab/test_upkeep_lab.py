@@ -53,7 +53,7 @@ def test_a_machine_loses_power_and_its_pod_runs_on_another(lab, engine, eventual
         eventually(lambda: site.running_pods("-l", "app=web") == ["w2"], 900)
         assert "unhealthy in pool general" in site.operator.inventory("w1")["w1"].state_reason
         site.machines["w1"].boot()
-        eventually(lambda: site.operator.members() == {"svc1", "svc2", "w2"}, 400)
+        eventually(lambda: site.operator.roles().keys() == {"svc1", "svc2", "w2"}, 400)
     assert not site.machines["w1"].runs_k0s()
     assert "unhealthy in pool general" in site.operator.inventory("w1")["w1"].state_reason
 
