@@ -12,6 +12,10 @@ from ..specs.specs import ClusterSpec
 from .availability import Availability, Neighbours, explain
 from .facts import PoolFacts
 
+_NO_NEIGHBOURS = Neighbours(
+    ClusterClaim.model_construct(spec=ClusterSpec.model_construct(), resource="", stack=""), None
+)
+
 
 class Vacancies:
     """Batch's free nodes, as pools of any stack take them one at a time. The chooser has the last word."""
@@ -78,5 +82,4 @@ class Vacancies:
 
     def _availability(self, pool: PoolFacts) -> Availability:
         """Return which nodes the pool can have. For a node of batch, that depends on no claim."""
-        no_cluster = ClusterClaim.model_construct(spec=ClusterSpec.model_construct(), resource="", stack="")
-        return Availability(pool.spec, None, Neighbours(no_cluster, None), self._observed)
+        return Availability(pool.spec, None, _NO_NEIGHBOURS, self._observed)
