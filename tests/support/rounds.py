@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pulumi_spur_provider.converge.members import record_with_claim
 from pulumi_spur_provider.plan.membership.cluster import plan_cluster
 from pulumi_spur_provider.plan.membership.pool import plan_pool
+from pulumi_spur_provider.plan.membership.reference import plan_reference
 from pulumi_spur_provider.plan.model import constraints
 from pulumi_spur_provider.plan.model.changes import UNHEALTHY
 from pulumi_spur_provider.plan.model.fleet import ClusterStatus, Component, Fleet
@@ -35,6 +36,7 @@ class Run(Said):
 
     report: Report = field(default_factory=Report)
     claims: dict = field(default_factory=dict)
+    observed: dict = field(default_factory=dict)  # what each claim was planned from
     is_update: bool = False
     added: str = ""
     wiped: str = ""
@@ -42,6 +44,8 @@ class Run(Said):
 
 class Site:
     """`pools` are the program's, by name. A pool's token is its name."""
+
+    stack, anchor = "acme/platform/prod", CLUSTER  # with another anchor, the stack only refers to the cluster
 
     def __init__(self, nodes=None, limits=None, **pools):
         self.nodes = machines("svc[1-2]", "services", 8) | (nodes or machines("gpu[01-12]", "gpu", 128, gpus=8))
@@ -97,7 +101,7 @@ class Site:
         """Bind each pod to the first Node with enough GPUs. No model can foresee what an `unchecked` pod lacks."""
         if not self.pending:
             return
-        free = {name: node.gpus for name, node in sorted(self.objects.items()) if node.ready and not node.cordoned}
+        free = {name: node.gpus for name, node in self._nodes_in_turn() if node.ready and not node.cordoned}
         for pod in self.pods.values():
             if pod.node in free:
                 free[pod.node] -= pod.requests[2]
@@ -107,6 +111,9 @@ class Site:
             self.pods[pod.name] = replace(pod, node=node, is_unschedulable=not node)
             if node:
                 free[node] -= pod.requests[2]
+
+    def _nodes_in_turn(self):
+        return sorted(self.objects.items())
 
     def change(self, names, **fields):
         """Change these Nodes."""
@@ -152,10 +159,11 @@ class Site:
         nodes |= {name: replace(nodes[name], state="down") for name in self.down if not nodes[name].is_drained}
         roles = {
             name: Component("controller" if name == "svc1" else "worker", "unknown" if name in self.down else "active")
-            for name in self.enrolled
+            for name in self.enrolled & nodes.keys()
         }
-        status = ClusterStatus("ready", ("svc1",), frozenset(self.enrolled), roles) if self.claims else ClusterStatus()
-        seen = Seen("uid", self.record, dict(self.objects)) if self.claims else NotStarted()
+        is_started = self.claims or self.enrolled
+        status = ClusterStatus("ready", ("svc1",), frozenset(self.enrolled), roles) if is_started else ClusterStatus()
+        seen = Seen("uid", self.record, dict(self.objects)) if is_started else NotStarted()
         workloads, now = [], self.now
 
         def read(_policy):
@@ -164,21 +172,27 @@ class Site:
             return workloads[0]
 
         everyones = Observation(Fleet(nodes, cluster=status), "", seen, read, clock=lambda: now, command=plain_up)
-        return replace(everyones, stack="acme/platform/prod", anchor=CLUSTER, **fields)
+        return replace(everyones, stack=self.stack, anchor=self.anchor, **fields)
+
+    def declarations(self):
+        pools = [Declaration("pool", name, given | {"name": name}, name=name) for name, given in self.pools.items()]
+        return [Declaration("cluster", CLUSTER, self.cluster), *pools]
 
     def plan(self, *, is_unattended):
-        declared = [Declaration("cluster", CLUSTER, self.cluster)]
-        declared += [Declaration("pool", name, given | {"name": name}, name=name) for name, given in self.pools.items()]
+        declared = self.declarations()
         everyones = self.observe(program=Program(tuple(declared), complete=True), is_unattended=is_unattended)
         run = Run()
         for each in declared:
             name, before = each.resource, self.claims.get(each.resource)
-            observed = replace(everyones, token=name, resource=name, holder=each.holder)
-            if name == CLUSTER:
+            observed = run.observed[name] = replace(everyones, token=name, resource=name, holder=each.holder)
+            if each.kind == "cluster":
                 claim = plan_cluster(each.spec, before, observed, run.report)
+            elif each.kind == "reference":
+                claim = plan_reference(each.spec, before, observed, run.report)
             else:
                 cluster, *earlier = run.claims.values()
-                claim = plan_pool(each.spec, before, Neighbours(cluster, CLUSTER, tuple(earlier)), observed, run.report)
+                home = CLUSTER if self.anchor == CLUSTER else None
+                claim = plan_pool(each.spec, before, Neighbours(cluster, home, tuple(earlier)), observed, run.report)
             if run.report.errors:
                 break
             run.claims[name] = claim
@@ -207,7 +221,11 @@ class Site:
         for name, member in claim.releasing.items():
             if member.dropped_for == UNHEALTHY and member.dropped_in == claim.revision:
                 self.drain(name, health.drain_reason(claim.in_words, member.fault))
-        for name in claim.effects.enrol:
+        self._enrol(token, claim, claim.effects.enrol)
+
+    def _enrol(self, token, claim, names):
+        """Add these nodes to the cluster, and label and cordon the claim's Nodes."""
+        for name in names:
             self.enrolled.add(name)
             if name != "svc1":
                 own = {HOSTNAME: name, "kubernetes.io/os": "linux"}
@@ -231,12 +249,15 @@ class Site:
         case = replace(case, goes_only_if_empty=removal.reason_to_go_only_if_empty(name, claim))
         if isinstance(gate.permit_removal(case), gate.Denial):
             return False
+        self._wipe(token, name)
+        return True
+
+    def _wipe(self, token, name):
         self.evicted += self._unbind(name)
         self.enrolled.remove(name)
         self.ready_at.pop(name, None)
         del self.objects[name]
         self.record = self.record.without_node(token, name)
-        return True
 
     def _unbind(self, name):
         there = [pod for pod in self.pods.values() if pod.node == name and not pod.stays_in_a_drain]
