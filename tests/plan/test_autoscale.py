@@ -153,7 +153,23 @@ def test_a_node_on_its_way_is_room_until_its_timeout():
     assert (run.added, run.notes["room-on-its-way"]) == ("", "gpu01")
     site.join_seconds = 0
     assert site.round("1m").added == "gpu02"
+    site.round("5m")
     assert site.round("2h").wiped == "gpu01"
+
+
+@pytest.mark.parametrize(("replicas", "spare"), [(1, 0), (0, 1)], ids=["for a pod", "for a spare"])
+@pytest.mark.parametrize("most", [1, 4])
+def test_nodes_that_never_work_are_not_wiped_and_taken_again_without_end(replicas, spare, most):
+    site = Site(p=autoscaled(most=most, spare=spare, hold="10m"))
+    site.join_seconds = 10**6
+    site.scale(replicas)
+    runs = [site.round("10m") for _ in range(12)]
+    assert not any(run.wiped for run in runs)
+    assert (runs[-1].is_update, runs[-1].notes["node-kept"]) == (False, site.members())
+    site.scale(0)
+    site.edit(**autoscaled(most=most, hold="10m"))
+    site.round()
+    assert site.round("10m").wiped, "they go once the pool wants no node"
 
 
 def without_its_gpus(site):

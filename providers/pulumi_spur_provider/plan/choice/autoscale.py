@@ -48,6 +48,9 @@ def _resize(pool: PoolFacts, autoscale: Autoscale) -> Due:
     spares_lacking = autoscale.spare - len(empty.ready) - (size - needed)
     new_spares = _take_spares(pool, vacancies, min(spares_lacking, autoscale.max - size))
     size += len(new_spares)
+    lacks_spares = sum(use.takes_pods(name, pool) for name in empty.ready) < autoscale.spare
+    if lacks_spares or pods.added_for or pods.waiting_for or pods.held_back:
+        empty.keep_the_useless()
 
     # The timers go by number and not by node, as the scheduler moves among the empty nodes.
     surplus = min(empty.surplus(autoscale.spare), size - least)
@@ -76,6 +79,11 @@ class _Empty:
     may_go: list[str] = field(default_factory=list)  # those of them that could be given back
     useless: list[str] = field(default_factory=list)  # they take no pods, and could be given back
     kept: dict[str, str] = field(default_factory=dict)  # those that a rule keeps, each with the cause
+
+    def keep_the_useless(self) -> None:
+        """Keep those that take no pods. A pool that wants nodes would take them again, and wipe them without end."""
+        self.kept |= dict.fromkeys(self.useless, "it takes no pods, and the pool would only take it again")
+        self.useless = []
 
     def surplus(self, spares: int) -> int:
         """Return how many could be given back, and leave so many `spares` ready."""
