@@ -157,6 +157,14 @@ def test_a_node_on_its_way_is_room_until_its_timeout():
     assert site.round("2h").wiped == "gpu01"
 
 
+def test_no_working_node_is_dropped_while_a_member_has_not_joined():
+    site = grown_and_emptied(2, repair={"after": "24h"})
+    site.change("gpu01", registered=False, kubelet="never", ready=False)
+    site.round()
+    run = site.round("2h")
+    assert (run.is_update, run.notes["node-kept"]) == (False, "gpu02"), "the gate would refuse it after each hold"
+
+
 @pytest.mark.parametrize(("replicas", "spare"), [(1, 0), (0, 1)], ids=["for a pod", "for a spare"])
 @pytest.mark.parametrize("most", [1, 4])
 def test_nodes_that_never_work_are_not_wiped_and_taken_again_without_end(replicas, spare, most):

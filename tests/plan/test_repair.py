@@ -164,6 +164,18 @@ def test_pods_stay_on_a_replaced_node_while_nothing_takes_its_place():
     assert site.round("5m").wiped == "gpu01"
 
 
+def test_rounds_stop_waiting_for_a_replacement_that_has_not_joined_in_time():
+    site = repaired(2)
+    label_a_gpu(site)
+    site.round()
+    site.join_seconds = 5 * 3600
+    assert site.round("30m").added == "gpu04"
+    assert site.round("14m").claims["p"].effects.due == {"gpu01"}
+    assert site.round("1m").claims["p"].effects.blocked_by("replacement-not-ready") == {"gpu01"}
+    assert not site.round("1h").is_update
+    assert site.round("4h").wiped == "gpu01"
+
+
 def test_a_fault_that_each_new_node_gets_does_not_drain_all_of_batch():
     site = repaired(1)
     site.join_seconds = 10**6

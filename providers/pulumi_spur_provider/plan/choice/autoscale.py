@@ -11,7 +11,7 @@ from ..model.pods import Pod
 from ..nodes import health
 from ..selection import sizing
 from ..specs.upkeep import Autoscale
-from ..syntax.diagnostics import Diagnostic, count, hosts_are, some
+from ..syntax.diagnostics import Diagnostic, count, hosts, hosts_are, some
 from . import demand, use
 from .demand import Demand
 from .facts import Due, PoolFacts
@@ -93,6 +93,7 @@ class _Empty:
 def _empty_members(pool: PoolFacts, awaited: Collection[str]) -> _Empty:
     """Sort the pool's empty members by whether they take pods, and whether they could be given back."""
     observed, empty = pool.observed, _Empty()
+    unjoined = [name for name in pool.staying if not observed.has_joined(name)]
     for name in pool.staying:
         if name in awaited or not use.is_empty(name, pool):
             continue
@@ -104,6 +105,8 @@ def _empty_members(pool: PoolFacts, awaited: Collection[str]) -> _Empty:
             continue
         if health.is_worked_on(name, observed):
             empty.kept[name] = "a person has cordoned or drained it"
+        elif unjoined and name not in unjoined:  # the gate would hold its wipe back
+            empty.kept[name] = f"{hosts(unjoined)} must join first"
         elif blockers := use.blockers_of(name, pool):
             empty.kept[name] = blockers[0].cause
         else:

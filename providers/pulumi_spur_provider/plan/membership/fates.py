@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 
 from ..choice.allocation import Allocation
-from ..model.changes import OF_TERMS
+from ..model.changes import OF_REPAIR, OF_TERMS
 from ..model.claims import Claim, Member
 from ..model.observation import Observation
 from ..nodes import removal
 from ..ownership import intent
-from ..rules import consequences, preview
-from ..rules.case import Blocker
+from ..rules import consequences, machines, preview, rulebook
+from ..rules.case import Blocker, Case
 from ..syntax.diagnostics import Report, hosts_are
 
 
@@ -57,9 +57,26 @@ def _blockers(
     whole = [name for name in own if not ((node := observed.node(name)) and node.resetting)]  # any other must go on
     only_if_empty = {name: removal.reason_to_go_only_if_empty(name, claim) for name in whole}
     found = preview.foresee(own, claim.spec.removal, asked, observed, growing, unproven, only_if_empty)
+    found |= _held_by_overdue_members(own - found.keys(), unproven, claim, asked, observed)
     for name in inherited:
         found |= preview.foresee([name], observed.record.policy_of_abandoned(name), asked, observed, growing, unproven)
     return found
+
+
+def _held_by_overdue_members(
+    names: Collection[str], unproven: Collection[str], claim: Claim, asked: intent.Intent, observed: Observation
+) -> dict[str, list[Blocker]]:
+    """Return what blocks the nodes that `repair` dropped, if a member has not joined within the `timeout`.
+
+    A plan otherwise expects a new node to become Ready. Each round would then make an update, and wait in vain.
+    """
+    replaced = [name for name in names if claim.releasing[name].dropped_for in OF_REPAIR]
+    if not replaced:
+        return {}
+    since = {name: observed.record.since.get((observed.token, name)) for name in observed.fleet.enrolled & {*unproven}}
+    overdue = frozenset(name for name, when in since.items() if observed.now >= (when or 0) + claim.spec.timeout)
+    cases = (Case(name, observed, claim.spec.removal, asked, replacements=overdue) for name in replaced)
+    return {case.name: found for case in cases if (found := rulebook.blockers(case, [machines.replacements_are_ready]))}
 
 
 def _waits(member: Member, blockers: Sequence[Blocker]) -> bool:
