@@ -13,6 +13,8 @@ from support import plans
 from support.plans import machines
 from support.rounds import Site
 
+WINDOW = {"start": "0 1 * * *", "duration": "2h", "size": 1}
+
 
 def autoscaled(size=0, most=6, hold="2h", spare=0, **given):
     return {"size": size, "autoscale": {"max": most, "hold": hold, "spare": spare}} | given
@@ -240,6 +242,24 @@ def test_it_says_what_holds_it_back(limits, most, drained, code):
     run = site.round("5m")
     assert code in run.warnings
     assert not run.is_update
+
+
+@pytest.mark.parametrize("limits", [{"batch_floor": {"gpu": 11}}, {"stacks": {"*": {"nodes": 1}}}])
+def test_a_spare_node_makes_no_room_under_a_limit_until_it_has_gone(limits):
+    site = Site(limits=limits, p=autoscaled(), q={"size": 0, "schedule": [WINDOW]})
+    site.scale(1)
+    site.round()
+    site.scale(0)
+    site.round()
+    site.before_wipes = lambda: site.scale(1)
+    run = site.round("2h")
+    assert (run.added, run.wiped) == ("", "")
+    site.before_wipes = lambda: None
+    site.scale(0)
+    site.edit(**autoscaled(hold="10m"))
+    site.round()
+    assert site.round("10m").wiped == "gpu01"
+    assert site.round("5m").added == site.members("q") == "gpu01"
 
 
 def test_the_first_pool_by_name_that_has_room_takes_a_pod():

@@ -145,6 +145,18 @@ def test_a_member_is_dropped_only_for_a_node_that_the_limits_allow(limits, drain
     assert ("repair-held-back" in run.warnings) != is_replaced
 
 
+@pytest.mark.parametrize("fault", [label_a_gpu, lambda site: site.drain("gpu01")], ids=["unhealthy", "drained"])
+def test_a_node_that_goes_back_drained_makes_no_room_under_a_floor(fault):
+    window = [{"start": "0 1 * * *", "duration": "2h", "size": 1}]
+    repair = {"replace_drained": True}
+    site = Site(limits={"batch_floor": {"gpu": 10}}, p={"size": 1, "repair": repair}, q={"size": 0, "schedule": window})
+    fault(site)
+    if not site.drained:
+        site.round()  # which starts the timer
+    run = site.round("1h")
+    assert (run.wiped, site.members("q"), "batch-floor" in run.warnings) == ("gpu01", "", True)
+
+
 def test_pods_stay_on_a_replaced_node_while_nothing_takes_its_place():
     site = repaired(2)
     site.scale(2, gpus=4)

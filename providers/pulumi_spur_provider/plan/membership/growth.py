@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..choice.allocation import Allocation
+from ..model.changes import SPARE
 from ..model.claims import Claim, ClusterClaim, PoolClaim
 from ..model.observation import Observation
 from ..nodes import naming
@@ -45,11 +46,12 @@ def with_allowance(claim: C, earlier: Sequence[Claim], observed: Observation) ->
     """Return the claim with the nodes whose place it may take although a limit is reached.
 
     Only an edit counts on what later resources are foreseen to give back. An automatic step can wait to see that.
+    Nothing counts on a spare node, as a pod that lands on it keeps it.
     """
     if not (in_force := _limits_on(claim, earlier, observed)):
         return claim
     planned: list[Claim] = [*earlier, claim]
-    returning = frozenset[str]().union(*(each.effects.due for each in planned))
+    returning = frozenset[str]().union(*(each.effects.due - each.dropped_for(SPARE) for each in planned))
     if any(observed.record.owners.get(name) != observed.token for name in claim.added_by("edit") & claim.owned):
         returning |= _foreseen_to_return(planned, observed)
     return claim.with_effects(allowance=limits.allowance(returning, planned, in_force, observed))

@@ -78,6 +78,7 @@ class Allowance(Part):
     """The room that an update makes under the limits, by the nodes that it gives back."""
 
     returning: Names = frozenset()
+    drained: Names = frozenset()  # those of them that `repair` gives back, and that batch therefore cannot use
     # These two are from the time of the plan, as some nodes may have gone by the time that others are taken.
     lent: dict[str, int] = {}  # of each partition that has a floor
     held: dict[str, int] = {}  # the nodes and GPUs of the stack's pools
@@ -167,6 +168,10 @@ class Claim(Document):
     def added_by(self, cause: Cause) -> frozenset[str]:
         """Return the members that a step with this cause added, in this update or an earlier one."""
         return frozenset(name for name, member in self.members.items() if member.cause == cause)
+
+    def dropped_for(self, *reasons: Reason) -> frozenset[str]:
+        """Return the nodes that it has dropped for one of these reasons, and still holds."""
+        return frozenset(name for name, member in self.releasing.items() if member.dropped_for in reasons)
 
     @property
     def owned(self) -> frozenset[str]:

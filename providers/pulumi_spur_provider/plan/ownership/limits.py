@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from ..model.changes import OF_REPAIR
 from ..model.claims import Allowance, Claim, PoolClaim
 from ..model.observation import Observation
 from ..specs import amounts
@@ -34,6 +35,7 @@ def allowance(returning: frozenset[str], planned: Sequence[Claim], limits: Limit
     bounds = _bounds(limits.quota_of(observed.stack))
     return Allowance(
         returning=returning,
+        drained=returning & frozenset[str]().union(*(each.dropped_for(*OF_REPAIR) for each in planned)),
         lent={partition: len(_lent(observed) & _nodes_of(partition, observed)) for partition in limits.batch_floor},
         held={unit: _total(unit, _in_our_pools(observed), planned, observed) for unit, _ in bounds},
     )
@@ -153,6 +155,7 @@ def _under_floors(
     before, allowed, owners = _lent(observed), claim.effects.allowance, observed.record.owners
     # One that has gone already may be another stack's by now.
     returning = {name for name in allowed.returning if name not in owners or _is_ours(owners[name], observed)}
+    returning -= allowed.drained
     after = (before - returning).union(*(each.owned for each in planned))
     for partition, floor in sorted(limits.batch_floor.items()):
         there = _nodes_of(partition, observed)
