@@ -176,6 +176,35 @@ def test_pods_stay_on_a_replaced_node_while_nothing_takes_its_place():
     assert site.round("5m").wiped == "gpu01"
 
 
+def self_sized(**given):
+    return {"size": 0, "autoscale": {"max": 2}, "repair": {"replace_drained": True}} | given
+
+
+@pytest.mark.parametrize(
+    ("fleet", "limits"), [("gpu[01-03]", None), ("gpu[01-12]", {"batch_floor": {"gpu": 9}})], ids=["batch", "a floor"]
+)
+def test_two_pools_of_one_update_do_not_count_on_the_same_replacement(fleet, limits):
+    site = Site(machines(fleet, "gpu", 128, gpus=8), limits, p=self_sized(), q=self_sized())
+    site.scale(1, "ours", pool="p")
+    site.scale(1, "theirs", pool="q")
+    site.round()
+    site.drain("gpu[01-02]")
+    run = site.round("5m")
+    assert (run.wiped, run.warnings["repair-held-back"], site.pending) == ("gpu01", "gpu02", [])
+
+
+def test_a_later_pool_does_not_grow_for_a_pod_that_a_replacement_has_room_for():
+    site = Site(p=self_sized(size=2), q=self_sized())
+    site.scale(2, pool=None)
+    site.crash("gpu01")
+    site.pods.pop("web-0")
+    site.round()
+    site.wait("30m")
+    site.scale(2, pool=None)
+    site.round()
+    assert (site.members("q"), site.pending) == ("", [])
+
+
 def test_rounds_stop_waiting_for_a_replacement_that_has_not_joined_in_time():
     site = repaired(2)
     label_a_gpu(site)

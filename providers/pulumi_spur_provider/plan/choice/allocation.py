@@ -175,6 +175,8 @@ class Allocation:
             return None
         pool, staying = foreseen
         pool = replace(pool, neighbours=replace(pool.neighbours, earlier=tuple(earlier)))
+        if pool.spec.autoscale or pool.spec.repair:  # what these drop depends on the nodes that earlier pools take
+            staying = members_that_stay(pool)
         members = chooser.choose(pool, staying, lambda: self.offers).members
         return PoolClaim.model_construct(spec=pool.spec, resource=declared.resource, stack="", members=members)
 

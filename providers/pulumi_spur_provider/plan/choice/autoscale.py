@@ -36,7 +36,7 @@ def follow_demand(pool: PoolFacts) -> Due | None:
 
 def _resize(pool: PoolFacts, autoscale: Autoscale) -> Due:
     """Return the nodes that this round adds and gives back, and the timers of those that are spare."""
-    vacancies = Vacancies(pool.observed)
+    vacancies = Vacancies(pool)
     for name in pool.so_far.adding:
         vacancies.take(pool, name)
     pods = demand.find(pool, vacancies)

@@ -69,7 +69,9 @@ def _all_pools(pool: PoolFacts) -> list[PoolFacts]:
     for token in observed.record.holders.keys() - {pool.token}:
         if isinstance(spec := observed.record.spec_of(token), PoolSpec):
             other = PoolFacts.on_record(token, spec, observed, pool.clock)
-            found.append(replace(other, so_far=Due(terms.in_force(spec, pool.now))))
+            planned = pool.taken_earlier.get(spec.name, ()) if other.stack == pool.stack else ()
+            so_far = Due(terms.in_force(spec, pool.now), adding=dict.fromkeys(planned, "planned"))
+            found.append(replace(other, so_far=so_far))
     return sorted(found, key=lambda each: (each.spec.name, each.stack, each.token))
 
 

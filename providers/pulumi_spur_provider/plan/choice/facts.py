@@ -59,7 +59,7 @@ class Due:
 
 @dataclass(frozen=True)
 class PoolFacts:
-    """All that a reason goes by. `pulumi-spur fleet` has it too, so it holds nothing that only Pulumi's state knows."""
+    """All that a reason goes by. `pulumi-spur fleet` has it too, so it needs nothing that only Pulumi's state knows."""
 
     spec: PoolSpec
     token: str  # of the pool's entry in the owner record
@@ -68,6 +68,8 @@ class PoolFacts:
     observed: Observation
     clock: Callable[[], int]
     so_far: Due = Due()  # what the reasons before this one ask
+    # By name, the nodes that earlier pools of this update take from batch. The owner record does not have them yet.
+    taken_earlier: Mapping[str, Collection[str]] = field(default_factory=dict)
 
     @classmethod
     def on_record(cls, token: str, spec: PoolSpec, observed: Observation, clock: Callable[[], int]) -> "PoolFacts":

@@ -68,6 +68,11 @@ class Pool:
         """The size that the last plan's inputs give it now. None is every match."""
         return self.due_without_the_edit.size_of(self.before.spec) if self.before else 0
 
+    @cached_property
+    def _taken_earlier(self) -> dict[str, list[str]]:
+        lent = self.observed.fleet.enrolled.union(self.observed.record.owners)
+        return {each.spec.name: sorted(each.owned - lent) for each in self.neighbours.earlier}
+
     def due_under(self, spec: PoolSpec) -> Due:
         """Return what the automatic reasons ask of this pool's nodes, under these inputs."""
         return reasons.due(self.facts_under(spec))
@@ -79,4 +84,5 @@ class Pool:
         members = [name for name in had if observed.record.pools.get(name, token) == token]
         still_here = [name for name in releasing if name in observed.fleet.enrolled and observed.may_be_ours(name)]
         dropped = {name: releasing[name].dropped_for for name in still_here}
-        return PoolFacts(spec, token, members, dropped, observed, lambda: observed.now)
+        taken = self._taken_earlier if spec.autoscale or spec.repair else {}
+        return PoolFacts(spec, token, members, dropped, observed, lambda: observed.now, taken_earlier=taken)

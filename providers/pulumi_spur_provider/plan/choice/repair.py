@@ -66,7 +66,7 @@ class _Swaps:
         self.replacements: list[str] = []
         self.held: dict[str, _Hold] = {}
         self._pool, self._repair, self._unhealthy = pool, repair, unhealthy
-        self._vacancies = Vacancies(pool.observed)
+        self._vacancies = Vacancies(pool)
         written_off = pool.spec.write_off
         self._dropped = {name: reason for name, reason in pool.dropped.items() if name not in written_off}
         self._held_nodes = len(pool.members) + len(self._dropped)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from ..model.claims import ClusterClaim
-from ..model.observation import Observation
 from ..ownership import limits
 from ..selection import selection, sizing
 from ..specs.specs import ClusterSpec
@@ -20,8 +19,10 @@ _NO_NEIGHBOURS = Neighbours(
 class Vacancies:
     """Batch's free nodes, as pools of any stack take them one at a time. The chooser has the last word."""
 
-    def __init__(self, observed: Observation) -> None:
-        self._observed = observed
+    def __init__(self, pool: PoolFacts) -> None:
+        """Begin with what the pools before this one in its update have left."""
+        self._observed, self._stack = pool.observed, pool.stack
+        self._taken_earlier = {name for names in pool.taken_earlier.values() for name in names}
         self._taken: dict[str, list[str]] = defaultdict(list)  # by the pool's token
         self._free: dict[str, list[str]] = {}  # by the pool's token, before any was taken
 
@@ -73,11 +74,14 @@ class Vacancies:
 
     @cached_property
     def _room(self) -> limits.Room:
-        return limits.Room(self._observed)
+        room = limits.Room(self._observed)
+        for name in self._taken_earlier & self._observed.fleet.machines.keys():
+            room.take(name, self._stack)
+        return room
 
     def _matches_in_batch(self, pool: PoolFacts) -> list[str]:
         fleet = self._observed.fleet
-        lent = fleet.enrolled.union(self._observed.record.owners, pool.members)
+        lent = fleet.enrolled.union(self._observed.record.owners, pool.members, self._taken_earlier)
         return [name for name in selection.matches(pool.spec, fleet.machines) if name not in lent]
 
     def _availability(self, pool: PoolFacts) -> Availability:
