@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from pulumi_spur_provider.plan.choice.allocation import Allocation
@@ -87,12 +88,9 @@ class History:
             self._is_on_record(name, claim) for name, claim in state.claims.items() if name in state.pools
         )
         self.log("a round of" if is_unattended else "an up of", stack, "Pending:", *(pod.name for pod in site.pending))
-        before, run = state.claims, None
+        run = None
         with suppress(KilledError):
-            meanwhile = self.disturb if is_disturbed else lambda _: None
-            run = site.run(stack, is_unattended=is_unattended, meanwhile=meanwhile)
-        if state.claims is not before:
-            self.log_plans(state.claims)
+            run = site.run(stack, is_unattended=is_unattended, meanwhile=partial(self.meanwhile, is_disturbed))
         if run:
             self.tally["rounds" if is_unattended else "updates by a person"] += 1
             self.tally.update(f"said: {each.code}" for each in (*run.report.warnings, *run.report.notes))
@@ -127,6 +125,12 @@ class History:
             self.tally["plans that were foreseen"] += 1
             if {holder: set(foreseen[holder]) for holder in planned} != planned:
                 self.referee.harm(FORESEEN_WRONGLY, ({key: sorted(each) for key, each in foreseen.items()}, planned))
+
+    def meanwhile(self, is_disturbed: bool, moment: str) -> None:
+        if moment == PLAN_IS_STORED:
+            self.log_plans(self.site.claims)
+        if is_disturbed:
+            self.disturb(moment)
 
     def disturb(self, moment: str) -> None:
         """Now and then let something happen in the middle of an update, most often where it could matter."""

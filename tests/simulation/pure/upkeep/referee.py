@@ -130,6 +130,8 @@ class Referee:
 
     def spared(self, _token: str, name: str) -> None:
         """Note that the gate has kept a node. For an edit's, the update fails, and `reconcile` waits for a person."""
+        if name not in self.dropped:  # another pool has taken it
+            return
         self.dropped[name].was_kept = True
         if self.dropped[name].reason == "spare" and self.truth.has_pods(name):
             self.tally["removals that a pod called off"] += 1

@@ -148,7 +148,7 @@ class SharedSite(Site):
             self.wait(0)
 
         if run.is_update:
-            state.claims = run.claims
+            self.claims = state.claims = run.claims
             reach(PLAN_IS_STORED)
         for token, claim in run.claims.items():
             if token in state.pools:
