@@ -193,6 +193,43 @@ def test_two_pools_of_one_update_do_not_count_on_the_same_replacement(fleet, lim
     assert (run.wiped, run.warnings["repair-held-back"], site.pending) == ("gpu01", "gpu02", [])
 
 
+def lose_the_replacement(site, name):
+    """Undo the enrolment of a node that the last plan took, as if it had been gone before the record was written."""
+    site.enrolled.remove(name)
+    del site.objects[name]
+    site.record = site.record.without_node("p", name)
+
+
+def test_under_autoscale_a_node_whose_replacement_was_lost_is_a_member_again():
+    site = Site(p=self_sized())
+    site.scale(1)
+    site.round()
+    site.drain("gpu[01,03-12]")
+    site.before_wipes = lambda: (lose_the_replacement(site, "gpu02"), site.drain("gpu02"))
+    assert not site.round("5m").wiped
+    site.before_wipes = lambda: None
+    run = site.round("5m")
+    assert (site.members(), run.warnings["repair-held-back"], site.evicted) == ("gpu01", "gpu01", [])
+    site.resume("gpu05")
+    assert (site.round("5m").wiped, site.members()) == ("gpu01", "gpu05")
+
+
+@pytest.mark.parametrize("pool", [self_sized(), {"size": 1, "repair": {"replace_drained": True}}])
+def test_pods_stay_if_another_pool_got_the_replacement(pool):
+    site = Site(p=pool, q={"size": 0})
+    site.scale(1)
+    site.round()
+    site.drain("gpu01")
+
+    def q_was_first():
+        entry = site.record.holders["q"].model_copy(update={"nodes": site.claims["p"].effects.enrol})
+        site.record = site.record.with_holder("q", entry, site.record.details.holders["q"])
+
+    site.before_wipes = q_was_first
+    run = site.round("5m")
+    assert (run.claims["p"].effects.due, run.wiped, site.evicted) == ({"gpu01"}, "", [])
+
+
 def test_a_later_pool_does_not_grow_for_a_pod_that_a_replacement_has_room_for():
     site = Site(p=self_sized(size=2), q=self_sized())
     site.scale(2, pool=None)

@@ -246,7 +246,7 @@ class Site:
         case = Case(
             name, observed, claim.spec.removal, Asked("the program"), claim.effects.due, unproven, Attempt(None)
         )
-        case = replace(case, goes_only_if_empty=removal.reason_to_go_only_if_empty(name, claim))
+        case = replace(case, goes_only_if_empty=removal.reason_to_go_only_if_empty(name, claim, observed))
         if isinstance(gate.permit_removal(case), gate.Denial):
             return False
         self._wipe(token, name)

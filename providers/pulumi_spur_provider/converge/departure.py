@@ -73,7 +73,7 @@ class Departure:
         only_if_empty = None
         if not (shared.is_deletion or self._reset_begun):
             asked = intent.wanted_by_a_window(task.claim, observed) or asked
-            only_if_empty = removal.reason_to_go_only_if_empty(name, task.claim)
+            only_if_empty = removal.reason_to_go_only_if_empty(name, task.claim, observed)
         why_over = task.session.lifetime.why_over()
         attempt = Attempt(why_over, self._drained, self._spur_cannot_drain, self._closing_timed_out)
         return Case(

@@ -163,7 +163,7 @@ class Allocation:
         if not isinstance(spec, PoolSpec) or declared.choice_is_unknown:
             return None
         observed = replace(self._observed, token=token, resource=declared.resource, holder=declared.holder)
-        before = recorded.with_spares_kept(recorded.last_claim(token, spec, observed), observed) if token else None
+        before = recorded.with_drops_undone(recorded.last_claim(token, spec, observed), observed) if token else None
         home = None if self._cluster.origin == "referenced" else observed.anchor
         return Pool(spec, before, Neighbours(self._cluster, home), observed)
 

@@ -1,6 +1,8 @@
 """Rebuilding a pool's last plan from the owner record, for plans that cannot see that pool's state."""
 
-from ..model.changes import OF_UPKEEP, SPARE
+from collections.abc import Iterable
+
+from ..model.changes import OF_REPAIR, OF_UPKEEP, REPLACEMENT, SPARE, nodes_of
 from ..model.claims import Member, PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation, Owner
@@ -40,22 +42,36 @@ def as_dropped(name: str, member: Member, details: HolderDetails) -> Member:
     return member.but(dropped_for=reason, cause="automatic") if reason in OF_UPKEEP else member
 
 
-def with_spares_kept(before: PoolClaim, observed: Observation) -> PoolClaim:
-    """Return the last claim with the spare nodes that it dropped as members again, if their reset never began.
+def with_drops_undone(before: PoolClaim, observed: Observation) -> PoolClaim:
+    """Return the last claim with some of its dropped nodes as members again, so that a round decides on them anew.
 
-    A pod may have landed on one, so each must be found spare anew. The revision rises, so that the record says so too.
+    A spare node is one of them, as a pod may have landed on it. Under `autoscale`, so is a node whose replacement never
+    got on record: the pool would otherwise forget that it lacks one. The revision rises, so that the record says so too.
     """
-    kept = {}
-    for name, member in before.releasing.items():
-        node = observed.node(name)
-        is_whole = name in observed.fleet.enrolled and not (node and node.resetting)
-        if member.dropped_for == SPARE and is_whole and observed.owner(name) is Owner.OURS:
-            kept[name] = Member(machine=member.machine, zone=member.zone, cause="automatic")
-    if not kept:
+    lost = _lost_replacements(before, observed) if before.spec.autoscale else []
+    last_replaced = (n for n in before.dropped_for(*OF_REPAIR) if before.releasing[n].dropped_in == before.revision)
+    unreplaced = _still_whole(last_replaced, observed)[: len(lost)]
+    names = [*_still_whole(before.dropped_for(SPARE), observed), *unreplaced]
+    if not names:
         return before
-    releasing = {name: member for name, member in before.releasing.items() if name not in kept}
-    changes = {"members": before.members | kept, "releasing": releasing, "revision": before.revision + 1}
-    return before.model_copy(update=changes)
+    members = {name: member for name, member in before.members.items() if name not in lost[: len(unreplaced)]}
+    for name in names:
+        dropped = before.releasing[name]
+        members[name] = Member(machine=dropped.machine, zone=dropped.zone, cause="automatic")
+    releasing = {name: member for name, member in before.releasing.items() if name not in names}
+    return before.model_copy(update={"members": members, "releasing": releasing, "revision": before.revision + 1})
+
+
+def _lost_replacements(before: PoolClaim, observed: Observation) -> list[str]:
+    """Return the nodes that `repair` added in the last plan, and that the owner record does not give to the pool."""
+    added = nodes_of((change for change in before.effects.changes if change.reason == REPLACEMENT), "enrol")
+    return sorted(name for name in added if not observed.may_be_ours(name))
+
+
+def _still_whole(names: Iterable[str], observed: Observation) -> list[str]:
+    """Return those of these dropped nodes that the pool still has, and whose reset never began."""
+    ours = (name for name in names if name in observed.fleet.enrolled and observed.owner(name) is Owner.OURS)
+    return sorted(name for name in ours if not ((node := observed.node(name)) and node.resetting))
 
 
 def _member(name: str, is_borrowed: bool, observed: Observation) -> Member:

@@ -55,7 +55,7 @@ def _blockers(
     inherited = sorted(name for name in names if claim.releasing[name].inherited)
     own = set(names).difference(inherited)
     whole = [name for name in own if not ((node := observed.node(name)) and node.resetting)]  # any other must go on
-    only_if_empty = {name: removal.reason_to_go_only_if_empty(name, claim) for name in whole}
+    only_if_empty = {name: removal.reason_to_go_only_if_empty(name, claim, observed) for name in whole}
     found = preview.foresee(own, claim.spec.removal, asked, observed, growing, unproven, only_if_empty)
     found |= _held_by_overdue_members(own - found.keys(), unproven, claim, asked, observed)
     for name in inherited:

@@ -101,7 +101,7 @@ def _last_claim(
     if stored is None:
         return None
     whole = revisions.with_recorded_nodes(stored, spec, cluster.spec.zone_label, observed)
-    return recorded.with_spares_kept(whole, observed)
+    return recorded.with_drops_undone(whole, observed)
 
 
 def _earlier_claims(pool: Pool) -> list[Claim]:

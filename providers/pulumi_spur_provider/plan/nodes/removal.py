@@ -18,13 +18,18 @@ def is_unproven(name: str, member: Member, observed: Observation) -> bool:
     return member.role != "controller" and not member.borrowed and not joined
 
 
-def reason_to_go_only_if_empty(name: str, claim: Claim) -> Reason | None:
+def reason_to_go_only_if_empty(name: str, claim: Claim, observed: Observation) -> Reason | None:
     """Return why the claim dropped this node, if that is no reason to evict a pod.
 
-    That is so for a spare node, and for one that `repair` dropped while the pool is short of its size.
+    That is so for a spare node, and for one that `repair` dropped while the pool is short of its size, or of a
+    member that another pool has taken since the plan.
     """
-    reason, is_short = claim.releasing[name].dropped_for, len(claim.members) < (claim.size or 0)
-    return reason if reason == SPARE or (is_short and reason in OF_REPAIR) else None
+    reason = claim.releasing[name].dropped_for
+    if reason not in OF_REPAIR:
+        return reason if reason == SPARE else None
+    holders = {observed.record.pools.get(each) for each in claim.members.keys() - claim.takes.keys()}
+    has_lost_a_member = bool(holders - {None, observed.token})
+    return reason if has_lost_a_member or len(claim.members) < (claim.size or 0) else None
 
 
 def may_run_pods(name: str, observed: Observation) -> bool:
