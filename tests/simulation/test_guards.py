@@ -10,6 +10,7 @@ import pytest
 from .guards import GUARDS
 from .loans import Loans
 from .pure.guards import HARMS, SAVES_A_CALL
+from .pure.upkeep.guards import RULE as OF_UPKEEP
 from .rules import all_rules
 
 pytestmark = pytest.mark.xdist_group("first")  # `make simulate` shares the work out by these
@@ -71,5 +72,6 @@ def test_without_its_guard_a_history_does_harm(api_server, name):
 
 
 def test_every_rule_is_taken_out_or_listed():
-    taken_out = {SAVES_A_CALL, *(rule for rule, *_ in HARMS), *(guard.rule for guard in GUARDS.values() if guard.rule)}
+    taken_out = {SAVES_A_CALL, OF_UPKEEP, *(rule for rule, *_ in HARMS)}
+    taken_out |= {guard.rule for guard in GUARDS.values() if guard.rule}
     assert all_rules() - taken_out == NOT_SIMULATED.keys()

@@ -244,7 +244,7 @@ class History:
         self.change(name, drain="")
         if self.random.random() < 0.8:
             self.change(name, has_power=True, is_rebooting=False, kubelet_works=True, has_failed_gpu=False)
-        if name in self.site.objects and self.site.objects[name].is_cordoned_by_others:
+        if truth.is_cordoned(name):
             self.site.change(name, cordoned=False)
 
     def a_person_edits(self) -> None:

@@ -55,6 +55,11 @@ class _Drop:
     was_kept: bool = False
 
 
+def _enrolled_for(reason: str, claim) -> set[str]:
+    changes = (each for each in claim.effects.changes if (each.action, each.reason) == ("enrol", reason))
+    return {name for each in changes for name in each.nodes}
+
+
 class Referee:
     """With `sought`, only that harm is raised."""
 
@@ -66,6 +71,8 @@ class Referee:
         self.dropped: dict[str, _Drop] = {}
         self.is_edit = False
         self._findings: dict[str, list[_Finding]] = defaultdict(list)
+        self._replacements: dict[str, set[str]] = defaultdict(set)  # those of each pool's last plan
+        self._revisions: dict[str, int] = {}
         self._unrecorded: dict[str, _Finding] = {}  # a round that is killed early leaves no trace
         self._held_at_start: dict[str, set[str]] = {}  # by stack, all that was lent as its update began
 
@@ -88,27 +95,46 @@ class Referee:
         self._held_at_start[stack] = set(self.lender)
         for_demand = {}
         for token, pool in self.site.stacks[stack].pools.items():
-            claim, had = run.claims[token], self._members_of(token)
-            self._unrecorded.pop(token, None)
-            if is_round:
-                self._unrecorded[token] = self._finding(pool, had)
-            going = {name: each.dropped_for for name, each in claim.releasing.items() if name in had}
-            self._judge_size(pool, had, set(claim.members), is_round=is_round)
-            if not self.is_edit:
-                self._judge_drops(pool, had, going, len(claim.members), is_round=is_round)
-            for name, reason in going.items():
-                self.dropped[name] = _Drop(token, "edit" if self.is_edit else reason, len(had))
-            for drop in (each for each in self.dropped.values() if each.pool == token):
-                drop.size = 0 if self.is_edit else drop.size - list(going.values()).count("spare")
+            claim = run.claims[token]
+            self._take_back_drops(token, claim)
+            self._judge_plan(pool, claim, is_round=is_round)
+            for_demand |= dict.fromkeys(_enrolled_for("demand", claim), token)
             for change in claim.effects.changes:
                 self.tally[f"{change.action}: {change.reason}"] += len(change.nodes)
-                if (change.action, change.reason) == ("enrol", "demand"):
-                    for_demand |= dict.fromkeys(change.nodes, token)
-            self.members[token] = set(claim.members)
-            for name in claim.members.keys() & self.dropped.keys():
-                if self.dropped[name].pool == token:
-                    del self.dropped[name]
         self._judge_growth(for_demand)
+
+    def _take_back_drops(self, token: str, claim) -> None:
+        """Count a node as a member again if the plan decides on it anew, in place of a replacement that it never got."""
+        is_new = claim.revision != self._revisions.get(token)
+        anew = {name for name, each in claim.releasing.items() if is_new and each.dropped_in == claim.revision}
+        lost = sorted(name for name in self._replacements[token] if self.lender.get(name) != token)
+        for name in sorted((anew | claim.members.keys()) & self.dropped.keys()):
+            if self.dropped[name].pool == token and self.dropped[name].reason in _OF_REPAIR:
+                self.tally["replacements that were called off"] += 1
+                del self.dropped[name]
+                self.members[token] = self.members[token] - {lost.pop(0)} | {name}
+        self._replacements[token], self._revisions[token] = _enrolled_for("repair", claim), claim.revision
+
+    def _judge_plan(self, pool: Pool, claim, *, is_round: bool) -> None:
+        token, had = pool.name, self._members_of(pool.name)
+        self._unrecorded.pop(token, None)
+        if is_round:
+            self._unrecorded[token] = self._finding(pool, had)
+        going = {name: each.dropped_for for name, each in claim.releasing.items() if name in had}
+        self._judge_size(pool, had, set(claim.members), is_round=is_round)
+        if not self.is_edit:
+            self._judge_drops(pool, had, going, len(claim.members), is_round=is_round)
+
+        self.members[token] = set(claim.members)
+        for name, reason in going.items():
+            self.dropped[name] = _Drop(token, "edit" if self.is_edit else reason, len(had))
+        not_wanted = [name for name in had - claim.members.keys() - self.site.enrolled if self._is_free(name, pool)]
+        shrinks_by = list(going.values()).count("spare") + len(not_wanted)
+        for name, drop in list(self.dropped.items()):
+            if drop.pool == token:
+                drop.size = 0 if self.is_edit else drop.size - shrinks_by
+                if name in claim.members:
+                    del self.dropped[name]
 
     def recorded(self, token: str, claim) -> None:
         """Note that the owner record has this pool's plan. `claim` is None if the plan had nothing new."""
@@ -157,6 +183,9 @@ class Referee:
         spare = {name for name, drop in self.dropped.items() if (drop.pool, drop.reason) == (token, "spare")}
         return {name for name in self.members[token] | spare if self.lender.get(name, token) == token}
 
+    def _is_free(self, name: str, pool: Pool) -> bool:
+        return self.lender.get(name, pool.name) == pool.name and self.truth.is_free_for(name, pool)
+
     def _finding(self, pool: Pool, members: set[str]) -> _Finding:
         empty = [name for name in members if not self.truth.has_pods(name)]
         spares = min(pool.spare, sum(map(self.truth.takes_pods, empty)))
@@ -196,13 +225,13 @@ class Referee:
                 if min((each.spare for each in findings), default=0) < list(going.values()).count("spare"):
                     self.harm(BEFORE_HOLD, (name, findings))
             elif reason in _OF_REPAIR:
-                self._judge_replacement(pool, had, name, reason)
+                self._judge_replacement(pool, name, reason)
             elif pool.is_autoscaled(now) or len(had) <= pool.least(now):
                 self.harm(UNEXPLAINED, (name, reason))
         if is_round and pool.after and self.is_in_an_outage(pool):
             self.tally["rounds in an outage"] += 1
 
-    def _judge_replacement(self, pool: Pool, _had: set[str], name: str, reason: str) -> None:
+    def _judge_replacement(self, pool: Pool, name: str, reason: str) -> None:
         is_asked_for = reason == "unhealthy" or (pool.replace_drained and self.truth.is_drained_by_an_admin(name))
         if pool.after is None or not is_asked_for:
             self.harm(UNEXPLAINED, (name, reason))

@@ -33,7 +33,9 @@ class Truth:
         return host.has_failed_gpu and site.now >= host.joined_at + host.seconds_to_advertise
 
     def is_cordoned(self, name: str) -> bool:
-        return name in self._site.objects and self._site.objects[name].cordoned
+        """Return whether a person has cordoned it. The cordon of a removal has our mark."""
+        node = self._site.objects.get(name)
+        return node is not None and node.cordoned and not (node.marks and node.marks.draining)
 
     def is_drained_by_an_admin(self, name: str) -> bool:
         return self._hosts[name].drain == BY_AN_ADMIN
