@@ -262,6 +262,14 @@ def test_a_spare_node_makes_no_room_under_a_limit_until_it_has_gone(limits):
     assert site.round("5m").added == site.members("q") == "gpu01"
 
 
+def test_the_gpus_of_a_node_that_spur_has_forgotten_still_count_toward_the_limit():
+    site = Site(limits={"stacks": {"*": {"gpus": 8}}}, p=autoscaled(), q={"size": 1})
+    del site.nodes["gpu01"]  # as while it reboots
+    site.scale(1)
+    run = site.round()
+    assert (run.added, "stack-limit" in run.warnings) == ("", True)
+
+
 def test_the_first_pool_by_name_that_has_room_takes_a_pod():
     site = Site(b=autoscaled(), a=autoscaled(most=2))
     site.scale(3, gpus=8, pool=None)

@@ -213,7 +213,12 @@ def _total(unit: str, names: Collection[str], planned: Sequence[Claim], observed
     """Return how many of this unit, nodes or GPUs, these nodes come to."""
     if unit == "node":
         return len(names)
-    # Spur forgets a node while it reboots.
+    # Spur forgets a node while it reboots. Then a claim may remember its machine, or else its Node has the number.
     machines = {name: each.machine for claim in planned for name, each in (claim.releasing | claim.members).items()}
-    found = (observed.fleet.machines.get(name) or machines.get(name) for name in names)
-    return sum(machine.gpu_count for machine in found if machine)
+    total = 0
+    for name in names:
+        if machine := observed.fleet.machines.get(name) or machines.get(name):
+            total += machine.gpu_count
+        elif node := observed.node(name):
+            total += node.gpu_capacity
+    return total
