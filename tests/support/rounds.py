@@ -28,6 +28,7 @@ from .histories import MIDNIGHT
 from .plans import Neighbours, machines, plain_up
 
 CLUSTER = "cluster"
+_UNJOINED = {"ready": False, "kubelet": "never", "registered": False, "reporting": False}
 
 
 @dataclass
@@ -229,11 +230,11 @@ class Site:
             self.enrolled.add(name)
             if name != "svc1":
                 own = {HOSTNAME: name, "kubernetes.io/os": "linux"}
-                self.objects[name] = NodeObject(own, ready=False, kubelet="never", registered=False, reporting=False)
+                self.objects[name] = NodeObject(own, **_UNJOINED)
                 self.ready_at[name] = self.now + self.join_seconds
         observed = self.observe(token=token)
         for edit in (*node_objects.changes(claim, observed), *node_objects.cordons(claim, observed)):
-            self.objects[edit.name] = edit.becomes
+            self.objects[edit.name] = replace(edit.becomes, **_UNJOINED) if edit.action == "create" else edit.becomes
 
     def _remove(self, token, name):
         """Wipe the node if the gate allows it, and return whether it did."""

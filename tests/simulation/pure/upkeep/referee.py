@@ -276,7 +276,7 @@ class Referee:
         ours = {name for name, token in self.lender.items() if self.pools[token].stack == stack}
         returning = {name for name in ours & self.dropped.keys() if self.dropped[name].reason != "spare"}
         before, after = self._held_at_start[stack], ours - returning
-        for most, total in ((self.limits.nodes, len), (self.limits.gpus, self._gpus)):
+        for most, total in ((self.limits.nodes, len), (self.limits.gpus, self._known_gpus)):
             if most and total(after) > max(most, total(before & ours)):
                 self.harm(OVER_LIMIT, (stack, sorted(taken)))
         healthy = set(filter(self.truth.can_run_jobs, WORKERS))
@@ -287,6 +287,11 @@ class Referee:
 
     def _gpus(self, names: set[str]) -> int:
         return sum(self.site.hosts[name].gpus for name in names)
+
+    def _known_gpus(self, names: set[str]) -> int:
+        """Leave out a machine that Spur has forgotten before its Node had GPUs. Nothing on the site has its size."""
+        objects = self.site.objects
+        return self._gpus({n for n in names if n in self.site.nodes or (n in objects and objects[n].gpu_capacity)})
 
     def at_rest(self) -> None:
         """Judge what the pools have left undone, after rounds that made no update for longer than any timer."""

@@ -10,6 +10,7 @@ from pulumi_spur_provider.converge import pool as applying
 from pulumi_spur_provider.plan.model import constraints
 from pulumi_spur_provider.plan.model.objects import Volume
 from pulumi_spur_provider.plan.model.program import Declaration
+from pulumi_spur_provider.plan.nodes import node_objects
 from pulumi_spur_provider.plan.syntax.labels import GPU_RESOURCE, POOL, ZONE
 from support.rounds import CLUSTER, Run, Site
 
@@ -97,7 +98,7 @@ class SharedSite(Site):
         self.down = {name for name, host in self.hosts.items() if not (host.has_power or host.is_rebooting)}
         for name, host in self.hosts.items():
             self._show_in_spur(name, host)
-            if name in self.objects:
+            if name in self.enrolled:
                 self._show_in_kubernetes(name, host)
         self.schedule()
 
@@ -174,6 +175,8 @@ class SharedSite(Site):
         for name in adding:
             self.hosts[name].enrolled_at, self.hosts[name].joined_at = self.now, None
         self._enrol(token, task.claim, adding)
+        for edit in node_objects.orphans(self.observe(token=token)):
+            del self.objects[edit.name]
         self.wait(0)
 
     def _give_back(self, run: Run) -> None:

@@ -19,7 +19,33 @@ MOST_TO_FIND_HARM = 1000
 
 pytestmark = pytest.mark.xdist_group("second")  # `make simulate` shares the work out by these
 
-LEAST_IN_A_HUNDRED = {}
+LEAST_IN_A_HUNDRED = {
+    "histories that come to rest": 95,
+    "enrol: demand": 100,
+    "enrol: too few spares": 60,
+    "enrol: repair": 45,
+    "enrol: scheduled": 30,
+    "wiped: spare": 45,
+    "wiped: unhealthy": 25,
+    "wiped: drained": 4,
+    "wiped: expired": 15,
+    "wiped: edit": 12,
+    "removals that a pod called off": 4,
+    "replacements that were called off": 3,
+    "nodes that were gone before their enrolment": 15,
+    "outages of a rack": 25,
+    "rounds in an outage": 35,
+    "killed as the plan is stored": 20,
+    "killed as a record is written": 20,
+    "killed as the wipes are next": 20,
+    "plans that were foreseen": 400,
+    "said: next-round": 60,
+    "said: left-to-another-pool": 20,
+    "said: room-on-its-way": 20,
+    "said: repair-needs-a-person": 4,
+    "said: batch-floor": 60,
+    "said: stack-limit": 50,
+}
 
 
 @pytest.fixture(autouse=True, scope="module")
