@@ -46,7 +46,7 @@ def with_drops_undone(before: PoolClaim, observed: Observation) -> PoolClaim:
     """Return the last claim with some of its dropped nodes as members again, so that a round decides on them anew.
 
     A spare node is one of them, as a pod may have landed on it. Under `autoscale`, so is a node whose replacement never
-    got on record: the pool would otherwise forget that it lacks one. The revision rises, so that the record says so too.
+    got on record: the pool would otherwise forget that it lacks one. The revision rises, so the record follows.
     """
     lost = _lost_replacements(before, observed) if before.spec.autoscale else []
     last_replaced = (n for n in before.dropped_for(*OF_REPAIR) if before.releasing[n].dropped_in == before.revision)

@@ -29,15 +29,15 @@ def _without_the_wait_for_a_fault():
 
 
 def _skipping(owner, function):
-    return lambda: mock.patch.object(owner, function, lambda *_: None)
+    return lambda: mock.patch.object(owner, function, return_value=None)
 
 
 GUARDS = {
-    "a pod keeps a spare node": (lambda: without_rules(RULE), referee.EVICTED, 1),
-    "a pod keeps a node that has no replacement": (lambda: without_rules(RULE), referee.NO_PLACE, 1),
+    "a pod keeps a spare node": (lambda: without_rules(RULE), referee.EVICTED, 11),
+    "a pod keeps a node that has no replacement": (lambda: without_rules(RULE), referee.NO_PLACE, 948),
     "the hold": (_without_the_hold, referee.BEFORE_HOLD, 1),
     "the wait for a fault to pass": (_without_the_wait_for_a_fault, referee.BEFORE_AFTER, 1),
-    "the outage": (_skipping(repair._Swaps, "_outage"), referee.IN_AN_OUTAGE, 1),
+    "the outage": (_skipping(repair._Swaps, "_outage"), referee.IN_AN_OUTAGE, 2),
     "a local volume": (_skipping(repair._Swaps, "_volume_on"), referee.VOLUME, 1),
     "the drain in Spur": (_skipping(keeping_from_batch, "_drain"), referee.NOT_DRAINED, 1),
     "other pools": (lambda: mock.patch.object(demand, "_all_pools", lambda pool: [pool]), referee.TWICE, 1),

@@ -104,7 +104,7 @@ class Referee:
         self._judge_growth(for_demand)
 
     def _take_back_drops(self, token: str, claim) -> None:
-        """Count a node as a member again if the plan decides on it anew, in place of a replacement that it never got."""
+        """Count a node as a member again if the plan decides on it anew, in place of a replacement that was lost."""
         is_new = claim.revision != self._revisions.get(token)
         anew = {name for name, each in claim.releasing.items() if is_new and each.dropped_in == claim.revision}
         lost = sorted(name for name in self._replacements[token] if self.lender.get(name) != token)
@@ -281,7 +281,7 @@ class Referee:
                 self.harm(OVER_LIMIT, (stack, sorted(taken)))
         healthy = set(filter(self.truth.can_run_jobs, WORKERS))
         regained = {name for name in returning if self.dropped[name].reason not in _OF_REPAIR}
-        is_a_swap = len((ours - before)) <= len(regained)
+        is_a_swap = len(ours - before) <= len(regained)
         if self.limits.floor and not is_a_swap and len(healthy - (self.lender.keys() - regained)) < self.limits.floor:
             self.harm(OVER_FLOOR, (stack, sorted(taken)))
 
