@@ -155,7 +155,8 @@ def _say_what_pods_get(pods: Demand) -> Iterator[Diagnostic]:
         yield Diagnostic("note", "left-to-another-pool", f"does not grow for {_in_words(theirs)}, as {other} does.")
     fix = "`kubectl describe pod` says what the scheduler lacks."
     for name, stuck in pods.stuck_beside.items():
-        summary = f"does not grow for {_in_words(stuck)}: {name} is empty, Ready and seems suitable, so another node would not help."
+        cause = f"{name} is empty, Ready and seems suitable, so another node would not help"
+        summary = f"does not grow for {_in_words(stuck)}: {cause}."
         yield Diagnostic("warning", "pod-grows-nothing", summary, fix, frozenset([name]))
     if pods.too_large:
         summary = (

@@ -38,8 +38,8 @@ GUARDS = {
     "the hold": (_without_the_hold, referee.BEFORE_HOLD, 1),
     "the wait for a fault to pass": (_without_the_wait_for_a_fault, referee.BEFORE_AFTER, 1),
     "the outage": (_skipping(repair._Swaps, "_outage"), referee.IN_AN_OUTAGE, 2),
-    "a local volume": (_skipping(repair._Swaps, "_volume_on"), referee.VOLUME, 1),
+    "a local volume": (_skipping(repair._Swaps, "_volume_on"), referee.VOLUME, 26),
     "the drain in Spur": (_skipping(keeping_from_batch, "_drain"), referee.NOT_DRAINED, 1),
-    "other pools": (lambda: mock.patch.object(demand, "_all_pools", lambda pool: [pool]), referee.TWICE, 1),
+    "other pools": (lambda: mock.patch.object(demand, "_all_pools", lambda pool: [pool]), referee.TWICE, 2),
     "a node that takes no pods": (_skipping(autoscale._Empty, "keep_the_useless"), referee.RESTLESS, 1),
 }
