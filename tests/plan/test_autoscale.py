@@ -13,6 +13,8 @@ from support import plans
 from support.plans import machines
 from support.rounds import Site
 
+WINDOW = {"start": "0 1 * * *", "duration": "2h", "size": 1}
+
 
 def autoscaled(size=0, most=6, hold="2h", spare=0, **given):
     return {"size": size, "autoscale": {"max": most, "hold": hold, "spare": spare}} | given
@@ -153,7 +155,31 @@ def test_a_node_on_its_way_is_room_until_its_timeout():
     assert (run.added, run.notes["room-on-its-way"]) == ("", "gpu01")
     site.join_seconds = 0
     assert site.round("1m").added == "gpu02"
+    site.round("5m")
     assert site.round("2h").wiped == "gpu01"
+
+
+def test_no_working_node_is_dropped_while_a_member_has_not_joined():
+    site = grown_and_emptied(2, repair={"after": "24h"})
+    site.change("gpu01", registered=False, kubelet="never", ready=False)
+    site.round()
+    run = site.round("2h")
+    assert (run.is_update, run.notes["node-kept"]) == (False, "gpu02"), "the gate would refuse it after each hold"
+
+
+@pytest.mark.parametrize(("replicas", "spare"), [(1, 0), (0, 1)], ids=["for a pod", "for a spare"])
+@pytest.mark.parametrize("most", [1, 4])
+def test_nodes_that_never_work_are_not_wiped_and_taken_again_without_end(replicas, spare, most):
+    site = Site(p=autoscaled(most=most, spare=spare, hold="10m"))
+    site.join_seconds = 10**6
+    site.scale(replicas)
+    runs = [site.round("10m") for _ in range(12)]
+    assert not any(run.wiped for run in runs)
+    assert (runs[-1].is_update, runs[-1].notes["node-kept"]) == (False, site.members())
+    site.scale(0)
+    site.edit(**autoscaled(most=most, hold="10m"))
+    site.round()
+    assert site.round("10m").wiped, "they go once the pool wants no node"
 
 
 def without_its_gpus(site):
@@ -216,6 +242,32 @@ def test_it_says_what_holds_it_back(limits, most, drained, code):
     run = site.round("5m")
     assert code in run.warnings
     assert not run.is_update
+
+
+@pytest.mark.parametrize("limits", [{"batch_floor": {"gpu": 11}}, {"stacks": {"*": {"nodes": 1}}}])
+def test_a_spare_node_makes_no_room_under_a_limit_until_it_has_gone(limits):
+    site = Site(limits=limits, p=autoscaled(), q={"size": 0, "schedule": [WINDOW]})
+    site.scale(1)
+    site.round()
+    site.scale(0)
+    site.round()
+    site.before_wipes = lambda: site.scale(1)
+    run = site.round("2h")
+    assert (run.added, run.wiped) == ("", "")
+    site.before_wipes = lambda: None
+    site.scale(0)
+    site.edit(**autoscaled(hold="10m"))
+    site.round()
+    assert site.round("10m").wiped == "gpu01"
+    assert site.round("5m").added == site.members("q") == "gpu01"
+
+
+def test_the_gpus_of_a_node_that_spur_has_forgotten_still_count_toward_the_limit():
+    site = Site(limits={"stacks": {"*": {"gpus": 8}}}, p=autoscaled(), q={"size": 1})
+    del site.nodes["gpu01"]  # as while it reboots
+    site.scale(1)
+    run = site.round()
+    assert (run.added, "stack-limit" in run.warnings) == ("", True)
 
 
 def test_the_first_pool_by_name_that_has_room_takes_a_pod():

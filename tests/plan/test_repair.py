@@ -145,6 +145,18 @@ def test_a_member_is_dropped_only_for_a_node_that_the_limits_allow(limits, drain
     assert ("repair-held-back" in run.warnings) != is_replaced
 
 
+@pytest.mark.parametrize("fault", [label_a_gpu, lambda site: site.drain("gpu01")], ids=["unhealthy", "drained"])
+def test_a_node_that_goes_back_drained_makes_no_room_under_a_floor(fault):
+    window = [{"start": "0 1 * * *", "duration": "2h", "size": 1}]
+    repair = {"replace_drained": True}
+    site = Site(limits={"batch_floor": {"gpu": 10}}, p={"size": 1, "repair": repair}, q={"size": 0, "schedule": window})
+    fault(site)
+    if not site.drained:
+        site.round()  # which starts the timer
+    run = site.round("1h")
+    assert (run.wiped, site.members("q"), "batch-floor" in run.warnings) == ("gpu01", "", True)
+
+
 def test_pods_stay_on_a_replaced_node_while_nothing_takes_its_place():
     site = repaired(2)
     site.scale(2, gpus=4)
@@ -162,6 +174,84 @@ def test_pods_stay_on_a_replaced_node_while_nothing_takes_its_place():
     site.join_seconds = 0
     site.resume("gpu05")
     assert site.round("5m").wiped == "gpu01"
+
+
+def self_sized(**given):
+    return {"size": 0, "autoscale": {"max": 2}, "repair": {"replace_drained": True}} | given
+
+
+@pytest.mark.parametrize(
+    ("fleet", "limits"), [("gpu[01-03]", None), ("gpu[01-12]", {"batch_floor": {"gpu": 9}})], ids=["batch", "a floor"]
+)
+def test_two_pools_of_one_update_do_not_count_on_the_same_replacement(fleet, limits):
+    site = Site(machines(fleet, "gpu", 128, gpus=8), limits, p=self_sized(), q=self_sized())
+    site.scale(1, "ours", pool="p")
+    site.scale(1, "theirs", pool="q")
+    site.round()
+    site.drain("gpu[01-02]")
+    run = site.round("5m")
+    assert (run.wiped, run.warnings["repair-held-back"], site.pending) == ("gpu01", "gpu02", [])
+
+
+def lose_the_replacement(site, name):
+    """Undo the enrolment of a node that the last plan took, as if it had been gone before the record was written."""
+    site.enrolled.remove(name)
+    del site.objects[name]
+    site.record = site.record.without_node("p", name)
+
+
+def test_under_autoscale_a_node_whose_replacement_was_lost_is_a_member_again():
+    site = Site(p=self_sized())
+    site.scale(1)
+    site.round()
+    site.drain("gpu[01,03-12]")
+    site.before_wipes = lambda: (lose_the_replacement(site, "gpu02"), site.drain("gpu02"))
+    assert not site.round("5m").wiped
+    site.before_wipes = lambda: None
+    run = site.round("5m")
+    assert (site.members(), run.warnings["repair-held-back"], site.evicted) == ("gpu01", "gpu01", [])
+    site.resume("gpu05")
+    assert (site.round("5m").wiped, site.members()) == ("gpu01", "gpu05")
+
+
+@pytest.mark.parametrize("pool", [self_sized(), {"size": 1, "repair": {"replace_drained": True}}])
+def test_pods_stay_if_another_pool_got_the_replacement(pool):
+    site = Site(p=pool, q={"size": 0})
+    site.scale(1)
+    site.round()
+    site.drain("gpu01")
+
+    def q_was_first():
+        entry = site.record.holders["q"].model_copy(update={"nodes": site.claims["p"].effects.enrol})
+        site.record = site.record.with_holder("q", entry, site.record.details.holders["q"])
+
+    site.before_wipes = q_was_first
+    run = site.round("5m")
+    assert (run.claims["p"].effects.due, run.wiped, site.evicted) == ({"gpu01"}, "", [])
+
+
+def test_a_later_pool_does_not_grow_for_a_pod_that_a_replacement_has_room_for():
+    site = Site(p=self_sized(size=2), q=self_sized())
+    site.scale(2, pool=None)
+    site.crash("gpu01")
+    site.pods.pop("web-0")
+    site.round()
+    site.wait("30m")
+    site.scale(2, pool=None)
+    site.round()
+    assert (site.members("q"), site.pending) == ("", [])
+
+
+def test_rounds_stop_waiting_for_a_replacement_that_has_not_joined_in_time():
+    site = repaired(2)
+    label_a_gpu(site)
+    site.round()
+    site.join_seconds = 5 * 3600
+    assert site.round("30m").added == "gpu04"
+    assert site.round("14m").claims["p"].effects.due == {"gpu01"}
+    assert site.round("1m").claims["p"].effects.blocked_by("replacement-not-ready") == {"gpu01"}
+    assert not site.round("1h").is_update
+    assert site.round("4h").wiped == "gpu01"
 
 
 def test_a_fault_that_each_new_node_gets_does_not_drain_all_of_batch():

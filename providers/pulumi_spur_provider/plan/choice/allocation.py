@@ -164,7 +164,7 @@ class Allocation:
         if not isinstance(spec, PoolSpec) or declared.choice_is_unknown:
             return None
         observed = replace(self._observed, token=token, resource=declared.resource, holder=declared.holder)
-        before = recorded.with_spares_kept(recorded.last_claim(token, spec, observed), observed) if token else None
+        before = recorded.with_drops_undone(recorded.last_claim(token, spec, observed), observed) if token else None
         home = None if self._cluster.origin == "referenced" else observed.anchor
         return Pool(spec, before, Neighbours(self._cluster, home), observed)
 
@@ -176,6 +176,8 @@ class Allocation:
             return None
         pool, staying = foreseen
         pool = replace(pool, neighbours=replace(pool.neighbours, earlier=tuple(earlier)))
+        if pool.spec.autoscale or pool.spec.repair:  # what these drop depends on the nodes that earlier pools take
+            staying = members_that_stay(pool)
         members = chooser.choose(pool, staying, lambda: self.offers).members
         return PoolClaim.model_construct(spec=pool.spec, resource=declared.resource, stack="", members=members)
 

@@ -11,7 +11,7 @@ from ..model.pods import Pod
 from ..nodes import health
 from ..selection import sizing
 from ..specs.upkeep import Autoscale
-from ..syntax.diagnostics import Diagnostic, count, hosts_are, some
+from ..syntax.diagnostics import Diagnostic, count, hosts, hosts_are, some
 from . import demand, use
 from .demand import Demand
 from .facts import Due, PoolFacts
@@ -36,7 +36,7 @@ def follow_demand(pool: PoolFacts) -> Due | None:
 
 def _resize(pool: PoolFacts, autoscale: Autoscale) -> Due:
     """Return the nodes that this round adds and gives back, and the timers of those that are spare."""
-    vacancies = Vacancies(pool.observed)
+    vacancies = Vacancies(pool)
     for name in pool.so_far.adding:
         vacancies.take(pool, name)
     pods = demand.find(pool, vacancies)
@@ -48,6 +48,9 @@ def _resize(pool: PoolFacts, autoscale: Autoscale) -> Due:
     spares_lacking = autoscale.spare - len(empty.ready) - (size - needed)
     new_spares = _take_spares(pool, vacancies, min(spares_lacking, autoscale.max - size))
     size += len(new_spares)
+    lacks_spares = sum(use.takes_pods(name, pool) for name in empty.ready) < autoscale.spare
+    if lacks_spares or pods.added_for or pods.waiting_for or pods.held_back:
+        empty.keep_the_useless()
 
     # The timers go by number and not by node, as the scheduler moves among the empty nodes.
     surplus = min(empty.surplus(autoscale.spare), size - least)
@@ -77,6 +80,11 @@ class _Empty:
     useless: list[str] = field(default_factory=list)  # they take no pods, and could be given back
     kept: dict[str, str] = field(default_factory=dict)  # those that a rule keeps, each with the cause
 
+    def keep_the_useless(self) -> None:
+        """Keep those that take no pods. A pool that wants nodes would take them again, and wipe them without end."""
+        self.kept |= dict.fromkeys(self.useless, "it takes no pods, and the pool would only take it again")
+        self.useless = []
+
     def surplus(self, spares: int) -> int:
         """Return how many could be given back, and leave so many `spares` ready."""
         return len(self.useless) + min(max(len(self.ready) - spares, 0), len(self.may_go))
@@ -85,6 +93,7 @@ class _Empty:
 def _empty_members(pool: PoolFacts, awaited: Collection[str]) -> _Empty:
     """Sort the pool's empty members by whether they take pods, and whether they could be given back."""
     observed, empty = pool.observed, _Empty()
+    unjoined = [name for name in pool.staying if not observed.has_joined(name)]
     for name in pool.staying:
         if name in awaited or not use.is_empty(name, pool):
             continue
@@ -96,6 +105,8 @@ def _empty_members(pool: PoolFacts, awaited: Collection[str]) -> _Empty:
             continue
         if health.is_worked_on(name, observed):
             empty.kept[name] = "a person has cordoned or drained it"
+        elif unjoined and name not in unjoined:  # the gate would hold its wipe back
+            empty.kept[name] = f"{hosts(unjoined)} must join first"
         elif blockers := use.blockers_of(name, pool):
             empty.kept[name] = blockers[0].cause
         else:
@@ -144,7 +155,8 @@ def _say_what_pods_get(pods: Demand) -> Iterator[Diagnostic]:
         yield Diagnostic("note", "left-to-another-pool", f"does not grow for {_in_words(theirs)}, as {other} does.")
     fix = "`kubectl describe pod` says what the scheduler lacks."
     for name, stuck in pods.stuck_beside.items():
-        summary = f"does not grow for {_in_words(stuck)}: {name} is empty, Ready and seems suitable, so another node would not help."
+        cause = f"{name} is empty, Ready and seems suitable, so another node would not help"
+        summary = f"does not grow for {_in_words(stuck)}: {cause}."
         yield Diagnostic("warning", "pod-grows-nothing", summary, fix, frozenset([name]))
     if pods.too_large:
         summary = (

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from ..model.changes import OF_REPAIR
 from ..model.claims import Allowance, Claim, PoolClaim
 from ..model.observation import Observation
 from ..specs import amounts
@@ -36,6 +37,7 @@ def allowance(returning: frozenset[str], planned: Sequence[Claim], limits: Limit
     return Allowance(
         returning=returning,
         written_off=frozenset[str]().union(*(each.effects.write_offs for each in planned)),
+        drained=returning & frozenset[str]().union(*(each.dropped_for(*OF_REPAIR) for each in planned)),
         lent={partition: len(_lent(observed) & _nodes_of(partition, observed)) for partition in limits.batch_floor},
         held={unit: _total(unit, _in_our_pools(observed), planned, observed) for unit, _ in bounds},
     )
@@ -156,6 +158,7 @@ def _under_floors(
     before, allowed, owners = _lent(observed), claim.effects.allowance, observed.record.owners
     # One that has gone already may be another stack's by now.
     returning = {name for name in allowed.returning if name not in owners or _is_ours(owners[name], observed)}
+    returning -= allowed.drained
     after = (before - returning).union(*(each.owned for each in planned))
     for partition, floor in sorted(limits.batch_floor.items()):
         there = _nodes_of(partition, observed)
@@ -213,7 +216,12 @@ def _total(unit: str, names: Collection[str], planned: Sequence[Claim], observed
     """Return how many of this unit, nodes or GPUs, these nodes come to."""
     if unit == "node":
         return len(names)
-    # Spur forgets a node while it reboots.
+    # Spur forgets a node while it reboots. Then a claim may remember its machine, or else its Node has the number.
     machines = {name: each.machine for claim in planned for name, each in (claim.releasing | claim.members).items()}
-    found = (observed.fleet.machines.get(name) or machines.get(name) for name in names)
-    return sum(machine.gpu_count for machine in found if machine)
+    total = 0
+    for name in names:
+        if machine := observed.fleet.machines.get(name) or machines.get(name):
+            total += machine.gpu_count
+        elif node := observed.node(name):
+            total += node.gpu_capacity
+    return total
