@@ -6,6 +6,7 @@ import pytest
 
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model import constraints
+from pulumi_spur_provider.plan.model.changes import nodes_of
 from pulumi_spur_provider.plan.model.constraints import Peers
 from pulumi_spur_provider.plan.model.pods import Pod
 from pulumi_spur_provider.plan.syntax.labels import HOSTNAME, ZONE, Taint
@@ -347,3 +348,37 @@ def test_pods_that_cannot_be_read_change_no_member_and_restart_the_hold():
 )
 def test_bad_values_are_refused(given, code):
     assert code in plans.pool(partition="gpu", at="2027-01-16T00:00Z", **given).errors
+
+
+def test_a_rename_that_failed_before_the_record_adopts_them_all_again():
+    site = grown_and_emptied(4)
+    site.pools = {"q": site.pools["p"] | {"adopt": True}}
+    site.claims = site.claims | site.plan(is_unattended=False).claims
+    claim = site.plan(is_unattended=False).claims["q"]
+    assert claim.members.keys() == site.claims["p"].members.keys()
+    assert not nodes_of(claim.effects.deletions, "wipe")
+
+
+def test_a_loan_that_is_extended_keeps_the_nodes_that_had_yet_to_go():
+    site = Site(p=autoscaled(until="2027-01-16T02:00Z"))
+    site.scale(2, controller=None)
+    site.round()
+    assert site.round("2h").warnings["node-leaving"] == "gpu[01-02]"
+    assert not site.round("5m").is_update
+    site.edit(until="2027-02-16T02:00Z")
+    assert (site.members(), site.record.dropped) == ("gpu[01-02]", frozenset())
+
+
+def test_a_pool_that_waits_for_a_batch_job_takes_no_second_busy_node():
+    site = Site(p=autoscaled(busy_nodes="wait"))
+    site.run_jobs("gpu[01-12]")
+    site.scale(1)
+    assert [site.round("20m").added for _ in range(3)] == ["gpu01", "", ""]
+    site.resume("gpu09")
+    assert site.round("5m").added == "gpu09"
+
+
+def test_a_node_that_only_coredns_keeps_is_named():
+    site = grown_and_emptied(2)
+    site.pods["coredns"] = Pod("kube-system", "coredns", "gpu02")
+    assert site.round().warnings["node-kept"] == "gpu02"

@@ -323,3 +323,74 @@ def test_a_replacement_keeps_a_packed_pool_in_its_rack():
     site.crash("b2")  # a2 is in its zone, and b4 is not
     site.round()
     assert site.round("30m").added == "b4"
+
+
+def test_pods_stay_until_the_replacements_batch_job_has_ended():
+    site = Site(p={"size": 1, "repair": True, "busy_nodes": "wait"})
+    site.scale(1, gpus=4)
+    site.run_jobs("gpu[02-12]")
+    label_a_gpu(site)
+    site.round()
+    run = site.round("30m")
+    assert (run.added, run.wiped, site.evicted) == ("gpu04", "", [])
+    site.resume("gpu04")
+    assert not site.round("5m").wiped, "this round lifts the taint"
+    assert (site.round("5m").wiped, site.pending) == ("gpu01", [])
+
+
+def test_an_idle_replacement_comes_before_one_in_the_same_zone():
+    site = Site(p={"size": 1, "repair": True, "busy_nodes": "wait"})
+    site.run_jobs("gpu[02-11]")
+    label_a_gpu(site)
+    site.round()
+    assert site.round("30m").added == "gpu12"
+
+
+def test_a_device_plugin_that_stops_on_every_node_does_not_drain_all_of_batch():
+    site = repaired(1)
+    for _ in range(20):
+        site.change(site.members(), gpus=0)
+        run = site.round("30m")
+    assert (site.drained, run.warnings["repair-needs-a-person"]) == ("gpu[01,04,07]", "gpu10")
+
+
+def test_a_node_stays_a_member_if_the_plan_cannot_add_its_replacement():
+    given = {"size": 0, "autoscale": {"max": 4}, "repair": {"replace_drained": True, "after": "9h", "max_unhealthy": 3}}
+    site = Site(limits={"stacks": {"*": {"nodes": 3}}}, p=given)
+    site.scale(2)
+    site.round()
+    site.join_seconds = 10**6
+    site.scale(3)
+    site.round()
+    site.drain("gpu01")
+    run = site.round("20m")
+    assert (site.members(), run.warnings["repair-held-back"], site.evicted) == ("gpu[01-03]", "gpu01", [])
+
+
+def test_a_dead_node_whose_pods_have_a_new_node_is_not_replaced_a_second_time():
+    site = Site(p={"size": 0, "autoscale": {"max": 6}, "repair": True})
+    site.scale(3)
+    site.round()
+    site.crash("gpu01")
+    assert site.round().added == "gpu04"
+    assert (site.round("30m").added, site.members(), site.drained) == ("", "gpu[02-04]", "gpu01")
+
+
+@pytest.mark.parametrize(("is_ready_in_time", "drained"), [(True, ""), (False, "gpu01")])
+def test_a_machine_that_has_just_booted_gets_one_round_to_become_ready(is_ready_in_time, drained):
+    site = repaired()
+    site.crash("gpu[01-05]")
+    site.round()
+    site.boot("gpu[01-05]")
+    site.change("gpu01", ready=False)
+    assert not site.round("2h").added
+    site.change("gpu01", ready=is_ready_in_time)
+    site.round("5m")
+    assert site.drained == drained
+
+
+def test_drained_nodes_that_are_down_are_replaced_max_parallel_in_a_round():
+    site = repaired(replace_drained=True)
+    site.drain("gpu[01-03]")
+    site.crash("gpu[01-03]")
+    assert [len(site.round("5m").claims["p"].effects.enrol) for _ in range(4)] == [1, 1, 1, 0]

@@ -16,7 +16,7 @@ from pulumi_spur_provider.plan.model.pods import Pod
 from pulumi_spur_provider.plan.model.program import Declaration, Program
 from pulumi_spur_provider.plan.nodes import health, node_objects, removal
 from pulumi_spur_provider.plan.ownership.intent import Asked
-from pulumi_spur_provider.plan.rules import gate
+from pulumi_spur_provider.plan.rules import cordons, gate
 from pulumi_spur_provider.plan.rules.case import Attempt, Case
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
@@ -149,6 +149,10 @@ class Site:
     def drained(self):
         return fold(name for name, node in self.nodes.items() if node.is_drained)
 
+    def run_jobs(self, names):
+        for name in expand(names):
+            self.nodes[name] = replace(self.nodes[name], state="allocated")
+
     def add_volume(self, name):
         self.volumes.append(Volume(f"pv-{name}", f"default/data-{name}", nodes=(name,), path="/var/lib/data"))
 
@@ -233,7 +237,8 @@ class Site:
                 self.objects[name] = NodeObject(own, **_UNJOINED)
                 self.ready_at[name] = self.now + self.join_seconds
         observed = self.observe(token=token)
-        for edit in (*node_objects.changes(claim, observed), *node_objects.cordons(claim, observed)):
+        cordoned = *node_objects.cordons(claim, observed), *cordons.for_waiting_nodes(claim, observed)
+        for edit in (*node_objects.changes(claim, observed), *cordoned):
             self.objects[edit.name] = replace(edit.becomes, **_UNJOINED) if edit.action == "create" else edit.becomes
 
     def _remove(self, token, name):

@@ -33,8 +33,8 @@ def nodes_to_add(pool: Pool, staying: Staying, offers: Callable[[], Offers], mos
 
     `offers` is called only if a node of another cluster or pool is needed. `most` holds the pool back.
     """
-    adopts_up_to_its_max = pool.due.size is not None and pool.availability.adopting
-    if pool.size is not None and len(staying.members) >= pool.size and not adopts_up_to_its_max:
+    keeps_up_to_its_max = _keeps_up_to_its_max(pool)
+    if pool.size is not None and len(staying.members) >= pool.size and not keeps_up_to_its_max:
         return Added()
     candidates = _Candidates(pool, staying, offers)
     if pool.size is None:
@@ -43,7 +43,7 @@ def nodes_to_add(pool: Pool, staying: Staying, offers: Callable[[], Offers], mos
         by_edit = len(names) if candidates.is_edit or starts_to_follow else 0
     else:
         lacking = pool.size - len(staying.members)
-        if adopts_up_to_its_max and pool.spec.autoscale:  # or a rename would wipe all that the pool had grown by
+        if keeps_up_to_its_max and pool.spec.autoscale:
             lacking = max(lacking, min(len(candidates.at_hand), pool.spec.autoscale.max - len(staying.members)))
         names = _best(pool, staying, candidates, lacking if most is None else min(most, lacking), most is not None)
         by_edit = lacking if candidates.is_edit else min(_dropped_by_edit(staying), lacking)
@@ -51,6 +51,17 @@ def nodes_to_add(pool: Pool, staying: Staying, offers: Callable[[], Offers], mos
     givers = {name: candidates.offered[name] for name in names if name in enrolled and name in candidates.offered}
     refusals = {name: refusal for name, refusal in candidates.refusals.items() if name not in givers}
     return Added(names, by_edit, candidates.is_edit, givers, candidates.free, refusals)
+
+
+def _keeps_up_to_its_max(pool: Pool) -> bool:
+    """Return whether an autoscaled pool takes all the enrolled nodes that it may, and not only its least size.
+
+    It does when an edit adopts nodes, or may undo an earlier drop. A rename, or a later `until`, would else wipe them.
+    """
+    if pool.due.size is None:
+        return False
+    is_edited = pool.before is not None and pool.before.spec != pool.spec
+    return pool.availability.adopting or (is_edited and bool(pool.before and pool.before.releasing))
 
 
 def _dropped_by_edit(staying: Staying) -> int:

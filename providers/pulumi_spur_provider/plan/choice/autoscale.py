@@ -8,7 +8,7 @@ from itertools import chain
 from ...errors import SpurError
 from ..model.changes import DEMAND, SPARE, SPARES_WANTED
 from ..model.pods import Pod
-from ..nodes import health
+from ..nodes import health, removal
 from ..selection import sizing
 from ..specs.upkeep import Autoscale
 from ..syntax.diagnostics import Diagnostic, count, hosts, hosts_are, some
@@ -59,6 +59,7 @@ def _resize(pool: PoolFacts, autoscale: Autoscale) -> Due:
     going = _spares_to_give_back(pool, empty, sum(pool.now >= each + autoscale.hold for each in since), vacancies)
 
     notes = [*_say_what_pods_get(pods), *_say_what_is_spare(pool, autoscale, since, empty)]
+    notes += _say_what_system_pods_keep(pool, size - least)
     notes += _say_what_is_held_back(pool, autoscale, pods, spares_lacking - len(new_spares), size, vacancies)
     return Due(
         size=size - len(going),
@@ -180,6 +181,16 @@ def _say_what_is_spare(pool: PoolFacts, autoscale: Autoscale, since: list[int], 
     for cause in dict.fromkeys(empty.kept.values()):
         names = frozenset(name for name in empty.kept if empty.kept[name] == cause)
         yield Diagnostic("note", "node-kept", f"{hosts_are(names)} empty, and not spare: {cause}.", nodes=names)
+
+
+def _say_what_system_pods_keep(pool: PoolFacts, above_the_least: int) -> Iterator[Diagnostic]:
+    """Yield the members that only pods of kube-system keep, such as CoreDNS's. Those never end by themselves."""
+    pods = {name: removal.pods_to_evict(name, pool.observed, pool.workloads) for name in pool.staying}
+    kept = [name for name, there in pods.items() if there and all(pod.namespace == "kube-system" for pod in there)]
+    if kept and above_the_least:
+        summary = f"{hosts_are(kept)} kept only by {_in_words(pod for name in kept for pod in pods[name])}."
+        fix = "autoscale evicts no pod. Give the pool a taint, and delete that pod."
+        yield Diagnostic("warning", "node-kept", summary, fix, frozenset(kept))
 
 
 def _say_what_is_held_back(

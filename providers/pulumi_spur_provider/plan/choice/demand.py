@@ -49,16 +49,14 @@ def find(pool: PoolFacts, vacancies: Vacancies) -> Demand:
             if stuck := pending.strike_off_all_that_fit(pool.observed.node_names.of(name)):
                 demand.stuck_beside[name] = stuck
     for each in pools:
-        for name in each.on_their_way:
-            if (waiting := pending.fill(each.new_hosts.of(name))) and each is ours:
-                demand.waiting_for[name] = waiting
+        _fill_nodes_on_their_way(demand, each, ours, pending)
     autoscaled = [each for each in pools if use.is_autoscaled(each.facts)]
     for each in autoscaled:
         added_for = _grow(each, pending, vacancies)
         if each is ours:
             demand.added_for = added_for
-        elif theirs := ours.admitted(pod for pods in added_for.values() for pod in pods):
-            demand.left_to[str(pool.observed.record.holders[each.facts.token])] = theirs
+        else:
+            _leave_to(each, [pod for pods in added_for.values() for pod in pods], ours, demand)
     _explain_the_rest(demand, ours, autoscaled, pending, vacancies)
     return demand
 
@@ -129,6 +127,23 @@ def _present_hosts(pools: list[_Candidate]) -> list[Host]:
             allocatable = {**host.allocatable, GPU_RESOURCE: gpus}
             hosts[host.node] = replace(host, taints=pool.facts.spec.taints, allocatable=allocatable)
     return list(hosts.values())
+
+
+def _fill_nodes_on_their_way(demand: Demand, pool: _Candidate, ours: _Candidate, pending: Pending) -> None:
+    """Strike off the pods that this pool's joining nodes will hold."""
+    for name in pool.on_their_way:
+        waiting = pending.fill(pool.new_hosts.of(name))
+        if pool is not ours:
+            _leave_to(pool, waiting, ours, demand)
+        elif waiting:
+            demand.waiting_for[name] = waiting
+
+
+def _leave_to(other: _Candidate, pods: list[Pod], ours: _Candidate, demand: Demand) -> None:
+    """Note that another pool makes room for these pods, as far as they could have run in ours."""
+    if pods and (admitted := ours.admitted(pods)):
+        holder = other.facts.observed.record.holders[other.facts.token]
+        demand.left_to.setdefault(str(holder), []).extend(admitted)
 
 
 def _grow(pool: _Candidate, pending: Pending, vacancies: Vacancies) -> dict[str, list[Pod]]:

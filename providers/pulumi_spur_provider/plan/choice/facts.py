@@ -70,6 +70,7 @@ class PoolFacts:
     so_far: Due = Due()  # what the reasons before this one ask
     # By name, the nodes that earlier pools of this update take from batch. The owner record does not have them yet.
     taken_earlier: Mapping[str, Collection[str]] = field(default_factory=dict)
+    is_held_back: bool = False  # the plan has found that it cannot add all the nodes that the reasons picked
 
     @classmethod
     def on_record(cls, token: str, spec: PoolSpec, observed: Observation, clock: Callable[[], int]) -> "PoolFacts":

@@ -26,6 +26,7 @@ class Pool:
     before: PoolClaim | None
     neighbours: Neighbours
     observed: Observation
+    is_held_back: bool = False  # a first draft of this plan could not add all its nodes
 
     @cached_property
     def machines(self) -> Mapping[str, Machine]:
@@ -81,8 +82,10 @@ class Pool:
         """Return what the automatic reasons go by, under these inputs. A node that somebody else has is left out."""
         observed, token = self.observed, self.observed.token
         had, releasing = (self.before.members, self.before.releasing) if self.before else ({}, {})
-        members = [name for name in had if observed.record.pools.get(name, token) == token]
+        givers = self.before.takes if self.before else {}  # of a move that an update did not finish
+        members = [name for name in had if observed.record.pools.get(name, token) in (token, givers.get(name))]
         still_here = [name for name in releasing if name in observed.fleet.enrolled and observed.may_be_ours(name)]
         dropped = {name: releasing[name].dropped_for for name in still_here}
         taken = self._taken_earlier if spec.autoscale or spec.repair else {}
-        return PoolFacts(spec, token, members, dropped, observed, lambda: observed.now, taken_earlier=taken)
+        facts = PoolFacts(spec, token, members, dropped, observed, lambda: observed.now, taken_earlier=taken)
+        return replace(facts, is_held_back=self.is_held_back)

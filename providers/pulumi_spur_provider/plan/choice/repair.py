@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...errors import SpurError
 from ..model.changes import DRAINED, REPLACEMENT, UNHEALTHY, Reason, pool_holder
 from ..model.volumes import local_volumes
-from ..nodes import health
+from ..nodes import health, removal
 from ..specs import amounts
 from ..specs.upkeep import Repair
 from ..syntax.diagnostics import Diagnostic, Severity, count, hosts, hosts_are, some
@@ -17,7 +17,9 @@ from .facts import Due, PoolFacts, Unhealthy
 from .vacancies import Vacancies
 
 TIMER = "unhealthy "  # and the node's name
-_FAULTS_THAT_SPREAD = (health.NEVER_REGISTERED, health.NOT_READY)  # one wrong setting can give them to every new node
+_WAS_DOWN = TIMER + "{}, and down"  # only that it runs is read
+# One wrong setting, or a broken device plugin, can give these to every new node.
+_FAULTS_THAT_SPREAD = (health.NEVER_REGISTERED, health.NOT_READY, health.FAILED_GPU)
 _FEWEST_IN_A_CHAIN = 3
 
 
@@ -36,15 +38,22 @@ def replace_members(pool: PoolFacts) -> Due | None:
     if not pool.is_in_a_round:
         return Due(timers=pool.running_timers(TIMER))
     unhealthy = _unhealthy_members(pool)
-    due = {name: UNHEALTHY for name, each in unhealthy.items() if pool.now >= each.since + repair.after}
+    down = [name for name, each in unhealthy.items() if each.fault == health.UNREACHABLE]
+    # A machine that has booted since the last round gets until the next to become Ready.
+    running = pool.running_timers(TIMER)
+    booting = {name for name in unhealthy if name not in down and _WAS_DOWN.format(name) in running}
+    overdue = (name for name, each in unhealthy.items() if pool.now >= each.since + repair.after)
+    due = {name: UNHEALTHY for name in overdue if name not in booting}
     if repair.replace_drained:
         due |= {name: DRAINED for name in pool.staying if health.is_drained_by_an_admin(name, pool.observed)}
     swaps = _Swaps(pool, repair, unhealthy)
     swaps.make(due)
+    timers = [TIMER + name for name in unhealthy if name not in swaps.going]
+    timers += [_WAS_DOWN.format(name) for name in down if name not in swaps.going]
     return Due(
         nodes=swaps.going,
         adding=dict.fromkeys(swaps.replacements, REPLACEMENT),
-        timers=tuple(TIMER + name for name in unhealthy if name not in swaps.going),
+        timers=tuple(timers),
         unhealthy=unhealthy,
         notes=(*_say_what_is_unhealthy(pool, repair, unhealthy, swaps), *_say_what_is_held_back(swaps.held)),
     )
@@ -66,7 +75,7 @@ class _Swaps:
         self.replacements: list[str] = []
         self.held: dict[str, _Hold] = {}
         self._pool, self._repair, self._unhealthy = pool, repair, unhealthy
-        self._vacancies = Vacancies(pool)
+        self._vacancies, self._size = Vacancies(pool), use.size_as_it_is(pool)
         written_off = pool.spec.write_off
         self._dropped = {name: reason for name, reason in pool.dropped.items() if name not in written_off}
         self._held_nodes = len(pool.members) + len(self._dropped)
@@ -77,14 +86,16 @@ class _Swaps:
         if outage := self._outage():
             self.held = dict.fromkeys([*self._unhealthy, *due], outage)
             return
-        for name in sorted(due, key=lambda name: (due[name] == DRAINED, natural(name))):
+        for name in sorted({*self._unhealthy, *due}, key=lambda name: (due.get(name) == DRAINED, natural(name))):
             try:
-                hold = self._volume_on(name) or self._chain(name) or self._turn_of(due[name]) or self._replace(name)
+                hold = self._volume_on(name) or self._chain(name)  # a person can see to these before the node is due
+                if name in due:
+                    hold = hold or self._turn_of(due[name]) or self._replace(name)
             except SpurError as error:
                 hold = _Hold(f"the cluster could not be read: {str(error).removesuffix('.')}")
             if hold:
                 self.held[name] = hold
-            else:
+            elif name in due:
                 self.going[name] = due[name]
 
     def _outage(self) -> _Hold | None:
@@ -121,14 +132,14 @@ class _Swaps:
         ]
         if len(drained) < max(self._most_unhealthy, _FEWEST_IN_A_CHAIN):
             return None
-        cause = f"{hosts(drained)} were replaced for a fault of the kubelet too, and are still drained in Spur"
+        cause = f"{hosts(drained)} were replaced for such faults too, and are still drained in Spur"
         return _Hold(cause, "Find why, and resume those.", code="repair-needs-a-person")
 
     def _turn_of(self, reason: Reason) -> _Hold | None:
-        """Let drained nodes leave `removal.max_parallel` at a time. One that is down cannot go, and holds no turn."""
+        """Let drained nodes leave `removal.max_parallel` at a time. One that is down holds its turn for one round."""
         pool = self._pool
-        leaving = [name for name, why in (self._dropped | self.going).items() if why == DRAINED]
-        leaving = [name for name in leaving if not pool.observed.fleet.down(name)]
+        can_go = {name: why for name, why in self._dropped.items() if not pool.observed.fleet.down(name)}
+        leaving = [name for name, why in (can_go | self.going).items() if why == DRAINED]
         if reason != DRAINED or len(leaving) < pool.spec.removal.parallel_of(len(pool.members)):
             return None
         return _Hold(f"{hosts(leaving)} must leave first, by removal.max_parallel", code="repair-queued")
@@ -137,7 +148,9 @@ class _Swaps:
         """Take the free nodes that keep the pool at its size without this member, or say why there are none."""
         pool, vacancies = self._pool, self._vacancies
         staying = [each for each in pool.staying if each != name and each not in self.going]
-        size = use.size_as_it_is(pool)
+        size = self._size_without(name)
+        if pool.is_held_back and len(staying) + len(self.replacements) < size:
+            return _Hold("the pool cannot add a node now")
         returning = [] if use.blockers_of(name, pool) else [name]
         while len(staying) + len(self.replacements) < size:
             is_in_its_place = len(staying) + len(self.replacements) == size - 1  # the pool may have been short already
@@ -148,11 +161,24 @@ class _Swaps:
                 return self._no_vacancy(name, making_room)
             vacancies.take(pool, replacement, making_room)
             self.replacements.append(replacement)
+        self._size = size
         return None
 
+    def _size_without(self, name: str) -> int:
+        """Return the size that the pool needs once this member is dropped.
+
+        Under `autoscale`, a node whose pods have left needs no replacement: the pool grows for those pods, or has.
+        """
+        pool = self._pool
+        if not use.is_autoscaled(pool):
+            return self._size
+        has_pods = any(not pod.terminating for pod in removal.pods_to_evict(name, pool.observed, pool.workloads))
+        return self._size if has_pods else max(self._size - 1, pool.so_far.least_of(pool.spec) or 0)
+
     def _most_like(self, name: str, free: list[str]) -> list[str]:
-        """Return the free nodes on which this member's pods are likeliest to run: as large, and in its zone or rack."""
-        machines = self._pool.observed.fleet.machines
+        """Return the free nodes on which this member's pods are likeliest to run: idle, as large, and in its place."""
+        fleet, machines = self._pool.observed.fleet, self._pool.observed.fleet.machines
+        free = [each for each in free if not fleet.busy(each)] or free
         if (old := machines.get(name)) is None:
             return free
         as_large = [

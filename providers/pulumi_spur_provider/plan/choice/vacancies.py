@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from ..model.claims import ClusterClaim
+from ..nodes import node_objects
 from ..ownership import limits
 from ..selection import selection, sizing
 from ..specs.specs import ClusterSpec
@@ -39,7 +40,10 @@ class Vacancies:
         if pool.token not in self._free:
             in_batch = self._matches_in_batch(pool)
             refused = self._availability(pool).refusals(in_batch)
-            self._free[pool.token] = [name for name in in_batch if name not in refused]
+            # A pool that waits for one node's batch jobs would else take another busy node after each `timeout`.
+            is_waiting = any(node_objects.is_waiting(self._observed.node(name)) for name in pool.members)
+            busy = set(filter(self._observed.fleet.busy, in_batch)) if is_waiting else set()
+            self._free[pool.token] = [name for name in in_batch if name not in refused and name not in busy]
         taken = {name for names in self._taken.values() for name in names}
         return [name for name in self._free[pool.token] if name not in taken]
 

@@ -10,7 +10,7 @@ from ..choice.availability import Neighbours
 from ..choice.chooser import Choice
 from ..choice.pool import Pool
 from ..choice.staying import members_that_stay
-from ..model.changes import pool_holder
+from ..model.changes import REPLACEMENT, pool_holder
 from ..model.claims import Claim, ClusterClaim, Member, PoolClaim
 from ..model.fleet import ClusterStatus, Machine
 from ..model.observation import Observation
@@ -52,7 +52,7 @@ def plan_pool(
 
     earlier = _earlier_claims(pool)
     replaced = renames.predecessors(spec, observed) if before is None else []
-    accepted = _choose_and_draft(pool, Allocation(observed, earlier, replaced), report)
+    pool, accepted = _draft_with_whole_repairs(pool, Allocation(observed, earlier, replaced), report)
     claim = drafts.finish(accepted, before, earlier, observed, report)
 
     term_warnings.check(claim, pool, report)
@@ -106,6 +106,21 @@ def _last_claim(
 
 def _earlier_claims(pool: Pool) -> list[Claim]:
     return [pool.neighbours.cluster, *pool.neighbours.earlier]
+
+
+def _draft_with_whole_repairs(pool: Pool, allocation: Allocation, report: Report) -> tuple[Pool, Draft[PoolClaim]]:
+    """Return the pool and its draft. If a replacement is held back, the draft keeps the node that it was to replace."""
+    found = Report()
+    accepted = _choose_and_draft(pool, allocation, found)
+    is_short = len(accepted.claim.members) < (pool.size or 0)
+    if not (is_short and REPLACEMENT in pool.due.adding.values()):
+        report.include(found)
+        return pool, accepted
+    pool = replace(pool, is_held_back=True)
+    accepted = _choose_and_draft(pool, allocation, report)
+    said = {each.code for each in report.warnings}
+    report.warnings += [each for each in found.warnings if each.code not in said]
+    return pool, accepted
 
 
 def _choose_and_draft(pool: Pool, allocation: Allocation, report: Report) -> Draft[PoolClaim]:

@@ -21,15 +21,20 @@ def is_unproven(name: str, member: Member, observed: Observation) -> bool:
 def reason_to_go_only_if_empty(name: str, claim: Claim, observed: Observation) -> Reason | None:
     """Return why the claim dropped this node, if that is no reason to evict a pod.
 
-    That is so for a spare node, and for one that `repair` dropped while the pool is short of its size, or of a
-    member that another pool has taken since the plan.
+    That is so for a spare node, and for one that `repair` dropped while the pool lacks a member: it is short of its
+    size, another pool has taken one since the plan, or one still waits for batch jobs.
     """
     reason = claim.releasing[name].dropped_for
     if reason not in OF_REPAIR:
         return reason if reason == SPARE else None
     holders = {observed.record.pools.get(each) for each in claim.members.keys() - claim.takes.keys()}
     has_lost_a_member = bool(holders - {None, observed.token})
-    return reason if has_lost_a_member or len(claim.members) < (claim.size or 0) else None
+    is_joining = (
+        member.state == "joining" or node_objects.is_waiting(observed.node(each))
+        for each, member in claim.members.items()
+    )
+    is_short = has_lost_a_member or len(claim.members) < (claim.size or 0) or any(is_joining)
+    return reason if is_short else None
 
 
 def may_run_pods(name: str, observed: Observation) -> bool:

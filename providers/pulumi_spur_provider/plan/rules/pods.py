@@ -22,7 +22,7 @@ def is_empty_if_it_must_be(case: Case) -> Blocker | None:
     if case.goes_only_if_empty == SPARE:
         return Blocker("no-longer-spare", "leave", f"{pods} has landed on it, so it stays in the pool")
     cause = f"no node has taken its place, and it runs {pods}"
-    return Blocker("no-replacement", "defer", cause, "It goes once the pool has its size again.")
+    return Blocker("no-replacement", "defer", cause, "It goes once the pool has all its members at work.")
 
 
 def pods_have_controllers(case: Case) -> Blocker | None:
