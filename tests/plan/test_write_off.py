@@ -192,6 +192,11 @@ REFUSALS = {
         "node-not-ours",
         "svc3",
     ),
+    "the cluster's, while a pool labels it": (
+        lambda: listing("svc3", Site(q={"nodes": "svc[2-3]"}).kill("svc3"), CLUSTER),
+        "node-in-a-pool",
+        "svc3",
+    ),
     "listed by an update that was killed, and alive by now": (
         lambda: (site := Site().written_off().boot()).having(record=site.record.with_details(write_offs={})),
         "node-alive",
@@ -230,6 +235,10 @@ ACCEPTED = {
     "dropped earlier": (lambda: listing("gpu01", dropped_earlier()), ALONE),
     "left by a deleted pool": (lambda: listing("gpu01", abandoned(Site().kill()), CLUSTER), ALONE),
     "a worker of the scope": (lambda: listing("svc3", Site().kill("svc3"), CLUSTER), {"write off": "svc3"}),
+    "a worker of the scope, which the pool that labels it excludes": (
+        lambda: listing("svc3", Site(q={"nodes": "svc[2-3]"}).kill("svc3").edit("q", exclude="svc3"), CLUSTER),
+        {"write off": "svc3", "relabel": "svc3"},
+    ),
 }
 
 

@@ -7,8 +7,10 @@ from ..model import volumes
 from ..model.changes import WRITTEN_OFF, Step
 from ..model.claims import Claim, ClusterClaim, Member
 from ..model.observation import Observation
+from ..model.owners import Holder
 from ..nodes import removal
 from ..nodes.write_offs import Doubt, doubt_about
+from ..ownership import entries
 from ..specs.specs import ClusterSpec, MembershipSpec
 from ..syntax.diagnostics import Report, closest, hosts, some
 from ..syntax.hostlist import natural
@@ -55,10 +57,22 @@ def _why_refused(name: str, spec: MembershipSpec, before: Claim | None, observed
         return Doubt("no-kubernetes-access", "that needs Kubernetes access, to delete its Node", HOW_TO_GET_ACCESS)
     if not _is_ours(name, before, observed):
         return _why_not_ours(name, spec, before, observed)
+    if pool := _pool_that_keeps(name, observed):
+        return Doubt("node-in-a-pool", f"{pool} labels it, and would make its Node again", "Exclude it there.")
     if fleet.cluster.whole_fleet or not fleet.abilities.changes_members:
         fix = "Take it out of write_off. To free its pods, delete its Node with kubectl."
         return Doubt("members-are-fixed", "Spur could not remove it from this cluster if it came back", fix)
     return doubt_about(name, observed)
+
+
+def _pool_that_keeps(name: str, observed: Observation) -> Holder | None:
+    """Return the pool that labels this worker of the cluster's scope, unless this program excludes it there."""
+    token = observed.record.pools.get(name)
+    if token is None or token == observed.token:
+        return None
+    specs = [declared.spec for declared, its_token in entries.tokens_of(observed).items() if its_token == token]
+    is_excluded = any(spec and name in spec.excluded for spec in specs)
+    return None if is_excluded else observed.record.holders[token]
 
 
 def _why_not_ours(name: str, spec: MembershipSpec, before: Claim | None, observed: Observation) -> Doubt:
