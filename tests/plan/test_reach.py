@@ -152,6 +152,14 @@ def test_only_an_edit_that_allows_more_is_noted(edit, inputs):
     assert reaches(preview).keys() == inputs
 
 
+def test_a_write_off_allows_no_more_and_taking_it_back_does():
+    site = Site(p=BOTH)
+    site.crash("gpu01")
+    assert reaches(previewed(site, write_off="gpu01")) == {}
+    site.up()
+    assert reaches(previewed(site, write_off=[])).keys() == {"autoscale", "repair"}
+
+
 def test_a_loan_that_is_extended_after_its_end_is_noted_anew():
     site = Site(p=autoscaled(until=times.in_iso(MIDNIGHT - 1)))
     assert reaches(previewed(site, until=None)) == {"autoscale": (6, 48, None)}

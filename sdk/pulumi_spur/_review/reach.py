@@ -62,8 +62,9 @@ def _comparable(previous: Claim | None, spec: PoolSpec) -> PoolSpec | None:
     """Return the pool's last inputs, unless its loan had ended or it selected other nodes. Then all of it is new."""
     if not isinstance(previous, PoolClaim) or _has_ended(previous):
         return None
-    excludes_no_fewer = previous.spec.exclude <= spec.exclude
-    selects_the_same = previous.spec.model_copy(update={"exclude": spec.exclude}).selection == spec.selection
+    excludes_no_fewer = previous.spec.excluded <= spec.excluded
+    excluding_the_same = previous.spec.model_copy(update={"exclude": spec.exclude, "write_off": spec.write_off})
+    selects_the_same = excluding_the_same.selection == spec.selection
     return previous.spec if excludes_no_fewer and selects_the_same else None
 
 
