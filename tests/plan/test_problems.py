@@ -73,6 +73,11 @@ CASES = {
     "k0s has failed": ({"k0s": "failed"}, "member", "node-not-ready"),
     "down": ({"k0s": "unknown"}, "member", "node-not-ready"),
     "down for firmware": ({"k0s": "unknown", "states": {"gpu01": ("drain", "firmware")}}, "member", ""),
+    "down, and drained by Spur itself": (
+        {"k0s": "unknown", "states": {"gpu01": ("drain", "prolog failed")}},
+        "member",
+        "node-not-ready",
+    ),
     "no Lease could be read": ({"node": NodeObject(reporting=None)}, "member", "not-checked"),
     "being reset": ({"dropped": POOL, "removing": MINUTE, "node": RESETTING}, "removing", ""),
     "its run has died": ({"dropped": ["gpu01"], "removing": -1}, "leaving", "stuck-leaving"),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..model.changes import OF_REPAIR, SPARE, UNHEALTHY
 from ..model.observation import Observation
-from ..nodes import readiness
+from ..nodes import health, readiness
 from ..rules.case import Blocker
 from ..syntax import times
 from .blockers import causes, fix
@@ -102,9 +102,8 @@ def _stuck_joining(node: Holding, observed: Observation) -> Trouble | None:
 def _not_working(node: Holding, observed: Observation) -> Trouble | None:
     """Return why Kubernetes cannot use this member. None if it can, or an admin has drained it to work on it."""
     name, fleet = node.name, observed.fleet
-    in_spur, k0s = fleet.nodes.get(name), fleet.cluster.components.get(name)
-    is_drained_by_an_admin = in_spur is not None and in_spur.state == "drain" and not in_spur.awaits_health_check
-    if node.condition is None or is_drained_by_an_admin:
+    k0s = fleet.cluster.components.get(name)
+    if node.condition is None or health.is_drained_by_an_admin(name, observed):
         return None
     if fleet.down(name):
         return Trouble("node-not-ready", "it is down.", "Bring it back up, or exclude it.")
