@@ -285,6 +285,14 @@ def test_only_a_person_deletes_a_node_that_is_there_again_and_dead():
     assert site.having(seen={"is_unattended": True}).preview().steps == {"defer": "gpu01"}
 
 
+def test_a_check_sends_a_person_to_the_node_of_one_that_is_listed_already():
+    site = Site().written_off().boot().kill()
+    (error,) = problems.find(holdings.list_holdings(site.observed), 900).errors
+    assert (error.code, "pulumi up" in error.fix) == ("stuck-leaving", True)
+    site.up()
+    assert site.problems() == []
+
+
 def test_the_reason_for_which_it_was_dropped_is_kept():
     site = dropped_earlier()
     claim = site.claims["p"]

@@ -34,6 +34,10 @@ def trouble_with(
     its_node = observed.node(node.name)
     if its_node and its_node.resetting and node.name in observed.fleet.enrolled:
         return _partly_wiped(blockers)
+    is_listed = node.entry and node.entry.spec and node.name in node.entry.spec.write_off
+    if its_node and is_listed and observed.fleet.down(node.name):
+        what_to_do = "Take the finalizer off its Node." if its_node.terminating else _RUN_UP
+        return Trouble("stuck-leaving", "it is down and in write_off, and still has a Node.", what_to_do)
     upkeep = node.entry.upkeep if node.entry else None
     dropped_for = upkeep.dropped.get(node.name) if upkeep else None
     if dropped_for == SPARE and not (its_node and its_node.cordoned):
