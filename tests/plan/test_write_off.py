@@ -192,6 +192,11 @@ REFUSALS = {
         "node-not-ours",
         "svc3",
     ),
+    "the cluster's, while a pool labels it": (
+        lambda: listing("svc3", Site(q={"nodes": "svc[2-3]"}).kill("svc3"), CLUSTER),
+        "node-in-a-pool",
+        "svc3",
+    ),
     "listed by an update that was killed, and alive by now": (
         lambda: (site := Site().written_off().boot()).having(record=site.record.with_details(write_offs={})),
         "node-alive",
@@ -230,6 +235,10 @@ ACCEPTED = {
     "dropped earlier": (lambda: listing("gpu01", dropped_earlier()), ALONE),
     "left by a deleted pool": (lambda: listing("gpu01", abandoned(Site().kill()), CLUSTER), ALONE),
     "a worker of the scope": (lambda: listing("svc3", Site().kill("svc3"), CLUSTER), {"write off": "svc3"}),
+    "a worker of the scope, which the pool that labels it excludes": (
+        lambda: listing("svc3", Site(q={"nodes": "svc[2-3]"}).kill("svc3").edit("q", exclude="svc3"), CLUSTER),
+        {"write off": "svc3", "relabel": "svc3"},
+    ),
 }
 
 
@@ -274,6 +283,14 @@ def test_only_a_person_deletes_a_node_that_is_there_again_and_dead():
     site = Site().written_off().boot().kill()
     assert site.preview().steps == ALONE
     assert site.having(seen={"is_unattended": True}).preview().steps == {"defer": "gpu01"}
+
+
+def test_a_check_sends_a_person_to_the_node_of_one_that_is_listed_already():
+    site = Site().written_off().boot().kill()
+    (error,) = problems.find(holdings.list_holdings(site.observed), 900).errors
+    assert (error.code, "pulumi up" in error.fix) == ("stuck-leaving", True)
+    site.up()
+    assert site.problems() == []
 
 
 def test_the_reason_for_which_it_was_dropped_is_kept():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..model.changes import OF_REPAIR, SPARE, UNHEALTHY
 from ..model.observation import Observation
-from ..nodes import readiness
+from ..nodes import health, readiness
 from ..rules.case import Blocker
 from ..syntax import times
 from .blockers import causes, fix
@@ -34,6 +34,10 @@ def trouble_with(
     its_node = observed.node(node.name)
     if its_node and its_node.resetting and node.name in observed.fleet.enrolled:
         return _partly_wiped(blockers)
+    is_listed = node.entry and node.entry.spec and node.name in node.entry.spec.write_off
+    if its_node and is_listed and observed.fleet.down(node.name):
+        what_to_do = "Take the finalizer off its Node." if its_node.terminating else _RUN_UP
+        return Trouble("stuck-leaving", "it is down and in write_off, and still has a Node.", what_to_do)
     upkeep = node.entry.upkeep if node.entry else None
     dropped_for = upkeep.dropped.get(node.name) if upkeep else None
     if dropped_for == SPARE and not (its_node and its_node.cordoned):
@@ -102,9 +106,8 @@ def _stuck_joining(node: Holding, observed: Observation) -> Trouble | None:
 def _not_working(node: Holding, observed: Observation) -> Trouble | None:
     """Return why Kubernetes cannot use this member. None if it can, or an admin has drained it to work on it."""
     name, fleet = node.name, observed.fleet
-    in_spur, k0s = fleet.nodes.get(name), fleet.cluster.components.get(name)
-    is_drained_by_an_admin = in_spur is not None and in_spur.state == "drain" and not in_spur.awaits_health_check
-    if node.condition is None or is_drained_by_an_admin:
+    k0s = fleet.cluster.components.get(name)
+    if node.condition is None or health.is_drained_by_an_admin(name, observed):
         return None
     if fleet.down(name):
         return Trouble("node-not-ready", "it is down.", "Bring it back up, or exclude it.")
