@@ -50,15 +50,18 @@ def find(pool: PoolFacts, vacancies: Vacancies) -> Demand:
                 demand.stuck_beside[name] = stuck
     for each in pools:
         for name in each.on_their_way:
-            if (waiting := pending.fill(each.new_hosts.of(name))) and each is ours:
+            waiting = pending.fill(each.new_hosts.of(name))
+            if waiting and each is ours:
                 demand.waiting_for[name] = waiting
+            elif name in each.facts.so_far.adding:  # an earlier pool of this update adds it
+                _leave_to(each, ours.admitted(waiting), demand)
     autoscaled = [each for each in pools if use.is_autoscaled(each.facts)]
     for each in autoscaled:
         added_for = _grow(each, pending, vacancies)
         if each is ours:
             demand.added_for = added_for
-        elif theirs := ours.admitted(pod for pods in added_for.values() for pod in pods):
-            demand.left_to[str(pool.observed.record.holders[each.facts.token])] = theirs
+        else:
+            _leave_to(each, ours.admitted(pod for pods in added_for.values() for pod in pods), demand)
     _explain_the_rest(demand, ours, autoscaled, pending, vacancies)
     return demand
 
@@ -109,6 +112,13 @@ class _Candidate:
         return [
             pod for pod in pods if any(host.meets(pod.affinity) and not host.repels(pod.tolerations) for host in hosts)
         ]
+
+
+def _leave_to(other: _Candidate, pods: list[Pod], demand: Demand) -> None:
+    """Note that another pool adds a node for these pods, if there are any."""
+    if pods:
+        holder = other.facts.observed.record.holders[other.facts.token]
+        demand.left_to.setdefault(str(holder), []).extend(pods)
 
 
 def _present_hosts(pools: list[_Candidate]) -> list[Host]:
