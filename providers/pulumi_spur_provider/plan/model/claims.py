@@ -51,8 +51,8 @@ class Member(Part):
         return self.cause == "automatic" or self.dropped_for in OF_TERMS
 
     def but(self, **changes: Any) -> "Member":
-        """Return a copy with these fields changed."""
-        return self.model_copy(update=changes)
+        """Return a copy with these fields changed, or this member itself if it has those values."""
+        return self if changes.items() <= vars(self).items() else self.model_copy(update=changes)
 
     def labels_among(self, keys: Iterable[str]) -> list[tuple[str, str]]:
         """Return the key and the value of each of these Spur labels that it has."""

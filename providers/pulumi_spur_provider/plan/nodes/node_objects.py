@@ -194,10 +194,10 @@ def _pool_changes(claim: PoolClaim, observed: Observation) -> Iterator[Edit]:
     for spur_name in claim.members:
         name = observed.node_names.of(spur_name)
         node = observed.seen.nodes.get(name)
-        made = as_member(NodeObject(marks=Marks(made=True)), claim, spur_name, observed.token)
         if node is None:
-            yield Edit(name, "create", "create the missing Node {}", made)
+            yield Edit(name, "create", "create the missing Node {}", _made_for(claim, spur_name, observed))
         elif _must_be_replaced(node, spur_name, observed):
+            made = _made_for(claim, spur_name, observed)
             yield Edit(name, "replace", "replace the Node {}, which is left from an earlier pool", made)
         else:
             wanted = as_member(node, claim, spur_name, observed.token)
@@ -209,6 +209,11 @@ def _pool_changes(claim: PoolClaim, observed: Observation) -> Iterator[Edit]:
             yield from _edit_if_different(
                 observed.node_names.of(spur_name), node, replace(in_no_pool(node), marks=None)
             )
+
+
+def _made_for(claim: PoolClaim, name: str, observed: Observation) -> NodeObject:
+    """Return the Node that a pool makes for a member, before any kubelet."""
+    return as_member(NodeObject(marks=Marks(made=True)), claim, name, observed.token)
 
 
 def _must_be_replaced(node: NodeObject, name: str, observed: Observation) -> bool:
@@ -225,15 +230,14 @@ def _with_our_marks(node: NodeObject, wanted: dict[str, str], taints: tuple[Tain
     """Return the Node with these labels and taints in place of our earlier ones. The zone is never taken off."""
     marks = node.marks or Marks()
     slots = {taint.slot for taint in taints}
-    theirs = foreign_labels(node)
     their_taints = [taint for taint in foreign_taints(node) if taint.slot not in slots]
-    ours = {"labels": tuple(sorted(wanted.keys() - {labels.ZONE, *_ALWAYS_OURS})), "taints": tuple(sorted(slots))}
-    return replace(
-        node,
-        labels=theirs | wanted,
-        taints=tuple(sorted([*their_taints, *taints])),
-        marks=marks.model_copy(update=ours),
-    )
+    all_labels, all_taints = foreign_labels(node) | wanted, tuple(sorted([*their_taints, *taints]))
+    our_keys, our_slots = tuple(sorted(wanted.keys() - {labels.ZONE, *_ALWAYS_OURS})), tuple(sorted(slots))
+    has_the_marks = node.marks is not None and (marks.labels, marks.taints) == (our_keys, our_slots)
+    if has_the_marks and (node.labels, node.taints) == (all_labels, all_taints):
+        return node  # as nearly every Node is in every plan, and copies are slow
+    marks = marks.model_copy(update={"labels": our_keys, "taints": our_slots})
+    return replace(node, labels=all_labels, taints=all_taints, marks=marks)
 
 
 def _without_removal_marks(node: NodeObject, name: str, observed: Observation) -> NodeObject:
@@ -241,8 +245,10 @@ def _without_removal_marks(node: NodeObject, name: str, observed: Observation) -
 
     A node whose reset had begun keeps them until it works again.
     """
+    if node.marks is None or not (node.marks.draining or node.marks.temporary or node.marks.resetting):
+        return node
     works = observed.fleet.cluster.active(name) and readiness.condition(node) == "Ready"
-    if node.marks is None or (node.resetting and not works):
+    if node.resetting and not works:
         return node
     marks = node.marks.model_copy(update={"draining": False, "temporary": False, "resetting": False})
     return replace(node, cordoned=node.cordoned and not node.marks.draining, marks=marks)
@@ -250,6 +256,8 @@ def _without_removal_marks(node: NodeObject, name: str, observed: Observation) -
 
 def _edit_if_different(name: str, node: NodeObject, wanted: NodeObject) -> Iterator[Edit]:
     """Yield an edit that names what differs, if the Node is not as wanted."""
+    if wanted is node:
+        return
     differing = [f"label {key}" for key in sorted({key for key, _ in node.labels.items() ^ wanted.labels.items()})]
     differing += [f"taint {slot}" for slot in sorted({taint.slot for taint in {*node.taints} ^ {*wanted.taints}})]
     if node.cordoned != wanted.cordoned:

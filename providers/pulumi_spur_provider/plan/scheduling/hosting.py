@@ -87,8 +87,11 @@ def of_cluster(
     node_names = {name: cluster.node_names.of(name) for name in staying}
     hosts = {name: as_it_is(node, live[node]) for name, node in node_names.items() if node in live}
     # The cluster's own workers start without these pools' labels. A pool that still wants one puts them back below.
+    own = map(cluster.node_names.of, [*cluster.members, *cluster.releasing])
     plain = {
-        name: node_objects.in_no_pool(node) if _pool_of(node) in pool_names else node for name, node in live.items()
+        name: node_objects.in_no_pool(node) if _pool_of(node) in pool_names else node
+        for name in own
+        if (node := live.get(name))
     }
     hosts |= _of_claim(cluster, fleet, plain)
     for pool in pools:
