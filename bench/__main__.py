@@ -3,7 +3,8 @@
 import signal
 import sys
 
-from . import calls, drains, engine, hostlists, large_programs, planning, sandbox_start, scale_ins, traffic
+from . import calls, drains, engine, hostlists, idle_rounds, large_programs, planning, sandbox_start, scale_ins, traffic
+from .replays import batch, faults, serving
 
 BENCHMARKS = {
     "preview": engine.preview,
@@ -20,6 +21,10 @@ BENCHMARKS = {
     "return": engine.returning,
     "drains": drains.drains,
     "import": engine.importing,
+    "serving": serving.demand,
+    "batch": batch.waiting,
+    "faults": faults.repair,
+    "idle-round": idle_rounds.idle_round,
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

@@ -1,0 +1,1 @@
+"""Public traces, replayed through the real planner."""
