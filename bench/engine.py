@@ -80,7 +80,7 @@ def returning() -> Iterator[Row]:
 
 def importing() -> Iterator[Row]:
     ours, theirs = medians(
-        lambda: subprocess.check_call([sys.executable, "-c", "import pulumi_spur"]),
+        lambda: subprocess.check_call([sys.executable, "-c", "import pulumi, pulumi_spur"]),
         lambda: subprocess.check_call([sys.executable, "-c", "import pulumi"]),
         rounds=15,
     )

@@ -9,7 +9,8 @@ import pytest
 
 from pulumi_spur._cli import main
 from pulumi_spur._review.text import printable
-from pulumi_spur_provider.engine.log import Log, plain
+from pulumi_spur_provider.engine.log import Log
+from pulumi_spur_provider.engine.plain_text import plain
 
 NAME = "訓練\u202eé"
 

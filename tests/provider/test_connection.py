@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from pulumi_spur_provider.config import files, settings
-from pulumi_spur_provider.engine.log import plain
+from pulumi_spur_provider.engine.plain_text import plain
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.retry import retry
 from pulumi_spur_provider.spur.controller import Controller

@@ -237,7 +237,7 @@ def test_the_sandbox_fixture_and_get_fleet_outside_a_program(spur_sandbox):
 
 
 def test_a_program_loads_nothing_that_it_does_not_need():
-    script = "import sys, pulumi_spur; print(*{name.partition('.')[0] for name in sys.modules})"
+    script = "import sys, pulumi, pulumi_spur; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"pulumi_spur_sandbox", "pulumi_kubernetes", "pydantic", "httpx2", "click"}
 

@@ -14,7 +14,8 @@ from pulumi.output import UNKNOWN, Unknown
 from ..config import settings
 from ..engine import keys
 from ..engine.lifetime import EngineLifetime
-from ..engine.log import Log, plain
+from ..engine.log import Log
+from ..engine.plain_text import plain
 from ..engine.process import engine_command
 from ..errors import SpurError
 from ..plan.model import program, stored

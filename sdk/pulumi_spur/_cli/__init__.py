@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pulumi_spur_provider.engine.log import plain
+from pulumi_spur_provider.engine.plain_text import plain
 from pulumi_spur_provider.errors import SpurError
 
 from . import demo, fleet, reconcile, review, sandbox, snapshot

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from pulumi_spur_provider.engine.log import plain
+from pulumi_spur_provider.engine.plain_text import plain
 from pulumi_spur_provider.plan.syntax import values
 
 

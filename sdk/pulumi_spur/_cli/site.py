@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from pulumi_spur_provider.engine.log import plain
+from pulumi_spur_provider.engine.plain_text import plain
 from pulumi_spur_provider.errors import SpurError
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Other people's words, made safe to show."""
 
-from pulumi_spur_provider.engine.log import plain
+from pulumi_spur_provider.engine.plain_text import plain
 
 
 def printable(text: str) -> str:
