@@ -43,7 +43,7 @@ def test_the_serving_example_follows_its_replicas_and_replaces_a_node(running, e
     site.nodes[busy].fail_gpu()
     eventually(lambda: kube.node(site, busy)["status"]["allocatable"]["amd.com/gpu"] == "7")
     log = reconcile.run(stack)
-    assert ("2 spare nodes since" in log, busy in said(log, "node-unhealthy"), wiped(site)) == (True, True, set())
+    assert ("has spare nodes: 2 " in log, busy in said(log, "node-unhealthy"), wiped(site)) == (True, True, set())
 
     site.set_time("2027-03-06T14:10Z")
     reconcile.run(stack)

@@ -312,7 +312,7 @@ def test_an_edit_keeps_the_pool_as_it_is_within_its_bounds(edit, members):
     site = grown_and_emptied(4)
     run = site.edit(**edit)
     assert (run.errors, len(site.claims["p"].members)) == ({}, members)
-    assert {each.cause for each in run.claims["p"].effects.changes} <= {"edit"}
+    assert {each.cause for each in run.claims["p"].effects.changes if each.action == "wipe"} <= {"edit"}
 
 
 def test_a_renamed_pool_adopts_all_that_it_had_grown_by():
@@ -382,3 +382,13 @@ def test_a_node_that_only_coredns_keeps_is_named():
     site = grown_and_emptied(2)
     site.pods["coredns"] = Pod("kube-system", "coredns", "gpu02")
     assert site.round().warnings["node-kept"] == "gpu02"
+
+
+def test_at_a_floor_an_edit_can_drop_a_dead_node_with_no_replacement():
+    site = Site(limits={"batch_floor": {"gpu": 9}}, p=autoscaled())
+    site.scale(3)
+    site.round()
+    site.crash("gpu01")
+    site.drain("gpu12")
+    run = site.edit(write_off="gpu01")
+    assert (run.errors, site.members(), "batch-floor" in run.warnings) == ({}, "gpu[02-03]", True)

@@ -357,3 +357,22 @@ def test_a_teardown_knows_what_was_closed_while_it_is_dead(closed, is_back, stil
     site = Site().having(volumes=(DATA,)).kill(marks=Marks(closed=closed)).written_off().having(volumes=())
     found = LastVolumes.of((site.boot() if is_back else site).observed, resets=True)
     assert [each.name for each in found.open] == still_open
+
+
+def test_a_machine_that_is_back_with_no_node_waits_for_one_or_for_a_person():
+    site = Site().written_off().boot()
+    del site.nodes["gpu01"]
+    assert site.preview().blockers() == ["node-unidentified"]
+    assert site.having(allowed_wipes=NAMED).preview().steps == {"wipe": "gpu01"}
+
+
+def test_only_a_person_loses_a_volume_that_was_made_after_the_machine_came_back():
+    site = Site().edit(**LOSS).written_off().boot().having(volumes=(replace(DATA, path=None),))
+    assert site.preview().steps == {"wipe": "gpu01"}
+    assert site.having(seen={"is_unattended": True}).preview().blockers() == ["local-volume"]
+
+
+def test_a_name_that_is_listed_and_not_on_record_refuses_no_round():
+    site = Site().written_off().boot()
+    site.having(record=site.record.with_details(write_offs={}), seen={"is_unattended": True})
+    assert not site.preview().errors

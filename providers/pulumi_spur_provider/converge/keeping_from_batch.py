@@ -9,9 +9,13 @@ from .task import Task
 
 
 def drain_replaced_nodes(task: Task[Claim], observed: Observation) -> None:
-    """Drain the nodes that this revision drops as unhealthy. A failure only warns, as the reset asks again."""
+    """Drain the nodes that this revision drops as unhealthy, and earlier ones that still have a fault.
+
+    A failure only warns, as the reset asks again.
+    """
     for name, member in task.claim.releasing.items():
-        if member.dropped_for == UNHEALTHY and member.dropped_in == task.claim.revision:
+        is_newly_dropped = member.dropped_in == task.claim.revision
+        if member.dropped_for == UNHEALTHY and (is_newly_dropped or health.fault_of(name, observed)):
             try:
                 _drain(task, name, member.fault, observed)
             except SpurError as error:

@@ -113,6 +113,7 @@ class Task(Generic[C]):
             Unreachable("it was not connected to") if self.has_access else Unmanaged(),
             clock=self.controller.time,
             command=lambda: self.session.command,
+            is_unattended=self.session.is_unattended,
             update=self.session.update.id,
             program=self.session.program,
             resource=claim.resource,

@@ -106,7 +106,7 @@ def announce_work(claim: Claim, before: Claim, report: Report) -> None:
     if kept := [name for name in claim.members if name in before.releasing and name not in claim.effects.enrol]:
         parts.append(f"keep {hosts(kept)} after all")
     if not parts and claim.timers != before.timers:
-        parts.append("note what is spare or unhealthy")
+        parts.append("start or clear the timers of spare or unhealthy nodes, which moves no node")
     if not parts and (altered := _altered_members(claim, before)):
         parts.append(f"follow what has changed on {hosts(altered)}")
     if parts:

@@ -7,6 +7,7 @@ from enum import IntEnum
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax.diagnostics import quote, some
 
+from .._review.model import UPKEEP
 from .._review.preview import Diagnostic
 from .._urns import name_of
 from .command import Locked
@@ -18,10 +19,6 @@ _MOST_UPDATES = 3  # in one round
 _MOST_NAMED = 20
 _WIPES_COME_NEXT = "removal-takes-another-update"
 _OVERDUE = ("node-leaving", "term-postponed")  # a node is dropped and must stay for now, or a term was not applied
-_OF_UPKEEP = (  # the notes of `autoscale` and `repair`
-    *("demand", "grew-for", "room-on-its-way", "left-to-another-pool", "pod-grows-nothing"),
-    *("spare-nodes", "node-kept", "repair-queued"),
-)
 _MOVED_ON = "the plan no longer holds, as the stack, the fleet or the time has moved on."
 
 
@@ -143,7 +140,7 @@ class Round:
         if severity == "error" or (is_our_warning and not asks_for_another_update):
             self._write_once(f"{severity}: {diagnostic.message.strip().removeprefix(f'{severity}: ')}")
         else:
-            for line in with_code([diagnostic], *_OF_UPKEEP):
+            for line in with_code([diagnostic], *UPKEEP):
                 self._write_once(f"note: {line}")
 
     def _log_due(self, lines: Iterable[str]) -> None:

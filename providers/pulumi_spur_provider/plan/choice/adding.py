@@ -47,6 +47,9 @@ def nodes_to_add(pool: Pool, staying: Staying, offers: Callable[[], Offers], mos
             lacking = max(lacking, min(len(candidates.at_hand), pool.spec.autoscale.max - len(staying.members)))
         names = _best(pool, staying, candidates, lacking if most is None else min(most, lacking), most is not None)
         by_edit = lacking if candidates.is_edit else min(_dropped_by_edit(staying), lacking)
+        if pool.due.size is not None:  # under `autoscale`, an edit needs no node from batch beyond the least size
+            to_the_least = (pool.due.least_of(pool.spec) or 0) - len(staying.members)
+            by_edit = min(by_edit, max(to_the_least, len(candidates.at_hand)))
     enrolled = pool.observed.fleet.enrolled
     givers = {name: candidates.offered[name] for name in names if name in enrolled and name in candidates.offered}
     refusals = {name: refusal for name, refusal in candidates.refusals.items() if name not in givers}

@@ -12,6 +12,7 @@ from ..nodes import health, removal
 from ..selection import sizing
 from ..specs.upkeep import Autoscale
 from ..syntax.diagnostics import Diagnostic, count, hosts, hosts_are, some
+from ..syntax.values import show_seconds
 from . import demand, use
 from .demand import Demand
 from .facts import Due, PoolFacts
@@ -175,9 +176,12 @@ def _say_what_is_spare(pool: PoolFacts, autoscale: Autoscale, since: list[int], 
     for start, number in Counter(since).items():
         end = start + autoscale.hold
         goes = "now" if pool.now >= end else f"from {pool.time_in_words(end)}"
-        parts.append(f"{count(number, 'spare node')} since {pool.time_in_words(start)}, due back {goes}")
+        when = f" since {pool.time_in_words(start)}, due back {goes}"
+        if start == pool.now:  # its timer has yet to start
+            when = f" newly found, due back {show_seconds(autoscale.hold)} after the first round that finds it"
+        parts.append(f"{number:,}{when}")
     if parts:
-        yield Diagnostic("note", "spare-nodes", f"has had {some(parts, 4, '; ')}.")
+        yield Diagnostic("note", "spare-nodes", f"has spare nodes: {some(parts, 4, '; ')}.")
     for cause in dict.fromkeys(empty.kept.values()):
         names = frozenset(name for name in empty.kept if empty.kept[name] == cause)
         yield Diagnostic("note", "node-kept", f"{hosts_are(names)} empty, and not spare: {cause}.", nodes=names)

@@ -12,6 +12,7 @@ from ..specs import amounts
 from ..specs.upkeep import Repair
 from ..syntax.diagnostics import Diagnostic, Severity, count, hosts, hosts_are, some
 from ..syntax.hostlist import natural
+from ..syntax.values import show_seconds
 from . import use
 from .facts import Due, PoolFacts, Unhealthy
 from .vacancies import Vacancies
@@ -142,7 +143,8 @@ class _Swaps:
         leaving = [name for name, why in (can_go | self.going).items() if why == DRAINED]
         if reason != DRAINED or len(leaving) < pool.spec.removal.parallel_of(len(pool.members)):
             return None
-        return _Hold(f"{hosts(leaving)} must leave first, by removal.max_parallel", code="repair-queued")
+        cause = f"{hosts(leaving)} must leave first, as removal.max_parallel is {pool.spec.removal.max_parallel}"
+        return _Hold(cause, code="repair-queued")
 
     def _replace(self, name: str) -> _Hold | None:
         """Take the free nodes that keep the pool at its size without this member, or say why there are none."""
@@ -202,16 +204,18 @@ def _say_what_is_unhealthy(
     """Yield a line for the members that share a fault: since when they have it, and when they are replaced."""
     alike = defaultdict(list)
     for name, each in unhealthy.items():
+        since, due = (
+            f", first found on {pool.time_in_words(each.since)}",
+            f"from {pool.time_in_words(each.since + repair.after)}",
+        )
+        if each.since == pool.now:  # its timer has yet to start
+            since, due = "", f"{show_seconds(repair.after)} after the first round that finds it"
+        outlook = "" if name in swaps.held else f" If that lasts, it is replaced {due}."
         if name in swaps.going:
-            outlook = " It is replaced now."
-        elif name in swaps.held:
-            outlook = ""
-        else:
-            outlook = f" If that lasts, it is replaced from {pool.time_in_words(each.since + repair.after)}."
-        alike[f"unhealthy since {pool.time_in_words(each.since)}: {each.fault}.{outlook}"].append(name)
+            outlook = " It leaves the pool now."
+        alike[f"unhealthy{since}: {each.fault}.{outlook}"].append(name)
     for words, names in alike.items():
-        summary = f"{hosts(names)} {'has' if len(names) == 1 else 'have'} been {words}"
-        yield Diagnostic("warning", "node-unhealthy", summary, nodes=frozenset(names))
+        yield Diagnostic("warning", "node-unhealthy", f"{hosts_are(names)} {words}", nodes=frozenset(names))
 
 
 def _say_what_is_held_back(held: dict[str, _Hold]) -> Iterator[Diagnostic]:

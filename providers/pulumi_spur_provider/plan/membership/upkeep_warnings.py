@@ -7,7 +7,7 @@ from ..choice.facts import Due
 from ..choice.pool import Pool
 from ..model.changes import OF_UPKEEP
 from ..model.claims import PoolClaim
-from ..syntax.diagnostics import Report, count, hosts, some
+from ..syntax.diagnostics import Report, hosts, some
 
 
 def check(claim: PoolClaim, pool: Pool, report: Report) -> None:
@@ -20,7 +20,7 @@ def check(claim: PoolClaim, pool: Pool, report: Report) -> None:
     for each in due.notes:
         (report.warnings if each.severity == "warning" else report.notes).append(each)
     if claim.grew_for and not due.grew_for:
-        report.note(f"has {count(len(claim.members), 'node')}, and last grew for {claim.grew_for}.", code="grew-for")
+        report.note(f"last grew for {claim.grew_for}.", code="grew-for")
     if not pool.observed.is_unattended:
         _say_what_the_next_round_would_do(due, report)
 

@@ -34,7 +34,8 @@ def _is_first_listed(name: str, before: Claim | None, observed: Observation) -> 
     if before is None or name not in before.spec.write_off:
         return True
     is_on_record = name in observed.record.details.write_offs
-    return observed.seen is not None and not is_on_record and _is_ours(name, before, observed)
+    is_a_persons_update = observed.seen is not None and not observed.is_unattended  # a round writes nothing off
+    return is_a_persons_update and not is_on_record and _is_ours(name, before, observed)
 
 
 def _is_ours(name: str, before: Claim | None, observed: Observation) -> bool:
@@ -88,6 +89,8 @@ def _why_not_ours(name: str, spec: MembershipSpec, before: Claim | None, observe
     if name in fleet.enrolled and record.owners.get(name, observed.token) != observed.token:
         is_labelled_here = before is not None and name in before.members
         fix = "List it in write_off there" + (", and exclude it here." if is_labelled_here else ".")
+        if name in record.written_off:  # as when that pool is renamed
+            fix = "It is written off already, so list it in exclude here."
         return Doubt("node-not-ours", f"it belongs to {record.holders[record.owners[name]]}", fix)
     return Doubt("node-not-ours", "it is not a member here", "To keep it from being chosen, list it in exclude.")
 

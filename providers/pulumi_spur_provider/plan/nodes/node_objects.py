@@ -245,12 +245,13 @@ def _without_removal_marks(node: NodeObject, name: str, observed: Observation) -
 
     A node whose reset had begun keeps them until it works again.
     """
-    if node.marks is None or not (node.marks.draining or node.marks.temporary or node.marks.resetting):
+    of_a_removal = ("draining", "temporary", "came_back", "resetting")
+    if node.marks is None or not any(getattr(node.marks, mark) for mark in of_a_removal):
         return node
     works = observed.fleet.cluster.active(name) and readiness.condition(node) == "Ready"
     if node.resetting and not works:
         return node
-    marks = node.marks.model_copy(update=dict.fromkeys(("draining", "temporary", "came_back", "resetting"), False))
+    marks = node.marks.model_copy(update=dict.fromkeys(of_a_removal, False))
     return replace(node, cordoned=node.is_cordoned_by_others, marks=marks)
 
 

@@ -39,7 +39,7 @@ def allowance(returning: frozenset[str], planned: Sequence[Claim], limits: Limit
         written_off=frozenset[str]().union(*(each.effects.write_offs for each in planned)),
         drained=returning & frozenset[str]().union(*(each.dropped_for(*OF_REPAIR) for each in planned)),
         lent={partition: len(_lent(observed) & _nodes_of(partition, observed)) for partition in limits.batch_floor},
-        held={unit: _total(unit, _in_our_pools(observed), planned, observed) for unit, _ in bounds},
+        held={unit: _total(unit, in_our_pools(observed), planned, observed) for unit, _ in bounds},
     )
 
 
@@ -130,7 +130,7 @@ def _is_ours(token: str, observed: Observation) -> bool:
     return token == observed.token or observed.is_of_this_stack(token)
 
 
-def _in_our_pools(observed: Observation) -> set[str]:
+def in_our_pools(observed: Observation) -> set[str]:
     """Return the nodes of this stack's pools that count toward its limit."""
     pools = (
         each for token, each in observed.record.holders.items() if each.kind == "pool" and _is_ours(token, observed)
@@ -193,7 +193,7 @@ def _over_quota(
 
     A swap passes, as it leaves the stack with no more than it had.
     """
-    before, allowed = _in_our_pools(observed), claim.effects.allowance
+    before, allowed = in_our_pools(observed), claim.effects.allowance
     after = (before - allowed.returning - allowed.written_off).difference(*(each.owned for each in planned))
     after = after.union(*(each.owned for each in planned if isinstance(each, PoolClaim)))
     for unit, most in _bounds(quota):

@@ -1,6 +1,7 @@
 """The rules on the machine itself: Spur can reach it, we know its Node, it runs no job, and others are Ready."""
 
 from ..nodes import naming, readiness, removal
+from ..ownership.intent import or_allow_wipe
 from ..syntax.diagnostics import hosts, hosts_are, is_or_are, some
 from .case import Blocker, Case
 
@@ -22,8 +23,13 @@ def cluster_works(case: Case) -> Blocker | None:
 def its_node_is_known(case: Case) -> Blocker | None:
     """Defer the removal of a node that seems never to have joined, while some Node is nobody's.
 
-    That Node may be this machine under another host name, and its pods and volumes would go unchecked.
+    That Node may be this machine under another host name, and its pods and volumes would go unchecked. So would those
+    of a machine that was written off, and has come back with no Node.
     """
+    was_written_off = case.name in case.observed.record.details.write_offs
+    if was_written_off and not (case.observed.has_joined(case.name) or case.is_named_by_a_person):
+        cause = "it was written off, and has no Node yet to show what still runs there"
+        return Blocker("node-unidentified", "defer", cause, or_allow_wipe("Reboot it", [case.name]))
     if advice := naming.advise_if_unidentified(case.name, case.observed):
         cause = "it seems never to have joined, but may run pods under another name"
         return Blocker("node-unidentified", "defer", cause, advice)

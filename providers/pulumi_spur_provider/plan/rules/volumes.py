@@ -34,12 +34,18 @@ def volumes_can_be_seen(case: Case) -> Blocker | None:
 
 
 def holds_no_volume(case: Case) -> Blocker | None:
-    """Refuse if the node holds a volume whose data somebody would lose. `allow_volume_loss` waives this."""
-    if case.policy.allow_volume_loss:
+    """Refuse if the node holds a volume whose data somebody would lose. `allow_volume_loss` waives this.
+
+    A machine that comes back from a write-off takes anybody's pods until it is cordoned. There, only a person waives.
+    """
+    needs_a_person = case.observed.is_unattended and case.name in case.observed.record.details.write_offs
+    if case.policy.allow_volume_loss and not needs_a_person:
         return None
     if not (volumes := [volume for volume, fate in case.volumes.items() if fate == "lasting"]):
         return None
     cause = f"it holds the data of {some(map(str, volumes))}, which pods would lose"
+    if case.policy.allow_volume_loss:
+        return Blocker("local-volume", "refuse", f"it was written off, and {cause}", "To lose it, run `pulumi up`.")
     if all(volume.is_only_on_record for volume in volumes):
         cause = f"it may still hold the data of {some(map(str, volumes))}, which was deleted while it was dead"
         fix = or_allow_wipe(f"Copy what you need from the machine, and {_WAIVER}", [case.name])

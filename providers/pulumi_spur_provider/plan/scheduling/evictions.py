@@ -31,6 +31,8 @@ def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], observed: 
     forecast, own = Forecast(claims, going, observed), Report()
     evicted = forecast.drained + forecast.tainted_out if forecast.touches_pods else []
     emptied = forecast.evicting_nodes.union(map(observed.node_names.of, going))
+    # A write-off deletes pods that are Terminating, which no drain would count. It has a warning that names them.
+    emptied -= {observed.node_names.of(name) for claim in claims for name in claim.effects.write_offs}
     if emptied and not any(pod.controller for pod in evicted):
         own.note(f"no workload loses a pod on {hosts(emptied)}.", code="no-evictions")
     if forecast.touches_pods and forecast.knows_room:

@@ -6,6 +6,7 @@ from ..model.claims import ClusterClaim
 from ..model.fleet_summary import Headroom, MachineKind
 from ..model.observation import Observation
 from ..model.stored import NewerFormatError
+from ..ownership.limits import in_our_pools
 from ..selection import selection
 from ..specs import amounts
 from ..specs.loans import NO_LIMITS, Limits
@@ -33,7 +34,7 @@ def of_program(cluster: ClusterClaim, observed: Observation) -> Headroom | None:
         most_nodes=quota.nodes,
         most_gpus=quota.gpus,
         matches={spec.name: frozenset(selection.matches(spec, machines)) for spec in pools},
-        in_our_pools=_in_our_pools(observed),
+        in_our_pools=frozenset(in_our_pools(observed)),
     )
 
 
@@ -43,10 +44,3 @@ def _limits(cluster: ClusterClaim, observed: Observation) -> Limits:
         return cluster.limits if cluster.speaks_for_cluster else observed.record.limits
     except NewerFormatError:
         return NO_LIMITS
-
-
-def _in_our_pools(observed: Observation) -> frozenset[str]:
-    """Return the nodes that count toward this stack's limit."""
-    record = observed.record
-    ours = (each for token, each in record.holders.items() if each.kind == "pool" and observed.is_of_this_stack(token))
-    return frozenset(name for pool in ours for name in pool.nodes) - record.written_off
