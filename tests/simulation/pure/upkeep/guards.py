@@ -41,5 +41,5 @@ GUARDS = {
     "a local volume": (_skipping(repair._Swaps, "_volume_on"), referee.VOLUME, 26),
     "the drain in Spur": (_skipping(keeping_from_batch, "_drain"), referee.NOT_DRAINED, 1),
     "other pools": (lambda: mock.patch.object(demand, "_all_pools", lambda pool: [pool]), referee.TWICE, 2),
-    "a node that takes no pods": (_skipping(autoscale._Empty, "keep_the_useless"), referee.RESTLESS, 1),
+    "a node that takes no pods": (_skipping(autoscale._Empty, "keep_the_useless"), referee.RESTLESS, 121),
 }
