@@ -52,7 +52,9 @@ def criteria(requires: Requires) -> Iterator[Criterion]:
 
 def _gpus(machine: Machine, kind: str | None) -> int:
     """Return the machine's number of GPUs of this type, or of all types."""
-    return sum(number for found, number in machine.gpus.items() if kind is None or found.lower() == kind.lower())
+    if kind is None:
+        return machine.gpu_count
+    return sum(number for found, number in machine.gpus.items() if found.lower() == kind.lower())
 
 
 def meets(requires: Requires, machine: Machine) -> bool:
@@ -253,7 +255,7 @@ def _missing_label(wanted: dict[str, list[str]], machines: list[Machine]) -> tup
 def _check_requires(selection: Selection, machines: Mapping[str, Machine], report: Report) -> None:
     """Apply the conditions of `requires` in turn, and refuse the first that leaves no node."""
     requires = selection.requires
-    if not any(criteria(requires)):
+    if not any(criteria(requires)) or _any_qualifies(selection, machines):
         return
     left = [machine for name, machine in machines.items() if in_union(selection, name, machine)]
     passed = [selection.in_words]
@@ -270,6 +272,14 @@ def _check_requires(selection: Selection, machines: Mapping[str, Machine], repor
             return
         left = list(filter(holds, left))
         passed.append(criterion)
+
+
+def _any_qualifies(selection: Selection, machines: Mapping[str, Machine]) -> bool:
+    """Return whether a selected machine meets every condition of `requires`. It stops at the first that does."""
+    left: Iterator[Machine] = (machine for name, machine in machines.items() if in_union(selection, name, machine))
+    for _, holds in criteria(selection.requires):
+        left = filter(holds, left)
+    return any(left)
 
 
 def _explain_unmet(kind: str, wanted: str, requires: Requires, machines: list[Machine]) -> tuple[str, str]:
