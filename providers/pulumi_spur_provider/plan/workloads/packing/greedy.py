@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from .layout import Layout
-from .model import GPUS, fits, minus
+from .model import GPUS, fits
 
 _SHORTLIST = 8
 """How many of the fullest bins with room are compared by the shape of what would be left."""
@@ -64,7 +64,7 @@ class _SortedBins:
         with_peers: list[int] = []
         for bins in self._lists[1:] if item.demand[GPUS] else self._lists:
             if shortlist := list(islice(self._bins_without_peers(index, bins, with_peers), _SHORTLIST)):
-                return min(shortlist, key=lambda bin_: self._leftover(index, bin_))
+                return self._tightest(index, shortlist)
         return min(with_peers, key=layout.group_counts[item.group].__getitem__, default=None)
 
     def _bins_without_peers(self, index: int, bins: list[tuple[float, int]], with_peers: list[int]) -> Iterator[int]:
@@ -78,14 +78,19 @@ class _SortedBins:
                 else:
                     yield bin_
 
-    def _leftover(self, index: int, bin_: int) -> float:
-        """Return a score for the room that the item would leave in the bin. Lower is better.
+    def _tightest(self, index: int, bins: list[int]) -> int:
+        """Return the first of these bins in which the item would leave the least room.
 
         Each resource is squared, because much left of one resource and none of another is of no use to anyone.
         """
-        left, prices = minus(self._layout.free[bin_], self._layout.items[index].demand), self._layout.prices
-        cpu, memory, gpus, slots = left[0] * prices[0], left[1] * prices[1], left[2] * prices[2], left[3] * prices[3]
-        return cpu * cpu + memory * memory + gpus * gpus + slots * slots
+        free, prices, demand = self._layout.free, self._layout.prices, self._layout.items[index].demand
+        leftovers = []
+        for bin_ in bins:
+            room = free[bin_]
+            cpu, memory = (room[0] - demand[0]) * prices[0], (room[1] - demand[1]) * prices[1]
+            gpus, slots = (room[2] - demand[2]) * prices[2], (room[3] - demand[3]) * prices[3]
+            leftovers.append(cpu * cpu + memory * memory + gpus * gpus + slots * slots)
+        return bins[leftovers.index(min(leftovers))]
 
     def _slot(self, bin_: int) -> tuple[list[tuple[float, int]], tuple[float, int]]:
         """Return the sorted list that a bin belongs in now, and its entry there."""
