@@ -6,7 +6,7 @@ The number is the seed of a history that does that harm. If a change makes it ha
 from . import referee
 
 HARMS = [
-    ("authority.run_is_live", referee.CANCELLED, 23),
+    ("authority.run_is_live", referee.CANCELLED, 83),
     ("authority.run_is_latest", referee.OVERTAKEN, 19),
     ("authority.node_is_ours", referee.THEIRS, 156),
     ("authority.program_lets_go", referee.WANTED, 11),
@@ -14,7 +14,7 @@ HARMS = [
     ("authority.removal_is_announced", referee.THEIRS, 4),
     ("machines.its_node_is_known", referee.OTHER_NAME, 293),
     ("machines.its_node_can_be_drained", referee.UNDRAINED, 223),
-    ("machines.replacements_are_ready", referee.TOO_EARLY, 2),
+    ("machines.replacements_are_ready", referee.TOO_EARLY, 21),
     ("machines.runs_no_job", referee.JOB, 4),
     ("volumes.holds_no_volume", referee.VOLUME, 31),
     ("pods.pods_have_controllers", referee.BARE_POD, 56),
@@ -22,10 +22,10 @@ HARMS = [
     ("pods.budgets_allow_it", referee.BUDGET, 20),
     ("teardown.run_is_live", referee.CLUSTER_CANCELLED, 16),
     ("teardown.run_is_latest", referee.CLUSTER_OVERTAKEN, 466),
-    ("teardown.cluster_is_ours", referee.CLUSTER_THEIRS, 170),
+    ("teardown.cluster_is_ours", referee.CLUSTER_THEIRS, 193),
     ("teardown.somebody_asked", referee.CLUSTER_WANTED, 24),
     ("teardown.somebody_asked", referee.CLUSTER_UNASKED, 74),
-    ("teardown.record_is_read", referee.FOREIGN_POOLS, 237),
+    ("teardown.record_is_read", referee.FOREIGN_POOLS, 541),
     ("teardown.holds_no_foreign_pool", referee.FOREIGN_POOLS, 56),
     ("teardown.holds_no_retained_pool", referee.RETAINED_POOL, 219),
     ("teardown.every_member_is_explained", referee.STRAY, 38),
