@@ -186,7 +186,8 @@ class Api:
 
         content = None if body is None else json.dumps(body)
         try:
-            return self._http.request(method, target, params=query, content=content, headers=headers)
+            url = transport.url_of(str(self._http.base_url), target, *(query or {}).items())
+            return self._http.request(method, url, content=content, headers=headers)
         except transport.FAILURES as error:
             reason = str(error) or type(error).__name__
             where = f"{self.server} through {self._proxy}" if self._proxy else self.server
