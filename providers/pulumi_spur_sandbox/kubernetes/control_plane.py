@@ -134,7 +134,7 @@ class LocalKubernetes:
         if authority is self._internal_authority:
             cluster["tls-server-name"] = _INTERNAL_NAME
         credentials = {"client-certificate-data": _base64(pair.certificate), "client-key-data": _base64(pair.key)}
-        return yaml.safe_dump(
+        return yaml.dump(
             {
                 "apiVersion": "v1",
                 "kind": "Config",
@@ -142,7 +142,8 @@ class LocalKubernetes:
                 "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
                 "clusters": [{"name": "sandbox", "cluster": cluster}],
                 "users": [{"name": user, "user": credentials}],
-            }
+            },
+            Dumper=yaml.CSafeDumper,
         )
 
     def _wait_for_api(self) -> None:
