@@ -1,12 +1,13 @@
 """The API server alone, and stepped kubelets on it."""
 
+import time
 from contextlib import closing
 
 import pytest
 
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes.api import Api
-from pulumi_spur_sandbox.kubernetes.kubelets import LEASES, NODES
+from pulumi_spur_sandbox.kubernetes.kubelets import FRESH_SECONDS, LEASES, NODES
 from pulumi_spur_sandbox.kubernetes.volumes import STORAGE_CLASSES
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -111,6 +112,7 @@ def test_a_dead_kubelet_does_nothing(sandbox, api):
     before = renewals()
     for node in ("n2", "n3"):
         add_pod(api, f"on-{node}", node)
+    time.sleep(FRESH_SECONDS)
     sandbox.tick()
     assert renewals()["n2"] > before["n2"]
     assert renewals()["n3"] == before["n3"]

@@ -32,6 +32,8 @@ class Kubelet:
     node_uid: str = ""
     reported_at: float | None = None
     """On the monotonic clock. None when its Node's status is out of date."""
+    renewed_at: float = 0
+    """When it last renewed its Lease, on the monotonic clock."""
 
     @property
     def connected(self) -> bool:

@@ -23,6 +23,7 @@ OS_LABEL = "kubernetes.io/os"
 
 # On the wall clock, as that is what readers of a Lease compare it with.
 _RENEW_SECONDS = 10
+FRESH_SECONDS = 2  # a Lease this young is left alone, however many stepped ticks pass
 _REPORT_SECONDS = 60
 _CUT_OFF_SECONDS = 600
 
@@ -179,6 +180,9 @@ class Kubelets:
             self._version = self._version or self._api.request("GET", "/version")["gitVersion"]
             self._api.patch(f"{path(NODES, name)}/status", {"status": kubelet.node_status(self._version)})
             kubelet.node_uid, kubelet.reported_at = uid, time.monotonic()
+        elif time.monotonic() - kubelet.renewed_at < FRESH_SECONDS and not kubelet.clock_behind:
+            return
+        kubelet.renewed_at = time.monotonic()
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
         lease = {
             "metadata": {"name": name, "ownerReferences": [owner]},
