@@ -1,9 +1,10 @@
+import socket
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
 
-from pulumi_spur_provider.kubernetes import busy
+from pulumi_spur_provider.kubernetes import busy, transport
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
 from support import loopback
@@ -14,6 +15,25 @@ def slept(monkeypatch):
     pauses = []
     monkeypatch.setattr(busy, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
     return pauses
+
+
+@pytest.fixture
+def outage(monkeypatch):
+    """From `begin()` to `end()`, each request to Kubernetes goes to a port that refuses connections.
+
+    That is what a client meets after `stop_api()`, but the API server need not start again, which takes 3 s of CPU.
+    """
+    url_of = transport.url_of
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+
+        def refusing(*request):
+            return url_of(*request).copy_with(port=closed.getsockname()[1])
+
+        yield SimpleNamespace(
+            begin=lambda: monkeypatch.setattr(transport, "url_of", refusing),
+            end=lambda: monkeypatch.setattr(transport, "url_of", url_of),
+        )
 
 
 @pytest.fixture

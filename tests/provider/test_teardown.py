@@ -76,27 +76,27 @@ def test_a_pools_own_kubeconfig_is_warned_of_too(stepped):
     assert kube.is_ready(site, "w1")
 
 
-def test_a_kubeconfig_that_names_a_dead_address_is_not_waited_for_to_the_end(stepped):
+def test_a_kubeconfig_that_names_a_dead_address_is_not_waited_for_to_the_end(stepped, outage):
     site = stepped(FLEET)
-    site.kubernetes.stop_api()
+    outage.begin()
     run = Stack(site, {"nodes": "s[1-2]", "kubeconfig": site.kubeconfig}).up()
     assert "is started, and waits for a kubeconfig that works: cannot reach Kubernetes" in run.text
     assert run.session.clock.now() < 300
 
 
-def test_a_runner_that_reaches_only_spur_is_told_so(stepped):
+def test_a_runner_that_reaches_only_spur_is_told_so(stepped, outage):
     site = stepped(FLEET)
-    site.kubernetes.stop_api()
+    outage.begin()
     with pytest.raises(ApplyFailed, match=r"cannot reach Kubernetes at https://127.*needs a route.*etcd has failed"):
         Stack(site, {"nodes": "s[1-2]", "timeout": 150}).up()
 
 
-def test_an_unreachable_cluster_with_members_that_are_not_ours_takes_permission(stepped):
+def test_an_unreachable_cluster_with_members_that_are_not_ours_takes_permission(stepped, outage):
     site = stepped(FLEET)
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w1"}})
     stack.up(preview=False)
     Stack(site, None, {"theirs": {"nodes": "w2"}}, name="team").up()
-    site.kubernetes.stop_api()
+    outage.begin()
     with pytest.raises(ApplyFailed, match=r"the owner record cannot be read.*SPUR_ALLOW_WIPE='s\[1-2\],w\[1-2\]'"):
         stack.destroy()
     assert wiped(site) == set()

@@ -173,13 +173,13 @@ def test_the_stored_kubeconfig_serves_when_spur_gives_none(built):
     assert wiped(site) == MEMBERS
 
 
-def test_a_cluster_that_was_said_to_stay_up_is_not_wiped_with_its_claim(built):
+def test_a_cluster_that_was_said_to_stay_up_is_not_wiped_with_its_claim(built, outage):
     site, stack = built
     adopter(site).up()
 
     def stop_once_the_membership_has_gone(method, request, proceed):
         if ("cluster-membership", "main") not in stack.state:
-            site.kubernetes.stop_api()
+            outage.begin()
         return proceed()
 
     site.intercept = stop_once_the_membership_has_gone
@@ -188,11 +188,11 @@ def test_a_cluster_that_was_said_to_stay_up_is_not_wiped_with_its_claim(built):
     assert not wiped(site)
 
 
-def test_a_cluster_whose_only_pool_with_access_cannot_read_the_record_stays_up(stepped):
+def test_a_cluster_whose_only_pool_with_access_cannot_read_the_record_stays_up(stepped, outage):
     site = stepped()
     stack = Stack(site, SCOPE | {"manage_kubernetes": False}, {"p": {"nodes": "gpu01", "kubeconfig": site.kubeconfig}})
     stack.up(preview=False)
-    site.kubernetes.stop_api()
+    outage.begin()
     with pytest.raises(ApplyFailed, match=UNREAD):
         stack.destroy()
     assert not wiped(site)

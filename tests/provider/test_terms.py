@@ -159,11 +159,11 @@ def test_a_plan_of_the_night_wipes_nothing_by_day(lend):
 
 
 @pytest.mark.parametrize(("first", "then"), [(MORNING, EVENING), (EVENING, NEXT_MORNING)])
-def test_a_term_is_postponed_while_kubernetes_is_away(lend, first, then):
+def test_a_term_is_postponed_while_kubernetes_is_away(lend, first, then, outage):
     site, stack = lend(first, p=by_day(2))
     site.set_time(then)
     site.calls.clear()
-    site.kubernetes.stop_api()
+    outage.begin()
     run = stack.preview()
     assert "term-postponed" in run.warnings
     assert (run.changed, changes(site)) == ([], [])

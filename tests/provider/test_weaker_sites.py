@@ -84,15 +84,15 @@ def test_a_rebuild_that_is_cut_short(blind, then):
     assert not stack.preview().changed
 
 
-def test_a_rebuild_waits_for_the_api_server_and_its_permission_is_spent(stepped):
+def test_a_rebuild_waits_for_the_api_server_and_its_permission_is_spent(stepped, outage):
     site = stepped(generation="v0.8.0")
     stack = Stack(site, SCOPE)
     stack.up(preview=False)
     stack.cluster = {"nodes": "svc[1-4]", "allow_rebuild": "svc1"}
-    site.kubernetes.stop_api()
+    outage.begin()
     with refused("kubernetes-unreachable"):
         stack.preview()
-    site.kubernetes.start_api()
+    outage.end()
     stack.up()
     stack.cluster["nodes"] = "svc[1-2]"
     with refused("needs-rebuild") as refusal:

@@ -205,10 +205,10 @@ def test_without_access_a_destroy_does_not_take_another_stacks_pool_along(withou
     assert site.operator.roles() == {}
 
 
-def test_a_destroy_while_kubernetes_is_away_does_not_wipe_a_node_that_was_adopted(stack):
+def test_a_destroy_while_kubernetes_is_away_does_not_wipe_a_node_that_was_adopted(stack, outage):
     site = stack.sandbox
     Stack(site, None, {"theirs": {"nodes": "w2", "adopt": True}}, name="team").up()
-    site.kubernetes.stop_api()
+    outage.begin()
     before = set(stack.state)
     for stored in (site.kubeconfig, None):
         with pytest.raises(ApplyFailed, match="the owner record cannot be read"):
