@@ -1,5 +1,6 @@
 """Import what programs and providers need, and then fork for each client. The argument is the socket to listen on."""
 
+import atexit
 import gc
 import importlib
 import marshal
@@ -124,9 +125,17 @@ def run(client_pid, directory, environment, arguments):
     if arguments[:3] == _PROVIDER:
         sys.path[0], sys.argv = directory, arguments[2:]
         runpy.run_module("pulumi.dynamic", run_name="__main__", alter_sys=True)
+        atexit.register(end_at_once)
     else:
         sys.path[0], sys.argv = str(Path(arguments[0]).parent), arguments
         runpy.run_path(arguments[0], run_name="__main__")
+
+
+def end_at_once():
+    """End a provider whose threads have finished. Freeing each of its modules would take 70 ms."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":
