@@ -22,6 +22,7 @@ OS_LABEL = "kubernetes.io/os"
 
 # On the wall clock, as that is what readers of a Lease compare it with.
 _RENEW_SECONDS = 10
+FRESH_SECONDS = 2  # a Lease this young is left alone, however many stepped ticks pass
 _REPORT_SECONDS = 60
 
 _DEVICE_PLUGIN_IMAGE = "k8s-device-plugin"
@@ -163,7 +164,10 @@ class Kubelets:
             report = {"metadata": {"labels": kubelet.gpu_labels}, "status": kubelet.node_status(self._version)}
             self._api.patch(f"{path(NODES, name)}/status", report)
             kubelet.node_uid, kubelet.reported_at = uid, time.monotonic()
-        self._renew_lease(name, uid, kubelet)
+            kubelet.renewed_at = 0
+        if time.monotonic() - kubelet.renewed_at >= FRESH_SECONDS or kubelet.clock_behind:
+            kubelet.renewed_at = time.monotonic()
+            self._renew_lease(name, uid, kubelet)
         self._lifecycle.hear(kubelet)
 
     def _renew_lease(self, name: str, uid: str, kubelet: Kubelet) -> None:
