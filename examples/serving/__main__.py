@@ -47,12 +47,15 @@ k8s.apps.v1.DaemonSet(
     "device-plugin",
     metadata={"name": "device-plugin", "namespace": "kube-system"},
     spec=k8s.apps.v1.DaemonSetSpecArgs(
-        selector={"match_labels": {"app": "device-plugin"}},
+        selector=k8s.meta.v1.LabelSelectorArgs(match_labels={"app": "device-plugin"}),
         template=k8s.core.v1.PodTemplateSpecArgs(
-            metadata={"labels": {"app": "device-plugin"}},
+            metadata=k8s.meta.v1.ObjectMetaArgs(labels={"app": "device-plugin"}),
             spec=k8s.core.v1.PodSpecArgs(
                 containers=[plugin],
-                volumes=[{"name": name, "host_path": {"path": path}} for name, path in paths.items()],
+                volumes=[
+                    k8s.core.v1.VolumeArgs(name=name, host_path=k8s.core.v1.HostPathVolumeSourceArgs(path=path))
+                    for name, path in paths.items()
+                ],
                 priority_class_name="system-node-critical",
                 **pool.scheduling(),
             ),
@@ -64,16 +67,16 @@ k8s.apps.v1.DaemonSet(
 server = k8s.core.v1.ContainerArgs(
     name="server",
     image=config.get("image", "rocm/vllm"),
-    resources={"limits": {"amd.com/gpu": "8"}},
+    resources=k8s.core.v1.ResourceRequirementsArgs(limits={"amd.com/gpu": "8"}),
 )
 chat = k8s.apps.v1.Deployment(
     "chat",
     # Do not wait for its pods: no round can add a node for them while this update has the stack's lock.
     metadata={"name": "chat", "namespace": "default", "annotations": {"pulumi.com/skipAwait": "true"}},
     spec=k8s.apps.v1.DeploymentSpecArgs(  # it has no replicas, as those are the autoscaler's
-        selector={"match_labels": {"app": "chat"}},
+        selector=k8s.meta.v1.LabelSelectorArgs(match_labels={"app": "chat"}),
         template=k8s.core.v1.PodTemplateSpecArgs(
-            metadata={"labels": {"app": "chat"}},
+            metadata=k8s.meta.v1.ObjectMetaArgs(labels={"app": "chat"}),
             spec=k8s.core.v1.PodSpecArgs(containers=[server], **pool.scheduling()),
         ),
     ),
@@ -82,16 +85,19 @@ chat = k8s.apps.v1.Deployment(
 
 # A metrics adapter, such as prometheus-adapter, must serve this metric of the pods.
 requests_in_flight = k8s.autoscaling.v2.PodsMetricSourceArgs(
-    metric={"name": "requests_in_flight"}, target={"type": "AverageValue", "average_value": "32"}
+    metric=k8s.autoscaling.v2.MetricIdentifierArgs(name="requests_in_flight"),
+    target=k8s.autoscaling.v2.MetricTargetArgs(type="AverageValue", average_value="32"),
 )
 k8s.autoscaling.v2.HorizontalPodAutoscaler(
     "chat",
     metadata={"name": "chat", "namespace": "default"},
     spec=k8s.autoscaling.v2.HorizontalPodAutoscalerSpecArgs(
-        scale_target_ref={"api_version": "apps/v1", "kind": "Deployment", "name": chat.metadata.name},
+        scale_target_ref=k8s.autoscaling.v2.CrossVersionObjectReferenceArgs(
+            api_version="apps/v1", kind="Deployment", name=chat.metadata.name
+        ),
         min_replicas=1,
         max_replicas=MOST_REPLICAS,
-        metrics=[{"type": "Pods", "pods": requests_in_flight}],
+        metrics=[k8s.autoscaling.v2.MetricSpecArgs(type="Pods", pods=requests_in_flight)],
     ),
     opts=in_the_cluster,
 )
