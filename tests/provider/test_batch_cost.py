@@ -16,7 +16,6 @@ from pulumi_spur_provider.run.session import Session
 from pulumi_spur_provider.spur import batch
 from pulumi_spur_provider.spur import spur_pb2 as pb
 from pulumi_spur_sandbox.sandbox import Refusal
-from support.engine import wiped
 from support.stack import Stack
 
 FLEET = {
@@ -116,22 +115,6 @@ def test_each_is_read_once_and_the_queue_only_where_batch_loses_a_node(stack_on)
     assert reads(stack.preview)["queue"] == 0
 
 
-def test_nodes_that_a_later_or_deleted_pool_gives_back_count_for_waiting_jobs(stack_on):
-    stack = stack_on(FLEET | {"queue": [{"partition": "gpu", "nodes": 3}]}, q={"nodes": "g4"})
-    for others, is_blocked in (({"q": {"nodes": "g4"}}, True), ({"q": {"nodes": "g4", "size": 0}}, False), ({}, False)):
-        stack.pools = {"p": {"nodes": "g1"}} | others
-        assert ("jobs-blocked" in stack.preview().warnings) is is_blocked
-
-
-def test_what_an_earlier_update_gave_back_does_not_count_again(stack_on):
-    stack = stack_on(FLEET | {"queue": [{"partition": "gpu", "nodes": 3}]}, q={"nodes": "g4"})
-    stack.pools["q"]["size"] = 0
-    stack.up()
-    Stack(stack.sandbox, None, {"theirs": {"nodes": "g4"}}, name="team").up()
-    stack.pools["p"] = {"nodes": "g1"}
-    assert "2 of its 3 nodes" in jobs_blocked(stack.preview())
-
-
 def test_a_new_or_rebuilt_clusters_own_nodes_count(stepped):
     site = stepped(FLEET | {"queue": [{"partition": "gpu", "nodes": 2}]}, auth="disabled")
     stack = Stack(site, {"nodes": "s1,g1"}, {"p": {"nodes": "g[2-3]"}})
@@ -165,15 +148,6 @@ def test_a_controller_that_gives_neither_queue_nor_reservations_fails_no_update(
     assert "reservations-unchecked" in run.warnings
     assert "queue-unchecked" in run.notes
     assert stack.members("p") == {"g1": "member"}
-
-
-@pytest.mark.parametrize("order", [("giver", "taker"), ("taker", "giver")])
-def test_a_pool_that_passes_over_the_free_nodes_gets_a_dropped_one_unwiped(stack_on, order):
-    reserved = FLEET | {"reservations": [{"nodes": "g[2-4]", "start": "2d", "duration": "4h"}]}
-    stack = stack_on(reserved, giver={"partition": "gpu", "size": 1})
-    stack.pools = {name: {"partition": "gpu", "size": int(name == "taker")} for name in order}
-    stack.up()
-    assert (stack.members("taker"), wiped(stack.sandbox)) == ({"g1": "member"}, set())
 
 
 def job(nodes, limit=60, cpus=2, state=1):

@@ -6,6 +6,7 @@ import signal
 import pytest
 from click.testing import CliRunner
 
+from plan.test_evictions import FITS, PENDING, lacking, said, verdicts
 from pulumi_spur._cli import main
 from support import kube
 from support.engine import wiped
@@ -43,30 +44,6 @@ def daemon_set(stack, cpu):
     stack.sandbox.kubernetes.api.create("/apis/apps/v1/namespaces/default/daemonsets", body)
 
 
-def said(stack, **inputs):
-    """Edit the pool, and return the text of the preview's warnings and notes by their codes."""
-    stack.pools["p"] |= inputs
-    return texts(stack.preview())
-
-
-def texts(run):
-    found = {}
-    for each in run.report.warnings + run.report.notes:
-        found[each.code] = f"{found.get(each.code, '')}{each}\n"
-    return found
-
-
-def verdicts(found):
-    return found.keys() & {PENDING, FITS, "pods-stranded", "no-evictions", "evictions-unchecked"}
-
-
-def lacking(text, *facts):
-    return [fact for fact in facts if fact not in text]
-
-
-PENDING, FITS = "pods-pending", "pods-rescheduled"
-
-
 def test_a_pod_that_will_not_fit_is_named_with_its_deployment_and_what_is_short(stack):
     assert verdicts(said(stack, size=1)) == {"no-evictions"}
     run(stack, "w1", "w2")
@@ -95,22 +72,6 @@ def test_a_replacement_counts_less_its_daemon_sets_and_the_pods_that_wait_alread
     assert "w3, is 2 CPU" in said(stack)[PENDING]
 
 
-def test_all_the_programs_pools_count_whichever_is_declared_last(stack):
-    run(stack, "w1", "w2", nodeSelector={"kubernetes.io/os": "linux"})
-    run(stack, "s2", app="db", nodeSelector=None)
-    assert verdicts(said(stack, size=1)) == {PENDING}
-    stack.pools["q"] = {"nodes": "w4"}
-    assert verdicts(said(stack)) == {FITS}
-    stack.pools["q"]["taints"] = "gpu:NoSchedule"
-    assert verdicts(said(stack)) == {PENDING}
-
-
-def test_a_deleted_pools_pods_are_checked(stack):
-    run(stack, "w1", "w2")
-    stack.pools = {}
-    assert not lacking(texts(stack.preview())[PENDING], "2 will", "pulumi-spur/pool In (p)")
-
-
 def test_a_new_taint_evicts_or_strands(stack):
     run(stack, "w1", "w2")
     run(stack, "w1", app="tolerant", cpu="0", tolerations=[{"key": "gpu", "operator": "Exists"}])
@@ -120,12 +81,6 @@ def test_a_new_taint_evicts_or_strands(stack):
     found = said(stack, taints="gpu:NoSchedule")
     assert verdicts(found) == {"pods-stranded"}
     assert not lacking(found["pods-stranded"], "default/web", "on w[1-2]", "2 pods")
-
-
-def test_a_move_strands_the_pods_that_select_the_giver(stack):
-    run(stack, "w1", "w2")
-    stack.pools["q"] = {"nodes": "w2"}
-    assert not lacking(said(stack, size=1)["pods-stranded"], "on w2", "1 pod", "6 CPU")
 
 
 def test_what_is_lost_with_the_pods_is_named(stack):
@@ -181,29 +136,11 @@ def test_a_pod_that_waits_for_something_else_takes_no_room(stack, requests, more
     assert verdicts(said(stack, size=1)) == {FITS}
 
 
-def test_the_exclude_for_a_cheaper_node_can_be_followed(stack):
-    run(stack, "w2", "w2", cpu="1")
-    assert 'exclude="w1"' in said(stack, size=1)["cheaper-nodes"]
-    assert "cheaper-nodes" not in said(stack, exclude="w1")
-    stack.up()
-    assert wiped(stack.sandbox) == {"w1"}
-
-
 def test_a_refusal_names_a_node_that_could_go(stack):
     kube.volume(stack.sandbox, "data", "w2")
     with refused("local-volume", "w2"):
         said(stack, size=1)
     assert stack.last.warnings["cheaper-nodes"] == "w1"
-
-
-def test_no_other_node_is_advised_whose_pods_would_not_fit(stack):
-    run(stack, "w2", "w2", cpu="1")
-    run(stack, "w1", app="db", cpu="1", nodeSelector={"kubernetes.io/hostname": "w1"})
-    assert "cheaper-nodes" not in said(stack, size=1)
-    kube.volume(stack.sandbox, "data", "w2")
-    with refused("local-volume", "w2"):
-        said(stack)
-    assert "cheaper-nodes" not in texts(stack.last)
 
 
 @pytest.mark.parametrize("has_the_facts", [True, False])

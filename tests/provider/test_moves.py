@@ -24,23 +24,11 @@ def sized(size, **rest):
 
 
 # The scope's additions and the pools, before and after, and what each pool has in the end.
+# One for each way in which a node is handed over. tests/plan/test_moves.py has the whole table.
 MOVES = {
-    "to a later pool": ({}, {"p": on("g[1-2]"), "q": on("g3")}, {}, {"p": on("g1"), "q": on("g[2-3]")}, "g1 g[2-3]"),
-    "to an earlier pool": ({}, {"q": on("g3"), "p": on("g[1-2]")}, {}, {"q": on("g[2-3]"), "p": on("g1")}, "g[2-3] g1"),
     "a swap": ({}, {"p": on("g1"), "q": on("g2")}, {}, {"p": on("g2"), "q": on("g1")}, "g2 g1"),
-    "a split": ({}, {"p": GPUS}, {}, {"p": GPUS | {"exclude": "g4"}, "q": on("g4")}, "g[1-3] g4"),
-    "a split in two new": ({}, {"p": on("g[1-2]")}, {}, {"a": on("g1"), "b": on("g2")}, "g1 g2"),
-    "a split by size": ({}, {"p": sized(2)}, {}, {"a": sized(1, adopt=True), "b": sized(1, adopt=True)}, "g1 g2"),
-    "a merge": ({}, {"p": on("g1"), "q": on("g2")}, {}, {"p": on("g[1-2]")}, "g[1-2]"),
-    "a merge in a new": ({}, {"p": on("g1"), "q": on("g2")}, {}, {"r": on("g[1-2]")}, "g[1-2]"),
-    "no other to take": ({}, {"p": sized(3), "q": sized(1)}, {}, {"p": sized(1), "q": sized(3)}, "g1 g[2-4]"),
-    "the same, earlier": ({}, {"p": sized(1), "q": sized(3)}, {}, {"p": sized(3), "q": sized(1)}, "g[1,3-4] g2"),
-    "by a selection": ({}, {"p": GPUS, "q": on("c1")}, {}, {"p": sized(2), "q": on("c1") | GPUS}, "g[1-2] c1,g[3-4]"),
-    "to the scope": ({}, {"p": on("g[1-2]")}, on("s[1-2],g2"), {"p": on("g1")}, "g1"),
     "a deleted pool to the scope": ({}, {"p": GPUS}, GPUS, {}, ""),
-    "from the scope": (GPUS, {"q": on("c1")}, {}, {"q": on("c1") | GPUS}, "c1,g[1-4]"),
     "a labelled worker from the scope": (on("s[1-2],g1"), {"p": on("g1")}, {}, {"p": on("g1")}, "g1"),
-    "a labelled worker": ({}, {"q": on("g1"), "p": on("s2,g2")}, {}, {"q": on("g1,s2"), "p": on("g2")}, "g1,s2 g2"),
 }
 
 
@@ -73,15 +61,6 @@ def two_pools(stepped):
     stack.up(preview=False)
     stack.pools = {"p": on("g1"), "q": on("g[2-3]")}
     return stack.sandbox, stack
-
-
-def test_sized_pools_with_nodes_to_spare_do_not_move(stepped):
-    site = stepped(FLEET)
-    stack = Stack(site, SCOPE, {"p": sized(2), "q": sized(1)})
-    stack.up(preview=False)
-    stack.pools = {"p": sized(1), "q": sized(2)}
-    stack.up()
-    assert (wiped(site), fold(stack.members("q"))) == ({"g2"}, "g[3-4]")
 
 
 @pytest.mark.parametrize("taker_first", [False, True])
@@ -121,26 +100,15 @@ def test_a_node_waits_for_a_pool_whose_input_is_unknown_and_that_is_not_targeted
     assert (wiped(site), kube.owners(site)["g2"]) == (set(), ("platform", "q"))
 
 
-@pytest.mark.parametrize(
-    ("obstacle", "waiver"),
-    [
-        ("local-volume", {"allow_volume_loss": True}),
-        ("disruption-budget", {"ignore_disruption_budgets": True}),
-        ("too-many-nodes", {}),
-    ],
-)
-def test_a_move_passes_the_givers_checks(two_pools, obstacle, waiver):
+def test_a_move_passes_the_givers_checks(two_pools):
     site, stack = two_pools
     kube.pod(site, "web-1", "g2", {"app": "web"})
     kube.budget(site, "web", {"app": "web"})
     stack.preview()
-    if obstacle == "local-volume":
-        kube.volume(site, "data", "g2")
-    stack.pools["q"]["taints"] = "q:NoExecute" if obstacle == "disruption-budget" else None
-    stack.pools["p"]["removal"] = {"max_nodes": 0} if obstacle == "too-many-nodes" else None
-    with refused(obstacle, "g2"):
+    stack.pools["q"]["taints"] = "q:NoExecute"
+    with refused("disruption-budget", "g2"):
         stack.preview()
-    stack.pools["p"]["removal"] = waiver
+    stack.pools["p"]["removal"] = {"ignore_disruption_budgets": True}
     stack.up()
 
 
@@ -156,57 +124,18 @@ def test_the_pods_that_no_longer_belong_are_named(two_pools):
     assert ("p: - g2 (to pool q, not wiped)" in text, "q: + g2 (from pool p)" in text) == (True, True)
 
 
-@pytest.mark.parametrize("mishap", ["rebooting", "relabelled", "the stack is renamed"])
-@pytest.mark.parametrize("owns_cluster", [True, False])
-def test_a_rename_is_known_although(stepped, mishap, owns_cluster):
+def test_a_rename_is_known_although_the_stack_is_renamed(stepped):
     site, inputs = stepped(FLEET, generation="v0.9"), {"selector": {"class": "gpu"}, "size": 1}
-    platform = Stack(site, SCOPE)
-    platform.up(preview=False)
-    stack = platform if owns_cluster else Stack(site, name="team")
-    stack.pools = {"p": inputs}
+    Stack(site, SCOPE).up(preview=False)
+    stack = Stack(site, None, {"p": inputs}, name="team")
     stack.up(preview=False)
-    if mishap == "rebooting":
-        site.nodes["g1"].shut_down()
-    elif mishap == "relabelled":
-        site.operator.relabel("g1", {"class": "lent"})
-    else:
-        stack.name = "renamed"
-    site.tick(4)
-    stack.pools = {"q": inputs}
+    stack.name, stack.pools = "renamed", {"q": inputs}
     with refused("rename-without-alias", "g1"):
         stack.preview()
     stack.pools = {"q": inputs | {"adopt": True}}
-    stack.up()
-    site.nodes["g1"].boot()
-    site.tick(3)
-    stack.up()
+    for _ in range(2):
+        stack.up()
     assert (stack.members("q"), wiped(site)) == ({"g1": "member"}, set())
-
-
-@pytest.mark.parametrize(
-    ("successor", "code", "nodes"),
-    [
-        (on("g[1-2]"), "rename-without-alias", "g[1-2]"),
-        (sized(1), "rename-without-alias", "g[1-2]"),
-        (on("c1", name="p"), "rename-without-alias", "g[1-2]"),
-        (on("g1", adopt=True), "rename-drops-nodes", "g2"),
-    ],
-)
-def test_a_new_pool_that_resembles_a_deleted_one(stepped, successor, code, nodes):
-    stack = Stack(stepped(FLEET), SCOPE, {"p": on("g[1-2]")})
-    stack.up(preview=False)
-    stack.pools = {"q": successor}
-    with refused(code, nodes):
-        stack.preview()
-
-
-def test_a_pool_that_requires_other_gpus_is_no_rename(stepped):
-    site = stepped(FLEET | {"nodes": {"s[1-2]": {}, "g[1-2]": {"gpus": 8}, "g[3-4]": {"gpus": 8, "gpu_type": "mi250"}}})
-    stack = Stack(site, SCOPE, {"new": sized(1, requires={"gpu_type": "mi300x"})})
-    stack.up(preview=False)
-    stack.pools = {"old": sized(1, requires={"gpu_type": "mi250"})}
-    stack.up()
-    assert (wiped(site), list(stack.members("old"))) == ({"g1"}, ["g3"])
 
 
 def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_by_accident(stepped):

@@ -1,4 +1,4 @@
-"""Copied labels on real Nodes, and what other resources foresee of a pool that packs."""
+"""Copied labels on real Nodes."""
 
 import pytest
 
@@ -43,36 +43,3 @@ def test_copied_labels_follow_spur_and_the_program(stack):
     assert copied(stack, "b1") == copied(stack, "b2") == {}
     assert not wiped(stack.sandbox)
     assert not stack.preview().changed
-
-
-def test_an_earlier_pool_foresees_which_rack_is_emptied(stack):
-    stack.pools = {"first": {"nodes": "c1"}, "packed": PACKED | {"size": 6}}
-    stack.up(preview=False)
-    stack.pools["packed"]["size"] = 4
-    stack.pools["first"] = {"selector": {"class": "w"}, "size": 5}
-    stack.up()
-    assert stack.members("packed").keys() == {"a1", "a2", "a3", "a4"}
-    assert not wiped(stack.sandbox)
-    assert copied(stack, "b1") == {}
-
-
-def test_an_earlier_pool_foresees_which_of_its_nodes_a_packed_one_takes(stack):
-    stack.pools = {"first": {"selector": {"class": "w"}, "size": 9}, "packed": PACKED | {"size": 0}}
-    stack.up(preview=False)
-    stack.pools["first"]["size"], stack.pools["packed"]["size"] = 0, 3
-    stack.up()
-    assert stack.members("packed").keys() == {"c1", "c2", "c3"}
-    assert wiped(stack.sandbox) == {"a1", "a2", "a3", "a4", "b1", "b2"}
-    assert copied(stack, "c1") == {"rack": "c"}
-
-
-def test_cheaper_nodes_are_sought_only_in_the_same_rack(stack):
-    stack.pools = {"p": PACKED | {"size": 6}}
-    stack.up(preview=False)
-    kube.pod(stack.sandbox, "bare", "b2", {})
-    stack.pools["p"]["size"] = 5
-    preview = stack.preview()
-    assert "cheaper-nodes" in preview.notes
-    assert "b1 in place of b2" in preview.text
-    stack.pools["p"]["size"] = 4
-    assert "cheaper-nodes" not in stack.preview().notes

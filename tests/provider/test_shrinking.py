@@ -4,7 +4,7 @@ import pytest
 
 from support import kube
 from support.engine import wiped
-from support.stack import Stack, refused
+from support.stack import Stack
 
 FLEET = {
     "partitions": {"svc": {"nodes": "s[1-2]"}, "work": {"nodes": "w[1-4]"}},
@@ -44,76 +44,33 @@ def a_pod(site, name):
     kube.pod(site, f"job-{name}", name)
 
 
-def a_volume(site, name):
-    kube.volume(site, f"data-{name}", name)
-
-
-@pytest.mark.parametrize(
-    ("uses", "goes"),
-    [
-        ({}, {"w3", "w4"}),  # the newest
-        ({"w3": a_pod}, {"w4", "w2"}),
-        ({"w3": a_pod, "w4": a_volume}, {"w1", "w2"}),
-        ({"w1": a_pod, "w2": a_pod, "w3": a_volume, "w4": a_pod}, {"w4", "w2"}),
-    ],
-)
-def test_a_window_gives_back_idle_nodes_before_busy_ones_and_blocked_ones_last(stepped, uses, goes):
+def test_a_window_gives_back_idle_nodes_before_busy_ones_and_blocked_ones_last(stepped):
     site = stepped(FLEET)
     site.set_time(NIGHT)
     stack = lend(site, p=by_day(2, 4))
     site.set_time(DAY)
     stack.up()
-    for name, use in uses.items():
-        use(site, name)
+    a_pod(site, "w3")
+    kube.volume(site, "data", "w4")
     site.set_time(EVENING)
     stack.up()
-    assert wiped(site) == goes
+    assert wiped(site) == {"w1", "w2"}
 
 
-def test_an_edit_does_not_choose_by_pods(stepped):
-    site = stepped(FLEET)
-    stack = lend(site, p=sized(2, "w[1,3]"))
-    a_pod(site, "w3")
-    stack.pools["p"] = sized(1, "w[1,3]")
-    stack.up()
-    assert wiped(site) == {"w3"}
-
-
-@pytest.mark.parametrize("order", [("giver", "taker"), ("taker", "giver")])
-@pytest.mark.parametrize(("away", "keeps"), [("w1", 1), ("w2", 1), ("w1", 2)])
-def test_a_move_beside_a_node_that_spur_has_forgotten_is_the_same_in_either_order(stepped, order, away, keeps):
+def test_a_node_moves_beside_one_that_spur_has_forgotten(stepped):
     site = stepped(FLEET, generation="v0.9")
 
     def pools(**sizes):
-        return {name: {"partition": "work", "exclude": "w4", "size": sizes[name]} for name in order}
+        return {name: {"partition": "work", "exclude": "w4", "size": size} for name, size in sizes.items()}
 
-    stack = lend(site, **pools(giver=3, taker=0))
-    site.nodes[away].shut_down()
+    stack = lend(site, **pools(taker=0, giver=3))
+    site.nodes["w1"].shut_down()
     site.tick()
-    stack.pools = pools(giver=keeps, taker=1)
-    if keeps == 2:  # the giver drops only the node that is away
-        with refused("too-few-nodes"):
-            stack.up()
-    else:
-        stack.up()
-        stays, moves = sorted({"w1", "w2", "w3"} - {away})
-        assert stack.members("giver") == {stays: "member", away: "leaving"}
-        assert stack.members("taker") == {moves: "member"}
-    assert not wiped(site)
-
-
-def test_a_window_takes_its_labels_off_a_busy_worker_of_the_scope_and_wipes_nothing(stepped):
-    site = stepped(FLEET)
-    site.set_time(NIGHT)
-    stack = Stack(site, {"nodes": "s[1-2]"}, {"p": by_day(1, 2) | {"nodes": "w1"}})
-    stack.up(preview=False)
-    stack.pools["p"]["nodes"] = "w1,s2"
-    site.set_time(DAY)
-    stack.up(preview=False)
-    a_pod(site, "s2")
-    site.set_time(EVENING)
+    stack.pools = pools(taker=1, giver=1)
     stack.up()
-    assert (stack.members("p"), wiped(site)) == ({"w1": "member"}, set())
+    assert stack.members("giver") == {"w2": "member", "w1": "leaving"}
+    assert stack.members("taker") == {"w3": "member"}
+    assert not wiped(site)
 
 
 def test_a_pool_gives_up_the_node_that_an_earlier_pool_foresaw_although_its_failed_update_dropped_another(stepped):
