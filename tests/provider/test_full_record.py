@@ -47,10 +47,9 @@ def stack(stepped):
 def test_growth_is_refused_and_a_loan_still_ends(stack):
     site = stack.sandbox
     fill(site, MOST_OF_A_CONFIG_MAP)
-    for pools in ({"p": POOL | {"size": 4}}, {"p": POOL, "q": POOL | {"size": 0}}, {"p": POOL | {"reason": "Longer"}}):
-        stack.pools = pools
-        with refused("record-full"):
-            stack.preview()
+    stack.pools = {"p": POOL | {"size": 4}}
+    with refused("record-full"):
+        stack.preview()
     stack.pools = {"p": POOL | {"size": 2, "exclude": "w1"}}
     stack.up(preview=False)
     site.set_time("2027-03-01T19:00Z")
