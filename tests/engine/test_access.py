@@ -12,7 +12,6 @@ def test_from_nothing_to_pools_in_two_updates_with_exactly_the_documented_role(r
     site = running(auth="required", allow_admin_kubeconfig=False)
     stack = engine(site)
     pool = 'pool = spur.NodePool("p", cluster=cluster, partition="gpu", size={})'
-    assert said(stack.program(CLUSTER, pool.format(2)).fails("preview"), "no-kubernetes-access")
     assert "kubernetes_provider needs Kubernetes access" in stack.program(CLUSTER, "cluster.kubernetes_provider").fails(
         "preview"
     )

@@ -2,12 +2,12 @@
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from pulumi_spur._cli import main
 from pulumi_spur.hostlist import expand
 from pulumi_spur_provider.spur.batch import PENDING
 from support import kube
@@ -62,8 +62,10 @@ def test_a_stack_with_workloads_is_previewed_from_a_snapshot_with_no_route_to_an
     site = running()
     stack = engine(site).program(QUICKSTART)
     stack.up()
-    command = [Path(sys.executable).with_name("pulumi-spur"), "snapshot", "-o", tmp_path / "snapshot.json"]
-    subprocess.run(command, env=stack.environment, check=True)
+    taken = CliRunner().invoke(
+        main, ["snapshot", "-o", str(tmp_path / "snapshot.json")], env=site.environment | {"KUBECONFIG": None}
+    )
+    assert taken.exit_code == 0, taken.output
     live = stack.program(QUICKSTART.replace("size=4", "size=5")).steps()
     site.stop_controller()
     site.kubernetes.stop_api()
@@ -123,6 +125,7 @@ def test_the_plan_depends_on_neither_spelling_nor_jobs_nor_the_hash_seed(running
         'cluster = spur.ScopedK0sCluster("platform", nodes={"svc2", "svc1"}, timeout="15m")',
         'spur.NodePool("p", cluster=cluster, nodes="gpu06 gpu[01-05]", size="2", labels="rack=1")',
     ).settled()
+    del stack.environment["PYTHONHASHSEED"]  # with it, each Python has to start afresh
 
     grown = 'spur.NodePool("p", cluster=cluster, nodes="gpu[01-06]", size=3, labels={"rack": 1})'
     assert "p: + gpu06" in stack.program(CLUSTER, grown).preview("--save-plan", "plan.json")

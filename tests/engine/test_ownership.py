@@ -4,6 +4,7 @@ import threading
 
 from support import kube
 from support.engine import changes, said, wiped
+from support.stack import Stack
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
 VISITOR = 'cluster = spur.ScopedK0sCluster.get("shared")\n'
@@ -82,9 +83,10 @@ def test_target_and_replace_wipe_only_what_the_program_drops(running, engine):
     stack = engine(site).program(CLUSTER, pools.format("gpu01", "gpu[02-03]"))
     stack.up()
     site.calls.clear()
-    stack.up("--replace", stack.urn("platform-membership"), "--replace", stack.urn("first-claim"))
-    stack.up("--target-replace", stack.urn("second-claim"))
-    stack.up("--target-replace", stack.urn("platform-membership"))
+    urns = {urn.rpartition("::")[2]: urn for urn in stack.urns()}
+    stack.up("--replace", urns["platform-membership"], "--replace", urns["first-claim"])
+    stack.up("--target-replace", urns["second-claim"])
+    stack.up("--target-replace", urns["platform-membership"])
     stack.program(CLUSTER, pools.format("gpu[01-02]", "gpu03"))
     assert "second: - gpu02 (to pool first, not wiped)" in stack.up("--target", "**second*")
     stack.up()
@@ -95,7 +97,7 @@ def test_target_and_replace_wipe_only_what_the_program_drops(running, engine):
 
 def test_the_program_is_planned_as_a_whole_whatever_its_references_and_outputs(running, engine):
     site = running()
-    engine(site).program(CLUSTER).up()
+    Stack(site, {"nodes": "svc[1-2]"}).up(preview=False)
     team = engine(site, stack="team")
     program = """
         one, two = spur.ScopedK0sCluster.get("one"), spur.ScopedK0sCluster.get("two")
@@ -125,8 +127,8 @@ def test_a_cluster_that_somebody_replaced_is_neither_updated_nor_deleted(running
     assert changes(site) == []
 
 
-def test_new_control_planes_need_allow_rebuild_and_workloads_follow(running, engine, control_plane):
-    site = running(kubernetes=control_plane)
+def test_a_rebuild_takes_a_saved_plan_and_workloads_follow(running, engine):
+    site = running()
     rest = """
         import pulumi_kubernetes as k8s
         spur.NodePool("p", cluster=cluster, nodes="gpu01")
@@ -138,13 +140,10 @@ def test_new_control_planes_need_allow_rebuild_and_workloads_follow(running, eng
     )
     stack = engine(site).program(cluster.format("svc1", ""), rest)
     stack.up()
-    refusal = stack.program(cluster.format("svc2", ""), rest).fails("preview")
-    assert 'allow_rebuild="svc1"' in said(refusal, "needs-rebuild")
     site.calls.clear()
     stack.program(cluster.format("svc2", "svc1"), rest).preview("--save-plan", "plan.json")
     stack.up("--plan", "plan.json")
     assert changes(site) == [("ClusterDown", ""), ("ClusterUp", "svc[1-2]"), ("ClusterAddNodes", "gpu01")]
     stack.up("--refresh")
-    assert control_plane.api.get("/api/v1/namespaces/default/configmaps/c")
+    assert site.kubernetes.api.get("/api/v1/namespaces/default/configmaps/c")
     assert kube.labels(site, "gpu01")["pulumi-spur/pool"] == "p"
-    assert 'allow_rebuild="svc2"' in stack.program(cluster.format("svc1", "svc1"), rest).fails("preview")

@@ -8,6 +8,7 @@ import pytest
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
 from support.engine import said, wiped
+from support.stack import Stack
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
 
@@ -42,7 +43,7 @@ def test_a_destroy_reads_the_record_while_spur_gets_no_kubeconfig(running, engin
     site = running()
     stack = engine(site).program(CLUSTER)
     stack.up()
-    engine(site, stack="heir").program(CLUSTER.replace(")", ", adopt=True)")).up()
+    Stack(site, {"nodes": "svc[1-2]", "adopt": True}, name="heir").up(preview=False)
 
     def intercept(method, request, proceed):
         if method == "ClusterKubeconfig" and request.admin:

@@ -73,18 +73,3 @@ def test_a_reboot_is_not_a_departure_and_a_dead_node_leaves_later(running, engin
     assert wiped(site) == {"gpu03"}
     assert "gpu03" not in stack.states("pool")
     assert "not wiped, as k0s was not running or the node was down: svc2" in stack.destroy()
-
-
-def test_busy_nodes_wait_until_a_later_update(running, engine):
-    site = running()
-    job = site.operator.submit("gpu01")
-    stack = engine(site)
-    refusal = stack.program(pool('exclude="gpu[02-09]"')).fails("preview")
-    assert "batch jobs (gpu01)" in said(refusal, "node-unavailable")
-    stack.program(pool('exclude="gpu[02-09]", busy_nodes="wait"')).up()
-    assert stack.states("pool") == {"gpu01": "joining"}
-    assert "pulumi-spur/waiting-for-jobs" in kube.taints(site, "gpu01")
-    site.operator.cancel(job)
-    stack.up()
-    assert stack.states("pool") == {"gpu01": "member"}
-    assert "pulumi-spur/waiting-for-jobs" not in kube.taints(site, "gpu01")

@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 from support import kube
 from support.engine import changes, wiped
@@ -21,11 +22,17 @@ def providers_of(process):
     return found
 
 
-def test_ctrl_c_stops_with_five_pools_converging(running, engine, eventually):
+def up_with_forks(stack, pythons):
+    """Run an update that is not stopped, and so can do with forks."""
+    with mock.patch.dict(stack.environment, PULUMI_PYTHON_CMD=pythons["warm"]):
+        stack.up()
+
+
+def test_ctrl_c_stops_with_five_pools_converging(running, engine, pythons, eventually):
     site = running()
     pools = "for n in range(5):\n    spur.NodePool(f'p{{n}}', cluster=cluster, nodes=f'{}0{{n + 1}}')"
     stack = engine(site, cold=True).program(CLUSTER, pools.format("cpu"))
-    stack.up()
+    up_with_forks(stack, pythons)
     for node in site.nodes.values():
         node.kubelet_delay = "never"
     process = stack.program(CLUSTER, pools.format("gpu")).start_up()
@@ -37,11 +44,11 @@ def test_ctrl_c_stops_with_five_pools_converging(running, engine, eventually):
     assert (wiped(site), len(site.operator.members())) == (set(), 11)
 
 
-def test_a_provider_whose_engine_was_killed_does_nothing_more(running, engine, eventually):
+def test_a_provider_whose_engine_was_killed_does_nothing_more(running, engine, pythons, eventually):
     site = running()
     pool = 'spur.NodePool("p", cluster=cluster, partition="gpu", size={})'
     stack = engine(site, cold=True).program(CLUSTER, pool.format(3))
-    stack.up()
+    up_with_forks(stack, pythons)
     with site.nodes["gpu02"].hold_drain() as reached:
         process = stack.program(CLUSTER, pool.format(1)).start_up()
         eventually(reached.is_set)
@@ -51,6 +58,6 @@ def test_a_provider_whose_engine_was_killed_does_nothing_more(running, engine, e
         site.tick()
     stack.kill(process)
     site.calls.clear()
-    stack.program(CLUSTER, pool.format(3)).up()
+    up_with_forks(stack.program(CLUSTER, pool.format(3)), pythons)
     assert (changes(site), wiped(site)) == ([("ClusterAddNodes", "gpu02")], set())
     assert not kube.is_cordoned(site, "gpu02")

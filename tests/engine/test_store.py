@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from pulumi_spur._cli import main
 from pulumi_spur_provider.errors import KubernetesError
 from support import kube
+from support.stack import Stack
 
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 FLEET = {"nodes": {"svc[1-2]": {}} | {f"w{zone}": {"labels": {"zone": zone}} for zone in "abcd"}}
@@ -140,21 +141,21 @@ def test_a_store_is_created_from_a_saved_plan_moved_by_the_runbook_and_unpinned(
 
 def test_a_creation_and_an_update_that_stop_halfway_are_run_again(site, peers, engine, eventually):
     """With Pulumi's default provider, and a pinning that sees nothing of Kubernetes."""
+    Stack(site, {"nodes": "svc[1-2]"}, {"general": {"nodes": "wa,wb,wc,wd"}}).up(preview=False)
     stack = engine(site)
-    stack.program(POOL).up()
     (stack.directory / "kubeconfig").write_text(site.kubeconfig)
     stack.environment["KUBECONFIG"] = str(stack.directory / "kubeconfig")
 
-    stack.program(POOL, IMPATIENT, store(home="", replicas_per_shard=0)).fails("up")  # its one copy has no peer
-    stack.program(POOL, store(home="")).up()
+    stack.program(IMPATIENT, store(home="", replicas_per_shard=0)).fails("up")  # its one copy has no peer
+    stack.program(store(home="")).up()
 
-    update = stack.program(POOL, store("broken", home="")).start_up()
+    update = stack.program(store("broken", home="")).start_up()
     eventually(lambda: "broken" in peers.images().values())
     time.sleep(2)  # for a copy that would not wait its turn
     stack.kill(update)
     assert peers.images() == {"0-0": "v1", "0-1": "broken"}
 
-    update = stack.program(POOL, store("v2", home="", shards=2, replicas_per_shard=2)).start_up()
+    update = stack.program(store("v2", home="", shards=2, replicas_per_shard=2)).start_up()
     eventually(lambda: template_image(site, "0-1") == "v2" and peers.images().get("0-2"))
     time.sleep(2)
     assert template_image(site, "0-0") == "v1"
