@@ -1,6 +1,7 @@
 """`demo`, `sandbox` and `tools`, and that none of them leaves a process behind."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,6 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from pulumi_spur._cli import main
+from pulumi_spur_sandbox.terminal import control
 
 COMMAND = Path(sys.executable).with_name("pulumi-spur")
 
@@ -42,14 +47,32 @@ def test_the_demo_runs_to_its_end(start):
         assert line in output
 
 
-@pytest.mark.parametrize(
-    ("command", "sign"), [("demo", "platform: + svc"), ("sandbox", "export SPUR_CONTROLLER_ADDR=127.0.0.1:")]
-)
-def test_ctrl_c(start, command, sign):
-    with start(command) as process:
-        assert any(sign in line for line in process.stdout)
+def test_ctrl_c_stops_the_demo(start):
+    with start("demo") as process:
+        assert any("platform: + svc" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
+
+
+def test_a_sandbox_serves_a_second_terminal_until_ctrl_c(start, monkeypatch):
+    def in_the_second(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(signal, "signal", lambda *_: None)  # the command would replace pytest's handlers
+            result = CliRunner().invoke(main, ["sandbox", *arguments], catch_exceptions=False)
+        return result.exit_code, result.output
+
+    with start("sandbox") as process:
+        try:
+            assert any("export SPUR_CONTROLLER_ADDR=127.0.0.1:" in line for line in process.stdout)
+            export = next(line for line in process.stdout if line.startswith(f"export {control.VARIABLE}="))
+            monkeypatch.setenv(*shlex.split(export)[1].split("="))
+            assert in_the_second("submit", "gpu01") == (0, "1\n")
+        finally:
+            process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    assert process.returncode == 0
+    code, output = in_the_second("cancel", "1")
+    assert (code, "is no longer running" in output) == (1, True)
 
 
 def test_tools_ends_with_one_directory_that_holds_everything(start):

@@ -28,7 +28,7 @@ def rows(result):
 
 def test_it_shows_who_holds_each_node(stepped):
     site = stepped()
-    Stack(site, {"nodes": "svc[1-2]"}, {"training": {"nodes": "gpu[01,04]"}}).up()
+    Stack(site, {"nodes": "svc[1-2]"}, {"training": {"nodes": "gpu[01,04]"}}).up(preview=False)
     site.operator.add("cpu09")
     site.tick(4)
     site.operator.drain("gpu09", "bad DIMM")

@@ -126,7 +126,7 @@ def announced(preview):
 def stack(stepped):
     pools = {"general": {"selector": {"class": "cpu"}, "size": 3}, "training": {"partition": "gpu", "size": 2}}
     stack = Stack(stepped(), dict(CLUSTER), pools)
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 
@@ -229,7 +229,7 @@ EDITS = {
 def test_what_a_review_calls_wiped_is_what_the_update_wipes(stack, edit, verdict):
     edit(stack)
     preview = previewed(stack)
-    stack.up()
+    stack.up(preview=False)
     assert facts(preview)["verdict"] == verdict
     assert announced(preview) == wiped(stack.sandbox)
     assert failing(preview) == {name for name, word in (("wipe", "wiped"), ("rebuild", "rebuilt")) if word in verdict}
@@ -246,9 +246,9 @@ def test_a_rebuild_costs_batch_nothing_for_the_nodes_that_rejoin(stack):
 
 def test_deleting_a_pool_spares_what_it_only_labelled_and_what_it_gave_back(stack):
     stack.pools["web"] = {"nodes": "svc4,cpu[08-09]"}
-    stack.up()
+    stack.up(preview=False)
     stack.pools["web"]["exclude"] = "cpu09"
-    stack.up()
+    stack.up(preview=False)
     del stack.pools["web"]
     assert changes(previewed(stack)) == {
         "cpu08": ("wipe", "pool web", "batch"),
@@ -264,7 +264,7 @@ def test_a_node_that_is_down_is_wiped_later_and_that_counts(stack):
     assert "> **Leaving, wiped by a later update (1):** `cpu03`" in review(preview).stdout
     assert facts(preview)["partitions"] == []
     assert failing(preview) == {"wipe", "warning"}
-    stack.up()
+    stack.up(preview=False)
     stack.sandbox.nodes["cpu01"].cut_off()
     assert facts(previewed(stack))["verdict"] == "No node changes hands; some are leaving; some are not Ready"
 
@@ -275,7 +275,7 @@ def test_a_deleted_pools_jobs_are_shown(stack, monkeypatch, tmp_path):
     del stack.sandbox.environment["SPUR_AUTH_TOKEN"]
     stack.config["spur:caller"] = "root"
     stack.pools["extra"] = {"nodes": "gpu07", "busy_nodes": "share", "removal": {"ignore_jobs": True}}
-    stack.up()
+    stack.up(preview=False)
     del stack.pools["extra"]
     assert [each["id"] for each in facts(previewed(stack))["jobs"]] == [job]
 
@@ -292,18 +292,15 @@ def test_a_replaced_claim_wipes_nothing(stack):
     assert facts(document([replaced]))["verdict"] == "No node changes hands"
 
 
-def test_a_retry_shows_what_its_membership_will_do(stack):
+def test_a_replaced_removal_is_not_counted_and_a_retry_shows_what_its_membership_will_do(stack):
     stack.pools["general"]["size"] = 2
-    steps = [each for each in json.loads(previewed(stack))["steps"] if "Claim" not in each["urn"]]
+    preview = previewed(stack)
+    assert review(preview).stdout.endswith("Pulumi's resources: 2 to `update`.\n")
+    steps = [each for each in json.loads(preview)["steps"] if "Claim" not in each["urn"]]
     assert changes(document(steps)) == {"cpu03": ("wipe", "pool general", "batch")}
     assert "Pool `general` retries an update" in review(document(steps)).stdout
     # With no removal to replace, the stored plan's wipe is one that has been done.
     assert changes(document([each for each in steps if "Membership" in each["urn"]])) == {}
-
-
-def test_the_replacement_of_a_removal_is_not_counted(stack):
-    stack.pools["general"]["size"] = 2
-    assert review(previewed(stack)).stdout.endswith("Pulumi's resources: 2 to `update`.\n")
 
 
 def test_the_update_that_creates_a_removal_wipes_nothing(stack):
@@ -361,7 +358,7 @@ def test_without_kubernetes_a_removal_that_may_not_have_finished_counts_as_a_wip
 )
 def test_deleting_a_cluster_takes_its_pools_along(stack, reset, effect, words):
     stack.cluster["reset_on_delete"] = reset
-    stack.up()
+    stack.up(preview=False)
     preview = previewed(stack, destroy=True)
     stack.destroy()
     assert facts(preview)["verdict"] == f"The cluster is deleted; 2 pools deleted; 9 nodes {words}"
@@ -385,7 +382,7 @@ def test_a_destroy_that_a_retained_pool_will_refuse_says_so(stack):
 
 def test_a_retained_cluster_stays_and_its_pools_go_unless_they_are_retained(stack):
     stack.cluster["adopt"] = True
-    stack.up()
+    stack.up(preview=False)
     stack.state["pool", "training"].retained = True
     preview = previewed(stack, destroy=True)
     stack.destroy()
@@ -435,7 +432,7 @@ def test_pods_that_find_no_room_lead_the_review_and_can_fail():
 @pytest.mark.parametrize("late", [False, True])
 def test_the_pods_of_a_deleted_pool_that_no_claim_saw_go_are_not_vouched_for(stack, late):
     stack.pools["training"]["late"] = late
-    stack.up()
+    stack.up(preview=False)
     stack.pools = {"general": stack.pools["general"] | {"size": 2}}
     preview = json.loads(previewed(stack))
     preview["diagnostics"] = [{"severity": "info", "message": line} for line in stack.last.session.log.lines]

@@ -23,7 +23,7 @@ def stack(stepped):
     site = stepped(FLEET, auth="disabled")
     site.set_time("2027-03-01T09:00Z")
     stack = Stack(site, {"nodes": "s[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     return stack
 
 
@@ -55,7 +55,7 @@ def test_a_loan_is_shown_with_its_reason_and_terms_and_ends_for_them(stack):
         },
     ]
 
-    stack.up()
+    stack.up(preview=False)
     stack.sandbox.set_time("2027-03-01T19:00Z")
     preview = previewed(stack)
     assert "| `g4` | 1 | pool `talk` | batch | expired on Mon 2027-03-01 19:00 UTC |" in review(preview).stdout
@@ -99,7 +99,7 @@ def drawn(stack, path):
 @pytest.mark.parametrize(("racks", "busy", "idle_is_drawn"), [(6, 2, True), (100, 34, False)])
 def test_the_picture_shows_racks_and_busy_nodes_and_names_what_changes(stepped, tmp_path, racks, busy, idle_is_drawn):
     stack = Stack(stepped(racked(racks)), {"nodes": "s[1-2]"})
-    stack.up()
+    stack.up(preview=False)
     stack.pools["p"] = {"selector": {"class": "gpu"}, "size": 4, "pack_by": "rack"}
     stack.pools["beside"] = {"nodes": "r0g1", "busy_nodes": "share"}
     texts, height = drawn(stack, tmp_path / "fleet.svg")
@@ -134,7 +134,7 @@ TAKEOVERS = {
 @pytest.mark.parametrize(("cluster", "pools", "code"), TAKEOVERS.values(), ids=TAKEOVERS)
 def test_a_takeover_fails_a_review_and_so_does_one_that_cannot_be_ruled_out(stack, cluster, pools, code):
     stack.pools["p"] = TWO
-    stack.up()
+    stack.up(preview=False)
     preview = with_diagnostics(Stack(stack.sandbox, cluster, pools, name="team"))
     result = review(preview, "--fail-on", "takeover")
     assert {each["code"] for each in facts(preview)["diagnostics"]} & {"takeover", "takeover-unchecked"} == {code} - {
@@ -149,7 +149,7 @@ def test_a_takeover_fails_a_review_and_so_does_one_that_cannot_be_ruled_out(stac
 @pytest.mark.parametrize("renamed", ["pool", "cluster"])
 def test_a_rename_within_the_stack_is_no_takeover(stack, renamed):
     stack.pools["p"] = TWO
-    stack.up()
+    stack.up(preview=False)
     if renamed == "pool":
         stack.pools = {"q": TWO | {"adopt": True}}
     else:

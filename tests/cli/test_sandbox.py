@@ -2,8 +2,6 @@
 
 import shlex
 import signal
-import subprocess
-import sys
 from contextlib import ExitStack, closing
 
 import pytest
@@ -177,20 +175,3 @@ def test_only_the_variable_of_a_running_sandbox_is_heeded(stepped, monkeypatch):
             monkeypatch.setenv(control.VARIABLE, value)
             assert message in run("up", code=1)
     assert (site.calls, site.operator.status().phase) == ([], "down")
-
-
-def test_from_a_second_terminal(monkeypatch):
-    """Pulumi is left out, as no command here needs it."""
-    program = (
-        "from pulumi_spur._cli import main; from pulumi_spur_sandbox import tools;"
-        "tools.pulumi_environment = lambda state: {}; main(['sandbox'])"
-    )
-    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as sandbox:
-        try:
-            export = next(line for line in sandbox.stdout if line.startswith(f"export {control.VARIABLE}="))
-            monkeypatch.setenv(*shlex.split(export)[1].split("="))
-            assert run("submit gpu01") == "1\n"
-        finally:
-            sandbox.send_signal(signal.SIGINT)
-    assert sandbox.returncode == 0
-    assert "is no longer running" in run("cancel 1", code=1)

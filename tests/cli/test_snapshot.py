@@ -18,7 +18,7 @@ def stack(stepped, tmp_path, monkeypatch):
     site = stepped()
     site.operator.submit("gpu03")
     stack = Stack(site, {"nodes": "svc[1-2]"}, {"p": {"partition": "gpu", "size": 2, "taints": "a=b:NoSchedule"}})
-    stack.up()
+    stack.up(preview=False)
     site.tick()  # the pods that close volumes finish
     kube.volume(site, "data", "gpu02")
     kube.pod(site, "web", "gpu02", {"app": "web"})
