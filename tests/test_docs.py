@@ -15,6 +15,7 @@ import pytest
 import pulumi_spur as spur
 from pulumi_spur._cli import main
 from pulumi_spur_sandbox.spur.fleet import load_fleet
+from support.engine import LESS_GARBAGE_COLLECTION
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,7 +50,13 @@ def test_python_blocks_are_planned_without_an_error(page):
     assert any(isinstance(value, spur.NodePool) or name.startswith("test_") for name, value in names.items())
 
 
-def test_the_fleet_file_and_the_fixtures_work_as_shown(spur_sandbox, spur_project, tmp_path, monkeypatch):
+@pytest.fixture
+def shortcuts(pythons):
+    """The variables for quicker engine runs. The demo's test goes without them."""
+    return {"PULUMI_PYTHON_CMD": pythons["warm"]} | LESS_GARBAGE_COLLECTION
+
+
+def test_the_fleet_file_and_the_fixtures_work_as_shown(spur_sandbox, spur_project, shortcuts, tmp_path, monkeypatch):
     fleet, harsh = [text for language, _, text in blocks(TESTING) if language == "yaml"]
     (test,) = [text for language, _, text in blocks(TESTING) if language == "python"]
     (tmp_path / "harsh.yaml").write_text(harsh)
@@ -57,6 +64,7 @@ def test_the_fleet_file_and_the_fixtures_work_as_shown(spur_sandbox, spur_projec
     (tmp_path / "fleet.yaml").write_text(fleet)
     assert load_fleet(tmp_path / "fleet.yaml").machines()["gpu04"].gpus == 8
     monkeypatch.chdir(ROOT)
+    spur_sandbox.environment |= shortcuts
     exec(test, names := {})
     names["test_a_busy_node_is_passed_over"](spur_sandbox, spur_project)
 
@@ -82,7 +90,7 @@ def test_the_reference_is_what_the_docstrings_say_and_has_every_public_name():
     assert set(spur.__all__) <= set(PUBLIC)
 
 
-def test_the_tutorial_works_to_its_end(tmp_path):
+def test_the_tutorial_works_to_its_end(shortcuts, tmp_path):
     (_, _, start), *steps = blocks(ROOT / "docs/tutorial.md")
     (tmp_path / ".venv").symlink_to(sys.prefix)
     script, promised = "set -eo pipefail\n", []
@@ -97,6 +105,15 @@ def test_the_tutorial_works_to_its_end(tmp_path):
     with subprocess.Popen(shlex.split(start), cwd=tmp_path, stdout=subprocess.PIPE, text=True) as sandbox:
         try:
             assert sandbox.stdout.readline().startswith("export ")
+            variables = tmp_path / "sandbox.env"
+            python = shlex.split(re.search("export PULUMI_PYTHON_CMD=(.*)", variables.read_text())[1])[0]
+            assert Path(python).parent.samefile(Path(sys.executable).parent)
+            # A Python is forked only if it has the settings of the one that is warm.
+            settings = {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+            with variables.open("a") as file:
+                file.writelines(
+                    f"export {name}={shlex.quote(value)}\n" for name, value in (settings | shortcuts).items()
+                )
             shell = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "USER")}
             done = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=shell, capture_output=True, text=True)
         finally:

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from pulumi_spur_sandbox.project import Project
 from pulumi_spur_sandbox.spur.fleet import load_fleet
 from pulumi_spur_sandbox.tools import cache, conda, pulumi_environment
 from support import kube
-from support.engine import wiped
+from support.engine import LESS_GARBAGE_COLLECTION, wiped
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WORKFLOW = EXAMPLES / "platform/.github/workflows/pulumi.yml"
@@ -28,7 +29,8 @@ UP = ("up", "--yes", "--skip-preview")
 def example(tmp_path, pythons):
     def example(name, site):
         directory = Path(shutil.copytree(EXAMPLES / name, tmp_path / name))
-        return Project(directory, tmp_path / "pulumi", site.environment | {"PULUMI_PYTHON_CMD": pythons["warm"]})
+        shortcuts = {"PULUMI_PYTHON_CMD": pythons["warm"]} | LESS_GARBAGE_COLLECTION
+        return Project(directory, tmp_path / "pulumi", site.environment | shortcuts)
 
     return example
 
@@ -44,9 +46,11 @@ def run_step(project, name, environment=None):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def without_credentials(tmp_path):
+def without_credentials(tmp_path, python):
     """A runner that has the tools, and nothing of the stack's backend, its passphrase or the site."""
     tools = pulumi_environment(tmp_path / "runner") | {"HOME": str(tmp_path / "runner"), "PULUMI_STACK": "dev"}
+    tools |= {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}  # or none is forked
+    tools |= {"PULUMI_PYTHON_CMD": python} | LESS_GARBAGE_COLLECTION
     return {name: value for name, value in tools.items() if not name.endswith(("BACKEND_URL", "PASSPHRASE"))}
 
 
@@ -54,7 +58,7 @@ def without_ages(review):
     return re.sub(r"which is .*? old", "", review)
 
 
-def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, example, tmp_path):
+def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, example, pythons, tmp_path):
     site = running()
     site.operator.submit("gpu05")
     project = example("platform", site)
@@ -71,7 +75,7 @@ def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, e
     site.calls.clear()
     site.kubernetes.stop_api()
     checkout = {file: file.read_bytes() for file in project.directory.glob("Pulumi*")}
-    run_step(project, "Review", without_credentials(tmp_path))
+    run_step(project, "Review", without_credentials(tmp_path, pythons["warm"]))
     assert {file: file.read_bytes() for file in checkout} == checkout
     project.environment["SPUR_SNAPSHOT"] = "site-copy/snapshot.json"
     offline = project.run("preview", "--json").output
@@ -109,7 +113,7 @@ def test_a_pull_requests_code_meets_no_secret_and_no_right_to_write():
     assert {job.get("environment") for job in jobs.values() if "secrets." in json.dumps(job)} == {"site"}
 
 
-def test_the_review_runs_as_the_stacks_organization_with_its_config_as_typed(tmp_path):
+def test_the_review_runs_as_the_stacks_organization_with_its_config_as_typed(pythons, tmp_path):
     directory = tmp_path / "repo"
     (directory / "src").mkdir(parents=True)
     (directory / "Pulumi.yaml").write_text("name: p\nruntime: python\nmain: src\n")
@@ -127,7 +131,7 @@ def test_the_review_runs_as_the_stacks_organization_with_its_config_as_typed(tmp
         [sys.executable, EXAMPLES / "platform/review_stack.py", "preview"],
         input=json.dumps({"name": "acme/p/prod", "state": {"version": 3, "deployment": {}}}),
         cwd=directory,
-        env=without_credentials(tmp_path) | {"PYTHONDONTWRITEBYTECODE": "1"},
+        env=without_credentials(tmp_path, pythons["cold"]) | {"PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
     )
@@ -188,6 +192,23 @@ def test_the_components_unit_tests_pass_with_no_engine():
     assert "2 passed" in done.stdout, done.stdout
 
 
+def mypy(*arguments):
+    command = [sys.executable, "-m", "mypy", *arguments]
+    return subprocess.run(command, cwd=EXAMPLES.parent, capture_output=True, text=True)
+
+
+@pytest.fixture
+def mypy_cache():
+    """Give a checkout that has no cache of mypy's a copy of one that is kept with the tools.
+
+    Or mypy would read all 24 MB of pulumi-kubernetes. It still checks each file that has changed since.
+    """
+    if not (own := EXAMPLES.parent / ".mypy_cache").exists():
+        name = f"mypy-{version('mypy')}-{sys.implementation.cache_tag}-{version('pulumi-kubernetes')}"
+        shutil.copytree(cache.entry(name, lambda to: mypy("--cache-dir", to)), own)
+
+
+@pytest.mark.usefixtures("mypy_cache")
 def test_a_type_checker_passes_the_examples_and_catches_a_misspelt_input(tmp_path):
     for example in EXAMPLES.glob("*/__main__.py"):
         shutil.copy(example, tmp_path / f"{example.parent.name}_example.py")
@@ -196,9 +217,7 @@ def test_a_type_checker_passes_the_examples_and_catches_a_misspelt_input(tmp_pat
     slips = {"size=6": "sise=6", '"gpu_type"': '"gpu_typ"', '"memory": "8Gi"': '"memroy": "8Gi"'}
     for number, (right, wrong) in enumerate(slips.items()):
         (tmp_path / f"slip{number}.py").write_text(program.replace(right, wrong))
-    done = subprocess.run(
-        [sys.executable, "-m", "mypy", *tmp_path.glob("*.py")], cwd=EXAMPLES.parent, capture_output=True, text=True
-    )
+    done = mypy(*tmp_path.glob("*.py"))
     faulted = {Path(line.partition(":")[0]).stem for line in done.stdout.splitlines() if ": error:" in line}
     assert faulted == {"slip0", "slip1", "slip2"}, done.stdout
     assert 'Unexpected keyword argument "sise"' in done.stdout

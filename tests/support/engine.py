@@ -14,7 +14,7 @@ for _name, _value in list(globals().items()):
     if isinstance(_value, spur.ScopedK0sCluster | spur.NodePool):
         pulumi.export(_name, _value.members)
 """
-_LESS_GARBAGE_COLLECTION = {"GOGC": "800"}  # for the CLI and its plugins, which live for seconds
+LESS_GARBAGE_COLLECTION = {"GOGC": "800"}  # for the CLI and its plugins, which live for seconds
 _READS = {"Ping", "GetNodes", "GetJobs", "ListReservations", "ClusterStatus", "ClusterKubeconfig"}
 
 
@@ -38,7 +38,7 @@ class Engine(Project):
         directory = root / stack
         directory.mkdir()
         (directory / "Pulumi.yaml").write_text(f"name: {project}\nruntime: python\n")
-        environment = _LESS_GARBAGE_COLLECTION | (sandbox.environment if sandbox else {}) | (environment or {})
+        environment = LESS_GARBAGE_COLLECTION | (sandbox.environment if sandbox else {}) | (environment or {})
         super().__init__(directory, root / "pulumi", environment, stack)
         self.environment.pop("KUBECONFIG", None)
 
