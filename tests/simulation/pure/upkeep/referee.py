@@ -130,6 +130,9 @@ class Referee:
             self.dropped[name] = _Drop(token, "edit" if self.is_edit else reason, len(had))
         not_wanted = [name for name in had - claim.members.keys() - self.site.enrolled if self._is_free(name, pool)]
         shrinks_by = list(going.values()).count("spare") + len(not_wanted)
+        if pool.is_autoscaled(self.site.now):  # above its least size, it does not replace a node that has no pods
+            emptied = [name for name, reason in going.items() if reason in _OF_REPAIR and not self.truth.has_pods(name)]
+            shrinks_by += min(len(emptied), max(len(had) - pool.least(self.site.now), 0))
         for name, drop in list(self.dropped.items()):
             if drop.pool == token:
                 drop.size = 0 if self.is_edit else drop.size - shrinks_by
