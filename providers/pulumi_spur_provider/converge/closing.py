@@ -59,10 +59,9 @@ def _close_early(task: Task[Claim], api: Api, names: list[str], joined: Collecti
     reader = StorageReader(api)
     if not reader.provisioner.directories or not reader.may_close:
         return
-    found = task.read_nodes()
     for name in names:
         node_name = node_names.of(name)
-        node = found.get(node_name)
+        node = task.nodes_last_seen.get(node_name)
         if node is None or not node.joined:
             continue
         pods = [] if name in joined else closing.pods_for(node_name, node, reader)

@@ -19,6 +19,7 @@ def drain_replaced_nodes(task: Task[Claim], observed: Observation) -> None:
             try:
                 _drain(task, name, member.fault, observed)
             except SpurError as error:
+                task.stop_if_cancelled()
                 task.warn(f"{name} is unhealthy, and could not be drained in Spur: {error}")
 
 

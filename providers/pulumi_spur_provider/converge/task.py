@@ -1,6 +1,6 @@
 """The connections, deadline and log that are used while one claim is applied or deleted."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -45,6 +45,7 @@ class Task(Generic[C]):
         self.api: Api | None = None
         self.kubeconfig = kubeconfig  # the program's. Without one, the controller is asked
         self.reads_all_nodes = True  # False leaves out the Nodes of other pools
+        self.nodes_last_seen: Mapping[str, NodeObject] = {}
         self._spurs_kubeconfig: str | None = None  # the one in use, if the controller gave it
         self._urn = urn
         self._last_progress = ""
@@ -83,10 +84,6 @@ class Task(Generic[C]):
     def observe_owners(self, fleet: Fleet) -> Observation:
         """Return a fresh observation with the owner record, and without reading any Node."""
         return self.observe_with(fleet, OwnersReader(self.api) if self.api else None)
-
-    def read_nodes(self) -> dict[str, NodeObject]:
-        """Read the Nodes that `observe` would, without the owner record."""
-        return self._new_reader(self.api).nodes if self.api else {}
 
     def skip_other_pools_if_safe(self) -> None:
         """Stop reading other pools' Nodes if this is a small pool that only takes nodes from batch.
@@ -127,6 +124,7 @@ class Task(Generic[C]):
         # The record's names come first: they may have changed since a claim that is being deleted was planned.
         node_names = reader.objects.node_names or claim.node_names
         self.session.update.note_first_look(reader.objects.record)
+        self.nodes_last_seen = reader.objects.nodes
         return replace(
             observed,
             kubernetes=reader.objects,

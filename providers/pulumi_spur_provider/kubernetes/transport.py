@@ -74,8 +74,17 @@ def _route(proxy: Proxy, cluster: Cluster, identity: Credentials) -> httpx2.Prox
 def _tls(cluster: Cluster, identity: Credentials, *, with_system_roots: bool = False) -> ssl.SSLContext:
     """Return a TLS context that trusts the cluster's CA, or else the system's, and has the client's certificate."""
     authority = credentials.authority(cluster) if cluster.uses_tls else None
-    if authority is None or with_system_roots:
-        context = httpx2.create_ssl_context(verify=not cluster.insecure_skip_tls_verify)
+    uses_system_roots = authority is None or with_system_roots
+    return _context(authority, uses_system_roots, cluster.insecure_skip_tls_verify, identity.certificate, identity.key)
+
+
+@lru_cache(maxsize=8)
+def _context(
+    authority: str | None, uses_system_roots: bool, is_insecure: bool, certificate: str | None, key: str | None
+) -> ssl.SSLContext:
+    """Return the TLS context for these settings. It is kept, as each pool of an update connects with the same."""
+    if uses_system_roots:
+        context = httpx2.create_ssl_context(verify=not is_insecure)
     else:
         # Not `create_default_context`, which since Python 3.13 refuses CAs that Go takes.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -85,16 +94,16 @@ def _tls(cluster: Cluster, identity: Credentials, *, with_system_roots: bool = F
             context.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
         except (ssl.SSLError, ValueError):
             raise SpurError("the kubeconfig's certificate-authority has no certificate in PEM") from None
-    if identity.certificate or identity.key:
-        _load_certificate(context, identity)
+    if certificate or key:
+        _load_certificate(context, f"{certificate}\n{key}\n")
     return context
 
 
-def _load_certificate(context: ssl.SSLContext, identity: Credentials) -> None:
+def _load_certificate(context: ssl.SSLContext, with_key: str) -> None:
     try:
         with tempfile.TemporaryDirectory() as private:  # `ssl` takes a key only from a file
             pair = Path(private, "client.pem")
-            pair.write_text(f"{identity.certificate}\n{identity.key}\n", encoding="utf-8")
+            pair.write_text(with_key, encoding="utf-8")
             context.load_cert_chain(pair, password=b"")  # without one, OpenSSL would ask at the terminal
     except OSError as error:
         raise SpurError(

@@ -130,17 +130,21 @@ class Kubelets:
         return {kubelet.node_name: kubelet for kubelet in self._live if kubelet.connected}
 
     def _register(self, kubelet: Kubelet) -> None:
+        """Make the kubelet's Node and Lease, or take over those that are there."""
         name = kubelet.node_name
         labels = {volumes.HOSTNAME_LABEL: name, OS_LABEL: "linux", "kubernetes.io/arch": "amd64"}
-        body = {"metadata": {"name": name, "labels": labels}}
+        with ignoring_status(CONFLICT):
+            self._api.create(NODES, {"metadata": {"name": name, "labels": labels}})
+        self._write_status(kubelet, labels)
+        kubelet.registered = True
         try:
-            node = self._api.create(NODES, body)
+            self._api.create(LEASES, _lease(kubelet))
+            kubelet.renewed_at = time.monotonic()
         except KubernetesError as error:
             if error.status != CONFLICT:
                 raise
-            node = self._api.patch(path(NODES, name), body)
-        kubelet.registered = True
-        self._renew(node, kubelet)
+            self._renew_lease(kubelet)
+        self._lifecycle.hear(kubelet)
 
     def _sync_nodes(self) -> None:
         nodes = {node["metadata"]["name"]: node for node in self._api.list(NODES)}
@@ -157,29 +161,29 @@ class Kubelets:
             self._renew(node, kubelet)
 
     def _renew(self, node: Json, kubelet: Kubelet) -> None:
-        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
         due = kubelet.reported_at is None or time.monotonic() - kubelet.reported_at > _REPORT_SECONDS
-        if due or uid != kubelet.node_uid:
-            self._version = self._version or self._api.request("GET", "/version")["gitVersion"]
-            report = {"metadata": {"labels": kubelet.gpu_labels}, "status": kubelet.node_status(self._version)}
-            self._api.patch(f"{path(NODES, name)}/status", report)
-            kubelet.node_uid, kubelet.reported_at = uid, time.monotonic()
-            kubelet.renewed_at = 0
+        if due or node["metadata"]["uid"] != kubelet.node_uid:
+            self._write_status(kubelet, {})
         if time.monotonic() - kubelet.renewed_at >= FRESH_SECONDS or kubelet.clock_behind:
-            kubelet.renewed_at = time.monotonic()
-            self._renew_lease(name, uid, kubelet)
+            self._renew_lease(kubelet)
         self._lifecycle.hear(kubelet)
 
-    def _renew_lease(self, name: str, uid: str, kubelet: Kubelet) -> None:
-        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
-        lease = {
-            "metadata": {"name": name, "ownerReferences": [owner]},
-            "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp(kubelet.clock_behind)},
+    def _write_status(self, kubelet: Kubelet, labels: Json) -> None:
+        """Write the Node's status, with these labels too. Its Lease is then due."""
+        self._version = self._version or self._api.request("GET", "/version")["gitVersion"]
+        report = {
+            "metadata": {"labels": {**labels, **kubelet.gpu_labels}},
+            "status": kubelet.node_status(self._version),
         }
+        node = self._api.patch(f"{path(NODES, kubelet.node_name)}/status", report)
+        kubelet.node_uid, kubelet.reported_at, kubelet.renewed_at = node["metadata"]["uid"], time.monotonic(), 0
+
+    def _renew_lease(self, kubelet: Kubelet) -> None:
+        kubelet.renewed_at = time.monotonic()
         with ignoring_status(NOT_FOUND):
-            self._api.patch(path(LEASES, name), lease)
+            self._api.patch(path(LEASES, kubelet.node_name), _lease(kubelet))
             return
-        self._api.create(LEASES, lease)
+        self._api.create(LEASES, _lease(kubelet))
 
     def _sync_pods(self) -> None:
         connected = self._connected()
@@ -219,6 +223,15 @@ class Kubelets:
             set_pod_condition(self._api, pod, "Ready", "True")
             kubelet.unready_pods.remove(pod["metadata"]["uid"])
         return pod["status"]["phase"] in ("Pending", "Running")
+
+
+def _lease(kubelet: Kubelet) -> Json:
+    name = kubelet.node_name
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": kubelet.node_uid}
+    return {
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp(kubelet.clock_behind)},
+    }
 
 
 def _is_device_plugin(pod: Json) -> bool:

@@ -109,7 +109,7 @@ def _empty_members(pool: PoolFacts, awaited: Collection[str]) -> _Empty:
             empty.kept[name] = "a person has cordoned or drained it"
         elif unjoined and name not in unjoined:  # the gate would hold its wipe back
             empty.kept[name] = f"{hosts(unjoined)} must join first"
-        elif blockers := use.blockers_of(name, pool):
+        elif blockers := use.blockers_of(name, pool.spec, pool.observed):
             empty.kept[name] = blockers[0].cause
         else:
             (empty.may_go if is_ready else empty.useless).append(name)

@@ -7,6 +7,7 @@ from functools import cached_property
 from ..model.claims import PoolClaim
 from ..model.fleet import Machine
 from ..model.observation import Observation
+from ..ownership import limits
 from ..selection import selection
 from ..specs.specs import PoolSpec
 from . import reasons, use
@@ -71,7 +72,7 @@ class Pool:
 
     @cached_property
     def _taken_earlier(self) -> dict[str, list[str]]:
-        lent = self.observed.fleet.enrolled.union(self.observed.record.owners)
+        lent = limits.lent_nodes(self.observed)
         return {each.spec.name: sorted(each.owned - lent) for each in self.neighbours.earlier}
 
     def due_under(self, spec: PoolSpec) -> Due:
@@ -87,5 +88,13 @@ class Pool:
         still_here = [name for name in releasing if name in observed.fleet.enrolled and observed.may_be_ours(name)]
         dropped = {name: releasing[name].dropped_for for name in still_here}
         taken = self._taken_earlier if spec.autoscale or spec.repair else {}
-        facts = PoolFacts(spec, token, members, dropped, observed, lambda: observed.now, taken_earlier=taken)
-        return replace(facts, is_held_back=self.is_held_back)
+        return PoolFacts(
+            spec,
+            token,
+            members,
+            dropped,
+            observed,
+            lambda: observed.now,
+            taken_earlier=taken,
+            is_held_back=self.is_held_back,
+        )

@@ -153,7 +153,7 @@ class _Swaps:
         size = self._size_without(name)
         if pool.is_held_back and len(staying) + len(self.replacements) < size:
             return _Hold("the pool cannot add a node now")
-        returning = [] if use.blockers_of(name, pool) else [name]
+        returning = [] if use.blockers_of(name, pool.spec, pool.observed) else [name]
         while len(staying) + len(self.replacements) < size:
             is_in_its_place = len(staying) + len(self.replacements) == size - 1  # the pool may have been short already
             making_room = returning if is_in_its_place else []

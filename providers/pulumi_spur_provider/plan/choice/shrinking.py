@@ -8,11 +8,9 @@ from ..model.changes import Cause
 from ..model.claims import Member
 from ..model.observation import Observation
 from ..nodes import node_objects, readiness, removal
-from ..ownership.intent import Asked
-from ..rules import rulebook
-from ..rules.case import Case
 from ..selection import sizing
 from ..specs.specs import PoolSpec
+from . import use
 from .batch_cost import BatchCost
 
 
@@ -84,7 +82,6 @@ def _turn_by_use(name: str, spec: PoolSpec, observed: Observation) -> _Turn:
     """Return the turn of a working node, by what runs there. One that still waits for batch jobs is of no use yet."""
     if node_objects.is_waiting(observed.node(name)):
         return _Turn.WORKING
-    case = Case(name, observed, spec.removal, Asked("the program"))
-    if any(blocker.response != "pause" for blocker in rulebook.blockers(case)):
+    if use.blockers_of(name, spec, observed):
         return _Turn.BLOCKED
-    return _Turn.BUSY if removal.pods_to_evict(name, observed, case.workloads) else _Turn.WORKING
+    return _Turn.BUSY if removal.pods_to_evict(name, observed, observed.workloads(spec.removal)) else _Turn.WORKING

@@ -1,9 +1,11 @@
 """What use a pool's members are to pods at this moment, as `autoscale` and `repair` see it."""
 
+from ..model.observation import Observation
 from ..nodes import health, node_objects, readiness, removal
 from ..ownership.intent import Asked
 from ..rules import rulebook
 from ..rules.case import Blocker, Case
+from ..specs.specs import PoolSpec
 from .facts import PoolFacts
 
 
@@ -46,7 +48,7 @@ def is_on_its_way(name: str, pool: PoolFacts) -> bool:
     return has_gpus_to_come or not is_ready
 
 
-def blockers_of(name: str, pool: PoolFacts) -> list[Blocker]:
+def blockers_of(name: str, spec: PoolSpec, observed: Observation) -> list[Blocker]:
     """Return what would keep the member from being wiped now, but for what an update only pauses for."""
-    case = Case(name, pool.observed, pool.spec.removal, Asked("the program"))
+    case = Case(name, observed, spec.removal, Asked("the program"))
     return [blocker for blocker in rulebook.blockers(case) if blocker.response != "pause"]

@@ -26,6 +26,7 @@ class Vacancies:
         self._taken_earlier = {name for names in pool.taken_earlier.values() for name in names}
         self._taken: dict[str, list[str]] = defaultdict(list)  # by the pool's token
         self._free: dict[str, list[str]] = {}  # by the pool's token, before any was taken
+        self._availabilities: dict[str, Availability] = {}  # by the pool's token
 
     def taken_by(self, pool: PoolFacts) -> list[str]:
         """Return the nodes that this pool has taken."""
@@ -85,9 +86,11 @@ class Vacancies:
 
     def _matches_in_batch(self, pool: PoolFacts) -> list[str]:
         fleet = self._observed.fleet
-        lent = fleet.enrolled.union(self._observed.record.owners, pool.members, self._taken_earlier)
+        lent = limits.lent_nodes(self._observed).union(pool.members, self._taken_earlier)
         return [name for name in selection.matches(pool.spec, fleet.machines) if name not in lent]
 
     def _availability(self, pool: PoolFacts) -> Availability:
         """Return which nodes the pool can have. For a node of batch, that depends on no claim."""
-        return Availability(pool.spec, None, _NO_NEIGHBOURS, self._observed)
+        if pool.token not in self._availabilities:
+            self._availabilities[pool.token] = Availability(pool.spec, None, _NO_NEIGHBOURS, self._observed)
+        return self._availabilities[pool.token]

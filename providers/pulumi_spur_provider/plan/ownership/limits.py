@@ -38,7 +38,9 @@ def allowance(returning: frozenset[str], planned: Sequence[Claim], limits: Limit
         returning=returning,
         written_off=frozenset[str]().union(*(each.effects.write_offs for each in planned)),
         drained=returning & frozenset[str]().union(*(each.dropped_for(*OF_REPAIR) for each in planned)),
-        lent={partition: len(_lent(observed) & _nodes_of(partition, observed)) for partition in limits.batch_floor},
+        lent={
+            partition: len(lent_nodes(observed) & _nodes_of(partition, observed)) for partition in limits.batch_floor
+        },
         held={unit: _total(unit, in_our_pools(observed), planned, observed) for unit, _ in bounds},
     )
 
@@ -56,7 +58,7 @@ def broken(limits: Limits, observed: Observation) -> list[Diagnostic]:
     """Return a warning for each limit that does not hold now, whatever broke it."""
     found = []
     for partition, floor in sorted(limits.batch_floor.items()):
-        left, least = _batch_and_floor(partition, floor, _lent(observed), observed)
+        left, least = _batch_and_floor(partition, floor, lent_nodes(observed), observed)
         if left < least:
             summary = f"partition {quote(partition)} has {_in_batch(left, least, floor)}."
             found.append(Diagnostic("warning", "batch-floor", summary, "Give nodes back, or repair some."))
@@ -78,7 +80,7 @@ class Room:
         self._observed, self._limits = observed, observed.record.limits
         self._above_floor: dict[str, int] = {}
         for partition, floor in self._limits.batch_floor.items():
-            left, least = _batch_and_floor(partition, floor, _lent(observed), observed)
+            left, least = _batch_and_floor(partition, floor, lent_nodes(observed), observed)
             self._above_floor[partition] = left - least
         self._held: dict[str, Counter[str]] = defaultdict(Counter)
         for stack, names in _in_pools_by_stack(observed).items():
@@ -117,7 +119,7 @@ def _in_pools_by_stack(observed: Observation) -> dict[str, frozenset[str]]:
     return by_stack
 
 
-def _lent(observed: Observation) -> frozenset[str]:
+def lent_nodes(observed: Observation) -> frozenset[str]:
     """Return the nodes that are in the cluster, and those that a pool has recorded and is about to enrol."""
     return observed.fleet.enrolled.union(observed.record.owners)
 
@@ -155,7 +157,7 @@ def _under_floors(
 
     A swap passes, as it leaves no more nodes lent than there were.
     """
-    before, allowed, owners = _lent(observed), claim.effects.allowance, observed.record.owners
+    before, allowed, owners = lent_nodes(observed), claim.effects.allowance, observed.record.owners
     # One that has gone already may be another stack's by now.
     returning = {name for name in allowed.returning if name not in owners or _is_ours(owners[name], observed)}
     returning -= allowed.drained
