@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from ..specs.inputs import Names, Naming
 from ..specs.loans import NO_LIMITS, Limits
@@ -136,6 +136,9 @@ class Effects(Part):
         return bool(self.enrol or self.due or self.write_offs or self.repairs)
 
 
+_NO_EFFECTS = Effects.model_construct()  # shared through a factory, as pydantic would copy a plain default each time
+
+
 class Claim(Document):
     """The plan of a cluster or pool: its members, the nodes that it has dropped, and the steps to get there."""
 
@@ -149,13 +152,13 @@ class Claim(Document):
     members: dict[str, Member] = {}
     releasing: dict[str, Member] = {}  # dropped by the program, and not yet seen to be gone
     takes: dict[str, str] = {}  # nodes being adopted or moved here, to the token that has them, or ""
-    effects: Effects = Effects.model_construct()
+    effects: Effects = Field(default_factory=lambda: _NO_EFFECTS)
     node_names: Naming = SAME_NAMES  # the cluster's
     anchor: str = ""  # the token of this stack's cluster or reference
     retained: bool = False  # it has retain_on_delete
     deleted_with: bool = False  # the program gives it deleted_with, so Pulumi may drop it without deleting it
     late: bool = False  # it is declared in an `apply`
-    limits: Limits = NO_LIMITS  # the cluster's, in the claim that records them
+    limits: Limits = Field(default_factory=lambda: NO_LIMITS)  # the cluster's, in the claim that records them
     term: Term | None = None  # the size that stood in for its own when it was planned
     timers: tuple[str, ...] = ()  # those that run once it is applied. Only the owner record says since when
     grew_for: str = ""  # the pods for which `autoscale` last added nodes, in words
