@@ -14,11 +14,10 @@ import yaml
 from click.testing import CliRunner
 
 from pulumi_spur._cli import main
-from pulumi_spur_sandbox.project import Project
 from pulumi_spur_sandbox.spur.fleet import load_fleet
 from pulumi_spur_sandbox.tools import cache, conda, pulumi_environment
 from support import kube
-from support.engine import LESS_GARBAGE_COLLECTION, wiped
+from support.engine import LESS_GARBAGE_COLLECTION, QuickProject, wiped
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WORKFLOW = EXAMPLES / "platform/.github/workflows/pulumi.yml"
@@ -26,11 +25,11 @@ UP = ("up", "--yes", "--skip-preview")
 
 
 @pytest.fixture
-def example(tmp_path, pythons):
-    def example(name, site):
+def example(tmp_path, pythons, vault):
+    def example(name, site, passphrase=False):
         directory = Path(shutil.copytree(EXAMPLES / name, tmp_path / name))
-        shortcuts = {"PULUMI_PYTHON_CMD": pythons["warm"]} | LESS_GARBAGE_COLLECTION
-        return Project(directory, tmp_path / "pulumi", site.environment | shortcuts)
+        shortcuts = {"PULUMI_PYTHON_CMD": pythons["warm"]} | LESS_GARBAGE_COLLECTION | ({} if passphrase else vault)
+        return QuickProject(directory, tmp_path / "pulumi", site.environment | shortcuts)
 
     return example
 
@@ -61,7 +60,7 @@ def without_ages(review):
 def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, example, pythons, tmp_path):
     site = running()
     site.operator.submit("gpu05")
-    project = example("platform", site)
+    project = example("platform", site, passphrase=True)
     project.run("config", "set", "--secret", "kubeconfig", "--", site.kubeconfig)
     project.run(*UP)
     kube.pod(site, "web", "cpu01", {"app": "web"})

@@ -4,6 +4,8 @@ import json
 import textwrap
 from contextlib import contextmanager
 
+import yaml
+
 from pulumi_spur_sandbox.project import Project
 
 from . import loopback
@@ -16,6 +18,7 @@ for _name, _value in list(globals().items()):
 """
 LESS_GARBAGE_COLLECTION = {"GOGC": "800"}  # for the CLI and its plugins, which live for seconds
 _READS = {"Ping", "GetNodes", "GetJobs", "ListReservations", "ClusterStatus", "ClusterKubeconfig"}
+_EMPTY_STACKS = {}  # the files of each, by project, stack and secrets provider
 
 
 @contextmanager
@@ -33,7 +36,40 @@ def key_service():
         yield {"VAULT_SERVER_URL": f"http://{server.address}", "VAULT_SERVER_TOKEN": "none"}
 
 
-class Engine(Project):
+class QuickProject(Project):
+    """Spares the CLI, which takes 0.2 s to start, what can be done with the files of its backend."""
+
+    def _select_stack(self, stack):
+        """Create the stack with the CLI, or with copies of the files that it made for an earlier test."""
+        self._project = yaml.safe_load((self.directory / "Pulumi.yaml").read_text())["name"]
+        secrets = "hashivault://test" if "VAULT_SERVER_URL" in self.environment else "passphrase"
+        config = self.directory / f"Pulumi.{stack}.yaml"
+        files = [config, self._state / "state/.pulumi/meta.yaml", self._checkpoint(stack)]
+        assert not config.exists()
+        assert not self._checkpoint(stack).exists()
+        if (key := (self._project, stack, secrets)) in _EMPTY_STACKS:
+            self._checkpoint(stack).parent.mkdir(parents=True, exist_ok=True)
+            for file, content in zip(files, _EMPTY_STACKS[key], strict=True):
+                file.write_bytes(content)
+        else:
+            self.run("stack", "select", "--create", stack, "--secrets-provider", secrets)
+            _EMPTY_STACKS[key] = [file.read_bytes() for file in files]
+
+    def _checkpoint(self, stack):
+        return self._state / f"state/.pulumi/stacks/{self._project}/{stack}.json"
+
+    def exported(self):
+        """Return the deployment, as `pulumi stack export` does."""
+        return json.loads(self._checkpoint(self.environment["PULUMI_STACK"]).read_text())["checkpoint"]["latest"]
+
+    def outputs(self):
+        """Return the stack's outputs. Only those with a secret need the CLI."""
+        (root,) = (each for each in self.exported()["resources"] if each["type"] == "pulumi:pulumi:Stack")
+        outputs = root.get("outputs", {})
+        return super().outputs() if '"ciphertext"' in json.dumps(outputs) else outputs
+
+
+class Engine(QuickProject):
     def __init__(self, sandbox, root, stack="dev", project="platform", environment=None):
         directory = root / stack
         directory.mkdir()
@@ -41,10 +77,6 @@ class Engine(Project):
         environment = LESS_GARBAGE_COLLECTION | (sandbox.environment if sandbox else {}) | (environment or {})
         super().__init__(directory, root / "pulumi", environment, stack)
         self.environment.pop("KUBECONFIG", None)
-
-    def _select_stack(self, stack):
-        secrets = "hashivault://test" if "VAULT_SERVER_URL" in self.environment else "passphrase"
-        self.run("stack", "select", "--create", stack, "--secrets-provider", secrets)
 
     def program(self, *parts):
         """Each cluster's and pool's `members` is exported under the name of its variable."""
@@ -84,9 +116,6 @@ class Engine(Project):
 
     def states(self, name):
         return {node: member["state"] for node, member in self.outputs()[name].items()}
-
-    def exported(self):
-        return json.loads(self.run("stack", "export").output)["deployment"]
 
     def urns(self):
         return {resource["urn"] for resource in self.exported().get("resources", [])}
