@@ -142,7 +142,7 @@ def problems(site, *flags):
     return found
 
 
-def test_it_says_who_has_a_node_since_when_why_and_until_when(lent):
+def test_it_says_who_has_a_node_since_when_why_and_until_when_or_what_the_first_release_recorded(lent):
     result = fleet(lent.sandbox, "--nodes", "gpu[02-03]", "--check")
     assert (result.exit_code, result.stderr) == (0, "")
     assert result.stdout.split("\n\n")[2:] == [
@@ -159,6 +159,18 @@ def test_it_says_who_has_a_node_since_when_why_and_until_when(lent):
         "gpu        9      4     32 of 72   5                 5 (50%)",
         "Nothing needs a person.\n",
     ]
+
+    site = lent.sandbox
+    site.kubernetes.api.patch(
+        "/api/v1/namespaces/kube-system/configmaps/pulumi-spur-owners", {"data": {"details.json": None}}
+    )
+    assert (
+        'pool "training" of stack acme/platform/prod\n'
+        "  has       gpu[01-02] since a time that was not recorded\n"
+        "  terms     not known"
+    ) in fleet(site).stdout
+    assert [pool["terms"] for pool in json.loads(fleet(site, "--format", "json").stdout)["pools"]] == [None, None]
+    assert problems(site) == []
 
 
 def fields(value):
@@ -257,20 +269,6 @@ def test_a_check_that_could_not_look_does_not_pass(stepped, tmp_path):
     assert problems(site, "--kubeconfig", powerless) == [("not-checked",)]
     assert fleet(site, "--kubeconfig", powerless).exit_code == 1
     assert fleet(site, "--check", "--kubeconfig", str(tmp_path / "missing")).exit_code == 1
-
-
-def test_an_entry_of_the_first_release_shows_what_is_known(lent):
-    site = lent.sandbox
-    site.kubernetes.api.patch(
-        "/api/v1/namespaces/kube-system/configmaps/pulumi-spur-owners", {"data": {"details.json": None}}
-    )
-    assert (
-        'pool "training" of stack acme/platform/prod\n'
-        "  has       gpu[01-02] since a time that was not recorded\n"
-        "  terms     not known"
-    ) in fleet(site).stdout
-    assert [pool["terms"] for pool in json.loads(fleet(site, "--format", "json").stdout)["pools"]] == [None, None]
-    assert problems(site) == []
 
 
 def test_pools_of_one_name_are_told_apart_and_a_reason_is_only_text(lent):

@@ -28,7 +28,6 @@ TYPES = {
     "cluster-removal": "Removal",
     "pool-removal": "Removal",
 }
-CLUSTER = {"partition": "services", "control_plane_replicas": 3}
 HOSTILE = "@team [x](https://example.com) <b>&amp; `` ``` a\\|b | #1 :+1: \x1b[31m\u202e\ud800\n# no heading"
 UNSETTLED = ("[node-leaving]", "[node-joining]", "[node-not-ready]", "[removal-unconfirmed]")
 GPU = {"partitions": ("gpu",), "cpus": 128, "gpus": {"mi300x": 8}}
@@ -122,12 +121,24 @@ def announced(preview):
     return {node["name"] for node in facts(preview)["nodes"] if node["effect"] == "wipe"}
 
 
-@pytest.fixture
-def stack(stepped):
-    pools = {"general": {"selector": {"class": "cpu"}, "size": 3}, "training": {"partition": "gpu", "size": 2}}
-    stack = Stack(stepped(), dict(CLUSTER), pools)
+def started(site, cluster, general, training):
+    pools = {
+        "general": {"selector": {"class": "cpu"}, "size": general},
+        "training": {"partition": "gpu", "size": training},
+    }
+    stack = Stack(site, cluster, pools)
     stack.up(preview=False)
     return stack
+
+
+@pytest.fixture
+def stack(stepped):
+    return started(stepped(), {"nodes": "svc[1-2]"}, general=2, training=1)
+
+
+@pytest.fixture
+def larger_stack(stepped):
+    return started(stepped(), {"partition": "services", "control_plane_replicas": 3}, general=3, training=2)
 
 
 def test_real_previews_of_an_edit_a_deleted_pool_and_a_destroy(running, engine):
@@ -168,7 +179,8 @@ def test_real_previews_of_an_edit_a_deleted_pool_and_a_destroy(running, engine):
     assert announced(destroy) == wiped(site)
 
 
-def test_an_edit_leads_with_what_is_wiped_and_then_gives_its_cost(stack, monkeypatch, tmp_path):
+def test_an_edit_leads_with_what_is_wiped_and_then_gives_its_cost(larger_stack, monkeypatch, tmp_path):
+    stack = larger_stack
     job = stack.sandbox.operator.submit("gpu07", "tune", "nobody")
     monkeypatch.setenv("HOME", str(tmp_path))
     del stack.sandbox.environment["SPUR_AUTH_TOKEN"]  # a token shows only its own user's jobs
@@ -193,34 +205,34 @@ def renamed_cluster(stack):
 
 
 def moved(stack):
-    stack.pools["general"]["size"] = 2
-    stack.pools["web"] = {"nodes": "cpu03"}
+    stack.pools["general"]["size"] = 1
+    stack.pools["web"] = {"nodes": "cpu02"}
 
 
 def moved_to_a_late_pool(stack):
-    stack.pools["general"]["size"] = 2
-    stack.pools["web"] = {"nodes": "cpu03", "late": True}
+    stack.pools["general"]["size"] = 1
+    stack.pools["web"] = {"nodes": "cpu02", "late": True}
 
 
 def renamed_pool(stack):
-    stack.pools["lent"] = stack.pools.pop("training") | {"adopt": True}
+    stack.pools["lent"] = stack.pools.pop("general") | {"adopt": True}
 
 
 EDITS = {
     "nothing": (lambda stack: None, "No changes"),
     "labels": (lambda stack: stack.pools["general"].update(labels={"a": "b"}), "No node changes hands"),
-    "growth": (lambda stack: stack.pools["training"].update(size=4), "2 nodes taken from batch"),
-    "emptied pool": (lambda stack: stack.pools["general"].update(size=0), "3 nodes wiped"),
-    "deleted pool": (lambda stack: stack.pools.pop("general"), "1 pool deleted; 3 nodes wiped"),
-    "smaller scope": (lambda stack: stack.cluster.update(exclude="svc4"), "1 node wiped"),
+    "growth": (lambda stack: stack.pools["training"].update(size=3), "2 nodes taken from batch"),
+    "emptied pool": (lambda stack: stack.pools["general"].update(size=0), "2 nodes wiped"),
+    "deleted pool": (lambda stack: stack.pools.pop("general"), "1 pool deleted; 2 nodes wiped"),
+    "smaller scope": (lambda stack: stack.cluster.update(exclude="svc2"), "1 node wiped"),
     "renamed pool": (renamed_pool, "2 nodes reassigned without a wipe"),
     "move": (moved, "1 node reassigned without a wipe"),
     "move to a late pool": (moved_to_a_late_pool, "1 node reassigned without a wipe"),
     "renamed cluster": (renamed_cluster, "No node changes hands"),
-    "labelling pool": (lambda stack: stack.pools.update(web={"nodes": "svc4"}), "1 node reassigned without a wipe"),
+    "labelling pool": (lambda stack: stack.pools.update(web={"nodes": "svc2"}), "1 node reassigned without a wipe"),
     "rebuild": (
-        lambda stack: stack.cluster.update(control_plane_replicas=1, allow_rebuild="svc[1-3]"),
-        "The cluster is rebuilt; 9 nodes wiped",
+        lambda stack: stack.cluster.update(control_plane_nodes="svc2", allow_rebuild="svc1"),
+        "The cluster is rebuilt; 5 nodes wiped",
     ),
 }
 
@@ -235,7 +247,8 @@ def test_what_a_review_calls_wiped_is_what_the_update_wipes(stack, edit, verdict
     assert failing(preview) == {name for name, word in (("wipe", "wiped"), ("rebuild", "rebuilt")) if word in verdict}
 
 
-def test_a_rebuild_costs_batch_nothing_for_the_nodes_that_rejoin(stack):
+def test_a_rebuild_costs_batch_nothing_for_the_nodes_that_rejoin(larger_stack):
+    stack = larger_stack
     stack.cluster.update(control_plane_replicas=1, allow_rebuild="svc[1-3]")
     stack.pools["training"]["size"] = 1
     preview = previewed(stack)
@@ -245,23 +258,23 @@ def test_a_rebuild_costs_batch_nothing_for_the_nodes_that_rejoin(stack):
 
 
 def test_deleting_a_pool_spares_what_it_only_labelled_and_what_it_gave_back(stack):
-    stack.pools["web"] = {"nodes": "svc4,cpu[08-09]"}
+    stack.pools["web"] = {"nodes": "svc2,cpu[08-09]"}
     stack.up(preview=False)
     stack.pools["web"]["exclude"] = "cpu09"
     stack.up(preview=False)
     del stack.pools["web"]
     assert changes(previewed(stack)) == {
         "cpu08": ("wipe", "pool web", "batch"),
-        "svc4": ("move", "pool web", "cluster"),
+        "svc2": ("move", "pool web", "cluster"),
     }
 
 
 def test_a_node_that_is_down_is_wiped_later_and_that_counts(stack):
-    stack.sandbox.nodes["cpu03"].crash()
+    stack.sandbox.nodes["cpu02"].crash()
     stack.sandbox.tick(10)
-    stack.pools["general"]["size"] = 2
+    stack.pools["general"]["size"] = 1
     preview = previewed(stack)
-    assert "> **Leaving, wiped by a later update (1):** `cpu03`" in review(preview).stdout
+    assert "> **Leaving, wiped by a later update (1):** `cpu02`" in review(preview).stdout
     assert facts(preview)["partitions"] == []
     assert failing(preview) == {"wipe", "warning"}
     stack.up(preview=False)
@@ -293,11 +306,11 @@ def test_a_replaced_claim_wipes_nothing(stack):
 
 
 def test_a_replaced_removal_is_not_counted_and_a_retry_shows_what_its_membership_will_do(stack):
-    stack.pools["general"]["size"] = 2
+    stack.pools["general"]["size"] = 1
     preview = previewed(stack)
     assert review(preview).stdout.endswith("Pulumi's resources: 2 to `update`.\n")
     steps = [each for each in json.loads(preview)["steps"] if "Claim" not in each["urn"]]
-    assert changes(document(steps)) == {"cpu03": ("wipe", "pool general", "batch")}
+    assert changes(document(steps)) == {"cpu02": ("wipe", "pool general", "batch")}
     assert "Pool `general` retries an update" in review(document(steps)).stdout
     # With no removal to replace, the stored plan's wipe is one that has been done.
     assert changes(document([each for each in steps if "Membership" in each["urn"]])) == {}
@@ -305,38 +318,38 @@ def test_a_replaced_removal_is_not_counted_and_a_retry_shows_what_its_membership
 
 def test_the_update_that_creates_a_removal_wipes_nothing(stack):
     del stack.state["pool-removal", "general"]  # as in a stack of release 0.2
-    stack.pools["general"]["size"] = 2
-    for effect, gone in (("wipe-later", set()), ("wipe", {"cpu03"})):
+    stack.pools["general"]["size"] = 1
+    for effect, gone in (("wipe-later", set()), ("wipe", {"cpu02"})):
         preview = previewed(stack)
         stack.up(preview=False)
-        assert changes(preview) == {"cpu03": (effect, "pool general", "batch")}
+        assert changes(preview) == {"cpu02": (effect, "pool general", "batch")}
         assert (wiped(stack.sandbox), "wipe" in failing(preview)) == (gone, True)
 
 
 def test_a_destroy_does_not_list_what_an_earlier_update_has_wiped(stack):
-    stack.pools["general"]["size"] = 2
+    stack.pools["general"]["size"] = 1
     stack.up(preview=False)
     preview = previewed(stack, destroy=True)
-    assert fold(announced(preview)) == "cpu[01-02],gpu[01-02],svc[1-4]"
+    assert fold(announced(preview)) == "cpu01,gpu01,svc[1-2]"
     (note,) = facts(preview)["diagnostics"]
-    assert (note["code"], "give back cpu03." in note["text"]) == ("removal-presumed", True)
+    assert (note["code"], "give back cpu02." in note["text"]) == ("removal-presumed", True)
     assert "wipe" in failing(preview)
 
     receipt = stack.state["pool-membership", "general"].outputs  # as release 0.2 left it
-    receipt[keys.RECEIPT] = json.dumps(json.loads(receipt[keys.RECEIPT]) | {"released": {"cpu03": 2}})
+    receipt[keys.RECEIPT] = json.dumps(json.loads(receipt[keys.RECEIPT]) | {"released": {"cpu02": 2}})
     del stack.state["pool-removal", "general"]
     old = previewed(stack, destroy=True)
     assert (announced(old), facts(old)["diagnostics"]) == (announced(preview), [])
 
 
 def test_a_node_whose_removal_did_not_run_is_named_by_the_next_update_and_by_a_destroy(stack):
-    stack.pools["general"]["size"] = 2
+    stack.pools["general"]["size"] = 1
     stop_before_the_deletions(stack)
-    assert announced(previewed(stack)) == {"cpu03"}
-    assert "was to give back cpu03." in review(previewed(stack, destroy=True)).stdout
+    assert announced(previewed(stack)) == {"cpu02"}
+    assert "was to give back cpu02." in review(previewed(stack, destroy=True)).stdout
     preview = previewed(stack, destroy=True, show_replacement_steps=True)
     stack.destroy()
-    assert announced(preview) == wiped(stack.sandbox) > {"cpu03"}
+    assert announced(preview) == wiped(stack.sandbox) > {"cpu02"}
 
 
 def test_without_kubernetes_a_removal_that_may_not_have_finished_counts_as_a_wipe(stepped):
@@ -361,8 +374,8 @@ def test_deleting_a_cluster_takes_its_pools_along(stack, reset, effect, words):
     stack.up(preview=False)
     preview = previewed(stack, destroy=True)
     stack.destroy()
-    assert facts(preview)["verdict"] == f"The cluster is deleted; 2 pools deleted; 9 nodes {words}"
-    assert changes(preview)["gpu[01-02]"] == (effect, "pool training", "batch")
+    assert facts(preview)["verdict"] == f"The cluster is deleted; 2 pools deleted; 5 nodes {words}"
+    assert changes(preview)["cpu[01-02]"] == (effect, "pool general", "batch")
     assert announced(preview) == wiped(stack.sandbox)
     assert failing(preview) == {"wipe"}
 
@@ -371,11 +384,11 @@ def test_a_destroy_that_a_retained_pool_will_refuse_says_so(stack):
     stack.pools["training"]["retained"] = True
     stack.up(preview=False)
     preview = previewed(stack, destroy=True)
-    assert facts(preview)["verdict"].endswith("9 nodes wiped; a retained pool will refuse this")
+    assert facts(preview)["verdict"].endswith("5 nodes wiped; a retained pool will refuse this")
     assert '> **Will be refused:** `pool "training" is retained, so' in review(preview).stdout
     with pytest.raises(ApplyFailed, match='holds the retained pool "training"'):
         stack.destroy()
-    stack.sandbox.environment["SPUR_ALLOW_WIPE"] = "gpu[01-02]"
+    stack.sandbox.environment["SPUR_ALLOW_WIPE"] = "gpu01"
     stack.destroy()
     assert announced(preview) == wiped(stack.sandbox)
 
@@ -386,7 +399,7 @@ def test_a_retained_cluster_stays_and_its_pools_go_unless_they_are_retained(stac
     stack.state["pool", "training"].retained = True
     preview = previewed(stack, destroy=True)
     stack.destroy()
-    assert announced(preview) == wiped(stack.sandbox) == set(expand("cpu[01-03]"))
+    assert announced(preview) == wiped(stack.sandbox) == set(expand("cpu[01-02]"))
     assert "Cluster `main` leaves the stack" in review(preview).stdout
 
 
@@ -433,7 +446,7 @@ def test_pods_that_find_no_room_lead_the_review_and_can_fail():
 def test_the_pods_of_a_deleted_pool_that_no_claim_saw_go_are_not_vouched_for(stack, late):
     stack.pools["training"]["late"] = late
     stack.up(preview=False)
-    stack.pools = {"general": stack.pools["general"] | {"size": 2}}
+    stack.pools = {"general": stack.pools["general"] | {"size": 1}}
     preview = json.loads(previewed(stack))
     preview["diagnostics"] = [{"severity": "info", "message": line} for line in stack.last.session.log.lines]
     assert facts(json.dumps(preview))["conditions"]["pending"] is late

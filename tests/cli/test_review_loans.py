@@ -131,27 +131,26 @@ TAKEOVERS = {
 }
 
 
-@pytest.mark.parametrize(("cluster", "pools", "code"), TAKEOVERS.values(), ids=TAKEOVERS)
-def test_a_takeover_fails_a_review_and_so_does_one_that_cannot_be_ruled_out(stack, cluster, pools, code):
+def test_a_takeover_fails_a_review_and_so_does_one_that_cannot_be_ruled_out(stack):
     stack.pools["p"] = TWO
     stack.up(preview=False)
-    preview = with_diagnostics(Stack(stack.sandbox, cluster, pools, name="team"))
-    result = review(preview, "--fail-on", "takeover")
-    assert {each["code"] for each in facts(preview)["diagnostics"]} & {"takeover", "takeover-unchecked"} == {code} - {
-        None
-    }
-    assert result.exit_code == (3 if code else 0)
-    assert ("> **Takeover:** `" in result.stdout) == result.stdout.startswith("## A takeover") == (code == "takeover")
-    if pools and code:
-        assert changes(preview)["g[1-2]"][0] == "move"
+    for case, (cluster, pools, code) in TAKEOVERS.items():
+        preview = with_diagnostics(Stack(stack.sandbox, cluster, pools, name="team"))
+        result = review(preview, "--fail-on", "takeover")
+        codes = {each["code"] for each in facts(preview)["diagnostics"]}
+        assert codes & {"takeover", "takeover-unchecked"} == {code} - {None}, case
+        assert result.exit_code == (3 if code else 0), case
+        is_named, leads = "> **Takeover:** `" in result.stdout, result.stdout.startswith("## A takeover")
+        assert is_named == leads == (code == "takeover"), case
+        if pools and code:
+            assert changes(preview)["g[1-2]"][0] == "move", case
 
 
-@pytest.mark.parametrize("renamed", ["pool", "cluster"])
-def test_a_rename_within_the_stack_is_no_takeover(stack, renamed):
+def test_a_rename_within_the_stack_is_no_takeover(stack):
     stack.pools["p"] = TWO
     stack.up(preview=False)
-    if renamed == "pool":
-        stack.pools = {"q": TWO | {"adopt": True}}
-    else:
-        stack.cluster_name, stack.cluster["adopt"] = "other", True
+    stack.pools = {"q": TWO | {"adopt": True}}
+    assert facts(with_diagnostics(stack))["conditions"]["takeover"] is False
+    stack.pools = {"p": TWO}
+    stack.cluster_name, stack.cluster["adopt"] = "other", True
     assert facts(with_diagnostics(stack))["conditions"]["takeover"] is False

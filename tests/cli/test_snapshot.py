@@ -36,17 +36,20 @@ def outcome(stack):
         return refusal.errors, str(refusal)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_it_gives_the_plans_and_refusals_of_a_live_preview(stack, encoding):
-    stack.file.write_bytes(stack.file.read_text().replace("\n", "\r\n").encode(encoding))
-    outcomes = []
-    for snapshot in ("", str(stack.file)):
-        stack.sandbox.environment["SPUR_SNAPSHOT"] = snapshot
-        stack.sandbox.calls.clear()
-        for stack.pools["p"]["size"] in (1, 2, 4):
-            outcomes.append(outcome(stack))
-    assert outcomes[:3] == outcomes[3:]
-    errors, text = outcomes[0]
+def test_it_gives_the_plans_and_refusals_of_a_live_preview(stack):
+    def outcomes():
+        for size in (1, 2, 4):
+            stack.pools["p"]["size"] = size
+            yield outcome(stack)
+
+    stack.sandbox.environment["SPUR_SNAPSHOT"] = ""
+    live, taken = list(outcomes()), stack.file.read_text()
+    stack.sandbox.environment["SPUR_SNAPSHOT"] = str(stack.file)
+    stack.sandbox.calls.clear()
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        stack.file.write_bytes(taken.replace("\n", "\r\n").encode(encoding))
+        assert list(outcomes()) == live, encoding
+    errors, text = live[0]
     assert errors == {"local-volume": "gpu02", "disruption-budget": "gpu02"}
     assert "default/data" in text
     assert "default/web" in text
