@@ -1,11 +1,13 @@
 """Wipes come last, and no flag of the engine makes one: promise 5."""
 
 import re
+import shlex
+import sys
 
 import pytest
 
 from pulumi_spur_provider.plan.syntax import command
-from support import kube
+from support import kube, timeout_provider
 from support.engine import wiped
 
 FLEET = {"nodes": {"s[1-2],w[1-5]": {}}}
@@ -117,9 +119,18 @@ def test_a_program_that_a_failure_cut_short_deletes_nothing_of_ours(running, eng
     assert (wiped(site), stack.urns()) == (set(), urns)
 
 
-def test_a_program_that_exits_or_logs_an_error_deletes_nothing(running, engine):
+HIDDEN_POOL = """
+    slow = pulumi.CustomResource("timeout:index:Slow", "slow")
+    slow.id.apply(lambda _: spur.NodePool("hidden", cluster=cluster, nodes="w2") and None)
+"""
+
+
+def test_a_program_that_exits_logs_an_error_or_has_a_resource_time_out_wipes_nothing(running, engine, tmp_path):
+    plugin = tmp_path / "pulumi-resource-timeout"
+    plugin.write_text(f"#!/bin/sh\nexec {shlex.join([sys.executable, timeout_provider.__file__])}\n")
+    plugin.chmod(0o755)
     site = running(FLEET)
-    stack = engine(site).program(CLUSTER, pool("p", 'nodes="w1"'))
+    stack = engine(site).program(CLUSTER, pool("p", 'nodes="w[1-3]", size=2'))
     stack.up()
     urns = stack.urns()
     for program, said in {
@@ -129,6 +140,12 @@ def test_a_program_that_exits_or_logs_an_error_deletes_nothing(running, engine):
     }.items():
         assert said in stack.program(program).fails("up")
         assert (wiped(site), stack.urns()) == (set(), urns)
+
+    with (stack.directory / "Pulumi.yaml").open("a") as project:
+        project.write(f"plugins:\n  providers:\n  - name: timeout\n    path: {tmp_path}\n")
+    stack.program(CLUSTER, pool("p", 'nodes="w[1-3]", size=1'), HIDDEN_POOL)
+    assert 'Slow "slow" did not succeed' in stack.fails("up")
+    assert wiped(site) == set()
 
 
 def test_an_update_whose_lock_was_lifted_ends_when_the_next_is_applied(running, engine, eventually):

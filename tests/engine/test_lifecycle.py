@@ -73,26 +73,6 @@ def test_a_stack_with_workloads_is_previewed_from_a_snapshot_with_no_route_to_an
     assert stack.steps() == live == dict.fromkeys(("training-claim", "training-membership", "services-plan"), "update")
 
 
-def test_a_preview_changes_nothing_and_reads_each_thing_once(running, engine):
-    site = running()
-    pools = "for n in range(1, {}):\n    spur.NodePool(f'p{{n}}', cluster=cluster, nodes=f'cpu0{{n}}')\n"
-    stack = engine(site).program(CLUSTER, pools.format(3))
-    stack.up()
-    site.calls.clear()
-
-    def versions():
-        listed = [*site.kubernetes.api.list(kube.NODES), *site.kubernetes.api.list("/api/v1/configmaps")]
-        return [(item["metadata"]["name"], item["metadata"].get("labels"), item.get("data")) for item in listed]
-
-    before = versions()
-    stack.program(CLUSTER, pools.format(10)).preview()
-    assert changes(site) == []
-    assert versions() == before
-    reads = ["queue" if method == "GetJobs" and each.states == [PENDING] else method for method, each in site.calls]
-    for read in ("GetNodes", "GetJobs", "queue", "ListReservations", "ClusterStatus"):
-        assert reads.count(read) == 1, read
-
-
 def test_every_problem_is_reported_at_once_and_a_blank_selection_fails_closed(running, engine):
     site = running()
     stack = engine(site)
@@ -113,25 +93,40 @@ def test_every_problem_is_reported_at_once_and_a_blank_selection_fails_closed(ru
     assert changes(site) == []
 
 
-def test_the_plan_depends_on_neither_spelling_nor_jobs_nor_the_hash_seed(running, engine):
+def test_a_preview_reads_each_thing_once_changes_nothing_and_ignores_spelling_jobs_and_the_hash_seed(running, engine):
     site = running()
-    stack = engine(site).program(
-        CLUSTER, 'spur.NodePool("p", cluster=cluster, nodes="gpu[01-06]", size=2, labels={"rack": 1})'
-    )
+    pool = 'spur.NodePool("p", cluster=cluster, nodes="gpu[01-06]", size=2, labels={"rack": 1})'
+    others = "for n in range(1, {}):\n    spur.NodePool(f'p{{n}}', cluster=cluster, nodes=f'cpu0{{n}}')\n"
+    stack = engine(site).program(CLUSTER, pool, others.format(2))
     stack.up()
+    site.calls.clear()
+
+    def versions():
+        listed = [*site.kubernetes.api.list(kube.NODES), *site.kubernetes.api.list("/api/v1/configmaps")]
+        return [(item["metadata"]["name"], item["metadata"].get("labels"), item.get("data")) for item in listed]
+
+    before = versions()
+    stack.program(CLUSTER, pool, others.format(9)).preview()
+    assert changes(site) == []
+    assert versions() == before
+    reads = ["queue" if method == "GetJobs" and each.states == [PENDING] else method for method, each in site.calls]
+    for read in ("GetNodes", "GetJobs", "queue", "ListReservations", "ClusterStatus"):
+        assert reads.count(read) == 1, read
+
     site.operator.submit("gpu03")
     stack.environment["PYTHONHASHSEED"] = "7"
     stack.program(
         'cluster = spur.ScopedK0sCluster("platform", nodes={"svc2", "svc1"}, timeout="15m")',
         'spur.NodePool("p", cluster=cluster, nodes="gpu06 gpu[01-05]", size="2", labels="rack=1")',
+        others.format(2),
     ).settled()
     del stack.environment["PYTHONHASHSEED"]  # with it, each Python has to start afresh
 
-    grown = 'spur.NodePool("p", cluster=cluster, nodes="gpu[01-06]", size=3, labels={"rack": 1})'
-    assert "p: + gpu06" in stack.program(CLUSTER, grown).preview("--save-plan", "plan.json")
+    grown = pool.replace("size=2", "size=3")
+    assert "p: + gpu06" in stack.program(CLUSTER, grown, others.format(2)).preview("--save-plan", "plan.json")
     site.operator.submit("gpu06")
     assert "violates plan" in stack.fails("up", "--plan", "plan.json")
-    assert site.operator.members() == {"svc1", "svc2", "gpu01", "gpu02"}
+    assert site.operator.members() == {"svc1", "svc2", "cpu01", "gpu01", "gpu02"}
 
 
 def test_an_up_that_another_admin_overwrites_is_noticed_and_left_alone(running, engine):

@@ -2,9 +2,8 @@
 
 import re
 import shlex
-import sys
 
-from support import kube, reconcile, timeout_provider
+from support import kube, reconcile
 from support.engine import said, wiped
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
@@ -125,22 +124,3 @@ def test_an_invoke_or_an_await_in_the_body_changes_no_preview(running, engine):
     assert "gpu04" in said(stack.program(training(3), INVOKE).preview(), "pods-pending")
     kube.volume(site, "data-0", "gpu04")
     assert re.search('deleted pool "spare".*gpu04', said(stack.fails("preview"), "local-volume"))
-
-
-HIDDEN_POOL = """
-    slow = pulumi.CustomResource("timeout:index:Slow", "slow")
-    slow.id.apply(lambda _: spur.NodePool("hidden", cluster=cluster, nodes="gpu02") and None)
-"""
-
-
-def test_nothing_is_wiped_after_a_resource_timed_out(running, engine, tmp_path):
-    plugin = tmp_path / "pulumi-resource-timeout"
-    plugin.write_text(f"#!/bin/sh\nexec {shlex.join([sys.executable, timeout_provider.__file__])}\n")
-    plugin.chmod(0o755)
-    site = running()
-    stack = engine(site).program(training(2))
-    with (stack.directory / "Pulumi.yaml").open("a") as project:
-        project.write(f"plugins:\n  providers:\n  - name: timeout\n    path: {tmp_path}\n")
-    stack.up()
-    assert 'Slow "slow" did not succeed' in stack.program(training(1), HIDDEN_POOL).fails("up")
-    assert wiped(site) == set()

@@ -113,20 +113,6 @@ def test_the_program_is_planned_as_a_whole_whatever_its_references_and_outputs(r
     assert wiped(site) == set()
 
 
-def test_a_cluster_that_somebody_replaced_is_neither_updated_nor_deleted(running, engine, eventually):
-    site = running()
-    stack = engine(site).program(CLUSTER, 'spur.NodePool("p", cluster=cluster, nodes="gpu01")')
-    stack.up()
-    site.operator.down()
-    eventually(lambda: not site.operator.roles())
-    site.operator.up("svc[1-2]")
-    eventually(lambda: site.operator.status().phase == "ready")
-    site.calls.clear()
-    assert "kube-system" in said(stack.fails("preview"), "cluster-mismatch")
-    assert "is not the one in this stack's state" in stack.fails("destroy")
-    assert changes(site) == []
-
-
 def test_a_rebuild_takes_a_saved_plan_and_workloads_follow(running, engine):
     site = running()
     rest = """

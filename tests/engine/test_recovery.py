@@ -7,7 +7,7 @@ import pytest
 
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
-from support.engine import said, wiped
+from support.engine import changes, said, wiped
 from support.stack import Stack
 
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
@@ -109,7 +109,7 @@ def test_destroy_after_a_first_update_was_killed_gives_every_node_back(running, 
     assert (site.operator.status().phase, site.operator.roles()) == ("down", {})
 
 
-def test_drift_is_named_in_the_preview_and_repaired(running, engine, eventually):
+def test_drift_is_named_and_repaired_but_a_cluster_that_somebody_replaced_is_left_alone(running, engine, eventually):
     site = running()
     stack = engine(site).program(pool(2))
     stack.up()
@@ -131,6 +131,15 @@ def test_drift_is_named_in_the_preview_and_repaired(running, engine, eventually)
     stack.up("--plan", "plan.json")
     assert site.operator.members() == {"svc1", "svc2", "gpu01", "gpu02"}
     stack.settled()
+
+    site.operator.down()
+    eventually(lambda: not site.operator.roles())
+    site.operator.up("svc[1-2]")
+    eventually(lambda: site.operator.status().phase == "ready")
+    site.calls.clear()
+    assert "kube-system" in said(stack.fails("preview"), "cluster-mismatch")
+    assert "is not the one in this stack's state" in stack.fails("destroy")
+    assert changes(site) == []
 
 
 def test_three_pools_converge_in_the_one_tick_that_one_takes(running, engine, eventually):

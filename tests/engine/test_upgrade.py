@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from pulumi_spur_provider.kubernetes import record
 from support import kube
 from support.engine import wiped
@@ -34,21 +36,20 @@ WORKLOADS = """
 TEAM = 'spur.NodePool("team", cluster=spur.ScopedK0sCluster.get("shared"), nodes="far")'
 
 
-def on_release_0_2(stack, directory):
-    """Return the stack's variables, changed so that its program and its providers run that release."""
-    if not directory.exists():
-        directory.mkdir()
-        command = ["git", "archive", RELEASE_0_2, "sdk", "providers"]
-        archive = subprocess.check_output(command, cwd=Path(__file__).parents[2])
-        subprocess.run(["tar", "-x"], input=archive, cwd=directory, check=True)
-    paths = [str(directory / "sdk"), str(directory / "providers")]
-    return stack.environment | {"PYTHONPATH": os.pathsep.join(paths)}
+@pytest.fixture(scope="module")
+def release_0_2(tmp_path_factory):
+    """The variables with which a stack's program and providers run that release."""
+    directory = tmp_path_factory.mktemp("release")
+    command = ["git", "archive", RELEASE_0_2, "sdk", "providers"]
+    archive = subprocess.check_output(command, cwd=Path(__file__).parents[2])
+    subprocess.run(["tar", "-x"], input=archive, cwd=directory, check=True)
+    return {"PYTHONPATH": os.pathsep.join([str(directory / "sdk"), str(directory / "providers")])}
 
 
-def test_an_upgrade_restarts_no_pod_and_takes_a_saved_plan(running, engine, control_plane, tmp_path):
+def test_an_upgrade_restarts_no_pod_and_takes_a_saved_plan(running, engine, control_plane, release_0_2):
     site = running(kubernetes=control_plane)
     stack = engine(site).program(WORKLOADS.format(general="cpu[01-02]", other="cpu03"))
-    today, stack.environment = stack.environment, on_release_0_2(stack, tmp_path / "release")
+    today, stack.environment = stack.environment, stack.environment | release_0_2
     stack.up()
     pods = {pod["metadata"]["uid"] for pod in control_plane.api.list(kube.PODS)}
 
@@ -65,10 +66,10 @@ def test_an_upgrade_restarts_no_pod_and_takes_a_saved_plan(running, engine, cont
     assert site.operator.roles() == {}
 
 
-def test_a_stack_is_upgraded_and_then_shares_its_cluster_with_one_that_is_not(running, engine, tmp_path):
+def test_a_stack_is_upgraded_and_then_shares_its_cluster_with_one_that_is_not(running, engine, release_0_2):
     site = running({"nodes": {"s[1-2],w[1-2]": {}, "far": {"hostname": "far.example"}}})
     platform = engine(site).program(PLATFORM.format("w[1-2]"))
-    today, platform.environment = platform.environment, on_release_0_2(platform, tmp_path / "release")
+    today, platform.environment = platform.environment, platform.environment | release_0_2
     platform.up()
 
     platform.environment = today
@@ -77,7 +78,7 @@ def test_a_stack_is_upgraded_and_then_shares_its_cluster_with_one_that_is_not(ru
     ours = record.read(site.kubernetes.api).details.holders
 
     team = engine(site, stack="team").program(TEAM)
-    team.environment = on_release_0_2(team, tmp_path / "release")
+    team.environment |= release_0_2
     team.up()
     shared = record.read(site.kubernetes.api)
     assert shared.spec_of(shared.pools["far"]).nodes == {"far"}
