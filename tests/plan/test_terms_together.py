@@ -129,10 +129,10 @@ def test_a_loan_that_a_limit_holds_back_can_be_extended_or_lowered_but_not_raise
 
 def test_a_cluster_that_follows_the_fleet_stops_at_its_floor_and_holds_up_no_term():
     site, stack = lend(MORNING, {"batch_floor": {"gpu": 6}}, p={"nodes": "c1", "until": "2027-03-01T18:00Z"})
-    site.relabel("c2", {"class": "scope"})
+    site.relabel("c2", **{"class": "scope"})
     stack.cluster |= {"selector": {"class": "scope"}, "follow_fleet": True}
     stack.up()
-    site.relabel("g6", {"class": "scope"})
+    site.relabel("g6", **{"class": "scope"})
     site.set_time(EVENING)
     assert stack.up().warnings["batch-floor"] == "g6"
     assert (site.wiped, lent(site)) == ({"c1"}, set())

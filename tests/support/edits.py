@@ -20,12 +20,50 @@ def alike(names, partition="work", gpus=None, **labels):
     return {name: Node(Machine((partition,), labels, (), 8, 32768, gpus or {})) for name in expand(names)}
 
 
-class EditedSite(Site):
-    """`cluster` and `pools` are the inputs just as they are given. `wiped` has every node that was ever wiped."""
+class EditableSite(Site):
+    """Adds what edits meet: budgets, reservations, a queue and deleted pools. `wiped` has every node ever wiped."""
+
+    def __init__(self, nodes):
+        self.wiped, self.budgets, self.reservations, self.waiting_jobs = set(), (), (), ()
+        super().__init__(nodes)
+
+    def set_time(self, when):
+        self.now = moment(instant(when))
+
+    def relabel(self, name, **labels):
+        node = self.nodes[name]
+        self.nodes[name] = replace(node, machine=replace(node.machine, labels=node.machine.labels | labels))
+
+    def workloads(self):
+        return replace(super().workloads(), budgets=self.budgets)
+
+    def observe(self, **fields):
+        observed = super().observe(**{"queue": lambda: Queue(self.waiting_jobs)} | fields)
+        return replace(observed, fleet=replace(observed.fleet, reservations=self.reservations))
+
+    def delete_pool(self, token, claim):
+        """Wipe the nodes that nobody has taken from a deleted pool, each of which the gate must allow."""
+        everyone = claim.releasing | claim.members
+        ours = sorted(name for name in everyone.keys() & self.enrolled if self.record.owners.get(name) == token)
+        dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
+        emptied = self.claims[token] = claim.model_copy(update={"members": {}, "releasing": dropped})
+        self.record = record_with_claim(emptied, self.observe(token=token))
+        for name in ours:
+            assert self._remove(token, name), name
+        self._enrol(token, emptied, ())
+        self.record = self.record.without_holder(token)
+        self.claims = {each: kept for each, kept in self.claims.items() if each != token}
+
+    def _wipe(self, token, name):
+        self.wiped.add(name)
+        super()._wipe(token, name)
+
+
+class EditedSite(EditableSite):
+    """`cluster` and `pools` are the inputs just as they are given."""
 
     def __init__(self, nodes, pools=None, cluster=None, at=None):
-        self.wiped, self.forgotten, self.other_stack = set(), {}, ("acme/team/prod", REFERENCE, {}, {})
-        self.budgets, self.reservations, self.waiting_jobs = (), (), ()
+        self.forgotten, self.other_stack = {}, ("acme/team/prod", REFERENCE, {}, {})
         super().__init__(alike("svc[1-2]", "services") | nodes)
         if at:
             self.set_time(at)
@@ -48,7 +86,7 @@ class EditedSite(Site):
         run = super().up()
         assert not run.errors, run.report.errors
         for token in sorted(before.keys() - run.claims.keys()):
-            self._delete(token, before[token])
+            self.delete_pool(token, before[token])
         return run
 
     @property
@@ -67,13 +105,6 @@ class EditedSite(Site):
         self.stack, self.anchor, self.pools, self.claims = self.other_stack
         self.other_stack = this_stack
 
-    def set_time(self, when):
-        self.now = moment(instant(when))
-
-    def relabel(self, name, **labels):
-        node = self.nodes[name]
-        self.nodes[name] = replace(node, machine=replace(node.machine, labels=node.machine.labels | labels))
-
     def forget(self, name, *, is_noticed):
         """Shut a machine down, under a Spur that then forgets it. Kubernetes notices after its grace period."""
         self.forgotten[name] = self.nodes.pop(name)
@@ -91,13 +122,6 @@ class EditedSite(Site):
     def add_pod(self, name, node, **fields):
         self.pods[name] = Pod("default", name, node, **fields)
 
-    def workloads(self):
-        return replace(super().workloads(), budgets=self.budgets)
-
-    def observe(self, **fields):
-        observed = super().observe(**{"queue": lambda: Queue(self.waiting_jobs)} | fields)
-        return replace(observed, fleet=replace(observed.fleet, reservations=self.reservations))
-
     def declarations(self):
         first = Declaration("cluster", CLUSTER, self.cluster)
         declared = [first if self.anchor == CLUSTER else Declaration("reference", REFERENCE)]
@@ -109,20 +133,3 @@ class EditedSite(Site):
     def _apply(self, token, claim):
         if token != REFERENCE:
             super()._apply(token, claim)
-
-    def _wipe(self, token, name):
-        self.wiped.add(name)
-        super()._wipe(token, name)
-
-    def _delete(self, token, claim):
-        """Wipe the nodes that nobody has taken from a deleted pool, each of which the gate must allow."""
-        everyone = claim.releasing | claim.members
-        ours = sorted(name for name in everyone.keys() & self.enrolled if self.record.owners.get(name) == token)
-        dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
-        emptied = self.claims[token] = claim.model_copy(update={"members": {}, "releasing": dropped})
-        self.record = record_with_claim(emptied, self.observe(token=token))
-        for name in ours:
-            assert self._remove(token, name), name
-        self._enrol(token, emptied, ())
-        self.record = self.record.without_holder(token)
-        self.claims = {each: kept for each, kept in self.claims.items() if each != token}

@@ -1,9 +1,8 @@
 """Stacks that share a site, and whose programs are edited and applied with no I/O. A refused plan raises."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
-from pulumi_spur_provider.converge.members import describe_broken_limits, record_entry, record_with_claim
+from pulumi_spur_provider.converge.members import describe_broken_limits, record_entry
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.model.fleet import Reservation
 from pulumi_spur_provider.plan.model.program import Declaration
@@ -12,35 +11,26 @@ from pulumi_spur_provider.plan.syntax.hostlist import expand
 from pulumi_spur_provider.plan.syntax.times import instant, moment
 from pulumi_spur_provider.plan.syntax.values import seconds
 
-from .plans import machines
-from .rounds import CLUSTER, Site
+from .edits import EditableSite, alike
+from .rounds import CLUSTER
 from .stack import PlanRefused
 
 
-class LendingSite(Site):
+class LendingSite(EditableSite):
     """It has g[1-6] in partition gpu, and c[1-2] in cpu. `platform` is the stack that has the cluster.
 
-    `wiped` has every node that was ever wiped. No two stacks may have a pool of the same name, as that is its token.
+    No two stacks may have a pool of the same name, as that is its token.
     """
 
     def __init__(self, limits=None, at="2027-03-01T09:00Z", gpu_nodes="g[1-6]"):
-        self.reservations, self.budgets, self.wiped = (), (), set()
         self.platform = self.acting = PureStack(self, self.stack, cluster={"nodes": "svc[1-2]", "limits": limits})
         self.platform.cluster["control_plane_nodes"] = "svc1"
-        super().__init__(_without_zones(gpu_nodes, "gpu", gpus=8) | _without_zones("c[1-2]", "cpu"))
+        super().__init__(alike(gpu_nodes, "gpu", {"mi300x": 8}) | alike("c[1-2]", "cpu"))
         self.platform.claims = self.claims
         self.set_time(at)
 
-    def set_time(self, at):
-        self.now = moment(instant(at))
-
     def add_node(self, name, labels):
-        self.nodes |= _without_zones(name, "cpu")
-        self.relabel(name, labels)
-
-    def relabel(self, name, labels):
-        node = self.nodes[name]
-        self.nodes[name] = replace(node, machine=replace(node.machine, labels=node.machine.labels | labels))
+        self.nodes |= alike(name, "cpu", **labels)
 
     def end_jobs(self, names):
         self.resume(names)
@@ -54,13 +44,6 @@ class LendingSite(Site):
         holder = self.record.holders[self.record.owners[name]]
         return holder.stack, holder.resource
 
-    def workloads(self):
-        return replace(super().workloads(), budgets=self.budgets)
-
-    def observe(self, **fields):
-        observed = super().observe(**fields)
-        return replace(observed, fleet=replace(observed.fleet, reservations=self.reservations))
-
     def declarations(self):
         stack = self.acting
         first = Declaration("cluster" if stack.cluster else "reference", stack.anchor, stack.cluster or {})
@@ -69,15 +52,6 @@ class LendingSite(Site):
 
     def act_for(self, stack):
         self.acting, self.stack, self.anchor, self.claims = stack, stack.name, stack.anchor, stack.claims
-
-    def delete_pool(self, token, claim):
-        dropped = {name: member.but(dropped_in=claim.revision + 1) for name, member in claim.members.items()}
-        ours = {name: member for name, member in dropped.items() if self.record.owners.get(name) == token}
-        self.claims[token] = claim.model_copy(update={"members": {}, "releasing": ours})
-        self.record = record_with_claim(self.claims[token], self.observe(token=token))
-        for name in ours:
-            self._remove(token, name)
-        self.record = self.record.without_holder(token)
 
     def _apply(self, token, claim):
         """Apply a claim, which must pass the checks that an update makes as it writes the owner record."""
@@ -96,10 +70,6 @@ class LendingSite(Site):
         is_wiped = super()._remove(token, name)
         assert is_wiped != has_moved, name
         return is_wiped
-
-    def _wipe(self, token, name):
-        super()._wipe(token, name)
-        self.wiped.add(name)
 
 
 class PureStack:
@@ -142,8 +112,3 @@ def _accepted(run):
 
 def _through_the_state(claim):
     return stored.load(type(claim), claim.dump(), "the state")
-
-
-def _without_zones(names, partition, gpus=0):
-    nodes = machines(names, partition, 8, gpus)
-    return {name: replace(node, machine=replace(node.machine, labels={})) for name, node in nodes.items()}
