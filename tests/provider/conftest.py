@@ -4,10 +4,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from pulumi_spur_provider.kubernetes import busy, transport
+from pulumi_spur_provider.kubernetes import busy, storage, transport
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_provider.kubernetes.kubeconfig import Kubeconfig
 from support import loopback
+
+
+@pytest.fixture
+def plain(stepped):
+    """Enters a stepped sandbox that has no local-path provisioner, so that no pod closes volumes as a node joins."""
+
+    def plain(fleet=None, **options):
+        site = stepped(fleet, **options)
+        site.kubernetes.api.request("DELETE", storage.CONFIG_MAP)
+        return site
+
+    return plain
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ WEB = {"app": "web"}
 
 
 @pytest.fixture
-def stack(stepped):
-    stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, {"p": {"selector": {"class": "w"}, "size": 2}})
+def stack(plain):
+    stack = Stack(plain(FLEET), {"nodes": "s[1-2]"}, {"p": {"selector": {"class": "w"}, "size": 2}})
     stack.up(preview=False)
     return stack
 

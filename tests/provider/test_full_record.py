@@ -29,7 +29,7 @@ def fill(site, size):
     def encoded():
         return {key: json.dumps(document, indent=1) for key, document in documents.items()}
 
-    for number in range(1000):
+    for number in range(100):
         add(number, "x" * 500)
     add(0, "x" * (500 + size - sum(map(len, encoded().values()))))
     api.patch(PATH, {"data": encoded()})

@@ -20,31 +20,31 @@ POOL = {"nodes": "w[1-3]"}
         ("taints", "gpu:NoSchedule", "malformed:"),
     ],
 )
-def test_an_ignored_input_keeps_its_last_value_or_stays_left_out(stepped, name, first, then):
-    stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, {"p": POOL | {name: first}})
+def test_an_ignored_input_keeps_its_last_value_or_stays_left_out(plain, name, first, then):
+    stack = Stack(plain(FLEET), {"nodes": "s[1-2]"}, {"p": POOL | {name: first}})
     stack.up(preview=False)
     stack.pools["p"] = POOL | {name: then, "ignored": [name]}
     assert not stack.preview().changed
 
 
-def test_other_inputs_still_count(stepped):
-    stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, {"p": POOL | {"size": 2}})
+def test_other_inputs_still_count(plain):
+    stack = Stack(plain(FLEET), {"nodes": "s[1-2]"}, {"p": POOL | {"size": 2}})
     stack.up(preview=False)
     stack.pools["p"] = POOL | {"size": 1, "exclude": "w1", "ignored": ["size"]}
     stack.up()
     assert (wiped(stack.sandbox), list(stack.members("p"))) == ({"w1"}, ["w2", "w3"])
 
 
-def test_a_replaced_cluster_claim_takes_them_from_the_record(stepped):
-    stack = Stack(stepped(FLEET), {"nodes": "s[1-2],w1"}, {})
+def test_a_replaced_cluster_claim_takes_them_from_the_record(plain):
+    stack = Stack(plain(FLEET), {"nodes": "s[1-2],w1"}, {})
     stack.up(preview=False)
     stack.cluster = {"nodes": "s[1-2]", "adopt": True, "ignored": ["nodes"]}
     stack.up(replaces=[("cluster", "main")])
     assert (wiped(stack.sandbox), stack.state["cluster", "main"].inputs["nodes"]) == (set(), "s[1-2],w1")
 
 
-def test_so_does_a_replaced_pool_claim(stepped):
-    stack = Stack(stepped(FLEET), {"nodes": "s[1-2]"}, {"p": POOL | {"size": 3}})
+def test_so_does_a_replaced_pool_claim(plain):
+    stack = Stack(plain(FLEET), {"nodes": "s[1-2]"}, {"p": POOL | {"size": 3}})
     stack.up(preview=False)
     stack.pools["p"] = POOL | {"size": 1, "ignored": ["size"]}
     stack.up(replaces=[("pool", "p")])

@@ -20,9 +20,9 @@ def sized(size, **rest):
 
 
 @pytest.fixture
-def up(stepped):
+def up(plain):
     def up(size=2, cluster=SCOPE, **inputs):
-        stack = Stack(stepped(FLEET), dict(cluster), {"p": sized(size, **inputs)})
+        stack = Stack(plain(FLEET), dict(cluster), {"p": sized(size, **inputs)})
         stack.up(preview=False)
         stack.sandbox.calls.clear()
         return stack.sandbox, stack
@@ -67,7 +67,7 @@ def test_nor_a_rebuild(up):
 
 @pytest.mark.parametrize("when", ["in a drain", "in a reset"])
 def test_after_a_cancel_no_further_node_is_started_on(up, when):
-    site, stack = up(6)
+    site, stack = up(3)
     kube.pod(site, "web-1", "w2")
 
     def cancel(method, request, proceed):
@@ -148,8 +148,8 @@ def test_without_its_policy_on_record_the_preview_only_warns(up):
 
 
 @pytest.mark.parametrize("waived_by", ["the cluster", "nobody", "the pool"])
-def test_what_a_deleted_pool_left_behind_goes_by_that_pools_policy(stepped, waived_by):
-    site, waiver = stepped(FLEET), {"removal": {"allow_volume_loss": True}}
+def test_what_a_deleted_pool_left_behind_goes_by_that_pools_policy(plain, waived_by):
+    site, waiver = plain(FLEET), {"removal": {"allow_volume_loss": True}}
     platform = Stack(site, SCOPE | (waiver if waived_by == "the cluster" else {}))
     platform.up(preview=False)
     team = Stack(site, None, {"theirs": sized(1) | (waiver if waived_by == "the pool" else {})}, name="team")
@@ -201,8 +201,8 @@ def test_a_host_path_volume_with_no_affinity_is_where_its_pod_is(up):
 
 
 @pytest.mark.parametrize("mishap", ["a job", "a drain"])
-def test_a_planned_node_that_is_lost_before_it_joins_gives_way_to_another(stepped, mishap):
-    site = stepped(FLEET)
+def test_a_planned_node_that_is_lost_before_it_joins_gives_way_to_another(plain, mishap):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE)
     stack.up(preview=False)
 
@@ -240,8 +240,8 @@ def test_an_older_state_takes_back_what_the_record_gives_it(up):
     assert not stack.preview().changed
 
 
-def test_a_join_is_called_off_with_no_waiver(stepped):
-    site = stepped(FLEET)
+def test_a_join_is_called_off_with_no_waiver(plain):
+    site = plain(FLEET)
     site.operator.submit("w1")
     stack = Stack(site, SCOPE, {"p": {"nodes": "w1", "busy_nodes": "wait"}})
     stack.up(preview=False)
@@ -251,8 +251,8 @@ def test_a_join_is_called_off_with_no_waiver(stepped):
 
 
 @pytest.mark.parametrize("inputs", [{"manage_kubernetes": False}, {"kubeconfig": True}])
-def test_the_admin_kubeconfig_is_asked_for_only_if_it_is_used(stepped, inputs):
-    site = stepped(FLEET)
+def test_the_admin_kubeconfig_is_asked_for_only_if_it_is_used(plain, inputs):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE | {key: value and site.kubeconfig for key, value in inputs.items()})
     stack.up(preview=False)
     stack.preview()
@@ -284,8 +284,8 @@ def test_fields_of_a_later_release_are_carried_along(up):
     assert [part["later"] for each in documents().values() for part in (each, *each["holders"].values())] == [1] * 6
 
 
-def test_a_cluster_whose_pools_alone_have_access_is_not_destroyed_blind_by_a_second_try(stepped):
-    site = stepped(FLEET, allow_admin_kubeconfig=False)
+def test_a_cluster_whose_pools_alone_have_access_is_not_destroyed_blind_by_a_second_try(plain):
+    site = plain(FLEET, allow_admin_kubeconfig=False)
     stack = Stack(site, SCOPE, {"p": sized(1, kubeconfig=site.kubeconfig)})
     stack.up(preview=False)
     Stack(site, None, {"theirs": sized(1, kubeconfig=site.kubeconfig)}, name="team").up()

@@ -15,9 +15,9 @@ GPUS = {"partition": "gpu", "size": 2}
 
 
 @pytest.fixture
-def up(stepped):
+def up(plain):
     def up(cluster=SCOPE, pools=None, **options):
-        site = stepped(**options)
+        site = plain(**options)
         stack = Stack(site, dict(cluster), {"p": dict(GPUS)} if pools is None else pools)
         stack.up(preview=False)
         return site, stack
@@ -43,8 +43,8 @@ def test_a_reboot_changes_nothing_on_any_generation(up, generation):
 
 
 @pytest.mark.parametrize("generation", ["v0.8.0", "v0.12"])
-def test_a_caller_who_is_no_admin_is_refused_in_preview_but_may_see_that_nothing_changes(stepped, generation):
-    site = stepped(generation=generation)
+def test_a_caller_who_is_no_admin_is_refused_in_preview_but_may_see_that_nothing_changes(plain, generation):
+    site = plain(generation=generation)
     stack = Stack(site, SCOPE, config={"spur:token": site.token("guest")})
     with refused("not-an-admin"):
         stack.preview()
@@ -103,8 +103,8 @@ def test_a_budget_gets_time_to_recover_between_nodes(up):
     assert wiped(site) == {"gpu01", "gpu02"}
 
 
-def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(stepped):
-    site = stepped()
+def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(plain):
+    site = plain()
     site.operator.submit("gpu01")
     access = kube.with_role(site, kube.ROLE)
     stack = Stack(site, SCOPE | {"kubeconfig": access}, {"p": {"nodes": "gpu01", "busy_nodes": "share"}})
@@ -121,8 +121,8 @@ def test_waiving_jobs_does_not_waive_budgets_and_a_hidden_job_still_counts(stepp
 
 
 @pytest.mark.parametrize("lost", ["ClusterUp", "ClusterAddNodes", "ClusterRemoveNodes", "ClusterDown"])
-def test_a_lost_reply_is_found_out_and_only_a_safe_call_is_repeated(stepped, lost):
-    site = stepped()
+def test_a_lost_reply_is_found_out_and_only_a_safe_call_is_repeated(plain, lost):
+    site = plain()
 
     def lose_one(method, request, proceed):
         answer = proceed()
@@ -246,8 +246,8 @@ def test_host_names_with_capitals_and_dots_and_a_zone_that_is_no_label(up):
         stack.preview()
 
 
-def test_a_node_that_is_held_and_dead_is_not_waited_for_but_one_that_seemed_well_is(stepped):
-    site = stepped()
+def test_a_node_that_is_held_and_dead_is_not_waited_for_but_one_that_seemed_well_is(plain):
+    site = plain()
     site.operator.drain("svc3", "bad DIMM")
     site.nodes["svc3"].crash()
     assert "not waiting for svc3" in Stack(site, {"nodes": "svc[1-3]"}).up().text

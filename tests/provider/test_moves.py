@@ -2,43 +2,24 @@
 
 import pytest
 
+from plan.test_moves import MOVES, on, sized, tainted
 from pulumi_spur.hostlist import fold
 from support import kube
 from support.engine import changes, wiped
 from support.stack import ApplyFailed, Stack, refused
 
 FLEET = {
-    "partitions": {"svc": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-4]"}, "cpu": {"nodes": "c[1-2]"}},
-    "nodes": {"s[1-2]": {}, "g[1-4]": {"gpus": 8, "labels": {"class": "gpu"}}, "c[1-2]": {}},
+    "partitions": {"svc": {"nodes": "svc[1-2]"}, "gpu": {"nodes": "g[1-4]"}, "cpu": {"nodes": "c[1-2]"}},
+    "nodes": {"svc[1-2]": {}, "g[1-4]": {"gpus": 8, "labels": {"class": "gpu"}}, "c[1-2]": {}},
 }
-SCOPE = {"nodes": "s[1-2]"}
-GPUS = {"partition": "gpu"}
+SCOPE = {"nodes": "svc[1-2]"}
 
 
-def on(nodes, **rest):
-    return {"nodes": nodes} | rest
-
-
-def sized(size, **rest):
-    return GPUS | {"size": size} | rest
-
-
-# The scope's additions and the pools, before and after, and what each pool has in the end.
-# One for each way in which a node is handed over. tests/plan/test_moves.py has the whole table.
-MOVES = {
-    "a swap": ({}, {"p": on("g1"), "q": on("g2")}, {}, {"p": on("g2"), "q": on("g1")}, "g2 g1"),
-    "a deleted pool to the scope": ({}, {"p": GPUS}, GPUS, {}, ""),
-    "a labelled worker from the scope": (on("s[1-2],g1"), {"p": on("g1")}, {}, {"p": on("g1")}, "g1"),
-}
-
-
-def tainted(pools):
-    return {name: inputs | {"taints": f"{name}:NoSchedule"} for name, inputs in pools.items()}
-
-
-@pytest.mark.parametrize(("scope", "pools", "new_scope", "new_pools", "members"), MOVES.values(), ids=MOVES)
-def test_a_move_changes_only_labels_and_taints(stepped, scope, pools, new_scope, new_pools, members):
-    site = stepped(FLEET)
+# One row of the planner's table for each way in which a node is handed over.
+@pytest.mark.parametrize("move", ["a swap", "a deleted pool to the scope", "a labelled worker from the scope"])
+def test_a_move_changes_only_labels_and_taints(plain, move):
+    scope, pools, new_scope, new_pools, members = MOVES[move]
+    site = plain(FLEET)
     stack = Stack(site, SCOPE | scope, tainted(pools))
     stack.up(preview=False)
     site.calls.clear()
@@ -55,9 +36,9 @@ def test_a_move_changes_only_labels_and_taints(stepped, scope, pools, new_scope,
 
 
 @pytest.fixture
-def two_pools(stepped):
+def two_pools(plain):
     """Their next update moves g2 from p to q."""
-    stack = Stack(stepped(FLEET), SCOPE, {"p": on("g[1-2]"), "q": on("g3")})
+    stack = Stack(plain(FLEET), SCOPE, {"p": on("g[1-2]"), "q": on("g3")})
     stack.up(preview=False)
     stack.pools = {"p": on("g1"), "q": on("g[2-3]")}
     return stack.sandbox, stack
@@ -124,8 +105,8 @@ def test_the_pods_that_no_longer_belong_are_named(two_pools):
     assert ("p: - g2 (to pool q, not wiped)" in text, "q: + g2 (from pool p)" in text) == (True, True)
 
 
-def test_a_rename_is_known_although_the_stack_is_renamed(stepped):
-    site, inputs = stepped(FLEET, generation="v0.9"), {"selector": {"class": "gpu"}, "size": 1}
+def test_a_rename_is_known_although_the_stack_is_renamed(plain):
+    site, inputs = plain(FLEET, generation="v0.9"), {"selector": {"class": "gpu"}, "size": 1}
     Stack(site, SCOPE).up(preview=False)
     stack = Stack(site, None, {"p": inputs}, name="team")
     stack.up(preview=False)
@@ -138,8 +119,8 @@ def test_a_rename_is_known_although_the_stack_is_renamed(stepped):
     assert (stack.members("q"), wiped(site)) == ({"g1": "member"}, set())
 
 
-def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_by_accident(stepped):
-    site = stepped(FLEET)
+def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_by_accident(plain):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g[1-2]"), "q": on("g3", late=True)})
     stack.up(preview=False)
     stack.pools = {"p": on("g1"), "q": on("g[2-3]", late=True)}
@@ -150,8 +131,8 @@ def test_a_pool_that_is_declared_in_an_apply_can_take_a_node_and_is_not_renamed_
         stack.preview()
 
 
-def test_a_stack_with_several_pools_in_anothers_cluster_is_destroyed(stepped):
-    site = stepped(FLEET)
+def test_a_stack_with_several_pools_in_anothers_cluster_is_destroyed(plain):
+    site = plain(FLEET)
     Stack(site, SCOPE).up(preview=False)
     team = Stack(site, None, {"p": sized(1), "q": sized(1), "r": sized(1, late=True)}, name="team")
     team.up(preview=False)
@@ -159,17 +140,17 @@ def test_a_stack_with_several_pools_in_anothers_cluster_is_destroyed(stepped):
     assert wiped(site) == {"g1", "g2", "g3"}
 
 
-def test_two_pools_that_were_declared_late_do_not_keep_each_other_from_being_deleted(stepped):
-    site = stepped(FLEET)
+def test_two_pools_that_were_declared_late_do_not_keep_each_other_from_being_deleted(plain):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g1", late=True), "q": on("g2", late=True)})
     stack.up(preview=False)
     stack.pools, site.environment["SPUR_ALLOW_WIPE"] = {}, "g[1-2]"
     stack.up()
-    assert (wiped(site), kube.owners(site).keys()) == ({"g1", "g2"}, {"s1", "s2"})
+    assert (wiped(site), kube.owners(site).keys()) == ({"g1", "g2"}, {"svc1", "svc2"})
 
 
-def test_a_node_that_is_wanted_back_is_not_wiped_for_a_takers_stored_plan(stepped):
-    site, every = stepped(FLEET), sized(None)
+def test_a_node_that_is_wanted_back_is_not_wiped_for_a_takers_stored_plan(plain):
+    site, every = plain(FLEET), sized(None)
     stack = Stack(site, SCOPE, {"p": every})
     stack.up(preview=False)
     before = stack.members("p")
@@ -182,8 +163,8 @@ def test_a_node_that_is_wanted_back_is_not_wiped_for_a_takers_stored_plan(steppe
     assert (wiped(site), stack.members("p")) == (set(), before)
 
 
-def test_a_pool_that_a_refused_destroy_took_out_of_the_state_is_found_under_an_alias(stepped):
-    site = stepped(FLEET)
+def test_a_pool_that_a_refused_destroy_took_out_of_the_state_is_found_under_an_alias(plain):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE, {"p": sized(1)})
     stack.up(preview=False)
     del stack.state["pool", "p"], stack.state["pool-membership", "p"]
@@ -193,8 +174,8 @@ def test_a_pool_that_a_refused_destroy_took_out_of_the_state_is_found_under_an_a
     assert not stack.preview().changed
 
 
-def test_a_deletion_that_failed_asks_a_pool_with_unknown_inputs_again(stepped):
-    site = stepped(FLEET)
+def test_a_deletion_that_failed_asks_a_pool_with_unknown_inputs_again(plain):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE, {"p": on("g[1-2]")})
     stack.up(preview=False)
     stack.pools = {"q": on("c1", unknown=["nodes"])}
@@ -211,8 +192,8 @@ def test_a_deletion_that_failed_asks_a_pool_with_unknown_inputs_again(stepped):
     assert (wiped(site), kube.owners(site)["g2"]) == ({"g1"}, ("platform", "q"))
 
 
-def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(stepped):
-    site = stepped(FLEET)
+def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(plain):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE, {"red": on("g1", resource="pool")})
     stack.up(preview=False)
     kube.volume(site, "data", "g1")
@@ -222,8 +203,8 @@ def test_a_pool_does_not_pass_for_another_whose_resource_has_the_same_name(stepp
     assert [error.subject for error in refusal.value.report.errors] == ['deleted pool "red"']
 
 
-def test_a_pool_that_has_left_the_state_can_be_put_back_and_retained(stepped):
-    site, pool = stepped(FLEET), on("g[1-2]", removal={"max_nodes": 1})
+def test_a_pool_that_has_left_the_state_can_be_put_back_and_retained(plain):
+    site, pool = plain(FLEET), on("g[1-2]", removal={"max_nodes": 1})
     stack = Stack(site, SCOPE, {"p": pool})
     stack.up(preview=False)
     del stack.state["pool", "p"], stack.state["pool-membership", "p"], stack.pools["p"]

@@ -20,8 +20,8 @@ def removals(site):
     return [(request.nodes, request.force) for method, request in site.calls if method == "ClusterRemoveNodes"]
 
 
-def test_the_real_node_is_labelled_guarded_drained_and_deleted(stepped):
-    site = stepped(FLEET)
+def test_the_real_node_is_labelled_guarded_drained_and_deleted(plain):
+    site = plain(FLEET)
     stack = Stack(site, NAMED, {"p": {"nodes": "w[1-2]", "taints": "gpu:NoSchedule"}})
     stack.up(preview=False)
     node = "w2.site.example"
@@ -51,8 +51,8 @@ def test_the_real_node_is_labelled_guarded_drained_and_deleted(stepped):
     [(FLEET, f'"{TEMPLATE}"'), (ONE_DIFFERS, '{"w2": "host-17"}')],
     ids=["a template", "a map"],
 )
-def test_without_the_setting_the_update_names_it_and_with_it_the_ghost_goes(stepped, fleet, setting):
-    site = stepped(fleet)
+def test_without_the_setting_the_update_names_it_and_with_it_the_ghost_goes(plain, fleet, setting):
+    site = plain(fleet)
     stack = Stack(site, dict(SCOPE), {"p": {"nodes": "w[1-2]", "timeout": 90}})
     with pytest.raises(ApplyFailed) as failure:
         stack.up()
@@ -65,16 +65,16 @@ def test_without_the_setting_the_update_names_it_and_with_it_the_ghost_goes(step
     assert not stack.preview().changed
 
 
-def test_with_two_strange_host_names_the_advice_does_not_guess_which_is_whose(stepped):
-    site = stepped({"nodes": {"s[1-2]": {}, "w1": {"hostname": "zebra"}, "w2": {"hostname": "aardvark"}}})
+def test_with_two_strange_host_names_the_advice_does_not_guess_which_is_whose(plain):
+    site = plain({"nodes": {"s[1-2]": {}, "w1": {"hostname": "zebra"}, "w2": {"hostname": "aardvark"}}})
     with pytest.raises(ApplyFailed) as failure:
         Stack(site, SCOPE, {"p": {"nodes": "w[1-2]", "timeout": 90}}).up()
     assert "the live Node aardvark, zebra" in str(failure.value)
     assert 'Set node_names={"w1": "its host name"}' in str(failure.value)
 
 
-def test_a_dead_node_of_ours_is_kept_while_it_may_be_a_members(stepped):
-    site = stepped({"nodes": {"s[1-2]": {}, "w1": {"kubelet_delay": "never"}}})
+def test_a_dead_node_of_ours_is_kept_while_it_may_be_a_members(plain):
+    site = plain({"nodes": {"s[1-2]": {}, "w1": {"kubelet_delay": "never"}}})
     stack = Stack(site, SCOPE, {"p": {"nodes": "w1", "timeout": 60}})
     with pytest.raises(ApplyFailed):
         stack.up()
@@ -87,8 +87,8 @@ def test_a_dead_node_of_ours_is_kept_while_it_may_be_a_members(stepped):
     assert kube.node_names(site) == {"s2", "w1"}
 
 
-def test_ghosts_that_the_first_release_made_are_repaired(stepped, monkeypatch):
-    site = stepped(FLEET)
+def test_ghosts_that_the_first_release_made_are_repaired(plain, monkeypatch):
+    site = plain(FLEET)
     stack = Stack(site, dict(SCOPE), {"p": {"nodes": "w1"}})
     with monkeypatch.context() as patch:  # it did not wait, and made an unmarked Node for a worker of the scope
         patch.setattr("pulumi_spur_provider.converge.joining._add_from_kubernetes", lambda *_: None)
@@ -103,8 +103,8 @@ def test_ghosts_that_the_first_release_made_are_repaired(stepped, monkeypatch):
 
 @pytest.mark.parametrize("kubelet", ["live", "dead"])
 @pytest.mark.parametrize("pools", [{"p": {"nodes": "w1"}}, {}], ids=["dropped", "its pool deleted"])
-def test_a_member_that_seems_never_to_have_joined_waits_while_a_node_is_unexplained(stepped, kubelet, pools):
-    site = stepped(ONE_DIFFERS)
+def test_a_member_that_seems_never_to_have_joined_waits_while_a_node_is_unexplained(plain, kubelet, pools):
+    site = plain(ONE_DIFFERS)
     stack = Stack(site, dict(SCOPE), {"p": {"nodes": "w[1-2]", "timeout": 60}})
     with pytest.raises(ApplyFailed):
         stack.up()
@@ -119,8 +119,8 @@ def test_a_member_that_seems_never_to_have_joined_waits_while_a_node_is_unexplai
     assert (site.nodes["w2"].wipes, kube.node(site, "host-17"), kube.node(site, "w2")) == (1, None, None)
 
 
-def test_other_stacks_learn_the_names_from_the_record_and_owners_json_stays_as_it_was(stepped):
-    site = stepped(FLEET)
+def test_other_stacks_learn_the_names_from_the_record_and_owners_json_stays_as_it_was(plain):
+    site = plain(FLEET)
     Stack(site, NAMED).up()
     team = Stack(site, None, {"theirs": {"nodes": "w1"}}, name="team")
     team.up(preview=False)
@@ -132,8 +132,8 @@ def test_other_stacks_learn_the_names_from_the_record_and_owners_json_stays_as_i
     assert kube.node_names(site) == {"s2.site.example"}
 
 
-def test_where_only_a_pool_has_access_it_records_the_names(stepped):
-    site = stepped(FLEET, allow_admin_kubeconfig=False)
+def test_where_only_a_pool_has_access_it_records_the_names(plain):
+    site = plain(FLEET, allow_admin_kubeconfig=False)
     stack = Stack(site, dict(NAMED), {"p": {"nodes": "w1", "kubeconfig": site.kubeconfig}})
     stack.up(preview=False)
     assert record.read_with_node_names(site.kubernetes.api)[1].of("w3") == "w3.site.example"
@@ -150,8 +150,8 @@ def test_where_only_a_pool_has_access_it_records_the_names(stepped):
         ({"s2": "s2.site.example", "w1": "s2.site.example"}, "shared-node", "s2,w1", "Node s2.site.example"),
     ],
 )
-def test_a_setting_that_would_lose_track_of_a_live_node_is_refused(stepped, node_names, code, nodes, fact):
-    stack = Stack(stepped(FLEET), NAMED, {"p": {"nodes": "w1"}})
+def test_a_setting_that_would_lose_track_of_a_live_node_is_refused(plain, node_names, code, nodes, fact):
+    stack = Stack(plain(FLEET), NAMED, {"p": {"nodes": "w1"}})
     stack.up(preview=False)
     stack.cluster = SCOPE | {"node_names": node_names}
     with refused(code, nodes) as refusal:
@@ -159,8 +159,8 @@ def test_a_setting_that_would_lose_track_of_a_live_node_is_refused(stepped, node
     assert fact in str(refusal.value)
 
 
-def test_a_name_with_capitals_is_another_name_to_spur(stepped):
-    site = stepped({"nodes": {"s[1-2]": {}, "GPU01": {"hostname": "GPU01"}}})
+def test_a_name_with_capitals_is_another_name_to_spur(plain):
+    site = plain({"nodes": {"s[1-2]": {}, "GPU01": {"hostname": "GPU01"}}})
     stack = Stack(site, SCOPE, {"p": {"nodes": "GPU01"}})
     stack.up(preview=False)
     stack.pools["p"]["size"] = 0
@@ -168,8 +168,8 @@ def test_a_name_with_capitals_is_another_name_to_spur(stepped):
     assert (removals(site), kube.node_names(site)) == ([("GPU01", True)], {"s2"})
 
 
-def test_spur_is_not_sent_to_drain_another_machines_node(stepped):
-    site = stepped({"nodes": {"s[1-2]": {}, "w1": {"hostname": "w2"}, "w2": {"hostname": "w3"}}})
+def test_spur_is_not_sent_to_drain_another_machines_node(plain):
+    site = plain({"nodes": {"s[1-2]": {}, "w1": {"hostname": "w2"}, "w2": {"hostname": "w3"}}})
     stack = Stack(site, SCOPE | {"node_names": {"w1": "w2", "w2": "w3"}}, {"p": {"nodes": "w[1-2]"}})
     stack.up(preview=False)
     stack.pools["p"] = {"nodes": "w1"}

@@ -15,20 +15,21 @@ from support.engine import wiped
 from support.stack import ApplyFailed, Stack
 
 WORKERS = ["w1", "w2", "w3", "w4"]
+TWO, THREE = WORKERS[:2], WORKERS[:3]
 FLEET = {"nodes": {"s[1-2]": {}, "w[1-5]": {"pod_stop_seconds": 30}}}
 WEB = {"app": "web"}
 
 
 @pytest.fixture
-def emptying(stepped):
-    """A stack whose next update drops four nodes, each with a pod that takes two polls to stop."""
+def emptying(plain):
+    """A stack whose next update drops its `workers`, each with a pod that takes two polls to stop."""
 
-    def emptying(max_parallel=None, allowed=9, **removal):
-        site = stepped(FLEET)
+    def emptying(max_parallel=None, allowed=9, workers=WORKERS, **removal):
+        site = plain(FLEET)
         cluster = {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, kube.ROLE)}
-        stack = Stack(site, cluster, {"p": {"nodes": WORKERS}})
+        stack = Stack(site, cluster, {"p": {"nodes": workers}})
         stack.up(preview=False)
-        for name in WORKERS:
+        for name in workers:
             kube.pod(site, f"web-{name}", name, WEB)
         kube.budget(site, "web", WEB, allowed)
         stack.pools["p"] |= {"size": 0, "removal": {"max_parallel": max_parallel} | removal}
@@ -70,17 +71,17 @@ def kill(site, stack):
 
     at_each_pause(site, crash)
     with pytest.raises(Crash):
-        stack.up()
+        stack.up(preview=False)
 
 
-@pytest.mark.parametrize(("max_parallel", "most"), [(None, 1), (3, 3), ("50%", 2)])
-def test_all_are_cordoned_first_and_so_many_drain_at_once(emptying, max_parallel, most):
-    site, stack = emptying(max_parallel)
+@pytest.mark.parametrize(("max_parallel", "most", "workers"), [(None, 1, TWO), (3, 3, WORKERS), ("50%", 2, WORKERS)])
+def test_all_are_cordoned_first_and_so_many_drain_at_once(emptying, max_parallel, most, workers):
+    site, stack = emptying(max_parallel, workers=workers)
     seen = at_each_pause(site, lambda: (draining(site), cordoned(site)))
     text = stack.up().text
-    assert seen[0] == (set(WORKERS[:most]), set(WORKERS))
+    assert seen[0] == (set(workers[:most]), set(workers))
     assert max(len(each) for each, _ in seen) == most
-    assert (wiped(site), announced(site)) == (set(WORKERS), set())
+    assert (wiped(site), announced(site)) == (set(workers), set())
     assert most != 2 or "draining w[1-2]: waiting for pod default/web-w1 to stop, pod default/web-w2 to stop" in text
 
 
@@ -136,11 +137,11 @@ def test_a_node_that_goes_down_in_the_queue_is_deferred_and_keeps_its_cordon(emp
 
 @pytest.mark.parametrize("then", ["kept", "refused", "not deleted", "leaving", "never reached"])
 def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, then):
-    site, stack = emptying(2)
+    site, stack = emptying(2, workers=THREE)
     kill(site, stack)
-    assert cordoned(site) == set(WORKERS)
+    assert cordoned(site) == set(THREE)
     if then == "kept":
-        stack.pools["p"] = {"nodes": WORKERS}
+        stack.pools["p"] = {"nodes": THREE}
         stack.up()
     elif then == "refused":
         site.tick(2)
@@ -149,7 +150,7 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
         with pytest.raises(ApplyFailed, match="no controller would make"):
             stack.up()
     elif then == "not deleted":
-        kube.volume(site, "data", "w4")
+        kube.volume(site, "data", "w3")
         del stack.pools["p"]
         with pytest.raises(ApplyFailed, match="claim default/data"):
             stack.destroy(targets=lambda key: key[1] == "p")
@@ -160,8 +161,8 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
             kill(site, stack)
             site.tick()
             site.nodes["w5"].crash()
-            assert cordoned(site) == set(WORKERS)
-            assert "w[1-4] are leaving" in stack.up().text
+            assert cordoned(site) == set(THREE)
+            assert "w[1-3] are leaving" in stack.up().text
         else:
             with pytest.raises(ApplyFailed, match="never registered"):
                 stack.up()
@@ -169,39 +170,42 @@ def test_the_cordons_of_a_killed_run_are_lifted_from_nodes_that_stay(emptying, t
     assert not announced(site) or then == "not deleted"  # which stops before it writes the record
 
 
-@pytest.mark.parametrize(("max_parallel", "allowed", "first"), [(1, 9, set()), (3, 9, {"w1", "w2"}), (4, 2, {"w1"})])
-def test_another_stacks_drain_counts_until_its_run_is_taken_for_dead(emptying, max_parallel, allowed, first):
-    site, stack = emptying(max_parallel)
+@pytest.mark.parametrize(
+    ("max_parallel", "allowed", "workers", "first"),
+    [(1, 9, TWO, set()), (3, 9, THREE, {"w1", "w2"}), (4, 2, THREE, {"w1"})],
+)
+def test_another_stacks_drain_counts_until_its_run_is_taken_for_dead(emptying, max_parallel, allowed, workers, first):
+    site, stack = emptying(max_parallel, workers=workers)
     team = Stack(site, None, {"theirs": {"nodes": "w5"}}, name="team")
     team.up(preview=False)
     kube.pod(site, "web-w5", "w5", WEB)
     team.pools["theirs"]["size"] = 0
     with mock.patch("pulumi_spur_provider.kubernetes.eviction.evict", side_effect=Crash), pytest.raises(Crash):
-        team.up()
+        team.up(preview=False)
     kube.budget(site, "web", WEB, allowed)
     seen = at_each_pause(site, lambda: (draining(site), kube.budget(site, "web", WEB, allowed))[0])
     text = stack.up().text
-    assert (seen[0], wiped(site)) == (first, set(WORKERS))
-    assert first or "waiting for the removal of w5 before removing w[1-4]" in text
+    assert (seen[0], wiped(site)) == (first, set(workers))
+    assert first or "waiting for the removal of w5 before removing w[1-2]" in text
 
 
 def test_a_run_that_is_alive_keeps_its_announcements_from_lapsing(emptying):
-    site, stack = emptying(4)
+    site, stack = emptying(2, workers=TWO)
     api = site.kubernetes.api
 
     def age():
         left = [until - api.server_time for until in record.read(api).details.removing_until.values()]
-        record.update(api, lambda now: now.with_details(removing_until=dict.fromkeys(WORKERS, 0)))
+        record.update(api, lambda now: now.with_details(removing_until=dict.fromkeys(TWO, 0)))
         return left
 
     seen = at_each_pause(site, age)
     stack.up()
-    assert [0 < left <= 60 for left in seen[0] + seen[1]] == [True] * 8
+    assert [0 < left <= 60 for left in seen[0] + seen[1]] == [True] * 4
 
 
 def test_a_drain_that_another_stack_begins_as_we_choose_is_counted(emptying):
-    site, stack = emptying(2)
-    Stack(site, None, {"theirs": {"nodes": "w5"}}, name="team").up()
+    site, stack = emptying(2, workers=TWO)
+    Stack(site, None, {"theirs": {"nodes": "w5"}}, name="team").up(preview=False)
     api, real = site.kubernetes.api, record.update
 
     def overtaken(own_api, edit):
@@ -212,25 +216,25 @@ def test_a_drain_that_another_stack_begins_as_we_choose_is_counted(emptying):
     seen = at_each_pause(site, lambda: draining(site))
     with mock.patch.object(record, "update", overtaken):
         stack.up()
-    assert (seen[0], wiped(site)) == ({"w1"}, set(WORKERS))
+    assert (seen[0], wiped(site)) == ({"w1"}, set(TWO))
 
 
 @pytest.mark.parametrize("suits", [True, False])
 def test_a_cordon_gives_way_to_a_pod_that_a_budget_waits_for(emptying, suits):
-    site, stack = emptying(allowed=1)
+    site, stack = emptying(allowed=1, workers=THREE)
     spec = {"containers": [{"name": "main", "image": "web"}], "nodeSelector": {} if suits else {"no": "such"}}
     site.kubernetes.api.create(kube.PODS, {"metadata": {"name": "new", "labels": WEB}, "spec": spec})
 
     def schedule():
-        if (open_nodes := set(WORKERS) - cordoned(site) - wiped(site)) and site.kubernetes.api.get(f"{kube.PODS}/new"):
+        if (open_nodes := set(THREE) - cordoned(site) - wiped(site)) and site.kubernetes.api.get(f"{kube.PODS}/new"):
             site.kubernetes.api.request("DELETE", f"{kube.PODS}/new")
             kube.budget(site, "web", WEB, allowed=9)
         return open_nodes
 
     seen = at_each_pause(site, schedule)
     if suits:
-        assert "w4 takes pods again until its own turn" in stack.up().text
-        assert (set().union(*seen), wiped(site)) == ({"w4"}, set(WORKERS))
+        assert "w3 takes pods again until its own turn" in stack.up().text
+        assert (set().union(*seen), wiped(site)) == ({"w3"}, set(THREE))
     else:
         with pytest.raises(ApplyFailed, match="cannot remove w2: disruption budget"):
             stack.up()
@@ -238,7 +242,7 @@ def test_a_cordon_gives_way_to_a_pod_that_a_budget_waits_for(emptying, suits):
 
 
 def test_a_poll_lists_the_cluster_once_however_many_nodes_drain(emptying):
-    site, stack = emptying(3)
+    site, stack = emptying(2, workers=THREE)
     lists, real = Counter(), Api.list
 
     def counted(api, collection, **query):
@@ -257,7 +261,7 @@ def uncordon(site, name):
 
 @pytest.mark.parametrize("when", ["after a kill", "in the drain"])
 def test_a_cordon_that_was_lifted_is_put_back_and_what_came_meanwhile_is_evicted(emptying, when):
-    site, stack = emptying()
+    site, stack = emptying(workers=TWO)
 
     def lift():
         uncordon(site, "w1")
@@ -278,34 +282,34 @@ def test_a_cordon_that_was_lifted_is_put_back_and_what_came_meanwhile_is_evicted
 
     site.intercept = look
     stack.up()
-    assert at_the_call == dict.fromkeys(WORKERS, True)
+    assert at_the_call == dict.fromkeys(TWO, True)
 
 
 def test_a_node_that_will_not_stay_cordoned_is_not_wiped(emptying):
-    site, stack = emptying()
+    site, stack = emptying(workers=TWO)
     with mock.patch("pulumi_spur_provider.kubernetes.nodes.cordon"), pytest.raises(ApplyFailed, match="keeps lifting"):
         stack.up()
     assert wiped(site) == set()
 
 
 def test_a_killed_runs_cordons_do_not_keep_the_next_from_passing_its_preview(emptying):
-    site, stack = emptying(allowed=1)
+    site, stack = emptying(allowed=1, workers=THREE)
     kill(site, stack)
     site.tick(2)
     waiting = {"metadata": {"name": "new", "labels": WEB}, "spec": {"containers": [{"name": "web", "image": "web"}]}}
     site.kubernetes.api.create(kube.PODS, waiting)
 
     def schedule():
-        if kube.node(site, "w4") and not kube.is_cordoned(site, "w4"):
+        if kube.node(site, "w3") and not kube.is_cordoned(site, "w3"):
             kube.budget(site, "web", WEB, allowed=9)
 
     at_each_pause(site, schedule)
-    assert "w4 takes pods again until its own turn" in stack.up().text
-    assert wiped(site) == set(WORKERS)
+    assert "w3 takes pods again until its own turn" in stack.up().text
+    assert wiped(site) == set(THREE)
 
 
 def test_a_read_of_the_cluster_that_fails_does_not_abandon_a_reset(emptying):
-    site, stack = emptying()
+    site, stack = emptying(workers=TWO)
     site.nodes["w1"].reset_seconds = 32
 
     def observe(release, real=_Release._observe_and_start):

@@ -17,9 +17,9 @@ HOLD = {"metadata": {"finalizers": ["example.org/hold"]}}
 
 
 @pytest.fixture
-def stack(stepped):
+def stack(plain):
     """Its pool's loan has just ended, but for a test that edits the pool."""
-    site = stepped(FLEET)
+    site = plain(FLEET)
     site.set_time("2031-03-03T07:00Z")
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w[1-2]", "until": "2031-03-03T08:00Z"}})
     stack.up(preview=False)
@@ -175,8 +175,8 @@ def test_a_broken_link_behind_a_follower_may_have_wiped_the_node(stack, code):
     assert kube.is_cordoned(stack.sandbox, "w2")
 
 
-def test_a_node_whose_clock_is_slow_is_ready_and_its_pods_are_waited_for(stepped):
-    site = stepped({"nodes": {"s[1-2]": {}, "w1": {"pod_stop_seconds": 25}}})
+def test_a_node_whose_clock_is_slow_is_ready_and_its_pods_are_waited_for(plain):
+    site = plain({"nodes": {"s[1-2]": {}, "w1": {"pod_stop_seconds": 25}}})
     site.nodes["w1"].clock_behind = 300
     stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "w1", "timeout": 30_000}})
     stack.up(preview=False)

@@ -17,8 +17,8 @@ SCOPE = {"nodes": "s[1-2]"}
 
 
 @pytest.fixture
-def stack(stepped):
-    stack = Stack(stepped(FLEET), dict(SCOPE), {"p": {"nodes": "w1"}})
+def stack(plain):
+    stack = Stack(plain(FLEET), dict(SCOPE), {"p": {"nodes": "w1"}})
     stack.up(preview=False)
     return stack
 
@@ -88,8 +88,8 @@ def test_a_member_that_was_once_ready_must_be_so_again_after_it_was_enrolled_ane
     assert site.nodes["w2"].wipes == 0
 
 
-def test_going_back_to_the_old_size_drops_the_node_that_never_joined(stepped):
-    site = stepped(FLEET)
+def test_going_back_to_the_old_size_drops_the_node_that_never_joined(plain):
+    site = plain(FLEET)
     stack = Stack(site, SCOPE, {"p": {"nodes": "w[1-2]", "exclude": "w1", "size": 1}})
     stack.up(preview=False)
     site.nodes["w1"].kubelet_delay = "never"
@@ -158,8 +158,8 @@ def test_the_timeout_holds_against_a_controller_that_hangs(stack, monkeypatch, h
     assert wiped(site) == set()
 
 
-def test_control_planes_that_are_down_and_what_that_stops(stepped):
-    site = stepped(FLEET)
+def test_control_planes_that_are_down_and_what_that_stops(plain):
+    site = plain(FLEET)
     stack = Stack(site, {"nodes": "s[1-4]", "control_plane_replicas": 3}, {"p": {"nodes": "w1"}})
     stack.up(preview=False)
     site.nodes["s3"].crash()

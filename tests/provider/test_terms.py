@@ -22,9 +22,9 @@ def by_day(most, start="0 8 * * *", **rest):
 
 
 @pytest.fixture
-def lend(stepped):
+def lend(plain):
     def lend(at=MORNING, **pools):
-        site = stepped(FLEET)
+        site = plain(FLEET)
         site.set_time(at)
         stack = Stack(site, {"nodes": "s[1-2]"}, pools)
         stack.up(preview=False)

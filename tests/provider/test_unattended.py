@@ -31,9 +31,9 @@ CLAIM, MEMBERSHIP, REMOVAL = ("pool", "day"), ("pool-membership", "day"), ("pool
 
 
 @pytest.fixture
-def stack(stepped):
+def stack(plain):
     """At noon, with w[1-3] in a pool that has only w1 at night."""
-    site = stepped(FLEET)
+    site = plain(FLEET)
     site.set_time(NOON)
     stack = Stack(site, {"nodes": "s[1-2]"}, {"day": dict(DAY)})
     stack.up(preview=False)
@@ -97,25 +97,21 @@ def test_any_reason_of_an_automatic_step_is_announced(stack):
         assert report.notes[0].summary == f"- w[2-3] (to be wiped){words}"
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
+def test_an_edit_is_refused_by_the_name_of_its_input(stack):
+    stack.sandbox.set_time(NIGHT)
+    state = dict(stack.state)
+    for edit in (
         {"size": 2},
         {"labels": {"a": "private"}},
         {"removal": {"allow_volume_loss": True}},  # which makes no step
         {"kubeconfig": "private"},
-    ],
-    ids=lambda edit: next(iter(edit)),
-)
-def test_an_edit_is_refused_by_the_name_of_its_input(stack, edit):
-    stack.sandbox.set_time(NIGHT)
-    stack.pools["day"] |= edit
-    state = dict(stack.state)
-    with refused("edit-not-applied") as caught:
-        reconciled(stack, preview=False)
-    assert [each.input for each in caught.value.report.errors] == list(edit)
-    assert "private" not in f"{caught.value}{stack.last.text}"
-    assert (stack.state[CLAIM], wiped(stack.sandbox)) == (state[CLAIM], set())
+    ):
+        stack.pools["day"] = DAY | edit
+        with refused("edit-not-applied") as caught:
+            reconciled(stack, preview=False)
+        assert [each.input for each in caught.value.report.errors] == list(edit)
+        assert "private" not in f"{caught.value}{stack.last.text}"
+        assert (stack.state[CLAIM], wiped(stack.sandbox)) == (state[CLAIM], set())
 
 
 def test_an_input_that_is_written_another_way_or_ignored_is_no_edit(stack):
@@ -196,8 +192,8 @@ def test_an_edit_whose_removal_never_began_is_refused(stack, edit, has_a_removal
 
 
 @pytest.mark.parametrize("is_taken", [True, False])
-def test_a_node_that_an_edit_was_to_move_is_not_wiped_if_its_taker_was_never_applied(stepped, is_taken):
-    site = stepped(FLEET)
+def test_a_node_that_an_edit_was_to_move_is_not_wiped_if_its_taker_was_never_applied(plain, is_taken):
+    site = plain(FLEET)
     site.set_time(NIGHT)
     stack = Stack(site, {"nodes": "s[1-2]"}, {"giver": {"nodes": "w[1-3]"}, "day": DAY | {"nodes": "w3", "size": 0}})
     stack.up(preview=False)
@@ -325,17 +321,8 @@ def test_an_input_that_is_not_known_is_refused(stack):
     assert said.endswith("[edit-not-applied]")
 
 
-@pytest.mark.parametrize(
-    ("replicas", "from_a_pool", "code"),
-    [
-        (2, False, None),
-        (3, False, "edit-not-applied"),
-        (3, True, "left-out-of-date"),
-        (-1, True, "left-out-of-date"),
-    ],
-)
-def test_a_placement_with_new_inputs_is_an_edit_unless_they_come_from_a_pool(stack, replicas, from_a_pool, code):
-    def news(replicas):
+def test_a_placement_with_new_inputs_is_an_edit_unless_they_come_from_a_pool(stack):
+    def news(replicas, from_a_pool):
         return {
             keys.GIVEN: {"services": json.dumps({"api": {"replicas": replicas}})},
             keys.CLUSTER: stack.state["cluster", "main"].outputs[keys.PLAN],
@@ -343,10 +330,17 @@ def test_a_placement_with_new_inputs_is_an_edit_unless_they_come_from_a_pool(sta
             keys.FROM_A_POOL: from_a_pool,
         }
 
-    olds, _ = checked(PlacementProvider, {}, news(2), stack.sandbox.environment, is_unattended=False)
-    found, said = checked(PlacementProvider, olds, news(replicas), stack.sandbox.environment)
-    assert (found == olds) is (code != "edit-not-applied")
-    assert said.endswith(f"[{code}]") if code else not said
+    environment = stack.sandbox.environment
+    for replicas, from_a_pool, code in [
+        (2, False, None),
+        (3, False, "edit-not-applied"),
+        (3, True, "left-out-of-date"),
+        (-1, True, "left-out-of-date"),
+    ]:
+        olds, _ = checked(PlacementProvider, {}, news(2, from_a_pool), environment, is_unattended=False)
+        found, said = checked(PlacementProvider, olds, news(replicas, from_a_pool), environment)
+        assert (found == olds) is (code != "edit-not-applied"), (replicas, from_a_pool)
+        assert said.endswith(f"[{code}]") if code else not said
 
 
 @pytest.mark.parametrize("claim_has_one", [True, False])

@@ -5,7 +5,6 @@ import pytest
 
 from pulumi_spur_provider.converge.task import Task
 from pulumi_spur_provider.errors import KubernetesError
-from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Refusal, Sandbox
 from support import kube
 from support.engine import wiped
@@ -100,12 +99,9 @@ def test_a_rebuild_waits_for_the_api_server_and_its_permission_is_spent(stepped,
     assert "spent" in str(refusal.value)
 
 
-def test_the_kubeconfig_of_another_site_changes_nothing_there(stepped):
+def test_the_kubeconfig_of_another_site_changes_nothing_there(stepped, control_plane):
     site = stepped()
-    with (
-        LocalKubernetes(workloads=False, light_load=True) as kubernetes,
-        Sandbox({"nodes": {"far[1-2]": {}}}, speed=None, kubernetes=kubernetes) as far,
-    ):
+    with Sandbox({"nodes": {"far[1-2]": {}}}, speed=None, kubernetes=control_plane) as far:
         stack = Stack(site, SCOPE, {"p": {"nodes": "gpu01", "kubeconfig": far.kubeconfig}})
         with pytest.raises(ApplyFailed, match="Check where it points"):
             stack.up()

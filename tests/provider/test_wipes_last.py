@@ -11,19 +11,19 @@ from support.stack import ApplyFailed, PlanRefused, Stack, refused
 FLEET = {"nodes": {"s[1-2],w[1-5]": {}}}
 SCOPE = {"nodes": "s[1-2]"}
 WAIVED = {"removal": {"allow_volume_loss": True}}
-DOUBTFUL = pytest.mark.parametrize("arguments", [None, ["--exclude", "x"], ["--continue-on-error"]], ids=str)
+DOUBTFUL = [None, ["--exclude", "x"], ["--continue-on-error"]]
 
 
 @pytest.fixture
-def stack(stepped):
-    stack = Stack(stepped(FLEET), dict(SCOPE), {"p": {"nodes": "w[1-2]"}})
+def stack(plain):
+    stack = Stack(plain(FLEET), dict(SCOPE), {"p": {"nodes": "w[1-2]"}})
     stack.up(preview=False)
     return stack
 
 
 @pytest.fixture
-def without_access(stepped):
-    stack = Stack(stepped(FLEET, allow_admin_kubeconfig=False), {"nodes": "s[1-2],w[1-2]"})
+def without_access(plain):
+    stack = Stack(plain(FLEET, allow_admin_kubeconfig=False), {"nodes": "s[1-2],w[1-2]"})
     stack.up(preview=False)
     return stack
 
@@ -70,8 +70,8 @@ def test_a_scheduled_join_that_fails_keeps_no_other_loan_from_ending(stack):
     assert wiped(site) == {"w1", "w2"}
 
 
-def test_a_first_update_that_failed_is_mended_in_one_more(stepped):
-    site = stepped(FLEET)
+def test_a_first_update_that_failed_is_mended_in_one_more(plain):
+    site = plain(FLEET)
     site.nodes["w2"].kubelet_delay = "never"
     stack = Stack(site, SCOPE, {"p": {"nodes": "w[1-2]", "timeout": 150}})
     with pytest.raises(ApplyFailed, match="not Ready"):
@@ -92,7 +92,7 @@ def test_the_update_that_adds_the_removal_wipes_nothing_and_the_next_does(reques
     assert (wiped(stack.sandbox), stack.preview().changed) == ({"w2"}, [])
 
 
-@DOUBTFUL
+@pytest.mark.parametrize("arguments", DOUBTFUL, ids=str)
 @pytest.mark.parametrize(("pools", "named"), [({"p": {"nodes": "w1"}}, "w2"), ({}, "w[1-2]")], ids=["edit", "deletion"])
 def test_a_doubtful_update_wipes_only_the_machines_that_a_person_names(stack, arguments, pools, named):
     site, stack.pools = stack.sandbox, pools
@@ -106,12 +106,12 @@ def test_a_doubtful_update_wipes_only_the_machines_that_a_person_names(stack, ar
     assert site.operator.members() == {"s1", "s2", *(["w1"] if pools else [])}
 
 
-@DOUBTFUL
-def test_a_doubtful_destroy_loses_no_state(stack, arguments):
+def test_a_doubtful_destroy_loses_no_state(stack):
     before = set(stack.state)
-    with pytest.raises(ApplyFailed, match="SPUR_ALLOW_WIPE"):
-        stack.destroy(arguments=arguments)
-    assert (wiped(stack.sandbox), set(stack.state)) == (set(), before)
+    for arguments in DOUBTFUL:
+        with pytest.raises(ApplyFailed, match="SPUR_ALLOW_WIPE"):
+            stack.destroy(arguments=arguments)
+        assert (wiped(stack.sandbox), set(stack.state)) == (set(), before)
 
 
 def test_a_loan_that_ends_under_a_doubtful_command_only_waits(stack):

@@ -1,6 +1,7 @@
 """A dead worker is written off: its volumes go on record, its Node is deleted, and it may yet come back."""
 
 import json
+import time
 
 import pytest
 
@@ -81,7 +82,7 @@ def test_a_stateful_sets_pod_starts_on_the_node_that_takes_its_place(lent, contr
     eventually(lambda: runs_on("w1"))
     assert "p: + w2, - w1 (written off)" in kill(site, stack).up().text
     assert kube.node(site, "w1") is None
-    eventually(lambda: runs_on("w2"), seconds=150)  # Kubernetes waits for about a minute
+    eventually(lambda: time.sleep(2) or runs_on("w2"), seconds=150)  # Kubernetes waits for about a minute
     assert is_quiet(stack)
 
 
