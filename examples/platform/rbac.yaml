@@ -24,6 +24,14 @@ metadata: {name: pulumi-spur, namespace: kube-system}
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [pulumi-spur-owners], verbs: [get, patch]}
+  - apiGroups: [""] # the history of loans, a month in each
+    resources: [configmaps]
+    verbs: [get, patch]
+    resourceNames: [
+      pulumi-spur-history-00, pulumi-spur-history-01, pulumi-spur-history-02, pulumi-spur-history-03,
+      pulumi-spur-history-04, pulumi-spur-history-05, pulumi-spur-history-06, pulumi-spur-history-07,
+      pulumi-spur-history-08, pulumi-spur-history-09, pulumi-spur-history-10, pulumi-spur-history-11,
+      pulumi-spur-history-12, pulumi-spur-history-13]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

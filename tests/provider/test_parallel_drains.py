@@ -208,10 +208,10 @@ def test_a_drain_that_another_stack_begins_as_we_choose_is_counted(emptying):
     Stack(site, None, {"theirs": {"nodes": "w5"}}, name="team").up(preview=False)
     api, real = site.kubernetes.api, record.update
 
-    def overtaken(own_api, edit):
+    def overtaken(own_api, *rest):
         if cordoned(site) and not announced(site) and not wiped(site):
             real(api, lambda now: now.with_removal(now.owners["w5"], "w5", under_way=True))
-        real(own_api, edit)
+        real(own_api, *rest)
 
     seen = at_each_pause(site, lambda: draining(site))
     with mock.patch.object(record, "update", overtaken):

@@ -40,6 +40,10 @@ class Faults:
             self._overtake()
 
     @property
+    def has_struck(self):
+        return self._kind is None
+
+    @property
     def kubernetes_is_unreachable(self):
         return self._kind == UNREACHABLE
 
@@ -96,7 +100,7 @@ class Faults:
 
                 def send():
                     answer = Api.request(self, method, path, *rest, **named)
-                    if method != "GET" and answer.get("kind") == "ConfigMap":
+                    if method != "GET" and answer.get("kind") == "ConfigMap" and "data" in answer:
                         faults.on_record(answer, method == "POST")
                     return answer
 

@@ -22,6 +22,7 @@ from support.stack import ApplyFailed, PlanRefused, Stack
 
 from .auditor import PARTITION, Auditor
 from .faults import KINDS, OVERTAKE, UNREACHABLE, Crash, Faults
+from .historian import Historian
 from .referee import ADMIN, PLAIN, SELECTING, Command, Referee, names, owner, stem
 from .terms import set_hour, size_at
 
@@ -127,7 +128,8 @@ class Site(RuleBasedStateMachine):
         self.cleanup.enter_context(self.faults.installed(self.api_server.api))
         self.referee = Referee(self.sandbox, self.faults, self.tally)
         self.auditor = Auditor(self.referee, WORKERS)
-        self.faults.on_record = self.auditor.record_written
+        self.historian = Historian(self.api_server.api)
+        self.faults.on_record = self.record_written
         set_hour(self.sandbox, 0)
         self.last_run = {}  # a stack to the program of its last run
         self.unedited = {}  # a stack to the program that it last applied whole, and the hour of that
@@ -140,6 +142,10 @@ class Site(RuleBasedStateMachine):
         for stack in self.stacks.values():
             self.watch(stack)
         self.sandbox.on_wipe = self.released.append
+
+    def record_written(self, config_map, is_new):
+        self.auditor.record_written(config_map, is_new)
+        self.historian.record_written(config_map, is_new)
 
     def watch(self, stack):
         stack.on_claim = lambda key, before, after: self.referee.claim_stored(stack, key[1], after)
@@ -367,8 +373,10 @@ class Site(RuleBasedStateMachine):
     def teardown(self):
         with self.cleanup:
             if self.sandbox and not self.referee.harm:
+                self.historian.check()
                 self.once_faults_stop()
                 self.no_harm()
+                self.historian.check()
                 self.tally["histories"] += 1
 
     def once_faults_stop(self):

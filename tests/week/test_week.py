@@ -1,8 +1,13 @@
 """A week of loans on 64 GPU nodes in 8 racks. After Monday's first `up`, only `pulumi-spur reconcile` runs."""
 
+import json
 import random
+import subprocess
+from collections import Counter
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
+
+import pytest
 
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 from support import kube, reconcile
@@ -49,6 +54,21 @@ def lent(site):
     return {pool: {name for name in workers if pools[name] == pool} for pool in ("training", "day")}
 
 
+def check_the_accounts(project, node_hours, loans):
+    """The controller's clock runs on while an update does, so each loan may be out by a minute."""
+
+    def rows(*command):
+        return json.loads(subprocess.check_output(["pulumi-spur", *command, "--format=json"], env=project.environment))
+
+    lends = Counter(row["pool"] for row in rows("history") if row["action"] == "lend" and row["pool"])
+    used = {row["pool"]: row for row in rows("usage") if row["pool"]}
+    assert (lends.total(), used.keys()) == (loans, node_hours.keys())
+    for pool, hours in node_hours.items():
+        print(f"{pool}: {used[pool]['node_hours']} node-hours in {lends[pool]} loans, and {hours:.3f} by the test")
+        assert used[pool]["node_hours"] == pytest.approx(hours, abs=lends[pool] / 60)
+        assert used[pool]["gpu_hours"] == pytest.approx(8 * used[pool]["node_hours"], abs=0.01)
+
+
 def test_a_week_with_nobody_awake(running, engine):
     site, dice, wipes, now = running(FLEET), random.Random(13), [], MONDAY
     site.on_wipe = lambda name: wipes.append((name, now))
@@ -69,8 +89,12 @@ def test_a_week_with_nobody_awake(running, engine):
     held = lent(site)
     assert sorted(len(held["training"].intersection(names)) for names in RACKS.values()) == [0] * 6 + [8, 8]
 
-    updates = 1
+    updates, node_hours, last = 1, Counter(), MONDAY
     for now in moments():
+        node_hours.update(
+            {pool: len(names) * (now.timestamp() - last.timestamp()) / 3600 for pool, names in held.items()}
+        )
+        last = now
         site.set_time(now)
         submit_jobs()
         wipes.clear()
@@ -91,6 +115,7 @@ def test_a_week_with_nobody_awake(running, engine):
             assert "[batch-floor]" in team.fails("up")
             assert lent(site) == held
 
+    check_the_accounts(platform, node_hours, loans=16 + 6 * 8)
     assert reconcile.updates(platform) == ["succeeded"] * updates
     assert updates == 1 + 5 * 2 + 1 + 1
     states = [job.state for job in site.operator.jobs().values()]

@@ -121,7 +121,10 @@ def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], observed: Ob
 def _record_with_emptied_pool(emptied: PoolClaim, observed: Observation) -> OwnerRecord:
     """Return the owner record with all the pool's nodes listed as dropped. Raise if a later update has run."""
     members.refuse_if_superseded(observed)
-    return members.record_with_claim(emptied, observed)
+    record = members.record_with_claim(emptied, observed)
+    why = {"edit": {"pool deleted": record.holders[observed.token].nodes}}
+    details = record.details.holders[observed.token].model_copy(update={"why_releasing": why})
+    return record.with_details(holders=record.details.holders | {observed.token: details})
 
 
 def _without_pool(observed: Observation, left: dict[str, dict[str, object]]) -> OwnerRecord:

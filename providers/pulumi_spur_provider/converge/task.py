@@ -21,6 +21,7 @@ from ..plan.syntax.diagnostics import Report, as_lines
 from ..retry import retry
 from ..run.session import Session
 from ..run.sources import workloads
+from .history import HistoryKeeper
 
 _POLL_SECONDS = 1.0
 
@@ -48,6 +49,7 @@ class Task(Generic[C]):
         self.nodes_last_seen: Mapping[str, NodeObject] = {}
         self._spurs_kubeconfig: str | None = None  # the one in use, if the controller gave it
         self._urn = urn
+        self._history = HistoryKeeper(self.controller.time, self.warn)
         self._last_progress = ""
         self._deadline = session.clock.now() + claim.spec.timeout
 
@@ -181,7 +183,12 @@ class Task(Generic[C]):
     def edit_record(self, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
         """Change the owner record by compare-and-swap, so `edit` may be called again. Without access, do nothing."""
         if self.api:
-            record.update(self.api, edit)
+            self._history.edit_record(self.api, self.claim, edit)
+
+    def store_history(self) -> None:
+        """Move the history's recent entries out of the owner record. A failure only warns."""
+        if self.api:
+            self._history.move_out(self.api)
 
     def record_node_names(self) -> None:
         """Write `node_names` beside the owner record, if this claim speaks for the cluster."""

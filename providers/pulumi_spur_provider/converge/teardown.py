@@ -268,6 +268,9 @@ def _wipe(task: Task[ClusterClaim], permit: gate.TeardownPermit, fleet: Fleet) -
     wiping.take_down(task.controller, permit)
     with suppress(SpurError):  # it matters only if etcd survives, and the API server is about to stop
         task.edit_record(lambda _: OwnerRecord())
+    task.disconnect()
+    if permit.reset and task.claim.has_had_a_record:
+        task.note("the history of its loans goes with it, as that is kept in the cluster.")
     components = fleet.cluster.components
     stopped = {name for name in fleet.enrolled if name not in components or components[name].state not in _RUNNING}
     if permit.reset and stopped:

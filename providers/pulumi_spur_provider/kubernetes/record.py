@@ -14,19 +14,22 @@ NAME = "pulumi-spur-owners"
 KEY = "owners.json"
 DETAILS_KEY = "details.json"
 NAMES_KEY = "node-names.json"
-_COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
-_PATH = f"{_COLLECTION}/{NAME}"
+COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
+PATH = f"{COLLECTION}/{NAME}"
+
+Beside = Callable[[Json | None, OwnerRecord, OwnerRecord], dict[str, str]]
+"""Gives other keys of the ConfigMap, from the ConfigMap as it is, and the record before and after an edit."""
 
 
 def read(api: Api) -> OwnerRecord:
     """Return the owner record. It is empty if nobody has written one."""
-    return _decoded(api.get_and_keep(_PATH))
+    return decoded(api.get_and_keep(PATH))
 
 
 def read_with_node_names(api: Api) -> tuple[OwnerRecord, NodeNames | None]:
     """Return the owner record, and the cluster's `node_names` if those are recorded."""
-    raw = api.get_and_keep(_PATH)
-    return _decoded(raw), _node_names(raw)
+    raw = api.get_and_keep(PATH)
+    return decoded(raw), _node_names(raw)
 
 
 def write_node_names(api: Api, node_names: NodeNames) -> None:
@@ -34,22 +37,27 @@ def write_node_names(api: Api, node_names: NodeNames) -> None:
 
     Only the cluster's stack calls this, once its entry is in the record.
     """
-    if (_node_names(api.get_and_keep(_PATH)) or SAME_NAMES) != node_names:
-        api.patch(_PATH, {"data": {NAMES_KEY: RecordedNames(node_names=node_names).dump(indent=1)}})
+    if (_node_names(api.get_and_keep(PATH)) or SAME_NAMES) != node_names:
+        api.patch(PATH, {"data": {NAMES_KEY: RecordedNames(node_names=node_names).dump(indent=1)}})
 
 
-def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
-    """Apply `edit` to the newest record. It is called again whenever somebody else writes first."""
+def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord], beside: Beside = lambda *_: {}) -> None:
+    """Apply `edit` to the newest record. It is called again whenever somebody else writes first.
+
+    If the record changes, the keys that `beside` returns are written in the same request.
+    """
 
     def attempt() -> None:
-        raw = api.get_and_keep(_PATH)
-        current = _decoded(raw)
-        if (data := _encoded(edit(current))) == _encoded(current):
+        raw = api.get_and_keep(PATH)
+        current = decoded(raw)
+        edited = edit(current)
+        if (data := _encoded(edited)) == _encoded(current):
             return
+        data |= beside(raw, current, edited)
         if raw is None:
-            api.create(_COLLECTION, {"metadata": {"name": NAME}, "data": data})
+            api.create(COLLECTION, {"metadata": {"name": NAME}, "data": data})
         else:
-            api.patch(_PATH, {"metadata": {"resourceVersion": raw["metadata"]["resourceVersion"]}, "data": data})
+            api.patch(PATH, {"metadata": {"resourceVersion": raw["metadata"]["resourceVersion"]}, "data": data})
 
     compare_and_swap(attempt, f"the ConfigMap kube-system/{NAME}")
 
@@ -62,7 +70,7 @@ def _encoded(record: OwnerRecord) -> dict[str, str]:
     return {KEY: record.dump_shortest(without="details"), DETAILS_KEY: record.details.dump_shortest()}
 
 
-def _decoded(config_map: Json | None) -> OwnerRecord:
+def decoded(config_map: Json | None) -> OwnerRecord:
     """Return the record that the ConfigMap's two keys make up together. With no ConfigMap, it is empty."""
     data = _raw_document(OwnerRecord, config_map, KEY) or {"format": 1}
     if details := _raw_document(Details, config_map, DETAILS_KEY):

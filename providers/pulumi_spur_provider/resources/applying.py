@@ -39,5 +39,6 @@ def working_on(session: Session, claim: C, token: str, kubeconfig: str | None, u
             with within(task.time_left):
                 task.stop_if_cancelled()
                 yield task
+                task.store_history()
         finally:
             task.disconnect()

@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import Protocol
 
 from ..errors import ControllerError, SpurError
+from ..kubernetes import history
 from ..kubernetes.api import Api
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView, Reader
 from ..plan.model.fleet import Fleet, Queue
+from ..plan.model.history import History
 from ..plan.model.objects import Workloads
 from ..plan.specs.specs import Removal
 from ..spur.abilities import AskedAbilities
@@ -43,7 +45,7 @@ class Live:
     def __init__(self, connect: Callable[[], Controller]) -> None:
         self._connect = connect
         self._readers: dict[str | None, Reader] = {}
-        self._apis: list[Api] = []
+        self._apis: dict[str | None, Api] = {}
 
     @cached_property
     def fleet(self) -> Fleet:
@@ -70,13 +72,18 @@ class Live:
             text = self._abilities.admin_kubeconfig if kubeconfig is None else kubeconfig
             if isinstance(text, ControllerError):
                 raise SpurError(f"the controller gave no kubeconfig: {text}")
-            self._apis.append(Api(text))
-            self._readers[kubeconfig] = Reader(self._apis[-1])
+            self._apis[kubeconfig] = Api(text)
+            self._readers[kubeconfig] = Reader(self._apis[kubeconfig])
         return self._readers[kubeconfig]
+
+    def history(self, kubeconfig: str | None) -> History:
+        """Return the history of the cluster that this kubeconfig opens. None stands for the one that Spur serves."""
+        self.kubernetes(kubeconfig)
+        return history.read(self._apis[kubeconfig])
 
     def close(self) -> None:
         """Close the connections to Kubernetes."""
-        for api in self._apis:
+        for api in self._apis.values():
             api.close()
 
     @cached_property

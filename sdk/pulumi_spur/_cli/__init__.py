@@ -11,7 +11,7 @@ import click
 from pulumi_spur_provider.engine.plain_text import plain
 from pulumi_spur_provider.errors import SpurError
 
-from . import demo, fleet, reconcile, review, sandbox, snapshot
+from . import accounts, demo, fleet, reconcile, review, sandbox, snapshot
 
 _SANDBOX_EXTRA = ("cryptography", "jwt", "rattler")
 
@@ -45,6 +45,8 @@ def main() -> None:
 
 
 for _command in (
+    accounts.history,
+    accounts.usage,
     demo.demo,
     fleet.fleet,
     reconcile.reconcile,

@@ -1,7 +1,7 @@
 """`pulumi-spur fleet` for people: the nodes, each holder's terms, and the partitions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from pulumi_spur_provider.plan.model.observation import Observation
 from pulumi_spur_provider.plan.selection import selection
@@ -13,11 +13,9 @@ from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 
 from .._review.model import holder_order
 from .._review.text import printable
-from . import fleet_upkeep
+from . import fleet_upkeep, tables
+from .tables import Row
 
-Row = tuple[str, ...]
-
-_WIDEST = 48  # a longer cell pushes its own row aside, and is never cut: a hostlist is there to be pasted
 _JOBS_NAMED = 3
 _LABEL_WIDTH = 8
 
@@ -30,13 +28,15 @@ def render(holdings: Holdings, selected: Collection[str] | None, checked: Report
         by_entry[node.entry].append(node)
     sections = [
         [_heading(holdings.observed, selected)],
-        _table(("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS"), _node_rows(holdings, nodes)),
+        tables.as_lines(("HELD BY", "ZONE", "STATE", "COUNT", "NODES", "JOBS"), _node_rows(holdings, nodes)),
         *(
             _entry_lines(entry, by_entry[entry], holdings.observed.now)
             for entry in holdings.entries
             if by_entry[entry] or selected is None
         ),
-        _table(("PARTITION", "NODES", "LENT", "GPUS LENT", "HEALTHY IN BATCH", "FLOOR"), _partitions(holdings, nodes)),
+        tables.as_lines(
+            ("PARTITION", "NODES", "LENT", "GPUS LENT", "HEALTHY IN BATCH", "FLOOR"), _partitions(holdings, nodes)
+        ),
         _verdict(checked) if checked else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -157,9 +157,3 @@ def _verdict(report: Report) -> list[str]:
         f"The site has {count(len(report.errors), 'problem')} for a person:",
         *(f"- {printable(str(each))} [{each.code}]" for each in report.errors),
     ]
-
-
-def _table(header: Row, rows: Iterable[Row]) -> list[str]:
-    cells = [list(map(printable, row)) for row in (header, *rows)]
-    widths = [max(len(cell) for cell in column if len(cell) <= _WIDEST) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -40,6 +40,7 @@ def added_by_review(
     """Return findings for what the preview did not check."""
     return [
         *_retained_pools(found),
+        *_lost_history(found),
         *_unchecked_removals(found, nodes),
         *_unchecked_evictions(found, nodes, reported),
         *_unchecked_takeover(found, fleet_summary),
@@ -61,6 +62,17 @@ def _retained_pools(found: list[Transition]) -> list[Finding]:
         for claim in deleted
         if isinstance(claim, PoolClaim) and claim.retained and claim.members
     ]
+
+
+def _lost_history(found: list[Transition]) -> list[Finding]:
+    """Return a note if a cluster that has a history is deleted. The preview of a rebuild says so itself."""
+    clusters = (claim for claim in deleted_claims(found) if isinstance(claim, ClusterClaim))
+    if not any(
+        claim.has_had_a_record and claim.spec.reset_on_delete and claim.origin != "referenced" for claim in clusters
+    ):
+        return []
+    text = "The history of loans goes with the cluster. To keep it, first run `pulumi-spur history --format csv`."
+    return [Finding("note", "history-lost", text)]
 
 
 def _unchecked_removals(found: list[Transition], nodes: tuple[Node, ...]) -> list[Finding]:

@@ -109,7 +109,8 @@ def _check_rebuild(claim: ClusterClaim, running: ClusterClaim, why: str, observe
         report.error(f"{why}, which takes a rebuild. But it {blocker.cause}.", blocker.fix, code=blocker.code)
     else:
         unchecked = "" if observed.seen else " Whether other stacks have pools there could not be checked."
-        summary = f"{why}, so it is rebuilt. All that runs on {everything} is lost.{unchecked}"
+        history = ", and so is the history of loans" if running.has_had_a_record else ""
+        summary = f"{why}, so it is rebuilt. All that runs on {everything} is lost{history}.{unchecked}"
         report.warn(summary, code="rebuild", nodes=observed.fleet.enrolled)
 
 

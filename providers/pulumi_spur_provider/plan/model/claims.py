@@ -235,7 +235,9 @@ class Claim(Document):
     def details(self, update: str = "") -> HolderDetails:
         """Return what other resources need to know of it, for the owner record. `update` is this run's id."""
         by_reason = defaultdict(set)
+        by_cause: dict[str, dict[str, set[str]]] = {}
         for name, member in self.releasing.items():
+            by_cause.setdefault(member.cause, {}).setdefault(member.dropped_for, set()).add(name)
             if member.dropped_for in OF_UPKEEP:
                 by_reason[member.dropped_for].add(name)
         return HolderDetails(
@@ -247,6 +249,7 @@ class Claim(Document):
             late=self.late,
             releasing=frozenset(self.releasing),
             dropped_for={reason: frozenset(names) for reason, names in by_reason.items()},
+            why_releasing=by_cause,
             grew_for=self.grew_for,
         )
 

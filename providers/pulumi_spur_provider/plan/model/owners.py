@@ -54,6 +54,7 @@ class HolderDetails(SharedPart):
     update: str = ""  # the id of the last update to apply it. An earlier one that is still running stops
     since: dict[int, Names] = {}  # its nodes, by the Unix time at which it got them, where that is known
     dropped_for: dict[str, Names] = {}  # those of `releasing` that `autoscale` or `repair` dropped, by the reason
+    why_releasing: dict[str, dict[str, Names]] = {}  # all of `releasing` by cause and reason, for the history
     timers: dict[str, int] = {}  # what each round has found, such as "unhealthy gpu01", to the Unix time of the first
     grew_for: str = ""  # the pods for which `autoscale` last added nodes, in words
 

@@ -102,9 +102,9 @@ def in_words(when: int, zone_name: str = "UTC") -> str:
     return datetime.fromtimestamp(when, ZoneInfo(zone_name)).strftime("%a %Y-%m-%d %H:%M %Z")
 
 
-def in_iso(when: int) -> str:
-    """Return a Unix time in ISO 8601, in UTC."""
-    return datetime.fromtimestamp(when, timezone.utc).isoformat()
+def in_iso(when: int, zone_name: str = "UTC") -> str:
+    """Return a Unix time in ISO 8601, with the UTC offset of this time zone."""
+    return datetime.fromtimestamp(when, ZoneInfo(zone_name)).isoformat()
 
 
 def span_in_words(seconds: float) -> str:
@@ -112,3 +112,14 @@ def span_in_words(seconds: float) -> str:
     units = (("day", DAY), ("hour", HOUR), ("minute", MINUTE))
     unit, length = next(((unit, length) for unit, length in units if seconds >= length), ("second", 1))
     return count(max(int(seconds // length), 0), unit)
+
+
+def month_number(when: int) -> int:
+    """Return the month of a Unix time in UTC, counted from January of the year 0."""
+    date = datetime.fromtimestamp(when, timezone.utc)
+    return date.year * 12 + date.month - 1
+
+
+def start_of_month(number: int) -> int:
+    """Return the Unix time at which the month with this number begins in UTC."""
+    return int(datetime(number // 12, number % 12 + 1, 1, tzinfo=timezone.utc).timestamp())

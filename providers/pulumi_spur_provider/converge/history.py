@@ -1,0 +1,64 @@
+"""Keeping the history while a claim is applied. A history that cannot be kept only warns, and stops no loan."""
+
+import secrets
+from collections.abc import Callable
+from functools import partial
+
+from ..errors import KubernetesError, SpurError
+from ..kubernetes import history, record
+from ..kubernetes.api import FORBIDDEN, Api, Json
+from ..plan.model.claims import Claim
+from ..plan.model.history import MOST_RECENT_BYTES, Recent
+from ..plan.model.owners import OwnerRecord
+from ..plan.ownership import changing_hands
+
+_BYTES_TO_MOVE_AT_ONCE = MOST_RECENT_BYTES // 4  # a long removal does not wait for its end to move entries out
+
+
+class HistoryKeeper:
+    """Writes one task's changes of the owner record, each with its entries for the history."""
+
+    def __init__(self, now: Callable[[], int], warn: Callable[[str], None]) -> None:
+        self._now, self._warn = now, warn
+        self._bytes_to_move = 0
+        self._has_warned = False
+
+    def edit_record(self, api: Api, claim: Claim, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
+        """Change the owner record by compare-and-swap, and note in the same write which nodes change hands."""
+        record.update(api, edit, partial(self._recent_after, claim))
+        if self._bytes_to_move > _BYTES_TO_MOVE_AT_ONCE:
+            self.move_out(api)
+
+    def move_out(self, api: Api) -> None:
+        """Move the recent entries to their months, if this task has written or seen any."""
+        if not self._bytes_to_move or self._has_warned:
+            return
+        self._bytes_to_move = 0
+        try:
+            history.move_out(api)
+        except SpurError as error:
+            is_forbidden = isinstance(error, KubernetesError) and error.status == FORBIDDEN
+            why = f"the kubeconfig may not {history.RIGHTS}" if is_forbidden else str(error).rstrip(".")
+            self._warn_once(f"could not store the history: {why}. The newest entries wait in the owner record.")
+
+    def _recent_after(
+        self, claim: Claim, config_map: Json | None, before: OwnerRecord, after: OwnerRecord
+    ) -> dict[str, str]:
+        """Return the key with the recent entries, as it is to be after this change of the record."""
+        try:
+            recent = history.recent_in(config_map)
+        except SpurError as error:
+            self._warn_once(f"adds nothing to the history, as {error}")
+            return {}
+        entries = changing_hands.entries(before, after, claim, self._now, partial(secrets.token_hex, 8))
+        if recent is None:  # loans that ended before now are in no history
+            recent = Recent(complete_since=self._now() if before.holders else 0)
+        recent = recent.with_entries(entries)
+        text = recent.dump_shortest()
+        self._bytes_to_move = len(text) if recent.entries else 0
+        return {history.RECENT_KEY: text}
+
+    def _warn_once(self, text: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._warn(text)

@@ -1,0 +1,170 @@
+"""`pulumi-spur history` and `pulumi-spur usage`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.syntax import times, values
+from pulumi_spur_provider.plan.syntax.diagnostics import hosts
+
+from .._review.text import printable
+from . import tables
+from .site import F, opened, site_options
+
+if TYPE_CHECKING:
+    from pulumi_spur_provider.plan.model.fleet import Machine
+    from pulumi_spur_provider.plan.model.history import History
+    from pulumi_spur_provider.plan.status.accounts import Loan, Span
+
+
+def _shared_options(command: F) -> F:
+    for option in (
+        click.option("--format", "form", type=click.Choice(["text", "json", "csv"]), default="text", show_default=True),
+        click.option(
+            "--timezone",
+            "zone",
+            metavar="NAME",
+            type=times.zone,
+            default="UTC",
+            show_default=True,
+            help="Of all dates.",
+        ),
+        click.option("--until", metavar="DATE", help="End just before this. The default is now."),
+        click.option("--since", metavar="DATE", help='Begin at this, as in 2027-03-01, March or "last Tuesday".'),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.option(
+    "--nodes", metavar="HOSTLIST", multiple=True, help="Show only these nodes, and who had them at the start."
+)
+@_shared_options
+@site_options
+def history(nodes: tuple[str, ...], since: str | None, until: str | None, zone: str, form: str, **site: Any) -> None:
+    """Show when nodes changed hands, from whom to whom, and why."""
+    from . import history_output
+
+    names = frozenset(_checked("--nodes", lambda: values.names_in_order(list(nodes)))) if nodes else None
+    books = _open_books(since, until, zone, **site)
+    if names and (strangers := names.difference(books.machines, (loan.node for loan in books.loans))):
+        _warn(f"neither Spur nor the history knows {hosts(strangers)}.")
+    entries = history_output.select(books.history, names, books.span)
+    if form == "text":
+        held = [loan for loan in books.loans if names and loan.node in names]
+        click.echo(history_output.text(entries, held, books.span, zone))
+    else:
+        _print(form, history_output.COLUMNS, history_output.rows(entries, zone))
+
+
+@click.command()
+@click.option("--by", type=click.Choice(["stack", "pool"]), default="pool", show_default=True)
+@click.option(
+    "--picture",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also draw who held how many nodes over time, as SVG.",
+)
+@_shared_options
+@site_options
+def usage(
+    by: str, picture: Path | None, since: str | None, until: str | None, zone: str, form: str, **site: Any
+) -> None:
+    """Show how many node-hours and GPU-hours each stack or pool has borrowed."""
+    from pulumi_spur_provider.plan.status import accounts
+
+    from . import usage_output, usage_picture
+
+    if picture and picture.suffix.lower() not in ("", ".svg"):
+        raise click.BadParameter("the picture is an SVG, so its name must end in .svg.", param_hint="--picture")
+    books = _open_books(since, until, zone, **site)
+    span = books.span._replace(end=min(books.span.end, books.now))
+    loans = accounts.by_account(books.loans, span, by_pool=by == "pool")
+    if unknown := {loan.node for each in loans.values() for loan in each if loan.gpus is None}:
+        _warn(f"the GPUs of {hosts(unknown)} are not counted, as neither Spur nor the history has their number.")
+    totals = [accounts.usage(account, each) for account, each in loans.items()]
+    if picture:
+        try:
+            picture.write_text(usage_picture.render(loans, span, zone, by_pool=by == "pool"), encoding="utf-8")
+        except OSError as error:
+            raise click.FileError(str(picture), error.strerror) from None
+    if form == "text":
+        click.echo(usage_output.text(totals, span, zone, by_pool=by == "pool"))
+    else:
+        _print(form, usage_output.COLUMNS, usage_output.rows(totals, span, zone))
+
+
+@dataclass(frozen=True)
+class _Books:
+    """The site's history, and the span that the command asks about."""
+
+    history: "History"
+    machines: Mapping[str, "Machine"]
+    loans: list["Loan"]
+    span: "Span"
+    now: int
+
+
+def _open_books(since: str | None, until: str | None, zone: str, kubeconfig: str | None, **connection: Any) -> _Books:
+    """Read the history from the site, and warn if it does not cover the span."""
+    from pulumi_spur_provider.plan.model.history import oldest_kept
+    from pulumi_spur_provider.plan.status import accounts
+    from pulumi_spur_provider.run.sources import Live
+
+    with opened(**connection, live=True) as source:
+        assert isinstance(source, Live)
+        now = source.now
+        start, end = _read_dates(since, until, now, zone)
+        if not source.fleet.cluster.running:
+            raise SpurError("no cluster is running. The history is kept in the cluster, and goes with it.")
+        found, machines = source.history(kubeconfig), source.fleet.machines
+    loans = list(accounts.loans(found, machines, now))
+    if start is None:
+        start = min([now, *(loan.span.start for loan in loans), *(entry.time for entry in found.entries[:1])])
+    known_since = accounts.known_since(found, loans, now)
+    if known_since and start < known_since:
+        _warn(f"the history goes back to {times.in_words(known_since, zone)}. Loans that ended earlier are missing.")
+    start = max(start, oldest_kept(now))
+    return _Books(found, machines, loans, accounts.Span(start, max(start, end)), now)
+
+
+def _read_dates(since: str | None, until: str | None, now: int, zone: str) -> tuple[int | None, int]:
+    """Return the Unix times of --since, if it is given, and of --until."""
+
+    def read(option: str, typed: str) -> int:
+        from . import dates  # slow to import
+
+        return int(_checked(option, lambda: dates.read(typed, now, zone)))
+
+    start = None if since is None else read("--since", since)
+    end = now + 1 if until is None else read("--until", until)
+    if start is not None and start >= end:
+        then = "now" if until is None else "--until"
+        raise click.UsageError(
+            f"--since ({times.in_words(start, zone)}) is not before {then} ({times.in_words(end, zone)}). "
+            "A day or a month stands for its start. With no year, it is the last one that has begun."
+        )
+    return start, end
+
+
+def _checked(option: str, read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except ValueError as error:
+        raise click.BadParameter(printable(str(error)), param_hint=option) from None
+
+
+def _print(form: str, columns: tuple[str, ...], rows: list[dict[str, tables.Value]]) -> None:
+    if form == "json":
+        click.echo(tables.as_json(rows))
+    else:
+        click.echo(tables.as_csv(columns, rows), nl=False)
+
+
+def _warn(text: str) -> None:
+    click.echo(printable(f"Warning: {text}"), err=True)
