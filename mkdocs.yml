@@ -16,6 +16,7 @@ nav:
   - batch.md
   - reconcile.md
   - fleet.md
+  - accounts.md
   - evictions.md
   - placement.md
   - review.md

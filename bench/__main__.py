@@ -3,7 +3,19 @@
 import signal
 import sys
 
-from . import calls, drains, engine, hostlists, idle_rounds, large_programs, planning, sandbox_start, scale_ins, traffic
+from . import (
+    accounts,
+    calls,
+    drains,
+    engine,
+    hostlists,
+    idle_rounds,
+    large_programs,
+    planning,
+    sandbox_start,
+    scale_ins,
+    traffic,
+)
 from .replays import batch, faults, serving
 
 BENCHMARKS = {
@@ -24,6 +36,7 @@ BENCHMARKS = {
     "serving": serving.demand,
     "batch": batch.waiting,
     "faults": faults.repair,
+    "accounts": accounts.answering,
     "idle-round": idle_rounds.idle_round,
 }
 

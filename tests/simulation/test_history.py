@@ -1,4 +1,7 @@
-"""An update that is killed at any step leaves the history exact. `make simulate` tries every call, and each fault."""
+"""An update that is killed at any step leaves the history exact.
+
+`make test` kills it after every third write. `make simulate` tries every call, and each kind of fault.
+"""
 
 import os
 from contextlib import suppress
@@ -21,7 +24,7 @@ def test_a_swap_that_is_killed_at_each_step_has_its_two_entries(stepped, api_ser
     with faults.installed(api):
         stack.up(preview=False)
         known = len(history.read(api).entries)
-        for skip in count():
+        for skip in count(step=1 if AT_LENGTH else 3):
             stack.pools["p"] = {"nodes": new}
             faults.arm(kind, skip, writes_only=not AT_LENGTH)
             with suppress(Crash, ApplyFailed, PlanRefused):

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from pulumi_spur_provider.plan.syntax.hostlist import fold
+from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
 from support import kube, reconcile
 
 MONDAY = datetime(2027, 3, 22, tzinfo=ZoneInfo("Europe/Berlin"))  # the clocks go forward on its Sunday
@@ -54,24 +54,44 @@ def lent(site):
     return {pool: {name for name in workers if pools[name] == pool} for pool in ("training", "day")}
 
 
-def check_the_accounts(project, node_hours, loans):
-    """The controller's clock runs on while an update does, so each loan may be out by a minute."""
+class Timesheet:
+    """How long each pool had nodes, from Spur's AddNodes to the wipe, by the controller's clock."""
 
-    def rows(*command):
-        return json.loads(subprocess.check_output(["pulumi-spur", *command, "--format=json"], env=project.environment))
+    def __init__(self, site):
+        self.site, self.enrolled_at, self.ended, self.loans = site, {}, Counter(), 0
+        site.intercept = self.watch
 
-    lends = Counter(row["pool"] for row in rows("history") if row["action"] == "lend" and row["pool"])
-    used = {row["pool"]: row for row in rows("usage") if row["pool"]}
-    assert (lends.total(), used.keys()) == (loans, node_hours.keys())
-    for pool, hours in node_hours.items():
-        print(f"{pool}: {used[pool]['node_hours']} node-hours in {lends[pool]} loans, and {hours:.3f} by the test")
-        assert used[pool]["node_hours"] == pytest.approx(hours, abs=lends[pool] / 60)
-        assert used[pool]["gpu_hours"] == pytest.approx(8 * used[pool]["node_hours"], abs=0.01)
+    def watch(self, method, request, proceed):
+        if method == "ClusterAddNodes" and request.nodes:
+            self.enrolled_at |= dict.fromkeys(expand(request.nodes), self.site._clock.date())
+        return proceed()
+
+    def wiped(self, name):
+        pool = kube.labels(self.site, name)["pulumi-spur/pool"]
+        self.ended[pool] += self.site._clock.date() - self.enrolled_at.pop(name)
+        self.loans += 1
+
+    def check(self, project):
+        def rows(command):
+            printed = subprocess.check_output(["pulumi-spur", command, "--format=json"], env=project.environment)
+            return [row for row in json.loads(printed) if row["pool"]]
+
+        actions = Counter(row["action"] for row in rows("history"))
+        assert actions == {"lend": self.loans + len(self.enrolled_at), "return": self.loans}
+        used = {row["pool"]: row for row in rows("usage")}
+        assert used.keys() == self.ended.keys()
+        for pool, row in used.items():
+            until = datetime.fromisoformat(row["until"]).timestamp()
+            seconds = self.ended[pool] + sum(until - self.enrolled_at[name] for name in lent(self.site)[pool])
+            print(f"{pool}: {row['node_hours'] * 3600:,.0f} node-seconds by `usage`, and {seconds:,.0f} by the test")
+            assert row["node_hours"] * 3600 == pytest.approx(seconds, abs=60)
+            assert row["gpu_hours"] == pytest.approx(8 * row["node_hours"], abs=0.01)
 
 
 def test_a_week_with_nobody_awake(running, engine):
     site, dice, wipes, now = running(FLEET), random.Random(13), [], MONDAY
-    site.on_wipe = lambda name: wipes.append((name, now))
+    timesheet = Timesheet(site)
+    site.on_wipe = lambda name: (wipes.append((name, now)), timesheet.wiped(name))
     site.set_time(now)
 
     def submit_jobs():
@@ -89,12 +109,8 @@ def test_a_week_with_nobody_awake(running, engine):
     held = lent(site)
     assert sorted(len(held["training"].intersection(names)) for names in RACKS.values()) == [0] * 6 + [8, 8]
 
-    updates, node_hours, last = 1, Counter(), MONDAY
+    updates = 1
     for now in moments():
-        node_hours.update(
-            {pool: len(names) * (now.timestamp() - last.timestamp()) / 3600 for pool, names in held.items()}
-        )
-        last = now
         site.set_time(now)
         submit_jobs()
         wipes.clear()
@@ -115,7 +131,7 @@ def test_a_week_with_nobody_awake(running, engine):
             assert "[batch-floor]" in team.fails("up")
             assert lent(site) == held
 
-    check_the_accounts(platform, node_hours, loans=16 + 6 * 8)
+    timesheet.check(platform)
     assert reconcile.updates(platform) == ["succeeded"] * updates
     assert updates == 1 + 5 * 2 + 1 + 1
     states = [job.state for job in site.operator.jobs().values()]
