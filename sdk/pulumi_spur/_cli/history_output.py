@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, NOBODY, WRITTEN_OFF, pool_holder
 from pulumi_spur_provider.plan.model.history import Entry, History, Party
@@ -41,15 +42,21 @@ def text(entries: list[Entry], loans: list[Loan], span: Span, zone: str) -> str:
         between = f"{times.in_words(span.start, zone)} to {times.in_words(span.end, zone)}"
         return "\n".join([*held, f"Nothing changed hands from {between}."])
     header = ("TIME", "NODES", "ACTION", "FROM", "TO", "WHY")
-    table = tables.as_lines(header, (_row(entry, zone) for entry in entries))
+    table = tables.as_lines(header, _table_rows(entries, zone))
     return "\n".join([*held, "", *table] if held else table)
 
 
-def _row(entry: Entry, zone: str) -> tables.Row:
+def _table_rows(entries: list[Entry], zone: str) -> Iterator[tables.Row]:
+    """Yield a row for each entry. Neighbours that would differ only in their nodes share one."""
+    for (time, *facts), alike in groupby(entries, lambda entry: _cells(entry, zone)):
+        yield time, fold(name for entry in alike for name in entry.nodes), *facts
+
+
+def _cells(entry: Entry, zone: str) -> tables.Row:
     why = f"{entry.why} ({entry.cause})"
     if entry.taker and entry.taker.reason and not entry.taker.has_written_off:
         why += f", for {quote(entry.taker.reason)}"
-    return times.in_words(entry.time, zone), fold(entry.nodes), entry.action, *_ends(entry), why
+    return times.in_words(entry.time, zone), entry.action, *_ends(entry), why
 
 
 def _held_at_start(loans: list[Loan], start: int, zone: str) -> Iterator[str]:
