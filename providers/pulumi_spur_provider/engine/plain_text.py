@@ -10,7 +10,9 @@ def plain(text: str) -> str:
 
     Job names and drain reasons come from other users, and could steer a terminal or reorder a line.
     """
-    return "".join(letter if _is_harmless(letter) else "?" for letter in text).replace(_COLOUR_CODE, "<{?")
+    if not text.isprintable():
+        text = "".join(letter if _is_harmless(letter) else "?" for letter in text)
+    return text.replace(_COLOUR_CODE, "<{?")
 
 
 def _is_harmless(letter: str) -> bool:

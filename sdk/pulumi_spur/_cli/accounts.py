@@ -1,5 +1,6 @@
 """`pulumi-spur history` and `pulumi-spur usage`."""
 
+import gc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,6 +117,8 @@ def _open_books(since: str | None, until: str | None, zone: str, kubeconfig: str
     from pulumi_spur_provider.plan.status import accounts
     from pulumi_spur_provider.run.sources import Live
 
+    gc.disable()  # a long history is many objects that all stay until the command ends
+    click.get_current_context().call_on_close(gc.enable)
     with opened(**connection, live=True) as source:
         assert isinstance(source, Live)
         now = source.now

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from itertools import groupby
 
 from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, NOBODY, WRITTEN_OFF, pool_holder
@@ -48,8 +49,9 @@ def text(entries: list[Entry], loans: list[Loan], span: Span, zone: str) -> str:
 
 def _table_rows(entries: list[Entry], zone: str) -> Iterator[tables.Row]:
     """Yield a row for each entry. Neighbours that would differ only in their nodes share one."""
+    folded = cache(fold)  # the same nodes come again and again
     for (time, *facts), alike in groupby(entries, lambda entry: _cells(entry, zone)):
-        yield time, fold(name for entry in alike for name in entry.nodes), *facts
+        yield time, folded(frozenset(name for entry in alike for name in entry.nodes)), *facts
 
 
 def _cells(entry: Entry, zone: str) -> tables.Row:
