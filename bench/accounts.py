@@ -55,7 +55,7 @@ def fill(api: Api, now: int) -> int:
     for first in range(0, len(entries), 1000):
         recent = history.recent_in(api.get(record.PATH))
         assert recent
-        text = recent.with_entries(entries[first : first + 1000]).dump_shortest()
+        text = recent.with_entries(entries[first : first + 1000], room=900_000).dump_shortest()
         api.patch(record.PATH, {"data": {history.RECENT_KEY: text}})
         history.move_out(api)
     return len(entries)

@@ -4,12 +4,14 @@ import json
 from datetime import datetime
 from xml.etree import ElementTree
 
+import grpc
 import pytest
 from click.testing import CliRunner
 
 from pulumi_spur._cli import dates, main, tables
 from pulumi_spur_provider.kubernetes import history, record
 from pulumi_spur_provider.plan.syntax import times
+from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube, roles
 from support.stack import Stack
 
@@ -65,7 +67,7 @@ def test_two_stacks_are_told_what_they_borrowed_in_march_and_who_had_a_node(step
     assert {"team: serving", "720.0 node-hours", "Mon 03-08"} <= set(labels)
     assert history.recent_in(site.kubernetes.api.get(record.PATH)).entries == ()
 
-    assert run(site, "usage", "--since=April", "--until=March").exit_code == 2
+    assert run(site, "usage", "--since=March", "--until=March").exit_code == 2
     assert "history of its loans goes with it" in platform.destroy().text
     assert "no cluster is running" in run(site, "history").stderr
 
@@ -96,6 +98,10 @@ def test_a_role_that_may_not_keep_the_history_warns_and_loses_nothing_yet(steppe
             for each in ("2027-03-01T08:00Z", "2027-03-01 09:00", "Mon 2027-03-01 09:00 CET")
         ],
         *[(each, "2027-04-07T15:30+02:00") for each in ("7d", "7 days", "a week ago", "168h")],
+        ("-7d", "2027-04-07T15:30+02:00"),
+        ("1y", "2026-04-14T15:30+02:00"),
+        ("2027-03-01Z", "2027-03-01T00:00Z"),
+        ("2027-03-01 10:00 +02:00", "2027-03-01T08:00Z"),
         ("May", "2026-05-01T00:00+02:00"),
         ("2027", "2027-01-01T00:00+01:00"),
         ("today", "2027-04-14T00:00+02:00"),
@@ -113,13 +119,36 @@ def test_dates_as_people_type_them(typed, meant):
     ("typed", "problem"),
     [
         ("03/04/2027", "could be 2027-03-04 or 2027-04-03"),
-        ("12", "could be"),
+        *[(each, "is a number") for each in ("12", "30", "90")],
+        ("3m", "minutes or months"),
+        ("27-03-01", "four digits"),
+        ("2027-03-01 08:00 IST", "by its letters"),
         *[(each, "is not a date") for each in ("", "soon", "2027-02-30", "2027-13-01", "0001-01-01")],
     ],
 )
 def test_a_date_that_is_wrong_or_ambiguous_is_refused(typed, problem):
     with pytest.raises(ValueError, match=problem):
         dates.read(typed, NOW, "UTC")
+
+
+def test_an_end_with_no_year_comes_after_the_start():
+    april = dates.read("April", NOW, "UTC")
+    assert times.in_iso(dates.read("May", NOW, "UTC", after=april)) == "2027-05-01T00:00:00+00:00"
+
+
+def test_the_write_after_a_wipe_does_not_need_the_controllers_time(stepped):
+    site = stepped(FLEET)
+    stack = Stack(site, {"nodes": "s[1-2]"}, {"p": {"nodes": "gpu1"}})
+    stack.up(preview=False)
+
+    def refuse(method, request, proceed):
+        if method == "Ping" and site.nodes["gpu1"].wipes:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "no leader")
+        return proceed()
+
+    site.intercept, stack.pools["p"]["size"] = refuse, 0
+    stack.up(preview=False)
+    assert history.read(site.kubernetes.api).entries[-1].action == "return"
 
 
 def test_on_the_31st_a_shorter_month_is_still_itself():

@@ -1,6 +1,7 @@
 """Which entries a write of the owner record makes, and the loans and hours that follow from them."""
 
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -32,19 +33,52 @@ class Books:
         holder = Holder(kind=kind, name=token, resource=token, stack="s", nodes=nodes, labelled=labelled)
         return self.record.with_holder(token, holder, HolderDetails(**details)).dated(token, self.record, self.now)
 
-    def write(self, after, members=()):
-        claim = PoolClaim.model_construct(
-            spec=PoolSpec.model_construct(), members=dict.fromkeys(members, Member(machine=MACHINE))
-        )
-        new = changing_hands.entries(self.record, after, claim, self.now, lambda: str(next(self.ids)))
+    def write(self, after, members=(), enrolled=("w1",), **member):
+        members = dict.fromkeys(members, Member(**{"machine": MACHINE} | member))
+        claim = PoolClaim.model_construct(spec=PoolSpec.model_construct(), members=members)
+        write = changing_hands.Write(self.record, after, claim, enrolled)
+        new = changing_hands.entries(write, self.now(), lambda: str(next(self.ids)))
         self.record, self.entries, self.hour = after, self.entries + new, self.hour + 1
         return [(entry.action, entry.cause, entry.why) for entry in new]
 
-    def hours(self, complete_since=0, machines=None):
-        loans = accounts.loans(History(self.entries, self.record, complete_since), machines or {}, self.now())
-        found = accounts.by_account(loans, accounts.Span(0, self.now()), by_pool=True)
+    def loans(self, complete_since=0, enrolled=("w1",)):
+        fleet = SimpleNamespace(machines={"w1": MACHINE}, enrolled=enrolled)
+        return accounts.loans(History(self.entries, self.record, complete_since), fleet, self.now())
+
+    def hours(self, *arguments, **named):
+        found = accounts.by_account(self.loans(*arguments, **named), accounts.Span(0, self.now()), by_pool=True)
         totals = (accounts.usage(*each) for each in found.items())
         return {each.account.pool: (each.node_hours, each.gpu_hours) for each in totals}
+
+
+def test_a_rename_and_a_lost_gpu_do_not_change_what_was_borrowed_before():
+    books = Books()
+    assert books.write(books.holding("p", "w1"), ["w1"], enrolled=())[0][0] == "lend"
+    renamed = books.record.edited(holders={"p": books.record.holders["p"].model_copy(update={"name": "q"})})
+    assert books.write(renamed, ["w1"], machine=Machine(gpus={"mi300x": 4})) == [("move", "edit", "renamed")]
+    assert books.hours() == {"p": (1, 8), "q": (1, 4)}
+
+
+@pytest.mark.parametrize(
+    ("then", "hours"),
+    [("stays", {"p": 5}), ("leaves", {}), ("is recorded again", {"p": 6}), ("0.2 takes it", {"p": 3, "old": 2})],
+)
+def test_a_loan_that_no_entry_ends_is_marked_and_counts_while_the_node_stayed(then, hours):
+    books = Books()
+    books.write(books.holding("p", "w1"), ["w1"], enrolled=())
+    books.hour = 3
+    books.record, books.hour = books.holding("old", "w1") if then == "0.2 takes it" else OwnerRecord(), 5
+    if then == "is recorded again":
+        assert books.write(books.holding("p", "w1"), ["w1"])[0][0] == "adopt"
+    enrolled = () if then == "leaves" else ("w1",)
+    assert {pool: each[0] for pool, each in books.hours(enrolled=enrolled).items()} == hours
+    assert books.loans(enrolled=enrolled)[0].lacks_its_end
+
+
+def test_a_node_moves_from_and_to_a_cluster_that_has_no_entry():
+    books = Books()
+    assert books.write(books.holding("p", labelled="w1"), ["w1"], borrowed=True)[0][0] == "move"
+    assert books.write(books.holding("p")) == [("move", "edit", "left the pool")]
 
 
 def test_a_worker_of_the_scope_counts_for_the_pool_that_labels_it_and_never_twice():
@@ -63,7 +97,7 @@ def test_a_node_that_is_written_off_counts_no_longer():
     assert books.write(books.record.with_details(write_offs={"w1": WriteOff()}))[0][0] == "write off"
     books.hour += 100
     assert books.hours() == {"p": (2, 16)}
-    assert books.write(books.record.without_node("p", "w1")) == [("return", "edit", "written off")]
+    assert books.write(books.record.without_node("p", "w1"), enrolled=()) == [("return", "edit", "written off")]
     assert books.hours() == {"p": (2, 16)}
 
 
@@ -83,8 +117,8 @@ def test_a_loan_from_before_the_history_begins_at_the_records_since(has_ended, h
     if not has_since:
         books.record = books.record.with_details(holders={})
     if has_ended:
-        books.write(books.record.without_node("p", "w1"))
-    assert books.hours(START + 6 * times.HOUR, {"w1": MACHINE}) == {"p": (hours, 8 * hours)}
+        books.write(books.record.without_node("p", "w1"), enrolled=())
+    assert books.hours(START + 6 * times.HOUR) == {"p": (hours, 8 * hours)}
 
 
 def entry(number, when):
@@ -102,7 +136,8 @@ def test_a_month_keeps_each_entry_once_and_gives_way_after_13_months():
 
 def test_entries_that_cannot_be_moved_out_stay_few_and_the_history_says_what_it_lacks():
     recent = Recent(entries=tuple(entry(number, START + number) for number in range(1000)))
-    recent = recent.with_entries([entry(1000, START + 1000)])
+    recent = recent.with_entries([entry(1000, START + 1000)], room=10**6)
+    assert len(recent.with_entries([entry(1001, START + 1001)], room=2000).dump_shortest()) <= 2000
     assert history.MOST_RECENT_BYTES - 1000 < len(recent.dump_shortest()) < history.MOST_RECENT_BYTES + 1000
     assert (recent.entries[-1].id, recent.complete_since) == ("1000", recent.entries[0].time)
     assert accounts.known_since(History([], OwnerRecord(), recent.complete_since), [], START) == recent.complete_since

@@ -20,8 +20,8 @@ def removals(site):
     return [(request.nodes, request.force) for method, request in site.calls if method == "ClusterRemoveNodes"]
 
 
-def test_the_real_node_is_labelled_guarded_drained_and_deleted(plain):
-    site = plain(FLEET)
+def test_the_real_node_is_labelled_guarded_drained_and_deleted(stepped):
+    site = stepped(FLEET)
     stack = Stack(site, NAMED, {"p": {"nodes": "w[1-2]", "taints": "gpu:NoSchedule"}})
     stack.up(preview=False)
     node = "w2.site.example"

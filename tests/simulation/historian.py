@@ -23,7 +23,7 @@ class Historian:
         }
         for name in holders.keys() | self.holders.keys():
             old, new = self.holders.get(name), holders.get(name)
-            if (old and old[0]) != (new and new[0]):
+            if old != new:
                 self.expected.append((name, old and old[1:], new and new[1:]))
         self.holders = holders
 

@@ -198,7 +198,7 @@ class Departure:
             nodes.delete_after_reset(task.api, self._cordoned_node)
         else:
             self.uncordon()
-        task.edit_record(lambda record: record.without_node(task.token, self.name))
+        task.record_departure(self.name)
 
     def call_off(self) -> bool:
         """End the departure with the node still a member: lift our cordon, and withdraw the announcement.

@@ -1,8 +1,9 @@
 """Keeping the history while a claim is applied. A history that cannot be kept only warns, and stops no loan."""
 
 import secrets
+import time
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from ..errors import KubernetesError, SpurError
 from ..kubernetes import history, record
@@ -19,7 +20,9 @@ class HistoryKeeper:
     """Writes one task's changes of the owner record, each with its entries for the history."""
 
     def __init__(self, now: Callable[[], int], warn: Callable[[str], None]) -> None:
-        self._now, self._warn = now, warn
+        self._ask_the_time, self._warn = now, warn
+        self.enrolled = frozenset[str]()
+        """The nodes that the task last knew to be in the cluster."""
         self._bytes_to_move = 0
         self._has_warned = False
 
@@ -50,13 +53,21 @@ class HistoryKeeper:
         except SpurError as error:
             self._warn_once(f"adds nothing to the history, as {error}")
             return {}
-        entries = changing_hands.entries(before, after, claim, self._now, partial(secrets.token_hex, 8))
+        now = int(time.time() + self._clock_offset)
+        write = changing_hands.Write(before, after, claim, self.enrolled)
         if recent is None:  # loans that ended before now are in no history
-            recent = Recent(complete_since=self._now() if before.holders else 0)
-        recent = recent.with_entries(entries)
+            recent = Recent(complete_since=now if before.holders else 0)
+        recent = recent.with_entries(
+            changing_hands.entries(write, now, partial(secrets.token_hex, 8)), history.room_in(config_map)
+        )
         text = recent.dump_shortest()
         self._bytes_to_move = len(text) if recent.entries else 0
         return {history.RECENT_KEY: text}
+
+    @cached_property
+    def _clock_offset(self) -> float:
+        """The controller's time less ours. It is asked once, so that the write after a wipe needs no controller."""
+        return self._ask_the_time() + 0.5 - time.time()  # it gives whole seconds
 
     def _warn_once(self, text: str) -> None:
         if not self._has_warned:

@@ -126,7 +126,7 @@ class Task(Generic[C]):
         # The record's names come first: they may have changed since a claim that is being deleted was planned.
         node_names = reader.objects.node_names or claim.node_names
         self.session.update.note_first_look(reader.objects.record)
-        self.nodes_last_seen = reader.objects.nodes
+        self.nodes_last_seen, self._history.enrolled = reader.objects.nodes, fleet.enrolled
         return replace(
             observed,
             kubernetes=reader.objects,
@@ -184,6 +184,11 @@ class Task(Generic[C]):
         """Change the owner record by compare-and-swap, so `edit` may be called again. Without access, do nothing."""
         if self.api:
             self._history.edit_record(self.api, self.claim, edit)
+
+    def record_departure(self, name: str) -> None:
+        """Take a node that has left the cluster out of the owner record."""
+        self._history.enrolled -= {name}
+        self.edit_record(lambda record: record.without_node(self.token, name))
 
     def store_history(self) -> None:
         """Move the history's recent entries out of the owner record. A failure only warns."""

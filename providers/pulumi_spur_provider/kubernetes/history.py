@@ -20,6 +20,7 @@ RECENT_KEY = "history.json"
 MONTH_KEY = "history.json.gz"
 # The names are fixed and are used in turn, so that a role can name them and needs no right to list or delete.
 MONTH_NAMES = [f"pulumi-spur-history-{place:02}" for place in range(MONTHS_KEPT + 1)]
+_MOST_BYTES = 960 * 1024  # of the ConfigMap's 1,024 KiB, so that the history never keeps the record from a change
 RIGHTS = "get and patch the ConfigMaps kube-system/pulumi-spur-history-*, as examples/platform/rbac.yaml allows"
 
 
@@ -27,6 +28,12 @@ def recent_in(config_map: Json | None) -> Recent | None:
     """Return the recent entries in the owner record's ConfigMap, or None if no history was begun."""
     text = ((config_map or {}).get("data") or {}).get(RECENT_KEY)
     return stored.load(Recent, text, f"{RECENT_KEY} in the ConfigMap kube-system/{record.NAME}") if text else None
+
+
+def room_in(config_map: Json | None) -> int:
+    """Return how many bytes the recent entries may take beside the owner record."""
+    data = (config_map or {}).get("data") or {}
+    return _MOST_BYTES - sum(len(text) for key, text in data.items() if key != RECENT_KEY)
 
 
 def move_out(api: Api) -> None:
@@ -88,5 +95,5 @@ def _month_in(config_map: Json | None, name: str) -> Month:
     try:
         text = gzip.decompress(base64.b64decode(config_map["binaryData"][MONTH_KEY])).decode()
     except (KeyError, OSError, EOFError, ValueError, zlib.error):
-        raise SpurError(f"{what} is damaged: it has no {MONTH_KEY} that can be unpacked") from None
+        raise SpurError(f"{what} is damaged. To go on without that month, delete the ConfigMap.") from None
     return stored.load(Month, text, what)

@@ -52,13 +52,13 @@ def history(nodes: tuple[str, ...], since: str | None, until: str | None, zone: 
     from . import history_output
 
     names = frozenset(_checked("--nodes", lambda: values.names_in_order(list(nodes)))) if nodes else None
-    books = _open_books(since, until, zone, **site)
-    if names and (strangers := names.difference(books.machines, (loan.node for loan in books.loans))):
+    found = _read_site(since, until, zone, **site)
+    if names and (strangers := names.difference(found.machines, (loan.node for loan in found.loans))):
         _warn(f"neither Spur nor the history knows {hosts(strangers)}.")
-    entries = history_output.select(books.history, names, books.span)
+    entries = history_output.select(found.history, names, found.span)
     if form == "text":
-        held = [loan for loan in books.loans if names and loan.node in names]
-        click.echo(history_output.text(entries, held, books.span, zone))
+        held = [loan for loan in found.loans if names and loan.node in names]
+        click.echo(history_output.text(entries, held, found.span, zone))
     else:
         _print(form, history_output.COLUMNS, history_output.rows(entries, zone))
 
@@ -83,9 +83,9 @@ def usage(
 
     if picture and picture.suffix.lower() not in ("", ".svg"):
         raise click.BadParameter("the picture is an SVG, so its name must end in .svg.", param_hint="--picture")
-    books = _open_books(since, until, zone, **site)
-    span = books.span._replace(end=min(books.span.end, books.now))
-    loans = accounts.by_account(books.loans, span, by_pool=by == "pool")
+    found = _read_site(since, until, zone, **site)
+    span = found.span._replace(end=min(found.span.end, found.now))
+    loans = accounts.by_account(found.loans, span, by_pool=by == "pool")
     if unknown := {loan.node for each in loans.values() for loan in each if loan.gpus is None}:
         _warn(f"the GPUs of {hosts(unknown)} are not counted, as neither Spur nor the history has their number.")
     totals = [accounts.usage(account, each) for account, each in loans.items()]
@@ -101,7 +101,7 @@ def usage(
 
 
 @dataclass(frozen=True)
-class _Books:
+class _SiteHistory:
     """The site's history, and the span that the command asks about."""
 
     history: "History"
@@ -111,7 +111,9 @@ class _Books:
     now: int
 
 
-def _open_books(since: str | None, until: str | None, zone: str, kubeconfig: str | None, **connection: Any) -> _Books:
+def _read_site(
+    since: str | None, until: str | None, zone: str, kubeconfig: str | None, **connection: Any
+) -> _SiteHistory:
     """Read the history from the site, and warn if it does not cover the span."""
     from pulumi_spur_provider.plan.model.history import oldest_kept
     from pulumi_spur_provider.plan.status import accounts
@@ -125,32 +127,36 @@ def _open_books(since: str | None, until: str | None, zone: str, kubeconfig: str
         start, end = _read_dates(since, until, now, zone)
         if not source.fleet.cluster.running:
             raise SpurError("no cluster is running. The history is kept in the cluster, and goes with it.")
-        found, machines = source.history(kubeconfig), source.fleet.machines
-    loans = list(accounts.loans(found, machines, now))
+        found, fleet = source.history(kubeconfig), source.fleet
+    loans = accounts.loans(found, fleet, now)
     if start is None:
         start = min([now, *(loan.span.start for loan in loans), *(entry.time for entry in found.entries[:1])])
     known_since = accounts.known_since(found, loans, now)
     if known_since and start < known_since:
         _warn(f"the history goes back to {times.in_words(known_since, zone)}. Loans that ended earlier are missing.")
-    start = max(start, oldest_kept(now))
-    return _Books(found, machines, loans, accounts.Span(start, max(start, end)), now)
+    if unended := {loan.node for loan in loans if loan.lacks_its_end and loan.span.start < end}:
+        _warn(
+            f"no entry says when a loan of {hosts(unended)} ended. It counts until the next holder got the node, "
+            "or not at all if the node has left the cluster since."
+        )
+    return _SiteHistory(found, fleet.machines, loans, accounts.Span(min(max(start, oldest_kept(now)), end), end), now)
 
 
 def _read_dates(since: str | None, until: str | None, now: int, zone: str) -> tuple[int | None, int]:
     """Return the Unix times of --since, if it is given, and of --until."""
 
-    def read(option: str, typed: str) -> int:
+    def read(option: str, typed: str, after: int | None = None) -> int:
         from . import dates  # slow to import
 
-        return int(_checked(option, lambda: dates.read(typed, now, zone)))
+        return int(_checked(option, lambda: dates.read(typed, now, zone, after)))
 
     start = None if since is None else read("--since", since)
-    end = now + 1 if until is None else read("--until", until)
+    end = now + 1 if until is None else min(read("--until", until, start), now + 1)
     if start is not None and start >= end:
-        then = "now" if until is None else "--until"
+        then = "now" if end > now else "--until"
         raise click.UsageError(
             f"--since ({times.in_words(start, zone)}) is not before {then} ({times.in_words(end, zone)}). "
-            "A day or a month stands for its start. With no year, it is the last one that has begun."
+            "A day or a month stands for its start."
         )
     return start, end
 

@@ -1,4 +1,4 @@
-"""Dates as people type them on the command line."""
+"""Dates as people type them on the command line. What could be read in two ways is refused."""
 
 import re
 from datetime import datetime, timedelta
@@ -10,45 +10,63 @@ from pulumi_spur_provider.plan.syntax.diagnostics import quote
 from pulumi_spur_provider.plan.syntax.values import InputError
 
 _EXAMPLES = 'Write it as in "2027-03-01", "2027-03-01 14:00", "March", "last Tuesday" or "3 days ago".'
-_YEAR_AND_MONTH = re.compile(r"\d{4}[-/.](\d+)")
-_COUNTS_BACK = re.compile(r"\bago\b|^\d+\s*(d|days?|weeks?|months?|years?)$", re.IGNORECASE)
+_COUNTS_BACK = re.compile(r"\bago\b|^-?\d+ ?(d|days?|weeks?|mo|months?|y|years?)$")
+# dateparser would guess at these.
+_DOUBTFUL = {
+    r"(\d{1,3}|\d{5,})$": "is a number, and could be a day, a year or a duration",
+    r"\d{1,2}[-/.]\d{1,2}([-/.]\d{1,2})?\.?( |$)": "does not have a year of four digits",
+    r"\d{4}[-/.](00|1[3-9]|[2-9]\d)": "is not a date",
+    r"-?\d+ ?m( ago)?$": "could be minutes or months",
+}
 
 
-def read(typed: str, now: int, zone_name: str) -> int:
+def read(typed: str, now: int, zone_name: str, after: int | None = None) -> int:
     """Return the Unix time that a person means. A day, week, month or year stands for its start.
 
-    A date with no year is the last one before `now`. One with no UTC offset is in this time zone.
+    A date with no year is the last one before `now` or, if that is before `after`, the next. One with no UTC offset
+    is in this time zone.
     """
-    text = " ".join(typed.split())
-    month_first, day_first = (_read_in_order(text, order, now, zone_name) for order in ("MDY", "DMY"))
-    year_and_month = _YEAR_AND_MONTH.match(text)
-    has_no_such_month = year_and_month and not 1 <= int(year_and_month[1]) <= 12  # dateparser would take it for the day
-    if month_first is None or day_first is None or has_no_such_month:
+    today = datetime.fromtimestamp(now, ZoneInfo(zone_name))
+    found = _read_unambiguous(typed, today, "past")
+    if after is not None and found.timestamp() < after:
+        found = _read_unambiguous(typed, today, "future")
+    return int(found.timestamp())
+
+
+def _read_unambiguous(typed: str, now: datetime, prefer: str) -> datetime:
+    text = " ".join(typed.lower().split())
+    for pattern, problem in _DOUBTFUL.items():
+        if re.match(pattern, text):
+            raise InputError(f"{quote(typed)} {problem}", _EXAMPLES)
+    month_first, day_first = (_read_in_order(text, order, now, prefer) for order in ("MDY", "DMY"))
+    if month_first is None or day_first is None:
         raise InputError(f"{quote(typed)} is not a date", _EXAMPLES)
     if month_first != day_first:
-        raise InputError(
-            f"{quote(typed)} could be {month_first:%Y-%m-%d} or {day_first:%Y-%m-%d}", "Write one of those."
-        )
-    return int(month_first.timestamp())
+        both = f"{month_first:%Y-%m-%d} or {day_first:%Y-%m-%d}"
+        raise InputError(f"{quote(typed)} could be {both}", "Write one of those.")
+    return month_first
 
 
-def _read_in_order(text: str, order: str, now: int, zone_name: str) -> datetime | None:
+def _read_in_order(text: str, order: str, now: datetime, prefer: str) -> datetime | None:
     """Return the start of what the text names, if its day and month are in this order."""
-    zone = ZoneInfo(zone_name)
     settings = {
         "DATE_ORDER": order,
-        "PREFER_DATES_FROM": "past",
-        "RELATIVE_BASE": datetime.fromtimestamp(now, zone).replace(tzinfo=None),
-        "RETURN_AS_TIMEZONE_AWARE": True,
+        "PREFER_DATES_FROM": prefer,
+        "RELATIVE_BASE": now.replace(tzinfo=None),
         "RETURN_TIME_AS_PERIOD": True,
-        "TIMEZONE": zone_name,
     }
     found = DateDataParser(languages=["en"], settings=settings).get_date_data(text)
-    if found.date_obj is None or not 1970 < found.date_obj.year < 9000:
+    if (date := found.date_obj) is None or not 1970 < date.year < 9000:
         return None
+    local = date.replace(tzinfo=now.tzinfo)
+    has_an_offset = (date.tzname() or "").upper().startswith(("UTC", "GMT", "Z"))
+    if date.tzinfo and not has_an_offset and date != local:  # IST and CST each stand for several zones
+        raise InputError(f"{quote(text)} names a time zone by its letters", "Give a UTC offset, or pass --timezone.")
+    if not date.tzinfo:
+        date = local
     if found.period == "time" or _COUNTS_BACK.search(text):
-        return found.date_obj
-    day = datetime(found.date_obj.year, found.date_obj.month, found.date_obj.day, tzinfo=zone)
+        return date
+    day = date.replace(hour=0, minute=0, second=0, microsecond=0)
     starts = {
         "week": day - timedelta(days=day.weekday()),
         "month": day.replace(day=1),

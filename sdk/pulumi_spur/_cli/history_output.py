@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
 
-from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, NOBODY, WRITTEN_OFF, pool_holder
+from pulumi_spur_provider.plan.model.changes import BATCH, CLUSTER, WRITTEN_OFF, pool_holder
 from pulumi_spur_provider.plan.model.history import Entry, History, Party
 from pulumi_spur_provider.plan.status.accounts import Loan, Span
 from pulumi_spur_provider.plan.syntax import times
@@ -14,6 +14,7 @@ from pulumi_spur_provider.plan.syntax.hostlist import fold, natural
 
 from .._review.text import printable
 from . import tables
+from .usage_output import between
 
 COLUMNS = ("time", "node", "action", "cause", "why", "stack", "pool", "reason", "gpus", "from", "to")
 
@@ -40,8 +41,7 @@ def text(entries: list[Entry], loans: list[Loan], span: Span, zone: str) -> str:
     """Return the entries as a table, after a line for each of these loans that ran as the span began."""
     held = [printable(line) for line in _held_at_start(loans, span.start, zone)]
     if not entries:
-        between = f"{times.in_words(span.start, zone)} to {times.in_words(span.end, zone)}"
-        return "\n".join([*held, f"Nothing changed hands from {between}."])
+        return "\n".join([*held, f"Nothing changed hands {between(span, zone)}."])
     header = ("TIME", "NODES", "ACTION", "FROM", "TO", "WHY")
     table = tables.as_lines(header, _table_rows(entries, zone))
     return "\n".join([*held, "", *table] if held else table)
@@ -74,9 +74,8 @@ def _held_at_start(loans: list[Loan], start: int, zone: str) -> Iterator[str]:
 
 def _ends(entry: Entry) -> tuple[str, str]:
     """Return who gave the nodes and who got them, in words."""
-    giver = _in_words(entry.giver) if entry.giver else BATCH if entry.action == "lend" else NOBODY
-    taker = _in_words(entry.taker) if entry.taker else BATCH if entry.action == "return" else NOBODY
-    return giver, taker
+    unrecorded = {"lend": BATCH, "return": BATCH, "move": CLUSTER}.get(entry.action, "nobody")
+    return _in_words(entry.giver) if entry.giver else unrecorded, _in_words(entry.taker) if entry.taker else unrecorded
 
 
 def _in_words(party: Party) -> str:

@@ -35,7 +35,9 @@ def text(totals: list[Usage], span: Span, zone: str, *, by_pool: bool) -> str:
 
 
 def between(span: Span, zone: str) -> str:
-    """Return a span in words."""
+    """Return a span in words. An empty one stands for the time before all that the history has."""
+    if not span.seconds:
+        return f"before {times.in_words(span.end, zone)}, as far as the history goes"
     return f"from {times.in_words(span.start, zone)} to {times.in_words(span.end, zone)}"
 
 

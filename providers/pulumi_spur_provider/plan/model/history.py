@@ -23,7 +23,7 @@ class Party(SharedPart):
 
 
 class Entry(SharedPart):
-    """One change of hands, for a group of nodes with the same facts. It alone describes the loan that it ends."""
+    """One change of hands, for a group of nodes with the same facts."""
 
     id: str
     time: int  # on the controller's clock
@@ -42,15 +42,20 @@ class Recent(SharedDocument):
     entries: tuple[Entry, ...] = ()
     complete_since: int = 0  # before this Unix time, entries may be missing
 
-    def with_entries(self, new: Iterable[Entry]) -> "Recent":
-        """Return it with these entries added. Older ones that could not be moved out are dropped if they are many."""
+    def with_entries(self, new: Iterable[Entry], room: int) -> "Recent":
+        """Return it with these entries added, in at most `room` bytes. Few of the earlier ones may wait to be moved."""
+        earlier = self._cut_to(MOST_RECENT_BYTES)
+        return earlier.model_copy(update={"entries": (*earlier.entries, *new)})._cut_to(room)
+
+    def _cut_to(self, most_bytes: int) -> "Recent":
+        """Return it without the oldest entries that do not fit, and noting from when it is complete."""
         kept, complete_since = list(self.entries), self.complete_since
-        excess = len(self.dump_shortest()) - MOST_RECENT_BYTES
+        excess = len(self.dump_shortest()) - most_bytes
         while kept and excess > 0:
             dropped = kept.pop(0)
             excess -= len(dropped.model_dump_json(exclude_defaults=True))
             complete_since = max(complete_since, dropped.time + 1)
-        return self.model_copy(update={"entries": (*kept, *new), "complete_since": complete_since})
+        return self.model_copy(update={"entries": tuple(kept), "complete_since": complete_since})
 
     def without(self, moved: Iterable[Entry]) -> "Recent":
         """Return it without these entries."""

@@ -1,11 +1,11 @@
 """The loans that a history describes, and what they add up to."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..model.fleet import Machine
+from ..model.fleet import Fleet
 from ..model.history import History, Party, oldest_kept
 from ..ownership import changing_hands
 from ..syntax import times
@@ -34,7 +34,8 @@ class Loan(NamedTuple):
     node: str
     holder: Party
     span: Span
-    gpus: int | None  # None if neither the history nor Spur has the number
+    gpus: int | None  # as it began. None if neither the history nor Spur has the number
+    lacks_its_end: bool = False  # no entry ends it: the owner record was lost, or release 0.2 took the node
 
 
 class Account(NamedTuple):
@@ -54,30 +55,53 @@ class Usage:
     gpu_hours: float
 
 
-def loans(history: History, machines: Mapping[str, Machine], now: int) -> Iterator[Loan]:
-    """Yield the loans that have ended, the oldest first, and then those that still run, up to `now`.
-
-    A loan begins at the entry before its end. Where there is none, it begins at the time that the owner record has,
-    or else as the history does.
-    """
-    last_moved: dict[str, int] = {}
-    gpus = {name: machine.gpu_count for name, machine in machines.items()}
-    unknown_start = now if history.complete_since is None else history.complete_since
-
-    def loan(name: str, holder: Party, end: int) -> Loan:
-        start = max(unknown_start if holder.since is None else holder.since, last_moved.get(name, 0))
-        return Loan(name, holder, Span(min(start, end), end), gpus.get(name))
-
+def loans(history: History, fleet: Fleet, now: int) -> list[Loan]:
+    """Return the loans that have ended, the oldest first, and then those that still run, up to `now`."""
+    ledger = _Ledger(now if history.complete_since is None else history.complete_since, fleet)
     for entry in history.entries:
         for name in entry.nodes:
-            if entry.gpus is not None:
-                gpus[name] = entry.gpus
-            if entry.giver and not entry.giver.has_written_off:
-                yield loan(name, entry.giver, entry.time)
-            last_moved[name] = entry.time
-    for name, hold in changing_hands.holds(history.record).items():
-        if not hold.is_written_off:
-            yield loan(name, changing_hands.party(hold, history.record, giving=name), now)
+            ledger.end(name, entry.giver, entry.time, entry.gpus, stayed_in_the_cluster=entry.action != "lend")
+            ledger.begin(name, entry.taker, entry.time, entry.gpus)
+    holds = changing_hands.holds(history.record)
+    for name in sorted(holds.keys() | ledger.running.keys()):
+        holder = changing_hands.party(holds[name], history.record, giving=name) if name in holds else None
+        ledger.end(name, holder, now, None, stayed_in_the_cluster=name in fleet.enrolled)
+    return [loan for loan in ledger.ended if not loan.holder.has_written_off]
+
+
+class _Ledger:
+    """The loans so far, as the entries are gone through in order."""
+
+    def __init__(self, unknown_start: int, fleet: Fleet) -> None:
+        self.ended: list[Loan] = []
+        self.running: dict[str, Loan] = {}  # by node
+        self._unknown_start, self._machines = unknown_start, fleet.machines
+        self._last_moved: dict[str, int] = {}
+
+    def begin(self, name: str, taker: Party | None, time: int, gpus: int | None) -> None:
+        """Note that the node changed hands, and begin the taker's loan if there is one."""
+        self._last_moved[name] = time
+        if taker:
+            self.running[name] = Loan(name, taker, Span(time, time), self._gpus(name, gpus))
+
+    def end(self, name: str, giver: Party | None, time: int, gpus: int | None, *, stayed_in_the_cluster: bool) -> None:
+        """End the giver's loan of the node. If no entry began that, it began when the owner record says."""
+        begun = self.running.pop(name, None)
+        if begun and giver and (begun.holder.stack, begun.holder.pool) == (giver.stack, giver.pool):
+            self.ended.append(begun._replace(span=Span(begun.span.start, time)))
+            return
+        start = time
+        if giver:
+            since = self._unknown_start if giver.since is None else giver.since
+            start = min(max(since, self._last_moved.get(name, 0)), time)
+        if begun:  # if the node has left the cluster meanwhile, nothing says when
+            end = start if stayed_in_the_cluster else begun.span.start
+            self.ended.append(begun._replace(span=Span(begun.span.start, end), lacks_its_end=True))
+        if giver:
+            self.ended.append(Loan(name, giver, Span(start, time), self._gpus(name, gpus)))
+
+    def _gpus(self, name: str, recorded: int | None) -> int | None:
+        return self._machines[name].gpu_count if recorded is None and name in self._machines else recorded
 
 
 def by_account(all_loans: Iterable[Loan], span: Span, *, by_pool: bool) -> dict[Account, list[Loan]]:
