@@ -16,6 +16,7 @@ nav:
   - batch.md
   - reconcile.md
   - fleet.md
+  - metrics.md
   - evictions.md
   - placement.md
   - review.md

@@ -10,7 +10,7 @@ def printed_by(script):
 
 def test_reconcile_starts_without_pulumis_sdk():
     script = "import sys, pulumi_spur._cli, pulumi_spur._reconcile.rounds; print(*sys.modules)"
-    assert not {"pulumi", "grpc"}.intersection(printed_by(script))
+    assert not {"pulumi", "grpc", "prometheus_client"}.intersection(printed_by(script))
 
 
 def test_every_public_name_is_there_for_who_has_not_imported_pulumi():

@@ -7,7 +7,7 @@ import click
 
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax import values
-from pulumi_spur_provider.plan.syntax.diagnostics import Report, as_lines
+from pulumi_spur_provider.plan.syntax.diagnostics import Diagnostic, Report, as_lines
 
 from .._review.text import printable
 from .site import observed, opened, site_options
@@ -23,7 +23,7 @@ _NEEDS_A_PERSON = 3  # 1 is an error, and 2 a wrong command line
 @click.option("--nodes", metavar="HOSTLIST", multiple=True, help="Show these nodes.")
 @click.option("--partition", "partitions", metavar="NAME", multiple=True, help="Show the nodes of this one partition.")
 @click.option("--selector", metavar="KEY=VALUE,...", multiple=True, help="Show the nodes with all these labels.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--format", "form", type=click.Choice(["text", "json", "prometheus"]), default="text", show_default=True)
 @click.option("--check", is_flag=True, help=f"Exit with {_NEEDS_A_PERSON} if anything at the site needs a person.")
 @click.option(
     "--grace",
@@ -52,21 +52,36 @@ def fleet(
 
     from . import fleet_json, fleet_text
 
+    are_gauges = form == "prometheus"
+    if are_gauges and (nodes or partitions or selector):
+        raise click.UsageError(
+            "--format prometheus is about the whole site. Leave out --nodes, --partition and --selector, and select "
+            "by label in Prometheus."
+        )
     wanted = _selection(nodes, partitions, selector)
     with opened(**connection) as source:
-        # A check goes on without Kubernetes, as a control plane that is down is among the things to name.
-        site = observed(source, kubeconfig, must_reach=bool(kubeconfig) and not check)
+        # A check and the gauges go on without Kubernetes, as a control plane that is down is among the things to name.
+        site = observed(source, kubeconfig, must_reach=bool(kubeconfig) and not (check or are_gauges))
         selected = _matches(wanted, site.fleet) if wanted else None
         found = holdings.list_holdings(site)
         report = problems.find(found, grace)
     if form == "json":
         click.echo(fleet_json.render(found, selected, report))
+    elif are_gauges:
+        from . import fleet_prometheus
+
+        click.echo(fleet_prometheus.render(found, report), nl=False)
+        _warn(report.errors + report.warnings)
     else:
         click.echo(fleet_text.render(found, selected, report if check else None))
-        for warning in report.warnings if check else report.errors + report.warnings:
-            click.echo(printable(f"Warning: {warning}"), err=True)
+        _warn(report.warnings if check else report.errors + report.warnings)
     if check and report.errors:
         sys.exit(_NEEDS_A_PERSON)
+
+
+def _warn(findings: list[Diagnostic]) -> None:
+    for finding in findings:
+        click.echo(printable(f"Warning: {finding}"), err=True)
 
 
 def _selection(nodes: tuple[str, ...], partitions: tuple[str, ...], selector: tuple[str, ...]) -> "Selection | None":

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from enum import IntEnum
+from enum import Enum
 
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.syntax.diagnostics import quote, some
@@ -22,31 +22,51 @@ _OVERDUE = ("node-leaving", "term-postponed")  # a node is dropped and must stay
 _MOVED_ON = "the plan no longer holds, as the stack, the fleet or the time has moved on."
 
 
-class Exit(IntEnum):
-    """The command's exit codes. 2 is a wrong command line."""
+class Result(Enum):
+    """How a round ended. The values are those of the label `result` in the metrics."""
 
-    DONE = 0
-    FAILED = 1
-    NEEDS_A_PERSON = 3
+    SUCCEEDED = "succeeded"
+    LOCKED = "locked"  # no success, as under a lock that a killed update left no loan ever ends
+    FAILED = "failed"
+    NEEDS_A_PERSON = "needs-a-person"
+    STOPPED = "stopped"
 
 
-def run(stack: Stack, every: int | None, stop: Stop, write: Callable[[str], None]) -> int:
-    """Run one round, or one every so many seconds until stopped, and return the exit code.
+_EXIT_CODES = {Result.SUCCEEDED: 0, Result.LOCKED: 0, Result.FAILED: 1, Result.NEEDS_A_PERSON: 3}
+
+
+def run(
+    stack: Stack, every: int | None, stop: Stop, write: Callable[[str], None], record: Callable[[Result], None]
+) -> int:
+    """Run one round, or one every so many seconds until stopped, and return the exit code. `record` gets each result.
 
     No round ends the loop, as a person's `up` or the end of an outage may put things right.
     """
-    outcome: Exit | None = None
+    code: int | None = None
     try:
         while True:
             started = time.monotonic()
-            outcome = Round(stack, write).run()
+            code = _EXIT_CODES[_run_and_record(Round(stack, write), record)]
             if every is None:
-                return outcome
+                return code
             stop.sleep_until(started + every)
             stop.raise_if_asked()
     except Stopped:
         write("stopped.")
-        return 128 + stop.signal if outcome is None else outcome
+        return 128 + stop.signal if code is None else code
+
+
+def _run_and_record(this_round: "Round", record: Callable[[Result], None]) -> Result:
+    """Run a round, and record its result even if it raises an error."""
+    result = Result.FAILED
+    try:
+        result = this_round.run()
+    except Stopped:
+        result = Result.STOPPED
+        raise
+    finally:
+        record(result)
+    return result
 
 
 class Round:
@@ -57,7 +77,7 @@ class Round:
         self._written: set[str] = set()
         self._has_updated = False
 
-    def run(self) -> Exit:
+    def run(self) -> Result:
         """Apply what is due, unless something takes a person."""
         try:
             for _ in range(_MOST_UPDATES):
@@ -70,12 +90,12 @@ class Round:
             raise SpurError(f"gave up after {_MOST_UPDATES} plans. The next run goes on from here.")
         except Locked:
             self._write("skipped: another update has the stack locked. If that one was killed, run `pulumi cancel`.")
-            return Exit.DONE
+            return Result.LOCKED
         except (SpurError, OSError) as error:
             self._write(f"error: {error}")
-            return Exit.FAILED
+            return Result.FAILED
 
-    def _attempt(self) -> Exit | None:
+    def _attempt(self) -> Result | None:
         """Preview, and make an update if anything is due. Return None if the wipes need a second update."""
         # Only a whole preview shows other resources, and an edit that reaches ours through one of them.
         whole = ours = self._stack.preview()
@@ -116,21 +136,21 @@ class Round:
             self._write(f"followed the program, as Pulumi leaves them out of no update: {some(followed, _MOST_NAMED)}.")
         return heard
 
-    def _refuse(self, obstacles: Iterable[str]) -> Exit:
+    def _refuse(self, obstacles: Iterable[str]) -> Result:
         if self._stack.is_locked():  # an update that is under way looks like one that has failed
             raise Locked
         for obstacle in obstacles:
             self._write(f"error: {obstacle}")
         self._write("nothing was changed: this takes a person. Review it with `pulumi preview`, and run `pulumi up`.")
-        return Exit.NEEDS_A_PERSON
+        return Result.NEEDS_A_PERSON
 
-    def _conclude(self, diagnostics: Iterable[Diagnostic], whole: Preview) -> Exit:
+    def _conclude(self, diagnostics: Iterable[Diagnostic], whole: Preview) -> Result:
         if out_of_date := whole.out_of_date():
             self._write(f"left out of date, for `pulumi up`: {some(out_of_date, _MOST_NAMED)}.")
         if whole.failed:
             self._write("warning: the preview of other resources fails, so more may be out of date.")
         self._write(closing_line(diagnostics, applied=self._has_updated))
-        return Exit.DONE
+        return Result.SUCCEEDED
 
     def _log(self, diagnostic: Diagnostic) -> None:
         """Write an error, a warning of ours, or why a pool has its size. What the program prints is left out."""

@@ -62,7 +62,7 @@ def broken(limits: Limits, observed: Observation) -> list[Diagnostic]:
         if left < least:
             summary = f"partition {quote(partition)} has {_in_batch(left, least, floor)}."
             found.append(Diagnostic("warning", "batch-floor", summary, "Give nodes back, or repair some."))
-    for stack, names in sorted(_in_pools_by_stack(observed).items()):
+    for stack, names in sorted(in_pools_by_stack(observed).items()):
         for unit, most in _bounds(limits.quota_of(stack)):
             if (total := _total(unit, names, (), observed)) > most:
                 summary = f"stack {stack} has {count(total, unit)}, and its limit is {most:,}."
@@ -83,7 +83,7 @@ class Room:
             left, least = _batch_and_floor(partition, floor, lent_nodes(observed), observed)
             self._above_floor[partition] = left - least
         self._held: dict[str, Counter[str]] = defaultdict(Counter)
-        for stack, names in _in_pools_by_stack(observed).items():
+        for stack, names in in_pools_by_stack(observed).items():
             self._held[stack] = self._units(names)
 
     def limit_on(self, name: str, stack: str, returning: Collection[str] = ()) -> str | None:
@@ -110,13 +110,18 @@ class Room:
         return Counter({unit: _total(unit, names, (), self._observed) for unit in ("node", "GPU")})
 
 
-def _in_pools_by_stack(observed: Observation) -> dict[str, frozenset[str]]:
+def in_pools_by_stack(observed: Observation) -> dict[str, frozenset[str]]:
     """Return the nodes of each stack's pools that count toward its limit."""
     by_stack: dict[str, frozenset[str]] = defaultdict(frozenset)
     for holder in observed.record.holders.values():
         if holder.kind == "pool":
             by_stack[holder.stack] |= holder.nodes - observed.record.written_off
     return by_stack
+
+
+def gpus_of(names: Collection[str], observed: Observation) -> int:
+    """Return how many GPUs these nodes have, as a stack's limit counts them."""
+    return _total("GPU", names, (), observed)
 
 
 def lent_nodes(observed: Observation) -> frozenset[str]:

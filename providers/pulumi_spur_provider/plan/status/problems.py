@@ -1,21 +1,29 @@
 """What `pulumi-spur fleet --check` finds. An error needs a person, and a warning may yet pass by itself."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from ..membership import control_plane
 from ..model.changes import NOBODY
 from ..model.observation import Observation
+from ..model.owners import Holder
 from ..nodes import naming, node_objects, readiness
 from ..ownership import limits
-from ..syntax.diagnostics import Report, hosts, hosts_are, some
+from ..syntax.diagnostics import Diagnostic, Report, hosts, hosts_are, some
 from . import blockers, loans, stuck_nodes, upkeep_problems
 from .holdings import Entry, Holding, Holdings
 
 
-def find(holdings: Holdings, grace: int) -> Report:
+@dataclass
+class Findings(Report):
+    """The errors and warnings of a site."""
+
+    pools: dict[Diagnostic, Holder] = field(default_factory=dict)  # for each of them that is about one pool
+
+
+def find(holdings: Holdings, grace: int) -> Findings:
     """Return the problems of a site. `grace` is the seconds that `reconcile` has to take back what is due."""
-    observed, report = holdings.observed, Report()
+    observed, report = holdings.observed, Findings()
     _check_control_plane(observed, report)
     _check_what_was_read(holdings, report)
     if observed.seen:
@@ -79,7 +87,7 @@ def _check_strays(holdings: Holdings, report: Report) -> None:
         report.error(f"no member explains the Node {hosts(objects)}.", fix, code="stray-node", nodes=objects)
 
 
-def _check_entries(holdings: Holdings, grace: int, report: Report) -> None:
+def _check_entries(holdings: Holdings, grace: int, report: Findings) -> None:
     """Check the nodes of each cluster and pool, and last those that a deleted pool left behind."""
     by_entry = defaultdict(list)
     for node in holdings.nodes.values():
@@ -90,7 +98,11 @@ def _check_entries(holdings: Holdings, grace: int, report: Report) -> None:
     for entry in (*holdings.entries, None):
         nodes = by_entry[entry]
         is_updating = has_queue or any(node.is_starting and not node.is_dropped for node in nodes)
-        _check_entry(entry, nodes, holdings.observed, report, grace=grace, is_updating=is_updating)
+        found = Report()
+        _check_entry(entry, nodes, holdings.observed, found, grace=grace, is_updating=is_updating)
+        report.include(found)
+        if entry and entry.holder.kind == "pool":
+            report.pools |= dict.fromkeys(found.errors + found.warnings, entry.holder)
 
 
 def _check_entry(
