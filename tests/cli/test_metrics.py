@@ -102,6 +102,13 @@ def test_what_could_not_be_read_is_never_0():
     assert not re.search("pulumi_spur_(pool|stack)_|floor_nodes", no_kubernetes.text)
 
 
+def test_a_pool_whose_leases_could_not_be_read_is_not_called_healthy():
+    site = Site(p={"size": 2, "repair": True})
+    site.change("gpu01", reporting=None)
+    metrics = gauges(site.observe())
+    assert (metrics.value("fleet_complete"), metrics.value("pool_unhealthy_nodes")) == (0, None)
+
+
 def named(*names):
     """Return the gauges of a site that has a pool with each name, in a stack of that name."""
     observed = pools.site(inputs=pools.ended(HOUR))

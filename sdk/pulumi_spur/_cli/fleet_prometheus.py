@@ -99,7 +99,7 @@ def _add_pools(readings: Readings, pools: list[Entry], holdings: Holdings) -> No
             readings.add(POOL_NODES, (*labels, stage), stages[stage])
         alive = [node.name for node in nodes_of[entry] if node.stage != "written off"]
         readings.add(POOL_GPUS, labels, limits.gpus_of(alive, holdings.observed))
-        _add_sizes(readings, labels, entry)
+        _add_sizes(readings, labels, entry, nodes_of[entry])
         if entry.due_back is not None:
             ends[labels].append(entry.due_back)
         if spec := entry.pool_spec:
@@ -110,8 +110,8 @@ def _add_pools(readings: Readings, pools: list[Entry], holdings: Holdings) -> No
         readings.add(NEEDS_RECONCILE, labels, any(answers))
 
 
-def _add_sizes(readings: Readings, labels: tuple[str, str], entry: Entry) -> None:
-    """Add the pool's size and what explains it, less what depends on pods that could not be read."""
+def _add_sizes(readings: Readings, labels: tuple[str, str], entry: Entry, nodes: list[Holding]) -> None:
+    """Add the pool's size and what explains it, less what depends on pods or Leases that could not be read."""
     spec, upkeep = entry.pool_spec, entry.upkeep
     if spec and spec.autoscale:
         readings.add(MOST, labels, spec.autoscale.max)
@@ -120,7 +120,8 @@ def _add_sizes(readings: Readings, labels: tuple[str, str], entry: Entry) -> Non
     readings.add(DESIRED, labels, entry.size)
     if upkeep and spec.autoscale:
         readings.add(SPARE, labels, len(upkeep.spare_since))
-    if upkeep and spec.repair:
+    is_health_known = all(node.condition != "Lease unreadable" for node in nodes)
+    if upkeep and spec.repair and is_health_known:
         readings.add(UNHEALTHY, labels, len(upkeep.faults))
 
 
