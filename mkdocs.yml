@@ -17,6 +17,7 @@ nav:
   - reconcile.md
   - fleet.md
   - accounts.md
+  - metrics.md
   - evictions.md
   - placement.md
   - review.md
