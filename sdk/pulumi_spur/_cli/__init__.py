@@ -11,7 +11,7 @@ import click
 from pulumi_spur_provider.engine.plain_text import plain
 from pulumi_spur_provider.errors import SpurError
 
-from . import demo, fleet, reconcile, review, sandbox, snapshot
+from . import demo, fleet, generate, reconcile, review, sandbox, snapshot
 
 _SANDBOX_EXTRA = ("cryptography", "jwt", "rattler")
 
@@ -47,6 +47,7 @@ def main() -> None:
 for _command in (
     demo.demo,
     fleet.fleet,
+    generate.generate,
     reconcile.reconcile,
     review.review,
     sandbox.sandbox,

@@ -67,7 +67,7 @@ def likely_cause(names: Collection[str], observed: Observation) -> str | None:
         pairs = dict(zip(everyone, nodes, strict=True))
     setting: str | dict[str, str] = {min(names, key=natural): "its host name"}
     if pairs:
-        setting = _suggest_node_names(lookalikes(everyone, observed) | pairs, observed)
+        setting = suggest_node_names(lookalikes(everyone, observed) | pairs, observed)
     return (
         f"No member explains the live Node {some(nodes, 4)}, so the likely cause is a host name that is not Spur's "
         f"name. Set node_names={json.dumps(setting)} on the cluster."
@@ -78,7 +78,7 @@ def _live_unexplained(observed: Observation) -> list[str]:
     return [name for name in unexplained(observed) if observed.seen and observed.seen.nodes[name].kubelet == "live"]
 
 
-def _suggest_node_names(pairs: dict[str, str], observed: Observation) -> str | dict[str, str]:
+def suggest_node_names(pairs: dict[str, str], observed: Observation) -> str | dict[str, str]:
     """Return a `node_names` that gives these members these Nodes, and keeps those of all that have joined.
 
     It is a template if one fits them all, and otherwise a map.

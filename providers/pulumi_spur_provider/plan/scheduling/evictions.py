@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ..model.claims import Claim
+from ..model.claims import Claim, PoolClaim
 from ..model.observation import Observation
 from ..model.pods import Pod
 from ..syntax.diagnostics import Report, count, hosts, some
+from . import lost_labels
 from .forecast import Forecast, Trial, going_nodes, workload_of
 
 _SUBJECT = "evictions"
@@ -39,6 +40,9 @@ def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], observed: 
         _report_forecast(evicted, forecast, observed, own)
     elif forecast.touches_pods:
         _warn_of_old_snapshot(evicted + forecast.displaced, own)
+    for pool in claims:
+        if isinstance(pool, PoolClaim):
+            lost_labels.check(pool, going, observed, own)
     report.warnings += [replace(each, subject=_SUBJECT) for each in own.warnings]
     report.notes += [replace(each, subject=_SUBJECT) for each in own.notes]
 

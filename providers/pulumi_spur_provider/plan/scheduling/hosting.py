@@ -12,7 +12,7 @@ from ..model.fleet import Fleet, Machine
 from ..model.objects import NodeObject, Volume
 from ..model.observation import Observation
 from ..model.pods import CPU, DEFAULT_SLOTS, MEMORY, SLOTS, Pod
-from ..nodes import node_objects, readiness
+from ..nodes import by_hand, node_objects, readiness
 from ..specs.specs import PoolSpec
 from ..syntax import labels
 from ..syntax.labels import Taint
@@ -30,7 +30,9 @@ class Host:
     unready: str | None = None  # why it takes no new pods for now
     seen: bool = True  # whether its Node was read, and so has the labels that others set
     allocatable: Mapping[str, int] = field(default_factory=dict)
-    likely_labels: Mapping[str, str] = field(default_factory=dict)  # before it joins: those that all like it have
+    likely_labels: Mapping[str, str] = field(
+        default_factory=dict
+    )  # before it joins: those that programs set on its like
 
     @property
     def zone(self) -> str | None:
@@ -191,9 +193,13 @@ def _typical_by_size(
 
 
 def _typical(alike: Sequence[NodeObject]) -> NodeObject:
-    """Return a Node with the first one's resources, and the labels that others have set on all of these."""
+    """Return a Node with the first one's resources, and the labels that programs have set on all of these.
+
+    A label that was set by hand is left out, as nothing will put it on a new Node.
+    """
     shared = set.intersection(*(set(node_objects.foreign_labels(node).items()) for node in alike))
-    return NodeObject({key: value for key, value in shared if key != labels.ZONE}, allocatable=alike[0].allocatable)
+    expected = {key: value for key, value in shared if by_hand.is_set_by_a_program(key)}
+    return NodeObject(expected, allocatable=alike[0].allocatable)
 
 
 def _size(machine: Machine) -> tuple[int, int, int]:

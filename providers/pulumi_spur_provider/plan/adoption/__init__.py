@@ -1,0 +1,1 @@
+"""The program that adopts a running cluster as it is, for `pulumi-spur generate`."""

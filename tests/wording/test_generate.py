@@ -1,0 +1,44 @@
+"""What `generate` prints, and the warning for labels and taints that were set by hand."""
+
+from plan.test_lost_labels import DEDICATED, TEAM, TOLERATES, selecting, swapped
+from pulumi_spur_provider.plan.syntax.labels import POOL, ZONE
+from support import wording
+from support.hand_made import HandMadeSite
+
+
+def shown(site):
+    generated = site.generate()
+    return f"{generated.text or ''}{wording.shown(generated.report, 'generate')}"
+
+
+def test_programs_notes_and_refusals():
+    mixed = HandMadeSite("svc[1-3],w[1-6]", "svc[1-3]", "{}.lan").mark("w[1-2]", TEAM, "gpu:NoSchedule")
+    mixed.mark(
+        "w3", {"node-role.kubernetes.io/ingress": "", "example.com/network-class": "public", "tier": "front-end"}
+    )
+    mixed.mark("w4", {"host": "w4", ZONE: "a"}, f"{ZONE}=a:NoSchedule").down.add("w4")
+    del mixed.objects["w6.lan"]
+    whole = HandMadeSite("").mark("w[1-2]", TEAM)
+    whole.drain("w2")
+    owned, zoned = HandMadeSite(), HandMadeSite().mark("w1", {ZONE: "east"})
+    owned.generate()
+    owned.up()
+    zoned.relabel("w1", zone="a")
+    sites = {
+        "Three control planes and two pools": mixed,
+        "The whole fleet": whole,
+        "A stack owns it": owned,
+        "Other host names": HandMadeSite("svc1,w[1-2]", host_name="host-{}"),
+        "Another zone": zoned,
+        "A pool that is not on record": HandMadeSite().mark("w1", {POOL: "old"}),
+    }
+    wording.check("generate", {title: shown(site) for title, site in sites.items()})
+
+
+def test_set_by_hand():
+    sites = {
+        "A label": swapped(TEAM, (), selecting(TEAM)),
+        "A taint": swapped({}, (DEDICATED,), TOLERATES),
+        "Both, and a zone": swapped(TEAM | {ZONE: "a"}, (DEDICATED,), TOLERATES | selecting(TEAM | {ZONE: "a"})),
+    }
+    wording.check("set_by_hand", {title: wording.shown(site.preview().report, "") for title, site in sites.items()})
