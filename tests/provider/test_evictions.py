@@ -110,12 +110,13 @@ def test_a_node_under_pressure_takes_no_pod(stack):
 
 
 def test_a_new_node_is_taken_to_be_like_the_others_and_that_is_said(stack):
+    nic = "feature.node.kubernetes.io/rdma.available"
     for name in ("w1", "w2"):
-        kube.label(stack.sandbox, name, nic="fast")
-    run(stack, "w1", "w2", nodeSelector={"nic": "fast"})
+        kube.label(stack.sandbox, name, **{nic: "true"})
+    run(stack, "w1", "w2", nodeSelector={nic: "true"})
     run(stack, "w2", app="arm", cpu="0", nodeSelector={"kubernetes.io/arch": "arm64"})
     found = said(stack, exclude="w[1-2]")
-    assert "label nic" in found["evictions-unchecked"]
+    assert f"label {nic}" in found["evictions-unchecked"]
     assert "kubernetes.io/arch In (arm64)" in found[PENDING]
 
 

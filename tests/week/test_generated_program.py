@@ -76,7 +76,7 @@ def test_a_swap_names_a_label_that_was_set_later_and_retained_pools_outlast_a_de
     platform = engine(site)
     assert "cpu02" in generate(platform).stderr
     platform.up()
-    team.settled()
+    assert team.steps() == {"it-claim": "update"}  # its reference, as cpu01 has left the scope
 
     kube.label(site, "cpu01", disk="ssd")
     site.kubernetes.api.patch(f"{DEPLOYMENTS}/web", {"spec": {"template": {"spec": {"nodeSelector": {"disk": "ssd"}}}}})
