@@ -11,7 +11,7 @@ import click
 from pulumi_spur_provider.engine.plain_text import plain
 from pulumi_spur_provider.errors import SpurError
 
-from . import accounts, demo, fleet, reconcile, review, sandbox, snapshot
+from . import accounts, demo, fleet, generate, reconcile, review, sandbox, snapshot
 
 _SANDBOX_EXTRA = ("cryptography", "jwt", "rattler")
 
@@ -49,6 +49,7 @@ for _command in (
     accounts.usage,
     demo.demo,
     fleet.fleet,
+    generate.generate,
     reconcile.reconcile,
     review.review,
     sandbox.sandbox,
