@@ -19,6 +19,7 @@ nav:
   - evictions.md
   - placement.md
   - review.md
+  - policy.md
   - inputs.md
   - options.md
   - reference.md

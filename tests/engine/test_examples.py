@@ -212,6 +212,7 @@ def test_a_type_checker_passes_the_examples_and_catches_a_misspelt_input(tmp_pat
     for example in EXAMPLES.glob("*/__main__.py"):
         shutil.copy(example, tmp_path / f"{example.parent.name}_example.py")
     shutil.copy(EXAMPLES / "component/model_server.py", tmp_path)
+    shutil.copy(EXAMPLES / "policy/gpu_loans.py", tmp_path)
     program = (EXAMPLES / "quickstart/__main__.py").read_text()
     slips = {"size=6": "sise=6", '"gpu_type"': '"gpu_typ"', '"memory": "8Gi"': '"memroy": "8Gi"'}
     for number, (right, wrong) in enumerate(slips.items()):

@@ -33,5 +33,9 @@ GIVES_BACK = "gives_back"
 REVISION = "revision"
 KUBECONFIG = "kubeconfig"
 
+# Stored, for policy packs. With two `_` a pack would not get them, and with none they would bind a saved plan.
+GPUS = "_gpus"
+OTHER_GPUS = "_other_gpus"
+
 UNPLANNED = "unplanned"
 """In place of a plan, in a preview in which some input has no value yet."""

@@ -24,7 +24,7 @@ from ..plan.model.observation import Observation, Unmanaged
 from ..plan.selection import selection
 from ..plan.specs import inputs
 from ..plan.specs.specs import ClusterSpec, MembershipSpec, PoolSpec, Selection
-from ..plan.status import headroom
+from ..plan.status import gpus, headroom
 from ..plan.syntax.diagnostics import Report, quote, some
 from ..run.update import Planned
 from ..spur.controller import within
@@ -36,6 +36,7 @@ from .observing import expect_kubernetes, observe
 C = TypeVar("C", bound=Claim)
 
 _REVISION = "__revision"
+_ONLY_INPUTS = (keys.REVIEW, keys.WIPES_OF_EDITS, keys.GPUS, keys.OTHER_GPUS)
 
 
 @dataclass
@@ -131,7 +132,8 @@ class ClaimProvider(Provider, Generic[C]):
         if call.request.has_unknowns:
             summary = "its nodes cannot be named yet, as they depend on a value that is not known in a preview."
             call.report.warn(summary, code="not-known-yet")
-            unknown = dict.fromkeys([*call.request.unknown, "members", keys.OUTPUTS, _REVISION], pulumi.UNKNOWN)
+            planned = ["members", keys.GPUS, keys.OUTPUTS, _REVISION]
+            unknown = dict.fromkeys([*call.request.unknown, *planned], pulumi.UNKNOWN)
             return shown_inputs(spec, call.request) | unknown | {keys.PLAN: keys.UNPLANNED}
         if spec is None:
             with suppress(SpurError), self.session.planning:
@@ -167,7 +169,7 @@ class ClaimProvider(Provider, Generic[C]):
         claim = self.plan(spec, observed, call)
         if claim is None:
             return {}
-        properties = shown_inputs(spec, call.request) | _as_properties(claim)
+        properties = shown_inputs(spec, call.request) | _as_properties(claim) | _for_policy_packs(claim, observed)
         properties[keys.TOKEN] = observed.token or call.token
         if self.session.is_unattended:
             unattended.refuse_a_start(claim, call.report)
@@ -263,7 +265,7 @@ def _rack_labels(observed: Observation) -> set[str]:
 
 def _outputs(props: Props) -> Props:
     """Return a claim's properties without those that are only read from its inputs."""
-    return {key: value for key, value in props.items() if key not in (keys.REVIEW, keys.WIPES_OF_EDITS)}
+    return {key: value for key, value in props.items() if key not in _ONLY_INPUTS}
 
 
 def _as_properties(claim: Claim) -> Props:
@@ -277,6 +279,12 @@ def _as_properties(claim: Claim) -> Props:
     if claim.effects.repairs:
         properties["last_repair"] = some(claim.effects.repairs, 4, "; ")
     return properties
+
+
+def _for_policy_packs(claim: Claim, observed: Observation) -> Props:
+    """Return the properties that give the members' GPUs as numbers."""
+    usual, others = gpus.of_members(claim, observed.fleet.machines)
+    return {keys.GPUS: usual} | ({keys.OTHER_GPUS: others} if others else {})
 
 
 class _ClusterProvider(ClaimProvider[ClusterClaim]):
