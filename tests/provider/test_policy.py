@@ -6,19 +6,23 @@ import runpy
 from dataclasses import replace
 from pathlib import Path
 
+import pulumi
 import pytest
 
+from pulumi_spur_provider.engine import keys
 from pulumi_spur_provider.plan.status import gpus
 from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
+from pulumi_spur_provider.resources.claims import PoolClaimProvider
+from pulumi_spur_provider.run.session import Session
 from support import plans
-from support.stack import Stack
+from support.stack import Lines, Stack
 
 ROOT = Path(__file__).parents[2]
 violation = runpy.run_path(str(ROOT / "examples/policy/gpu_loans.py"))["violation"]
 POOL = TYPE_PREFIX + "PoolClaim"
 FLEET = {
-    "partitions": {"gpu": {"nodes": "gpu[1-9]"}, "batch": {"nodes": "svc1,cpu[1-4]"}},
-    "nodes": {"svc1,cpu[1-4]": {}, "gpu[1-8]": {"gpus": 8}, "gpu9": {"gpus": 4, "gpu_type": "mi250"}},
+    "partitions": {"gpu": {"nodes": "gpu[1-9]"}, "batch": {"nodes": "svc[1-2],cpu[1-4]"}},
+    "nodes": {"svc[1-2],cpu[1-4]": {}, "gpu[1-8]": {"gpus": 8}, "gpu9": {"gpus": 4, "gpu_type": "mi250"}},
 }
 WINDOW = {"start": "0 8 * * *", "duration": "10h", "size": 1}
 UNTIL = "2099-01-01T00:00Z"
@@ -43,12 +47,12 @@ def as_a_pack_sees(inputs):
 def test_a_pack_gets_the_documented_properties_and_the_example_decides_by_them(stepped):
     site = stepped(FLEET)
     site.set_time("2027-03-01T06:00Z")
-    run = Stack(site, {"nodes": "svc1"}, {name: given for name, (given, _) in POOLS.items()}).preview()
+    run = Stack(site, {"nodes": "svc[1-2]"}, {name: given for name, (given, _) in POOLS.items()}).preview()
     seen = {name: as_a_pack_sees(run.seen["pool", name]) for name in POOLS}
     assert {name: bool(violation(POOL, seen[name])) for name in POOLS} == {name: POOLS[name][1] for name in POOLS}
 
     cluster = as_a_pack_sees(run.seen["cluster", "main"])
-    assert (cluster["nodes"], list(cluster["members"]), cluster["_gpus"]) == ("svc1", ["svc1"], {})
+    assert (cluster["nodes"], list(cluster["members"]), cluster["_gpus"]) == ("svc[1-2]", ["svc1", "svc2"], {})
     assert violation(TYPE_PREFIX + "ClusterClaim", seen["mixed"]) is None
     (documented,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
     assert seen["mixed"] == json.loads(documented)
@@ -57,6 +61,16 @@ def test_a_pack_gets_the_documented_properties_and_the_example_decides_by_them(s
         "members": {},
         "_gpus": {"mi250": 0, "mi300x": 0},
     }
+
+
+def test_the_gpus_are_unknown_while_an_input_is():
+    news = {
+        keys.GIVEN: {"name": '"p"', "nodes": pulumi.UNKNOWN},
+        keys.CONTEXT: json.dumps({"resource": "p", "stack": "dev", "preview": True}),
+        keys.PROGRAM: json.dumps({"declarations": [], "complete": True}),
+    }
+    inputs = PoolClaimProvider(Session({}.get, {}, Lines())).check({}, news).inputs
+    assert as_a_pack_sees(inputs) == {"name": "p"} | dict.fromkeys(["nodes", "members", "_gpus"], pulumi.UNKNOWN)
 
 
 @pytest.mark.parametrize(
