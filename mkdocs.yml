@@ -21,6 +21,7 @@ nav:
   - evictions.md
   - placement.md
   - review.md
+  - policy.md
   - inputs.md
   - options.md
   - reference.md
