@@ -99,6 +99,7 @@ def test_a_role_that_may_not_keep_the_history_warns_and_loses_nothing_yet(steppe
         ],
         *[(each, "2027-04-07T15:30+02:00") for each in ("7d", "7 days", "a week ago", "168h")],
         ("-7d", "2027-04-07T15:30+02:00"),
+        ("1.5 days ago", "2027-04-13T03:30+02:00"),
         ("1y", "2026-04-14T15:30+02:00"),
         ("2027-03-01Z", "2027-03-01T00:00Z"),
         ("2027-03-01 10:00 +02:00", "2027-03-01T08:00Z"),
@@ -134,6 +135,14 @@ def test_a_date_that_is_wrong_or_ambiguous_is_refused(typed, problem):
 def test_an_end_with_no_year_comes_after_the_start():
     april = dates.read("April", NOW, "UTC")
     assert times.in_iso(dates.read("May", NOW, "UTC", after=april)) == "2027-05-01T00:00:00+00:00"
+
+
+@pytest.mark.parametrize(
+    ("since", "until"), [("3d", "7d"), ("April", "March"), ("10 March", "5 March"), ("Tue", "Mon")]
+)
+def test_dates_in_the_wrong_order_stay_so(since, until):
+    start = dates.read(since, NOW, "UTC")
+    assert dates.read(until, NOW, "UTC", after=start) < start
 
 
 def test_the_write_after_a_wipe_does_not_need_the_controllers_time(stepped):

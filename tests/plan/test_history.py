@@ -146,3 +146,9 @@ def test_entries_that_cannot_be_moved_out_stay_few_and_the_history_says_what_it_
 def test_what_a_later_release_adds_to_an_entry_is_carried_along():
     text = Month(entries=(entry(1, START),)).dump_shortest().replace('"why"', '"cost":3,"why"')
     assert '"cost":3' in stored.load(Month, text, "").with_entries([entry(2, START)]).dump_shortest()
+
+
+def test_a_run_whose_clock_is_a_second_behind_does_not_write_before_the_last_entry():
+    recent = Recent().with_entries([entry(1, START)], room=10**6)
+    recent = recent.without(recent.entries)
+    assert [recent.time_of_next(START + seconds) - START for seconds in (-1, 0, 1)] == [0, 0, 1]

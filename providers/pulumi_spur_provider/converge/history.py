@@ -58,7 +58,8 @@ class HistoryKeeper:
         if recent is None:  # loans that ended before now are in no history
             recent = Recent(complete_since=now if before.holders else 0)
         recent = recent.with_entries(
-            changing_hands.entries(write, now, partial(secrets.token_hex, 8)), history.room_in(config_map)
+            changing_hands.entries(write, recent.time_of_next(now), partial(secrets.token_hex, 8)),
+            history.room_in(config_map),
         )
         text = recent.dump_shortest()
         self._bytes_to_move = len(text) if recent.entries else 0

@@ -7,14 +7,16 @@ from zoneinfo import ZoneInfo
 from dateparser.date import DateDataParser
 
 from pulumi_spur_provider.plan.syntax.diagnostics import quote
+from pulumi_spur_provider.plan.syntax.times import DAY
 from pulumi_spur_provider.plan.syntax.values import InputError
 
 _EXAMPLES = 'Write it as in "2027-03-01", "2027-03-01 14:00", "March", "last Tuesday" or "3 days ago".'
+_SOON = 180 * DAY  # further apart, two dates were more likely given in the wrong order
 _COUNTS_BACK = re.compile(r"\bago\b|^-?\d+ ?(d|days?|weeks?|mo|months?|y|years?)$")
 # dateparser would guess at these.
 _DOUBTFUL = {
     r"(\d{1,3}|\d{5,})$": "is a number, and could be a day, a year or a duration",
-    r"\d{1,2}[-/.]\d{1,2}([-/.]\d{1,2})?\.?( |$)": "does not have a year of four digits",
+    r"\d{1,2}[-/.]\d{1,2}([-/.]\d{1,2})?\.?( \d|$)": "does not have a year of four digits",
     r"\d{4}[-/.](00|1[3-9]|[2-9]\d)": "is not a date",
     r"-?\d+ ?m( ago)?$": "could be minutes or months",
 }
@@ -23,13 +25,16 @@ _DOUBTFUL = {
 def read(typed: str, now: int, zone_name: str, after: int | None = None) -> int:
     """Return the Unix time that a person means. A day, week, month or year stands for its start.
 
-    A date with no year is the last one before `now` or, if that is before `after`, the next. One with no UTC offset
-    is in this time zone.
+    A date with no year is the last one before `now`. If that is before `after`, it is the next, if that comes soon
+    after. A date with no UTC offset is in this time zone.
     """
     today = datetime.fromtimestamp(now, ZoneInfo(zone_name))
     found = _read_unambiguous(typed, today, "past")
     if after is not None and found.timestamp() < after:
-        found = _read_unambiguous(typed, today, "future")
+        following = _read_unambiguous(typed, today, "future")
+        is_same_date = (following.month, following.day) == (found.month, found.day)  # and so no duration or weekday
+        if is_same_date and following.timestamp() < after + _SOON:
+            found = following
     return int(found.timestamp())
 
 

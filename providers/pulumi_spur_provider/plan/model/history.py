@@ -41,11 +41,15 @@ class Recent(SharedDocument):
 
     entries: tuple[Entry, ...] = ()
     complete_since: int = 0  # before this Unix time, entries may be missing
+    last_time: int = 0  # of the newest entry, also once that is moved out
 
     def with_entries(self, new: Iterable[Entry], room: int) -> "Recent":
         """Return it with these entries added, in at most `room` bytes. Few of the earlier ones may wait to be moved."""
         earlier = self._cut_to(MOST_RECENT_BYTES)
-        return earlier.model_copy(update={"entries": (*earlier.entries, *new)})._cut_to(room)
+        entries = (*earlier.entries, *new)
+        return earlier.model_copy(
+            update={"entries": entries, "last_time": entries[-1].time if entries else self.last_time}
+        )._cut_to(room)
 
     def _cut_to(self, most_bytes: int) -> "Recent":
         """Return it without the oldest entries that do not fit, and noting from when it is complete."""
@@ -56,6 +60,10 @@ class Recent(SharedDocument):
             excess -= len(dropped.model_dump_json(exclude_defaults=True))
             complete_since = max(complete_since, dropped.time + 1)
         return self.model_copy(update={"entries": tuple(kept), "complete_since": complete_since})
+
+    def time_of_next(self, now: int) -> int:
+        """Return the time for new entries. Two runs may read the clock a second apart, which must not reorder them."""
+        return self.last_time if 0 < self.last_time - now < times.MINUTE else now
 
     def without(self, moved: Iterable[Entry]) -> "Recent":
         """Return it without these entries."""
