@@ -7,7 +7,8 @@ rules:
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [pods, persistentvolumes, persistentvolumeclaims], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [pods], verbs: [delete]} # only for ignore_disruption_budgets: else leave it out
+  - {apiGroups: [""], resources: [pods], verbs: [delete]} # only for ignore_disruption_budgets and grace
+  - {apiGroups: [""], resources: [events], verbs: [create, list, delete]} # only for notice and grace
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list]}

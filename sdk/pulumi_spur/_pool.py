@@ -73,7 +73,7 @@ class NodePool(Members):
         allow_takeover: False, or the stacks that may take its nodes with `adopt`, as `org/project/stack`. By default
             any may.
         kubeconfig: Its text or its path. The default is the cluster's.
-        removal: What may stand in the way of removing a node.
+        removal: What may stand in the way of removing a node, and the `notice` and `grace` of its terms.
         timeout: Seconds for nodes to become Ready, and for each reset, or such as `15m`. The default is 900.
         opts: Pulumi's resource options.
     """

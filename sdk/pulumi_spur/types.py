@@ -65,6 +65,10 @@ class Removal(TypedDict, total=False):
     """Remove a node although it runs batch jobs."""
     ignore_disruption_budgets: _Flag
     """Delete pods instead of evicting them."""
+    notice: _Duration
+    """For a pool, such as `30m`. So long before a term takes a node, it is cordoned and its pods get an Event."""
+    grace: _Duration
+    """For a pool, such as `2h`. So long after a term has made a node due, its pods are deleted. Unset, it waits."""
 
 
 class Window(TypedDict):

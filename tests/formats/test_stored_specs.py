@@ -50,6 +50,8 @@ SHARED = {
         "allow_volume_loss": True,
         "ignore_jobs": True,
         "ignore_disruption_budgets": True,
+        "notice": "30m",
+        "grace": "2h",
     },
 }
 EVERY_INPUT = {

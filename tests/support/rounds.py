@@ -16,7 +16,7 @@ from pulumi_spur_provider.plan.model.pods import Pod
 from pulumi_spur_provider.plan.model.program import Declaration, Program
 from pulumi_spur_provider.plan.nodes import health, node_objects, removal
 from pulumi_spur_provider.plan.ownership.intent import Asked
-from pulumi_spur_provider.plan.rules import cordons, gate
+from pulumi_spur_provider.plan.rules import cordons, gate, grace
 from pulumi_spur_provider.plan.rules.case import Attempt, Case
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.syntax.hostlist import expand, fold
@@ -227,6 +227,8 @@ class Site:
             if member.dropped_for == UNHEALTHY and member.dropped_in == claim.revision:
                 self.drain(name, health.drain_reason(claim.in_words, member.fault))
         self._enrol(token, claim, claim.effects.enrol)
+        if token != CLUSTER:
+            self.objects |= {edit.name: edit.becomes for edit in cordons.of_notices(claim, self.observe(token=token))}
 
     def _enrol(self, token, claim, names):
         """Add these nodes to the cluster, and label and cordon the claim's Nodes."""
@@ -253,6 +255,7 @@ class Site:
             name, observed, claim.spec.removal, Asked("the program"), claim.effects.due, unproven, Attempt(None)
         )
         case = replace(case, goes_only_if_empty=removal.reason_to_go_only_if_empty(name, claim, observed))
+        case = grace.applied(case, grace.of_dropped_nodes(claim, observed).get(name))
         if isinstance(gate.permit_removal(case), gate.Denial):
             return False
         self._wipe(token, name)

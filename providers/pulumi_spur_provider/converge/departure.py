@@ -11,7 +11,7 @@ from ..plan.model.observation import Observation
 from ..plan.nodes import removal
 from ..plan.ownership import intent
 from ..plan.ownership.intent import Intent
-from ..plan.rules import cordons, gate
+from ..plan.rules import cordons, gate, grace
 from ..plan.rules.case import Attempt, Case
 from ..plan.syntax.diagnostics import some
 from ..run.sources import workloads
@@ -76,9 +76,10 @@ class Departure:
             only_if_empty = removal.reason_to_go_only_if_empty(name, task.claim, observed)
         why_over = task.session.lifetime.why_over()
         attempt = Attempt(why_over, self._drained, self._spur_cannot_drain, self._closing_timed_out)
-        return Case(
+        case = Case(
             name, observed, policy, asked, shared.going, shared.replacements, attempt, goes_only_if_empty=only_if_empty
         )
+        return grace.applied(case, grace.of_dropped_nodes(task.claim, observed, only=name).get(name))
 
     def cordon(self, observed: Observation) -> bool:
         """Cordon the Node, and return whether that was still to do.

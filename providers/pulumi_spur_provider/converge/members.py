@@ -8,7 +8,7 @@ from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
 from ..plan.model.observation import Observation
 from ..plan.model.owners import Holder, OwnerRecord
-from ..plan.nodes import node_objects, removal
+from ..plan.nodes import due_back, node_objects, removal
 from ..plan.ownership import limits, record_size
 from ..plan.rules import cordons
 from ..plan.rules.authority import SUPERSEDED
@@ -32,6 +32,7 @@ def record_with_claim(claim: Claim, observed: Observation) -> OwnerRecord:
     record = write_offs.without_old_loans(record, observed)
     record = record.dated(observed.token, observed.record, lambda: observed.now)
     record = record.timed(observed.token, claim.timers, observed.record, lambda: observed.now)
+    record = record.with_due_back(observed.token, due_back.named_by_terms(claim, observed))
     return record.with_details(limits=claim.limits.as_recorded()) if claim.speaks_for_cluster else record
 
 

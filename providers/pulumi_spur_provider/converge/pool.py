@@ -11,7 +11,7 @@ from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import node_objects
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are
-from . import joining, members
+from . import giving_notice, joining, members
 from .task import Task
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
@@ -37,6 +37,8 @@ def apply(task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
     if task.claim.speaks_for_cluster:
         observed = replace(observed, node_names=task.claim.node_names)
     _label_nodes(task, fleet, busy)
+    giving_notice.mark_nodes(task, observed)
+    giving_notice.tell_pods(task, observed)
     receipt = members.enrol_and_tidy(task, observed, receipt, task.claim.takes, joining.unhealthy(fleet))
 
     if to_join and task.claim.spec.busy_nodes != "share":
@@ -78,7 +80,8 @@ def _put_on_record(task: Task[PoolClaim], observed: Observation) -> set[str]:
                 raise
             task.warn(f"{error.cause} It goes on without {hosts(error.names)}, and a later update chooses again.")
             kept = {name: member for name, member in claim.members.items() if name not in error.names}
-            task.claim = claim.model_copy(update={"members": kept})
+            notices = {name: when for name, when in claim.notices.items() if name in kept}
+            task.claim = claim.model_copy(update={"members": kept, "notices": notices})
         else:
             return to_join
 

@@ -2,15 +2,15 @@
 
 from ..errors import SpurError
 from ..plan.membership import deletions
-from ..plan.model.changes import CLUSTER
-from ..plan.model.claims import PoolClaim, Receipt
+from ..plan.model.changes import CLUSTER, OF_TERMS
+from ..plan.model.claims import Member, PoolClaim, Receipt
 from ..plan.model.observation import Observation, Owner
 from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import node_objects
 from ..plan.ownership import identity, intent
 from ..plan.rules import preview
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
-from . import inspection, members, old_cordons, releasing
+from . import giving_notice, inspection, members, old_cordons, releasing
 from .task import Task
 
 
@@ -80,10 +80,11 @@ def _give_back_all(task: Task[PoolClaim], ours: frozenset[str], asked: intent.As
     """
     claim, token, fleet = task.claim, task.token, observed.fleet
     everyone = claim.releasing | claim.members
-    dropped = {name: everyone[name].but(dropped_in=claim.revision + 1, taker=None) for name in ours}
-    being_deleted = {"members": {}, "releasing": dropped, "retained": False, "deleted_with": False}
+    dropped = {name: _as_deleted(everyone[name], claim.revision + 1) for name in ours}
+    being_deleted = {"members": {}, "releasing": dropped, "notices": {}, "retained": False, "deleted_with": False}
     task.claim = emptied = claim.model_copy(update=being_deleted)
     task.edit_record(lambda record: _record_with_emptied_pool(emptied, observed.with_record(record)))
+    giving_notice.mark_nodes(task, observed)
     replacements = task.session.update.joined_before_removals_of(token)
     deferred = releasing.release(task, dict.fromkeys(ours, asked), replacements, is_deletion=True)
     fleet = task.with_status(fleet)
@@ -92,9 +93,16 @@ def _give_back_all(task: Task[PoolClaim], ours: frozenset[str], asked: intent.As
         task.warn(f"the first update of the cluster's stack that can remove {hosts(deferred)} will do so.")
     elif deferred:
         task.warn(f"no stack will remove {hosts(deferred)}. Once that is safe, run `spur k8s remove-nodes`.")
-    left = dict.fromkeys(deferred if observed.record.cluster else (), claim.spec.removal.model_dump(mode="json"))
+    left = dict.fromkeys(deferred if observed.record.cluster else (), claim.spec.removal.as_abandoned())
     task.edit_record(lambda record: _without_pool(observed.with_record(record), left))
     task.edit_nodes(fleet, node_objects.orphans)
+
+
+def _as_deleted(member: Member, revision: int) -> Member:
+    """Return a node as dropped by its pool's deletion. No term takes it any more, so it has no grace."""
+    if member.dropped_for in OF_TERMS:  # it still only waits if it is blocked
+        member = member.but(dropped_for="pool deleted", cause="automatic")
+    return member.but(dropped_in=revision, taker=None)
 
 
 def _require_evidence(claim: PoolClaim, names: frozenset[str], observed: Observation) -> intent.Asked:

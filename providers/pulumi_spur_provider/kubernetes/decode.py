@@ -51,6 +51,7 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         allocatable=allocatable,
         finalizers=tuple(metadata.get("finalizers") or ()),
         terminating="deletionTimestamp" in metadata,
+        due_back=(metadata.get("annotations") or {}).get(labels.DUE_BACK, ""),
         uid=metadata.get("uid", ""),
         created=metadata.get("creationTimestamp", ""),
     )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..errors import KubernetesError
 from ..plan.model.objects import Marks, NodeObject
 from ..plan.nodes.node_objects import Edit
+from ..plan.syntax.labels import DUE_BACK
 from . import decode
 from .api import Api, Json, compare_and_swap, path
 from .reader import NODES
@@ -89,7 +90,7 @@ def _patch(seen: Json, node: NodeObject) -> Json:
         "metadata": {
             "resourceVersion": seen["metadata"]["resourceVersion"],
             "labels": dict.fromkeys(seen["metadata"].get("labels") or {}) | node.labels,
-            "annotations": {decode.MARKS: node.marks.dump() if node.marks else None},
+            "annotations": {decode.MARKS: node.marks.dump() if node.marks else None, DUE_BACK: node.due_back or None},
         },
         "spec": {
             "taints": [as_they_are.get(taint, vars(taint)) for taint in node.taints] or None,

@@ -12,7 +12,7 @@ from ..plan.model.pods import Budget, Pod
 from ..plan.model.storage import Storage
 from ..plan.nodes.node_objects import Lease
 from ..plan.syntax.labels import CLAIM
-from . import decode, decode_pods, eviction, record
+from . import decode, decode_pods, events, eviction, record
 from .api import FORBIDDEN, Api, Json, path
 from .storage import StorageReader
 
@@ -59,6 +59,10 @@ class KubernetesView(Protocol):
     @property
     def storage(self) -> Storage:
         """The claims, attachments, provisioner and closing pods."""
+
+    @property
+    def events(self) -> frozenset[str] | None:
+        """The names of the Events that tell pods when their node is due back. None if we could not renew them."""
 
     def may_drain(self, *, past_budgets: bool) -> bool | None:
         """Return whether the kubeconfig may evict pods or, with `past_budgets`, delete them. None in a snapshot."""
@@ -129,6 +133,11 @@ class Reader:
     def storage_classes(self) -> tuple[StorageClass, ...]:
         """The StorageClasses."""
         return tuple(map(decode.storage_class, self._api.list("/apis/storage.k8s.io/v1/storageclasses")))
+
+    @cached_property
+    def events(self) -> frozenset[str] | None:
+        """The names of the Events that tell pods when their node is due back. None if we could not renew them."""
+        return events.names_if_renewable(self._api)
 
     def may_drain(self, *, past_budgets: bool) -> bool:
         """Return whether the kubeconfig may evict pods or, with `past_budgets`, delete them."""

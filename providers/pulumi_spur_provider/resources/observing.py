@@ -42,6 +42,6 @@ def observe(
         return observed(NotStarted())
     try:
         view = source.kubernetes(kubeconfig)
-        return observed(view.objects, cache(partial(workloads, view)), lambda: view.daemon_sets)
+        return observed(view.objects, cache(partial(workloads, view)), lambda: view.daemon_sets, lambda: view.events)
     except SpurError as error:
         return observed(Unreachable(str(error)))

@@ -15,6 +15,7 @@ from ..errors import SpurError
 from ..plan.membership import steps
 from ..plan.model.claims import Claim, ClusterClaim
 from ..plan.syntax.diagnostics import Report, hosts, some
+from ..plan.syntax.labels import DUE_BACK
 
 EDIT = "edit-not-applied"
 UNFINISHED_EDIT = "edit-unfinished"
@@ -105,12 +106,24 @@ def announce_work(claim: Claim, before: Claim, report: Report) -> None:
         parts += claim.effects.repairs
     if kept := [name for name in claim.members if name in before.releasing and name not in claim.effects.enrol]:
         parts.append(f"keep {hosts(kept)} after all")
+    parts += _changed_notices(claim, before)
+    if not parts and claim.due_back != before.due_back:
+        parts.append(f"update the annotation {DUE_BACK} on {hosts(claim.owned)}")
     if not parts and claim.timers != before.timers:
         parts.append("start or clear the timers of spare or unhealthy nodes, which moves no node")
     if not parts and (altered := _altered_members(claim, before)):
         parts.append(f"follow what has changed on {hosts(altered)}")
     if parts:
         report.note("; ".join(parts), code=DUE)
+
+
+def _changed_notices(claim: Claim, before: Claim) -> list[str]:
+    """Return in words which members get notice, and which no longer have it."""
+    given = [name for name, when in claim.notices.items() if before.notices.get(name) != when]
+    ended = [name for name in before.notices if name in claim.members and name not in claim.notices]
+    return [
+        f"{what} {hosts(names)}" for what, names in (("give notice on", given), ("end the notice on", ended)) if names
+    ]
 
 
 def _finished_joins(claim: Claim, before: Claim) -> list[str]:

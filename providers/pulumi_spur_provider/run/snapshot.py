@@ -43,6 +43,11 @@ class Kubernetes(stored.Part):
         """The Nodes, by name."""
         return self.objects.nodes
 
+    @property
+    def events(self) -> frozenset[str] | None:
+        """None for "not known". Only `reconcile` asks, and that uses no snapshot."""
+        return None
+
     def may_drain(self, *, past_budgets: bool) -> bool | None:
         """Return None for "not known": whoever took the snapshot may have other rights than whoever updates."""
         return None

@@ -58,6 +58,7 @@ _UNSETTLED = {
 _CONSEQUENCES = {  # the findings that are added to the headline
     "retained-pool": "a retained pool will refuse this",
     "pods-pending": "some pods find no room",
+    "grace-over": "protected pods are deleted, as their grace is over",
     "jobs-blocked": "some waiting jobs no longer fit",
     **dict.fromkeys(("autoscale-reach", "repair-reach"), "a pool may take more nodes by itself"),
 }

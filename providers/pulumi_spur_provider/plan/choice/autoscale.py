@@ -40,7 +40,10 @@ def _resize(pool: PoolFacts, autoscale: Autoscale) -> Due:
     vacancies = Vacancies(pool)
     for name in pool.so_far.adding:
         vacancies.take(pool, name)
-    pods = demand.find(pool, vacancies)
+    if use.is_ending(pool):  # it grows neither for pods nor for spares
+        pods, autoscale = Demand(), autoscale.model_copy(update={"spare": 0})
+    else:
+        pods = demand.find(pool, vacancies)
     empty = _empty_members(pool, awaited=pods.stuck_beside.keys() | pods.waiting_for.keys())
 
     least = pool.so_far.least_of(pool.spec) or 0

@@ -55,7 +55,7 @@ def find(pool: PoolFacts, vacancies: Vacancies) -> Demand:
                 demand.waiting_for[name] = waiting
             elif name in each.facts.so_far.adding:  # an earlier pool of this update adds it
                 _leave_to(each, ours.admitted(waiting), demand)
-    autoscaled = [each for each in pools if use.is_autoscaled(each.facts)]
+    autoscaled = [each for each in pools if use.is_autoscaled(each.facts) and not use.is_ending(each.facts)]
     for each in autoscaled:
         added_for = _grow(each, pending, vacancies)
         if each is ours:

@@ -18,6 +18,7 @@ class _Turn(IntEnum):
     """The order in which members go. All of one turn go before any of the next."""
 
     PROMISED = auto()
+    HAS_NOTICE = auto()
     NOT_ENROLLED = auto()
     NEVER_JOINED = auto()
     BROKEN = auto()
@@ -36,14 +37,16 @@ def members_to_drop(
 ) -> set[str]:
     """Return the members that go so that `size` are left.
 
-    Nodes that are `promised` to another pool go first, and then those that do not work. An automatic step then takes
-    idle nodes before busy or blocked ones. An edit does not look at pods, so that its diff stays the same from review
-    to merge. Within a turn, a pool with a schedule gives back its newest nodes first. After that the zone or rack
-    decides, and then the name.
+    Nodes that are `promised` to another pool go first, then those that have notice, and then those that do not work.
+    An automatic step then takes idle nodes before busy or blocked ones. An edit does not look at pods, so that its diff
+    stays the same from review to merge. Within a turn, a pool with a schedule gives back its newest nodes first. After
+    that the zone or rack decides, and then the name.
     """
     if size == 0:
         return set(members)
-    turns = {name: _Turn.PROMISED if name in promised else _turn_by_health(name, observed) for name in members}
+    notices = observed.record.notices_of(observed.token)
+    turns = {name: _Turn.HAS_NOTICE if name in notices else _turn_by_health(name, observed) for name in members}
+    turns |= {name: _Turn.PROMISED for name in members if name in promised}
     if cause == "automatic" and observed.seen:
         reserved = BatchCost(spec, observed, older=size - 1).reserved  # batch needs these before the pool lets them go
         working = [name for name, turn in turns.items() if turn is _Turn.WORKING and name not in reserved]
@@ -55,8 +58,12 @@ def members_to_drop(
         by_turn[turn].add(name)
     tiers: list[set[str]] = []
     for turn, names in sorted(by_turn.items()):
-        goes_by_age = bool(spec.schedule) and turn >= _Turn.BROKEN
-        tiers += observed.record.newest_first(observed.token, names) if goes_by_age else [names]
+        if turn is _Turn.HAS_NOTICE:
+            tiers += [{name for name in names if notices[name] == when} for when in sorted(set(notices.values()))]
+        elif spec.schedule and turn >= _Turn.BROKEN:
+            tiers += observed.record.newest_first(observed.token, names)
+        else:
+            tiers.append(names)
 
     # Only this pool's state knows the place of a node that Spur has forgotten, and other plans must choose alike.
     known = observed.fleet.nodes

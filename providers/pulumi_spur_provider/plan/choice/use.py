@@ -6,6 +6,7 @@ from ..ownership.intent import Asked
 from ..rules import rulebook
 from ..rules.case import Blocker, Case
 from ..specs.specs import PoolSpec
+from ..syntax import times
 from .facts import PoolFacts
 
 
@@ -13,6 +14,12 @@ def is_autoscaled(pool: PoolFacts) -> bool:
     """Return whether `autoscale` decides the pool's size now. It does not once the loan has ended."""
     term = pool.so_far.term
     return pool.spec.autoscale is not None and not (term and term.reason == "expired")
+
+
+def is_ending(pool: PoolFacts) -> bool:
+    """Return whether the notice of the loan's end has begun. A node that joins now would be cordoned at once."""
+    until, notice = pool.spec.until, pool.spec.removal.notice
+    return until is not None and notice is not None and pool.now >= times.moment(until) - notice
 
 
 def size_as_it_is(pool: PoolFacts) -> int:

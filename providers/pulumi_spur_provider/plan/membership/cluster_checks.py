@@ -21,7 +21,10 @@ from .kubeconfig_advice import HOW_TO_GET_ACCESS
 def check_inputs(
     spec: ClusterSpec, ours: ClusterClaim | None, machines: Mapping[str, Machine], observed: Observation, report: Report
 ) -> None:
-    """Refuse a bad `write_off`, and a new or edited selection, `zone_label` or floor that matches nothing."""
+    """Refuse a bad `write_off` or `removal`, and a new selection, `zone_label` or floor that matches nothing."""
+    if spec.removal.tells_pods:
+        summary = "removal.notice and removal.grace count from a pool's until or schedule, and a cluster has neither."
+        report.error(summary, "Set them on the pool.", code="only-for-pools", input="removal")
     write_offs.check(spec, ours, observed, report)
     selection.check(spec, ours.spec if ours else None, machines, report)
     if spec.zone_label and spec.zone_label != (ours.spec.zone_label if ours else None):

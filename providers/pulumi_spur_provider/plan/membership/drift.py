@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from ...errors import SpurError
 from ..model.changes import nodes_of
 from ..model.claims import Claim, ClusterClaim, PoolClaim
 from ..model.observation import Observation
-from ..nodes import node_objects, write_offs
+from ..nodes import node_objects, notices, write_offs
 from ..rules import cordons
 from ..syntax.diagnostics import hosts
 from ..syntax.node_names import SAME_NAMES
@@ -24,7 +25,25 @@ def repairs(claim: Claim, before: Claim | None, observed: Observation, *, is_unc
     found = list(_drift_of_nodes(claim, before, observed))
     if is_unchanged and observed.seen and (problem := _wrong_in_record(claim, observed)):
         found.append(f"update the owner record, which {problem}")
+    if is_unchanged and observed.seen and isinstance(claim, PoolClaim):
+        found += _in_words(cordons.of_notices(claim, observed)) + _missing_events(claim, observed)
     return (*found, *orphans)
+
+
+def _missing_events(claim: PoolClaim, observed: Observation) -> list[str]:
+    """Return the repair of Events that have expired, or that new pods lack.
+
+    Only a round makes it, so that a person's preview does not change with the pods.
+    """
+    if not observed.is_unattended:
+        return []
+    try:
+        wanted = notices.events(claim, observed)
+        written = observed.events() if wanted else None
+    except SpurError:  # an Event is no reason to fail a round
+        return []
+    nodes = {event.pod.node for event in wanted if written is not None and event.name not in written}
+    return [f"renew the Events of pods on {hosts(nodes)}"] if nodes else []
 
 
 def has_news_for_record(claim: Claim, before: Claim | None, observed: Observation) -> bool:

@@ -8,7 +8,7 @@ from ..model.claims import Claim, Member
 from ..model.observation import Observation
 from ..nodes import removal
 from ..ownership import intent
-from ..rules import consequences, machines, preview, rulebook
+from ..rules import consequences, grace, machines, preview, rulebook
 from ..rules.case import Blocker, Case
 from ..syntax.diagnostics import Report, hosts_are
 
@@ -56,7 +56,8 @@ def _blockers(
     own = set(names).difference(inherited)
     whole = [name for name in own if not ((node := observed.node(name)) and node.resetting)]  # any other must go on
     only_if_empty = {name: removal.reason_to_go_only_if_empty(name, claim, observed) for name in whole}
-    found = preview.foresee(own, claim.spec.removal, asked, observed, growing, unproven, only_if_empty)
+    graces = grace.of_dropped_nodes(claim, observed)
+    found = preview.foresee(own, claim.spec.removal, asked, observed, growing, unproven, only_if_empty, graces)
     found |= _held_by_overdue_members(own - found.keys(), unproven, claim, asked, observed)
     for name in inherited:
         found |= preview.foresee([name], observed.record.policy_of_abandoned(name), asked, observed, growing, unproven)

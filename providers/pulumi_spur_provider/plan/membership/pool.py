@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..choice import chooser, recorded
+from ..choice import chooser, notice, recorded
 from ..choice.allocation import Allocation
 from ..choice.availability import Neighbours
 from ..choice.chooser import Choice
@@ -25,6 +25,7 @@ from . import (
     control_plane,
     drafts,
     growth,
+    notice_warnings,
     pool_checks,
     revisions,
     steps,
@@ -56,6 +57,7 @@ def plan_pool(
     claim = drafts.finish(accepted, before, earlier, observed, report)
 
     term_warnings.check(claim, pool, report)
+    notice_warnings.check(claim, before, observed, report)
     upkeep_warnings.check(claim, pool, report)
     if observed.seen and before:
         cheaper.suggest(claim, before, earlier, observed, report)
@@ -195,6 +197,8 @@ def _claim(pool: Pool, choice: Choice) -> PoolClaim:
         term=pool.due.term,
         timers=tuple(sorted(pool.due.timers)),
         grew_for=_grew_for(pool, choice),
+        due_back=notice.when_all_are_due(pool, choice.members),
+        notices=notice.members_with_notice(pool, choice.members),
     )
 
 

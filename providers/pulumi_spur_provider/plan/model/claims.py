@@ -162,6 +162,8 @@ class Claim(Document):
     term: Term | None = None  # the size that stood in for its own when it was planned
     timers: tuple[str, ...] = ()  # those that run once it is applied. Only the owner record says since when
     grew_for: str = ""  # the pods for which `autoscale` last added nodes, in words
+    due_back: int | None = None  # the Unix time at which a term takes all its members, if none takes some before
+    notices: dict[str, int] = {}  # the members that have notice, to the Unix time at which a term takes each
 
     @classmethod
     def upgraded(cls, data: dict[str, Any]) -> dict[str, Any]:

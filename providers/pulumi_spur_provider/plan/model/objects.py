@@ -28,6 +28,7 @@ class Marks(SharedDocument):
     draining: bool = False  # a cordon is from our removal, and is lifted if the node stays after all
     temporary: bool = False  # that cordon was for one update, and not for a node that was down as it was dropped
     came_back: bool = False  # a cordon is ours, as the machine was written off. Only a claim that keeps it lifts that
+    notice: bool = False  # a cordon is ours, as a term takes the node soon
     resetting: bool = False  # Spur was asked to reset it, and may have begun
     closed: tuple[str, ...] = ()  # the directories that were made root's alone during this loan
 
@@ -52,6 +53,7 @@ class NodeObject:
     allocatable: dict[str, int] | None = None  # None in a snapshot that has too little to tell where pods fit
     finalizers: tuple[str, ...] = ()
     terminating: bool = False  # it was deleted, and its finalizers keep it
+    due_back: str = ""  # our annotation of that name
     uid: str = field(default="", compare=False)
     created: str = field(default="", compare=False)  # as Kubernetes writes it, which sorts by time
 
@@ -62,8 +64,9 @@ class NodeObject:
 
     @property
     def is_cordoned_by_others(self) -> bool:
-        """Whether it has a cordon that is not from one of our removals."""
-        return self.cordoned and not (self.marks and (self.marks.draining or self.marks.came_back))
+        """Whether it has a cordon that is not from one of our removals or notices."""
+        marks = self.marks
+        return self.cordoned and not (marks and (marks.draining or marks.came_back or marks.notice))
 
     @property
     def lasting_taints(self) -> tuple[Taint, ...]:

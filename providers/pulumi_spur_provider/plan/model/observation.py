@@ -56,6 +56,7 @@ class Observation:
     kubernetes: Seen | Unmanaged | Unreachable | NotStarted = NotStarted()
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
     daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None in a snapshot that does not have them
+    events: Callable[[], frozenset[str] | None] = lambda: None  # the names of ours. None if we cannot renew them
     clock: Callable[[], int] = _no_clock  # asked only for terms, for reservations, and to date new members
     queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
     command: Callable[[], Command] = lambda: UNREAD  # asked only before a wipe

@@ -56,6 +56,7 @@ class HolderDetails(SharedPart):
     dropped_for: dict[str, Names] = {}  # those of `releasing` that `autoscale` or `repair` dropped, by the reason
     timers: dict[str, int] = {}  # what each round has found, such as "unhealthy gpu01", to the Unix time of the first
     grew_for: str = ""  # the pods for which `autoscale` last added nodes, in words
+    due_back: dict[int, Names] = {}  # its nodes that have notice or that a term has dropped, by when they are due
 
     def why_dropped(self, name: str) -> str:
         """Return the reason for which it dropped this node. Only those of `autoscale` and `repair` are on record."""
@@ -313,6 +314,25 @@ class OwnerRecord(SharedDocument):
         timers = {key: running[key] if key in running else now() for key in keys}
         details = self.details.holders[token].model_copy(update={"timers": timers})
         return self.with_details(holders=self.details.holders | {token: details})
+
+    def with_due_back(self, token: str, instants: dict[str, int]) -> "OwnerRecord":
+        """Return the record with just these nodes of this holder as named by a term, each with when it is due."""
+        by_time = defaultdict(set)
+        for name, when in instants.items():
+            by_time[when].add(name)
+        due_back = {when: frozenset(names) for when, names in by_time.items()}
+        details = self.details.holders[token].model_copy(update={"due_back": due_back})
+        return self.with_details(holders=self.details.holders | {token: details})
+
+    def due_back_of(self, token: str) -> dict[str, int]:
+        """Return this holder's nodes that have notice or that a term has dropped, each with when it is due."""
+        by_time = self.details.holders[token].due_back if token in self.details.holders else {}
+        return {name: when for when, names in by_time.items() for name in names & self._nodes_of(token)}
+
+    def notices_of(self, token: str) -> dict[str, int]:
+        """Return this holder's members that have notice, each with the Unix time at which it is due."""
+        named = self.due_back_of(token).items()
+        return {name: when for name, when in named if name not in self.details.holders[token].releasing}
 
     def timers_of(self, token: str) -> dict[str, int]:
         """Return this holder's running timers, each with the Unix time of its start."""

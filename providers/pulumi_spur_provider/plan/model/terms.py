@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 
 from ..specs.loans import Window
 from ..specs.specs import PoolSpec
@@ -66,6 +66,57 @@ def loan_end(spec: PoolSpec, now: int, older: int = 0) -> int | None:
             if (size_at(spec, when) or 0) <= older:
                 return when
     return times.moment(spec.until) if spec.until else None
+
+
+def falls(spec: PoolSpec, now: int) -> Iterator[tuple[int, int]]:
+    """Yield each later moment at which a term takes nodes, with the size that it leaves. It may not see far ahead."""
+    windows_take_nodes = not spec.autoscale and any(window.size != spec.size for window in spec.schedule)
+    if not windows_take_nodes:
+        if spec.until and times.moment(spec.until) > now:
+            yield times.moment(spec.until), 0
+        return
+    yield from ((when, after) for when, before, after in _sizes_around(spec, now) if after < before)
+
+
+def last_fall(spec: PoolSpec, now: int) -> int:
+    """Return the last moment at which the terms lowered the size, or `now` if that cannot be found."""
+    if spec.until and after_the_end(spec, now):
+        return times.moment(spec.until)
+    for days in (1, 8, 32, 367):
+        passed = _passed(spec, now - days * times.DAY, now)
+        if passed is None:
+            break
+        if fell := [when for when, before, after in passed if after < before]:
+            return fell[-1]
+    return now
+
+
+def due_anew(spec: PoolSpec, due: int, now: int) -> int:
+    """Return since when a node that fell due at `due` has been so. It starts anew if the size rose and fell again."""
+    passed = _passed(spec, due, now)
+    if passed is None:
+        return now
+    has_risen = False
+    for when, before, after in passed:
+        has_risen |= after > before
+        if has_risen and after < before:
+            due = when
+    return due
+
+
+def _sizes_around(spec: PoolSpec, start: int) -> Iterator[tuple[int, int, int]]:
+    """Yield the next boundaries after `start`, each with the size before it and the size after it."""
+    before = size_at(spec, start) or 0
+    for when in islice(boundaries(spec, start), _MOST_BOUNDARIES):
+        after = size_at(spec, when) or 0
+        yield when, before, after
+        before = after
+
+
+def _passed(spec: PoolSpec, start: int, now: int) -> list[tuple[int, int, int]] | None:
+    """Return what `_sizes_around` gives from `start` until `now`, or None if that is too much to look through."""
+    found = list(takewhile(lambda each: each[0] <= now, _sizes_around(spec, start)))
+    return found if len(found) < _MOST_BOUNDARIES else None
 
 
 def _is_open(window: Window, spec: PoolSpec, now: int) -> bool:

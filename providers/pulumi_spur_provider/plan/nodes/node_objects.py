@@ -140,8 +140,15 @@ def as_member(node: NodeObject, claim: Claim, name: str, token: str) -> NodeObje
 
 
 def in_no_pool(node: NodeObject) -> NodeObject:
-    """Return the Node without any label or taint that a pool gave it."""
-    return _with_our_marks(node, {}, ())
+    """Return the Node without any label, taint, annotation or notice that a pool gave it."""
+    return _with_our_marks(without_notice(node), {}, ())
+
+
+def without_notice(node: NodeObject) -> NodeObject:
+    """Return the Node without the annotation that says when it is due back, and without the cordon of a notice."""
+    if node.marks and node.marks.notice:
+        node = replace(node, cordoned=False, marks=node.marks.model_copy(update={"notice": False}))
+    return replace(node, due_back="") if node.due_back else node
 
 
 def pool_labels(claim: PoolClaim, member: Member) -> dict[str, str]:
@@ -263,5 +270,5 @@ def _edit_if_different(name: str, node: NodeObject, wanted: NodeObject) -> Itera
     differing += [f"taint {slot}" for slot in sorted({taint.slot for taint in {*node.taints} ^ {*wanted.taints}})]
     if node.cordoned != wanted.cordoned:
         differing.append("the cordon from an unfinished removal")
-    if differing or node.marks != wanted.marks:
+    if differing or (node.marks, node.due_back) != (wanted.marks, wanted.due_back):
         yield Edit(name, "edit", f"correct {', '.join(differing) or 'our annotation'} on {{}}", wanted)

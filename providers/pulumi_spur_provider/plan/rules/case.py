@@ -62,6 +62,14 @@ class BudgetForecast:
 
 
 @dataclass(frozen=True)
+class Grace:
+    """The time from which pods no longer keep a node that a term has made due."""
+
+    ends: int  # in Unix time
+    in_words: str  # that time, in the pool's time zone
+
+
+@dataclass(frozen=True)
 class Case:
     """A node that is to be wiped or moved, with all the facts that the rules go by."""
 
@@ -75,6 +83,7 @@ class Case:
     budget_forecast: BudgetForecast = BudgetForecast()
     goes_only_if_empty: Reason | None = None  # why it was dropped, if that is no reason to evict a pod
     tainted_out: tuple[Pod, ...] | None = None  # if the node stays: the pods that new taints evict, on any node
+    grace: Grace | None = None  # set by `grace.applied`, which also changes the policy once it is over
 
     @cached_property
     def workloads(self) -> Workloads:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from ..model.claims import Claim
+from ..model.claims import Claim, PoolClaim
 from ..model.objects import Marks, Workloads
 from ..model.observation import Observation
 from ..model.pods import Pod
-from ..nodes import removal
+from ..nodes import notices, removal
 from ..nodes.node_objects import Edit
 from .pods import CODES as POD_CODES
 
@@ -32,6 +32,11 @@ def for_waiting_nodes(claim: Claim, observed: Observation) -> list[Edit]:
             why = "cordon {}, which is due back and waits for its pods"
             found.append(Edit(observed.node_names.of(name), "edit", why, replace(node, cordoned=True, marks=marks)))
     return found
+
+
+def of_notices(claim: PoolClaim, observed: Observation) -> list[Edit]:
+    """Return the edits that annotate a pool's Nodes, cordon those that have notice, and end the other notices."""
+    return notices.edits(claim, claim.effects.wipe | waiting_for_pods(claim), observed)
 
 
 def is_ours_to_lift(name: str, observed: Observation) -> bool:

@@ -1,6 +1,7 @@
-"""The rules on a node's pods. `ignore_disruption_budgets` waives all but the first."""
+"""The rules on a node's pods. `ignore_disruption_budgets`, or the end of a grace, waives all but the first."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..model.changes import SPARE
 from ..model.pods import Budget, Pod
@@ -12,6 +13,20 @@ CODES = frozenset(("bare-pods", "disruption-budget", "overlapping-budgets", "pro
 """The codes of the blockers that end when pods finish or move. A cordon speeds that up, and keeps new pods away."""
 
 _WAIVER = 'set removal={"ignore_disruption_budgets": True}'
+
+
+def with_end_of_grace(found: list[Blocker], case: Case) -> list[Blocker]:
+    """Return the blockers. The last of those that the node's grace would end also says when that is."""
+    waivable = [each for each in found if each.code in CODES or each.code == "coredns-budget"]
+    if case.grace is None or not waivable:
+        return found
+    last = waivable[-1]
+    if case.observed.now < case.grace.ends:
+        told = replace(last, cause=f"{last.cause} (its grace ends on {case.grace.in_words})")
+    else:
+        cause = f"{last.cause} (its grace ended on {case.grace.in_words}, but the kubeconfig may not delete pods)"
+        told = replace(last, cause=cause, fix="Grant that right, as examples/platform/rbac.yaml does.")
+    return [told if each is last else each for each in found]
 
 
 def is_empty_if_it_must_be(case: Case) -> Blocker | None:
@@ -94,7 +109,7 @@ def _budgets_that_allow_too_little(case: Case) -> list[tuple[Budget, Sequence[Po
 
 def coredns_has_room(case: Case) -> Blocker | None:
     """Refuse in a preview if too few untainted workers would be left for CoreDNS's budget to allow the eviction."""
-    if not case.budget_forecast.coredns_lacks:
+    if case.policy.ignore_disruption_budgets or not case.budget_forecast.coredns_lacks:
         return None
     cause = (
         "the disruption budget kube-system/coredns could never allow it, as CoreDNS runs one replica to a worker and "

@@ -13,8 +13,8 @@ from ..ownership.intent import Intent
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Report, count, hosts, hosts_are, some
 from ..syntax.hostlist import natural
-from . import rulebook
-from .case import Blocker, BudgetForecast, Case
+from . import grace, rulebook
+from .case import Blocker, BudgetForecast, Case, Grace
 
 Blockers = Mapping[str, Sequence[Blocker]]  # by node, and only for those that have any
 
@@ -27,6 +27,7 @@ def foresee(
     growing: Sequence[Claim] = (),
     replacements: frozenset[str] = frozenset(),
     only_if_empty: Mapping[str, Reason | None] | None = None,
+    graces: Mapping[str, Grace] | None = None,
 ) -> dict[str, list[Blocker]]:
     """Return what will block each of these nodes, once the `growing` claims have their new nodes Ready.
 
@@ -41,7 +42,8 @@ def foresee(
     in_turn = [name for name in cases if name not in found]
     going = frozenset(in_turn)
     for name, forecast in _forecast_budgets(in_turn, policy, growing, observed).items():
-        every = rulebook.blockers(replace(cases[name], going=going, budget_forecast=forecast))
+        case = grace.applied(cases[name], graces.get(name) if graces else None)
+        every = rulebook.blockers(replace(case, going=going, budget_forecast=forecast))
         if lasting := [each for each in every if each.response != "pause"]:
             found[name] = lasting
     return found
@@ -76,7 +78,7 @@ def _held_up_by_our_cordons(names: Collection[str], policy: Removal, observed: O
     That cordon may be why the pod has no Node. Only an update can lift it, so the preview must not refuse.
     """
     nodes = filter(None, map(observed.node, names))
-    if not any(node.cordoned and node.marks and node.marks.temporary for node in nodes):
+    if not any(node.cordoned and node.marks and (node.marks.temporary or node.marks.notice) for node in nodes):
         return ()
     workloads = observed.workloads(policy)
     return tuple(budget for budget in workloads.budgets if any(map(budget.selects, workloads.pods_on(""))))

@@ -56,7 +56,8 @@ def blockers(case: Case, rules: Sequence[Rule] | None = None) -> list[Blocker]:
     """Return all that keeps this node from being wiped. For a node that stays in the cluster, pass its `rules`."""
     if rules is None and (first := first_blocker(case)):
         return [first]
-    return [blocker for rule in (FOR_A_WIPE if rules is None else rules) if (blocker := rule(case))]
+    found = [blocker for rule in (FOR_A_WIPE if rules is None else rules) if (blocker := rule(case))]
+    return pods.with_end_of_grace(found, case)
 
 
 def first_blocker(case: Case) -> Blocker | None:

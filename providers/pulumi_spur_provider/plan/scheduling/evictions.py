@@ -161,7 +161,7 @@ def _warn_of_disruption(evicted: list[Pod], forecast: Forecast, report: Report) 
     # A removal that such a pod blocks is refused or deferred, and says so itself.
     if protected := _by_workload(pod for pod in evicted if pod.protection and pod.node not in forecast.blocked_nodes):
         asking = some(f"{workload} on {_nodes_of(pods)} ({pods[0].protection})" for workload, pods in protected.items())
-        fix = "They are evicted all the same only under ignore_disruption_budgets."
+        fix = "They are evicted all the same only under ignore_disruption_budgets, or after removal.grace."
         report.warn(f"these ask not to be disrupted: {asking}.", fix, code="protected-pods")
 
 

@@ -32,7 +32,7 @@ from .inputs import (
     one_of,
 )
 from .loans import NO_LIMITS, Instant, Limits, Purpose, Schedule, Takers, TimeZone
-from .upkeep import AutoscaleInput, RepairInput
+from .upkeep import AutoscaleInput, RepairInput, Wait
 
 CONTROL_PLANE_SIZES = (1, 3, 5)
 SET_ON_EVERY_NODE = (kubernetes.ZONE, kubernetes.HOSTNAME, kubernetes.ARCH, "kubernetes.io/os")
@@ -116,6 +116,17 @@ class Removal(Spec):
     allow_volume_loss: Flag = False
     ignore_jobs: Flag = False
     ignore_disruption_budgets: Flag = False
+    notice: Wait | None = None
+    grace: Wait | None = None
+
+    @property
+    def tells_pods(self) -> bool:
+        """Whether pods get an Event about a term that takes their node."""
+        return self.notice is not None or self.grace is not None
+
+    def as_abandoned(self) -> dict[str, Any]:
+        """Return the policy as the owner record stores it for a deleted pool's nodes, which no term takes."""
+        return self.model_dump(mode="json", exclude={"notice", "grace"})
 
     def most_of(self, members: int) -> float:
         """Return how many nodes may go in one update, out of this many members."""

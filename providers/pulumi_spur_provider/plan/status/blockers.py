@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from ...errors import SpurError
 from ..model.observation import Observation
 from ..ownership.intent import Asked
-from ..rules import rulebook
-from ..rules.case import Blocker, Case
+from ..rules import grace, rulebook
+from ..rules.case import Blocker, Case, Grace
 from ..specs.specs import Removal
 from .holdings import Holding
 
@@ -17,7 +17,7 @@ def of_nodes(nodes: Sequence[Holding], observed: Observation) -> dict[str, list[
     for node in nodes:
         case = Case(node.name, observed.as_an_admin, _policy(node, observed), Asked("the program"), going)
         try:
-            found[node.name] = rulebook.blockers(case)
+            found[node.name] = rulebook.blockers(grace.applied(case, _grace(node)))
         except SpurError as error:
             found[node.name] = [Blocker("unreadable", "refuse", f"its pods and volumes could not be read: {error}")]
     return found
@@ -33,6 +33,14 @@ def fix(blockers: Sequence[Blocker]) -> str:
     if blockers[0].code == "node-down":
         return "Bring it back up or, if it is dead for good, list it in write_off."
     return blockers[0].fix
+
+
+def _grace(node: Holding) -> Grace | None:
+    """Return the node's grace, if a term takes it and its pool has one."""
+    entry = node.entry
+    if entry is None or entry.pool_spec is None or node.name not in entry.named:
+        return None
+    return grace.counted_from({node.name: entry.named[node.name]}, entry.pool_spec).get(node.name)
 
 
 def _policy(node: Holding, observed: Observation) -> Removal:

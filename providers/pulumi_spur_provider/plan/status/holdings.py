@@ -12,7 +12,7 @@ from ..model.changes import BATCH, CLUSTER, CONTROL_PLANE, Reason
 from ..model.observation import Observation
 from ..model.owners import Holder
 from ..model.stored import NewerFormatError
-from ..nodes import node_objects, readiness
+from ..nodes import due_back, node_objects, readiness
 from ..specs import amounts
 from ..specs.loans import Limits
 from ..specs.specs import MembershipSpec, PoolSpec
@@ -40,6 +40,7 @@ class Entry:
     due_back: int | None = None  # when it is to have no node. None if never
     upkeep: Upkeep | None = None  # if it has `autoscale` or `repair`
     next_least: tuple[int, int | None] | None = None  # under `autoscale`, when its terms next change its least size
+    named: dict[str, int] = field(default_factory=dict)  # the nodes that have notice or are due by a term, to when
 
     @property
     def pool_spec(self) -> PoolSpec | None:
@@ -127,6 +128,7 @@ def _entry(token: str, observed: Observation) -> Entry:
     entry = Entry(token, holder, spec, size, due.nodes, upkeep=state)
     if not spec.has_terms:
         return entry
+    entry = replace(entry, named=_named_by_terms(token, spec, size, observed))
     change = next((each for each in _later_sizes(spec, now) if each[1] != due.least_of(spec)), None)
     if state and state.is_autoscaled:
         forced = _next_forced_size(spec, size or 0, now)
@@ -134,6 +136,21 @@ def _entry(token: str, observed: Observation) -> Entry:
     if size == 0:
         return replace(entry, next_size=change, due_back=min(now, times.moment(spec.until)) if spec.until else now)
     return replace(entry, next_size=change, due_back=terms.loan_end(spec, now))
+
+
+def _named_by_terms(token: str, spec: PoolSpec, size: int | None, observed: Observation) -> dict[str, int]:
+    """Return the Unix time at which a term takes, or took, each node for which it is known that one does."""
+    record, now = observed.record, observed.now
+    recorded, dropped = record.due_back_of(token), record.details.holders[token].releasing
+    members = record.holders[token].all_nodes - dropped
+    due = dropped.intersection(recorded)
+    if size == 0 and (not spec.autoscale or terms.after_the_end(spec, now)):
+        due |= members
+    elif size is not None and size < len(members):
+        due |= {name for name, when in recorded.items() if when <= now}
+    return {name: when for name, when in recorded.items() if when > now} | due_back.since_when(
+        due, token, spec, observed
+    )
 
 
 def _upkeep(token: str, spec: PoolSpec, observed: Observation) -> Upkeep:

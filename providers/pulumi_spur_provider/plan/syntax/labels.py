@@ -13,6 +13,7 @@ CLAIM = PREFIX + "claim"
 WAITING = PREFIX + "waiting-for-jobs"
 PLACEMENT = PREFIX + "placement"
 CLOSING = PREFIX + "closes-volumes"
+DUE_BACK = PREFIX + "due-back"  # an annotation
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
 ARCH = "kubernetes.io/arch"

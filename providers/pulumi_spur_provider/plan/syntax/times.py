@@ -107,6 +107,11 @@ def in_iso(when: int) -> str:
     return datetime.fromtimestamp(when, timezone.utc).isoformat()
 
 
+def in_utc(when: int) -> str:
+    """Return a Unix time as Kubernetes writes one, such as `2027-03-01T18:00:00Z`."""
+    return in_iso(when).replace("+00:00", "Z")
+
+
 def span_in_words(seconds: float) -> str:
     """Return a length of time in its largest unit, rounded down, such as `3 hours`."""
     units = (("day", DAY), ("hour", HOUR), ("minute", MINUTE))
