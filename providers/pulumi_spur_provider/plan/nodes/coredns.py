@@ -66,6 +66,8 @@ def blocked(
     if budget is None or observed.seen is None:
         return {}
     joined = _joined_nodes(observed)
+    for node in joined.keys() & map(observed.node_names.of, names):  # a drain can lift a notice's cordon to make room
+        joined[node] = node_objects.without_notice(joined[node])
     usable = _nodes_for_replicas(joined, budget, workloads)
     untainted, workers = new_workers(growing, observed)
     untainted, workers = untainted + len(usable), workers + len(joined)
