@@ -117,7 +117,7 @@ def test_details_whose_entry_the_first_release_deleted_are_dropped():
     assert token not in {holder for holder, _ in found.since}
 
 
-@pytest.mark.parametrize("unknown", [{"grace": "1h"}, {"ignore_jobs": "yes"}, {"max_parallel": "2/rack"}], ids=str)
+@pytest.mark.parametrize("unknown", [{"patience": "1h"}, {"ignore_jobs": "yes"}, {"max_parallel": "2/rack"}], ids=str)
 def test_an_unknown_setting_waives_nothing_and_leaves_the_rest_of_an_abandoned_nodes_policy(unknown):
     api = config_map()
     with api.editing(record.DETAILS_KEY) as details:
@@ -133,7 +133,7 @@ def test_an_unknown_setting_waives_nothing_and_leaves_the_rest_of_an_abandoned_n
     "unknown",
     [
         {"priority": 1},
-        {"removal": {"grace": "1h"}},
+        {"removal": {"patience": "1h"}},
         {"removal": {"ignore_jobs": 1}},
         {"removal": {"max_nodes": "3/day"}},
         {"busy_nodes": "preempt"},

@@ -137,7 +137,13 @@ BLOCKED = [
         NO_BUDGETS,
     ),
     (pods.budgets_allow_it, on(workloads={"budgets": (budget("a", 0),)}), "disruption-budget", "wait", NO_BUDGETS),
-    (pods.coredns_has_room, {"budget_forecast": BudgetForecast(coredns_lacks=1)}, "coredns-budget", "refuse", None),
+    (
+        pods.coredns_has_room,
+        {"budget_forecast": BudgetForecast(coredns_lacks=1)},
+        "coredns-budget",
+        "refuse",
+        NO_BUDGETS,
+    ),
 ]
 
 CLUSTER = ClusterClaim(spec=ClusterSpec(), resource="main", stack="prod", kubernetes=True)

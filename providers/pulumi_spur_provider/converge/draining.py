@@ -24,6 +24,7 @@ class Drain:
         self._name, self._policy, self._budgets = case.name, case.policy, case.workloads.budgets
         self._node = case.observed.node_names.of(self._name)
         self._pods = case.pods_to_drain
+        self._grace = case.grace if case.grace and case.observed.now < case.grace.ends else None
         self._deadline = task.session.clock.now() + self._policy.drain_timeout
 
     def poll(self, observed: Observation) -> list[str]:
@@ -42,9 +43,10 @@ class Drain:
         ]
         waiting = [refusals.get(pod.uid) or f"pod {pod} to stop" for pod in self._pods]
         if waiting and self._task.session.clock.now() >= self._deadline:
+            grace = f" (its grace ends on {self._grace.in_words})" if self._grace else ""
             raise DrainError(
                 f"the drain of {self._name} was still waiting after {self._policy.drain_timeout} s for "
-                f'{some(waiting, 3)}. Fix that, or raise removal={{"drain_timeout": ...}}.'
+                f'{some(waiting, 3)}{grace}. Fix that, or raise removal={{"drain_timeout": ...}}.'
             )
         return waiting
 
