@@ -227,8 +227,6 @@ class Site:
             if member.dropped_for == UNHEALTHY and member.dropped_in == claim.revision:
                 self.drain(name, health.drain_reason(claim.in_words, member.fault))
         self._enrol(token, claim, claim.effects.enrol)
-        if token != CLUSTER:
-            self.objects |= {edit.name: edit.becomes for edit in cordons.of_notices(claim, self.observe(token=token))}
 
     def _enrol(self, token, claim, names):
         """Add these nodes to the cluster, and label and cordon the claim's Nodes."""
@@ -242,6 +240,8 @@ class Site:
         cordoned = *node_objects.cordons(claim, observed), *cordons.for_waiting_nodes(claim, observed)
         for edit in (*node_objects.changes(claim, observed), *cordoned):
             self.objects[edit.name] = replace(edit.becomes, **_UNJOINED) if edit.action == "create" else edit.becomes
+        if token != CLUSTER:
+            self.objects |= {edit.name: edit.becomes for edit in cordons.of_notices(claim, self.observe(token=token))}
 
     def _remove(self, token, name):
         """Wipe the node if the gate allows it, and return whether it did."""
