@@ -331,7 +331,8 @@ def test_a_destroy_does_not_list_what_an_earlier_update_has_wiped(stack):
     stack.up(preview=False)
     preview = previewed(stack, destroy=True)
     assert fold(announced(preview)) == "cpu01,gpu01,svc[1-2]"
-    (note,) = facts(preview)["diagnostics"]
+    history, note = facts(preview)["diagnostics"]
+    assert history["code"] == "history-lost"
     assert (note["code"], "give back cpu02." in note["text"]) == ("removal-presumed", True)
     assert "wipe" in failing(preview)
 
@@ -339,7 +340,7 @@ def test_a_destroy_does_not_list_what_an_earlier_update_has_wiped(stack):
     receipt[keys.RECEIPT] = json.dumps(json.loads(receipt[keys.RECEIPT]) | {"released": {"cpu02": 2}})
     del stack.state["pool-removal", "general"]
     old = previewed(stack, destroy=True)
-    assert (announced(old), facts(old)["diagnostics"]) == (announced(preview), [])
+    assert (announced(old), facts(old)["diagnostics"]) == (announced(preview), [history])
 
 
 def test_a_node_whose_removal_did_not_run_is_named_by_the_next_update_and_by_a_destroy(stack):

@@ -276,12 +276,14 @@ def test_fields_of_a_later_release_are_carried_along(up):
 
     later = documents()
     for document in later.values():
-        for part in (document, *document["holders"].values()):
+        for part in (document, *document.get("holders", {}).values()):
             part["later"] = 1
     api.patch(RECORD, {"data": {key: json.dumps(document) for key, document in later.items()}})
     stack.pools["p"] = sized(1)
     stack.up()
-    assert [part["later"] for each in documents().values() for part in (each, *each["holders"].values())] == [1] * 6
+    assert [part["later"] for each in documents().values() for part in (each, *each.get("holders", {}).values())] == [
+        1
+    ] * 7
 
 
 def test_a_cluster_whose_pools_alone_have_access_is_not_destroyed_blind_by_a_second_try(plain):

@@ -13,12 +13,12 @@ from pulumi_spur_provider.kubernetes.api import Api
 from support import kube
 from support.stack import ApplyFailed, Stack
 
-FLEET = {"nodes": {"svc[1-2]": {}, "n[01-24]": {}}}
+FLEET = {"nodes": {"svc[1-2]": {}, "n[01-26]": {}}}
 SCOPE = {"nodes": "svc[1-2]"}
 
 
 def pools(number):
-    return {f"p{each}": {"nodes": "n[01-24]", "size": 2} for each in range(number)}
+    return {f"p{each}": {"nodes": "n[01-26]", "size": 2} for each in range(number)}
 
 
 def minted(site):
@@ -35,7 +35,7 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
         if api is site.kubernetes.api:  # the kubelets'
             return answer
         pool = stack.acting[1]
-        if answer["kind"] == "ConfigMap" and "owners.json" in answer["data"]:  # the owner record, which grows
+        if answer["kind"] == "ConfigMap" and "owners.json" in answer.get("data", ()):  # the owner record, which grows
             records[pool] += given[0] == "GET"
         else:
             received[pool] += len(json.dumps(answer))
@@ -43,11 +43,14 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
 
     monkeypatch.setattr(Api, "request", request)
     site.calls.clear()
-    stack.pools = pools(12)
+    stack.pools = pools(13)
     stack.up(preview=False)
     assert received["p11"] < 1.1 * received["p1"]
     assert records["p11"] == 1
-    assert (minted(site), len(kube.owners(site))) == (1, 26)
+    assert [pool for pool, size in received.items() if size > 1.1 * received["p1"] and pool != "main"] == [
+        "p12"
+    ]  # the history
+    assert (minted(site), len(kube.owners(site))) == (1, 28)
     assert not stack.preview().changed
 
 

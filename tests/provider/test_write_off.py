@@ -178,7 +178,7 @@ def test_it_outlasts_its_pool_and_the_cluster_takes_it_when_it_comes_back(lent):
     stack.pools = {}
     stack.up()
     assert (on_record(site), is_quiet(stack)) == ({"w1": ["/data"]}, True)
-    details = json.loads(site.kubernetes.api.get(record._PATH)["data"][record.DETAILS_KEY])
+    details = json.loads(site.kubernetes.api.get(record.PATH)["data"][record.DETAILS_KEY])
     assert details["format"] == 1
 
     boot(site)

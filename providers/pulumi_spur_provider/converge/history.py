@@ -12,6 +12,7 @@ from ..plan.model.claims import Claim
 from ..plan.model.history import MOST_RECENT_BYTES, Recent
 from ..plan.model.owners import OwnerRecord
 from ..plan.ownership import changing_hands
+from ..run.update import Update
 
 _BYTES_TO_MOVE_AT_ONCE = MOST_RECENT_BYTES // 4  # a long removal does not wait for its end to move entries out
 
@@ -19,8 +20,8 @@ _BYTES_TO_MOVE_AT_ONCE = MOST_RECENT_BYTES // 4  # a long removal does not wait 
 class HistoryKeeper:
     """Writes one task's changes of the owner record, each with its entries for the history."""
 
-    def __init__(self, now: Callable[[], int], warn: Callable[[str], None]) -> None:
-        self._ask_the_time, self._warn = now, warn
+    def __init__(self, update: Update, now: Callable[[], int], warn: Callable[[str], None]) -> None:
+        self._update, self._ask_the_time, self._warn = update, now, warn
         self.enrolled = frozenset[str]()
         """The nodes that the task last knew to be in the cluster."""
         self._bytes_to_move = 0
@@ -29,14 +30,16 @@ class HistoryKeeper:
     def edit_record(self, api: Api, claim: Claim, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
         """Change the owner record by compare-and-swap, and note in the same write which nodes change hands."""
         record.update(api, edit, partial(self._recent_after, claim))
+        if self._bytes_to_move:
+            self._update.has_history_to_move = True
         if self._bytes_to_move > _BYTES_TO_MOVE_AT_ONCE:
             self.move_out(api)
 
     def move_out(self, api: Api) -> None:
-        """Move the recent entries to their months, if this task has written or seen any."""
-        if not self._bytes_to_move or self._has_warned:
+        """Move the recent entries to their months, if this run has written or seen any."""
+        if not self._update.has_history_to_move or self._has_warned:
             return
-        self._bytes_to_move = 0
+        self._update.has_history_to_move, self._bytes_to_move = False, 0
         try:
             history.move_out(api)
         except SpurError as error:

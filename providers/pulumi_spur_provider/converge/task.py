@@ -49,7 +49,7 @@ class Task(Generic[C]):
         self.nodes_last_seen: Mapping[str, NodeObject] = {}
         self._spurs_kubeconfig: str | None = None  # the one in use, if the controller gave it
         self._urn = urn
-        self._history = HistoryKeeper(self.controller.time, self.warn)
+        self._history = HistoryKeeper(session.update, self.controller.time, self.warn)
         self._last_progress = ""
         self._deadline = session.clock.now() + claim.spec.timeout
 
@@ -191,8 +191,11 @@ class Task(Generic[C]):
         self.edit_record(lambda record: record.without_node(self.token, name))
 
     def store_history(self) -> None:
-        """Move the history's recent entries out of the owner record. A failure only warns."""
-        if self.api:
+        """Move the history's recent entries out of the owner record, unless another task will. A failure only warns.
+
+        If each pool did that, an update of many pools would read the month once for each.
+        """
+        if self.session.update.is_last_to_finish(self.token) and self.api:
             self._history.move_out(self.api)
 
     def record_node_names(self) -> None:

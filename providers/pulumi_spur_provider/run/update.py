@@ -21,15 +21,26 @@ class Planned:
     joined: frozenset[str] = frozenset()  # the workers that its membership had to see become Ready
     joined_by_edit: frozenset[str] = frozenset()  # those of them that an edit asked for
     removal_is_replaced: bool = False
+    has_had_a_task: bool = False  # its membership or its removal has done its work in this run
     _taken_on: frozenset[str] = frozenset()
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def has_a_membership(self) -> bool:
+        """Whether it is a pool or a cluster of this stack, and no reference."""
+        return not (isinstance(self.claim, ClusterClaim) and self.claim.origin == "referenced")
+
+    @property
+    def awaits_its_membership(self) -> bool:
+        """Whether it has a new revision, which this run has yet to apply."""
+        is_new = self.stored is None or self.stored.revision != self.claim.revision
+        return is_new and self.has_a_membership and not (self.is_applied or self.has_had_a_task)
 
     @property
     def unproven(self) -> frozenset[str]:
         """The workers that nothing has seen Ready: all of them if its membership failed or was left out, else none."""
         claim = self.claim
-        has_no_membership = isinstance(claim, ClusterClaim) and claim.origin == "referenced"
-        if self.is_applied or has_no_membership:
+        if self.is_applied or not self.has_a_membership:
             return frozenset()
         return frozenset(name for name in claim.owned if claim.members[name].role != "controller")
 
@@ -50,6 +61,13 @@ class Update:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     plans: dict[str, Planned] = field(default_factory=dict)  # by the claim's token
     earlier: frozenset[str] | None = None  # the ids of the updates before this one, once the owner record was read
+    has_history_to_move: bool = False  # it has written or seen entries beside the owner record
+
+    def is_last_to_finish(self, token: str) -> bool:
+        """Note that this claim's task is done, and return whether no other membership has work left."""
+        if token in self.plans:
+            self.plans[token].has_had_a_task = True
+        return not any(each.awaits_its_membership for each in list(self.plans.values()))
 
     def note_first_look(self, record: OwnerRecord) -> None:
         """Note which updates have marked the record. Any mark that appears after the first look is a later one's."""
