@@ -26,7 +26,7 @@ def minted(site):
 
 
 def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
-    site, received, records = stepped(FLEET), Counter(), Counter()
+    site, received, records, history_writers = stepped(FLEET), Counter(), Counter(), []
     stack = Stack(site, SCOPE)
     stack.up(preview=False)
 
@@ -35,6 +35,8 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
         if api is site.kubernetes.api:  # the kubelets'
             return answer
         pool = stack.acting[1]
+        if given[0] == "PATCH" and "history" in given[1]:
+            history_writers.append(pool)
         if answer["kind"] == "ConfigMap" and "owners.json" in answer.get("data", ()):  # the owner record, which grows
             records[pool] += given[0] == "GET"
         else:
@@ -47,9 +49,7 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
     stack.up(preview=False)
     assert received["p11"] < 1.1 * received["p1"]
     assert records["p11"] == 1
-    assert [pool for pool, size in received.items() if size > 1.1 * received["p1"] and pool != "main"] == [
-        "p12"
-    ]  # the history
+    assert history_writers == ["p12"]  # only the last
     assert (minted(site), len(kube.owners(site))) == (1, 28)
     assert not stack.preview().changed
 
