@@ -23,6 +23,7 @@ from pulumi_spur._cli.reconcile import reconcile
 from pulumi_spur._reconcile.metrics_file import MetricsFile
 from pulumi_spur._reconcile.rounds import Result
 from pulumi_spur_provider.plan.model.observation import Observation, Unreachable
+from pulumi_spur_provider.plan.model.pods import Pod
 from pulumi_spur_provider.plan.status import holdings, problems
 from pulumi_spur_provider.plan.syntax.times import HOUR
 from support import kube, roles
@@ -81,6 +82,20 @@ def test_a_problem_is_a_series_that_is_0_once_it_is_gone(given, stage, code):
     assert stage is None or metrics.value("pool_nodes", stage=stage) >= 1
     for stack, pool, _ in found_problems(metrics):
         assert well.value("problems", stack=stack, pool=pool, code=code) == 0
+
+
+@pytest.mark.parametrize(("is_blocked", "overdue"), [(True, 1), (False, 0)])
+def test_another_pools_drain_excuses_only_a_dropped_node_that_nothing_blocks(is_blocked, overdue):
+    site = Site(loan={"size": 1, "until": "2027-01-16T01:00Z"}, other={"size": 1})
+    (lent,), (other,) = site.claims["loan"].members, site.claims["other"].members
+    site.pods["kept"] = Pod("default", "kept", lent, protection="karpenter.sh/do-not-disrupt")
+    site.wait("5h")
+    site.round()
+    if not is_blocked:
+        del site.pods["kept"]
+    assert gauges(site.observe()).value("problems", pool="loan", code="loan-overdue") == 1
+    site.record = site.record.with_removal("other", other, under_way=True, until=site.now + 600)
+    assert gauges(site.observe()).value("problems", pool="loan", code="loan-overdue") == overdue
 
 
 def test_each_problem_in_the_manual_has_a_0():
@@ -299,6 +314,7 @@ def test_each_alert_fires_on_what_the_commands_print(one_round, tmp_path):
         alerts_test(gauges(with_everything().observe()).text + well, "LoanOverdue"),
         alerts_test(gauges(held_back("the floor").observe()).text + well, "RepairHeldBack"),
         alerts_test(gauges(held_back("a local volume").observe()).text + well, "RepairHeldBack"),
+        alerts_test(gauges(pools.site(dropped=["gpu01"])).text + well, "NeedsAPerson"),
         alerts_test(gauges(blind).text + well, "FleetNotChecked"),
     ]
     (tmp_path / "test.yml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": tests}))

@@ -15,11 +15,15 @@ from pulumi_spur_provider.plan.syntax.node_names import NodeNames
 from support.hand_made import Generated, HandMadeSite, declared_by
 
 ML = {"team": "ml"}
+OWNS = {"program-owns-labels": ""}
 LABELS_OF_PROGRAMS = (
     "feature.node.kubernetes.io/cpu-cpuid.AVX2",
     "amd.com/gpu.product-name",
     "beta.amd.com/gpu.vram.192G",
     "metricsexporter.amd.com.gpu.0.state",
+    "amd.com/nic.count",
+    "katacontainers.io/kata-runtime",
+    "sriovnetwork.openshift.io/device-plugin",
     "node.k0sproject.io/role",
     "nvidia.com/gpu.present",
     "topology.rbd.csi.ceph.com/rack",
@@ -40,7 +44,21 @@ def test_workers_that_share_labels_and_taints_become_a_pool():
         "ml": {"nodes": "w3", "labels": ML, "adopt": True},
         "web": {"nodes": "w4", "labels": {"team": "web"}, "adopt": True},
     }
-    assert generated.notes == {}
+    assert generated.notes == OWNS | {"labels-of-programs": "w[1,5]"}
+
+
+@pytest.mark.parametrize(
+    ("key", "notes"),
+    [
+        ("feature.node.kubernetes.io/amd-gpu", {"labels-of-programs": "w1"}),
+        ("nvidia.com/mig.config", {"labels-of-programs": "w1"}),
+        ("node.k0sproject.io/role", {}),
+        ("node.kubernetes.io/instance-type", {}),
+    ],
+)
+def test_labels_that_are_left_to_add_ons_are_noted(key, notes):
+    generated = HandMadeSite().mark("w1", {key: "x"}).generate()
+    assert (generated.pools, generated.notes) == ({}, notes)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +83,7 @@ def test_what_no_pool_can_set_stays_on_the_nodes_and_is_noted():
         site.mark(f"w{number}", {"serial": f"s{number}"})
     generated = site.generate()
     assert generated.pools == {"ml": {"nodes": "w[1-4]", "labels": ML, "adopt": True}}
-    assert generated.notes == {"label-of-one-node": "w[1-6]", "not-a-pool-input": "w[1-4]"}
+    assert generated.notes == OWNS | {"label-of-one-node": "w[1-6]", "not-a-pool-input": "w[1-4]"}
 
 
 @pytest.mark.parametrize(("members", "selection"), [("", {"all_nodes": True}), ("w1", {"nodes": "w1"})])
@@ -80,7 +98,7 @@ def test_a_node_that_a_pool_would_refuse_to_label_is_left_out():
     site = HandMadeSite("").mark("w[1-2]", ML)
     site.drain("w2")
     generated = site.generate()
-    assert (members_of(generated), generated.notes) == ({"ml": "w1"}, {"node-unavailable": "w2"})
+    assert (members_of(generated), generated.notes) == ({"ml": "w1"}, OWNS | {"node-unavailable": "w2"})
 
 
 def test_a_zone_that_an_update_would_overwrite_is_refused_unless_a_spur_label_has_it():
@@ -107,7 +125,7 @@ def test_the_nodes_of_another_stacks_pool_are_left_to_it():
     site.record = site.record.edited(cluster=None)
     site.switch_stacks()
     generated = site.generate()
-    assert (members_of(generated), generated.notes) == ({"ml-2": "w[2-3]"}, {"node-has-owner": "w1"})
+    assert (members_of(generated), generated.notes) == ({"ml-2": "w[2-3]"}, OWNS | {"node-has-owner": "w1"})
     assert site.up().warnings == {}
     assert site.record.owners["w1"] == "theirs"
 

@@ -1,5 +1,6 @@
 """Labels and taints that were set by hand on a pool's Nodes, and that its new nodes will lack."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -70,9 +71,51 @@ def test_only_what_a_pod_needs_and_no_program_sets_is_named(labels, taints, pod,
     assert swapped(labels, taints, pod, **inputs).preview().warnings.keys() == warned
 
 
-@pytest.mark.parametrize(("labels", "inputs", "added"), [(TEAM, {}, ""), (TEAM, TEAM, "gpu02"), (MODEL, {}, "gpu02")])
-def test_autoscale_grows_only_for_a_label_that_a_new_node_gets(labels, inputs, added):
+def one_of_two_swapped(labels, taints, other_labels, other_taints):
+    """Return a site that swaps w1 for w3 and keeps w2. The pod on w1 needs all of that Node's labels and taints."""
+    site = EditedSite(alike("w[1-3]"), {"p": {"nodes": "w[1-2]"}})
+    mark(site, "w1", labels, *taints)
+    mark(site, "w2", other_labels, *other_taints)
+    site.add_pod("web-0", "w1", workload="Deployment default/web", **selecting(labels), **TOLERATES)
+    site.pools["p"] = {"nodes": "w[2-3]"}
+    return site
+
+
+@pytest.mark.parametrize(
+    ("other", "offered"), [(TEAM, "labels"), ({"team": "web"}, "copy_labels"), ({}, "copy_labels")]
+)
+def test_labels_is_offered_only_for_a_value_that_all_members_share(other, offered):
+    warnings = one_of_two_swapped(TEAM, (), other, ()).preview().report.warnings
+    assert [re.findall(r"(\w*labels)=", each.fix) for each in warnings if each.code == LOST] == [[offered]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "warned"),
+    [({"nodes": "w2"}, False), ({"size": 0}, False), ({"nodes": "w[2-3]"}, True), ({"nodes": "w[2,4]"}, True)],
+    ids=["a shrink", "no node left", "a node from batch", "a node from another pool"],
+)
+def test_only_a_pool_that_gains_a_node_is_warned(inputs, warned):
+    site = EditedSite(alike("w[1-5]"), {"p": {"nodes": "w[1-2]"}, "q": {"nodes": "w[4-5]"}})
+    mark(site, "w1", TEAM)
+    site.add_pod("web-0", "w1", workload="Deployment default/web", **selecting(TEAM))
+    site.pools["p"] |= inputs
+    site.pools["q"] = {"nodes": "w5" if inputs.get("nodes") == "w[2,4]" else "w[4-5]"}
+    run = site.preview()
+    assert (run.errors, LOST in run.warnings) == ({}, warned)
+
+
+@pytest.mark.parametrize(("labels", "inputs"), [({"example.com/nic": "fast"}, {}), (TEAM, TEAM), (MODEL, {})])
+def test_autoscale_grows_for_a_label_that_its_members_share(labels, inputs):
     site = Site(p={"size": 1, "autoscale": {"max": 4}, "labels": inputs})
     mark(site, "gpu01", labels)
     site.scale(2, **selecting(labels))
-    assert site.round().added == added
+    assert site.round().added == "gpu02"
+
+
+def test_autoscale_stops_growing_once_a_new_node_lacks_the_label():
+    site = Site(p={"size": 1, "autoscale": {"max": 4}})
+    mark(site, "gpu01", TEAM)
+    site.scale(2, **selecting(TEAM))
+    assert site.round().added == "gpu02"
+    site.wait("5m")
+    assert site.round().added == ""

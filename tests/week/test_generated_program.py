@@ -14,9 +14,9 @@ FLEET = {"nodes": {"svc[1-4]": {"hostname": "{name}.lan"}, "w[1-3]": {"hostname"
 
 
 def generate(stack):
-    done = subprocess.run(["pulumi-spur", "generate"], env=stack.environment, capture_output=True, text=True)
+    command = ["pulumi-spur", "generate", "-o", stack.directory / "__main__.py"]
+    done = subprocess.run(command, env=stack.environment, capture_output=True, text=True)
     print(done.stdout, done.stderr)
-    (stack.directory / "__main__.py").write_text(done.stdout)
     return done
 
 
@@ -57,11 +57,12 @@ def test_a_hand_made_cluster_is_adopted_beside_another_stacks_pool(by_hand, engi
     pods, platform = uids(site), engine(site)
     assert generate(platform).returncode == 0
     assert "warning" not in platform.up()
+    assert generate(platform).returncode == 1  # and leaves the program as it is
     platform.settled()
     assert (uids(site), wiped(site), kube.labels(site, "w1.lan")["pulumi-spur/pool"]) == (pods, set(), "ml")
 
     team = engine(site, stack="team", project="team")
-    assert (generate(team).returncode, (team.directory / "__main__.py").read_text()) == (1, "")
+    assert generate(team).returncode == 1
     team.program('spur.NodePool("search", cluster=spur.ScopedK0sCluster.get("platform"), nodes="w3")').up()
     platform.settled()
 

@@ -1,6 +1,7 @@
 """What `generate` prints, and the warning for labels and taints that were set by hand."""
 
-from plan.test_lost_labels import DEDICATED, TEAM, TOLERATES, selecting, swapped
+from plan.test_generate import LABELS_OF_PROGRAMS
+from plan.test_lost_labels import DEDICATED, TEAM, TOLERATES, one_of_two_swapped, selecting, swapped
 from pulumi_spur_provider.plan.syntax.labels import POOL, ZONE
 from support import wording
 from support.hand_made import HandMadeSite
@@ -24,9 +25,13 @@ def test_programs_notes_and_refusals():
     owned.generate()
     owned.up()
     zoned.relabel("w1", zone="a")
+    teams = HandMadeSite().mark("w[1-2]", dict.fromkeys(LABELS_OF_PROGRAMS, "x"))
+    for number, team in enumerate("abcd", 1):
+        teams.mark(f"w{number}", {"team": team})
     sites = {
         "Three control planes and two pools": mixed,
         "The whole fleet": whole,
+        "Four teams of one node, and labels of programs": teams,
         "A stack owns it": owned,
         "Other host names": HandMadeSite("svc1,w[1-2]", host_name="host-{}"),
         "Another zone": zoned,
@@ -40,5 +45,6 @@ def test_set_by_hand():
         "A label": swapped(TEAM, (), selecting(TEAM)),
         "A taint": swapped({}, (DEDICATED,), TOLERATES),
         "Both, and a zone": swapped(TEAM | {ZONE: "a"}, (DEDICATED,), TOLERATES | selecting(TEAM | {ZONE: "a"})),
+        "Members that differ": one_of_two_swapped(TEAM | {ZONE: "a"}, (DEDICATED,), {"team": "web", ZONE: "b"}, ()),
     }
     wording.check("set_by_hand", {title: wording.shown(site.preview().report, "") for title, site in sites.items()})

@@ -25,6 +25,16 @@ groups:
           summary: Pool {{ $labels.pool }} of stack {{ $labels.stack }} cannot replace an unhealthy node.
           description: Run `pulumi-spur fleet --check` to see what holds the repair back.
 
+      # Every other code, also one that a later release adds. PulumiSpurFleetNotChecked covers not-checked.
+      - alert: PulumiSpurNeedsAPerson
+        expr: |
+          pool:pulumi_spur_problems:last_known{code!~"loan-overdue|repair-held-back|repair-needs-a-person|not-checked"} > 0
+        for: 15m # a reboot is shorter
+        labels: {severity: warning}
+        annotations:
+          summary: The problem {{ $labels.code }} needs a person.
+          description: Run `pulumi-spur fleet --check` to see the nodes, and what to do.
+
       # The last success is 0 if there has been none, so this covers a reconcile that has never succeeded.
       - alert: PulumiSpurReconcileNotSucceeding
         expr: time() - pulumi_spur_reconcile_last_success_timestamp_seconds > 30 * 60

@@ -48,6 +48,31 @@ tests:
               description: Run `pulumi-spur fleet --check` to see what holds the repair back.
       - {eval_time: 30m, alertname: PulumiSpurRepairHeldBack}
 
+  - name: a node is stuck until minute 30 and a control plane is down, beside problems that have their own alerts
+    interval: 1m
+    input_series:
+      - {series: 'pulumi_spur_problems{stack="acme/research/prod", pool="a", code="stuck-leaving"}', values: 1x29 0x10}
+      - {series: 'pulumi_spur_problems{code="control-plane-down"}', values: 1x40}
+      - {series: 'pulumi_spur_problems{stack="acme/research/prod", pool="a", code="partly-wiped"}', values: 0x40}
+      - {series: 'pulumi_spur_problems{stack="acme/research/prod", pool="b", code="loan-overdue"}', values: 1x40}
+      - {series: 'pulumi_spur_problems{stack="acme/research/prod", pool="b", code="repair-held-back"}', values: 1x40}
+      - {series: pulumi_spur_fleet_complete, values: 1x40}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: PulumiSpurNeedsAPerson}
+      - eval_time: 15m
+        alertname: PulumiSpurNeedsAPerson
+        exp_alerts:
+          - &control_plane
+            exp_labels: {severity: warning, code: control-plane-down}
+            exp_annotations:
+              summary: The problem control-plane-down needs a person.
+              description: Run `pulumi-spur fleet --check` to see the nodes, and what to do.
+          - exp_labels: {severity: warning, stack: acme/research/prod, pool: a, code: stuck-leaving}
+            exp_annotations:
+              summary: The problem stuck-leaving needs a person.
+              description: Run `pulumi-spur fleet --check` to see the nodes, and what to do.
+      - {eval_time: 30m, alertname: PulumiSpurNeedsAPerson, exp_alerts: [*control_plane]}
+
   - name: one reconcile succeeds, one stops at minute 20, one never has, and one stack has none
     interval: 1m
     input_series:

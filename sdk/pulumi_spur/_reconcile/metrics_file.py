@@ -1,7 +1,5 @@
 """The file of `reconcile --metrics-file`, for node-exporter's textfile collector."""
 
-import os
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pulumi_spur_provider.engine.plain_text import plain
 
+from .._files import replace_file
 from .._gauges import Gauge, Readings
 from .rounds import Result
 
@@ -75,26 +74,9 @@ class MetricsFile:
 
     def _save(self, readings: Readings) -> None:
         try:
-            _replace(self._path, readings.render())
+            replace_file(self._path, readings.render())
         except OSError as error:
             self._write(
                 f"warning: cannot write the metrics to {self._path}: {error.strerror or error}. Rounds go on without "
                 "them. Give --metrics-file a file in a directory that exists, and that this user may write to."
             )
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Put a file that every user can read in place of this one, in one step."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        raise OSError("it is a directory, a link or a device")
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".pulumi-spur-", suffix=".tmp")  # only *.prom is read
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        draft.chmod(0o644)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

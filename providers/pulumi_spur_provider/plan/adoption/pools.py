@@ -1,5 +1,6 @@
 """Grouping workers into pools by the labels and taints that were set by hand, and naming those pools."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -33,6 +34,7 @@ def group(workers: Mapping[str, NodeObject], report: Report) -> dict[Group, list
     taints = {name: by_hand.taints(node) for name, node in workers.items()}
     left_out = {ZONE} | _keys_of_single_nodes(labels, workers, report) | _refused_keys(labels, report)
     refused_taints = _refused_taints(taints, report)
+    _note_labels_of_add_ons(workers, report)
     groups = defaultdict(list)
     for name in sorted(workers, key=natural):
         shared = Group(
@@ -58,10 +60,39 @@ def _keys_of_single_nodes(
         are_names = all(value in (name, workers[name].labels.get(HOSTNAME)) for name, value in values.items())
         if all_differ and (are_names or len(values) > _MOST_POOLS_OF_ONE):
             found.add(key)
-            summary = f"the label {quote(key)} describes single machines, so no pool sets it."
-            fix = f"It stays on {hosts(values)}. For new nodes to get it, set it in Spur and use copy_labels."
-            report.note(summary, fix, code="label-of-one-node", nodes=values)
+            _note_label_of_single_nodes(key, values, report)
     return found
+
+
+def _note_label_of_single_nodes(key: str, values: Mapping[str, str], report: Report) -> None:
+    first = min(values, key=natural)
+    report.note(
+        f"no two Nodes share a value of the label {quote(key)}, so it is taken to describe single machines, as a "
+        f"serial number does, and gets no pool. It stays on {hosts(values)}.",
+        f'If each value should be a pool, add a NodePool for each, such as with nodes="{first}", '
+        f"labels={json.dumps({key: values[first]})} and adopt=True, and take that node out of the other pools and of "
+        "the cluster's nodes. For new nodes to get a value of their own, set it in Spur and use copy_labels.",
+        code="label-of-one-node",
+        nodes=values,
+    )
+
+
+def _note_labels_of_add_ons(workers: Mapping[str, NodeObject], report: Report) -> None:
+    """Name the prefixes of the labels that are left to programs, as people set some of those by hand."""
+    found = [(name, key) for name, node in workers.items() for key in node.labels if by_hand.is_set_by_an_add_on(key)]
+    if found:
+        prefixes = ", ".join(sorted({_prefix(key) for _, key in found}))
+        report.note(
+            f"the labels {prefixes} are taken to be set by programs, so no pool sets them.",
+            "If you set one of them by hand, add it to a pool's labels, or new nodes will lack it.",
+            code="labels-of-programs",
+            nodes={name for name, _ in found},
+        )
+
+
+def _prefix(key: str) -> str:
+    """Return a pattern for the keys with this one's prefix. In the keys of AMD's exporter, a dot ends it."""
+    return re.sub(r"(/|\.amd\.com\.(?!.*/)).*", r"\1*", key)
 
 
 def _refused_keys(labels: Mapping[str, Mapping[str, str]], report: Report) -> set[str]:

@@ -56,6 +56,12 @@ def propose(observed: Observation, report: Report) -> Proposal | None:
     in_pools = () if only_label else [name for names in groups.values() for name in names]
     proposal = Proposal(_cluster(in_pools, zone_label, observed), pool_inputs, only_label)
     _check_first_update(proposal, observed.as_an_admin, report)
+    if proposal.pools and not report.errors:
+        report.note(
+            "from its first update on, the program owns the labels and taints in it, and puts them back if removed.",
+            "If one is only there for a while, such as a taint for maintenance, take it out of the program first.",
+            code="program-owns-labels",
+        )
     return None if report.errors else proposal
 
 

@@ -5,6 +5,7 @@ counts as set by hand.
 """
 
 import re
+from collections.abc import Mapping
 from fnmatch import translate
 
 from ..model.objects import NodeObject
@@ -17,19 +18,23 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _ROLES_THAT_K0S_SETS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-_LABELS_OF_PROGRAMS = _any_of(
+_LABELS_OF_THE_CLUSTER = _any_of(
     f"{PREFIX}*",
     # The kubelet and Kubernetes' controllers
     *("kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch", "beta.kubernetes.io/*"),
     *("*.beta.kubernetes.io/*", "node.kubernetes.io/instance-type", "*kubelet.kubernetes.io/*"),
     # k0s. Spur sets none
     *("*k0sproject.io/*", *_ROLES_THAT_K0S_SETS),
+)
+_LABELS_OF_ADD_ONS = _any_of(
     # Node Feature Discovery, and Kernel Module Management
     "*.node.kubernetes.io/*",
     # Device plugins, with their labellers, exporters and operators
-    *("amd.com/gpu.*", "amd.com/*-partition*", "beta.amd.com/*", "*exporter.amd.com*", "*operator.amd.com/*"),
+    *("amd.com/*", "beta.amd.com/*", "*exporter.amd.com*", "*operator.amd.com/*"),
     *("dcm.amd.com/gpu-config-profile-state", "nvidia.com/*", "*.nvidia.com/*"),
     *("*.intel.com/*", "kubevirt.io/*", "*.kubevirt.io/*"),
+    # Container runtimes and networks
+    *("katacontainers.io/*", "sriovnetwork.openshift.io/*"),
     # Storage drivers
     *("*.csi.*/*", "csi.*/*", "*openebs.io/node*", "topology.topolvm.io/*"),
 )
@@ -46,7 +51,17 @@ _TAINTS_OF_PROGRAMS = _any_of(
 
 def is_set_by_a_program(key: str) -> bool:
     """Return whether a known program puts the label with this key on Nodes."""
-    return bool(_LABELS_OF_PROGRAMS.match(key))
+    return bool(_LABELS_OF_THE_CLUSTER.match(key)) or is_set_by_an_add_on(key)
+
+
+def is_set_by_an_add_on(key: str) -> bool:
+    """Return whether a known program other than Kubernetes, k0s or pulumi-spur uses this key. People may set it too."""
+    return bool(_LABELS_OF_ADD_ONS.match(key))
+
+
+def set_by_programs(given: Mapping[str, str]) -> dict[str, str]:
+    """Return those of these labels that a known program sets."""
+    return {key: value for key, value in given.items() if is_set_by_a_program(key)}
 
 
 def labels(node: NodeObject) -> dict[str, str]:

@@ -30,9 +30,7 @@ class Host:
     unready: str | None = None  # why it takes no new pods for now
     seen: bool = True  # whether its Node was read, and so has the labels that others set
     allocatable: Mapping[str, int] = field(default_factory=dict)
-    likely_labels: Mapping[str, str] = field(
-        default_factory=dict
-    )  # before it joins: those that programs set on its like
+    likely_labels: Mapping[str, str] = field(default_factory=dict)  # what programs should set once it joins
 
     @property
     def zone(self) -> str | None:
@@ -102,7 +100,11 @@ def of_cluster(
 
 
 class NewHosts:
-    """The hosts that machines would be once they had joined one pool, going by its working members of the same size."""
+    """The hosts that machines would be once they had joined one pool, going by its working members of the same size.
+
+    A new host is expected to get every label that those share, as no list has all the programs that set labels. If it
+    does not, it stays empty beside the Pending pods, and that stops the growth.
+    """
 
     def __init__(self, spec: PoolSpec, members: Iterable[str], observed: Observation) -> None:
         self._pool, self._observed = PoolClaim.model_construct(spec=spec, resource="", stack=""), observed
@@ -177,7 +179,7 @@ def _as_member(claim: Claim, name: str, fleet: Fleet, node: NodeObject | None, l
         unready=_why_unready(name, member, fleet, node),
         seen=node is not None,
         allocatable=today.allocatable or like.allocatable or _as_spur_counts(member.machine),
-        likely_labels={} if today.allocatable else like.labels,
+        likely_labels={} if today.allocatable else by_hand.set_by_programs(like.labels),
     )
 
 
@@ -193,13 +195,9 @@ def _typical_by_size(
 
 
 def _typical(alike: Sequence[NodeObject]) -> NodeObject:
-    """Return a Node with the first one's resources, and the labels that programs have set on all of these.
-
-    A label that was set by hand is left out, as nothing will put it on a new Node.
-    """
+    """Return a Node with the first one's resources, and the labels that others have set on all of these."""
     shared = set.intersection(*(set(node_objects.foreign_labels(node).items()) for node in alike))
-    expected = {key: value for key, value in shared if by_hand.is_set_by_a_program(key)}
-    return NodeObject(expected, allocatable=alike[0].allocatable)
+    return NodeObject({key: value for key, value in shared if key != labels.ZONE}, allocatable=alike[0].allocatable)
 
 
 def _size(machine: Machine) -> tuple[int, int, int]:

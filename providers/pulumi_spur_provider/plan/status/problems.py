@@ -96,23 +96,23 @@ def _check_entries(holdings: Holdings, grace: int, report: Findings) -> None:
     # Drains take turns across the whole cluster, so a node may be queued behind one of any stack.
     has_queue = any(node.stage == "removing" for node in holdings.nodes.values())
     for entry in (*holdings.entries, None):
-        nodes = by_entry[entry]
-        is_updating = has_queue or any(node.is_starting and not node.is_dropped for node in nodes)
         found = Report()
-        _check_entry(entry, nodes, holdings.observed, found, grace=grace, is_updating=is_updating)
+        _check_entry(entry, by_entry[entry], holdings.observed, found, grace=grace, has_queue=has_queue)
         report.include(found)
         if entry and entry.holder.kind == "pool":
             report.pools |= dict.fromkeys(found.errors + found.warnings, entry.holder)
 
 
 def _check_entry(
-    entry: Entry | None, nodes: list[Holding], observed: Observation, report: Report, *, grace: int, is_updating: bool
+    entry: Entry | None, nodes: list[Holding], observed: Observation, report: Report, *, grace: int, has_queue: bool
 ) -> None:
     """Report one holder's loan if it is due, and its nodes that need a person.
 
-    While an update is under way, the nodes that it has dropped do not count against the loan.
+    A dropped node that only waits its turn, behind a removal or its replacement, does not count against the loan.
     """
-    counted = [node.name for node in nodes if not (node.is_dropped and is_updating)]
+    is_updating = any(node.stage == "removing" or (node.is_starting and not node.is_dropped) for node in nodes)
+    queued = _unblocked_dropped(nodes, observed) if is_updating or has_queue else set()
+    counted = [node.name for node in nodes if node.name not in queued]
     loan = loans.find(entry, counted, observed, grace) if entry else None
     sure_to_go = loan.sure_to_go if loan else frozenset()
     going = [node for node in nodes if node.stage != "removing" and (node.is_dropped or node.name in sure_to_go)]
@@ -124,8 +124,16 @@ def _check_entry(
 
     by_trouble = defaultdict(list)
     for node in nodes:
-        if found := stuck_nodes.trouble_with(node, blocked.get(node.name, ()), observed, loan, is_updating=is_updating):
+        has_time = is_updating or node.name in queued
+        if found := stuck_nodes.trouble_with(node, blocked.get(node.name, ()), observed, loan, is_updating=has_time):
             by_trouble[found].append(node.name)
     where = f" in {entry.holder}" if entry else ""
     for trouble, names in by_trouble.items():
         report.error(f"{hosts(names)}{where}: {trouble.why}", trouble.fix, code=trouble.code, nodes=names)
+
+
+def _unblocked_dropped(nodes: list[Holding], observed: Observation) -> set[str]:
+    """Return the dropped nodes that are being removed, or that nothing blocks."""
+    dropped = [node for node in nodes if node.is_dropped]
+    blocked = blockers.of_nodes([node for node in dropped if node.stage != "removing"], observed)
+    return {node.name for node in dropped if not blocked.get(node.name)}
