@@ -53,7 +53,7 @@ class Site(EditedSite):
         assert not self.round().is_update
         for name, node in self.holdings().nodes.items():
             if due_back := name in self.objects and self.objects[name].due_back:
-                assert due_back == in_utc(node.entry.named.get(name, node.entry.due_back))
+                assert due_back == in_utc(node.entry.due_times.get(name, node.entry.due_back))
         return run
 
     def holdings(self):
@@ -270,7 +270,7 @@ def assert_w1_goes_at(site, just_before, time, day=1):
         (UNTIL, "19:30", {"removal": {"grace": "3h"}}, ("20:59", "21:00")),
     ],
 )
-def test_no_edit_shortens_the_grace(terms, edited_at, edit, ends):
+def test_no_edit_of_a_term_shortens_the_grace(terms, edited_at, edit, ends):
     site = Site(terms, **GRACE).protect("w1")
     site.round_at(edited_at)
     site.edit(**edit)
@@ -324,3 +324,51 @@ def test_a_pool_without_them_records_no_input_that_release_0_2_lacks():
     site = Site(UNTIL, max_nodes=3)
     assert site.record.details.holders["p"].inputs["removal"] == {"max_nodes": 3}
     assert not {"notice", "grace"} & Removal(notice="1h", grace="1h").as_abandoned().keys()
+
+
+def test_a_smaller_size_just_after_a_window_is_an_edit_with_no_grace():
+    site = Site(MORE_BY_DAY, **GRACE)
+    for number in range(1, 5):
+        site.protect(f"w{number}")
+    site.set_time(at("18:05"))
+    site.pools["p"]["size"] = 0
+    assert site.refusal().errors.keys() == {"disruption-budget"}
+
+
+def test_a_clock_that_is_set_back_does_not_end_a_grace_early():
+    site = Site(UNTIL, **GRACE).protect("w1")
+    site.set_time(at("12:00"))
+    site.edit(until=at("01:00"))
+    for time in ("10:00", "12:05"):
+        site.round_at(time)
+    assert "w1" not in site.wiped
+    site.round_at("14:01")
+    assert "w1" in site.wiped
+
+
+def test_no_node_goes_sooner_than_its_notice_said():
+    site = Site(STAIRS, **NOTICE)
+    site.round_at("17:20")
+    first, second = sorted(site.due_back, key=site.due_back.get)
+    site.edit(exclude=first)
+    assert site.due_back[second] == at("18:20")
+    site.round_at("18:00")
+    assert second not in site.wiped
+
+
+def test_a_node_under_notice_is_no_room_for_evicted_pods():
+    site = Site({"nodes": "w[1-2]", "partition": None, "until": at("18:00")}, **NOTICE)
+    site.add_pod("web", "w1", affinity=(equal_to({"pulumi-spur/pool": "p"}),))
+    site.round_at("17:00")
+    site.pools["p"]["nodes"] = "w2"
+    assert "pods-pending" in site.preview().warnings
+
+
+def test_a_node_that_repair_dropped_does_not_outlast_the_loan():
+    site = Site(UNTIL | {"repair": True}, **GRACE).protect("w1")
+    site.change("w1", ready=False)
+    for time in ("10:00", "10:35", "18:00"):
+        site.round_at(time)
+    assert (site.claims["p"].releasing["w1"].dropped_for, site.due_back) == ("unhealthy", {"w1": at("18:00")})
+    site.round_at("20:01")
+    assert "w1" in site.wiped

@@ -79,7 +79,7 @@ class Departure:
         case = Case(
             name, observed, policy, asked, shared.going, shared.replacements, attempt, goes_only_if_empty=only_if_empty
         )
-        return grace.applied(case, grace.of_dropped_nodes(task.claim, observed, only=name).get(name))
+        return grace.applied(case, task.graces(observed).get(name))
 
     def cordon(self, observed: Observation) -> bool:
         """Cordon the Node, and return whether that was still to do.

@@ -32,7 +32,7 @@ def record_with_claim(claim: Claim, observed: Observation) -> OwnerRecord:
     record = write_offs.without_old_loans(record, observed)
     record = record.dated(observed.token, observed.record, lambda: observed.now)
     record = record.timed(observed.token, claim.timers, observed.record, lambda: observed.now)
-    record = record.with_due_back(observed.token, due_back.named_by_terms(claim, observed))
+    record = record.with_due_back(observed.token, due_back.due_times(claim, observed))
     return record.with_details(limits=claim.limits.as_recorded()) if claim.speaks_for_cluster else record
 
 

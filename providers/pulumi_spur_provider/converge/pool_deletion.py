@@ -85,6 +85,7 @@ def _give_back_all(task: Task[PoolClaim], ours: frozenset[str], asked: intent.As
     task.claim = emptied = claim.model_copy(update=being_deleted)
     task.edit_record(lambda record: _record_with_emptied_pool(emptied, observed.with_record(record)))
     giving_notice.mark_nodes(task, observed)
+    giving_notice.tell_pods(task, observed)
     replacements = task.session.update.joined_before_removals_of(token)
     deferred = releasing.release(task, dict.fromkeys(ours, asked), replacements, is_deletion=True)
     fleet = task.with_status(fleet)

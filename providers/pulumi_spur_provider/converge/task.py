@@ -17,6 +17,8 @@ from ..plan.model.observation import Observation, Unmanaged, Unreachable
 from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import naming
 from ..plan.nodes.node_objects import Edit
+from ..plan.rules import grace
+from ..plan.rules.case import Grace
 from ..plan.syntax.diagnostics import Report, as_lines
 from ..retry import retry
 from ..run.session import Session
@@ -48,6 +50,7 @@ class Task(Generic[C]):
         self.reads_all_nodes = True  # False leaves out the Nodes of other pools
         self.nodes_last_seen: Mapping[str, NodeObject] = {}
         self._spurs_kubeconfig: str | None = None  # the one in use, if the controller gave it
+        self._graces: tuple[Observation, Mapping[str, Grace]] | None = None
         self._urn = urn
         self._history = HistoryKeeper(session.update, self.controller.time, self.warn)
         self._last_progress = ""
@@ -86,6 +89,12 @@ class Task(Generic[C]):
     def observe_owners(self, fleet: Fleet) -> Observation:
         """Return a fresh observation with the owner record, and without reading any Node."""
         return self.observe_with(fleet, OwnersReader(self.api) if self.api else None)
+
+    def graces(self, observed: Observation) -> Mapping[str, Grace]:
+        """Return the grace of each dropped node that has one. It is worked out once for each observation."""
+        if self._graces is None or self._graces[0] is not observed:
+            self._graces = observed, grace.of_dropped_nodes(self.claim, observed)
+        return self._graces[1]
 
     def skip_other_pools_if_safe(self) -> None:
         """Stop reading other pools' Nodes if this is a small pool that only takes nodes from batch.

@@ -55,7 +55,7 @@ def _node(holding: Holding, observed: Observation) -> Json:
         "pool": entry.holder.name if entry and entry.holder.kind == "pool" else None,
         "since": _instant(holding.since),
         "reason": entry and entry.pool_spec and entry.pool_spec.reason,
-        "due_back": _instant(entry.named.get(name, entry.due_back)) if entry else None,
+        "due_back": _instant(entry.due_times.get(name, entry.due_back)) if entry else None,
         "due_for": entry.due.get(name) if entry else None,
         "stage": holding.stage,
         "condition": holding.condition,

@@ -24,7 +24,9 @@ def members_with_notice(pool: Pool, members: Mapping[str, Member]) -> dict[str, 
     for when, size in takewhile(lambda fall: fall[0] <= horizon, terms.falls(spec, observed.now)):
         left = {name: member for name, member in members.items() if name not in found}
         if size < len(left):
-            found |= dict.fromkeys(sorted(shrinking.members_to_drop(spec, left, size, "automatic", observed)), when)
+            found |= dict.fromkeys(
+                sorted(shrinking.members_to_drop(spec, left, size, "automatic", observed, at=when)), when
+            )
     return found
 
 

@@ -25,6 +25,7 @@ class _Turn(IntEnum):
     WORKING = auto()  # for an automatic step, only those that are idle
     BUSY = auto()
     BLOCKED = auto()
+    HAS_LATER_NOTICE = auto()
 
 
 def members_to_drop(
@@ -34,6 +35,7 @@ def members_to_drop(
     cause: Cause,
     observed: Observation,
     promised: Collection[str] = (),
+    at: int | None = None,
 ) -> set[str]:
     """Return the members that go so that `size` are left.
 
@@ -41,11 +43,16 @@ def members_to_drop(
     An automatic step then takes idle nodes before busy or blocked ones. An edit does not look at pods, so that its diff
     stays the same from review to merge. Within a turn, a pool with a schedule gives back its newest nodes first. After
     that the zone or rack decides, and then the name.
+
+    A term takes last the nodes whose notice is for a later time than `at`, which is now unless it is given.
     """
     if size == 0:
         return set(members)
     notices = observed.record.notices_of(observed.token)
     turns = {name: _Turn.HAS_NOTICE if name in notices else _turn_by_health(name, observed) for name in members}
+    if notices and cause == "automatic":
+        moment = observed.now if at is None else at
+        turns |= {name: _Turn.HAS_LATER_NOTICE for name in members if notices.get(name, 0) > moment}
     turns |= {name: _Turn.PROMISED for name in members if name in promised}
     if cause == "automatic" and observed.seen:
         reserved = BatchCost(spec, observed, older=size - 1).reserved  # batch needs these before the pool lets them go
@@ -58,7 +65,7 @@ def members_to_drop(
         by_turn[turn].add(name)
     tiers: list[set[str]] = []
     for turn, names in sorted(by_turn.items()):
-        if turn is _Turn.HAS_NOTICE:
+        if turn in (_Turn.HAS_NOTICE, _Turn.HAS_LATER_NOTICE):
             tiers += [{name for name in names if notices[name] == when} for when in sorted(set(notices.values()))]
         elif spec.schedule and turn >= _Turn.BROKEN:
             tiers += observed.record.newest_first(observed.token, names)

@@ -157,7 +157,11 @@ def _over_its_size(pool: Pool, before: PoolClaim, members: Mapping[str, Member])
     promised = _promised(pool, members)
     if not promised <= going:  # an earlier pool could not see all that this choice goes by
         going = shrinking.members_to_drop(pool.spec, members, pool.size, cause, pool.observed, promised)
-    return {name: Drop(reason, "automatic" if turn < automatic else "edit") for turn, name in enumerate(sorted(going))}
+    is_resized = pool.due.term is None and pool.spec.size != before.spec.size  # also just after a window has closed
+    by_term, by_edit = Drop(reason, "automatic"), Drop("resized" if is_resized else reason, "edit")
+    notices = pool.observed.record.notices_of(pool.observed.token)
+    in_order = sorted(going, key=lambda name: (name not in notices, name))
+    return {name: by_term if turn < automatic else by_edit for turn, name in enumerate(in_order)}
 
 
 def _promised(pool: Pool, members: Mapping[str, Member]) -> set[str]:

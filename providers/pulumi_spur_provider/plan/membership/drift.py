@@ -38,7 +38,7 @@ def _missing_events(claim: PoolClaim, observed: Observation) -> list[str]:
     if not observed.is_unattended:
         return []
     try:
-        wanted = notices.events(claim, observed)
+        wanted = [event for event in notices.events(claim, observed) if observed.now < event.matters_until]
         written = observed.events() if wanted else None
     except SpurError:  # an Event is no reason to fail a round
         return []

@@ -23,6 +23,11 @@ def check(claim: PoolClaim, before: PoolClaim | None, observed: Observation, rep
         summary = f"no pod will start on {hosts(useless)}, as the notice has begun by the time of joining."
         fix = "Make removal.notice shorter, or the loan longer."
         report.warn(summary, fix, code="joins-under-notice", nodes=useless, input="removal")
+    if noticed and claim.retained:
+        summary = (
+            f"{hosts(noticed)} would stay cordoned if this pool, which has retain_on_delete, left the program now."
+        )
+        report.warn(summary, "Before that, take out removal.notice.", code="retained-under-notice", nodes=noticed)
     is_unedited = before and before.spec == claim.spec and not claim.effects.changes
     if before and is_unedited and claim.due_back not in (None, before.due_back):  # the diff shows nothing of that
         report.note(f"sets the annotation {DUE_BACK} on {hosts(claim.owned)}.", code="due-back", nodes=claim.owned)

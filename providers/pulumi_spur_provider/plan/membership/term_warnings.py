@@ -60,7 +60,7 @@ def _warn_of_window_closing(claim: PoolClaim, observed: Observation, report: Rep
         if size is None or size >= fewest or terms.after_the_end(spec, when):
             continue
         noticed = {name for name, due in claim.notices.items() if due <= when}
-        going, fewest = shrinking.members_to_drop(spec, claim.members, size, "automatic", observed, noticed), size
+        going, fewest = shrinking.members_to_drop(spec, claim.members, size, "automatic", observed, noticed, when), size
         summary = f"its schedule lowers its size to {size:,} {_when(when, spec, now)}. {_fate(going, claim)}"
         if size and going != noticed:
             summary += " Idle nodes go first, so that can change with the pods."

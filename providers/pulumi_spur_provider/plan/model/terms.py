@@ -10,6 +10,7 @@ from ..syntax import times
 from .stored import Part
 
 _MOST_BOUNDARIES = 1000  # that are looked through for a loan's end
+_MOST_AHEAD = 100  # the same for a notice. Every plan looks through these, also if the size never falls
 
 
 class Term(Part):
@@ -75,7 +76,9 @@ def falls(spec: PoolSpec, now: int) -> Iterator[tuple[int, int]]:
         if spec.until and times.moment(spec.until) > now:
             yield times.moment(spec.until), 0
         return
-    yield from ((when, after) for when, before, after in _sizes_around(spec, now) if after < before)
+    yield from (
+        (when, after) for when, before, after in islice(_sizes_around(spec, now), _MOST_AHEAD) if after < before
+    )
 
 
 def last_fall(spec: PoolSpec, now: int) -> int:

@@ -3,25 +3,28 @@
 from collections.abc import Collection
 
 from ..model import terms
-from ..model.changes import OF_TERMS
+from ..model.changes import OF_REPAIR, OF_TERMS
 from ..model.claims import Claim
 from ..model.observation import Observation
 from ..specs.specs import PoolSpec
 
 
-def named_by_terms(claim: Claim, observed: Observation) -> dict[str, int]:
+def due_times(claim: Claim, observed: Observation) -> dict[str, int]:
     """Return the Unix time of each node that has notice, or that a term has dropped. The owner record keeps these."""
     return claim.notices | of_dropped_nodes(claim, observed)
 
 
-def of_dropped_nodes(claim: Claim, observed: Observation, only: str | None = None) -> dict[str, int]:
-    """Return since when each node that a term has dropped is due. One whose term is gone by now is left out."""
-    spec = claim.spec
-    if not isinstance(spec, PoolSpec) or not (dropped := claim.dropped_for(*OF_TERMS)):
+def of_dropped_nodes(claim: Claim, observed: Observation) -> dict[str, int]:
+    """Return since when each node that a term has dropped is due. One whose term is gone by now is left out.
+
+    Once `until` has passed, that includes the nodes that `repair` had dropped and that could not go.
+    """
+    spec, dropped = claim.spec, claim.dropped_for(*OF_TERMS, *OF_REPAIR)
+    if not (isinstance(spec, PoolSpec) and spec.has_terms and dropped):
         return {}
     if not terms.after_the_end(spec, observed.now):
         dropped = claim.dropped_for("scheduled") if spec.schedule else frozenset()
-    return since_when(dropped & {only} if only else dropped, observed.token, spec, observed)
+    return since_when(dropped, observed.token, spec, observed)
 
 
 def since_when(names: Collection[str], token: str, spec: PoolSpec, observed: Observation) -> dict[str, int]:
@@ -32,11 +35,12 @@ def since_when(names: Collection[str], token: str, spec: PoolSpec, observed: Obs
     record, now = observed.record, observed.now
     if not names or not _are_on_record(token, spec, observed):
         return dict.fromkeys(names, now)
-    recorded = {name: when for name, when in record.due_back_of(token).items() if when <= now}
+    dropped = record.details.holders[token].releasing  # their time stays, also if the clock is set back
+    recorded = {name: when for name, when in record.due_back_of(token).items() if when <= now or name in dropped}
     renewed = {when: terms.due_anew(spec, when, now) for when in set(recorded.values())}
     found = {name: renewed[recorded[name]] for name in names if name in recorded}
     if unrecorded := set(names) - found.keys():
-        members = record.holders[token].all_nodes - record.details.holders[token].releasing
+        members = record.holders[token].all_nodes - dropped
         size = terms.size_at(spec, now)
         fell = terms.last_fall(spec, now) if size is not None and size < len(members) else now
         for name in unrecorded:

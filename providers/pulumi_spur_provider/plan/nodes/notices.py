@@ -21,6 +21,7 @@ class Event:
 
     pod: Pod
     message: str
+    matters_until: int  # the Unix time by which all that it announces is due. After that it is not renewed
 
     @property
     def name(self) -> str:
@@ -54,7 +55,7 @@ def edits(claim: PoolClaim, draining: Collection[str], observed: Observation) ->
 def _instants(claim: PoolClaim, observed: Observation) -> dict[str, int]:
     """Return the Unix time at which a term takes each node, where that is known."""
     of_all = dict.fromkeys(claim.owned, claim.due_back) if claim.due_back else {}
-    named = due_back.named_by_terms(claim, observed)
+    named = due_back.due_times(claim, observed)
     return of_all | {name: when for name, when in named.items() if not _moves(name, claim)}
 
 
@@ -89,11 +90,15 @@ def events(claim: PoolClaim, observed: Observation) -> list[Event]:
     if not policy.tells_pods:
         return []
     found = []
-    for name, when in sorted(due_back.named_by_terms(claim, observed).items()):
+    for name, when in sorted(due_back.due_times(claim, observed).items()):
         if observed.record.owners.get(name) == observed.token and not _moves(name, claim):
             message = _message(observed.node_names.of(name), when, claim)
             pods = observed.workloads(policy).pods_on(observed.node_names.of(name))
-            found += [Event(pod, message) for pod in pods if not (pod.terminating or pod.is_volume_helper)]
+            found += [
+                Event(pod, message, when + (policy.grace or 0))
+                for pod in pods
+                if not (pod.terminating or pod.is_volume_helper)
+            ]
     return found
 
 
@@ -108,5 +113,6 @@ def _message(node: str, when: int, claim: PoolClaim) -> str:
     )
     if spec.removal.grace is not None and not spec.removal.ignore_disruption_budgets:
         ends = times.in_utc(when + spec.removal.grace)
-        message += f" From {ends} it is deleted, even if it has a disruption budget, do-not-disrupt or no controller."
+        message += f" From {ends} it is deleted, even if it has a disruption budget, do-not-disrupt or no controller, "
+        message += "unless a volume or a batch job keeps the node."
     return message

@@ -12,11 +12,11 @@ from ..syntax import times
 from .case import Case, Grace
 
 
-def of_dropped_nodes(claim: Claim, observed: Observation, only: str | None = None) -> dict[str, Grace]:
-    """Return the grace of each node that a term has dropped from this claim, or of `only` one."""
+def of_dropped_nodes(claim: Claim, observed: Observation) -> dict[str, Grace]:
+    """Return the grace of each node that a term has dropped from this claim."""
     if not isinstance(claim.spec, PoolSpec) or claim.spec.removal.grace is None:
         return {}
-    return counted_from(due_back.of_dropped_nodes(claim, observed, only), claim.spec)
+    return counted_from(due_back.of_dropped_nodes(claim, observed), claim.spec)
 
 
 def counted_from(due_since: Mapping[str, int], spec: PoolSpec) -> dict[str, Grace]:

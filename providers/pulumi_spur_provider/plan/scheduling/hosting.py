@@ -170,13 +170,14 @@ def _of_claim(claim: Claim, fleet: Fleet, live: Mapping[str, NodeObject]) -> dic
 def _as_member(claim: Claim, name: str, fleet: Fleet, node: NodeObject | None, like: NodeObject) -> Host:
     """Return one worker's host. What its Node does not show yet is taken from `like`, or else from Spur."""
     member, node_name, today = claim.members[name], claim.node_names.of(name), node or NodeObject()
+    has_notice = name in claim.notices and not member.borrowed
     becomes = node_objects.as_member(today, claim, name, today.labels.get(labels.CLAIM, ""))
     return Host(
         node=node_name,
         labels={labels.HOSTNAME: node_name, "kubernetes.io/os": "linux"} | becomes.labels,
         taints=becomes.lasting_taints,
         member=member,
-        unready=_why_unready(name, member, fleet, node),
+        unready=_why_unready(name, member, fleet, node) or ("cordoned" if has_notice else None),
         seen=node is not None,
         allocatable=today.allocatable or like.allocatable or _as_spur_counts(member.machine),
         likely_labels={} if today.allocatable else by_hand.set_by_programs(like.labels),

@@ -38,9 +38,9 @@ def fix(blockers: Sequence[Blocker]) -> str:
 def _grace(node: Holding) -> Grace | None:
     """Return the node's grace, if a term takes it and its pool has one."""
     entry = node.entry
-    if entry is None or entry.pool_spec is None or node.name not in entry.named:
+    if entry is None or entry.pool_spec is None or node.name not in entry.due_times:
         return None
-    return grace.counted_from({node.name: entry.named[node.name]}, entry.pool_spec).get(node.name)
+    return grace.counted_from({node.name: entry.due_times[node.name]}, entry.pool_spec).get(node.name)
 
 
 def _policy(node: Holding, observed: Observation) -> Removal:

@@ -40,7 +40,7 @@ class Entry:
     due_back: int | None = None  # when it is to have no node. None if never
     upkeep: Upkeep | None = None  # if it has `autoscale` or `repair`
     next_least: tuple[int, int | None] | None = None  # under `autoscale`, when its terms next change its least size
-    named: dict[str, int] = field(default_factory=dict)  # the nodes that have notice or are due by a term, to when
+    due_times: dict[str, int] = field(default_factory=dict)  # of the nodes that have notice or are due by a term
 
     @property
     def pool_spec(self) -> PoolSpec | None:
@@ -128,7 +128,7 @@ def _entry(token: str, observed: Observation) -> Entry:
     entry = Entry(token, holder, spec, size, due.nodes, upkeep=state)
     if not spec.has_terms:
         return entry
-    entry = replace(entry, named=_named_by_terms(token, spec, size, observed))
+    entry = replace(entry, due_times=_due_times(token, spec, size, observed))
     change = next((each for each in _later_sizes(spec, now) if each[1] != due.least_of(spec)), None)
     if state and state.is_autoscaled:
         forced = _next_forced_size(spec, size or 0, now)
@@ -138,7 +138,7 @@ def _entry(token: str, observed: Observation) -> Entry:
     return replace(entry, next_size=change, due_back=terms.loan_end(spec, now))
 
 
-def _named_by_terms(token: str, spec: PoolSpec, size: int | None, observed: Observation) -> dict[str, int]:
+def _due_times(token: str, spec: PoolSpec, size: int | None, observed: Observation) -> dict[str, int]:
     """Return the Unix time at which a term takes, or took, each node for which it is known that one does."""
     record, now = observed.record, observed.now
     recorded, dropped = record.due_back_of(token), record.details.holders[token].releasing
