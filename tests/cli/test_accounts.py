@@ -59,7 +59,9 @@ def test_two_stacks_are_told_what_they_borrowed_in_march_and_who_had_a_node(step
         ("platform", None, 1560), abs=0.1
     )
 
-    text = run(site, "history", "--nodes", "gpu2", "--since", "10 March").stdout
+    text = run(site, "history", "--nodes", "gpu[1-2]", "--since", "10 March").stdout
+    assert text.splitlines()[1].endswith("no stack had gpu1.")
+    assert "has nothing before" in run(site, "usage", "--until=January").stderr
     assert "pool serving of team had gpu2, since Tue 2027-03-02 00:00 UTC" in text.splitlines()[0]
     sheet = csv.DictReader(io.StringIO(run(site, *march, "--format=csv", f"--picture={tmp_path}/a.svg").stdout))
     assert [row["reason"] for row in sheet] == ["", "'=1+1", ""]

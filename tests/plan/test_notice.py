@@ -372,3 +372,12 @@ def test_a_node_that_repair_dropped_does_not_outlast_the_loan():
     assert (site.claims["p"].releasing["w1"].dropped_for, site.due_back) == ("unhealthy", {"w1": at("18:00")})
     site.round_at("20:01")
     assert "w1" in site.wiped
+
+
+@pytest.mark.parametrize("how", ["budget", "bare", "annotation"])
+def test_nobody_is_called_for_pods_that_are_within_their_grace(how):
+    site = Site(UNTIL, **GRACE).protect("w1", how)
+    site.round_at("18:00")
+    for time, errors in (("20:29", set()), ("20:31", {"loan-overdue"})):
+        site.set_time(at(time))
+        assert {each.code for each in problems.find(site.holdings(), 1800).errors} == errors

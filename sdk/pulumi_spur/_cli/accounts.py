@@ -57,8 +57,7 @@ def history(nodes: tuple[str, ...], since: str | None, until: str | None, zone: 
         _warn(f"neither Spur nor the history knows {hosts(strangers)}.")
     entries = history_output.select(found.history, names, found.span)
     if form == "text":
-        held = [loan for loan in found.loans if names and loan.node in names]
-        click.echo(history_output.text(entries, held, found.span, zone))
+        click.echo(history_output.text(entries, names or frozenset(), found.loans, found.span, zone))
     else:
         _print(form, history_output.COLUMNS, history_output.rows(entries, zone))
 
@@ -129,8 +128,10 @@ def _read_site(
             raise SpurError("no cluster is running. The history is kept in the cluster, and goes with it.")
         found, fleet = source.history(kubeconfig), source.fleet
     loans = accounts.loans(found, fleet, now)
-    if start is None:
-        start = min([now, *(loan.span.start for loan in loans), *(entry.time for entry in found.entries[:1])])
+    first = min([now, *(loan.span.start for loan in loans), *(entry.time for entry in found.entries[:1])])
+    start = first if start is None else start
+    if end <= first:
+        _warn(f"the history has nothing before {times.in_words(first, zone)}.")
     known_since = accounts.known_since(found, loans, now)
     if known_since and start < known_since:
         _warn(f"the history goes back to {times.in_words(known_since, zone)}. Loans that ended earlier are missing.")
@@ -156,7 +157,7 @@ def _read_dates(since: str | None, until: str | None, now: int, zone: str) -> tu
         then = "now" if end > now else "--until"
         raise click.UsageError(
             f"--since ({times.in_words(start, zone)}) is not before {then} ({times.in_words(end, zone)}). "
-            "A day or a month stands for its start."
+            "A day or a month stands for its start, so give the one after it as --until."
         )
     return start, end
 

@@ -37,9 +37,9 @@ def rows(entries: list[Entry], zone: str) -> list[dict[str, tables.Value]]:
     return found
 
 
-def text(entries: list[Entry], loans: list[Loan], span: Span, zone: str) -> str:
-    """Return the entries as a table, after a line for each of these loans that ran as the span began."""
-    held = [printable(line) for line in _held_at_start(loans, span.start, zone)]
+def text(entries: list[Entry], names: frozenset[str], loans: list[Loan], span: Span, zone: str) -> str:
+    """Return the entries as a table, after lines that say who had these nodes as the span began."""
+    held = [printable(line) for line in _held_at_start(names, loans, span.start, zone)]
     if not entries:
         return "\n".join([*held, f"Nothing changed hands {between(span, zone)}."])
     header = ("TIME", "NODES", "ACTION", "FROM", "TO", "WHY")
@@ -61,15 +61,18 @@ def _cells(entry: Entry, zone: str) -> tables.Row:
     return times.in_words(entry.time, zone), entry.action, *_ends(entry), why
 
 
-def _held_at_start(loans: list[Loan], start: int, zone: str) -> Iterator[str]:
+def _held_at_start(names: frozenset[str], loans: list[Loan], start: int, zone: str) -> Iterator[str]:
     by_loan = defaultdict(list)
     for loan in loans:
-        if loan.span.start < start <= loan.span.end:
+        if loan.node in names and loan.span.start < start <= loan.span.end:
             purpose = f", for {quote(loan.holder.reason)}" if loan.holder.reason else ""
             by_loan[loan.span.start, _in_words(loan.holder), purpose].append(loan.node)
-    for (since, holder, purpose), names in sorted(by_loan.items()):
+    for (since, holder, purpose), held in sorted(by_loan.items()):
         then, began = times.in_words(start, zone), times.in_words(since, zone)
-        yield f"On {then}, {holder} had {fold(names)}, since {began}{purpose}."
+        yield f"On {then}, {holder} had {fold(held)}, since {began}{purpose}."
+    others = names.difference(*by_loan.values())
+    if others and any(loan.span.start < start for loan in loans):  # else the history had not begun
+        yield f"On {times.in_words(start, zone)}, no stack had {fold(others)}."
 
 
 def _ends(entry: Entry) -> tuple[str, str]:

@@ -13,6 +13,8 @@ from ..syntax.diagnostics import Diagnostic, Report, hosts, hosts_are, some
 from . import blockers, loans, stuck_nodes, upkeep_problems
 from .holdings import Entry, Holding, Holdings
 
+_ENDED_BY_A_GRACE = ("disruption-budget", "overlapping-budgets", "coredns-budget", "protected-pods", "bare-pods")
+
 
 @dataclass
 class Findings(Report):
@@ -113,7 +115,8 @@ def _check_entry(
     is_updating = any(node.stage == "removing" or (node.is_starting and not node.is_dropped) for node in nodes)
     queued = _unblocked_dropped(nodes, observed) if is_updating or has_queue else set()
     counted = [node.name for node in nodes if node.name not in queued]
-    loan = loans.find(entry, counted, observed, grace) if entry else None
+    pods_grace = entry.pool_spec.removal.grace or 0 if entry and entry.pool_spec else 0
+    loan = loans.find(entry, counted, observed, grace + pods_grace) if entry else None
     sure_to_go = loan.sure_to_go if loan else frozenset()
     going = [node for node in nodes if node.stage != "removing" and (node.is_dropped or node.name in sure_to_go)]
     blocked = blockers.of_nodes(going, observed)
@@ -125,7 +128,10 @@ def _check_entry(
     by_trouble = defaultdict(list)
     for node in nodes:
         has_time = is_updating or node.name in queued
-        if found := stuck_nodes.trouble_with(node, blocked.get(node.name, ()), observed, loan, is_updating=has_time):
+        its_blockers = blocked.get(node.name, [])
+        if pods_grace and loan and not loan.is_overdue and entry and node.name in entry.due_times:
+            its_blockers = [each for each in its_blockers if each.code not in _ENDED_BY_A_GRACE]
+        if found := stuck_nodes.trouble_with(node, its_blockers, observed, loan, is_updating=has_time):
             by_trouble[found].append(node.name)
     where = f" in {entry.holder}" if entry else ""
     for trouble, names in by_trouble.items():
