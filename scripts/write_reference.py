@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the docstrings and the command line, so that it can be read without being built."""
+"""Write docs/reference/api.md from the docstrings and the command line, so that it can be read without being built."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ import griffe
 from pulumi_spur._cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs/reference.md"
+PAGE = ROOT / "docs/reference/api.md"
 PUBLIC = (
     *("ScopedK0sCluster", "NodePool", "ZonePinning", "PinnedStatefulSets", "Placement", "get_fleet", "FleetNode"),
     *("SpurError", "types", "hostlist", "testing", "pytest_plugin"),
@@ -97,7 +97,7 @@ def _text(item: griffe.Object) -> str:
 
 def _commands() -> Iterator[str]:
     yield "## The command line"
-    yield "`pulumi-spur sandbox` also has [subcommands](testing.md#from-a-second-terminal)."
+    yield "`pulumi-spur sandbox` also has [subcommands](../contributing/testing.md#from-a-second-terminal)."
     for name, command in sorted(main.commands.items()):
         yield f"### pulumi-spur {name}"
         yield "\n\n".join(" ".join(part.split()) for part in (command.help or "").split("\n\n"))

@@ -18,8 +18,8 @@ from pulumi_spur_sandbox.spur.fleet import load_fleet
 from support.engine import LESS_GARBAGE_COLLECTION
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TESTING = ROOT / "docs/testing.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TESTING = ROOT / "docs/contributing/testing.md"
 
 
 def blocks(page):
@@ -91,7 +91,7 @@ def test_the_reference_is_what_the_docstrings_say_and_has_every_public_name():
 
 
 def test_the_tutorial_works_to_its_end(shortcuts, tmp_path):
-    (_, _, start), *steps = blocks(ROOT / "docs/tutorial.md")
+    (_, _, start), *steps = blocks(ROOT / "docs/start/tutorial.md")
     (tmp_path / ".venv").symlink_to(sys.prefix)
     script, promised = "set -eo pipefail\n", []
     for language, title, text in steps:

@@ -16,7 +16,7 @@ FLEET = machines("gpu[01-96]", "gpu", 128, gpus=GPUS)
 AUTOSCALED: dict[str, Any] = {"size": 0, "autoscale": {"max": 16}}
 FIXED: dict[str, Any] = {"size": 16}
 
-_PICTURE = Path(__file__).parents[2] / "docs/autoscale.svg"
+_PICTURE = Path(__file__).parents[2] / "docs/pictures/autoscale.svg"
 
 
 def serve(site: Replay, end: int = TWO_WEEKS, first_round: int = 0) -> Replay:

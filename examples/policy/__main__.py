@@ -1,4 +1,4 @@
-"""A Pulumi policy pack. docs/policy.md says how to run it, and what a rule can read."""
+"""A Pulumi policy pack. docs/reference/policy.md says how to run it, and what a rule can read."""
 
 from gpu_loans import violation
 from pulumi_policy import (

@@ -185,7 +185,7 @@ def test_the_json_has_the_fields_that_the_manual_names(lent):
     site.operator.add("cpu09")
     as_the_jobs_user(site)
     found = json.loads(fleet(site, "--format", "json", "--kubeconfig", site.environment["KUBECONFIG"]).stdout)
-    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text().partition("## JSON")[2]
+    manual = (Path(__file__).parents[2] / "docs/reference/fleet.md").read_text().partition("## JSON")[2]
     assert fields(found) <= set(re.findall(r"`(\w+)`", manual))
     assert (found["format"], found["complete"], found["cluster"]["stack"]) == (1, True, PLATFORM)
     nodes = {node["name"]: node for node in found["nodes"]}

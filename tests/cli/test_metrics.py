@@ -99,7 +99,7 @@ def test_another_pools_drain_excuses_only_a_dropped_node_that_nothing_blocks(is_
 
 
 def test_each_problem_in_the_manual_has_a_0():
-    table = (ROOT / "docs/fleet.md").read_text().split("| Code | When |")[1].split("\n\n")[0]
+    table = (ROOT / "docs/reference/fleet.md").read_text().split("| Code | When |")[1].split("\n\n")[0]
     codes = {code for row in table.splitlines()[2:] for code in re.findall("`(.*?)`", row.split("|")[1])}
     assert {each.labels["code"] for each in gauges(pools.site()).of("problems")} == codes
 
@@ -284,7 +284,7 @@ def printed(one_round, tmp_path):
 
 
 def test_the_manual_has_every_metric_and_promtool_finds_no_fault(printed):
-    listed = re.findall(r"^\| `(pulumi_spur_\w+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `(pulumi_spur_\w+)`", (ROOT / "docs/reference/metrics.md").read_text(), re.MULTILINE)
     assert set(listed) == {each.name for each in printed.samples}
     promtool("check", "metrics", text=printed.text)
     promtool("check", "metrics", text=named(ODD).text)

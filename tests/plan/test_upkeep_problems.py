@@ -293,5 +293,5 @@ def test_the_manual_names_every_field_of_the_json():
     pool = shown(site)
     assert all((*pool["autoscale"]["spare_nodes"], pool["repair"]["unhealthy"], pool["next_round"]["notes"]))
     assert pool["next_round"]["gives_back"] == [{"name": "gpu01", "reason": "unhealthy"}]
-    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text().partition("## JSON")[2]
+    manual = (Path(__file__).parents[2] / "docs/reference/fleet.md").read_text().partition("## JSON")[2]
     assert fields(pool) <= set(re.findall(r"`(\w+)`", manual))

@@ -54,7 +54,7 @@ def test_a_pack_gets_the_documented_properties_and_the_example_decides_by_them(s
     cluster = as_a_pack_sees(run.seen["cluster", "main"])
     assert (cluster["nodes"], list(cluster["members"]), cluster["_gpus"]) == ("svc[1-2]", ["svc1", "svc2"], {})
     assert violation(TYPE_PREFIX + "ClusterClaim", seen["mixed"]) is None
-    (documented,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
+    (documented,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/reference/policy.md").read_text(), re.DOTALL)
     assert seen["mixed"] == json.loads(documented)
     assert seen["closed-window"] == POOLS["closed-window"][0] | {
         "name": "closed-window",

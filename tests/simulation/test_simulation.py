@@ -1,4 +1,4 @@
-"""Random histories on the real providers. They are few here, and `make simulate` runs many: see docs/testing.md."""
+"""Random histories on the real providers. They are few here, and `make simulate` runs many."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""`pulumi-spur fleet` for scripts. Fields are only ever added, unless FORMAT rises. docs/fleet.md has them all."""
+"""`pulumi-spur fleet` for scripts. Fields are only ever added, unless FORMAT rises. The manual has them all."""
 
 import json
 from collections.abc import Collection, Iterable

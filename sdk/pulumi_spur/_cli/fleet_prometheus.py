@@ -1,4 +1,4 @@
-"""`pulumi-spur fleet` for Prometheus. What is not known has no series, and is never 0. docs/metrics.md has them all."""
+"""`pulumi-spur fleet` for Prometheus. What is not known has no series, and is never 0. The manual has them all."""
 
 from collections import Counter, defaultdict
 

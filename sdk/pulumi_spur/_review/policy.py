@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 def render(review: Review) -> str:
-    """Return the review as the JSON that docs/review.md describes."""
+    """Return the review as the JSON that docs/reference/review.md describes."""
     document = {
         "format": FORMAT,
         "verdict": review.verdict,
