@@ -7,6 +7,22 @@ nav:
 
   - How-to:
       - how-to/index.md
+      - how-to/first-cluster.md
+      - how-to/adopt.md
+      - how-to/lend-nodes.md
+      - how-to/lend-for-a-time.md
+      - how-to/lend-by-demand.md
+      - how-to/reconcile-service.md
+      - how-to/node-not-back.md
+      - how-to/report-usage.md
+      - how-to/maintenance.md
+      - how-to/upgrade-k0s.md
+      - how-to/upgrade-from-0.2.md
+      - how-to/change-pools.md
+      - how-to/share-a-cluster.md
+      - how-to/review-in-ci.md
+      - how-to/test-a-component.md
+      - how-to/default-providers.md
 
   - Reference:
       - reference/api.md
@@ -32,6 +48,12 @@ nav:
       - reference/kubeconfig.md
       - reference/limits.md
       - reference/performance.md
+      - reference/generate.md
+      - reference/sandbox.md
+      - reference/verification.md
+      - reference/internals.md
+      - reference/formats.md
+      - reference/glossary.md
 
   - Contributing:
       - contributing/index.md

@@ -97,7 +97,7 @@ def _text(item: griffe.Object) -> str:
 
 def _commands() -> Iterator[str]:
     yield "## The command line"
-    yield "`pulumi-spur sandbox` also has [subcommands](../contributing/testing.md#from-a-second-terminal)."
+    yield "`pulumi-spur sandbox` also has [subcommands](sandbox.md#from-a-second-terminal)."
     for name, command in sorted(main.commands.items()):
         yield f"### pulumi-spur {name}"
         yield "\n\n".join(" ".join(part.split()) for part in (command.help or "").split("\n\n"))

@@ -18,8 +18,9 @@ from pulumi_spur_sandbox.spur.fleet import load_fleet
 from support.engine import LESS_GARBAGE_COLLECTION
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-TESTING = ROOT / "docs/contributing/testing.md"
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SANDBOX = ROOT / "docs/reference/sandbox.md"
+FIRST_CLUSTER = ROOT / "docs/how-to/first-cluster.md"
 
 
 def blocks(page):
@@ -27,19 +28,21 @@ def blocks(page):
     return re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def pages_with(language, but=None):
-    pages = [page for page in PAGES if page != but and any(block[0] == language for block in blocks(page))]
+def pages_with(language, but=()):
+    pages = [page for page in PAGES if page not in but and any(block[0] == language for block in blocks(page))]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@pages_with("python", but=TESTING)
+@pages_with("python", but=(SANDBOX, FIRST_CLUSTER))
 def test_python_blocks_are_planned_without_an_error(page):
     names = {}
 
     programs = []  # a block that declares a cluster begins one
     for text in [text for language, _, text in blocks(page) if language == "python" and "set_mocks" not in text]:
-        if "spur.ScopedK0sCluster" in text or not programs:
+        if "spur.ScopedK0sCluster" in text:
             programs.append("")
+        elif not programs:  # the page adds to the first cluster's program
+            programs.append(next(first for language, _, first in blocks(FIRST_CLUSTER) if language == "python"))
         programs[-1] += text
     pulumi.runtime.set_mocks(spur.testing.Mocks())
     for program in programs:
@@ -57,8 +60,8 @@ def shortcuts(pythons):
 
 
 def test_the_fleet_file_and_the_fixtures_work_as_shown(spur_sandbox, spur_project, shortcuts, tmp_path, monkeypatch):
-    fleet, harsh = [text for language, _, text in blocks(TESTING) if language == "yaml"]
-    (test,) = [text for language, _, text in blocks(TESTING) if language == "python"]
+    fleet, harsh = [text for language, _, text in blocks(SANDBOX) if language == "yaml"]
+    (test,) = [text for language, _, text in blocks(SANDBOX) if language == "python"]
     (tmp_path / "harsh.yaml").write_text(harsh)
     assert load_fleet(tmp_path / "harsh.yaml").machines()["gpu02"].node_name("gpu02") == "gpu02.example.org"
     (tmp_path / "fleet.yaml").write_text(fleet)

@@ -36,7 +36,7 @@ class Site:
 def lab(eventually):
     """Boots machines, each given as its Spur labels and perhaps a `hostname`."""
     if missing := [name for name in PROGRAMS if not os.environ.get(name)]:
-        pytest.exit(f"the lab needs {', '.join(missing)}: see docs/contributing/testing.md", returncode=2)
+        pytest.exit(f"the lab needs {', '.join(missing)}: see docs/reference/verification.md", returncode=2)
     with ExitStack() as stack:
 
         def boot(machines, conf="allow_admin_kubeconfig = true"):

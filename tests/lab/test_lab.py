@@ -1,4 +1,4 @@
-"""The product on real spurd, k0s, kubelets and containers. `make lab` runs this: see docs/contributing/testing.md."""
+"""The product on real spurd, k0s, kubelets and containers. `make lab` runs this: see docs/reference/verification.md."""
 
 import json
 import re

@@ -570,7 +570,7 @@ class Site(RuleBasedStateMachine):
         has_finished = self.run(name, Run()) is None
         marks = {details.update for details in record.read(self.api_server.api).details.holders.values()}
         if not (later.last.session.update.id in marks or (has_finished and has_stored_its_plans)):
-            raise Crash  # neither run has left the other a trace, and docs/contributing/testing.md says so
+            raise Crash  # neither run has left the other a trace, and docs/reference/verification.md says so
         self.referee.run.overtaken = True
         self.tally["updates that were overtaken"] += 1
 
