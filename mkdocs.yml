@@ -3,12 +3,23 @@ theme: readthedocs
 nav:
   - index.md
   - Start:
+      - start/install.md
       - start/tutorial.md
+      - start/checklist.md
+
+  - Concepts:
+      - concepts/pieces.md
+      - concepts/node-life.md
+      - concepts/wipes.md
+      - concepts/ownership.md
+      - concepts/automatic-changes.md
+      - concepts/pods.md
 
   - How-to:
       - how-to/index.md
 
   - Reference:
+      - reference/index.md
       - reference/api.md
       - reference/inputs.md
       - reference/options.md
