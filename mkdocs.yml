@@ -3,7 +3,17 @@ theme: readthedocs
 nav:
   - index.md
   - Start:
+      - start/install.md
       - start/tutorial.md
+      - start/checklist.md
+
+  - Concepts:
+      - concepts/pieces.md
+      - concepts/node-life.md
+      - concepts/wipes.md
+      - concepts/ownership.md
+      - concepts/automatic-changes.md
+      - concepts/pods.md
 
   - How-to:
       - how-to/index.md
@@ -25,6 +35,7 @@ nav:
       - how-to/default-providers.md
 
   - Reference:
+      - reference/index.md
       - reference/api.md
       - reference/inputs.md
       - reference/options.md
