@@ -10,6 +10,7 @@ nav:
 
   - Reference:
       - reference/api.md
+      - reference/codes.md
       - reference/inputs.md
       - reference/options.md
       - reference/safety.md

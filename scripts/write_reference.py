@@ -1,4 +1,7 @@
-"""Write docs/reference/api.md from the docstrings and the command line, so that it can be read without being built."""
+"""Write the generated pages of docs/reference, so that they can be read without being built.
+
+api.md comes from the docstrings and the command line, and codes.md from scripts/codes.txt.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -121,4 +124,7 @@ def _table(heads: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Iterator[
 
 
 if __name__ == "__main__":
+    import codes_page  # beside this script, and so on the path only when it is run
+
     PAGE.write_text(reference())
+    codes_page.PAGE.write_text(codes_page.page())
