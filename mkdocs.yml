@@ -37,6 +37,7 @@ nav:
   - Reference:
       - reference/index.md
       - reference/api.md
+      - reference/codes.md
       - reference/inputs.md
       - reference/options.md
       - reference/safety.md
