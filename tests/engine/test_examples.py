@@ -112,6 +112,10 @@ def test_a_pull_requests_code_meets_no_secret_and_no_right_to_write():
     assert {job.get("environment") for job in jobs.values() if "secrets." in json.dumps(job)} == {"site"}
 
 
+def test_every_job_installs_pulumi_with_the_action_that_runs_on_node_24():
+    assert set(re.findall(r"pulumi/actions@(\S+)", WORKFLOW.read_text())) == {"v7"}
+
+
 def test_the_review_runs_as_the_stacks_organization_with_its_config_as_typed(pythons, tmp_path):
     directory = tmp_path / "repo"
     (directory / "src").mkdir(parents=True)

@@ -24,7 +24,7 @@ jobs:
         with: {persist-credentials: false}
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
-      - uses: pulumi/actions@v6
+      - uses: pulumi/actions@v7
       - run: pip install -r requirements.txt
       - uses: actions/cache/restore@v4
         with: {path: site-copy, key: site-copy, restore-keys: site-copy-, fail-on-cache-miss: true}
@@ -72,7 +72,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
-      - uses: pulumi/actions@v6
+      - uses: pulumi/actions@v7
       - run: pip install -r requirements.txt
       - name: Plan
         run: pulumi preview --json --save-plan plan.json | pulumi-spur review >> "$GITHUB_STEP_SUMMARY"
@@ -102,7 +102,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
-      - uses: pulumi/actions@v6
+      - uses: pulumi/actions@v7
       - run: pip install -r requirements.txt
       - uses: actions/download-artifact@v5
         with: {name: plan}
@@ -124,7 +124,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
-      - uses: pulumi/actions@v6
+      - uses: pulumi/actions@v7
       - run: pip install -r requirements.txt
       - name: Reconcile
         run: exec pulumi-spur reconcile # so that a cancelled job's signal reaches it, and not only the shell
@@ -143,7 +143,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
-      - uses: pulumi/actions@v6
+      - uses: pulumi/actions@v7
       - run: pip install -r requirements.txt
       - name: Snapshot
         run: |
