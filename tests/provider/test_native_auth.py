@@ -137,6 +137,23 @@ def test_without_a_socket(stepped, tmp_path):
     assert permissive.operator.members() == {"svc1"}
 
 
+def test_without_a_socket_a_follower_that_cannot_forward_is_passed_over_or_named(stepped):
+    follower, leader = stepped(kubernetes=False, **PERMISSIVE), stepped(kubernetes=False, **PERMISSIVE)
+
+    def forward(method, request, proceed):
+        if method == "Ping":
+            return proceed()
+        raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "forwarded RPC missing signed identity envelope")
+
+    follower.intercept = forward
+    with connect({"SPUR_CONTROLLER_ADDR": f"{follower.address},{leader.address}"}, caller="root") as client:
+        client.up(["svc1"], ("svc1",))
+    assert leader.operator.members() == {"svc1"}
+    with connect(address_of(follower)) as client, pytest.raises(SpurError, match="the leader's address") as refusal:
+        client.status()
+    assert "spurauthd" not in str(refusal.value)
+
+
 @pytest.mark.parametrize("has_socket", [True, False])
 @pytest.mark.parametrize("content", ["a guest's token", "two words", b"caf\xe9"])
 def test_an_old_token_file_is_not_in_the_way(stepped, tmp_path, monkeypatch, has_socket, content):

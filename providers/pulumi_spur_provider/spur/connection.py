@@ -16,7 +16,7 @@ from ..config.settings import Address, Settings
 from ..errors import ControllerError
 from ..retry import retry
 from . import rpc, spur_pb2
-from .credentials import Credential, Token, credential_for
+from .credentials import Credential, NoSocket, Token, credential_for
 from .mint import MintError
 
 CONNECT_SECONDS = 2  # for each address, as Spur's own tools
@@ -166,7 +166,9 @@ class Connection:
         if code != grpc.StatusCode.UNAUTHENTICATED:
             return False
         # No handler has run. The controller may have restarted, and its next Ping then has a new epoch.
-        may_be_follower = not link.credential.is_native and method in _FORWARDED_WITHOUT_TOKEN
+        may_have_lost_its_token = not link.credential.is_native and method in _FORWARDED_WITHOUT_TOKEN
+        # Early native auth refuses each call that a follower forwards with no credential, even where it is permissive.
+        may_be_follower = may_have_lost_its_token or isinstance(link.credential, NoSocket)
         self._drop(link, fail_over=may_be_follower)
         return link.credential.is_native or (may_be_follower and len(self._addresses) > 1)
 

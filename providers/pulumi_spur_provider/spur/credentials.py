@@ -136,6 +136,11 @@ class NoSocket(Credential):
         return f"Set {self._caller_key} to root, or run this as a cluster admin on a machine where spurauthd runs."
 
     def why_rejected(self, details: str) -> str:
+        if "forwarded" in details:
+            return (
+                f"is a follower, and its leader refuses a forwarded call that has no credential: {details}. "
+                f"Give the leader's address in {self._settings.spelt('spur:controller')} or SPUR_CONTROLLER_ADDR."
+            )
         return (
             f"needs native auth, which takes no token, and there is no {self._socket}: {details}. "
             "Run this on a machine where spurauthd runs, or set SPUR_AUTH_SOCKET to its socket."
