@@ -1,6 +1,7 @@
 """An API server that is overloaded or restarting, played by a gateway in front of the real one."""
 
 import json
+from contextlib import closing
 from functools import cache
 from types import SimpleNamespace
 
@@ -9,11 +10,11 @@ import pytest
 
 from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes import eviction, nodes, record
-from pulumi_spur_provider.kubernetes.api import compare_and_swap
+from pulumi_spur_provider.kubernetes.api import Api, compare_and_swap
 from pulumi_spur_provider.kubernetes.reader import NODES, Reader
 from pulumi_spur_provider.plan.model.owners import Holder
 from pulumi_spur_provider.plan.nodes.node_objects import Edit
-from support import kube
+from support import kube, loopback
 from support.engine import wiped
 from support.loopback import HANG_UP, status
 from support.stack import ApplyFailed, Stack
@@ -38,11 +39,23 @@ def test_a_restart_drops_connections_and_forbids_before_it_is_over(gateway):
     assert gateway(status(503), HANG_UP, status(403)).get(TARGET)["kind"] == "Namespace"
 
 
-@pytest.mark.parametrize("answers", [[HANG_UP], [status(403)], [status(429), status(403)], [status(422)]])
+@pytest.mark.parametrize("answers", [[HANG_UP] * 3, [status(403)], [status(429), status(403)], [status(422)]])
 def test_other_failures_are_not_waited_for(gateway, answers):
     with pytest.raises(KubernetesError):
         gateway(*answers).get(TARGET)
     assert len(gateway.methods()) == len(answers)
+
+
+def test_a_read_is_repeated_after_a_dropped_connection_and_a_write_is_not():
+    answers = iter([HANG_UP, HANG_UP, (200, {"kind": "Namespace"}, {}), HANG_UP])
+    with (
+        loopback.answering(lambda _: next(answers)) as server,
+        closing(Api(loopback.kubeconfig({"server": f"http://{server.address}"}))) as api,
+    ):
+        assert (api.get(TARGET), api.busy_answers) == ({"kind": "Namespace"}, 2)
+        with pytest.raises(KubernetesError):
+            api.patch(TARGET, {})
+    assert [request.command for request in server.seen] == ["GET", "GET", "GET", "PATCH"]
 
 
 @pytest.mark.parametrize("code", [429, 503])

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 PAGE_SIZE = 500
 _RACES = 50
+_REPEATED_READS = 2  # after a dropped connection
 _BAD_REQUEST = 400
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS = 401, 403, 404, 409, 429
 # We give these to a refusal by a proxy or a gateway, so that it is not taken for an outage or for Kubernetes' answer.
@@ -65,7 +66,7 @@ class Api:
         self._kept: dict[str, Json] = {}
         self.server = self._config.server
         self.busy_answers = 0
-        """How often the server has answered that it is busy. We then wait, so earlier reads may be out of date."""
+        """How often the server was busy, or dropped a read. We then ask again, so earlier reads may be out of date."""
         self.server_time: float | None = None
         """The server's clock at its last answer. A lease's age is measured on it, as ours may be wrong."""
 
@@ -181,12 +182,20 @@ class Api:
     def _send(
         self, method: str, target: str, body: Json | None, query: dict[str, str] | None, headers: dict[str, str]
     ) -> "Response":
-        """Send a request once. Raise `KubernetesError` if no answer comes."""
+        """Send a request. Raise `KubernetesError` if no answer comes.
+
+        A read whose connection is dropped is sent again at once. A write is not, as it may have landed.
+        """
         from . import transport  # late, as in Kubeconfig.connect
 
         content = None if body is None else json.dumps(body)
         try:
             url = transport.url_of(str(self._http.base_url), target, *(query or {}).items())
+            for _ in range(_REPEATED_READS if method == "GET" else 0):
+                try:
+                    return self._http.request(method, url, content=content, headers=headers)
+                except transport.DROPPED:
+                    self.busy_answers += 1
             return self._http.request(method, url, content=content, headers=headers)
         except transport.FAILURES as error:
             reason = str(error) or type(error).__name__

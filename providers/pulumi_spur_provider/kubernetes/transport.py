@@ -18,6 +18,9 @@ from .proxy import Proxy
 FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, SOCKSError, UnicodeError)
 """What a request raises if it gets no answer."""
 
+DROPPED = (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError)
+"""Those of them that mean that an open connection was closed or reset."""
+
 
 def client(
     url: str, cluster: Cluster, user: User, identity: Credentials, proxy: Proxy | None, timeout: float
