@@ -117,6 +117,8 @@ FILTERS = {
     ),
     "spread over the nodes that it selects": (pod(**spread(ZONE), **on_nodes(IN_A)), [pod("a1")], "a1 a2"),
     "or over all": (pod(**spread(ZONE, nodeAffinityPolicy="Ignore"), **on_nodes(IN_A)), [pod("a1")], ""),
+    "an empty selector counts no pod": (pod(**spread(ZONE, labelSelector={})), [pod("a1"), pod("a2")], "a1 a2 b1"),
+    "and still needs the label": (pod(**spread("rack", labelSelector={})), [], ""),
     "too few domains": (pod(**spread(ZONE, minDomains=3)), [pod("a1"), pod("b1")], ""),
 }
 
@@ -133,6 +135,29 @@ def test_a_node_name_in_the_template_binds_the_replacement(manager, expected):
     assert (
         open_to(decode_pods.pod({"metadata": metadata, "spec": {"nodeName": "a2", "containers": []}}), []) == expected
     )
+
+
+@pytest.mark.parametrize(
+    ("asked", "in_use", "allocated", "pending", "counted"),
+    [
+        ("2", "2", "2", None, 2000),
+        ("1", "4", "1", None, 4000),
+        ("1", "500m", "3", None, 3000),
+        ("6", "2", "2", "Deferred", 6000),
+        ("64", "2", "2", "Infeasible", 2000),
+    ],
+)
+@pytest.mark.parametrize("is_sidecar", [False, True])
+def test_a_pod_that_is_being_resized(asked, in_use, allocated, pending, counted, is_sidecar):
+    resized = {"name": "c"} | container(cpu=asked)
+    report = {"name": "c", "allocatedResources": {"cpu": allocated}} | container(cpu=in_use)
+    spec, status = {"containers": [resized]}, {"containerStatuses": [report]}
+    if is_sidecar:
+        spec = {"containers": [{"name": "main"}], "initContainers": [resized | {"restartPolicy": "Always"}]}
+        status = {"initContainerStatuses": [report]}
+    status["conditions"] = [{"type": "PodResizePending", "status": "True", "reason": pending}] if pending else []
+    metadata = {"namespace": "default", "name": "web", "uid": ""}
+    assert decode_pods.pod({"metadata": metadata, "spec": spec, "status": status}).requests == (counted, 0, 0)
 
 
 def test_taints_and_slots():

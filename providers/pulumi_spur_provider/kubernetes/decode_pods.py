@@ -26,7 +26,7 @@ def pod(raw: Json) -> Pod:
     namespace, own_labels = metadata["namespace"], metadata.get("labels") or {}
     owner = _controller(metadata)
     tolerations, volumes = spec.get("tolerations") or (), spec.get("volumes") or ()
-    requests = _requests(spec)
+    requests = _requests(_as_resized(spec, status))
     near = constraints.required_of_pods(spec, "podAffinity", namespace)
     apart = constraints.required_of_pods(spec, "podAntiAffinity", namespace)
     is_unschedulable = not spec.get("nodeName") and _has_no_room(status)
@@ -193,6 +193,49 @@ def _requests(spec: Json) -> dict[str, int]:
         running = _plus(running, _asked(container))
     whole_pod = _plus({}, spec.get("resources", {}).get("requests", {}))
     return _plus(_larger(running, largest) | whole_pod, spec.get("overhead", {}))
+
+
+def _as_resized(spec: Json, status: Json) -> Json:
+    """Return a pod's spec with the requests that the scheduler counts while the pod is being resized in place.
+
+    A container counts with the larger of what it asks for and what it has. If the kubelet has found the resize
+    infeasible, only what it has counts.
+    """
+    reports = (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ()))
+    reported = {each["name"]: each for each in reports if "resources" in each}
+    if not reported:
+        return spec
+
+    def resized(container: Json) -> Json:
+        if (report := reported.get(container["name"])) is None:
+            return container
+        asked = container.get("resources", {}).get("requests", {})
+        in_use, allocated = report["resources"].get("requests", {}), report.get("allocatedResources", {})
+        if asked == in_use == allocated:
+            return container
+        counted = [in_use, allocated] if _resize_is_infeasible(status) else [asked, in_use, allocated]
+        return container | {"resources": {"requests": _largest_quantities(counted)}}
+
+    starting = spec.get("initContainers") or ()
+    return spec | {
+        "containers": [resized(each) for each in spec["containers"]],
+        "initContainers": [resized(each) if each.get("restartPolicy") == "Always" else each for each in starting],
+    }
+
+
+def _resize_is_infeasible(status: Json) -> bool:
+    conditions = status.get("conditions") or ()
+    return any(each["type"] == "PodResizePending" and each.get("reason") == "Infeasible" for each in conditions)
+
+
+def _largest_quantities(requests: Iterable[Json]) -> Json:
+    """Return the largest quantity that any of these requests has of each resource."""
+    largest: Json = {}
+    for each in requests:
+        for name, text in each.items():
+            if name not in largest or amount(name, text) > amount(name, largest[name]):
+                largest[name] = text
+    return largest
 
 
 def _asked(container: Json) -> Json:

@@ -206,7 +206,9 @@ class Scheduler:
 
     def _keeps_spread(self, pod: Pod, spread: Spread) -> Callable[[int], bool]:
         """Return a test of whether putting the pod on a host stays within the constraint's maximum skew."""
-        key, where = spread.peers.topology_key, self._count_peers(spread.peers)
+        key = spread.peers.topology_key
+        # kube-scheduler counts no pod for an empty selector here, although that matches all.
+        where = self._count_peers(spread.peers) if spread.peers.selector else Counter[int]()
         counted = (
             (index, where[index])
             for index, host in enumerate(self._hosts)
