@@ -48,10 +48,10 @@ class ControllerError(SpurError):
 class RemovalError(ControllerError):
     """RemoveNodes failed part of the way, and Spur has made the node a member again."""
 
-    def __init__(self, message: str, *, in_drain: bool, timed_out: bool) -> None:
+    def __init__(self, message: str, *, in_drain: bool, may_have_reset: bool) -> None:
         super().__init__(message, "NOT_ACCEPTED")
         self.in_drain = in_drain  # and so before the reset
-        self.timed_out = timed_out
+        self.may_have_reset = may_have_reset  # even if k0s is still active there
 
 
 class NoControlPlaneError(ControllerError):

@@ -4,6 +4,8 @@ import grpc
 import pytest
 
 from pulumi_spur_provider.kubernetes import eviction
+from pulumi_spur_provider.plan.syntax.labels import CLOSING
+from pulumi_spur_provider.spur import controller, spur_pb2
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube, roles
 from support.engine import changes, wiped
@@ -44,6 +46,28 @@ def test_the_node_is_cordoned_and_empty_before_spur_is_called(shrinking):
     site.intercept = look
     assert "draining w2: waiting for pod default/web-1 to stop" in stack.up().text
     assert seen == [(True, [], False)]
+
+
+def test_finished_pods_are_evicted_before_spur_is_called_but_not_the_one_that_closed_volumes(shrinking):
+    site, stack = shrinking()
+    api, seen = site.kubernetes.api, []
+    for name, node, phase, labels in [
+        ("done", "w2", "Succeeded", {}),
+        ("failed", "w2", "Failed", {}),
+        ("closer", "w2", "Succeeded", {CLOSING: "closer"}),
+        ("elsewhere", "w1", "Succeeded", {}),
+    ]:
+        kube.pod(site, name, node, labels)
+        api.patch(f"{kube.PODS}/{name}/status", {"status": {"phase": phase}})
+
+    def look(method, request, proceed):
+        if method == "ClusterRemoveNodes":
+            seen.append([pod["metadata"]["name"] for pod in api.list(kube.PODS)])
+        return proceed()
+
+    site.intercept = look
+    stack.up(preview=False)
+    assert (seen, wiped(site)) == ([["closer", "elsewhere"]], {"w2"})
 
 
 def test_without_kubernetes_access_spur_drains_and_one_node_at_a_time(stepped):
@@ -192,6 +216,43 @@ def test_a_call_that_spur_refuses_is_not_repeated_and_leaves_the_node_as_it_was(
     with pytest.raises(ApplyFailed, match="has not wiped w2"):
         stack.up()
     assert (changes(site)[-2][0], kube.is_cordoned(site, "w2")) == ("ClusterAddNodes", False)
+    assert "partly-wiped" not in stack.preview().warnings
+
+
+NO_CONTROL_PLANE = "no reachable control-plane agent (connect to control-plane agent {} timed out)"
+
+
+def failed_removal(problem, step):
+    """Return Spur's answer to a removal of w2 that failed. `step` is what its note on the node begins with."""
+    node = spur_pb2.ClusterNodeStatus(node="w2", component_state="active", reason=step and f"{step}: {problem}")
+    return spur_pb2.ClusterChangeResponse(message=f"removed 0 node(s); 1 failed: w2: {problem}", nodes=[node])
+
+
+@pytest.mark.parametrize(
+    ("problem", "step", "force", "in_drain", "may_have_reset"),
+    [
+        (NO_CONTROL_PLANE.format("s1"), "drain failed", False, False, False),
+        (NO_CONTROL_PLANE.format("s1"), "drain failed", True, False, True),  # a note from an earlier call
+        (NO_CONTROL_PLANE.format("s1"), "node delete failed", False, False, True),
+        (NO_CONTROL_PLANE.format("drain-1"), "node delete failed", False, False, True),
+        (NO_CONTROL_PLANE.format("s1"), "", False, False, True),
+        ("no control-plane node assigned yet", "", False, False, True),
+        ("drain_k8s_node RPC for w2 timed out", "drain failed", False, True, False),
+        ("stop_cluster_component w2 timed out", "stop/reset failed", False, False, True),
+    ],
+)
+def test_how_far_a_failed_removal_has_got(problem, step, force, in_drain, may_have_reset):
+    error = controller._removal_error(failed_removal(problem, step), "w2", force=force)
+    assert (error.in_drain, error.may_have_reset) == (in_drain, may_have_reset)
+
+
+def test_a_node_is_untouched_if_spur_reached_no_control_plane_to_drain_it(shrinking):
+    site, stack = shrinking()
+    answer = failed_removal(NO_CONTROL_PLANE.format("s1"), "drain failed")
+    site.intercept = lambda method, _, proceed: answer if method == "ClusterRemoveNodes" else proceed()
+    with pytest.raises(ApplyFailed, match="has not wiped w2"):
+        stack.up(preview=False)
+    assert not kube.is_cordoned(site, "w2")
     assert "partly-wiped" not in stack.preview().warnings
 
 

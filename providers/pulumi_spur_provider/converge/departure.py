@@ -1,10 +1,11 @@
 """One node's removal, a step at a time: we cordon and drain it, and Spur resets it. The gate is asked before each."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..errors import ControllerError, DrainError, RemovalError, SpurError
-from ..kubernetes import held_pods, nodes
+from ..errors import ControllerError, DrainError, KubernetesError, RemovalError, SpurError
+from ..kubernetes import eviction, finished_pods, held_pods, nodes
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.observation import Observation
@@ -53,6 +54,7 @@ class Departure:
         self._waiting_since: float | None = None
         self._is_out_of_cluster = False
         self._drained = False  # we have started a drain since we cordoned it
+        self._has_evicted_finished_pods = False
         self._reset_begun = False  # in this run or an earlier one, so it may be partly wiped
         self._spur_cannot_drain = False  # Spur's drain waits for pods that never go, so the next call is forced
         self._stale_permits = 0  # in a row
@@ -143,8 +145,8 @@ class Departure:
         verdict = gate.permit_removal(case)
         if isinstance(verdict, gate.RemovalPermit):
             self.stop_waiting()
-            if self.cordon(observed) or self.start_drain(case):
-                return True  # the gate is asked again after either
+            if self.cordon(observed) or self.start_drain(case) or self._evict_finished_pods(verdict):
+                return True  # the gate is asked again after each
             return self._reset(verdict, case, busy_answers)
         if verdict.response == "announce":  # the record was lost, or overwritten
             self._turns.renew(force=True)
@@ -234,6 +236,22 @@ class Departure:
             if refusal := closing.start(self._task, found, case.observed):
                 self._task.warn(f"the pod that closes the volumes of {self.name} was not started: {refusal}")
 
+    def _evict_finished_pods(self, permit: gate.RemovalPermit) -> bool:
+        """Evict the Node's finished pods, once. Return whether it had any.
+
+        Spur's drain would evict them too, and many take longer than it is given. A forced reset does not wait for that.
+        """
+        task = self._task
+        if permit.force or self._has_evicted_finished_pods or not (task.api and self._cordoned_node):
+            return False
+        self._has_evicted_finished_pods = True
+        finished = finished_pods.on(task.api, self._cordoned_node)
+        for pod in finished:
+            task.stop_if_cancelled()
+            with suppress(KubernetesError):  # Spur's drain then tries
+                eviction.evict(task.api, pod, past_budgets=False)
+        return bool(finished)
+
     def _reset(self, permit: gate.RemovalPermit, case: Case, busy_answers_before: int) -> bool:
         """Ask Spur to reset the node, unless the permit has gone stale. Return False if the loop should pause.
 
@@ -294,7 +312,7 @@ class Departure:
             return not error.is_refusal
         if error.in_drain:
             return False
-        return error.timed_out or not self._task.controller.status().active(self.name)
+        return error.may_have_reset or not self._task.controller.status().active(self.name)
 
     def _handle_failed_reset(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
         """Find out what a failed call to reset has done, and raise unless the next round can go on from there.

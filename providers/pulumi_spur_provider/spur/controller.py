@@ -26,6 +26,7 @@ _NOBODY = "pulumi-spur: no such user"
 _NO_HOSTLIST = "[pulumi-spur: no such node"
 _NO_ACCOUNTING = "associations"  # in the UNAVAILABLE that an admin then gets for a user's kubeconfig
 _NO_CONTROL_PLANE = "control-plane agent"  # only these words tell that UNAVAILABLE from an election or a lost reply
+_COULD_NOT_CONNECT = re.compile("no reachable control-plane agent|no control-plane node assigned")
 _TIME_LEFT: ContextVar[Callable[[], float]] = ContextVar("time_left", default=lambda: math.inf)
 
 
@@ -172,13 +173,8 @@ class Controller:
         seconds = drain_seconds + _allowed(STATUS_SECONDS, least=_RESET_SECONDS)
         fields: dict[str, Any] = {"drain_timeout_secs": drain_seconds} | ({"force": True} if force else {})
         answer = self._as_admin("ClusterRemoveNodes", seconds=seconds, repeatable=False, nodes=name, **fields)
-        if not answer.accepted:  # with status OK, and only its words tell which step failed
-            step = re.search("drain|stop|delete", re.sub(rf"\b{re.escape(name)}\b", "", answer.message))
-            raise RemovalError(
-                f"Spur did not complete ClusterRemoveNodes: {answer.message}",
-                in_drain=step is not None and step[0] == "drain",
-                timed_out="timed out" in answer.message,
-            )
+        if not answer.accepted:  # with status OK
+            raise _removal_error(answer, name, force=force)
 
     def drain(self, name: str, reason: str) -> None:
         """Keep new batch jobs off a node until an admin resumes it. This is Spur's drain, and evicts no pod.
@@ -239,6 +235,22 @@ class Controller:
                 raise
             return error
         return None
+
+
+def _removal_error(answer: Any, name: str, *, force: bool) -> RemovalError:
+    """Return the error for a RemoveNodes that failed. Only Spur's words tell at which step that was.
+
+    Spur connects to a control plane before the drain, and again after the reset, and both fail in the same words.
+    The reason that it notes for the node tells them apart. With `force` it goes on to the reset in any case.
+    """
+    message = f"Spur did not complete ClusterRemoveNodes: {answer.message}"
+    if _COULD_NOT_CONNECT.search(answer.message):
+        reason = next((node.reason for node in answer.nodes if node.node == name), "")
+        was_before_the_drain = not force and reason.startswith("drain failed")
+        return RemovalError(message, in_drain=False, may_have_reset=not was_before_the_drain)
+    step = re.search("drain|stop|delete", re.sub(rf"\b{re.escape(name)}\b", "", answer.message))
+    in_drain = step is not None and step[0] == "drain"
+    return RemovalError(message, in_drain=in_drain, may_have_reset=not in_drain and "timed out" in answer.message)
 
 
 def _never_empty(names: Collection[str]) -> str:
