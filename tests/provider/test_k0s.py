@@ -1,10 +1,14 @@
 """What a preview knows of k0s: CoreDNS, and GPUs that only a device plugin advertises."""
 
+from contextlib import closing
+
 import pytest
 
+from pulumi_spur_provider.kubernetes.api import Api
+from pulumi_spur_provider.kubernetes.reader import RESOURCE_SLICES, Reader
 from pulumi_spur_provider.plan.nodes import coredns
 from pulumi_spur_provider.plan.syntax.hostlist import expand
-from support import kube
+from support import kube, roles
 from support.engine import wiped
 from support.stack import Stack, refused
 
@@ -82,3 +86,23 @@ def test_gpus_that_no_node_advertises(stepped, device_plugin):
     preview = stack.preview()
     assert preview.warnings.get("gpus-not-advertised") == (None if device_plugin else "g[1-2]")
     assert device_plugin or ("16 GPUs" in preview.text and "0 amd.com/gpu" in preview.text)
+
+
+def test_the_dra_driver_and_the_versions_are_read_with_the_examples_role(stepped):
+    site = stepped(FLEET | {"k0s": {"device_plugin": False}})
+    cluster = {"nodes": "s[1-2]", "kubeconfig": kube.with_role(site, kube.ROLE)}
+    stack = Stack(site, cluster, {"gpu": TAINTED | {"nodes": "g[1-2]"}})
+    stack.up(preview=False)
+    api, devices = site.kubernetes.api, [{"name": f"gpu-{number}"} for number in range(8)]
+    for node, driver in {"g1": "gpu.amd.com", "g2": "nic.example.org"}.items():
+        pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": driver, "nodeName": node, "pool": pool, "devices": devices}
+        api.create(RESOURCE_SLICES, {"metadata": {"name": node}, "spec": spec})
+    api.patch(f"{kube.NODES}/g1/status", {"status": {"nodeInfo": {"kubeletVersion": "v1.20.0+k0s"}}})
+    warnings = stack.preview().warnings
+    assert (warnings["gpus-not-advertised"], warnings["mixed-versions"]) == ("g2", "g1")
+
+
+def test_the_right_to_list_resource_slices_is_optional(stepped):
+    with closing(Api(kube.with_role(stepped(FLEET), roles.without("list resourceslices")))) as api:
+        assert Reader(api).dra_gpus is None

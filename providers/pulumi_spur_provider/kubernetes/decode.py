@@ -1,6 +1,7 @@
 """Nodes and volumes, from Kubernetes' JSON into the terms of `plan`."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from ..errors import SpurError
@@ -52,6 +53,7 @@ def node(raw: Json, lease: node_objects.Lease, now: float) -> NodeObject:
         finalizers=tuple(metadata.get("finalizers") or ()),
         terminating="deletionTimestamp" in metadata,
         due_back=(metadata.get("annotations") or {}).get(labels.DUE_BACK, ""),
+        version=status.get("nodeInfo", {}).get("kubeletVersion", ""),
         uid=metadata.get("uid", ""),
         created=metadata.get("creationTimestamp", ""),
     )
@@ -164,6 +166,22 @@ def _zones(metadata: Json, affinity: constraints.Affinity) -> Collection[str]:
     own_labels: dict[str, str] = metadata.get("labels") or {}
     labelled = [own_labels[key] for key in _ZONE_KEYS if key in own_labels]
     return labelled[0].split("__") if labelled else ()
+
+
+def devices_by_node(slices: Sequence[Json]) -> dict[str, int]:
+    """Return how many devices one driver's ResourceSlices offer on each Node.
+
+    Only the newest generation of each of the driver's pools counts.
+    """
+    specs = [each["spec"] for each in slices]
+    newest: dict[str, int] = {}
+    for pool in (spec["pool"] for spec in specs):
+        newest[pool["name"]] = max(pool["generation"], newest.get(pool["name"], 0))
+    devices = Counter[str]()
+    for spec in specs:
+        if spec.get("nodeName") and spec["pool"]["generation"] == newest[spec["pool"]["name"]]:
+            devices[spec["nodeName"]] += len(spec.get("devices") or ())
+    return dict(devices)
 
 
 def storage_class(raw: Json) -> StorageClass:

@@ -13,11 +13,13 @@ from ..plan.model.storage import Storage
 from ..plan.nodes.node_objects import Lease
 from ..plan.syntax.labels import CLAIM
 from . import decode, decode_pods, events, eviction, record
-from .api import FORBIDDEN, Api, Json, path
+from .api import FORBIDDEN, NOT_FOUND, Api, Json, path
 from .storage import StorageReader
 
 NODES = "/api/v1/nodes"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+RESOURCE_SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+DRA_DRIVER = "gpu.amd.com"
 MOST_READ_BY_NAME = 32  # each takes a request
 
 
@@ -63,6 +65,14 @@ class KubernetesView(Protocol):
     @property
     def events(self) -> frozenset[str] | None:
         """The names of the Events that tell pods when their node is due back. None if we could not renew them."""
+
+    @property
+    def version(self) -> str:
+        """The API server's version, or "" if that is not known."""
+
+    @property
+    def dra_gpus(self) -> dict[str, int] | None:
+        """How many GPUs AMD's DRA driver offers on each Node. None if that is not known."""
 
     def may_drain(self, *, past_budgets: bool) -> bool | None:
         """Return whether the kubeconfig may evict pods or, with `past_budgets`, delete them. None in a snapshot."""
@@ -138,6 +148,23 @@ class Reader:
     def events(self) -> frozenset[str] | None:
         """The names of the Events that tell pods when their node is due back. None if we could not renew them."""
         return events.names_if_renewable(self._api)
+
+    @cached_property
+    def version(self) -> str:
+        """The API server's version, or "" if it cannot be read. Only a warning needs it."""
+        try:
+            return str(self._api.request("GET", "/version").get("gitVersion", ""))
+        except KubernetesError:
+            return ""
+
+    @cached_property
+    def dra_gpus(self) -> dict[str, int] | None:
+        """How many GPUs AMD's DRA driver offers on each Node. None if that cannot be read. Only a warning needs it."""
+        try:
+            slices = list(self._api.list(RESOURCE_SLICES, fieldSelector=f"spec.driver={DRA_DRIVER}"))
+        except KubernetesError as error:
+            return {} if error.status == NOT_FOUND else None  # Kubernetes has this API from 1.34 on
+        return decode.devices_by_node(slices)
 
     def may_drain(self, *, past_budgets: bool) -> bool:
         """Return whether the kubeconfig may evict pods or, with `past_budgets`, delete them."""

@@ -42,6 +42,13 @@ def observe(
         return observed(NotStarted())
     try:
         view = source.kubernetes(kubeconfig)
-        return observed(view.objects, cache(partial(workloads, view)), lambda: view.daemon_sets, lambda: view.events)
+        return observed(
+            view.objects,
+            cache(partial(workloads, view)),
+            daemon_sets=lambda: view.daemon_sets,
+            events=lambda: view.events,
+            server_version=lambda: view.version,
+            dra_gpus=lambda: view.dra_gpus,
+        )
     except SpurError as error:
         return observed(Unreachable(str(error)))

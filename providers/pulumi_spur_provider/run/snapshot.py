@@ -37,6 +37,8 @@ class Kubernetes(stored.Part):
     volumes: tuple[Volume, ...] = ()
     storage_classes: tuple[StorageClass, ...] = ()
     storage: KnownStorage = KnownStorage()
+    version: str = ""
+    dra_gpus: dict[str, int] | None = None
 
     @property
     def nodes(self) -> dict[str, NodeObject]:
@@ -128,6 +130,8 @@ def _copy(view: KubernetesView) -> Kubernetes:
         volumes=view.volumes,
         storage_classes=view.storage_classes,
         storage=_copy_storage(view.storage),
+        version=view.version,
+        dra_gpus=view.dra_gpus,
     )
 
 

@@ -8,7 +8,7 @@ from ..choice.staying import Drop
 from ..model import changes
 from ..model.claims import Claim
 from ..model.observation import Observation
-from ..nodes import coredns, health, node_objects, readiness
+from ..nodes import coredns, health, node_objects, readiness, versions
 from ..rules import preview
 from ..scheduling import evictions
 from ..specs.specs import PoolSpec
@@ -95,12 +95,13 @@ def _check_whole_program(
 
 
 def _check_health(claim: Claim, observed: Observation, report: Report) -> None:
-    """Warn of members that are down, are not Ready, are partly wiped or do not advertise their GPUs."""
+    """Warn of members that are down, are not Ready, run another k0s, are partly wiped or lack GPUs."""
     fleet, repairs = observed.fleet, isinstance(claim.spec, PoolSpec) and claim.spec.repair is not None
     left_to_repair = health.unhealthy(claim.members, observed) if repairs else {}  # which has a line for each
     members = {name: member for name, member in claim.members.items() if name not in left_to_repair}
     workers = [name for name, member in members.items() if member.role != "controller"]
     readiness.check_workers(workers, observed, report)
+    versions.check(workers, observed, report)
     readiness.check_resets([*claim.members, *claim.releasing], observed, report)
     readiness.check_gpus(claim.model_copy(update={"members": members}), observed, report)
     if down := [name for name in workers if fleet.down(name) and name not in fleet.cluster.control_plane]:

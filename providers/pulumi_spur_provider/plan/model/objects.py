@@ -54,6 +54,7 @@ class NodeObject:
     finalizers: tuple[str, ...] = ()
     terminating: bool = False  # it was deleted, and its finalizers keep it
     due_back: str = ""  # our annotation of that name
+    version: str = field(default="", compare=False)  # its kubelet's, where that is known
     uid: str = field(default="", compare=False)
     created: str = field(default="", compare=False)  # as Kubernetes writes it, which sorts by time
 

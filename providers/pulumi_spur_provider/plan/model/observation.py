@@ -1,6 +1,6 @@
 """What a plan is made from: the program, the fleet, what could be seen of Kubernetes, and who is asking."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, cached_property
@@ -57,6 +57,8 @@ class Observation:
     workloads: Callable[[Removal], Workloads] = lambda _: Workloads()  # read on demand, as listing pods is slow
     daemon_sets: Callable[[], Sequence[Pod] | None] = lambda: ()  # None in a snapshot that does not have them
     events: Callable[[], frozenset[str] | None] = lambda: None  # the names of ours. None if we cannot renew them
+    server_version: Callable[[], str] = lambda: ""  # the API server's. Empty if it is not known
+    dra_gpus: Callable[[], Mapping[str, int] | None] = dict  # by Node, or None if not known. Asked if GPUs seem to lack
     clock: Callable[[], int] = _no_clock  # asked only for terms, for reservations, and to date new members
     queue: Callable[[], Queue | None] = Queue  # asked only by an update that takes nodes from batch
     command: Callable[[], Command] = lambda: UNREAD  # asked only before a wipe

@@ -17,7 +17,8 @@ Condition = Literal["Ready", "never registered", "kubelet silent", "not Ready", 
 _LOOK_AT_K0S = "Look at `journalctl -u k0sworker` there"
 ADVICE: dict[Condition, str] = {
     "never registered": (
-        f"{_LOOK_AT_K0S}: it may have no route to the API server, or still run the k0s of an earlier cluster."
+        f"{_LOOK_AT_K0S}: it may have no route to the API server, have another minor version of k0s than the control "
+        "plane, or still run the k0s of an earlier cluster."
     ),
     "kubelet silent": f"{_LOOK_AT_K0S}: its kubelet has stopped, or has lost its route to the API server.",
     "not Ready": "`kubectl describe node` says what its kubelet lacks.",
@@ -95,7 +96,7 @@ def check_resets(names: Iterable[str], observed: Observation, report: Report) ->
 
 
 def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
-    """Report the members whose GPUs pods cannot use. Kubernetes counts GPUs only with a device plugin."""
+    """Report the members whose GPUs pods cannot use. Kubernetes has them only with a device plugin or DRA driver."""
     counted = {
         name: member.machine.gpu_count
         for name, member in claim.members.items()
@@ -104,6 +105,8 @@ def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
     short = _advertising_too_few(counted, observed)
     plugin = "Run AMD's device plugin there, with tolerations for the Nodes' taints."
     if short:
+        if observed.dra_gpus() is None:
+            plugin += " If AMD's DRA driver runs there instead, let the kubeconfig list resourceslices."
         report.warn(
             f"Spur counts {sum(counted[name] for name in short):,} GPUs on {hosts(short)}, and Kubernetes has "
             f"{sum(short.values()):,} {labels.GPU_RESOURCE} there, so pods that ask for more stay Pending.",
@@ -111,7 +114,7 @@ def check_gpus(claim: Claim, observed: Observation, report: Report) -> None:
             code="gpus-not-advertised",
             nodes=short,
         )
-    elif (joining := counted.keys() & claim.effects.enrol) and not _has_device_plugin(observed):
+    elif (joining := counted.keys() & claim.effects.enrol) and not _offers_gpus(observed):
         summary = f"pods cannot use the GPUs of {hosts(joining)} until Kubernetes has them as a resource."
         report.note(summary, plugin, code="needs-device-plugin", nodes=joining)
 
@@ -123,10 +126,18 @@ def _advertising_too_few(counted: dict[str, int], observed: Observation) -> dict
         node = observed.node(name)
         if node is None or name not in observed.fleet.enrolled or condition(node) != "Ready":
             continue
-        if node.gpus is not None and node.gpus < gpus:
+        if node.gpus is not None and node.gpus < gpus and _dra_gpus_of(name, observed) < gpus:
             short[name] = node.gpus
     return short
 
 
-def _has_device_plugin(observed: Observation) -> bool:
-    return observed.seen is not None and any(node.gpus for node in observed.seen.nodes.values())
+def _dra_gpus_of(name: str, observed: Observation) -> int:
+    """Return how many GPUs AMD's DRA driver is known to offer on this node."""
+    return (observed.dra_gpus() or {}).get(observed.node_names.of(name), 0)
+
+
+def _offers_gpus(observed: Observation) -> bool:
+    """Return whether a device plugin or the DRA driver offers GPUs on any Node."""
+    if observed.seen is None:
+        return False
+    return any(node.gpus for node in observed.seen.nodes.values()) or any((observed.dra_gpus() or {}).values())
