@@ -22,7 +22,7 @@ def check(workers: Iterable[str], observed: Observation, report: Report) -> None
             by_version[node.version].append(name)
     if not by_version or not (wanted := _minor_version(observed.server_version())):
         return
-    differing = defaultdict(list)
+    differing: dict[str, list[str]] = defaultdict(list)
     for version, names in by_version.items():
         if (found := _minor_version(version)) and found != wanted:
             differing[found] += names
