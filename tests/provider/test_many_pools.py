@@ -37,7 +37,7 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
         pool = stack.acting[1]
         if given[0] == "PATCH" and "history" in given[1]:
             history_writers.append(pool)
-        if answer["kind"] == "ConfigMap" and "owners.json" in answer.get("data", ()):  # the owner record, which grows
+        if answer.get("kind") == "ConfigMap" and "owners.json" in answer.get("data", ()):  # the record, which grows
             records[pool] += given[0] == "GET"
         else:
             received[pool] += len(json.dumps(answer))
