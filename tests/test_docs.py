@@ -15,7 +15,7 @@ import pytest
 import pulumi_spur as spur
 from pulumi_spur._cli import main
 from pulumi_spur_sandbox.spur.fleet import load_fleet
-from support.engine import LESS_GARBAGE_COLLECTION
+from support.engine import LESS_GARBAGE_COLLECTION, warnings_in
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -41,9 +41,11 @@ def test_python_blocks_are_planned_without_an_error(page):
         if "spur.ScopedK0sCluster" in text or not programs:
             programs.append("")
         programs[-1] += text
-    pulumi.runtime.set_mocks(spur.testing.Mocks())
+    pulumi.runtime.set_mocks(mocks := spur.testing.Mocks())
     for program in programs:
         pulumi.runtime.test(lambda program=program: exec(program, names))()
+    if "reference" not in page.parts:  # which also shows programs that are warned of
+        assert mocks.warnings == []
     for text in [text for _, _, text in blocks(page) if "set_mocks" in text]:
         exec(text, names)
         next(test for name, test in names.items() if name.startswith("test_"))()
@@ -119,5 +121,8 @@ def test_the_tutorial_works_to_its_end(shortcuts, tmp_path):
         finally:
             sandbox.send_signal(signal.SIGINT)
     assert done.returncode == 0, done.stdout + done.stderr
+    first_preview = done.stdout.partition("Previewing update")[2].partition("Resources:")[0]
+    assert first_preview
+    assert warnings_in(first_preview) == []
     for line in promised:
         assert line in done.stdout + done.stderr

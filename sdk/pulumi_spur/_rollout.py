@@ -31,6 +31,7 @@ class Rollout:
 
     def __init__(
         self,
+        component: pulumi.ComponentResource,
         store: str,
         copies: int,
         *,
@@ -40,7 +41,7 @@ class Rollout:
         kubeconfigs: Sequence[Output[str] | None],
     ) -> None:
         """Read the store once `start` has resolved. `kubeconfigs` are tried if the provider's cannot read it."""
-        self._store, self._copies = store, copies
+        self._component, self._store, self._copies = component, store, copies
         self._subject = f'stateful sets "{store}"'
         self._provider, self._other_kubeconfigs = provider, kubeconfigs
         self._resources: dict[str, pulumi.CustomResource] = {}
@@ -125,7 +126,8 @@ class Rollout:
             return stored if pulumi.runtime.is_dry_run() else await self._read_with_other_kubeconfigs(stored)
         except (SpurError, grpc.RpcError) as error:
             why = error.details() if isinstance(error, grpc.RpcError) else error
-            pulumi.log.warn(f"{self._subject}: cannot tell which copies exist, so even new ones take turns: {why}")
+            warning = f"{self._subject}: cannot tell which copies exist, so even new ones take turns: {why}"
+            pulumi.log.warn(warning, self._component)
             return None
 
     async def _read_with_other_kubeconfigs(self, stored: ByName) -> ByName:
@@ -173,7 +175,8 @@ class Rollout:
         if (namespace := reported["metadata"].get("namespace")) != self._live.namespace:
             pulumi.log.warn(
                 f"{self._subject}: {name} is in the namespace {namespace}, and was looked for in "
-                f"{self._live.namespace}, so its shard's copies take no turns. Pass namespace=."
+                f"{self._live.namespace}, so its shard's copies take no turns. Pass namespace=.",
+                self._component,
             )
             return True
         if _version(reported) != _version(before) or state_of(before) == "rolling":

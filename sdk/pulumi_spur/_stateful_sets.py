@@ -67,6 +67,7 @@ class PinnedStatefulSets(pulumi.ComponentResource):
             return _pinned(subject, plain(given.value), pinning._pin(shard, node, plans), own)
 
         rollout = Rollout(
+            self,
             resource_name,
             copies=pods[-1][1] + 1,
             # Read the store only after these: replacing what they depend on, such as a ConfigMap, deletes every copy.

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 from pulumi_spur._cli import main
 from pulumi_spur_sandbox.terminal import control
+from support.engine import warnings_in
 
 COMMAND = Path(sys.executable).with_name("pulumi-spur")
 
@@ -45,6 +46,9 @@ def test_the_demo_runs_to_its_end(start):
     assert process.returncode == 0, output
     for line in ("training: + gpu[01-04]", '+ gpu05: "zone b, 8 x mi300x"', 'llm-0: "gpu01"', "now has no nodes"):
         assert line in output
+    assert warnings_in(output.partition("$ pulumi destroy")[0]) == []
+    under_the_stack = output.partition("  pulumi:pulumi:Stack (quickstart-dev):\n")[2].partition("\n\n")[0]
+    assert "[queue-unchecked]" in under_the_stack
 
 
 def test_ctrl_c_stops_the_demo(start):

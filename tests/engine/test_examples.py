@@ -17,7 +17,7 @@ from pulumi_spur._cli import main
 from pulumi_spur_sandbox.spur.fleet import load_fleet
 from pulumi_spur_sandbox.tools import cache, conda, pulumi_environment
 from support import kube
-from support.engine import LESS_GARBAGE_COLLECTION, QuickProject, wiped
+from support.engine import LESS_GARBAGE_COLLECTION, QuickProject, warnings_in, wiped
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WORKFLOW = EXAMPLES / "platform/.github/workflows/pulumi.yml"
@@ -32,6 +32,13 @@ def example(tmp_path, pythons, vault):
         return QuickProject(directory, tmp_path / "pulumi", site.environment | shortcuts)
 
     return example
+
+
+def first_up(project, warns_of=()):
+    """The first update plans as its preview would, and a healthy program's has no warning."""
+    output = project.run(*UP).output
+    assert {line.rpartition(" ")[2].strip("[]") for line in warnings_in(output)} == set(warns_of), output
+    return output
 
 
 def run_step(project, name, environment=None):
@@ -62,7 +69,7 @@ def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, e
     site.operator.submit("gpu05")
     project = example("platform", site, passphrase=True)
     project.run("config", "set", "--secret", "kubeconfig", "--", site.kubeconfig)
-    project.run(*UP)
+    first_up(project)
     kube.pod(site, "web", "cpu01", {"app": "web"})
     run_step(project, "Snapshot")
     copied = "".join(file.read_text() for file in (project.directory / "site-copy").iterdir())
@@ -156,14 +163,15 @@ def test_a_hand_made_cluster_is_adopted_and_teams_build_on_it(running, example, 
         lambda: all(node.component_state == "active" for node in site.operator.status().nodes) and site.operator.roles()
     )
     adopt = example("adopt", site)
-    adopt.run(*UP)
+    adopted = first_up(adopt, warns_of=["gpus-not-advertised"])  # rightly, as this site runs no device plugin
+    assert "[members-left-alone]" not in adopted
     assert adopt.outputs() == {"control_plane": ["svc2"], "training": "gpu[01-02]"}
     api = control_plane.api
 
-    example("team", site).run(*UP)
+    first_up(example("team", site))
     assert sorted(pod["spec"]["nodeName"] for pod in api.list(kube.PODS)) == ["cpu01", "cpu02", "cpu03"]
 
-    example("component", site).run(*UP)
+    first_up(example("component", site))
     servers = api.list(kube.PODS, labelSelector="app=chat")
     assert {pod["spec"]["nodeName"] for pod in servers} == {"gpu03", "gpu04"}
 
@@ -176,7 +184,7 @@ def test_a_hand_made_cluster_is_adopted_and_teams_build_on_it(running, example, 
     }
     definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
     api.create(definitions, {"metadata": {"name": "valkeyclusters.valkey.io"}, "spec": definition})
-    example("valkey", site).run(*UP)
+    first_up(example("valkey", site))
     assert api.get("/apis/valkey.io/v1alpha1/namespaces/default/valkeyclusters/cache")["spec"]["scheduling"] == {
         "nodeSelector": {"pulumi-spur/pool": "stores"},
         "tolerations": [{"key": "stores", "operator": "Exists", "effect": "NoSchedule"}],

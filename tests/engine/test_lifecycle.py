@@ -11,7 +11,7 @@ from pulumi_spur._cli import main
 from pulumi_spur.hostlist import expand
 from pulumi_spur_provider.spur.batch import PENDING
 from support import kube
-from support.engine import changes, said, wiped
+from support.engine import changes, said, warnings_in, wiped
 
 QUICKSTART = (Path(__file__).parents[2] / "examples/quickstart/__main__.py").read_text()
 CLUSTER = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")\n'
@@ -26,6 +26,7 @@ def test_the_quickstart_from_preview_to_destroy(running, engine, control_plane):
     preview = stack.preview("--save-plan", "plan.json")
     for line in ("platform: + svc[1-4]", "general: + cpu[01-06]", "training: + gpu[01-04]"):
         assert line in preview
+    assert warnings_in(preview) == []
     assert site.operator.status().phase == "down"
 
     update = stack.up("--plan", "plan.json")

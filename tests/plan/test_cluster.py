@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus
+from pulumi_spur_provider.plan.model.program import Declaration, Program
 from support.plans import NODES, cluster, fleet, machines, running
 
 
@@ -129,6 +130,24 @@ def test_adoption_takes_the_cluster_as_it_is():
     assert not cluster(today, adopted.claim, nodes="cpu[1-4]").accepted.effects.wipe
     assert cluster(today, nodes="cpu[1-5]", control_plane_replicas=1, adopt=True).errors == {"cannot-adopt": ""}
     assert cluster(today, nodes="cpu[2-5]", adopt=True).errors == {"cannot-adopt": "cpu1"}
+
+
+@pytest.mark.parametrize(
+    ("pool", "unknown", "left_alone"),
+    [
+        ({"nodes": "cpu[4-5]", "adopt": True}, (), None),
+        ({"nodes": "cpu4", "adopt": True}, (), "cpu5"),
+        ({"partition": "batch", "size": 2}, (), "cpu[4-5]"),
+        ({"adopt": True}, ("nodes",), "cpu[4-5]"),
+    ],
+)
+def test_members_that_a_pool_adopts_in_the_same_update_are_not_called_left_alone(pool, unknown, left_alone):
+    today = running(fleet(), cluster(nodes="cpu[1-5]").accepted)
+    given = {"nodes": "cpu[1-3]", "adopt": True}
+    of_pool = Declaration("pool", "p", {"name": "p"} | pool, frozenset(unknown), name="p")
+    adopted = cluster(today, program=Program((Declaration("cluster", "main", given), of_pool), complete=True), **given)
+    assert adopted.notes.get("members-left-alone") == left_alone
+    assert ("unless a pool" in adopted.note) == bool(unknown)
 
 
 def test_a_whole_fleet_cluster_is_adopted_with_all_nodes_and_never_changed():

@@ -381,3 +381,13 @@ def test_nobody_is_called_for_pods_that_are_within_their_grace(how):
     for time, errors in (("20:29", set()), ("20:31", {"loan-overdue"})):
         site.set_time(at(time))
         assert {each.code for each in problems.find(site.holdings(), 1800).errors} == errors
+
+
+@pytest.mark.parametrize("budget_recovers", [True, False])
+def test_a_leaving_node_that_can_go_at_last_is_no_drift(budget_recovers):
+    site = Site(UNTIL, **GRACE).protect("w1")
+    assert site.round_at("18:00").wiped == "w2"
+    if budget_recovers:
+        site.budgets = ()
+    run = site.round_at("19:00" if budget_recovers else "20:00")
+    assert (run.wiped, run.claims["p"].effects.repairs) == ("w1", ())

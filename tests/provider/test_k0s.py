@@ -42,7 +42,10 @@ def test_deleting_the_untainted_pool_is_warned_of_unless_another_stack_has_one(s
     stack = Stack(site, {"nodes": "s[1-3]", "control_plane_replicas": 3}, {"cpu": {"nodes": "s4"}, "gpu": TAINTED})
     stack.up(preview=False)
     del stack.pools["cpu"]
-    assert "no-dns" in stack.preview().warnings
+    preview = stack.preview()
+    assert "no-dns" in preview.warnings
+    log = preview.session.log  # the last pool finds all of this, and none of it is about that pool
+    assert (log.under(NO_DNS), log.under("pool deleted"), log.under("[no-evictions]")) == ({"main"}, {""}, {""})
     Stack(site, None, {"theirs": {"nodes": "g2"}}, name="team").up()
     assert "no-dns" not in stack.preview().warnings
 

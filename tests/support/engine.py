@@ -135,6 +135,11 @@ def said(output, code):
     return "\n".join(line for line in output.splitlines() if f"[{code}]" in line)
 
 
+def warnings_in(output):
+    """Return the lines of the engine's output that are warnings, whoever wrote them."""
+    return [line.strip() for line in output.splitlines() if "warning:" in line]
+
+
 def changes(sandbox):
     """The calls so far that could change Spur. An AddNodes that could not be decoded shows as an empty one."""
     return [

@@ -7,6 +7,7 @@ from pulumi_spur_provider.plan.membership.cluster import plan_cluster
 from pulumi_spur_provider.plan.membership.pool import plan_pool
 from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Job, Machine, Node
 from pulumi_spur_provider.plan.model.observation import Observation
+from pulumi_spur_provider.plan.model.program import Program
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.specs.specs import ClusterSpec, PoolSpec
 from pulumi_spur_provider.plan.syntax import command
@@ -77,13 +78,11 @@ class Outcome(Said):
         return fold(self.accepted.members)
 
 
-def cluster(on=None, before=None, **given):
+def cluster(on=None, before=None, program=None, **given):
     report = Report()
     spec = inputs.parse(ClusterSpec, given, report)
-    return Outcome(
-        spec and plan_cluster(spec, before, Observation(on or fleet(), "cluster-token", command=plain_up), report),
-        report,
-    )
+    observed = Observation(on or fleet(), "cluster-token", command=plain_up, program=program or Program())
+    return Outcome(spec and plan_cluster(spec, before, observed, report), report)
 
 
 HOME = cluster(nodes="svc[1-2]").accepted

@@ -62,10 +62,15 @@ class ApplyFailed(Exception):
 
 class Lines(Log):
     def __init__(self):
-        self.lines = []
+        self.lines, self.urns = [], []
 
     def write(self, kind, text, urn=""):
         self.lines.append(text)
+        self.urns.append(urn)
+
+    def under(self, words):
+        """Return the resources that have a line with these words. The stack is ""."""
+        return {urn for line, urn in zip(self.lines, self.urns, strict=True) if words in line}
 
     def __str__(self):
         return "\n".join(self.lines)

@@ -56,7 +56,10 @@ def test_a_hand_made_cluster_is_adopted_beside_another_stacks_pool(by_hand, engi
     site = by_hand("svc[1-4],w[1-2]", "svc[1-3]", "w1.lan", FLEET)
     pods, platform = uids(site), engine(site)
     assert generate(platform).returncode == 0
-    assert "warning" not in platform.up()
+    first_up = platform.up()
+    assert "warning" not in first_up
+    assert not said(first_up, "members-left-alone")
+    assert "+ w1 (already in the cluster)" in first_up
     assert generate(platform).returncode == 1  # and leaves the program as it is
     platform.settled()
     assert (uids(site), wiped(site), kube.labels(site, "w1.lan")["pulumi-spur/pool"]) == (pods, set(), "ml")

@@ -18,12 +18,15 @@ def test_notice_and_grace():
     site = Site(UNTIL, **NOTICE, **GRACE).protect("w1").protect("w2", "bare")
     examples = {"The notice begins": shown(site.round_at("17:00")), "The Event": event(site)}
     examples["The loan ends"] = shown(site.round_at("18:00"))
-    site.set_time(at("19:30"))
-    examples["fleet --check"] = "\n".join(each.summary for each in problems.find(site.holdings(), 1800).errors)
     site.may_delete_pods = False
     examples["The grace is over, and pods may not be deleted"] = shown(site.round_at("20:00"))
+    site.set_time(at("21:00"))
+    examples["fleet --check"] = "\n".join(each.summary for each in problems.find(site.holdings(), 1800).errors)
     site.may_delete_pods = True
-    examples["The grace is over"] = shown(site.round_at("20:00"))
+    examples["The grace is over"] = shown(site.round_at("21:00"))
+
+    site = Site(UNTIL, ignore_disruption_budgets=True)
+    examples["A loan that ignores disruption budgets"] = shown(site.round_at("17:00"))
 
     site = Site(BY_DAY | {"timezone": "Europe/Berlin"}, notice="12h")
     site.add_pod("web", "w1")

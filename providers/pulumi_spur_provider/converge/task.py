@@ -297,4 +297,4 @@ class Task(Generic[C]):
         if report.errors:
             raise SpurError(as_lines(report.errors))
         for warning in report.warnings:
-            self.session.log.write("warning", warning.line(self.claim.subject), self._urn)
+            self.session.say(warning, self.claim.subject, self._urn)

@@ -181,12 +181,13 @@ class Provider(dynamic.ResourceProvider):
 
     def conclude(self, subject: str, report: Report, inputs: Mapping[str, Any], urn: str) -> dynamic.CheckResult:
         """End a `check`: log the report's warnings and notes, and return its errors or else the inputs."""
+        self.session.urns.setdefault(subject, urn)
         for warning in report.warnings:
-            self.session.log.write("warning", warning.line(subject), urn)
+            self.session.say(warning, subject, urn)
         if report.errors:
             # One failure, as the engine puts a preamble before each, and every error on a line of its own.
             lines = "".join(f"\n{error.line(subject)}" for error in report.errors)
             return dynamic.CheckResult({}, [dynamic.CheckFailure("", plain(lines))])
         for note in report.notes:
-            self.session.log.write("note", note.line(subject), urn)
+            self.session.say(note, subject, urn)
         return dynamic.CheckResult(dict(inputs), [])

@@ -234,7 +234,7 @@ class ClaimProvider(Provider, Generic[C]):
         if summary := steps.summary(claim):
             self.session.log.write("note", f"{claim.holder().name}: {summary}", call.request.urn)
         for line in deletions.summary(claim.effects.deletions):
-            self.session.log.write("note", line, call.request.urn)
+            self.session.log.write("note", line)  # under the stack, as the program no longer has that pool
         if self.session.is_unattended and call.before:
             unattended.announce_work(claim, call.before, call.report)
 

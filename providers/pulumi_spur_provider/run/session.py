@@ -77,8 +77,18 @@ class Session:
         self.fleet_summary: str | None = None
         """The fleet as the run found it, for reviews."""
         self.update = Update()
+        self.urns: dict[str, str] = {}
+        """The URN of each component that this run has checked, by its name in a message."""
         self.kubeconfigs: list[str] = []
         """Those of the resources that this run has planned or deleted, for a teardown to read the owner record with."""
+
+    def say(self, diagnostic: Diagnostic, subject: str, urn: str) -> None:
+        """Log a warning or a note under the resource that it is about. `subject` and `urn` are of the one that found it.
+
+        A line about batch, evictions or a deleted pool has no resource in the program, and goes under the stack.
+        """
+        about = self.urns.get(diagnostic.subject, "") if diagnostic.subject else urn
+        self.log.write("note" if diagnostic.severity == "note" else "warning", diagnostic.line(subject), about)
 
     def lend_kubeconfig(self, kubeconfig: object) -> None:
         """Keep a resource's kubeconfig, if it has a known one, for a teardown in this run to use."""

@@ -88,8 +88,10 @@ def _check_whole_program(
     """Check deleted pools, and what concerns the whole cluster. Return the steps of the deleted pools."""
     deleted = deletions.check(claims, observed, report)
     of_deleted_pools = changes.nodes_of(deleted, "wipe", "defer")
-    node_objects.warn_of_held_nodes(observed, report)
-    coredns.check_room(claims, of_deleted_pools, observed, report)
+    of_cluster = Report()
+    node_objects.warn_of_held_nodes(observed, of_cluster)
+    coredns.check_room(claims, of_deleted_pools, observed, of_cluster)
+    report.include_about(claims[0].subject, of_cluster)
     evictions.check(claims, of_deleted_pools, observed, report)
     return deleted
 

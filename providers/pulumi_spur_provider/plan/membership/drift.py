@@ -73,8 +73,8 @@ def _drift_of_nodes(claim: Claim, before: Claim, observed: Observation) -> Itera
     if observed.seen is None:
         return
     dropped_earlier = claim.effects.due - before.members.keys()
-    if unfinished := {name for name in dropped_earlier if not _was_offered(name, before)}:
-        yield f"remove {hosts(unfinished)}, which was dropped and is still in the cluster"
+    if unfinished := {name for name in dropped_earlier if not _was_meant_to_stay(name, before)}:
+        yield f"remove {hosts(unfinished)}, which an earlier update was to wipe and did not"
     # Nodes are compared with the last plan, so that an edit of the program is not called drift.
     last = before.model_copy(update={"releasing": claim.releasing, "takes": {}})
     coming_or_going = (before.members.keys() ^ claim.members.keys()).union(claim.takes)
@@ -84,9 +84,10 @@ def _drift_of_nodes(claim: Claim, before: Claim, observed: Observation) -> Itera
     yield from _in_words(write_offs.cordons(claim, observed))
 
 
-def _was_offered(name: str, before: Claim) -> bool:
-    """Return whether the node was kept for a pool that has not taken it. Its removal is then no drift."""
-    return name in before.releasing and before.releasing[name].taker is not None
+def _was_meant_to_stay(name: str, before: Claim) -> bool:
+    """Return whether the last plan let this dropped node wait, or kept it for a pool. Its removal is then no drift."""
+    member = before.releasing.get(name)
+    return member is not None and (member.state == "leaving" or member.taker is not None)
 
 
 def _wrong_in_record(claim: Claim, observed: Observation) -> str | None:

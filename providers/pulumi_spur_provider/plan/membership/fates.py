@@ -120,4 +120,4 @@ def _why(member: Member, blockers: Sequence[Blocker]) -> str:
         why_due = "its time is up, but"
     else:
         why_due = f"it is due back ({member.dropped_for}), but"
-    return f"{why_due} {causes}. It goes once that is no longer so."
+    return f"{why_due} {causes}."

@@ -1,5 +1,6 @@
 """Planning a new incarnation of a cluster: its adoption, its start, or its rebuild."""
 
+from ..choice.allocation import Allocation
 from ..choice.scope import owned_by_pools
 from ..model import changes
 from ..model.changes import BATCH, UNKNOWN, Step
@@ -23,10 +24,9 @@ def adopt(claim: ClusterClaim, why_rebuild: str | None, observed: Observation, r
     if record.cluster and record.cluster in record.holders and not observed.is_of_this_stack(record.cluster):
         summary = f"takes over {record.holders[record.cluster]}."
         report.warn(summary, "Check with its owners first.", code="takeover", nodes=claim.members, input="adopt")
-    if others := observed.fleet.enrolled.difference(claim.members, owned_by_pools(observed)):
-        summary = f"{hosts_are(others)} in the cluster and not in the selection, and will be left alone."
-        report.note(summary, code="members-left-alone", nodes=others)
-    return claim.model_copy(update={"origin": "adopted", "takes_from": record.cluster, "releasing": {}})
+    adopted = claim.model_copy(update={"origin": "adopted", "takes_from": record.cluster, "releasing": {}})
+    _note_members_left_alone(adopted, observed, report)
+    return adopted
 
 
 def start(
@@ -48,6 +48,19 @@ def start(
     return claim.model_copy(
         update={"origin": "started", "founders": founders, "releasing": {}, "takes": {}, "takes_from": None}
     )
+
+
+def _note_members_left_alone(claim: ClusterClaim, observed: Observation, report: Report) -> None:
+    """Name the members of an adopted cluster that neither its selection nor one of the program's pools takes."""
+    others = observed.fleet.enrolled.difference(claim.members, owned_by_pools(observed))
+    if not others:
+        return
+    foreseen = Allocation(observed, [claim]).members
+    if others := others.difference(*foreseen.values()):
+        knows_all_pools = all(pool.holder in foreseen for pool in observed.program.of_kind("pool"))
+        unless = "" if knows_all_pools else ", unless a pool whose inputs are not known yet adopts that"
+        summary = f"{hosts_are(others)} in the cluster, but in neither the selection nor a pool, and will be left alone"
+        report.note(f"{summary}{unless}.", code="members-left-alone", nodes=others)
 
 
 def _check_describes_running_cluster(

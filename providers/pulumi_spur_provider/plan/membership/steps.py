@@ -101,7 +101,9 @@ def _form_of(change: NodeChange, claim: Claim) -> str:
         return "- {} (leaving)"
     if change.target not in (claim.in_words, CONTROL_PLANE):
         return f"- {{}} (to {change.target}, not wiped)"
-    return f"+ {{}} (from {change.source})" if change.action == "hand over" else "+ {}"
+    if change.action != "hand over":
+        return "+ {}"
+    return "+ {} (already in the cluster)" if change.source == NOBODY else f"+ {{}} (from {change.source})"
 
 
 def _why_added(claim: Claim, cause: Cause, before: Claim | None) -> Reason:

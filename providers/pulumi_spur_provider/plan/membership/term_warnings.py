@@ -8,8 +8,8 @@ from ..model import terms
 from ..model.changes import OF_TERMS, OF_UPKEEP
 from ..model.claims import PoolClaim
 from ..model.observation import Observation
-from ..specs.specs import PoolSpec
-from ..syntax import times
+from ..specs.specs import PoolSpec, Removal
+from ..syntax import times, values
 from ..syntax.diagnostics import Report, count, hosts, hosts_are
 
 
@@ -82,9 +82,20 @@ def _when(when: int, spec: PoolSpec, now: int) -> str:
 
 
 def _fate(going: set[str], claim: PoolClaim) -> str:
-    """Return a sentence on what an update will do with these members, or "" if there are none."""
+    """Return in words what an update will do with these members, or "" if there are none."""
     wiped, unlabelled = going & claim.owned, going - claim.owned
     parts = [f"wipes {hosts(wiped)}"] if wiped else []
     if unlabelled:
         parts.append(f"takes the pool's labels off {count(len(unlabelled), 'worker')} of the cluster")
-    return f"Any update from then on {' and '.join(parts)}." if parts else ""
+    if not parts:
+        return ""
+    sentence = f"From then on, an update {' and '.join(parts)}."
+    return f"{sentence} {_delay_by_pods(claim.spec.removal)}" if wiped else sentence
+
+
+def _delay_by_pods(policy: Removal) -> str:
+    """Return a sentence on how long pods can put off the wipe of a node that is due."""
+    if policy.ignore_disruption_budgets or policy.grace == 0:
+        return "Disruption budgets and protected pods do not delay a wipe."
+    limit = f", until the grace of {values.show_seconds(policy.grace)} is over" if policy.grace else ""
+    return f"A disruption budget or a protected pod can delay a wipe{limit}."

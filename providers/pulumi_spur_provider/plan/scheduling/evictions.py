@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 from ..model.claims import Claim, PoolClaim
 from ..model.observation import Observation
@@ -43,8 +42,7 @@ def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], observed: 
     for pool in claims:
         if isinstance(pool, PoolClaim):
             lost_labels.check(pool, going, observed, own)
-    report.warnings += [replace(each, subject=_SUBJECT) for each in own.warnings]
-    report.notes += [replace(each, subject=_SUBJECT) for each in own.notes]
+    report.include_about(_SUBJECT, own)
 
 
 def _warn_of_old_snapshot(pods: list[Pod], report: Report) -> None:

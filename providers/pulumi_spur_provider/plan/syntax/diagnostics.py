@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .hostlist import fold
@@ -58,6 +58,12 @@ class Report:
         self.errors += other.errors
         self.warnings += other.warnings
         self.notes += other.notes
+
+    def include_about(self, subject: str, other: "Report") -> None:
+        """Add all that another report has, as lines about `subject` and not about the resource that reports them."""
+        self.errors += [replace(each, subject=subject) for each in other.errors]
+        self.warnings += [replace(each, subject=subject) for each in other.warnings]
+        self.notes += [replace(each, subject=subject) for each in other.notes]
 
     def error(
         self, summary: str, fix: str = "", *, code: str, nodes: Iterable[str] = (), input: str | None = None
