@@ -17,7 +17,7 @@ from pulumi_spur._cli import main
 from pulumi_spur_sandbox.spur.fleet import load_fleet
 from pulumi_spur_sandbox.tools import cache, conda, pulumi_environment
 from support import kube
-from support.engine import LESS_GARBAGE_COLLECTION, QuickProject, warnings_in, wiped
+from support.engine import LESS_GARBAGE_COLLECTION, QuickProject, warned_of, wiped
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WORKFLOW = EXAMPLES / "platform/.github/workflows/pulumi.yml"
@@ -37,7 +37,7 @@ def example(tmp_path, pythons, vault):
 def first_up(project, warns_of=()):
     """The first update plans as its preview would, and a healthy program's has no warning."""
     output = project.run(*UP).output
-    assert {line.rpartition(" ")[2].strip("[]") for line in warnings_in(output)} == set(warns_of), output
+    assert warned_of(output) == set(warns_of)
     return output
 
 
@@ -69,7 +69,7 @@ def test_the_platform_repo_is_reviewed_offline_and_applied_as_planned(running, e
     site.operator.submit("gpu05")
     project = example("platform", site, passphrase=True)
     project.run("config", "set", "--secret", "kubeconfig", "--", site.kubeconfig)
-    first_up(project)
+    first_up(project, warns_of=["new-ca"])  # rightly, as only a sandbox has a kubeconfig before it has a cluster
     kube.pod(site, "web", "cpu01", {"app": "web"})
     run_step(project, "Snapshot")
     copied = "".join(file.read_text() for file in (project.directory / "site-copy").iterdir())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pulumi_spur_sandbox.spur.fleet import load_fleet
 from support import kube, reconcile
-from support.engine import said, warnings_in, wiped
+from support.engine import said, warned_of, wiped
 
 AUTOSCALERS = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers"
 EXAMPLE = Path(__file__).parents[2] / "examples/serving/__main__.py"
@@ -26,7 +26,7 @@ def test_the_serving_example_follows_its_replicas_and_replaces_a_node(running, e
     site.set_time("2027-03-06T12:00Z")
     stack, api = engine(site), control_plane.api
     shutil.copy(EXAMPLE, stack.directory)
-    assert warnings_in(stack.up()) == []
+    assert warned_of(stack.up()) == set()
     eventually(lambda: nodes_of_pods(site) == ["gpu01"])
 
     # There is no metrics server, so the autoscaler is moved by its bounds.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import yaml
 
+from pulumi_spur_provider.plan.syntax.diagnostics import read_line
 from pulumi_spur_sandbox.project import Project
 
 from . import loopback
@@ -138,6 +139,11 @@ def said(output, code):
 def warnings_in(output):
     """Return the lines of the engine's output that are warnings, whoever wrote them."""
     return [line.strip() for line in output.splitlines() if "warning:" in line]
+
+
+def warned_of(output):
+    """Return the codes of our warnings. In an update, pulumi-kubernetes has its own while it waits for pods."""
+    return {found[0] for found in map(read_line, warnings_in(output)) if found}
 
 
 def changes(sandbox):

@@ -83,9 +83,10 @@ class Session:
         """Those of the resources that this run has planned or deleted, for a teardown to read the owner record with."""
 
     def say(self, diagnostic: Diagnostic, subject: str, urn: str) -> None:
-        """Log a warning or a note under the resource that it is about. `subject` and `urn` are of the one that found it.
+        """Log a warning or a note under the resource that it is about.
 
-        A line about batch, evictions or a deleted pool has no resource in the program, and goes under the stack.
+        `subject` and `urn` are of the resource that found it. A line about batch, evictions or a deleted pool has no
+        resource in the program, and goes under the stack.
         """
         about = self.urns.get(diagnostic.subject, "") if diagnostic.subject else urn
         self.log.write("note" if diagnostic.severity == "note" else "warning", diagnostic.line(subject), about)
