@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import yaml
 
+from pulumi_spur_provider.plan.syntax.diagnostics import read_line
 from pulumi_spur_sandbox.project import Project
 
 from . import loopback
@@ -133,6 +134,16 @@ class Engine(QuickProject):
 def said(output, code):
     """Return the lines of the engine's output that report this code. It is empty if there are none."""
     return "\n".join(line for line in output.splitlines() if f"[{code}]" in line)
+
+
+def warnings_in(output):
+    """Return the lines of the engine's output that are warnings, whoever wrote them."""
+    return [line.strip() for line in output.splitlines() if "warning:" in line]
+
+
+def warned_of(output):
+    """Return the codes of our warnings. In an update, pulumi-kubernetes has its own while it waits for pods."""
+    return {found[0] for found in map(read_line, warnings_in(output)) if found}
 
 
 def changes(sandbox):
