@@ -19,7 +19,7 @@ def test_notice_and_grace():
     examples = {"The notice begins": shown(site.round_at("17:00")), "The Event": event(site)}
     examples["The loan ends"] = shown(site.round_at("18:00"))
     site.set_time(at("19:30"))
-    examples["fleet --check"] = "\n".join(each.summary for each in problems.find(site.holdings(), 1800).errors)
+    examples["fleet --check"] = "\n".join(each.summary for each in problems.find(site.holdings(), 1800).warnings)
     site.may_delete_pods = False
     examples["The grace is over, and pods may not be deleted"] = shown(site.round_at("20:00"))
     site.may_delete_pods = True
