@@ -71,6 +71,8 @@ class Child(Transformed, pulumi.CustomResource):
         pickled = f"cpulumi_spur_provider.entry\n{FACTORIES[kind]}\n(tR."
         stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
         facts = {"resource": parent.pulumi_resource_name, "stack": stack, "preview": pulumi.runtime.is_dry_run()}
+        if pulumi.runtime.get_config("spur:controller"):
+            facts["names_a_controller"] = True
         plumbing = {
             "__provider": base64.b64encode(pickled.encode()).decode(),
             keys.CONTEXT: json.dumps(facts | dict(context or {})),

@@ -24,7 +24,7 @@ def test_a_stack_moves_to_an_explicit_provider_with_its_settings_and_can_still_g
 
     stack.run("config", "set", "--path", "pulumi:disable-default-providers[0]", "*")
     assert "Default provider for 'pulumi-python' disabled" in stack.run("preview", check=False).output
-    assert "SPUR_CONTROLLER_ADDR" in stack.program(program.replace(", settings)", ")")).fails("preview")
+    assert "[provider-lacks-settings]" in stack.program(program.replace(", settings)", ")")).fails("preview")
 
     stack.program(program).up()
     assert (wiped(site), site.operator.members()) == (set(), members)

@@ -26,6 +26,11 @@ from ..run.session import Session
 
 Props = dict[str, Any]
 
+_SETTINGS_NOT_PASSED = (
+    "the stack sets spur:controller, and its explicit pulumi-python provider was not given that, so it might reach "
+    "another controller. Pass each spur: setting of the stack as an input of the provider."
+)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -42,6 +47,7 @@ class Request:
     awaits_a_plan: bool  # whether a plan that this one rests on has no value yet
     ignored: frozenset[str]  # the inputs that ignore_changes names
     run: str  # under --target, a random id of the program's run
+    names_a_controller: bool  # the stack's config has spur:controller
 
     @classmethod
     def of(cls, news: Props) -> "Request":
@@ -63,6 +69,7 @@ class Request:
             awaits_a_plan=any(isinstance(plan, Unknown) or plan == keys.UNPLANNED for plan in plans),
             ignored=frozenset(context.get("ignored", ())),
             run=context.get("run", ""),
+            names_a_controller=context.get("names_a_controller", False),
         )
 
     @property
@@ -170,6 +177,9 @@ class Provider(dynamic.ResourceProvider):
         with speaking_for("pulumi-spur"):
             self.session.wait_for_approval()
         request = Request.of(news)
+        with speaking_for("pulumi-spur", code="provider-lacks-settings"):
+            if request.names_a_controller and self.serves_engine() and not self.session.is_given_a_controller:
+                raise SpurError(_SETTINGS_NOT_PASSED)
         self.session.learn(request.program, previewing=request.preview)
         return request
 

@@ -128,6 +128,11 @@ class Session:
             raise SpurError(f"SPUR_ALLOW_WIPE: {error}.") from None
         return replace(self._read_command(), allowed_wipes=allowed)
 
+    @property
+    def is_given_a_controller(self) -> bool:
+        """Whether the provider has the setting `spur:controller`. Only a default provider gets it from the stack."""
+        return self._config("spur:controller") is not None
+
     def config_values(self) -> list[str]:
         """Return every text in the stack's configuration."""
         return [value for value in map(self._config, self._config_keys) if isinstance(value, str)]
