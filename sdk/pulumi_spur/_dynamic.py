@@ -5,7 +5,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Generator, Iterator, Mapping
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 from numbers import Number
 from typing import Any, TypeVar
@@ -189,7 +189,9 @@ def plain(value: Any) -> Any:
 
 
 def _plain_scalar(value: Any) -> Any:
-    """Return a date or a path as text, and anything else as it is."""
+    """Return a date or a path as text, a `timedelta` in seconds, and anything else as it is."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if isinstance(value, date):
         return value.isoformat()
     return os.fspath(value) if isinstance(value, os.PathLike) else value

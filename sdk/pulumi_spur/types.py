@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from pulumi import Input
@@ -22,7 +23,7 @@ __all__ = [
 ]
 
 _Number: TypeAlias = Input[int] | Input[str]
-_Duration: TypeAlias = _Number
+_Duration: TypeAlias = _Number | Input[timedelta]
 _Zones: TypeAlias = Input[str] | Input[Sequence[_Number]]
 _Quantity: TypeAlias = Input[float] | Input[int] | Input[str]
 _Flag: TypeAlias = Input[bool] | Input[str]

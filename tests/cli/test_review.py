@@ -543,6 +543,8 @@ NO_PREVIEWS = {
     "is empty": " \n",
     'begins with "Previewing update (dev):"': "Previewing update (dev):\n  Type  Name\n",
     'begins with "warning: noise"': "warning: noise\n" + document(),
+    "there is a Markdown fence": f"```json\n{document()}\n```",
+    "not shown as it could be a secret": "eyJhbGciOi.made-up\n",
     "is not JSON": document()[:-9],
     "Extra data": document() + document(),
     "nested too deeply": '{"steps":' * 100_000,

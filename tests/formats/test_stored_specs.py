@@ -15,7 +15,7 @@ from pulumi_spur_provider.plan.model.claims import ClusterClaim, PoolClaim, Rece
 from pulumi_spur_provider.plan.specs import amounts, inputs, loans, specs
 from pulumi_spur_provider.plan.specs.inputs import Names, Spec
 from pulumi_spur_provider.plan.specs.stored_specs import STORED
-from pulumi_spur_provider.plan.syntax import labels, node_names, times, values
+from pulumi_spur_provider.plan.syntax import labels, node_names, time_zones, times, values
 from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.workloads import pinning_spec
 from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning, PinningSpec
@@ -112,7 +112,8 @@ def refuse(_value, *_):
 
 def tighten_every_rule(monkeypatch):
     """Make each function that checks input refuse everything. Pydantic holds on to them, so their code is replaced."""
-    rules = [labels.checked_key, labels.checked_value, node_names.read, times.instant, times.zone, times.cron_line]
+    rules = [labels.checked_key, labels.checked_value, node_names.read, times.instant, times.cron_line]
+    rules += [time_zones.zone]
     rules += [amounts.count_or_percentage, Service._one_type]
     not_rules = {"seconds_in", "show_seconds", "pod_name", "pvc_name"}
     for module in (values, loans, specs, pinning_spec):
@@ -225,6 +226,15 @@ def pool_with(**spec):
 
 def test_state_opens_although_its_time_zone_is_gone_from_this_machine():
     assert stored.load(PoolClaim, pool_with(timezone="Mars/Olympus"), "it").spec.timezone == "Mars/Olympus"
+
+
+@pytest.mark.parametrize("zone", ["EST", "CET", "GMT", "Etc/GMT+2"])
+def test_a_time_zone_that_is_now_refused_still_opens_and_keeps_its_time(zone):
+    assert inputs.parse(specs.PoolSpec, {"name": "p", "timezone": zone}, Report()) is None
+    assert stored.load(PoolClaim, pool_with(timezone=zone), "it").spec.timezone == zone
+    recorded = inputs.read_recorded(specs.PoolSpec, {"name": "p", "timezone": zone})
+    in_july = next(times.firings("0 8 1 7 *", recorded.timezone, times.moment("2027-01-01T00:00+00:00")))
+    assert times.in_utc(in_july)[11:16] == {"EST": "13:00", "CET": "06:00", "GMT": "08:00", "Etc/GMT+2": "10:00"}[zone]
 
 
 @pytest.mark.parametrize("wrong", [{"size": "many"}, {"nodes": 4}, {"nodes": "n[1"}, {"taints": [1]}], ids=str)

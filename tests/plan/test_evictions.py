@@ -2,7 +2,7 @@
 
 import pytest
 
-from pulumi_spur_provider.plan.model.constraints import equal_to
+from pulumi_spur_provider.plan.model.constraints import Toleration, equal_to
 from support.edits import EditedSite, alike
 
 PENDING, FITS = "pods-pending", "pods-rescheduled"
@@ -14,11 +14,11 @@ def site():
     return EditedSite(alike("w[1-4]", **{"class": "w"}), {"p": {"selector": {"class": "w"}, "size": 2}})
 
 
-def run(site, *nodes, app="web", cpu=6, selector=IN_POOL):
+def run(site, *nodes, app="web", cpu=6, selector=IN_POOL, **more):
     """A Deployment with a pod on each."""
     fields = {"labels": {"app": app}, "requests": (cpu * 1000, 0, 0), "workload": f"Deployment default/{app}"}
     for number, node in enumerate(nodes):
-        site.add_pod(f"{app}-{number}", node, affinity=(equal_to(selector),) if selector else (), **fields)
+        site.add_pod(f"{app}-{number}", node, affinity=(equal_to(selector),) if selector else (), **fields, **more)
 
 
 def said(site, **inputs):
@@ -50,6 +50,14 @@ def test_all_the_programs_pools_count_whichever_is_declared_last(site):
     assert verdicts(said(site)) == {FITS}
     site.pools["q"]["taints"] = "gpu:NoSchedule"
     assert verdicts(said(site)) == {PENDING}
+
+
+@pytest.mark.parametrize(("cpu", "others"), [(1, set()), (6, {PENDING})])
+def test_a_pod_that_tolerates_the_cordon_is_said_to_come_back(site, cpu, others):
+    run(site, "w1", "w2", cpu=cpu, tolerations=(Toleration(),))
+    found = said(site, size=1)
+    assert verdicts(found) == others
+    assert not lacking(found["pods-come-back"], "Deployment default/web", "back to w2")
 
 
 def test_a_deleted_pools_pods_are_checked(site):

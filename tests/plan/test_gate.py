@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member
+from pulumi_spur_provider.plan.model.constraints import Toleration
 from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Machine, Node
 from pulumi_spur_provider.plan.model.objects import NodeObject, Seen, Volume, Workloads
 from pulumi_spur_provider.plan.model.observation import Observation, Unmanaged, Unreachable
@@ -301,3 +302,50 @@ def test_pods_that_a_forced_reset_would_delete_together_must_fit_their_budget(dr
     attempt = Attempt(None, drained=drained, spur_cannot_drain=True)
     case = replace(REMOVAL, observed=site(workloads=workloads), attempt=attempt)
     assert [each.code for each in rulebook.blockers(case)] == codes
+
+
+TOLERANT = replace(POD, tolerations=(Toleration(),))
+TWO = (TOLERANT, replace(TOLERANT, name="web-1"))
+CORDONED = HEALTHY | {"old": NodeObject(cordoned=True)}
+
+
+@pytest.mark.parametrize("attempt", [None, Attempt(None), Attempt(None, drained=True)])
+@pytest.mark.parametrize(
+    ("there", "allowed", "codes"),
+    [
+        ((TOLERANT,), 1, []),
+        ((TOLERANT,), 0, ["disruption-budget"]),
+        (TWO, 1, ["disruption-budget"]),  # both come back, and the wipe stops them together
+        (TWO, 2, []),
+        ((replace(TOLERANT, protection="karpenter.sh/do-not-disrupt"),), 1, ["protected-pods"]),
+    ],
+)
+def test_pods_that_come_back_are_held_to_their_budget_and_their_annotation(attempt, there, allowed, codes):
+    observed = site(nodes=CORDONED, workloads={"pods": there, "budgets": (budget("a", allowed),)})
+    assert [each.code for each in rulebook.blockers(replace(REMOVAL, observed=observed, attempt=attempt))] == codes
+
+
+@pytest.mark.parametrize(("drained", "codes"), [(False, []), (True, ["disruption-budget"])])
+def test_pods_that_got_past_the_cordon_in_another_way_count_together_too(drained, codes):
+    workloads = {"pods": (POD, replace(POD, name="web-1")), "budgets": (budget("a", 1),)}
+    case = replace(REMOVAL, observed=site(nodes=CORDONED, workloads=workloads), attempt=Attempt(None, drained))
+    assert [each.code for each in rulebook.blockers(case)] == codes
+
+
+@pytest.mark.parametrize(
+    ("pod", "facts", "comes_back", "is_left_to_spur"),
+    [
+        (TOLERANT, {}, True, True),
+        (replace(POD, tolerations=(Toleration("node.kubernetes.io/unschedulable"),)), {}, True, True),
+        (replace(POD, tolerations=(Toleration(effect="NoExecute"), Toleration("gpu"))), {}, False, False),
+        (replace(TOLERANT, controller=None), {}, False, False),
+        (replace(TOLERANT, controller="DaemonSet"), {}, False, False),
+        (replace(TOLERANT, claims=("web/data",)), {}, True, False),
+        (replace(TOLERANT, ephemeral_claims=("web/web-0-tmp",)), {}, True, False),
+        (TOLERANT, {"states": {"old": "failed"}}, True, False),
+        (replace(TOLERANT, node="host"), RENAMED, True, False),
+    ],
+)
+def test_which_pods_come_back_and_who_evicts_them(pod, facts, comes_back, is_left_to_spur):
+    case = replace(REMOVAL, observed=site(workloads={"pods": (pod,)}, **facts))
+    assert (pod in case.returning, pod in case.left_to_spur) == (comes_back, is_left_to_spur)

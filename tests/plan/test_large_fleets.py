@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pulumi_spur_provider.plan.selection import spread
-from pulumi_spur_provider.plan.syntax import times
+from pulumi_spur_provider.plan.syntax import time_zones
 from pulumi_spur_provider.plan.syntax.hostlist import natural
 
 
@@ -26,7 +26,10 @@ def test_growth_parses_only_the_names_that_it_may_take(monkeypatch):
 
 def test_time_zones_are_listed_once_and_not_for_the_default(monkeypatch):
     listings = []
-    monkeypatch.setattr(times, "available_timezones", lambda: listings.append(None) or available_timezones())
-    times._zones.cache_clear()
-    assert (times.zone("UTC"), len(listings)) == ("UTC", 0)
-    assert ([times.zone("Asia/Tokyo"), times.zone("Asia/Dubai")], len(listings)) == (["Asia/Tokyo", "Asia/Dubai"], 1)
+    monkeypatch.setattr(time_zones, "available_timezones", lambda: listings.append(None) or available_timezones())
+    time_zones._zones.cache_clear()
+    assert (time_zones.zone("UTC"), len(listings)) == ("UTC", 0)
+    assert ([time_zones.zone("Asia/Tokyo"), time_zones.zone("Asia/Dubai")], len(listings)) == (
+        ["Asia/Tokyo", "Asia/Dubai"],
+        1,
+    )

@@ -5,7 +5,9 @@ from datetime import datetime, timezone
 import grpc
 import pytest
 
+from pulumi_spur_provider.converge.task import Task
 from pulumi_spur_provider.kubernetes import decode
+from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_sandbox.sandbox import Refusal
 from support import kube
 from support.engine import wiped
@@ -60,6 +62,26 @@ def test_such_a_pod_refuses_an_edit(stack):
     stack.pools["p"]["removal"] = {"ignore_disruption_budgets": True}
     stack.up()
     assert wiped(stack.sandbox) == {"w2"}
+
+
+def test_a_pod_that_comes_back_is_evicted_once_and_named(stack, monkeypatch):
+    site, evicted, warnings = stack.sandbox, [], []
+    spec = {"tolerations": [{"operator": "Exists"}]}
+    kube.pod(site, "agent-0", "w2", WEB, **spec)
+    kube.budget(site, "web", WEB, allowed=5)
+
+    def replace_what_is_evicted(api, method, path, *given, real=Api.request, **named):
+        answer = real(api, method, path, *given, **named)
+        if path.endswith("/eviction") and (name := path.split("/")[-2]) not in evicted:
+            evicted.append(name)
+            kube.pod(site, f"agent-{len(evicted)}", "w2", WEB, **spec)
+        return answer
+
+    monkeypatch.setattr(Api, "request", replace_what_is_evicted)
+    monkeypatch.setattr(Task, "warn", lambda _, text: warnings.append(text))
+    stack.up(preview=False)
+    assert (wiped(site), evicted) == ({"w1", "w2"}, ["agent-0"])
+    assert sum("default/agent-0" in each for each in warnings) == 1
 
 
 def test_a_node_that_is_due_and_waits_for_a_budget_is_cordoned_until_it_goes(stack):

@@ -22,7 +22,11 @@ REFUSED = [
     *(("labels", value) for value in ({"a b": "c"}, {"pulumi-spur/pool": "c"})),
     ("name", "GPU pool"),
     ("until", "2027-03-31T18:00"),
-    ("timezone", "Berlin"),
+    *(("until", value) for value in ("2027-03-31 18:00 CST", "03/04/2027 18:00 UTC", "Mon 2027-03-31 18:00 UTC")),
+    ("until", "2027-10-31 02:30 Europe/Berlin"),
+    *(("timezone", value) for value in ("Berlin", "EST", "CST", "GMT+2", "UTC+8", "Etc/GMT+2", "Pacific Time")),
+    *(("timeout", value) for value in ("08:00", "1:30", "1M", "1 month", "1.5s")),
+    ("taints", "gpu:NoSchedule-"),
     ("allow_takeover", "prod"),
 ]
 

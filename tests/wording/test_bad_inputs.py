@@ -12,6 +12,10 @@ WINDOWS = [
     {"start": "0 25 * * *", "duration": "10h", "size": 2},
     {"start": "0 8 * *", "duration": "10h", "size": 2},
     {"start": "0 8 * * *", "duration": 10, "size": 2},
+    *(
+        {"start": start, "duration": "10h", "size": 2}
+        for start in ("CRON_TZ=Asia/Tokyo 0 17 * * *", "0 8 ? * 2-6", "@reboot")
+    ),
 ]
 OF_A_CLUSTER = [("node_names", "site.example"), ("node_names", "{name}_1"), ("control_plane_replicas", 2)]
 

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from typing import Any, BinaryIO
 import yaml
 
 from ..errors import SpurError
+from ..plan.syntax import positions
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -60,7 +62,7 @@ def parse_json(text: str, what: str) -> Any:
     except RecursionError:
         raise _too_deep(what) from None
     except ValueError as error:
-        raise SpurError(f"{what} is not JSON: {error}") from None
+        raise SpurError(f"{what} is not JSON{positions.of_json_error(error)}") from None
 
 
 def parse_toml(text: str, what: str) -> dict[str, Any]:
@@ -76,7 +78,7 @@ def parse_toml(text: str, what: str) -> dict[str, Any]:
 def parse_yaml(text: str, what: str, *, first_of_several: bool = False) -> Any:
     """Parse YAML or JSON, with every scalar left as text: `no` and `012` stay what was typed.
 
-    Errors give a position and never quote the text, which may hold credentials.
+    Errors say what is at the position, and never quote the text, which may hold credentials.
     """
     if text.lstrip().startswith("{"):
         try:
@@ -90,8 +92,7 @@ def parse_yaml(text: str, what: str, *, first_of_several: bool = False) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         if "nesting depth" in str(getattr(error, "problem", "")):  # libyaml looks ahead, and has a limit of its own
             raise _too_deep(what) from None
-        cause = f": {error.problem}" if isinstance(error, _RepeatedKey) else ""
-        raise SpurError(f"{what} is not valid YAML{_position(error)}{cause}") from None
+        raise SpurError(f"{what} is not valid YAML{_explain(error, text)}") from None
 
 
 @contextmanager
@@ -106,14 +107,16 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _position(error: Exception) -> str:
-    """Return where the parser stopped, for a message. Also name the earlier line on which that part began."""
+def _explain(error: Exception, text: str) -> str:
+    """Return where the parser stopped and what is there, for a message. Also name the line on which that part began."""
+    if isinstance(error, yaml.reader.ReaderError) and (found := yaml.reader.Reader.NON_PRINTABLE.search(text)):
+        return positions.of_index(text, found.start())
     if not isinstance(error, yaml.MarkedYAMLError) or not (stop := error.problem_mark):
         return ""
-    where = f"line {stop.line + 1}, column {stop.column + 1}"
-    if (start := error.context_mark) and start.line < stop.line:
-        where += f", in what starts on line {start.line + 1}"
-    return f" ({where})"
+    line, column = stop.line + 1, stop.column + 1
+    if isinstance(error, _RepeatedKey):
+        return f" (line {line}, column {column}): {error.problem}"
+    return positions.explain(text, line, column, error.context_mark.line + 1 if error.context_mark else line)
 
 
 class _RepeatedKey(yaml.MarkedYAMLError):
@@ -147,6 +150,8 @@ def _check_structure(text: str, what: str) -> None:
             continue
         size += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         within.entries += 1
+        if isinstance(event, yaml.ScalarEvent) and not event.style and not event.value.isascii():
+            _refuse_odd_space(event, text, what, is_key=within.keys is not None and bool(within.entries % 2))
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append(_Collection(event.anchor, size, set() if isinstance(event, yaml.MappingStartEvent) else None))
         elif within.keys is not None and within.entries % 2 and isinstance(event, yaml.ScalarEvent):
@@ -158,6 +163,18 @@ def _check_structure(text: str, what: str) -> None:
             raise _too_deep(what)
         if size > SMALL:
             raise SpurError(f"{what} has aliases that stand for more than {SMALL:,} values")
+
+
+def _refuse_odd_space(scalar: Any, text: str, what: str, *, is_key: bool) -> None:
+    """Refuse a no-break space or the like where a space was meant: as indentation, or after ":" or "-".
+
+    YAML takes it for a letter, so the file would parse, and mean something else.
+    """
+    start = "^-?" if is_key else "^-"
+    as_written = text[scalar.start_mark.index : scalar.end_mark.index]
+    if found := re.search(rf"(?:{start}|:)({positions.ODD_SPACE})", as_written):
+        where = positions.of_index(text, scalar.start_mark.index + found.start(1))
+        raise SpurError(f"{what} is not valid YAML{where}")
 
 
 def _too_large(what: str, limit: int) -> SpurError:

@@ -58,6 +58,7 @@ class Departure:
         self._stale_permits = 0  # in a row
         self._directories_being_closed: tuple[str, ...] = ()
         self._closing_timed_out = False
+        self._has_named_pods = False
 
     def build_case(self, observed: Observation) -> Case:
         """Return the facts that the gate is asked about, and note whether the node is partly wiped or down."""
@@ -240,7 +241,12 @@ class Departure:
         `busy_answers_before` is the count from before the gate's facts were read.
         """
         task, observed = self._task, case.observed
-        is_empty = observed.seen is not None and all(pod.terminating and self._drained for pod in case.pods)
+        # Without a kubelet, Spur's drain would wait in vain for a pod that has come back.
+        never_stop = case.returning if removal.has_lost_kubelet(self.name, observed) else ()
+        is_empty = observed.seen is not None and all(
+            (pod.terminating and self._drained) or pod in never_stop for pod in case.pods
+        )
+        self._warn_of_running_pods(case)
         task.progress(self._describe_reset(is_empty=is_empty))
         self._prepare_reset(case)
         task.stop_if_cancelled()  # the permit is some calls old
@@ -257,6 +263,17 @@ class Departure:
             return self._handle_failed_reset(error, observed, forced=permit.force)
         self.finish()
         return True
+
+    def _warn_of_running_pods(self, case: Case) -> None:
+        """Name, once, the pods that the node still runs as its reset begins. No preview may have seen them."""
+        if case.observed.seen is None or self._has_named_pods or self._reset_begun:
+            return
+        if running := [pod for pod in case.pods if not pod.terminating]:
+            self._has_named_pods = True
+            self._task.warn(
+                f"{self.name} still runs {some(f'pod {pod}' for pod in running)}, which its cordon does not keep away. "
+                "The wipe stops that, and any pod that comes back in its place."
+            )
 
     def _describe_reset(self, *, is_empty: bool) -> str:
         if self._reset_begun:

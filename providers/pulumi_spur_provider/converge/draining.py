@@ -16,14 +16,16 @@ from .task import Task
 class Drain:
     """The eviction of the pods that a cordoned Node has as the drain starts.
 
-    As with `kubectl drain`, a pod that tolerates the cordon may come back, and is not waited for.
+    A pod that tolerates the cordon would come back, so it is left to Spur's drain where it can be. No pod that arrives
+    later is evicted or waited for.
     """
 
     def __init__(self, task: Task[Claim], api: Api, case: Case) -> None:
         self._task, self._api = task, api
         self._name, self._policy, self._budgets = case.name, case.policy, case.workloads.budgets
         self._node = case.observed.node_names.of(self._name)
-        self._pods = case.pods_to_drain
+        skipped = {pod.uid for pod in case.left_to_spur}
+        self._pods = [pod for pod in case.pods_to_drain if pod.uid not in skipped]
         self._grace = case.grace if case.grace and case.observed.now < case.grace.ends else None
         self._deadline = task.session.clock.now() + self._policy.drain_timeout
 

@@ -13,7 +13,7 @@ from pulumi_spur_provider.config import files
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.specs import inputs
 from pulumi_spur_provider.plan.specs.inputs import Count, Flag, Pairs, Seconds, Spec, Word, Words, between
-from pulumi_spur_provider.plan.syntax import hostlist, times, values
+from pulumi_spur_provider.plan.syntax import durations, hostlist, times, values
 from pulumi_spur_provider.plan.syntax.diagnostics import Report, quote, some
 
 DEFAULT_FLEET = Path(__file__).with_name("default_fleet.yaml")
@@ -42,7 +42,7 @@ def _hostname(value: Any) -> str:
 
 
 def _seconds(value: Any) -> int:
-    return 0 if values.text(value) in ("0", "0s") else values.seconds(value)
+    return 0 if durations.read(values.text(value)) == 0 else values.seconds(value)
 
 
 def _delay(value: Any) -> Delay:
@@ -51,7 +51,9 @@ def _delay(value: Any) -> Delay:
 
 def _start(value: Any) -> int | str:
     """Seconds from now, or an instant."""
-    return times.instant(value) if "-" in values.text(value) else _seconds(value)
+    written = values.text(value)
+    is_instant = durations.read(written) is None and re.search(r"[0-9]{4}", written)
+    return times.instant(value) if is_instant else _seconds(value)
 
 
 def _minutes(value: Any) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.syntax import times, values
+from pulumi_spur_provider.plan.syntax import time_zones, times, values
 from pulumi_spur_provider.plan.syntax.diagnostics import hosts
 
 from .._review.text import printable
@@ -29,7 +29,7 @@ def _shared_options(command: F) -> F:
             "--timezone",
             "zone",
             metavar="NAME",
-            type=times.zone,
+            type=time_zones.zone,
             default="UTC",
             show_default=True,
             help="Of all dates.",

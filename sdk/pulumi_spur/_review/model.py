@@ -25,7 +25,7 @@ EFFECTS: dict[Effect, str] = {  # the gravest first
     "move": "reassigned without a wipe",
 }
 DESTRUCTIVE: tuple[Effect, ...] = ("wipe", "wipe-later", "write-off", "stop")
-EVICTION_VERDICTS = {"pods-pending", "pods-rescheduled", "no-evictions", "evictions-unchecked"}
+EVICTION_VERDICTS = {"pods-pending", "pods-rescheduled", "pods-come-back", "no-evictions", "evictions-unchecked"}
 EVICTIONS = EVICTION_VERDICTS | {"pods-stranded", "bare-pods", "protected-pods", "scratch-data-lost", "slow-pods"}
 WAITING_JOBS = {"jobs-blocked", "queue-unchecked"}
 UPKEEP = {  # the findings on `autoscale` and `repair`

@@ -12,6 +12,7 @@ from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.model.claims import Claim
 from pulumi_spur_provider.plan.specs.inputs import explain
+from pulumi_spur_provider.plan.syntax import positions
 from pulumi_spur_provider.plan.syntax.diagnostics import quote
 from pulumi_spur_provider.plan.syntax.hostlist import HostlistError, fold
 from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
@@ -19,6 +20,7 @@ from pulumi_spur_provider.plan.syntax.type_tokens import TYPE_PREFIX
 D = TypeVar("D", bound=stored.Document)
 Drops = dict[str, int | None]  # a node, to the revision that dropped it
 
+_PULUMIS_TEXT = ("Previewing ", "Updating ", "warning:", "error:")
 _ADVICE = "Give it all that `pulumi preview --json` writes to standard output, and nothing else."
 _WRITES = ("create", "update", "replace", "create-replacement")
 _DELETES = ("delete", "replace", "delete-replaced")
@@ -142,8 +144,11 @@ def parse(text: str, what: str) -> Preview:
     start = text.lstrip()[:200]
     if not start:
         raise SpurError(f"{what} is empty, so Pulumi may have failed before it began. {_ADVICE}")
-    if not start.startswith("{"):
+    if start.startswith(_PULUMIS_TEXT):
         raise SpurError(f"{what} begins with {quote(start.splitlines()[0])}, which is no preview's JSON. {_ADVICE}")
+    if not start.startswith("{"):  # it is not quoted, as it could be a token file
+        where = positions.of_index(text, len(text) - len(text.lstrip()))
+        raise SpurError(f"{what} does not begin as a preview's JSON does{where}. {_ADVICE}")
     try:
         data = files.parse_json(text, what)
     except SpurError as error:

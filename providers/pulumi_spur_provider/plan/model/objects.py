@@ -16,6 +16,7 @@ from .stored import Document, SharedDocument
 
 Kubelet = Literal["live", "dead", "never"]
 
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _TAINTS_OF_STATE = {f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "unschedulable")}
 
 
@@ -76,6 +77,11 @@ class NodeObject:
     def suits(self, pod: Pod) -> bool:
         """Return whether a pod that runs on this Node meets its labels and tolerates its lasting taints."""
         return admits(pod.affinity, pod.node, self.labels) and not repelling(self.lasting_taints, pod.tolerations)
+
+    def takes_back(self, pod: Pod) -> bool:
+        """Return whether the pod that replaces this one can land here although the Node is cordoned."""
+        is_replaced = pod.controller is not None and not pod.terminating
+        return is_replaced and pod.tolerates(_CORDON) and self.suits(pod)
 
     @property
     def resetting(self) -> bool:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ...errors import SpurError
 from ..specs.inputs import explain
 from ..specs.stored_specs import STORED
+from ..syntax import positions
 
 
 class NewerFormatError(SpurError):
@@ -67,7 +68,7 @@ def to_raw(kind: type[Document], text: str, what: str) -> dict[str, Any]:
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise SpurError(f"{what} is not JSON that can be read: {error}") from None
+        raise SpurError(f"{what} is not JSON that can be read{positions.of_json_error(error)}") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise SpurError(f"{what} has no format number, so pulumi-spur did not write it")
     newest = _format_of(kind)

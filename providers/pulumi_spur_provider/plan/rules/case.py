@@ -112,6 +112,22 @@ class Case:
         """The pods that must leave this node, and the finished ones whose ephemeral volumes are still on it."""
         return [*self.pods, *volumes.finished_owners(self.name, self.observed, self.workloads)]
 
+    @cached_property
+    def returning(self) -> Sequence[Pod]:
+        """The pods whose replacements can land on this node again, as they tolerate its cordon."""
+        node = self.observed.node(self.name)
+        return [pod for pod in self.pods if node and node.takes_back(pod)]
+
+    @property
+    def left_to_spur(self) -> Sequence[Pod]:
+        """The returning pods that our drain skips, so that Spur's drain, just before the reset, is their only eviction.
+
+        We still evict one that Spur's drain cannot stop, and one with a volume, which must be released first.
+        """
+        if self.node != self.name or removal.has_lost_kubelet(self.name, self.observed):
+            return ()
+        return [pod for pod in self.returning if not (pod.claims or pod.ephemeral_claims)]
+
     @property
     def drain_is_to_come(self) -> bool:
         """Whether it has pods to drain, and we have not drained it yet. The rules are asked again after our drain."""
@@ -138,12 +154,15 @@ class Case:
     def deleted_together(self) -> Sequence[Pod]:
         """The pods that would all be deleted at once, with no eviction that a budget could hold back.
 
-        A NoExecute taint does that. So does a forced reset, to pods that have arrived since our drain.
+        A NoExecute taint does that. So does the reset, to the pods that come back to the cordoned node, and a forced
+        one to any that have arrived since our drain.
         """
         if self.tainted_out is not None:
             return self.tainted_out
         is_drained = self.attempt is not None and self.attempt.drained
-        return self.pods if is_drained and self.needs_force else ()
+        node = self.observed.node(self.name)
+        got_past_the_cordon = node is not None and node.cordoned
+        return self.pods if is_drained and (self.needs_force or got_past_the_cordon) else self.returning
 
 
 Rule = Callable[[Case], Blocker | None]

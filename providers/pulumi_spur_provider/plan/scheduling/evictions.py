@@ -19,6 +19,7 @@ _REMAKING: dict[str | None, str] = {
     "Job": " A Job's pod starts its work anew, and may count as failed.",
 }
 _MAKE_ROOM = "Keep or add a node that it can use, or first change its replicas or what it requires."
+_TOLERATE_LESS = "To have it move before the wipe, let it tolerate only the taints that it needs, each by its key."
 
 
 def check(claims: Sequence[Claim], of_deleted_pools: Collection[str], observed: Observation, report: Report) -> None:
@@ -83,21 +84,31 @@ def _nodes_of(pods: Iterable[Pod]) -> str:
 
 
 def _report_fit(evicted: list[Pod], forecast: Forecast, trials: list[Trial], report: Report) -> None:
-    """Say for each workload whether its evicted pods find room, find none, or could not be checked."""
+    """Say for each workload whether its evicted pods find room, find none, could not be checked, or come back."""
     replicas = Counter(pod.workload for pod in forecast.workloads.pods if not pod.terminating)
     unchecked = _unchecked_by_workload(forecast, trials[0])
-    fitting, pending = {}, {}
+    returning = _by_workload(forecast.returning)
+    fitting, pending, coming_back = {}, {}, {}
     for workload, pods in _by_workload(evicted).items():
         loses = f"{workload} loses {_share(len(pods), replicas[workload])}, on {_nodes_of(pods)}"
+        if workload in returning:
+            coming_back[workload] = (
+                f"{loses}. It tolerates the cordon, so expect a new pod to come back to "
+                f"{_nodes_of(returning[workload])}. The wipe stops that pod without an eviction."
+            )
         if outcome := _describe_pending(workload, trials):
             pending[workload] = f"{loses}, and {outcome}."
         elif unknowns := " and ".join(sorted(unchecked[workload])):
             summary = f"{loses}. There is room elsewhere, but {unknowns} could not be checked."
             report.warn(summary, code="evictions-unchecked")
+        elif workload in returning:
+            coming_back[workload] += f" After the wipe, {_describe_fit(pods)}"
         else:
             fitting[workload] = f"{loses}, and {_describe_fit(pods)}"
     for line in _lines(pending, "also have pods that find no room."):
         report.warn(line, _MAKE_ROOM, code="pods-pending")
+    for line in _lines(coming_back, "also tolerate the cordon, and come back until the wipe."):
+        report.warn(line, _TOLERATE_LESS, code="pods-come-back")
     for line in _lines(fitting, "also lose pods that fit elsewhere."):
         report.note(line, code="pods-rescheduled")
 

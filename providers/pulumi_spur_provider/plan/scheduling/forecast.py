@@ -136,6 +136,11 @@ class Forecast:
         """The pods that are evicted because their Node goes."""
         return self._movable_on(self._going)
 
+    @property
+    def returning(self) -> list[Pod]:
+        """The drained pods whose replacements can land on their Node again, until it is wiped."""
+        return [pod for pod in self.drained if self._nodes[pod.node].takes_back(pod)]
+
     @cached_property
     def tainted_out(self) -> list[Pod]:
         """The pods that a new NoExecute taint evicts."""

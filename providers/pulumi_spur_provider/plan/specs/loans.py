@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
-from ..syntax import times, values
+from ..syntax import time_zones, times, values
 from ..syntax.diagnostics import quote
 from .amounts import Amount, count_or_percentage
 from .inputs import Count, Seconds, Spec, Word
@@ -97,7 +97,7 @@ class Limits(Spec):
 NO_LIMITS = Limits.model_construct()
 
 Instant = Annotated[str, PlainValidator(times.instant), UsedBy(times.moment)]
-TimeZone = Annotated[str, PlainValidator(times.zone), UsedBy(ZoneInfo)]
+TimeZone = Annotated[str, PlainValidator(time_zones.zone), UsedBy(ZoneInfo)]
 Schedule = Annotated[tuple[Window, ...], BeforeValidator(_windows)]
 Purpose = Annotated[str, PlainValidator(_reason)]
 Takers = Annotated[

@@ -1,22 +1,34 @@
-"""Instants, time zones and cron lines. A moment is in Unix seconds. Nothing here reads a clock."""
+"""Instants and cron lines. A moment is in Unix seconds. Nothing here reads a clock."""
 
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
-from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
-from .diagnostics import closest, count, quote
+from . import instants
+from .diagnostics import count, quote
 from .values import InputError, text
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
-_INSTANT_EXAMPLE = 'Write a date, a time and a UTC offset, as in "2027-03-31T18:00+02:00" or "2027-03-31T16:00Z".'
 _CRON_EXAMPLE = 'Write minute, hour, day, month and weekday, as in "0 8 * * mon-fri".'
+_CRON_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_FULL_NAMES = (
+    r"\b((mon|tues|wednes|thurs|fri|satur|sun)day|tues|thurs?|"
+    r"january|february|march|april|june|july|august|september|sept|october|november|december)\b"
+)
 # The most that a zone's clocks jump. Cron goes by the wall clock, on which a later moment can show an earlier time.
 LONGEST_SHIFT = 3 * HOUR
 
@@ -24,14 +36,15 @@ LONGEST_SHIFT = 3 * HOUR
 def instant(value: Any) -> str:
     """Return a user's instant in ISO 8601, with the UTC offset that it was written in."""
     written = text(value)
-    if not re.match(r"[2-8][0-9]{3}-[0-9]{2}-[0-9]{2}", written):  # pydantic would take a number for Unix time
-        raise InputError(f"{quote(value)} is not an instant", _INSTANT_EXAMPLE)
-    try:
-        return TypeAdapter(AwareDatetime).validate_python(written).replace(microsecond=0).isoformat()
-    except ValidationError as invalid:
-        is_local = invalid.errors()[0]["type"] == "timezone_aware"
-        problem = "has no UTC offset" if is_local else "is not an instant"
-        raise InputError(f"{quote(value)} {problem}", _INSTANT_EXAMPLE) from None
+    if re.match(r"[2-8][0-9]{3}-[0-9]{2}-[0-9]{2}", written):  # pydantic would take a number for Unix time
+        try:
+            return TypeAdapter(AwareDatetime).validate_python(written).replace(microsecond=0).isoformat()
+        except ValidationError as invalid:
+            if invalid.errors()[0]["type"] == "timezone_aware":
+                raise InputError(f"{quote(value)} has no UTC offset", instants.EXAMPLE) from None
+    if not isinstance(value, str):
+        raise InputError(f"{quote(value)} is not an instant", instants.EXAMPLE)
+    return instants.read(written).isoformat()
 
 
 def moment(clean_instant: str) -> int:
@@ -39,35 +52,17 @@ def moment(clean_instant: str) -> int:
     return int(datetime.fromisoformat(clean_instant).timestamp())
 
 
-def zone(value: Any) -> str:
-    """Return a user's time zone, or refuse it with the name that was probably meant."""
-    name = text(value)
-    if name == "UTC" or name in _zones():  # the default is tested first, as listing the zones is slow
-        return name
-    meant = _zone_meant_by(name)
-    fix = f"Did you mean {quote(meant)}?" if meant else 'Write its IANA name, as in "Europe/Berlin".'
-    raise InputError(f"{quote(value)} is not a time zone", fix)
-
-
-def _zone_meant_by(name: str) -> str | None:
-    """Return the time zone with a similar name, or the one for a city of this name."""
-    # Abbreviations are never suggested: EST looks like CEST, and is seven hours from it.
-    places = sorted(each for each in _zones() if "/" in each or each == "UTC")
-    cities = (each for each in places if each.lower().endswith(f"/{name.lower()}"))
-    return closest(name, places) or next(cities, None)
-
-
-@cache
-def _zones() -> set[str]:
-    """Return the names of all time zones. This is cached, as listing them opens hundreds of files."""
-    return available_timezones() - {"localtime"}  # that differs by machine
-
-
 def cron_line(value: Any) -> str:
     """Return a user's cron line in its clean form. Refuse one that is malformed or matches no date."""
-    fields = text(value).lower().split()
-    if len(fields) != 5:
-        raise InputError(f"{quote(value)} has {count(len(fields), 'field')}, and a cron line has 5", _CRON_EXAMPLE)
+    fields = _cron_fields(value)
+    if fields[2] == "?" and re.search(r"(?<![#/])[0-9]", fields[4]):  # only Quartz and AWS need the "?"
+        raise InputError(
+            f"{quote(value)} numbers its weekdays, and 1 is Monday to cron but Sunday to Quartz and AWS",
+            'Name them, as in "0 8 * * mon-fri".',
+        )
+    for day_or_weekday in (2, 4):
+        if fields[day_or_weekday] == "?":
+            fields[day_or_weekday] = "*"
     fields[4] = re.sub(r"(?<!sun)-sun", "-7", fields[4])  # Sunday is 0 and 7, and its name only 0
     try:
         next(CronSim(" ".join(fields), datetime(2000, 1, 1)))
@@ -76,6 +71,23 @@ def cron_line(value: Any) -> str:
     except StopIteration:
         raise InputError(f"{quote(value)} matches no date", _CRON_EXAMPLE) from None
     return " ".join(fields)
+
+
+def _cron_fields(value: Any) -> list[str]:
+    """Return the five fields of a cron line in lower case, with a shorthand written out and names cut short."""
+    if zone := re.match(r"(?:CRON_)?TZ=(\S*)", text(value), re.IGNORECASE):
+        name = quote(zone[1].strip("\"'"))
+        raise InputError(f"{quote(value)} names a time zone", f"Take that out, and give the pool timezone={name}.")
+    line = " ".join(text(value).lower().split())
+    if line.startswith("@") and line not in _CRON_SHORTHANDS:
+        fix = f"The shorthands are {', '.join(_CRON_SHORTHANDS)}. {_CRON_EXAMPLE}"
+        raise InputError(f"{quote(value)} is not a cron line", fix)
+    line = _CRON_SHORTHANDS.get(line, line).replace(", ", ",").replace("\u2013", "-")
+    fields = re.sub(_FULL_NAMES, lambda name: name[0][:3], line).split()
+    if len(fields) != 5:
+        fix = f"Leave out the seconds and the year. {_CRON_EXAMPLE}" if len(fields) in (6, 7) else _CRON_EXAMPLE
+        raise InputError(f"{quote(value)} has {count(len(fields), 'field')}, and a cron line has 5", fix)
+    return fields
 
 
 def firings(line: str, zone_name: str, after: int) -> Iterator[int]:

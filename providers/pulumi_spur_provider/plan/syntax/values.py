@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from . import hostlist, labels, quantity
+from . import durations, hostlist, labels, quantity
 from .diagnostics import count, hint, quote
 from .labels import Taint
 
@@ -67,21 +67,21 @@ def flag(value: Any) -> bool:
 def seconds(value: Any) -> int:
     """Return a duration from a second to a year, which may be given in seconds or with units."""
     written = text(value)
-    if _DURATION.fullmatch(written):
-        total = seconds_in(written)
-    elif re.fullmatch(r"[0-9]{1,12}(\.0)?", written):
-        total = int(float(written))
-    else:
+    if doubt := durations.two_meanings(written):
+        raise InputError(f"{quote(value)} {doubt[0]}", doubt[1])
+    if (total := durations.read(written)) is None:
         raise InputError(
             f"{quote(value)} is not a duration", 'Write whole seconds, or use units: "90s", "15m", "1h30m".'
         )
-    if not 0 < total <= _MAX_SECONDS:
+    if not 1 <= total <= _MAX_SECONDS:
         raise ValueError(f"{quote(value)} is out of range: the limits are a second and a year")
-    return total
+    if total.denominator != 1:
+        raise InputError(f"{quote(value)} is not whole seconds", 'Round it, or give it a larger unit, as in "1.5h".')
+    return int(total)
 
 
 def seconds_in(duration: str) -> int:
-    """Return the length of a duration with units, such as `1h30m`, however long or short it is."""
+    """Return the length of a duration as `show_seconds` writes it, however long or short it is."""
     if not _DURATION.fullmatch(duration):
         raise ValueError(f"{quote(duration)} is not a duration")
     return sum(int(number) * _SECONDS_IN[unit] for number, unit in re.findall(r"([0-9]+)\s*(\w)", duration))
@@ -187,29 +187,34 @@ def _taint(value: Any) -> Taint:
     if isinstance(value, Taint):
         return value
     if isinstance(value, Mapping):
-        if extra := set(value) - set(_TAINT_PARTS):
+        parts = {text(name).lower(): part for name, part in value.items()}
+        if extra := set(parts) - {*_TAINT_PARTS, "timeadded", "time_added"}:  # Kubernetes adds the time
             raise ValueError(f"a taint has key, value and effect, and no {quote(min(extra))}")
-        key, entry, effect = ("" if value.get(part) is None else text(value[part]) for part in _TAINT_PARTS)
+        key, entry, effect = ("" if parts.get(part) is None else text(parts[part]) for part in _TAINT_PARTS)
     else:
         rest, _, effect = text(value).partition(":")
         key, _, entry = rest.partition("=")
     effects = {known.lower(): known for known in labels.EFFECTS}
-    if effect.strip().lower() not in effects:
+    if effect.endswith("-"):
+        raise InputError(f'the taint {quote(value)} ends in "-", which makes kubectl remove it', "Leave it out.")
+    if (spelling := re.sub(r"[-_\s]", "", effect.lower())) not in effects:  # clouds write NO_SCHEDULE
         problem = "has an unknown" if effect else "needs an"
         raise InputError(
             f"the taint {quote(value)} {problem} effect",
             f"Write it like key=value:NoSchedule. {hint(effect, labels.EFFECTS, 'effects')}",
         )
-    return Taint(labels.checked_key(key.strip()), effects[effect.strip().lower()], labels.checked_value(entry.strip()))
+    return Taint(labels.checked_key(key.strip()), effects[spelling], labels.checked_value(entry.strip()))
 
 
 def taints(value: Any) -> tuple[Taint, ...]:
     """Return the sorted taints from a text, a list or a map. Refuse two with the same key and effect."""
     if isinstance(value, Mapping):  # one taint, or key to "value:Effect"
-        if "key" in value:
+        if "key" in value or {"Key", "Effect"} <= set(value):
             value = [value]
         else:
             value = [f"{key}={entry}" if ":" in entry else f"{key}:{entry}" for key, entry in pairs(value).items()]
+    elif isinstance(value, str):
+        value = re.sub(r"\s*([=:])\s*", r"\1", " ".join(value.split()))  # these spaces do not part two taints
     found = sorted({_taint(entry) for entry in items(value)})
     for first, second in pairwise(found):
         if first.slot == second.slot:
