@@ -96,7 +96,7 @@ REFUSED = [
     (seconds, "range", ["00:00:00", "367-00:00:00", "0.5s"]),
     (seconds, "not a duration", ["1h30", "1,5h", "500ms", "-1h", "P", "PT", "UNLIMITED", "1:2:3:4", "h", ""]),
     (zone, '"America/New_York"?', ["EST", "est", "EDT", "Eastern Time", "New York", "Europe/New_York"]),
-    (zone, '"Europe/Berlin"?', ["CET", "CEST", "MET", "Berlin", "Europe/Berln"]),
+    (zone, '"Europe/Berlin"?', ["CEST", "MEZ", "Berlin", "Europe/Berln"]),
     (zone, '"America/Los_Angeles"?', ["PST", "Pacific", "Pacific Daylight Time"]),
     (zone, '"Europe/London" or "UTC"', ["GMT"]),
     (zone, "abbreviation", ["MST", "HST", "EET", "WET", "IST"]),
@@ -171,3 +171,12 @@ def test_a_pool_stores_the_same_however_its_inputs_are_spelt():
     }
     stored = PoolSpec.model_validate({"name": "p"} | typed).model_dump(mode="json", exclude_defaults=True)
     assert stored == {"name": "p"} | clean
+
+
+@pytest.mark.parametrize(
+    ("letters", "place"), [("cet", "Europe/Berlin"), ("WET", "Europe/Lisbon"), ("EET", "Europe/Athens")]
+)
+def test_letters_whose_zone_keeps_its_places_summer_time_are_accepted(letters, place):
+    for month in (1, 7):
+        day = datetime(2027, month, 1)
+        assert ZoneInfo(zone(letters)).utcoffset(day) == ZoneInfo(place).utcoffset(day)

@@ -38,6 +38,7 @@ _PLACES_BY_LETTERS = {
     "AEST AEDT": ("Australia/Sydney", "Australia/Brisbane"),
     "NZST NZDT": ("Pacific/Auckland",),
 }
+_LETTERS_THAT_ARE_RIGHT = ("CET", "MET", "EET", "WET", "HST")  # the IANA's zones of these names agree with their places
 
 
 def zone(value: Any) -> str:
@@ -45,7 +46,8 @@ def zone(value: Any) -> str:
     name = text(value)
     if name.upper() in ("UTC", "Z"):  # the default is tested first, as listing the zones is slow
         return "UTC"
-    _refuse_letters(name)
+    if name.upper() not in _LETTERS_THAT_ARE_RIGHT:
+        _refuse_letters(name)
     _refuse_offset(name)
     if offset_in(name) == timedelta() and name not in _zones().values():
         return "UTC"
