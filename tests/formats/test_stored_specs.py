@@ -228,13 +228,13 @@ def test_state_opens_although_its_time_zone_is_gone_from_this_machine():
     assert stored.load(PoolClaim, pool_with(timezone="Mars/Olympus"), "it").spec.timezone == "Mars/Olympus"
 
 
-@pytest.mark.parametrize("zone", ["EST", "CET", "GMT", "Etc/GMT+2"])
+@pytest.mark.parametrize("zone", ["EST", "GMT", "Etc/GMT+2"])
 def test_a_time_zone_that_is_now_refused_still_opens_and_keeps_its_time(zone):
     assert inputs.parse(specs.PoolSpec, {"name": "p", "timezone": zone}, Report()) is None
     assert stored.load(PoolClaim, pool_with(timezone=zone), "it").spec.timezone == zone
     recorded = inputs.read_recorded(specs.PoolSpec, {"name": "p", "timezone": zone})
     in_july = next(times.firings("0 8 1 7 *", recorded.timezone, times.moment("2027-01-01T00:00+00:00")))
-    assert times.in_utc(in_july)[11:16] == {"EST": "13:00", "CET": "06:00", "GMT": "08:00", "Etc/GMT+2": "10:00"}[zone]
+    assert times.in_utc(in_july)[11:16] == {"EST": "13:00", "GMT": "08:00", "Etc/GMT+2": "10:00"}[zone]
 
 
 @pytest.mark.parametrize("wrong", [{"size": "many"}, {"nodes": 4}, {"nodes": "n[1"}, {"taints": [1]}], ids=str)

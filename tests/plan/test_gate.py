@@ -342,6 +342,7 @@ def test_pods_that_got_past_the_cordon_in_another_way_count_together_too(drained
         (replace(TOLERANT, controller="DaemonSet"), {}, False, False),
         (replace(TOLERANT, claims=("web/data",)), {}, True, False),
         (replace(TOLERANT, ephemeral_claims=("web/web-0-tmp",)), {}, True, False),
+        (replace(TOLERANT, grace=120), {}, True, False),
         (TOLERANT, {"states": {"old": "failed"}}, True, False),
         (replace(TOLERANT, node="host"), RENAMED, True, False),
     ],
@@ -349,3 +350,4 @@ def test_pods_that_got_past_the_cordon_in_another_way_count_together_too(drained
 def test_which_pods_come_back_and_who_evicts_them(pod, facts, comes_back, is_left_to_spur):
     case = replace(REMOVAL, observed=site(workloads={"pods": (pod,)}, **facts))
     assert (pod in case.returning, pod in case.left_to_spur) == (comes_back, is_left_to_spur)
+    assert not replace(case, policy=Removal(ignore_disruption_budgets=True)).left_to_spur

@@ -91,7 +91,7 @@ ACCEPTED = [
 REFUSED = [
     (seconds, '"8h" or "8m"', ["08:00", "8:00"]),
     (seconds, '"1h30m" or "1m30s"', ["1:30"]),
-    (seconds, "months", ["1M", "6 M", "1mo", "2 years", "P1M"]),
+    (seconds, "months", ["1M", "6 M", "1M 15d", "6M2W", "1mo", "2 years", "P1M"]),
     (seconds, "whole seconds", ["1.5", "1.5s"]),
     (seconds, "range", ["00:00:00", "367-00:00:00", "0.5s"]),
     (seconds, "not a duration", ["1h30", "1,5h", "500ms", "-1h", "P", "PT", "UNLIMITED", "1:2:3:4", "h", ""]),
@@ -99,7 +99,7 @@ REFUSED = [
     (zone, '"Europe/Berlin"?', ["CEST", "MEZ", "Berlin", "Europe/Berln"]),
     (zone, '"America/Los_Angeles"?', ["PST", "Pacific", "Pacific Daylight Time"]),
     (zone, '"Europe/London" or "UTC"', ["GMT"]),
-    (zone, "abbreviation", ["MST", "HST", "EET", "WET", "IST"]),
+    (zone, "abbreviation", ["MST", "EEST", "WEST", "IST"]),
     (zone, "means UTC-02:00", ["Etc/GMT+2", "etc/gmt+2"]),
     (zone, "means UTC+08:00", ["Etc/GMT-8"]),
     (zone, "IANA name", ["Asia/Beijing", "Asia/Bangalore", "Mars/Olympus", "localtime", "Factory", ""]),

@@ -28,6 +28,8 @@ Response = Literal["stop", "leave", "defer", "refuse", "wait", "pause", "announc
 - announce: the removal must first be put on record.
 """
 
+_SECONDS_THAT_SPUR_MAY_WAIT = 30  # a pod's default time to stop
+
 
 @dataclass(frozen=True)
 class Blocker:
@@ -122,11 +124,13 @@ class Case:
     def left_to_spur(self) -> Sequence[Pod]:
         """The returning pods that our drain skips, so that Spur's drain, just before the reset, is their only eviction.
 
-        We still evict one that Spur's drain cannot stop, and one with a volume, which must be released first.
+        We still evict one with a volume, which must be released first, and one that may stop slowly, as nothing is
+        checked while Spur waits. We evict all if Spur's drain cannot stop them, or if the reset is forced.
         """
-        if self.node != self.name or removal.has_lost_kubelet(self.name, self.observed):
+        if self.node != self.name or self.needs_force or removal.has_lost_kubelet(self.name, self.observed):
             return ()
-        return [pod for pod in self.returning if not (pod.claims or pod.ephemeral_claims)]
+        quick = (pod for pod in self.returning if pod.grace <= _SECONDS_THAT_SPUR_MAY_WAIT)
+        return [pod for pod in quick if not (pod.claims or pod.ephemeral_claims)]
 
     @property
     def drain_is_to_come(self) -> bool:

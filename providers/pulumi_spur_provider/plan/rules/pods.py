@@ -87,7 +87,8 @@ def budgets_allow_it(case: Case) -> Blocker | None:
     if any(coredns.is_its_budget(budget) for budget, _ in short):
         advice = "k0s resets that budget if it is edited. Have more untainted workers Ready for CoreDNS"
     elif case.tainted_out is None and any(len(pods) > 1 and pods[0] in case.returning for _, pods in short):
-        advice = f"They tolerate the cordon, so they can come back, and the wipe would stop them all at once. {advice}"
+        advice = "They tolerate the cordon, so they can come back, and the wipe would stop them all at once. "
+        advice += "Give each toleration a key, or relax the budget"
     waits_for = f"disruption budget {short[0][0]}"
     return Blocker("disruption-budget", "wait", some(causes, 3, "; "), f"{advice}, or {_WAIVER}.", waits_for)
 

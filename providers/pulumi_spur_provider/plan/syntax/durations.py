@@ -45,7 +45,7 @@ def two_meanings(written: str) -> tuple[str, str] | None:
         first, second = map(int, found.groups())
         long, short = (f"{first}{big}{f'{second}{small}' if second else ''}" for big, small in ("hm", "ms"))
         return f"is {long} to most people, and {short} to Slurm", f'Write "{long}" or "{short}".'
-    if found := re.fullmatch(rf"{_NUMBER}\s*M", written):
+    if found := re.fullmatch(rf"{_NUMBER}\s*M(?:[\s,]*[0-9].*[dDwW].*)?", written):
         return "could be minutes or months", f'Write "{found[1]}m" for minutes. Give months in days, as in "30d".'
     if re.fullmatch(rf"{_NUMBER}\s*(mo|months?|y|yrs?|years?)|p{_NUMBER}[ym].*", written.lower()):
         return "counts months or years, which differ in length", 'Give it in days, as in "30d".'
