@@ -161,7 +161,7 @@ def relabel(nodes: str, labels: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("nodes", nargs=-1)
-@click.option("--control-plane", metavar="NODES", multiple=True, help="1, 3 or 5 of them. The default is the first.")
+@click.option("--control-plane", metavar="NODES", multiple=True, help="1, 3 or 5 of them. Else the first by name.")
 def up(**arguments: Any) -> None:
     """Start a cluster outside Pulumi.
 

@@ -52,7 +52,9 @@ def report_on(loan: DueLoan, blocked: preview.Blockers, report: Report) -> None:
         report.warn(summary, "The next reconcile gives back what is due.", code="loan-due", nodes=loan.names)
         return
     fixes = [fix for fix in dict.fromkeys(blockers.fix(blocked[kept[0]]) for kept in kept_by.values()) if fix]
-    run = f"{'Then run' if fixes else 'Run'} `pulumi-spur reconcile` in that stack."
+    run = "Run `pulumi-spur reconcile` in that stack."
+    if fixes:
+        run = "Then run `pulumi-spur reconcile` in that stack or, if you edit its program, `pulumi up`."
     report.error(summary, " ".join([*fixes, run]), code="loan-overdue", nodes=loan.names)
 
 
