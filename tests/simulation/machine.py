@@ -597,6 +597,7 @@ class Site(RuleBasedStateMachine):
             elif "aliases" in inputs:
                 stack.pools[name] = inputs | {"aliases": []}
         outer = referee.run, self.auditor.balance
+        referee.settle_takeovers()  # a run that is overtaken may just have put one on record
         referee.run_begins(stack, command, missing, destroying=destroy)
         referee.settle_takeovers()
         self.auditor.run_begins(stack)
