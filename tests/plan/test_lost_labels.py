@@ -63,7 +63,7 @@ EITHER = {"affinity": (equal_to(TEAM), equal_to({"kubernetes.io/os": "linux"}))}
         (MODEL, (), selecting(MODEL), {}, {"evictions-unchecked"}),
         ({}, (DEDICATED,), TOLERATES, {}, {LOST}),
         ({}, (DEDICATED,), TOLERATES, {"taints": str(DEDICATED)}, set()),
-        ({}, (DEDICATED,), {"tolerations": (Toleration(),)}, {}, set()),
+        ({}, (DEDICATED,), {"tolerations": (Toleration(),)}, {}, {"pods-come-back"}),
         ({}, (Taint("node.kubernetes.io/disk-pressure", "NoSchedule"),), TOLERATES, {}, set()),
     ],
 )
