@@ -4,9 +4,9 @@ Each engine run starts a program and a provider, and most of their CPU time goes
 everything once, and forks for each of them. Pulumi starts `client.py` in their place, which hands over its arguments,
 variables and output, passes signals on, and ends with the fork's status.
 
-A fork differs from a new process in four ways. It is not in the engine's session, it shares its hash seed with other
-forks, it cannot show a fault in the order of imports, and a provider ends without freeing its modules. A test of such
-things asks for `engine(site, cold=True)`.
+A fork differs from a new process in five ways. It is not in the engine's session, it shares its hash seed with other
+forks, it cannot show a fault in the order of imports, a program writes no bytecode, and a provider ends without freeing
+its modules. A test of such things asks for `engine(site, cold=True)`.
 """
 
 import os

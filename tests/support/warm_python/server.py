@@ -127,6 +127,8 @@ def run(client_pid, directory, environment, arguments):
         runpy.run_module("pulumi.dynamic", run_name="__main__", alter_sys=True)
         atexit.register(end_at_once)
     else:
+        # Python would run the old bytecode of a program that is edited within a second, and keeps its length.
+        sys.dont_write_bytecode = True
         sys.path[0], sys.argv = str(Path(arguments[0]).parent), arguments
         runpy.run_path(arguments[0], run_name="__main__")
 
