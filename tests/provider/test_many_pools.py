@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from pulumi_spur_provider.errors import KubernetesError
 from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.kubernetes.api import Api
 from support import kube
@@ -48,7 +49,7 @@ def test_a_pool_reads_no_more_for_the_pools_before_it(stepped, monkeypatch):
     stack.pools = pools(13)
     stack.up(preview=False)
     assert received["p11"] < 1.1 * received["p1"]
-    assert records["p11"] == 1
+    assert records["p11"] == 0
     assert history_writers == ["p12"]  # only the last
     assert (minted(site), len(kube.owners(site))) == (1, 28)
     assert not stack.preview().changed
@@ -62,6 +63,12 @@ def test_a_kept_owner_record_follows_what_others_do_to_it(stepped):
         assert api.get_and_keep(target) is api.get_and_keep(target)
         changed = site.kubernetes.api.patch(target, {"data": {"theirs": "new"}})
         assert api.get_and_keep(target) == changed
+        api.set_if_unchanged(target, changed, "data", {"ours": "newer"})
+        kept, stored = api.get_and_keep(target), site.kubernetes.api.get(target)
+        assert (kept["data"], kept["metadata"]) == (stored["data"], stored["metadata"])
+        with pytest.raises(KubernetesError, match="has been modified"):
+            api.set_if_unchanged(target, changed, "data", {"ours": "stale"})
+        assert api.get_and_keep(target) is kept
         site.kubernetes.api.request("DELETE", target)
         assert api.get_and_keep(target) is None
 

@@ -100,8 +100,8 @@ class Faults:
 
                 def send():
                     answer = Api.request(self, method, path, *rest, **named)
-                    if method != "GET" and answer.get("kind") == "ConfigMap" and "data" in answer:
-                        faults.on_record(answer, method == "POST")
+                    if method != "GET" and answer.get("metadata", {}).get("name") == record.NAME:
+                        faults.on_record(Api.request(self, "GET", record.PATH), method == "POST")
                     return answer
 
                 return faults.around(send, method != "GET", KubernetesError("the reply was lost"))

@@ -13,8 +13,8 @@ class FakeRecordApi:
     def get_and_keep(self, _path):
         return {"metadata": {"resourceVersion": "1"}, "data": self.data}
 
-    def patch(self, _path, change):
-        self.data = self.data | change["data"]
+    def set_if_unchanged(self, _path, _seen, _field, values):
+        self.data = self.data | values
 
     def document(self, key):
         return json.loads(self.data[key])

@@ -22,24 +22,24 @@ class HistoryKeeper:
 
     def __init__(self, update: Update, now: Callable[[], int], warn: Callable[[str], None]) -> None:
         self._update, self._ask_the_time, self._warn = update, now, warn
-        self.enrolled = frozenset[str]()
-        """The nodes that the task last knew to be in the cluster."""
-        self._bytes_to_move = 0
         self._has_warned = False
 
-    def edit_record(self, api: Api, claim: Claim, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
-        """Change the owner record by compare-and-swap, and note in the same write which nodes change hands."""
-        record.update(api, edit, partial(self._recent_after, claim))
-        if self._bytes_to_move:
-            self._update.has_history_to_move = True
-        if self._bytes_to_move > _BYTES_TO_MOVE_AT_ONCE:
+    def edit_record(
+        self, api: Api, claim: Claim, enrolled: frozenset[str], edit: Callable[[OwnerRecord], OwnerRecord]
+    ) -> None:
+        """Change the owner record by compare-and-swap, and note in the same write which nodes change hands.
+
+        `enrolled` are the nodes that the task last knew to be in the cluster.
+        """
+        written = record.update(api, edit, partial(self._recent_after, claim, enrolled))
+        if len(written.get(history.RECENT_KEY, "")) > _BYTES_TO_MOVE_AT_ONCE:
             self.move_out(api)
 
     def move_out(self, api: Api) -> None:
         """Move the recent entries to their months, if this run has written or seen any."""
         if not self._update.has_history_to_move or self._has_warned:
             return
-        self._update.has_history_to_move, self._bytes_to_move = False, 0
+        self._update.has_history_to_move = False
         try:
             history.move_out(api)
         except SpurError as error:
@@ -48,7 +48,7 @@ class HistoryKeeper:
             self._warn_once(f"could not store the history: {why}. The newest entries wait in the owner record.")
 
     def _recent_after(
-        self, claim: Claim, config_map: Json | None, before: OwnerRecord, after: OwnerRecord
+        self, claim: Claim, enrolled: frozenset[str], config_map: Json | None, before: OwnerRecord, after: OwnerRecord
     ) -> dict[str, str]:
         """Return the key with the recent entries, as it is to be after this change of the record."""
         try:
@@ -57,16 +57,16 @@ class HistoryKeeper:
             self._warn_once(f"adds nothing to the history, as {error}")
             return {}
         now = int(time.time() + self._clock_offset)
-        write = changing_hands.Write(before, after, claim, self.enrolled)
+        write = changing_hands.Write(before, after, claim, enrolled)
         if recent is None:  # loans that ended before now are in no history
             recent = Recent(complete_since=now if before.holders else 0)
         recent = recent.with_entries(
             changing_hands.entries(write, recent.time_of_next(now), partial(secrets.token_hex, 8)),
             history.room_in(config_map),
         )
-        text = recent.dump_shortest()
-        self._bytes_to_move = len(text) if recent.entries else 0
-        return {history.RECENT_KEY: text}
+        if recent.entries:
+            self._update.has_history_to_move = True
+        return {history.RECENT_KEY: recent.dump_shortest()}
 
     @cached_property
     def _clock_offset(self) -> float:

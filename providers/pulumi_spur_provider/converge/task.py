@@ -50,6 +50,7 @@ class Task(Generic[C]):
         self.reads_all_nodes = True  # False leaves out the Nodes of other pools
         self.nodes_last_seen: Mapping[str, NodeObject] = {}
         self._spurs_kubeconfig: str | None = None  # the one in use, if the controller gave it
+        self._enrolled = frozenset[str]()  # the nodes that it last knew to be in the cluster
         self._graces: tuple[Observation, Mapping[str, Grace]] | None = None
         self._urn = urn
         self._history = HistoryKeeper(session.update, self.controller.time, self.warn)
@@ -61,7 +62,8 @@ class Task(Generic[C]):
         self.disconnect()
         kubeconfig = other_kubeconfig or self.kubeconfig
         self._spurs_kubeconfig = None if kubeconfig else self.controller.admin_kubeconfig()
-        self.api = Api(kubeconfig or self._spurs_kubeconfig or "", why_over=self.session.lifetime.why_over)
+        text = kubeconfig or self._spurs_kubeconfig or ""
+        self.api = Api(text, why_over=self.session.lifetime.why_over, kept=self.session.kept_objects)
 
     def disconnect(self) -> None:
         """Close the connection to Kubernetes, if there is one."""
@@ -135,7 +137,7 @@ class Task(Generic[C]):
         # The record's names come first: they may have changed since a claim that is being deleted was planned.
         node_names = reader.objects.node_names or claim.node_names
         self.session.update.note_first_look(reader.objects.record)
-        self.nodes_last_seen, self._history.enrolled = reader.objects.nodes, fleet.enrolled
+        self.nodes_last_seen, self._enrolled = reader.objects.nodes, fleet.enrolled
         return replace(
             observed,
             kubernetes=reader.objects,
@@ -192,11 +194,11 @@ class Task(Generic[C]):
     def edit_record(self, edit: Callable[[OwnerRecord], OwnerRecord]) -> None:
         """Change the owner record by compare-and-swap, so `edit` may be called again. Without access, do nothing."""
         if self.api:
-            self._history.edit_record(self.api, self.claim, edit)
+            self._history.edit_record(self.api, self.claim, self._enrolled, edit)
 
     def record_departure(self, name: str) -> None:
         """Take a node that has left the cluster out of the owner record."""
-        self._history.enrolled -= {name}
+        self._enrolled -= {name}
         self.edit_record(lambda record: record.without_node(self.token, name))
 
     def store_history(self) -> None:

@@ -57,13 +57,20 @@ def compare_and_swap(attempt: Callable[[], T], what: str) -> T:
 class Api:
     """One connection, safe to share between threads. Every failure is a `KubernetesError`."""
 
-    def __init__(self, kubeconfig: str, timeout: float = 30, why_over: Callable[[], str | None] = lambda: None) -> None:
+    def __init__(
+        self,
+        kubeconfig: str,
+        timeout: float = 30,
+        why_over: Callable[[], str | None] = lambda: None,
+        kept: dict[str, Json] | None = None,
+    ) -> None:
+        """Connect. Connections that are given the same `kept` share the objects that `get_and_keep` has fetched."""
         self._config = Kubeconfig(kubeconfig)
         self._timeout, self._why_over = timeout, why_over
         self._proxy = self._config.proxy
         self._connect()
         self._has_given_up = False
-        self._kept: dict[str, Json] = {}
+        self._kept = {} if kept is None else kept
         self.server = self._config.server
         self.busy_answers = 0
         """How often the server was busy, or dropped a read. We then ask again, so earlier reads may be out of date."""
@@ -97,6 +104,15 @@ class Api:
             self._kept[target] = found
         return found
 
+    def list_if_allowed(self, collection: str, **query: str) -> list[Json] | None:
+        """Return every object of a collection, or None if the kubeconfig may not list it."""
+        try:
+            return list(self.list(collection, **query))
+        except KubernetesError as error:
+            if error.status == FORBIDDEN:
+                return None
+            raise
+
     def list(self, collection: str, **query: str) -> Iterator[Json]:
         """Yield every object of a collection. The next page is fetched while the caller works on this one."""
         query["limit"] = str(PAGE_SIZE)
@@ -114,10 +130,25 @@ class Api:
 
     def patch(self, target: str, body: Json) -> Json:
         """Apply a JSON merge patch. With `metadata.resourceVersion` in it, it is a compare-and-swap."""
-        patched = self.request("PATCH", target, body)
+        return self.request("PATCH", target, body)
+
+    def set_if_unchanged(self, target: str, seen: Json, field: str, values: dict[str, str]) -> None:
+        """Set some keys in a field of a large object, such as `data`. It is a conflict if the object is not as `seen`.
+
+        The server does not send the object back, as we know what it has become.
+        """
+        body = {"metadata": {"resourceVersion": seen["metadata"]["resourceVersion"]}, field: values}
+        metadata = self.request("PATCH", target, body, only_metadata=True)["metadata"]
         if target in self._kept:
-            self._kept[target] = patched
-        return patched
+            self._kept[target] = seen | {"metadata": metadata, field: (seen.get(field) or {}) | values}
+
+    def delete(self, target: str) -> None:
+        """Delete an object, if it exists."""
+        try:
+            self.request("DELETE", target)
+        except KubernetesError as error:
+            if error.status != NOT_FOUND:
+                raise
 
     def request(
         self,

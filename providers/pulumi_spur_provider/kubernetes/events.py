@@ -7,7 +7,7 @@ from ..errors import KubernetesError
 from ..plan.nodes.notices import Event
 from ..plan.syntax import labels, times
 from . import rights
-from .api import CONFLICT, FORBIDDEN, NOT_FOUND, Api, path
+from .api import CONFLICT, Api, path
 
 _REASON = "NodeDueBack"
 
@@ -22,11 +22,8 @@ class Written(NamedTuple):
 
 def written(api: Api, token: str | None = None) -> list[Written] | None:
     """Return the Events of the pool with this token, or of all pools. None if the kubeconfig may not list them."""
-    try:
-        listed = list(api.list("/api/v1/events", labelSelector=f"{labels.CLAIM}={token}" if token else labels.CLAIM))
-    except KubernetesError as error:
-        if error.status != FORBIDDEN:
-            raise
+    listed = api.list_if_allowed("/api/v1/events", labelSelector=f"{labels.CLAIM}={token}" if token else labels.CLAIM)
+    if listed is None:
         return None
     return [
         Written(raw["metadata"]["namespace"], raw["metadata"]["name"], raw["involvedObject"].get("uid", ""))
@@ -65,11 +62,7 @@ def create(api: Api, event: Event, token: str) -> None:
 
 def delete(api: Api, event: Written) -> None:
     """Delete this Event. It is no error if it has expired."""
-    try:
-        api.request("DELETE", path(_collection(event.namespace), event.name))
-    except KubernetesError as error:
-        if error.status != NOT_FOUND:
-            raise
+    api.delete(path(_collection(event.namespace), event.name))
 
 
 def _collection(namespace: str) -> str:

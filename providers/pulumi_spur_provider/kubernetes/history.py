@@ -69,22 +69,17 @@ def _add_to_month(api: Api, name: str, entries: list[Entry]) -> None:
     target = path(record.COLLECTION, name)
     config_map = api.get(target)
     text = _month_in(config_map, name).with_entries(entries).dump_shortest()
-    data = {"binaryData": {MONTH_KEY: base64.b64encode(gzip.compress(text.encode())).decode()}}
+    data = {MONTH_KEY: base64.b64encode(gzip.compress(text.encode())).decode()}
     if config_map is None:
-        api.create(record.COLLECTION, {"metadata": {"name": name}} | data)
+        api.create(record.COLLECTION, {"metadata": {"name": name}, "binaryData": data})
     else:
-        api.request("PATCH", target, _if_unchanged(config_map) | data, only_metadata=True)
+        api.set_if_unchanged(target, config_map, "binaryData", data)
 
 
 def _forget(api: Api, moved: tuple[Entry, ...]) -> None:
     config_map = api.get_and_keep(record.PATH)
     if config_map and (recent := recent_in(config_map)):
-        data = {"data": {RECENT_KEY: recent.without(moved).dump_shortest()}}
-        api.request("PATCH", record.PATH, _if_unchanged(config_map) | data, only_metadata=True)
-
-
-def _if_unchanged(config_map: Json) -> Json:
-    return {"metadata": {"resourceVersion": config_map["metadata"]["resourceVersion"]}}
+        api.set_if_unchanged(record.PATH, config_map, "data", {RECENT_KEY: recent.without(moved).dump_shortest()})
 
 
 def _month_in(config_map: Json | None, name: str) -> Month:

@@ -1,7 +1,7 @@
 """The owner record's ConfigMap, which is only ever changed by compare-and-swap."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
 
 from ..plan.model import stored
 from ..plan.model.objects import RecordedNames
@@ -41,25 +41,26 @@ def write_node_names(api: Api, node_names: NodeNames) -> None:
         api.patch(PATH, {"data": {NAMES_KEY: RecordedNames(node_names=node_names).dump(indent=1)}})
 
 
-def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord], beside: Beside = lambda *_: {}) -> None:
+def update(api: Api, edit: Callable[[OwnerRecord], OwnerRecord], beside: Beside = lambda *_: {}) -> dict[str, str]:
     """Apply `edit` to the newest record. It is called again whenever somebody else writes first.
 
-    If the record changes, the keys that `beside` returns are written in the same request.
+    If the record changes, the keys that `beside` returns are written in the same request. Return what was written.
     """
 
-    def attempt() -> None:
+    def attempt() -> dict[str, str]:
         raw = api.get_and_keep(PATH)
         current = decoded(raw)
         edited = edit(current)
         if (data := _encoded(edited)) == _encoded(current):
-            return
+            return {}
         data |= beside(raw, current, edited)
         if raw is None:
             api.create(COLLECTION, {"metadata": {"name": NAME}, "data": data})
         else:
-            api.patch(PATH, {"metadata": {"resourceVersion": raw["metadata"]["resourceVersion"]}, "data": data})
+            api.set_if_unchanged(PATH, raw, "data", data)
+        return data
 
-    compare_and_swap(attempt, f"the ConfigMap kube-system/{NAME}")
+    return compare_and_swap(attempt, f"the ConfigMap kube-system/{NAME}")
 
 
 def _encoded(record: OwnerRecord) -> dict[str, str]:
@@ -72,22 +73,27 @@ def _encoded(record: OwnerRecord) -> dict[str, str]:
 
 def decoded(config_map: Json | None) -> OwnerRecord:
     """Return the record that the ConfigMap's two keys make up together. With no ConfigMap, it is empty."""
-    data = _raw_document(OwnerRecord, config_map, KEY) or {"format": 1}
-    if details := _raw_document(Details, config_map, DETAILS_KEY):
-        data["details"] = details
+    return _decoded(_text(config_map, KEY), _text(config_map, DETAILS_KEY))
+
+
+@lru_cache(maxsize=2)  # an update reads the same record many times
+def _decoded(owners: str, details: str) -> OwnerRecord:
+    data = stored.to_raw(OwnerRecord, owners, _in_words(KEY)) if owners else {"format": 1}
+    if details:
+        data["details"] = stored.to_raw(Details, details, _in_words(DETAILS_KEY))
     return stored.from_raw(OwnerRecord, data, _in_words(f"{KEY} and {DETAILS_KEY}")).with_details()
 
 
 def _node_names(config_map: Json | None) -> NodeNames | None:
     """Return the cluster's `node_names`, or None if they are not recorded."""
-    data = _raw_document(RecordedNames, config_map, NAMES_KEY)
-    return stored.from_raw(RecordedNames, data, _in_words(NAMES_KEY)).node_names if data else None
+    text = _text(config_map, NAMES_KEY)
+    return stored.load(RecordedNames, text, _in_words(NAMES_KEY)).node_names if text else None
 
 
-def _raw_document(kind: type[stored.Document], config_map: Json | None, key: str) -> dict[str, Any] | None:
-    """Return the JSON data under this key of the ConfigMap, or None if there is none."""
-    text = ((config_map or {}).get("data") or {}).get(key)
-    return stored.to_raw(kind, text, _in_words(key)) if text else None
+def _text(config_map: Json | None, key: str) -> str:
+    """Return the text under this key of the ConfigMap, or "" if there is none."""
+    text: str = ((config_map or {}).get("data") or {}).get(key, "")
+    return text
 
 
 def _in_words(key: str) -> str:

@@ -13,7 +13,7 @@ from ..plan.model.storage import (
 )
 from ..plan.syntax.labels import CLOSING
 from . import decode_storage, rights
-from .api import CONFLICT, FORBIDDEN, NOT_FOUND, Api, Json, path
+from .api import CONFLICT, FORBIDDEN, Api, Json, path
 
 CONFIG_MAP = f"/api/v1/namespaces/{PROVISIONER_NAMESPACE}/configmaps/local-path-config"
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
@@ -29,14 +29,14 @@ class StorageReader:
     @cached_property
     def claims(self) -> dict[str, VolumeClaim] | None:
         """The PersistentVolumeClaims by namespace and name, or None if they may not be listed."""
-        if (listed := self._list_if_allowed(CLAIMS)) is None:
+        if (listed := self._api.list_if_allowed(CLAIMS)) is None:
             return None
         return {"{namespace}/{name}".format_map(raw["metadata"]): decode_storage.claim(raw) for raw in listed}
 
     @cached_property
     def attachments(self) -> tuple[Attachment, ...] | None:
         """The VolumeAttachments, or None if they may not be listed."""
-        listed = self._list_if_allowed(ATTACHMENTS)
+        listed = self._api.list_if_allowed(ATTACHMENTS)
         return None if listed is None else tuple(map(decode_storage.attachment, listed))
 
     @cached_property
@@ -62,14 +62,6 @@ class StorageReader:
         """Whether the kubeconfig may start a closing pod."""
         return rights.is_allowed(self._api, verb="create", resource="pods", namespace=self.provisioner.namespace)
 
-    def _list_if_allowed(self, collection: str) -> list[Json] | None:
-        try:
-            return list(self._api.list(collection))
-        except KubernetesError as error:
-            if error.status == FORBIDDEN:
-                return None
-            raise
-
 
 def start_pod(api: Api, namespace: str, manifest: Json) -> None:
     """Start a pod afresh, in place of any that has its name."""
@@ -84,11 +76,7 @@ def start_pod(api: Api, namespace: str, manifest: Json) -> None:
 
 def delete_pod(api: Api, namespace: str, name: str) -> None:
     """Delete a pod, if it exists."""
-    try:
-        api.request("DELETE", path(_pods_in(namespace), name))
-    except KubernetesError as error:
-        if error.status != NOT_FOUND:
-            raise
+    api.delete(path(_pods_in(namespace), name))
 
 
 def _pods_in(namespace: str) -> str:

@@ -11,6 +11,7 @@ from ..engine import approval
 from ..engine.lifetime import Lifetime
 from ..engine.log import Log
 from ..errors import SpurError
+from ..kubernetes.api import Json
 from ..plan.model.program import Program
 from ..plan.syntax import times, values
 from ..plan.syntax.command import UNREAD, Command
@@ -79,6 +80,8 @@ class Session:
         self.update = Update()
         self.urns: dict[str, str] = {}
         """The URN of each component that this run has checked, by its name in a message."""
+        self.kept_objects: dict[str, Json] = {}
+        """The large objects that this run's tasks have fetched or written, so that each pool need not fetch them."""
         self.kubeconfigs: list[str] = []
         """Those of the resources that this run has planned or deleted, for a teardown to read the owner record with."""
 
