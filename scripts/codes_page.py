@@ -18,8 +18,11 @@ _INTRODUCTION = """# Diagnostic codes
 
 <!-- `make reference` writes this page. Edit scripts/codes.txt instead. -->
 
-Messages in a preview end with a code in square brackets, such as `[too-few-nodes]`. Search this page for it, with its
+What a check finds ends with a code in square brackets, such as `[too-few-nodes]`. Search this page for it, with its
 brackets. The words of a message can change between releases, but its code does not.
+
+Other messages have no code, and are not on this page. These are progress lines, a command's errors about its options
+and files, and what goes wrong while an update works, such as an outage or a timeout.
 
 An **error** stops the plan or the update, or makes `fleet --check` exit with 3. A **warning** lets the work go on, but
 read it first. A **note** is only for your information.
@@ -28,11 +31,12 @@ read it first. A **note** is only for your information.
 |---|---|
 | A preview | `pulumi preview`, and `pulumi up`, which plans again. `review` repeats these messages, and `reconcile` \
 logs the errors and warnings |
-| An update | `pulumi up`, `pulumi destroy` or `reconcile`, while it changes nodes. Most show no code |
-| `review` | [`pulumi-spur review`](review.md) adds it. Its JSON has the code |
-| `reconcile` | The log of [`pulumi-spur reconcile`](reconcile.md). Notes there show no code |
+| An update | `pulumi up`, `pulumi destroy` or `reconcile`, while it changes nodes. It makes the preview's checks \
+again |
+| `review` | [`pulumi-spur review`](review.md) adds it. Its JSON has the code too |
+| `reconcile` | The log of [`pulumi-spur reconcile`](reconcile.md). Its `due:` lines and its last line show no code |
 | `fleet --check` | [`pulumi-spur fleet --check`](fleet.md#checking). Its JSON has the code too |
-| `generate` | `pulumi-spur generate`, which shows the message without its code |
+| `generate` | [`pulumi-spur generate`](generate.md) |
 
 An error that blocks a removal does not fail the update if a schedule, `until`, `autoscale` or `repair` dropped the
 node. The node waits, as does one that is down or waits for its replacement. A preview then shows the cause under

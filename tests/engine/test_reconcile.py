@@ -40,7 +40,7 @@ def test_a_loan_ends_unattended_and_an_edit_is_never_applied(running, engine, tm
     said = reconcile.run(stack, PATH=reconcile.wrapped_pulumi(stack, f"{script}; echo >>{shlex.quote(str(commands))}"))
     read = [command.parse(line.split("\t")[:-1], {}) for line in commands.read_text().splitlines()]
     assert [(each.verb, each.doubt) for each in read if each.verb] == [("preview", None), ("up", None)]
-    assert 'due: pool "loan": - gpu03 (leaving), - gpu[01-02] (to be wiped), as expired\n' in said
+    assert 'due: pool "loan": - gpu03 (leaving), - gpu[01-02] (to be wiped), because the loan has ended\n' in said
     assert f" applied what it could, and still waits: {WAITS}" in said.splitlines()[-1]
     assert 'for `pulumi up`: placement "serving", test:index:Note "new", test:index:Note "old".' in said
     assert 'as Pulumi leaves them out of no update: output "loan".' in said

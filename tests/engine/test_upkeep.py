@@ -34,7 +34,7 @@ def test_the_serving_example_follows_its_replicas_and_replaces_a_node(running, e
     eventually(lambda: nodes_of_pods(site) == ["", "", "gpu01"])
     log = reconcile.run(stack)
     assert 'note: pool "serving": needs 2 more nodes for 2 pods of Deployment default/chat.' in log
-    assert 'due: pool "serving": + gpu[02-03], as demand' in log
+    assert 'due: pool "serving": + gpu[02-03], because Pending pods need room' in log
     eventually(lambda: nodes_of_pods(site) == ["gpu01", "gpu02", "gpu03"])
 
     api.patch(f"{AUTOSCALERS}/chat", {"spec": {"minReplicas": 1, "maxReplicas": 1}})

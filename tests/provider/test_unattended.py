@@ -83,7 +83,7 @@ def test_a_term_is_applied_and_announced(stack):
     run = reconciled(stack)
     assert (run.changed, due(run)) == ([], [])
     stack.sandbox.set_time(NIGHT)
-    assert due(reconciled(stack)) == ["- w[2-3] (to be wiped), as scheduled"]
+    assert due(reconciled(stack)) == ["- w[2-3] (to be wiped), because the schedule sets the pool's size"]
     assert wiped(stack.sandbox) == {"w2", "w3"}
 
 

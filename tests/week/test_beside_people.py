@@ -207,7 +207,7 @@ def engines_of(process):
 
 def test_a_loop_outlasts_an_edit_and_an_outage(site, stack, eventually):
     process = reconcile.start(stack.program(CLUSTER, pool('reason="more"')), "--every", "2s")
-    eventually(lambda: "this takes a person" in process.said())
+    eventually(lambda: "Someone must check the plan" in process.said())
     site.stop_controller()
     stack.program(CLUSTER, pool())
     eventually(lambda: "the preview failed" in process.said(), 300)

@@ -72,7 +72,7 @@ def parse_toml(text: str, what: str) -> dict[str, Any]:
     except RecursionError:
         raise _too_deep(what) from None
     except ValueError as error:
-        raise SpurError(f"{what} is not TOML: {error}") from None
+        raise SpurError(f"{what} is not TOML{positions.of_toml_error(error, text)}") from None
 
 
 def parse_yaml(text: str, what: str, *, first_of_several: bool = False) -> Any:

@@ -173,7 +173,7 @@ class Departure:
         """End the departure on a denial that waiting will not lift. Raise it, unless the node may simply stay."""
         only_defers = denial.response == "defer" or (self.waits_if_blocked and denial.response != "stop")
         if denial.response == "leave":
-            self._task.warn(f"{self.name}: {denial.why}")
+            self._task.warn(f"{self.name}: {denial.blockers[0].with_code}")
             self.call_off()
         elif only_defers:
             self.defer(denial.why)

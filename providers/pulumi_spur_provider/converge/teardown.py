@@ -232,7 +232,7 @@ def _ask_the_rules(task: Task[ClusterClaim], case: Teardown, *, resets: bool) ->
         rules.blocker(case, rules.BEFORE_CLOSING) if is_before_closing else gate.permit_teardown(case, reset=resets)
     )
     if isinstance(verdict, Blocker):
-        raise SpurError(str(verdict))
+        raise SpurError(verdict.with_code)
     if task.busy_answers:  # each observation has a new connection, so the count starts at 0
         raise _StaleObservation
     if why := case.observed.unreachable:
@@ -242,7 +242,7 @@ def _ask_the_rules(task: Task[ClusterClaim], case: Teardown, *, resets: bool) ->
 
 def _raise_if_blocked(blocker: Blocker | None) -> None:
     if blocker:
-        raise SpurError(str(blocker))
+        raise SpurError(blocker.with_code)
 
 
 def _close_volumes(task: Task[ClusterClaim], fleet: Fleet, *, resets: bool, warns: bool = False) -> _Volumes:

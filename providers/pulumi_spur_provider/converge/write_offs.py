@@ -12,7 +12,7 @@ from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import write_offs
 from ..plan.nodes.node_objects import Edit
 from ..plan.rules.authority import SUPERSEDED
-from ..plan.syntax.diagnostics import hosts
+from ..plan.syntax.diagnostics import coded, hosts
 from .task import Task
 
 
@@ -79,4 +79,5 @@ def _require_dead_and_ours(names: Collection[str], task: Task[Claim], observed: 
         if observed.record.owners.get(name) != task.token:
             raise SpurError(f"cannot write off {name}: it is no longer ours. Run the update again, for a new plan.")
         if doubt := write_offs.doubt_about(name, observed):
-            raise SpurError(f"cannot write off {name}: {doubt.cause}. Its Node is left as it is. {doubt.fix}".strip())
+            text = f"cannot write off {name}: {doubt.cause}. Its Node is left as it is. {doubt.fix}"
+            raise SpurError(coded(text.strip(), doubt.code))

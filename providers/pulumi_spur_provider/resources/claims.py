@@ -15,7 +15,7 @@ from ..converge import pool_deletion, teardown
 from ..engine import keys
 from ..errors import SpurError
 from ..plan.choice.availability import Neighbours
-from ..plan.membership import cluster, deletions, pool, reference, steps
+from ..plan.membership import cluster, deletions, drift, pool, reference, steps
 from ..plan.model import stored
 from ..plan.model.changes import CLUSTER, pool_holder
 from ..plan.model.claims import Claim, ClusterClaim, PoolClaim
@@ -178,7 +178,7 @@ class ClaimProvider(Provider, Generic[C]):
         self._share_with_this_run(claim, observed, call)
         if call.before is None or claim.revision != call.before.revision:
             properties[keys.REVIEW] = self._fleet_summary(claim, observed, call.news)
-            self._describe_changes(claim, call)
+            self._describe_changes(claim, observed, call)
         return properties
 
     def _observe(self, call: Check[C], *, uses_kubernetes: bool) -> Observation:
@@ -225,10 +225,9 @@ class ClaimProvider(Provider, Generic[C]):
             self.session.fleet_summary = summary.dump()
         return self.session.fleet_summary
 
-    def _describe_changes(self, claim: C, call: Check[C]) -> None:
+    def _describe_changes(self, claim: C, observed: Observation, call: Check[C]) -> None:
         """Tell the user what a new revision does: its steps, those of deleted pools, and its repairs."""
-        for repair in claim.effects.repairs:
-            call.report.warn(f"will {repair}.", code="drift")
+        drift.announce_repairs(claim, observed, call.report)
         if call.report.errors:
             return
         if summary := steps.summary(claim):

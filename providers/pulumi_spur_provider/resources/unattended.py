@@ -13,6 +13,7 @@ from typing import Any
 
 from ..errors import SpurError
 from ..plan.membership import steps
+from ..plan.model.changes import because
 from ..plan.model.claims import Claim, ClusterClaim
 from ..plan.syntax.diagnostics import Report, hosts, some
 from ..plan.syntax.labels import DUE_BACK
@@ -99,10 +100,10 @@ def announce_work(claim: Claim, before: Claim, report: Report) -> None:
     reasons = sorted({change.reason for change in departures or automatic})
     parts = []
     if summary:
-        parts.append(f"{summary}, as {some(reasons)}" if reasons else summary)
+        parts.append(f"{summary}, {because(reasons)}" if reasons else summary)
     if joined := _finished_joins(claim, before):
         parts.append(f"finish the join of {hosts(joined)}")
-    if not summary:  # each repair is also a warning, which is enough beside the steps
+    if not summary:  # each repair also has a line of its own, which is enough beside the steps
         parts += claim.effects.repairs
     if kept := [name for name in claim.members if name in before.releasing and name not in claim.effects.enrol]:
         parts.append(f"keep {hosts(kept)} after all")

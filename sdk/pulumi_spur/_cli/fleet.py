@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pulumi_spur_provider.plan.specs.specs import Selection
 
 _NEEDS_A_PERSON = 3  # 1 is an error, and 2 a wrong command line
+_ONLY_DUE = ("growth-due", "loan-due")  # the next round sees to these, and nothing is wrong
 
 
 @click.command()
@@ -71,17 +72,18 @@ def fleet(
         from . import fleet_prometheus
 
         click.echo(fleet_prometheus.render(found, report), nl=False)
-        _warn(report.errors + report.warnings)
+        _print_findings(report.errors + report.warnings)
     else:
         click.echo(fleet_text.render(found, selected, report if check else None))
-        _warn(report.warnings if check else report.errors + report.warnings)
+        _print_findings(report.warnings if check else report.errors + report.warnings)
     if check and report.errors:
         sys.exit(_NEEDS_A_PERSON)
 
 
-def _warn(findings: list[Diagnostic]) -> None:
+def _print_findings(findings: list[Diagnostic]) -> None:
     for finding in findings:
-        click.echo(printable(f"Warning: {finding}"), err=True)
+        label = "Note" if finding.code in _ONLY_DUE else "Warning"
+        click.echo(printable(f"{label}: {finding.with_code}"), err=True)
 
 
 def _selection(nodes: tuple[str, ...], partitions: tuple[str, ...], selector: tuple[str, ...]) -> "Selection | None":

@@ -66,7 +66,10 @@ def _node_rows(holdings: Holdings, nodes: list[Holding]) -> Iterator[Row]:
 
 
 def _state(holding: Holding, observed: Observation) -> str:
-    """Return a node's state in Spur, then what is wrong with its k0s or its Node, then whether it comes or goes."""
+    """Return a node's state in Spur, then what is wrong with its k0s or its Node, then whether it comes or goes.
+
+    Spur calls a member `idle` however many pods it runs, so there that word gives way to what Kubernetes says.
+    """
     node, k0s = observed.fleet.nodes.get(holding.name), observed.fleet.cluster.components.get(holding.name)
     state, reason = (node.unfit or (node.state, "")) if node else ("missing", "")
     trouble = ""
@@ -76,8 +79,10 @@ def _state(holding: Holding, observed: Observation) -> str:
         trouble = f"k0s {k0s.state}"
     elif k0s and holding.condition not in (None, "Ready"):
         trouble = str(holding.condition)
-    in_spur = f"{state} ({quote(reason)})" if reason else state
-    return ", ".join(filter(None, (in_spur, trouble, _stage(holding, has_trouble=bool(trouble)))))
+    if state == "idle" and holding.name in observed.fleet.enrolled:
+        state = "" if trouble else holding.condition or "in the cluster"
+    first = f"{state} ({quote(reason)})" if reason else state
+    return ", ".join(filter(None, (first, trouble, _stage(holding, has_trouble=bool(trouble)))))
 
 
 def _stage(holding: Holding, *, has_trouble: bool) -> str:
@@ -155,5 +160,5 @@ def _verdict(report: Report) -> list[str]:
         return ["Nothing needs a person."]
     return [
         f"The site has {count(len(report.errors), 'problem')} for a person:",
-        *(f"- {printable(str(each))} [{each.code}]" for each in report.errors),
+        *(f"- {printable(each.with_code)}" for each in report.errors),
     ]

@@ -61,7 +61,7 @@ def generate(output: str, node_names: naming.NodeNames | None, kubeconfig: str |
     else:
         save(program, Path(output))
         click.echo(printable(f"Wrote the program to {output}."), err=True)
-    notes = list(map(str, report.notes))
+    notes = [note.with_code for note in report.notes]
     if from_config:
         notes.append("give the stack its kubeconfig, with `pulumi config set --secret kubeconfig < FILE`.")
     if settings := [setting for option, setting in _SETTINGS.items() if connection[option]]:

@@ -1,4 +1,4 @@
-"""What a preview shows: what is due, what takes a person, and what is not ours. Nothing here does I/O.
+"""What a preview shows: what is due, what needs a person, and what is not ours. Nothing here does I/O.
 
 The providers refuse every edit of an input. This adds what no `check` can see: options, names and deletions.
 """
@@ -80,7 +80,7 @@ class Preview(stored.Part):
     failed: bool = False  # its steps then end where it did
 
     def obstacles(self) -> list[str]:
-        """Return each thing that takes a person. With any, nothing may be applied."""
+        """Return each thing that needs a person. With any, nothing may be applied."""
         found = list(self._refusals())
         for step in self.steps:
             if step.kind and (why := self._obstacle(step)):
@@ -134,7 +134,7 @@ class Preview(stored.Part):
                         yield line.strip()
 
     def _obstacle(self, step: Step) -> str | None:
-        """Return why this step of one of our resources takes a person, if it does."""
+        """Return why this step of one of our resources needs a person, if it does."""
         is_removal = step.kind == "Removal"  # a stack of release 0.2 has none, and each wipe replaces it
         if step.op == "create":
             return None if is_removal else "no update has finished creating it."

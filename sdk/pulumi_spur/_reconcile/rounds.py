@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 
 from pulumi_spur_provider.errors import SpurError
-from pulumi_spur_provider.plan.syntax.diagnostics import quote, some
+from pulumi_spur_provider.plan.syntax.diagnostics import coded, quote, some
 
 from .._review.model import UPKEEP
 from .._review.preview import Diagnostic
@@ -19,6 +19,7 @@ _MOST_UPDATES = 3  # in one round
 _MOST_NAMED = 20
 _WIPES_COME_NEXT = "removal-takes-another-update"
 _OVERDUE = ("node-leaving", "term-postponed")  # a node is dropped and must stay for now, or a term was not applied
+_LOGGED_NOTES = (*sorted(UPKEEP), "routine-step")
 _MOVED_ON = "the plan no longer holds, as the stack, the fleet or the time has moved on."
 
 
@@ -78,7 +79,7 @@ class Round:
         self._has_updated = False
 
     def run(self) -> Result:
-        """Apply what is due, unless something takes a person."""
+        """Apply what is due, unless something needs a person."""
         try:
             for _ in range(_MOST_UPDATES):
                 try:
@@ -141,7 +142,7 @@ class Round:
             raise Locked
         for obstacle in obstacles:
             self._write(f"error: {obstacle}")
-        self._write("nothing was changed: this takes a person. Review it with `pulumi preview`, and run `pulumi up`.")
+        self._write("nothing was changed. Someone must check the plan with `pulumi preview`, and then run `pulumi up`.")
         return Result.NEEDS_A_PERSON
 
     def _conclude(self, diagnostics: Iterable[Diagnostic], whole: Preview) -> Result:
@@ -153,15 +154,16 @@ class Round:
         return Result.SUCCEEDED
 
     def _log(self, diagnostic: Diagnostic) -> None:
-        """Write an error, a warning of ours, or why a pool has its size. What the program prints is left out."""
+        """Write an error, a warning of ours, or a note of `_LOGGED_NOTES`. What the program prints is left out."""
         severity = diagnostic.severity
         is_our_warning = severity == "warning" and diagnostic.may_be_ours
         asks_for_another_update = with_code([diagnostic], _WIPES_COME_NEXT)  # which a round makes by itself
         if severity == "error" or (is_our_warning and not asks_for_another_update):
             self._write_once(f"{severity}: {diagnostic.message.strip().removeprefix(f'{severity}: ')}")
         else:
-            for line in with_code([diagnostic], *UPKEEP):
-                self._write_once(f"note: {line}")
+            for code in _LOGGED_NOTES:
+                for text in with_code([diagnostic], code):
+                    self._write_once(f"note: {coded(text, code)}")
 
     def _log_due(self, lines: Iterable[str]) -> None:
         for line in lines:

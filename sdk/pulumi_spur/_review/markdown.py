@@ -18,6 +18,7 @@ from pulumi_spur_provider.plan.model.changes import (
 )
 from pulumi_spur_provider.plan.specs.specs import PoolSpec
 from pulumi_spur_provider.plan.syntax import times, values
+from pulumi_spur_provider.plan.syntax.diagnostics import coded
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 
 from .model import (
@@ -85,7 +86,8 @@ class _Comment:
         """Yield the comment's paragraphs, headings and tables in order."""
         review = self.review
         yield f"## {review.verdict}"
-        yield from map(self.error, self.first(review.errors))
+        errors = [coded(each.text, each.code) for each in review.findings if each.severity == "error"]
+        yield from map(self.error, self.first(errors))
         if alarms := list(self.alarms()):
             yield "> [!CAUTION]\n" + "\n>\n".join(f"> {alarm}" for alarm in alarms)
         yield from self.table("", "Change | Nodes | Count | From | To | Why", self.moves())
@@ -115,11 +117,15 @@ class _Comment:
         shown = {*EVICTIONS, *WAITING_JOBS, *UPKEEP, *ALARMING}
         others = [each for each in self.review.findings if each.code not in shown]
         for title, severity in (("Warnings", "warning"), ("Notes", "note")):
-            if texts := [each.text for each in others if each.severity == severity]:
-                yield f"### {title}\n\n" + "\n".join(f"- {self.code(text)}" for text in self.first(texts))
+            if found := [each for each in others if each.severity == severity]:
+                yield f"### {title}\n\n" + "\n".join(f"- {self.message(each)}" for each in self.first(found))
+
+    def message(self, finding: Finding) -> str:
+        """Return a finding's text, and then its code."""
+        return coded(self.code(finding.text), finding.code)
 
     def finding(self, finding: Finding) -> str:
-        return f"- {'**Warning:** ' if finding.severity == 'warning' else ''}{self.code(finding.text)}"
+        return f"- {'**Warning:** ' if finding.severity == 'warning' else ''}{self.message(finding)}"
 
     def error(self, text: str) -> str:
         lines = "\n".join(printable(line) for line in text.splitlines() if line.strip())
@@ -140,7 +146,7 @@ class _Comment:
             yield f"{each.kind.title()} {self.code(each.name)} {_ALARMS[each.kind, each.action]}"
         for code, title in ALARMING.items():
             for finding in self.first([each for each in review.findings if each.code == code]):
-                yield f"**{title}:** {self.code(finding.text)}"
+                yield f"**{title}:** {self.message(finding)}"
 
     def moves(self) -> Iterator[Sequence[str]]:
         """Yield a row for each group of nodes that change in the same way, and for the same reason."""

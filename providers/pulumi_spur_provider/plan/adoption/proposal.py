@@ -78,7 +78,8 @@ def _free_workers(observed: Observation, report: Report) -> dict[str, NodeObject
         summary = f"there is no Node for {hosts(missing)}, so the cluster has that among its own nodes, in no pool."
         report.note(summary, code="node-not-ready", nodes=missing)
     if down := [name for name in free if observed.fleet.down(name)]:
-        report.note(f"{hosts_are(down)} down, and stays a member.", code="node-down", nodes=down)
+        fix = "If it is dead for good, list it in write_off after the first update."
+        report.note(f"{hosts_are(down)} down, and stays a member.", fix, code="node-down", nodes=down)
     return {name: node for name in free if (node := observed.node(name)) and node.joined}
 
 

@@ -107,5 +107,5 @@ def _check_health(claim: Claim, observed: Observation, report: Report) -> None:
     readiness.check_resets([*claim.members, *claim.releasing], observed, report)
     readiness.check_gpus(claim.model_copy(update={"members": members}), observed, report)
     if down := [name for name in workers if fleet.down(name) and name not in fleet.cluster.control_plane]:
-        fix = "To replace it, exclude it."
+        fix = "To replace it, exclude it. If it is dead for good, list it in write_off instead."
         report.warn(f"{hosts_are(down)} down, and stays a member.", fix, code="node-down", nodes=down)

@@ -9,7 +9,7 @@ from ..model.claims import Claim, ClusterClaim, PoolClaim
 from ..model.observation import Observation
 from ..nodes import node_objects, notices, write_offs
 from ..rules import cordons
-from ..syntax.diagnostics import hosts
+from ..syntax.diagnostics import Report, hosts
 from ..syntax.node_names import SAME_NAMES
 
 
@@ -28,6 +28,20 @@ def repairs(claim: Claim, before: Claim | None, observed: Observation, *, is_unc
     if is_unchanged and observed.seen and isinstance(claim, PoolClaim):
         found += _in_words(cordons.of_notices(claim, observed)) + _missing_events(claim, observed)
     return (*found, *orphans)
+
+
+def announce_repairs(claim: Claim, observed: Observation, report: Report) -> None:
+    """Warn of each repair of drift, and only note those that are routine and that nobody caused."""
+    if not claim.effects.repairs:
+        return
+    routine = _in_words(cordons.for_waiting_nodes(claim, observed) + write_offs.cordons(claim, observed))
+    if isinstance(claim, PoolClaim):
+        routine += _missing_events(claim, observed)
+    for repair in claim.effects.repairs:
+        if repair in routine:
+            report.note(f"will {repair}.", code="routine-step")
+        else:
+            report.warn(f"will {repair}.", code="drift")
 
 
 def _missing_events(claim: PoolClaim, observed: Observation) -> list[str]:

@@ -5,7 +5,7 @@ from itertools import takewhile
 from ..choice import shrinking
 from ..choice.pool import Pool
 from ..model import terms
-from ..model.changes import OF_TERMS, OF_UPKEEP
+from ..model.changes import OF_TERMS, OF_UPKEEP, because
 from ..model.claims import PoolClaim
 from ..model.observation import Observation
 from ..specs.specs import PoolSpec, Removal
@@ -32,7 +32,7 @@ def _say_why_nodes_are_due(claim: PoolClaim, pool: Pool, report: Report) -> None
     going = {name: reason for name, reason in going.items() if reason not in OF_UPKEEP}  # those have their own words
     for reason in sorted(set(going.values())):
         names = [name for name in going if going[name] == reason]
-        report.note(f"{hosts_are(names)} due back, as {reason}.", code="node-due", nodes=names)
+        report.note(f"{hosts_are(names)} due back, {because([reason])}.", code="node-due", nodes=names)
 
 
 def _say_why_its_size_changes(claim: PoolClaim, pool: Pool, report: Report) -> None:

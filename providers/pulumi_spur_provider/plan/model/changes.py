@@ -31,6 +31,30 @@ UNHEALTHY, DRAINED = "unhealthy", "drained"  # `repair` gives a node back
 OF_REPAIR = (UNHEALTHY, DRAINED)
 OF_UPKEEP = (SPARE, *OF_REPAIR)
 
+_AS_CLAUSE = {
+    "expired": "the loan has ended",
+    "scheduled": "the schedule sets the pool's size",
+    DEMAND: "Pending pods need room",
+    SPARES_WANTED: "the pool has too few spare nodes",
+    SPARE: "the pool has had more nodes than it needs",
+    REPLACEMENT: "a member must be replaced",
+    UNHEALTHY: "a member is unhealthy",
+    DRAINED: "a member is drained in Spur",
+    "drift": "a member is missing from the cluster",
+    "lost": "another cluster or pool has taken a member",
+    "unavailable": "a node that was to join is no longer free",
+    "newly matching": "more nodes match the selection",
+    "under its size": "the pool has fewer nodes than its size",
+    "resized": "the pool has more nodes than its size",
+    "pool deleted": "a deleted pool left nodes behind",
+    "unfinished": "an earlier removal may not have finished",
+}
+
+
+def because(reasons: Iterable[Reason]) -> str:
+    """Return why automatic steps are made, as the end of a sentence: `because the loan has ended`."""
+    return "because " + " and ".join(_AS_CLAUSE.get(reason, f'the rule "{reason}" applies') for reason in reasons)
+
 
 def pool_holder(name: str) -> str:
     """Return the words for a pool as the source or the target of a step."""

@@ -9,6 +9,7 @@ from ...errors import SpurError
 from ..specs.inputs import explain
 from ..specs.stored_specs import STORED
 from ..syntax import positions
+from ..syntax.diagnostics import quote
 
 
 class NewerFormatError(SpurError):
@@ -65,12 +66,19 @@ def load(kind: type[D], text: str, what: str) -> D:
 
 def to_raw(kind: type[Document], text: str, what: str) -> dict[str, Any]:
     """Return a document's JSON data as it was written. Refuse it if its format is newer than this release reads."""
+    if not text or text.isspace():
+        raise SpurError(f"{what} is empty")
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise SpurError(f"{what} is not JSON that can be read{positions.of_json_error(error)}") from None
-    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+    if not isinstance(data, dict) or "format" not in data:
         raise SpurError(f"{what} has no format number, so pulumi-spur did not write it")
+    if type(data["format"]) is not int:
+        raise SpurError(
+            f'{what} has "format": {quote(data["format"])}, where pulumi-spur writes a whole number with no quotes or '
+            "decimal point. Something has rewritten it, so use the original."
+        )
     newest = _format_of(kind)
     if data["format"] > newest:
         raise NewerFormatError(

@@ -14,6 +14,7 @@ from ..model.volumes import Fate
 from ..nodes import closing, removal
 from ..ownership.intent import Intent
 from ..specs.specs import Removal
+from ..syntax.diagnostics import coded
 
 Response = Literal["stop", "leave", "defer", "refuse", "wait", "pause", "announce"]
 """What a blocker asks for.
@@ -43,6 +44,11 @@ class Blocker:
 
     def __str__(self) -> str:
         return f"{self.cause}. {self.fix}".strip()
+
+    @property
+    def with_code(self) -> str:
+        """The cause and the fix, and then `[code]`."""
+        return coded(str(self), self.code)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..syntax.diagnostics import coded
 from . import rulebook, teardown, volumes
 from .case import Blocker, Case, Response
 
@@ -66,8 +67,8 @@ class Denial:
 
     def __str__(self) -> str:
         if self.response == "stop":
-            return self.blockers[0].cause
-        return "\n".join(f"cannot remove {self.name}: {each}" for each in self._pressing)
+            return coded(self.blockers[0].cause, self.blockers[0].code)
+        return "\n".join(f"cannot remove {self.name}: {each.with_code}" for each in self._pressing)
 
 
 def permit_removal(case: Case) -> RemovalPermit | Denial:

@@ -9,7 +9,8 @@ from .case import Blocker, Case
 def spur_reaches_it(case: Case) -> Blocker | None:
     """Defer the removal of a node that is down, as Spur cannot reset it."""
     if case.observed.fleet.down(case.name):
-        return Blocker("node-down", "defer", "Spur cannot remove a node that is down", "A later update will.")
+        fix = "Bring it back up for a later update to remove or, if it is dead for good, list it in write_off."
+        return Blocker("node-down", "defer", "Spur cannot remove a node that is down", fix)
     return None
 
 

@@ -13,6 +13,11 @@ CODES = frozenset(("bare-pods", "disruption-budget", "overlapping-budgets", "pro
 """The codes of the blockers that end when pods finish or move. A cordon speeds that up, and keeps new pods away."""
 
 _WAIVER = 'set removal={"ignore_disruption_budgets": True}'
+# More replicas allow no more evictions under a number in maxUnavailable, or under a minAvailable of 100%.
+_BUDGET_ADVICE = (
+    "Get all of that budget's pods Ready. If it has a minAvailable below 100%, add replicas on other nodes. "
+    "Otherwise relax the budget"
+)
 
 
 def with_end_of_grace(found: list[Blocker], case: Case) -> list[Blocker]:
@@ -83,7 +88,7 @@ def budgets_allow_it(case: Case) -> Blocker | None:
         f"covers {some((f'pod {pod.name}' for pod in pods), 3)} there"
         for budget, pods in short
     )
-    advice = "Add replicas or relax the budget"
+    advice = _BUDGET_ADVICE
     if any(coredns.is_its_budget(budget) for budget, _ in short):
         advice = "k0s resets that budget if it is edited. Have more untainted workers Ready for CoreDNS"
     elif case.tainted_out is None and any(len(pods) > 1 and pods[0] in case.returning for _, pods in short):

@@ -30,8 +30,6 @@ def causes(blockers: Sequence[Blocker]) -> str:
 
 def fix(blockers: Sequence[Blocker]) -> str:
     """Return what a person can do about the first of these blockers."""
-    if blockers[0].code == "node-down":
-        return "Bring it back up or, if it is dead for good, list it in write_off."
     return blockers[0].fix
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from ..membership import control_plane
 from ..model.changes import NOBODY
@@ -125,7 +126,7 @@ def _check_entry(
     if entry:
         upkeep_problems.check(entry, observed, grace, report)
 
-    by_trouble = defaultdict(list)
+    by_trouble: dict[stuck_nodes.Trouble, list[str]] = defaultdict(list)
     for node in nodes:
         has_time = is_updating or node.name in queued
         its_blockers = blocked.get(node.name, [])
@@ -133,9 +134,17 @@ def _check_entry(
             its_blockers = [each for each in its_blockers if each.code not in _ENDED_BY_A_GRACE]
         if found := stuck_nodes.trouble_with(node, its_blockers, observed, loan, is_updating=has_time):
             by_trouble[found].append(node.name)
-    where = f" in {entry.holder}" if entry else ""
+    _report_troubles(by_trouble, f" in {entry.holder}" if entry else "", report)
+
+
+def _report_troubles(by_trouble: dict[stuck_nodes.Trouble, list[str]], where: str, report: Report) -> None:
+    """Report one error for each thing to do, so that a budget which keeps several nodes is one problem."""
+    by_fix: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
     for trouble, names in by_trouble.items():
-        report.error(f"{hosts(names)}{where}: {trouble.why}", trouble.fix, code=trouble.code, nodes=names)
+        by_fix[trouble.code, trouble.fix][trouble.why] = names
+    for (code, fix), by_why in by_fix.items():
+        summary = " ".join(f"{hosts(names)}{where}: {why}" for why, names in by_why.items())
+        report.error(summary, fix, code=code, nodes=chain.from_iterable(by_why.values()))
 
 
 def _unblocked_dropped(nodes: list[Holding], observed: Observation) -> set[str]:

@@ -45,7 +45,8 @@ def trouble_with(
     if dropped_for in OF_REPAIR and observed.fleet.down(node.name):
         return _replaced_and_down(counts_as_unhealthy=dropped_for == UNHEALTHY)
     if node.stage == "leaving":
-        return _stuck_leaving(blockers, loan, is_updating=is_updating)
+        is_reported = loan is not None and loan.is_overdue and node.name in loan.names  # with all that keeps it
+        return None if is_reported else _stuck_leaving(blockers, loan, is_updating=is_updating)
     if node.is_starting or (upkeep and node.name in upkeep.faults):  # `upkeep_problems` reports what repair has in hand
         return None
     stuck = _stuck_joining(node, observed) if node.stage == "joining" else None
@@ -110,7 +111,8 @@ def _not_working(node: Holding, observed: Observation) -> Trouble | None:
     if node.condition is None or health.is_drained_by_an_admin(name, observed):
         return None
     if fleet.down(name):
-        return Trouble("node-not-ready", "it is down.", "Bring it back up, or exclude it.")
+        what_to_do = "Bring it back up, or exclude it. If it is dead for good, list it in write_off."
+        return Trouble("node-not-ready", "it is down.", what_to_do)
     if k0s and k0s.state != "active":
         return Trouble("node-not-ready", f"k0s is {k0s.state} there.", "Look at `journalctl -u k0sworker` there.")
     if node.condition in readiness.ADVICE:

@@ -31,12 +31,22 @@ class Diagnostic:
     def __str__(self) -> str:
         return f"{self.summary} {self.fix}".strip()
 
+    @property
+    def with_code(self) -> str:
+        """It as one line that ends in `[code]`."""
+        return coded(" ".join(str(self).splitlines()), self.code)
+
     def line(self, subject: str) -> str:
         """Return it as one line that starts with its subject and ends in `[code]`.
 
         Pulumi carries only text from a provider to a preview's JSON. `read_line` reads the line back.
         """
-        return f"{self.subject or subject}: {' '.join(str(self).splitlines())} [{self.code}]"
+        return f"{self.subject or subject}: {self.with_code}"
+
+
+def coded(text: str, code: str | None) -> str:
+    """Return a message as users see it, with its code at the end if it has one. Every code is printed through this."""
+    return f"{text} [{code}]" if code else text
 
 
 def read_line(line: str) -> tuple[str, str] | None:
@@ -85,8 +95,8 @@ class Report:
 
 
 def as_lines(diagnostics: Iterable[Diagnostic]) -> str:
-    """Return the diagnostics as text, one on each line, without subjects or codes."""
-    return "\n".join(map(str, diagnostics))
+    """Return the diagnostics as text, one on each line, with their codes and without subjects."""
+    return "\n".join(each.with_code for each in diagnostics)
 
 
 def quote(value: object) -> str:

@@ -10,6 +10,7 @@ import unicodedata
 ODD_SPACE = "[\u00a0\u1680\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]"
 
 _FENCE = re.compile(r" *(```|~~~)")
+_COMMENT = re.compile(r"\s*//(\s|$)")
 # Curly quotes and long dashes count only at the start of a word.
 _PASTED = re.compile(rf"{ODD_SPACE}|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|(?<![^\s\[{{,:])[\u2013\u2014\u2018-\u201e]")
 _PUNCTUATION = re.compile(r"[-\[\]{},:](?=[\s\[\]{},]*$|\s)")
@@ -38,6 +39,15 @@ def of_json_error(error: Exception) -> str:
     return f": {problem.replace('control', 'character')}{of_index(error.doc, error.pos)}"
 
 
+def of_toml_error(error: Exception, text: str) -> str:
+    """Return what `explain` does for an error of `tomllib`, after the parser's own words."""
+    found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error))
+    if not found:
+        return f": {error}"
+    line, column = int(found[2]), int(found[3])
+    return f": {found[1]}{explain(text, line, column, line)}"
+
+
 def _describe(text: str, line: int, column: int, first_line: int) -> str:
     """Return what is at this position, and any mark of pasting near it."""
     lines = text.split("\n")
@@ -46,6 +56,9 @@ def _describe(text: str, line: int, column: int, first_line: int) -> str:
         return "there is a Markdown fence. Take out the lines that open and close it"
     if _PASTED.match(here, column - 1):
         return f"there is {_name_of(here[column - 1])}. {_fix_for(here[column - 1])}"
+    text_before = "\n".join([*lines[: line - 1], here[: column - 1]])
+    if here[column - 1 :].startswith(("}", "]")) and text_before.rstrip().endswith(","):
+        return f'there is a "{here[column - 1]}" after a comma. Take that comma out'
     is_at_the_end = not here[column - 1 :].strip() and not any(map(str.strip, lines[line:]))
     found = "the text ends there" if is_at_the_end else _describe_plain(here[column - 1 :])
     nearby = range(min(line, len(lines)), max(min(first_line, line - 1), 1) - 1, -1)
@@ -55,6 +68,8 @@ def _describe(text: str, line: int, column: int, first_line: int) -> str:
             return f"{found}. {where} has {_name_of(pasted[0])}. {_fix_for(pasted[0])}"
     if fence := next((number for number, each in enumerate(lines, 1) if _FENCE.match(each)), None):
         return f"{found}. Line {fence} is a Markdown fence. Save only what is inside it"
+    if comment := next((number for number, each in enumerate(lines[: line - 1], 1) if _COMMENT.match(each)), None):
+        return f"{found}. Line {comment} is a // comment, which this format does not allow. Take it out"
     return found
 
 
