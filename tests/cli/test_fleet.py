@@ -7,7 +7,6 @@ import pytest
 from click.testing import CliRunner
 
 from pulumi_spur._cli import main
-from pulumi_spur_provider.plan.syntax.diagnostics import read_line
 from support import kube
 from support.stack import PlanRefused, Stack
 
@@ -38,11 +37,12 @@ def test_it_shows_who_holds_each_node(stepped):
     result = fleet(site, "--kubeconfig", site.environment["KUBECONFIG"])
     assert result.stdout.startswith("The fleet has 22 nodes, and its cluster is ready.\n")
     assert rows(result)[:4] == [
-        ["control plane", "a", "idle", "1", "svc1"],
-        ["cluster", "b", "idle", "1", "svc2"],
-        ["nobody's member", "c", "idle", "1", "cpu09"],
-        ["pool training", "a", "idle", "2", "gpu[01,04]"],
+        ["control plane", "a", "in the cluster", "1", "svc1"],
+        ["cluster", "b", "Ready", "1", "svc2"],
+        ["nobody's member", "c", "Ready", "1", "cpu09"],
+        ["pool training", "a", "Ready", "2", "gpu[01,04]"],
     ]
+    assert ["batch", "a", "idle"] in [row[:3] for row in rows(result)]
     assert ["batch", "b", "mixed", "1", "gpu08", f'{job} "tune" of nobody'] in rows(result)
     assert ["batch", "a", "mixed", "1", "gpu07", "hidden from this caller"] in rows(result)
     assert ["batch", "c", 'drained ("bad DIMM")', "1", "gpu09"] in rows(result)
@@ -54,7 +54,7 @@ def test_without_kubernetes_it_says_that_it_cannot_name_the_holders(stepped):
     site.operator.up("svc[1-2]", "svc1")
     site.tick(4)
     result = fleet(site)
-    assert ["member", "b", "idle", "1", "svc2"] in rows(result)
+    assert ["member", "b", "in the cluster", "1", "svc2"] in rows(result)
     assert "Pass --kubeconfig" in result.stderr
 
 
@@ -83,7 +83,7 @@ def test_a_bad_selection_gets_the_message_that_a_program_does(stepped, name, val
         Stack(site, {name: value}).preview()
     result = fleet(site, f"--{name}", value)
     assert (result.exit_code, result.stdout) == (1, "")
-    assert result.stderr.strip() == read_line(str(refusal.value))[1].replace('cluster "main"', "Error")
+    assert result.stderr.strip() == str(refusal.value).strip().replace('cluster "main"', "Error")
 
 
 def test_other_peoples_words_do_not_steer_the_terminal(stepped):
@@ -224,17 +224,17 @@ def test_a_loan_is_overdue_after_its_grace_and_until_it_is_back(lent):
     site = lent.sandbox
     site.set_time("2031-03-05T17:10Z")
     assert problems(site) == []
-    assert "its loan ended 10 minutes ago" in fleet(site).stderr
+    assert re.search(r"(?m)^Note: .*its loan ended 10 minutes ago.* \[loan-due\]$", fleet(site).stderr)
     overdue = [("loan-overdue", "gpu03", "gpu04"), ("loan-overdue", "gpu01", "gpu02")]
     assert problems(site, "--grace", "5m") == overdue
 
     site.set_time("2031-03-06T09:00Z")
     kube.volume(site, "data", "gpu02")
     lent.up(preview=False)
-    assert problems(site) == [("loan-overdue", "gpu02"), ("stuck-leaving", "gpu02")]
+    assert problems(site) == [("loan-overdue", "gpu02")]
     result = fleet(site, "--check")
     assert (result.exit_code, "holds the data of claim default/data" in result.stdout) == (3, True)
-    assert ["pool training", "b", "idle, leaving", "1", "gpu02"] in rows(fleet(site))
+    assert ["pool training", "b", "Ready, leaving", "1", "gpu02"] in rows(fleet(site))
     kube.delete_volume(site, "data")
     lent.up(preview=False)
     assert problems(site) == []
@@ -275,7 +275,7 @@ def test_pools_of_one_name_are_told_apart_and_a_reason_is_only_text(lent):
     site = lent.sandbox
     Stack(site, None, {"training": {"nodes": "cpu01", "reason": "\x1b[2J\u202e"}}, "acme/web/prod").up(preview=False)
     result = fleet(site)
-    assert ["pool training of acme/web/prod", "a", "idle", "1", "cpu01"] in rows(result)
+    assert ["pool training of acme/web/prod", "a", "Ready", "1", "cpu01"] in rows(result)
     assert "reason    ?[2J?\n" in result.stdout
 
 

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 from pulumi_spur._cli import main
 from pulumi_spur._cli.generate import save
 from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.syntax.diagnostics import read_line
 from support import kube
 from support.engine import changes
 from support.hand_made import declared_by
@@ -32,7 +33,7 @@ def test_it_prints_only_a_program_and_no_secret_and_changes_nothing(stepped, tmp
         {"nodes": "cpu02,svc1", "control_plane_nodes": "svc1", "adopt": True, "kubeconfig": path},
         {"ml": {"nodes": "cpu01", "labels": {"team": "ml"}, "adopt": True}},
     )
-    assert '"host"' in result.stderr
+    assert any('"host"' in line and read_line(line) for line in result.stderr.splitlines())
     assert (generate(site, "--kubeconfig", path, "-o", program).stdout, program.read_text()) == ("", result.stdout)
     assert (generate(site, "-o", program).exit_code, program.read_text()) == (1, result.stdout)
 

@@ -24,6 +24,9 @@ def test_a_review_says_what_an_edit_allows_and_fleet_what_the_pool_waits_for(ste
     kube.pod(site, "first", "gpu01", containers=[container])
     kube.pod(site, "second", None, containers=[container], schedulerName="none")
     no_room = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    site.kubernetes.api.patch(f"{kube.PODS}/second/status", {"status": {"conditions": [no_room]}})
+    (line,) = fleet(site).stderr.splitlines()
+    assert (line.startswith("Note: "), line.endswith(" [growth-due]")) == (True, True)
     since = {"lastTransitionTime": "2020-01-01T00:00:00Z"}
     site.kubernetes.api.patch(f"{kube.PODS}/second/status", {"status": {"conditions": [no_room | since]}})
     assert problems(site) == [("growth-overdue", "gpu02")]

@@ -33,7 +33,7 @@ def test_the_serving_example_follows_its_replicas_and_replaces_a_node(running, e
     api.patch(f"{AUTOSCALERS}/chat", {"spec": {"minReplicas": 3}})
     eventually(lambda: nodes_of_pods(site) == ["", "", "gpu01"])
     log = reconcile.run(stack)
-    assert 'note: pool "serving": needs 2 more nodes for 2 pods of Deployment default/chat.' in log
+    assert 'note: pool "serving": needs 2 more nodes for 2 pods of Deployment default/chat. [demand]' in log
     assert 'due: pool "serving": + gpu[02-03], because Pending pods need room' in log
     eventually(lambda: nodes_of_pods(site) == ["gpu01", "gpu02", "gpu03"])
 

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from pulumi_spur_provider.plan.membership import drift
 from pulumi_spur_provider.plan.model.constraints import equal_to
 from pulumi_spur_provider.plan.model.pods import Budget
 from pulumi_spur_provider.plan.nodes import notices
 from pulumi_spur_provider.plan.specs.specs import Removal
 from pulumi_spur_provider.plan.status import blockers, problems
 from pulumi_spur_provider.plan.status.holdings import list_holdings
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
 from pulumi_spur_provider.plan.syntax.hostlist import fold
 from pulumi_spur_provider.plan.syntax.times import in_utc
 from support import plans
@@ -391,3 +393,13 @@ def test_a_leaving_node_that_can_go_at_last_is_no_drift(budget_recovers):
         site.budgets = ()
     run = site.round_at("19:00" if budget_recovers else "20:00")
     assert (run.wiped, run.claims["p"].effects.repairs) == ("w1", ())
+
+
+@pytest.mark.parametrize(("by_hand", "warned"), [({}, []), ({"labels": {}}, ["drift"])])
+def test_the_cordon_of_a_node_that_is_due_back_is_no_drift(by_hand, warned):
+    site = Site({"size": 1, "schedule": [window(2)]}).protect("w1").protect("w2")
+    site.change("w1", **by_hand)
+    site.set_time(at("18:00"))
+    claim = site.plan(is_unattended=True).claims["p"]
+    drift.announce_repairs(claim, site.observe(token="p"), report := Report())
+    assert ([each.code for each in report.notes], [each.code for each in report.warnings]) == (["routine-step"], warned)

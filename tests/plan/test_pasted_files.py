@@ -2,7 +2,7 @@
 
 import pytest
 
-from pulumi_spur_provider.config.files import parse_json, parse_yaml
+from pulumi_spur_provider.config.files import parse_json, parse_toml, parse_yaml
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model import stored
 
@@ -37,6 +37,7 @@ YAML = [
     ("token: @SECRET", "line 1, column 8", "not shown"),
     ("token: ]SECRET", "line 1, column 8", "not shown"),
     ('token: "a"SECRET', "line 1, column 11", "not shown"),
+    ('// SECRET\n{\n  "a": 1,\n  "b": 2\n}', "Line 1 is a // comment"),
 ]
 JSON = [
     ('```json\n{"token": "SECRET"}\n```', "line 1, column 1", "Markdown fence"),
@@ -44,12 +45,19 @@ JSON = [
     ('{"token": \u201cSECRET\u201d}', "line 1, column 11", "left double quotation mark"),
     ('{"token": "SECRET"]', "line 1, column 22", '"]"'),
     ('{// SECRET\n"a": 1}', "line 1, column 2", "a comment"),
+    ('{"token": "SECRET",\n}', "comma"),
     ('{"token": SECRET}', "line 1, column 11", "not shown"),
     ('{"token": "\\SECRET"}', "not shown"),
     ('{"token": "SECRET', "Unterminated string"),
     ("SECRET", "line 1, column 1", "not shown"),
 ]
-CASES = [(parse_yaml, each) for each in YAML] + [(parse, each) for each in JSON for parse in (parse_json, document)]
+TOML = [
+    ('```toml\ntoken = "SECRET"\n```', "line 1, column 1", "Markdown fence"),
+    ('token =\u00a0"SECRET"', "line 1, column 8", NO_BREAK),
+    ('token = "SECRET', "Unterminated string"),
+]
+CASES = [(parse_yaml, each) for each in YAML] + [(parse_toml, each) for each in TOML]
+CASES += [(parse, each) for each in JSON for parse in (parse_json, document)]
 
 
 @pytest.mark.parametrize(("parse", "case"), CASES)
@@ -63,3 +71,8 @@ def test_the_message_says_what_is_there_and_shows_no_secret(parse, case):
 def test_a_no_break_space_inside_a_value_or_a_comment_is_kept():
     text = '# a\u00a0b\nname: a\u00a0b\nquoted: "a:\u00a0b"'
     assert parse_yaml(text, "it") == {"name": "a\u00a0b", "quoted": "a:\u00a0b"}
+
+
+@pytest.mark.parametrize("written", ['"1"', "1.0", "null", "true"])
+def test_a_format_that_is_no_plain_number_is_quoted(written):
+    assert f'"format": {written},' in message(document, f'{{"format": {written}}}')

@@ -157,9 +157,17 @@ def test_what_keeps_a_node_is_named(code):
         assert overdue.fix.startswith(stuck.fix)
 
 
-@pytest.mark.parametrize(("ago", "codes"), [(MINUTE, []), (HOUR, ["loan-overdue", "stuck-leaving"])])
+@pytest.mark.parametrize(("ago", "codes"), [(MINUTE, []), (HOUR, ["loan-overdue"])])
 def test_a_budget_has_the_grace_to_recover(ago, codes):
     assert [each.code for each in found(site(inputs=ended(ago), dropped=POOL, workloads=BUDGET))] == codes
+
+
+@pytest.mark.parametrize(("inputs", "code"), [(ended(HOUR), "loan-overdue"), ({}, "stuck-leaving")])
+def test_a_budget_that_keeps_two_nodes_is_one_problem(inputs, code):
+    workloads = replace(BUDGET, pods=(DB, Pod("default", "db-2", "gpu02")))
+    (problem,) = found(site(inputs=inputs, dropped=POOL, workloads=workloads))
+    assert (problem.code, problem.nodes) == (code, POOL)
+    assert ("pod db " in problem.summary, "pod db-2 " in problem.summary) == (True, True)
 
 
 def test_a_finalizer_that_has_stopped_a_reset_is_named():

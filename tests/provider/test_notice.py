@@ -65,14 +65,15 @@ def test_a_loan_from_its_notice_to_the_end_of_its_grace(stack):
 
     site.kubernetes.api.request("DELETE", f"{EVENTS}/{event['metadata']['name']}")  # it expires
     assert stack.preview().changed == []
-    round_at("17:30", stack)
+    renewal = round_at("17:30", stack)
+    assert ("routine-step" in renewal.notes, "drift" in renewal.warnings) == (True, False)
     assert len(events_of_db(site)) == 1
 
     stack.pools["p"]["until"] = at("19:00")
     stack.up(preview=False)
     assert (due_back(site), kube.is_cordoned(site, "w1"), events_of_db(site)) == (at("19:00"), False, [])
 
-    round_at("18:00", stack)
+    assert "drift" not in round_at("18:00", stack).warnings
     assert round_at("20:59", stack).warnings["node-leaving"] == "w1"
     assert (wiped(site), kube.is_cordoned(site, "w1"), len(events_of_db(site))) == ({"w2"}, True, 1)
     assert round_at("21:00", stack).warnings["grace-over"] == "w1"

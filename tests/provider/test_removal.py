@@ -97,7 +97,7 @@ def test_a_kubeconfig_that_loses_the_right_to_evict_after_the_plan_is_refused_at
     site, stack = shrinking()
     kube.pod(site, "web-1", "w2")
     stack.before_delete = lambda: monkeypatch.setattr(eviction, "is_allowed", lambda *_, **__: False)
-    with pytest.raises(ApplyFailed, match=r"(?s)may not create pods/eviction.*has not wiped w2"):
+    with pytest.raises(ApplyFailed, match=r"(?s)may not create pods/eviction.* \[cannot-drain\]\n.*has not wiped w2"):
         stack.up()
     assert (removals(site), kube.is_cordoned(site, "w2")) == ([], False)
 

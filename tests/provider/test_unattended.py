@@ -91,7 +91,7 @@ def test_any_reason_of_an_automatic_step_is_announced(stack):
     before = stack.claim("day")
     stack.sandbox.set_time(NIGHT)
     planned = stored.load(PoolClaim, stack.preview().seen[CLAIM][keys.PLAN], "the preview")
-    for cause, words in (("automatic", ", as too old"), ("edit", "")):
+    for cause, words in (("automatic", ', because the rule "too old" applies'), ("edit", "")):
         changes = [each.model_copy(update={"reason": "too old", "cause": cause}) for each in planned.effects.changes]
         unattended.announce_work(planned.with_effects(changes=tuple(changes)), before, report := Report())
         assert report.notes[0].summary == f"- w[2-3] (to be wiped){words}"

@@ -159,7 +159,7 @@ def test_a_machine_that_stirs_at_the_last_moment_keeps_its_node(lent, monkeypatc
         return found
 
     monkeypatch.setattr(write_offs, "_with_write_offs", and_then_it_stirs)
-    with pytest.raises(ApplyFailed, match="cannot write off w1"):
+    with pytest.raises(ApplyFailed, match=r"cannot write off w1.* \[node-alive\]$"):
         kill(site, stack).up()
     assert kube.node(site, "w1") is not None
 

@@ -1,13 +1,19 @@
 """The SDK's classes, with real plans and no engine."""
 
+import json
 import logging
 import subprocess
 import sys
+from datetime import timedelta
 
 import pulumi
 import pytest
 
 import pulumi_spur as spur
+from pulumi_spur._dynamic import plain
+from pulumi_spur_provider.plan.specs import inputs
+from pulumi_spur_provider.plan.specs.specs import PoolSpec
+from pulumi_spur_provider.plan.syntax.diagnostics import Report
 
 # A refused resource fails all its Outputs. asyncio would print a traceback for each that no test awaited, at exit.
 logging.getLogger("asyncio").addFilter(lambda record: "never retrieved" not in record.getMessage())
@@ -28,10 +34,10 @@ def resolved(program, fleet=None, preview=False):
     return found[0]
 
 
-def pool(**inputs):
+def pool(**given):
     cluster = spur.ScopedK0sCluster("c", partition="services")
     return spur.NodePool(
-        "p", cluster=cluster, **{"partition": "gpu", "size": 3, "taints": "gpu=yes:NoSchedule"} | inputs
+        "p", cluster=cluster, **{"partition": "gpu", "size": 3, "taints": "gpu=yes:NoSchedule"} | given
     )
 
 
@@ -272,3 +278,22 @@ def test_a_pool_with_autoscale_and_repair_starts_at_its_least_size(is_referenced
 
     run()
     assert (found, mocks.warnings) == ([hostlist], [])
+
+
+def test_a_timedelta_is_a_duration_wherever_it_is_given():
+    given = {
+        "timeout": timedelta(minutes=20),
+        "size": 1,
+        "removal": {"grace": timedelta(days=1, hours=2), "notice": timedelta(hours=1.5)},
+        "schedule": [{"start": "0 8 * * *", "duration": timedelta(hours=10), "size": 2}],
+    }
+    spec = inputs.parse(PoolSpec, json.loads(json.dumps(plain(given))) | {"name": "p", "partition": "gpu"}, Report())
+    assert (spec.timeout, spec.removal.grace, spec.removal.notice) == (1200, 93600, 5400)
+    assert spec.schedule[0].duration == 36000
+    assert resolved(lambda: pool(timeout=pulumi.Output.from_input(timedelta(hours=1))).hostlist) == "gpu[01-03]"
+
+
+@pytest.mark.parametrize("length", [timedelta(), timedelta(seconds=-5), timedelta(seconds=1.5), timedelta(days=400)])
+def test_a_timedelta_that_is_no_valid_duration_is_refused(length):
+    inputs.parse(PoolSpec, {"name": "p", "partition": "gpu", "timeout": plain(length)}, report := Report())
+    assert [(each.code, each.input) for each in report.errors] == [("invalid-input", "timeout")]

@@ -8,6 +8,7 @@ from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.kubernetes import record
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.model.claims import PoolClaim
+from pulumi_spur_provider.run.snapshot import Snapshot
 from support import wording
 from support.record import FakeRecordApi
 
@@ -26,6 +27,8 @@ def test_wording():
     readers = {
         "State of a later release": state(CLAIM | {"format": 99}),
         "State with no format": state({}),
+        "State whose format is text": state(CLAIM | {"format": "3"}),
+        "An empty snapshot": lambda: stored.load(Snapshot, "\n", "the snapshot site.json"),
         "State with a value of the wrong type": state(CLAIM | {"spec": {"name": "p", "nodes": 4}}),
         "An owner record of a later release": limits({"format": 2}),
         "A damaged owner record": limits({"format": 1, "removing": []}),
