@@ -120,6 +120,32 @@ def test_a_node_under_another_host_name_is_found_guarded_drained_and_deleted(lab
     assert not site.machines["w2"].runs_k0s()
 
 
+def add_a_tolerant_and_a_finished_pod(site, node, eventually):
+    """Put both on this node, in the namespace `extras`. Return the name of the one that tolerates every taint."""
+    labels, container = {"app": "agent"}, {"name": "main", "image": APP_IMAGE}
+    there = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}
+    # So its replacement comes back for as long as the Node exists.
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": there}]}
+    pod = {
+        "nodeSelector": {"pulumi-spur/pool": "general"},
+        "affinity": {"nodeAffinity": preferred},
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [container],
+    }
+    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "agent"}, "spec": spec}
+    site.kubectl("create", "namespace", "extras")
+    site.kubectl("create", "-n", "extras", "-f", "-", input=json.dumps(deployment))
+    assert eventually(lambda: site.running_pods("-n", "extras")) == [node]
+    (agent,) = site.items("pods", "-n", "extras")
+
+    spec = {"nodeName": node, "restartPolicy": "Never", "containers": [container | {"command": ["sh", "-c", "exit 0"]}]}
+    finished = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "done"}, "spec": spec}
+    site.kubectl("create", "-n", "extras", "-f", "-", input=json.dumps(finished))
+    eventually(lambda: site.items("pods", "-n", "extras")["done"]["status"]["phase"] == "Succeeded")
+    return agent
+
+
 def test_a_pool_shrinks_two_nodes_at_a_time_within_its_budget(lab, engine, eventually):
     site = lab({name: {} for name in ("svc1", "svc2", "w1", "w2", "w3", "w4")})
     cluster = 'cluster = spur.ScopedK0sCluster("platform", nodes="svc[1-2]")'
@@ -149,6 +175,7 @@ def test_a_pool_shrinks_two_nodes_at_a_time_within_its_budget(lab, engine, event
     site.kubectl("create", "pdb", "web", "--selector=app=web", "--min-available=2")
     eventually(lambda: site.items("pdb")["web"]["status"]["disruptionsAllowed"] == 2)
     assert site.running_pods("-l", "app=web") == ["w1", "w2", "w3", "w4"]
+    agent = add_a_tolerant_and_a_finished_pod(site, "w4", eventually)
     originals, samples = site.items("pods").keys(), []
 
     with ThreadPoolExecutor(1) as background:
@@ -156,6 +183,12 @@ def test_a_pool_shrinks_two_nodes_at_a_time_within_its_budget(lab, engine, event
         while not update.done():
             samples.append(site.items("pods"))
     output = update.result()
+
+    # At once, as after a minute Kubernetes would clear these away by itself.
+    assert "w4" not in site.running_pods("-n", "extras")
+    assert not {agent, "done"} & site.items("pods", "-n", "extras").keys()
+    assert "pods-come-back" in output
+    assert f"extras/{agent}" in output
 
     def stopping(pods):
         return {name: pod["spec"]["nodeName"] for name, pod in pods.items() if "deletionTimestamp" in pod["metadata"]}
@@ -171,6 +204,7 @@ def test_a_pool_shrinks_two_nodes_at_a_time_within_its_budget(lab, engine, event
     assert "draining w[2-3]: waiting for" in output
     assert site.items("nodes").keys() == {"svc2", "w1"}
     eventually(lambda: site.running_pods("-l", "app=web") == ["w1"] * 4)
+    eventually(lambda: site.running_pods("-n", "extras") == ["w1"])
 
 
 def test_a_move_restarts_no_pod_and_a_join_is_called_off_under_a_job(lab, engine):

@@ -25,6 +25,7 @@ from pulumi_spur_provider.plan.syntax.node_names import NodeNames
 ROOT = Path(__file__).parents[2]
 PACKAGES = (ROOT / "providers" / "pulumi_spur_provider", ROOT / "sdk" / "pulumi_spur")  # the sandbox plays the admin
 POD = Pod("web", "web-0", "old")
+LOST = Pod("web", "web-9", "wiped")
 VOLUME = Volume("pv", "db/data", nodes=("old",))
 HEALTHY = {"old": NodeObject(), "new": NodeObject()}
 
@@ -138,6 +139,13 @@ BLOCKED = [
         NO_BUDGETS,
     ),
     (pods.budgets_allow_it, on(workloads={"budgets": (budget("a", 0),)}), "disruption-budget", "wait", NO_BUDGETS),
+    (
+        pods.budgets_count_no_lost_pod,
+        on(workloads={"pods": (POD, LOST), "budgets": (budget("a", 1),)}),
+        "disruption-budget",
+        "pause",
+        NO_BUDGETS,
+    ),
     (
         pods.coredns_has_room,
         {"budget_forecast": BudgetForecast(coredns_lacks=1)},
@@ -351,3 +359,40 @@ def test_which_pods_come_back_and_who_evicts_them(pod, facts, comes_back, is_lef
     case = replace(REMOVAL, observed=site(workloads={"pods": (pod,)}, **facts))
     assert (pod in case.returning, pod in case.left_to_spur) == (comes_back, is_left_to_spur)
     assert not replace(case, policy=Removal(ignore_disruption_budgets=True)).left_to_spur
+
+
+@pytest.mark.parametrize(
+    "there",
+    [
+        (LOST,),
+        *((POD, replace(LOST, **change)) for change in ({"ready": False}, {"terminating": True}, {"namespace": "db"})),
+    ],
+)
+def test_a_pod_of_a_deleted_node_holds_up_only_the_pods_of_a_budget_that_counts_it(there):
+    observed = site(workloads={"pods": there, "budgets": (budget("a", 1),)})
+    assert not rulebook.blockers(replace(REMOVAL, observed=observed))
+
+
+@pytest.mark.parametrize(
+    ("there", "state", "spur_cannot_drain", "seconds"),
+    [
+        ((), "active", False, 5),
+        ((TOLERANT,), "active", False, 120),
+        ((replace(TOLERANT, terminating=True),), "active", False, 120),  # its controller deleted it during our drain
+        ((TOLERANT, replace(POD, terminating=True)), "failed", False, 5),
+        ((TOLERANT,), "active", True, 35),
+        ((replace(TOLERANT, grace=600),), "active", True, 120),
+    ],
+)
+def test_how_long_spurs_drain_may_take(there, state, spur_cannot_drain, seconds):
+    observed = site(workloads={"pods": there}, states={"old": state})
+    attempt = Attempt(None, drained=True, spur_cannot_drain=spur_cannot_drain)
+    assert replace(REMOVAL, observed=observed, attempt=attempt).seconds_for_spurs_drain == seconds
+
+
+@pytest.mark.parametrize(
+    ("pod", "has_come_back"),
+    [(replace(TOLERANT, uid="new"), True), (TOLERANT, False), (replace(POD, uid="new"), False)],
+)
+def test_a_pod_that_outlasted_spurs_drain_has_not_come_back(pod, has_come_back):
+    assert replace(REMOVAL, observed=site(workloads={"pods": (TOLERANT,)})).has_come_back(pod) == has_come_back

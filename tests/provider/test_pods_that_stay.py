@@ -64,24 +64,43 @@ def test_such_a_pod_refuses_an_edit(stack):
     assert wiped(stack.sandbox) == {"w2"}
 
 
-def test_a_pod_that_comes_back_is_evicted_once_and_named(stack, monkeypatch):
-    site, evicted, warnings = stack.sandbox, [], []
+@pytest.fixture
+def evicted(stack, monkeypatch):
+    """Puts a pod that tolerates every taint on w2, and another after each eviction. Lists those that were evicted."""
+    site, evicted = stack.sandbox, []
     spec = {"tolerations": [{"operator": "Exists"}]}
     kube.pod(site, "agent-0", "w2", WEB, **spec)
     kube.budget(site, "web", WEB, allowed=5)
 
     def replace_what_is_evicted(api, method, path, *given, real=Api.request, **named):
         answer = real(api, method, path, *given, **named)
-        if path.endswith("/eviction") and (name := path.split("/")[-2]) not in evicted:
+        if path.endswith("/eviction") and (name := path.split("/")[-2]).startswith("agent") and name not in evicted:
             evicted.append(name)
-            kube.pod(site, f"agent-{len(evicted)}", "w2", WEB, **spec)
+            if kube.node(site, "w2"):
+                kube.pod(site, f"agent-{len(evicted)}", "w2", WEB, **spec)
         return answer
 
     monkeypatch.setattr(Api, "request", replace_what_is_evicted)
+    return evicted
+
+
+def test_a_pod_that_comes_back_is_named_and_evicted_once_before_the_wipe_and_once_after(stack, evicted, monkeypatch):
+    site, warnings = stack.sandbox, []
     monkeypatch.setattr(Task, "warn", lambda _, text: warnings.append(text))
     stack.up(preview=False)
-    assert (wiped(site), evicted) == ({"w1", "w2"}, ["agent-0"])
+    assert (wiped(site), evicted, pods(site)) == ({"w1", "w2"}, ["agent-0", "agent-1"], {"agent-1"})
+    assert "deletionTimestamp" in site.kubernetes.api.get(f"{kube.PODS}/agent-1")["metadata"]
     assert sum("default/agent-0" in each for each in warnings) == 1
+
+
+@pytest.mark.usefixtures("evicted")
+def test_a_pod_that_comes_back_beside_one_that_a_finalizer_holds_keeps_no_node(stack):
+    site = stack.sandbox
+    kube.pod(site, "held", "w2")
+    patch_pod(site, "held", HOLD)
+    stack.pools["p"] = {"nodes": "w1", "removal": {"drain_timeout": 20}}
+    stack.up(preview=False)
+    assert wiped(site) == {"w2"}
 
 
 def test_a_node_that_is_due_and_waits_for_a_budget_is_cordoned_until_it_goes(stack):

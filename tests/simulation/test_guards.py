@@ -31,6 +31,7 @@ NOT_SIMULATED = {
     "machines.cluster_works": "no history has a degraded cluster",
     "machines.its_node_can_be_deleted": "no history has a finalizer",
     "machines.replacements_are_up": "replacements_are_ready also keeps the node, and fails where this one defers",
+    "pods.budgets_count_no_lost_pod": "no history has a pod that comes back to a cordoned node",
     "pods.budgets_do_not_overlap": "Kubernetes itself refuses the eviction",
     "pods.coredns_has_room": "it only foresees what budgets_allow_it refuses later",
     "teardown.volumes_are_closed": "no referee knows the modes of directories",

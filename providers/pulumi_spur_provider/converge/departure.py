@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..errors import ControllerError, DrainError, KubernetesError, RemovalError, SpurError
-from ..kubernetes import eviction, finished_pods, held_pods, nodes
+from ..kubernetes import eviction, finished_pods, held_pods, nodes, wiped_pods
 from ..kubernetes.reader import Reader
 from ..plan.model.claims import Claim
 from ..plan.model.observation import Observation
@@ -21,7 +21,6 @@ from .draining import Drain
 from .task import Task
 from .turns import Turns
 
-_EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
 _MOST_CORDONS_LOST = 5  # how often a cordon that somebody lifts is put back
 
 
@@ -192,7 +191,8 @@ class Departure:
     def finish(self) -> None:
         """End the departure of a node that is out of the cluster, and take it out of the owner record.
 
-        Its Node is deleted if a reset was begun. If somebody else took the node out, our cordon is only lifted.
+        If a reset was begun, its Node is deleted and the pods that the wipe stopped are evicted. If somebody else took
+        the node out, our cordon is only lifted.
         """
         task = self._task
         self._is_out_of_cluster = self.is_over = True
@@ -200,6 +200,7 @@ class Departure:
         if task.api and self._cordoned_node and self._reset_begun:
             # Spur deletes the Node only if it has Spur's name for the machine.
             nodes.delete_after_reset(task.api, self._cordoned_node)
+            wiped_pods.evict(task.api, self._cordoned_node)
         else:
             self.uncordon()
         task.record_departure(self.name)
@@ -258,27 +259,19 @@ class Departure:
 
         `busy_answers_before` is the count from before the gate's facts were read.
         """
-        task, observed = self._task, case.observed
-        # Without a kubelet, Spur's drain would wait in vain for a pod that has come back.
-        never_stop = case.returning if removal.has_lost_kubelet(self.name, observed) else ()
-        is_empty = observed.seen is not None and all(
-            (pod.terminating and self._drained) or pod in never_stop for pod in case.pods
-        )
+        task = self._task
         self._warn_of_running_pods(case)
-        task.progress(self._describe_reset(is_empty=is_empty))
+        task.progress(self._describe_reset(is_empty=case.is_empty))
         self._prepare_reset(case)
         task.stop_if_cancelled()  # the permit is some calls old
         if self._permit_is_stale(busy_answers_before):
             return False
-        drain_seconds = case.policy.drain_timeout
-        if is_empty:
-            drain_seconds = min(drain_seconds, _EMPTY_DRAIN_SECONDS)
         begun_before, self._reset_begun = self._reset_begun, True  # until the answer shows otherwise
         try:
-            wiping.remove(task.controller, permit, drain_seconds)
+            wiping.remove(task.controller, permit, case.seconds_for_spurs_drain)
         except ControllerError as error:
             self.in_reset = self._reset_begun = begun_before or self._may_have_reset(error)
-            return self._handle_failed_reset(error, observed, forced=permit.force)
+            return self._handle_failed_reset(error, case, forced=permit.force)
         self.finish()
         return True
 
@@ -331,11 +324,11 @@ class Departure:
             return False
         return error.may_have_reset or not self._task.controller.status().active(self.name)
 
-    def _handle_failed_reset(self, error: ControllerError, before: Observation, *, forced: bool) -> bool:
+    def _handle_failed_reset(self, error: ControllerError, before: Case, *, forced: bool) -> bool:
         """Find out what a failed call to reset has done, and raise unless the next round can go on from there.
 
         Return False if the call is to be repeated after a pause, as for a reset that takes longer than one call.
-        `before` is the observation that the permit was given on.
+        `before` is the case that the permit was given on.
         """
         task, name = self._task, self.name
         fleet = task.controller.fleet(only=[name])
@@ -358,12 +351,12 @@ class Departure:
             raise SpurError(f"the reset of {name} did not finish in {seconds} s, which is its timeout. {error}.")
         return False
 
-    def _spurs_drain_waits_in_vain(self, before: Observation, after: Observation) -> bool:
+    def _spurs_drain_waits_in_vain(self, before: Case, after: Observation) -> bool:
         """Return whether Spur's drain waits for pods that never go: they have no kubelet, or a finalizer holds them."""
         task, name = self._task, self.name
-        if removal.has_lost_kubelet(name, before) and removal.has_lost_kubelet(name, after):
+        if removal.has_lost_kubelet(name, before.observed) and removal.has_lost_kubelet(name, after):
             return True
-        held = held_pods.on_an_empty_node(task.api, after.node_names.of(name)) if task.api else []
+        held = held_pods.on_an_empty_node(task.api, before.node, before.has_come_back) if task.api else []
         if held:
             task.warn(f"a finalizer holds {some(held)}. That has stopped, so {name} goes without waiting for it.")
         return bool(held)

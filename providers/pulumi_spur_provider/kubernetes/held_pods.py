@@ -1,14 +1,20 @@
 """Pods that have stopped, and whose objects a finalizer keeps. Spur's drain waits for those in vain."""
 
+from collections.abc import Callable
+
+from ..plan.model.pods import Pod
+from . import decode_pods
 from .api import Api, Json
 
 
-def on_an_empty_node(api: Api, node: str) -> list[str]:
+def on_an_empty_node(api: Api, node: str, has_come_back: Callable[[Pod], bool]) -> list[str]:
     """Return in words each pod on this Node that has stopped and that a finalizer holds.
 
-    Return none if the Node has any other pod that a drain would evict.
+    Return none if the Node has any other pod that a drain would evict. One that `has_come_back` does not count, as
+    no drain can keep it away.
     """
     pods = [raw for raw in api.list("/api/v1/pods", fieldSelector=f"spec.nodeName={node}") if _is_drained(raw)]
+    pods = [raw for raw in pods if not has_come_back(decode_pods.pod(raw))]
     if not all(map(_is_held, pods)):
         return []
     return [

@@ -1,7 +1,7 @@
 """What Kubernetes says, cut down to what decisions need."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -172,6 +172,10 @@ class Workloads:
     def pods_on(self, node: str) -> Sequence[Pod]:
         """Return the pods on the Node of this name."""
         return self._by_node.get(node, ())
+
+    def ready_pods_not_on(self, nodes: Container[str]) -> list[Pod]:
+        """Return the Ready pods whose Node is none of these."""
+        return [pod for node, pods in self._by_node.items() if node and node not in nodes for pod in pods if pod.ready]
 
     @cached_property
     def _by_node(self) -> dict[str, list[Pod]]:

@@ -29,6 +29,7 @@ Response = Literal["stop", "leave", "defer", "refuse", "wait", "pause", "announc
 """
 
 _SECONDS_THAT_SPUR_MAY_WAIT = 30  # a pod's default time to stop
+_EMPTY_DRAIN_SECONDS = 5  # for Spur's drain of a Node that we have emptied
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,12 @@ class Case:
         node = self.observed.node(self.name)
         return [pod for pod in self.pods if node and node.takes_back(pod)]
 
+    def has_come_back(self, pod: Pod) -> bool:
+        """Return whether a pod that is on this node now tolerates the cordon, and arrived after these facts."""
+        node = self.observed.node(self.name)
+        is_new = all(pod.uid != known.uid for known in self.pods)
+        return is_new and node is not None and node.takes_back(pod)
+
     @property
     def left_to_spur(self) -> Sequence[Pod]:
         """The returning pods that our drain skips, so that Spur's drain, just before the reset, is their only eviction.
@@ -136,6 +143,28 @@ class Case:
     def drain_is_to_come(self) -> bool:
         """Whether it has pods to drain, and we have not drained it yet. The rules are asked again after our drain."""
         return bool(self.pods_to_drain) and not (self.attempt and self.attempt.drained)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the node is known to have no pod that Spur's drain should wait for.
+
+        Without a kubelet, it would wait in vain for a pod that is evicted already, or that has come back.
+        """
+        if self.observed.seen is None:
+            return False
+        if removal.has_lost_kubelet(self.name, self.observed):
+            return all(pod.terminating or pod in self.returning for pod in self.pods)
+        return not self.pods
+
+    @property
+    def seconds_for_spurs_drain(self) -> int:
+        """How long Spur's drain may take. Nothing is checked meanwhile, so it gets no more than it can use."""
+        needed = self.policy.drain_timeout
+        if self.is_empty:
+            needed = _EMPTY_DRAIN_SECONDS
+        elif self.attempt and self.attempt.spur_cannot_drain:  # it will use all of its time
+            needed = _EMPTY_DRAIN_SECONDS + max((pod.grace for pod in self.pods), default=needed)
+        return min(needed, self.policy.drain_timeout)
 
     @cached_property
     def volumes(self) -> dict[Volume, Fate]:

@@ -110,6 +110,23 @@ def _budgets_that_allow_too_little(case: Case) -> list[tuple[Budget, Sequence[Po
     return short
 
 
+def budgets_count_no_lost_pod(case: Case) -> Blocker | None:
+    """Pause while a budget of the node's pods counts a pod as healthy whose Node is deleted, and so allows too much."""
+    seen = case.observed.seen
+    if case.policy.ignore_disruption_budgets or seen is None:
+        return None
+    for budget in case.workloads.budgets:
+        if not budget.spent_on(case.pods):
+            continue
+        lost = [pod for pod in case.workloads.ready_pods_not_on(seen.nodes) if budget.covers(pod)]
+        if lost:
+            pods = some((f"pod {pod.name}" for pod in lost), 3)
+            cause = f"disruption budget {budget} still counts {pods}, whose Node is deleted"
+            fix = f"Wait a minute for Kubernetes to delete that, or {_WAIVER}."
+            return Blocker("disruption-budget", "pause", cause, fix, waits_for=f"disruption budget {budget}")
+    return None
+
+
 def coredns_has_room(case: Case) -> Blocker | None:
     """Refuse in a preview if too few untainted workers would be left for CoreDNS's budget to allow the eviction."""
     if case.policy.ignore_disruption_budgets or not case.budget_forecast.coredns_lacks:

@@ -44,6 +44,7 @@ FOR_A_WIPE: Sequence[Rule] = (
     pods.pods_may_be_disrupted,
     pods.budgets_do_not_overlap,
     pods.budgets_allow_it,
+    pods.budgets_count_no_lost_pod,
     pods.coredns_has_room,
     authority.caller_is_admin,
     authority.removal_is_announced,
