@@ -89,12 +89,12 @@ def test_the_example_with_no_gpus_to_go_by(props, is_refused):
 
 def test_a_member_that_spur_has_forgotten_keeps_its_gpus():
     claim = plans.pool(nodes="gpu[01-02]").accepted
-    assert gpus.of_members(claim, plans.fleet(missing="gpu[01-06]").machines) == ({"mi300x": 8}, {})
+    assert gpus.of_members(claim, plans.fleet(missing="gpu[01-06]")) == ({"mi300x": 8}, {})
 
 
 def test_a_type_that_the_pool_could_take_counts_beside_members_with_no_gpus():
     claim = plans.pool(partition="batch", size=2).accepted
-    machines = dict(plans.fleet().machines)
-    assert gpus.of_members(claim, machines) == ({}, {})
-    machines["new"] = replace(machines["gpu01"], partitions=("batch",))
-    assert gpus.of_members(claim, machines) == ({"mi300x": 0}, {})
+    fleet = plans.fleet()
+    assert gpus.of_members(claim, fleet) == ({}, {})
+    new = replace(fleet.nodes["gpu01"], machine=replace(fleet.machines["gpu01"], partitions=("batch",)))
+    assert gpus.of_members(claim, replace(fleet, nodes=fleet.nodes | {"new": new})) == ({"mi300x": 0}, {})

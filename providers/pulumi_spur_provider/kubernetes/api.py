@@ -9,6 +9,8 @@ from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
+from pydantic_core import from_json
+
 from ..errors import KubernetesError, SpurError
 from ..retry import retry
 from .busy import Busy, StillBusy, until_served
@@ -192,7 +194,7 @@ class Api:
         """Return the JSON of a successful response. Raise `Busy` or `KubernetesError` for any other."""
         status = response.status_code
         try:
-            answer: Json = dict(response.json())
+            answer: Json = dict(from_json(response.content))
         except (ValueError, TypeError):
             answer = {}
         reason = answer.get("message") or f"HTTP {status} with no Kubernetes object"

@@ -282,7 +282,7 @@ def _as_properties(claim: Claim) -> Props:
 
 def _for_policy_packs(claim: Claim, observed: Observation) -> Props:
     """Return the properties that give the members' GPUs as numbers."""
-    usual, others = gpus.of_members(claim, observed.fleet.machines)
+    usual, others = gpus.of_members(claim, observed.fleet)
     return {keys.GPUS: usual} | ({keys.OTHER_GPUS: others} if others else {})
 
 

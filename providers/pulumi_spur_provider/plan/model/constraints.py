@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ..syntax.labels import Requirement, Taint
@@ -90,7 +91,12 @@ class Spread:
 
 def equal_to(labels: Mapping[str, str]) -> Selector:
     """Return the selector that requires exactly these values of these labels."""
-    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+    return _equal_to(*labels.items())
+
+
+@lru_cache(maxsize=1024)  # many pods have the same selectors
+def _equal_to(*pairs: tuple[str, str]) -> Selector:
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(pairs))
 
 
 def label_selector(raw: Manifest | None) -> Selector:
@@ -111,7 +117,9 @@ def node_selector(raw: Manifest) -> Affinity:
 def required_of_nodes(spec: Manifest) -> Affinity:
     """Return a pod spec's node selector and required node affinity, as one affinity."""
     selector = equal_to(spec.get("nodeSelector") or {})
-    terms = node_selector((spec.get("affinity") or {}).get("nodeAffinity", {}).get(REQUIRED, {}))
+    if not (required := (spec.get("affinity") or {}).get("nodeAffinity", {}).get(REQUIRED)):
+        return (selector,) if selector else ()
+    terms = node_selector(required)
     return tuple(selector + term for term in terms or [()] if selector + term)
 
 

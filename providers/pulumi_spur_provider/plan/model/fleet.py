@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 from ..specs.inputs import Names
 from ..syntax.diagnostics import quote, some
@@ -229,9 +230,18 @@ class Fleet:
     @cached_property
     def troubled(self) -> frozenset[str]:
         """The nodes that are unfit, are busy, or have a name that no Node can have. Any other is fit for a pool."""
-        return frozenset(
-            name for name, node in self.nodes.items() if node.unfit or self.busy(name) or not is_dns_name(name.lower())
+        not_plain = (
+            name
+            for name, node in self.nodes.items()
+            if node.state != "idle" or node.reservation or node.allocated_cpus or name in self._jobs_by_node
         )
+        found = {name for name in not_plain if self.nodes[name].unfit or self.busy(name)}
+        return frozenset(found.union(name for name in self.nodes if not is_dns_name(name.lower())))
+
+    @cached_property
+    def gpu_types(self) -> frozenset[str]:
+        """The types of GPU that any machine has."""
+        return frozenset(chain.from_iterable(node.machine.gpus for node in self.nodes.values()))
 
     def with_cluster(self, cluster: ClusterStatus) -> "Fleet":
         """Return this fleet with another cluster status.

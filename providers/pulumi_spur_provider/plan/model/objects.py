@@ -1,7 +1,7 @@
 """What Kubernetes says, cut down to what decisions need."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -172,6 +172,22 @@ class Workloads:
     def pods_on(self, node: str) -> Sequence[Pod]:
         """Return the pods on the Node of this name."""
         return self._by_node.get(node, ())
+
+    def by_budget(self, pods: Iterable[Pod]) -> dict[Budget, list[Pod]]:
+        """Return the budgets that select any of these pods, in their order, each with the pods that it selects."""
+        selected = defaultdict(list)
+        for pod in pods:
+            kind = pod.namespace, frozenset(pod.labels.items())
+            if kind not in self._budgets_by_kind:
+                self._budgets_by_kind[kind] = [at for at, budget in enumerate(self.budgets) if budget.selects(pod)]
+            for at in self._budgets_by_kind[kind]:
+                selected[at].append(pod)
+        return {self.budgets[at]: selected[at] for at in sorted(selected)}
+
+    @cached_property
+    def _budgets_by_kind(self) -> dict[tuple[str, frozenset[tuple[str, str]]], list[int]]:
+        """The positions of the budgets that select pods with this namespace and these labels. `by_budget` fills it."""
+        return {}
 
     def ready_pods_not_on(self, nodes: Container[str]) -> list[Pod]:
         """Return the Ready pods whose Node is none of these."""

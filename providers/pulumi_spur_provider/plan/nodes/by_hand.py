@@ -13,8 +13,9 @@ from ..syntax.labels import PREFIX, Taint
 from . import node_objects
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, patterns)))
+def _any_of(*patterns: str) -> str:
+    """Return one regular expression for these wildcards. It is not compiled here, as few runs use it."""
+    return "|".join(map(translate, patterns))
 
 
 _ROLES_THAT_K0S_SETS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
@@ -51,12 +52,12 @@ _TAINTS_OF_PROGRAMS = _any_of(
 
 def is_set_by_a_program(key: str) -> bool:
     """Return whether a known program puts the label with this key on Nodes."""
-    return bool(_LABELS_OF_THE_CLUSTER.match(key)) or is_set_by_an_add_on(key)
+    return bool(re.match(_LABELS_OF_THE_CLUSTER, key)) or is_set_by_an_add_on(key)
 
 
 def is_set_by_an_add_on(key: str) -> bool:
     """Return whether a known program other than Kubernetes, k0s or pulumi-spur uses this key. People may set it too."""
-    return bool(_LABELS_OF_ADD_ONS.match(key))
+    return bool(re.match(_LABELS_OF_ADD_ONS, key))
 
 
 def set_by_programs(given: Mapping[str, str]) -> dict[str, str]:
@@ -71,4 +72,4 @@ def labels(node: NodeObject) -> dict[str, str]:
 
 def taints(node: NodeObject) -> list[Taint]:
     """Return the Node's taints that neither a pool nor a known program has set."""
-    return [taint for taint in node_objects.foreign_taints(node) if not _TAINTS_OF_PROGRAMS.match(taint.key)]
+    return [taint for taint in node_objects.foreign_taints(node) if not re.match(_TAINTS_OF_PROGRAMS, taint.key)]

@@ -106,6 +106,11 @@ class Case:
             return removal.pods_to_evict(self.name, self.observed, self.workloads)
         return [pod for pod in self.tainted_out if pod.node == self.observed.node_names.of(self.name)]
 
+    @cached_property
+    def budgets(self) -> dict[Budget, list[Pod]]:
+        """The disruption budgets that select any of `pods`, each with those that it selects."""
+        return self.workloads.by_budget(self.pods)
+
     @property
     def node(self) -> str:
         """The name of its Node."""

@@ -67,11 +67,13 @@ def budgets_do_not_overlap(case: Case) -> Blocker | None:
     """Refuse if a pod on the node is under two disruption budgets, as Kubernetes never evicts such a pod."""
     if case.policy.ignore_disruption_budgets:
         return None
-    budgets = case.workloads.budgets
-    covering = {pod.name: [str(budget) for budget in budgets if budget.covers(pod)] for pod in case.pods}
+    covering: dict[str, list[str]] = {str(pod): [] for pod in case.pods}
+    for budget, selected in case.budgets.items():
+        for pod in filter(budget.covers, selected):
+            covering[str(pod)].append(str(budget))
     if not (overlapping := next((names for names in covering.values() if len(names) > 1), None)):
         return None
-    pods = some((f"pod {name}" for name, names in covering.items() if names == overlapping), 3)
+    pods = some((f"pod {pod.name}" for pod in case.pods if covering[str(pod)] == overlapping), 3)
     cause = f"disruption budgets {' and '.join(overlapping)} overlap on {pods}, and Kubernetes never evicts such a pod"
     return Blocker("overlapping-budgets", "refuse", cause, f"Leave each pod under one budget, or {_WAIVER}.")
 
@@ -105,10 +107,10 @@ def _budgets_that_allow_too_little(case: Case) -> list[tuple[Budget, Sequence[Po
     it must allow them all.
     """
     short: list[tuple[Budget, Sequence[Pod]]] = []
-    for budget in case.workloads.budgets:
+    for budget, selected in case.budgets.items():
         if budget in case.budget_forecast.recovering:
             continue
-        if covered := budget.spent_on(case.pods):
+        if covered := budget.spent_on(selected):
             together = budget.spent_on(case.deleted_together)
             if budget.allowed < max(len(together), 1):
                 short.append((budget, together or covered))
@@ -120,8 +122,8 @@ def budgets_count_no_lost_pod(case: Case) -> Blocker | None:
     seen = case.observed.seen
     if case.policy.ignore_disruption_budgets or seen is None:
         return None
-    for budget in case.workloads.budgets:
-        if not budget.spent_on(case.pods):
+    for budget, selected in case.budgets.items():
+        if not budget.spent_on(selected):
             continue
         lost = [pod for pod in case.workloads.ready_pods_not_on(seen.nodes) if budget.covers(pod)]
         if lost:

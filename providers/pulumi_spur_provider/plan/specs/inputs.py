@@ -177,11 +177,12 @@ def one_of(*choices: str) -> Any:
     return BeforeValidator(choose)
 
 
+AS_A_LIST = PlainSerializer(lambda entries: list(entries))  # pydantic takes 20 ms to read `list`'s own signature
 Word = Annotated[str, PlainValidator(values.word)]
 Words = Annotated[
     tuple[str, ...],
     PlainValidator(lambda value: tuple(sorted({values.word(entry) for entry in values.items(value)}))),
-    PlainSerializer(list),
+    AS_A_LIST,
 ]
 Count = Annotated[int, PlainValidator(values.whole_number)]
 Flag = Annotated[bool, PlainValidator(values.flag)]

@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..model.claims import Claim
-from ..model.fleet import Machine
+from ..model.fleet import Fleet
 from ..selection import selection
 
 Gpus = dict[str, int]  # how many of each type
 
 
-def of_members(claim: Claim, machines: Mapping[str, Machine]) -> tuple[Gpus, dict[str, Gpus]]:
+def of_members(claim: Claim, fleet: Fleet) -> tuple[Gpus, dict[str, Gpus]]:
     """Return the GPUs that most members have, and those of each other member.
 
     The first has every type that a member or a matching machine has, with 0 if most members lack it.
@@ -22,10 +22,11 @@ def of_members(claim: Claim, machines: Mapping[str, Machine]) -> tuple[Gpus, dic
     by_member = {name: member.machine.gpus for name, member in claim.shown.items()}
     usual = _most_common(by_member)
     types = {kind for gpus in by_member.values() for kind in gpus}
-    with_other_types = {name: machine for name, machine in machines.items() if not types.issuperset(machine.gpus)}
-    types.update(kind for name in selection.matches(claim.spec, with_other_types) for kind in machines[name].gpus)
-    others = {name: gpus for name, gpus in by_member.items() if gpus != usual}
-    return {kind: usual.get(kind, 0) for kind in sorted(types)}, others
+    if not types.issuperset(fleet.gpu_types):
+        others = {name: machine for name, machine in fleet.machines.items() if not types.issuperset(machine.gpus)}
+        types.update(kind for name in selection.matches(claim.spec, others) for kind in others[name].gpus)
+    unusual = {name: gpus for name, gpus in by_member.items() if gpus != usual}
+    return {kind: usual.get(kind, 0) for kind in sorted(types)}, unusual
 
 
 def _most_common(by_member: Mapping[str, Gpus]) -> Gpus:

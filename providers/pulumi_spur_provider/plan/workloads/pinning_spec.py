@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainValidator
 
 from ..model.stored import Document
-from ..specs.inputs import Count, Labels, Spec, Word, between
+from ..specs.inputs import AS_A_LIST, Count, Labels, Spec, Word, between
 from ..syntax import labels, values
 from ..syntax.diagnostics import quote, some
 
@@ -127,14 +127,14 @@ class Storage(Spec):
 class PinningSpec(Spec):
     """The inputs of a ZonePinning."""
 
-    zones: Annotated[tuple[str, ...], PlainValidator(_zones), PlainSerializer(list)] | None = None
+    zones: Annotated[tuple[str, ...], PlainValidator(_zones), AS_A_LIST] | None = None
     shards: Annotated[Count, between(1, values.MAX_PINNED_PODS)]
     replicas_per_shard: Annotated[Count, between(0, values.MAX_PINNED_PODS - 1)] = 0
     overrides: Annotated[dict[str, str], PlainValidator(_overrides)] = {}
     node_selector: Labels | None = None
     affinity: Annotated[dict[str, Any], PlainValidator(_affinity)] | None = None
     topology_spread_constraints: Annotated[list[dict[str, Any]], PlainValidator(_constraints)] | None = None
-    zone_spread: Annotated[tuple[str, ...], PlainValidator(_spread_modes), PlainSerializer(list)] = ()
+    zone_spread: Annotated[tuple[str, ...], PlainValidator(_spread_modes), AS_A_LIST] = ()
     storage: Storage | None = None
 
 
