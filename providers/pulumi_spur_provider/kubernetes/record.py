@@ -78,7 +78,7 @@ def decoded(config_map: Json | None) -> OwnerRecord:
 
 @lru_cache(maxsize=2)  # an update reads the same record many times
 def _decoded(owners: str, details: str) -> OwnerRecord:
-    data = stored.to_raw(OwnerRecord, owners, _in_words(KEY)) if owners else {"format": 1}
+    data: Json = stored.to_raw(OwnerRecord, owners, _in_words(KEY)) if owners else {"format": 1}
     if details:
         data["details"] = stored.to_raw(Details, details, _in_words(DETAILS_KEY))
     return stored.from_raw(OwnerRecord, data, _in_words(f"{KEY} and {DETAILS_KEY}")).with_details()
