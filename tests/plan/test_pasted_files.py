@@ -54,7 +54,7 @@ JSON = [
 TOML = [
     ('```toml\ntoken = "SECRET"\n```', "line 1, column 1", "Markdown fence"),
     ('token =\u00a0"SECRET"', "line 1, column 8", NO_BREAK),
-    ('token = "SECRET', "Unterminated string"),
+    ('token = "SECRET', "Unterminated string", "line 1,", "the text ends there"),
 ]
 CASES = [(parse_yaml, each) for each in YAML] + [(parse_toml, each) for each in TOML]
 CASES += [(parse, each) for each in JSON for parse in (parse_json, document)]

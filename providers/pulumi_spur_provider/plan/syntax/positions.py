@@ -41,6 +41,9 @@ def of_json_error(error: Exception) -> str:
 
 def of_toml_error(error: Exception, text: str) -> str:
     """Return what `explain` does for an error of `tomllib`, after the parser's own words."""
+    problem, is_at_the_end, _ = str(error).partition(" (at end of document)")
+    if is_at_the_end:
+        return f": {problem}{of_index(text, len(text))}"
     found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error))
     if not found:
         return f": {error}"
