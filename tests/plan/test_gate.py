@@ -11,7 +11,7 @@ import pytest
 from pulumi_spur_provider.plan.model.claims import ClusterClaim, Member
 from pulumi_spur_provider.plan.model.constraints import Toleration
 from pulumi_spur_provider.plan.model.fleet import Abilities, ClusterStatus, Component, Fleet, Machine, Node
-from pulumi_spur_provider.plan.model.objects import NodeObject, Seen, Volume, Workloads
+from pulumi_spur_provider.plan.model.objects import Marks, NodeObject, Seen, Volume, Workloads
 from pulumi_spur_provider.plan.model.observation import Observation, Unmanaged, Unreachable
 from pulumi_spur_provider.plan.model.owners import Details, Holder, HolderDetails, OwnerRecord
 from pulumi_spur_provider.plan.model.pods import Budget, Pod
@@ -371,6 +371,13 @@ def test_which_pods_come_back_and_who_evicts_them(pod, facts, comes_back, is_lef
 def test_a_pod_of_a_deleted_node_holds_up_only_the_pods_of_a_budget_that_counts_it(there):
     observed = site(workloads={"pods": there, "budgets": (budget("a", 1),)})
     assert not rulebook.blockers(replace(REMOVAL, observed=observed))
+
+
+@pytest.mark.parametrize(("terminating", "resetting"), [(True, True), (True, False), (False, True)])
+def test_a_pod_is_lost_also_if_only_a_finalizer_keeps_its_wiped_node(terminating, resetting):
+    nodes = HEALTHY | {"wiped": NodeObject(terminating=terminating, marks=Marks(resetting=resetting))}
+    observed = site(nodes=nodes, workloads={"pods": (POD, LOST), "budgets": (budget("a", 1),)})
+    assert bool(pods.budgets_count_no_lost_pod(replace(REMOVAL, observed=observed))) == (terminating and resetting)
 
 
 @pytest.mark.parametrize(

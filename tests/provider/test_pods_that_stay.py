@@ -6,6 +6,7 @@ import grpc
 import pytest
 
 from pulumi_spur_provider.converge.task import Task
+from pulumi_spur_provider.converge.turns import Turns
 from pulumi_spur_provider.kubernetes import decode
 from pulumi_spur_provider.kubernetes.api import Api
 from pulumi_spur_sandbox.sandbox import Refusal
@@ -93,6 +94,18 @@ def test_a_pod_that_comes_back_is_named_and_evicted_once_before_the_wipe_and_onc
     assert sum("default/agent-0" in each for each in warnings) == 1
 
 
+def test_spurs_drain_waits_for_a_budget_that_counts_a_pod_of_a_node_that_went_meanwhile(stack, evicted, monkeypatch):
+    def lose_a_pod(turns, *given, take=Turns.take):
+        kube.pod(stack.sandbox, "lost", "wiped", WEB)
+        return take(turns, *given)
+
+    monkeypatch.setattr(Turns, "take", lose_a_pod)
+    stack.pools["p"] = {"nodes": "w1", "removal": {"drain_timeout": 1}}
+    with pytest.raises(ApplyFailed, match=r"\[disruption-budget\]"):
+        stack.up(preview=False)
+    assert (wiped(stack.sandbox), evicted) == (set(), [])
+
+
 @pytest.mark.usefixtures("evicted")
 def test_a_pod_that_comes_back_beside_one_that_a_finalizer_holds_keeps_no_node(stack):
     site = stack.sandbox
@@ -101,6 +114,17 @@ def test_a_pod_that_comes_back_beside_one_that_a_finalizer_holds_keeps_no_node(s
     stack.pools["p"] = {"nodes": "w1", "removal": {"drain_timeout": 20}}
     stack.up(preview=False)
     assert wiped(site) == {"w2"}
+
+
+def test_a_wiped_pod_is_evicted_although_a_finalizer_keeps_its_node(stack, evicted):
+    api = stack.sandbox.kubernetes.api
+    api.patch(f"{kube.NODES}/w2", HOLD)
+    stack.pools["p"] = {"nodes": "w1"}
+    try:
+        stack.up(preview=False)
+    finally:
+        api.patch(f"{kube.NODES}/w2", {"metadata": {"finalizers": None}})
+    assert (wiped(stack.sandbox), evicted) == ({"w2"}, ["agent-0", "agent-1"])
 
 
 def test_a_node_that_is_due_and_waits_for_a_budget_is_cordoned_until_it_goes(stack):

@@ -139,10 +139,7 @@ class Departure:
             self.finish()
             return True
         observed = task.observe(fleet)
-        if task.api:  # list only this Node's pods
-            observed = replace(observed, workloads=partial(workloads, Reader(task.api, observed.node_names.of(name))))
-        case = self.build_case(observed)
-        verdict = gate.permit_removal(case)
+        case, verdict = self._ask_the_gate(observed)
         if isinstance(verdict, gate.RemovalPermit):
             self.stop_waiting()
             if self.cordon(observed) or self.start_drain(case) or self._evict_finished_pods(verdict):
@@ -153,6 +150,17 @@ class Departure:
             return True
         self.obey(verdict, case)
         return self.is_over
+
+    def _ask_the_gate(self, observed: Observation) -> tuple[Case, gate.RemovalPermit | gate.Denial]:
+        """Return the case, and the gate's answer. Other Nodes' pods are listed only if a budget is at stake."""
+        if api := self._task.api:
+            of_this_node = partial(workloads, Reader(api, observed.node_names.of(self.name)))
+            case = self.build_case(replace(observed, workloads=of_this_node))
+            verdict = gate.permit_removal(case)
+            if isinstance(verdict, gate.Denial) or not case.budgets_at_stake:
+                return case, verdict
+        case = self.build_case(observed)
+        return case, gate.permit_removal(case)
 
     def obey(self, denial: gate.Denial, case: Case) -> None:
         """Do what the gate's denial asks: wait for up to `drain_timeout`, leave the node, defer it, or raise."""

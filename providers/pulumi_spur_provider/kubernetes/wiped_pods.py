@@ -16,8 +16,14 @@ def evict(api: Api, node: str) -> None:
     """
     with suppress(KubernetesError):
         left = [pod for pod in Reader(api, pods_on=node).pods if not (pod.stays_in_a_drain or pod.terminating)]
-        if not left or api.get(path(NODES, node)):
+        if not (left and _is_deleted(api, node)):
             return
         for pod in left:
             with suppress(KubernetesError):
                 eviction.evict(api, pod, past_budgets=False)
+
+
+def _is_deleted(api: Api, node: str) -> bool:
+    """Return whether this Node is gone, or only a finalizer keeps it."""
+    raw = api.get(path(NODES, node))
+    return raw is None or "deletionTimestamp" in raw["metadata"]

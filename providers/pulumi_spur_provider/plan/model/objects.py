@@ -110,6 +110,11 @@ class Seen:
     nodes: dict[str, NodeObject] = field(default_factory=dict)
     node_names: Naming | None = None  # as on record
 
+    @cached_property
+    def living_nodes(self) -> frozenset[str]:
+        """The names of the Nodes, without those that were deleted after a reset and that only a finalizer keeps."""
+        return frozenset(name for name, node in self.nodes.items() if not (node.terminating and node.resetting))
+
 
 @dataclass(frozen=True)
 class Volume:

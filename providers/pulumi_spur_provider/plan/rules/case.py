@@ -112,6 +112,11 @@ class Case:
         return self.workloads.by_budget(self.pods)
 
     @property
+    def budgets_at_stake(self) -> list[Budget]:
+        """The budgets of which evicting `pods` would use up a disruption."""
+        return [budget for budget, selected in self.budgets.items() if budget.spent_on(selected)]
+
+    @property
     def node(self) -> str:
         """The name of its Node."""
         return self.observed.node_names.of(self.name)

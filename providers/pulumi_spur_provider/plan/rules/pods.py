@@ -120,13 +120,11 @@ def _budgets_that_allow_too_little(case: Case) -> list[tuple[Budget, Sequence[Po
 def budgets_count_no_lost_pod(case: Case) -> Blocker | None:
     """Pause while a budget of the node's pods counts a pod as healthy whose Node is deleted, and so allows too much."""
     seen = case.observed.seen
-    if case.policy.ignore_disruption_budgets or seen is None:
+    if case.policy.ignore_disruption_budgets or seen is None or not (budgets := case.budgets_at_stake):
         return None
-    for budget, selected in case.budgets.items():
-        if not budget.spent_on(selected):
-            continue
-        lost = [pod for pod in case.workloads.ready_pods_not_on(seen.nodes) if budget.covers(pod)]
-        if lost:
+    of_deleted_nodes = case.workloads.ready_pods_not_on(seen.living_nodes)
+    for budget in budgets:
+        if lost := list(filter(budget.covers, of_deleted_nodes)):
             pods = some((f"pod {pod.name}" for pod in lost), 3)
             cause = f"disruption budget {budget} still counts {pods}, whose Node is deleted"
             fix = f"Wait a minute for Kubernetes to delete that, or {_WAIVER}."
