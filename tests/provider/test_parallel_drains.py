@@ -211,7 +211,7 @@ def test_a_drain_that_another_stack_begins_as_we_choose_is_counted(emptying):
     def overtaken(own_api, *rest):
         if cordoned(site) and not announced(site) and not wiped(site):
             real(api, lambda now: now.with_removal(now.owners["w5"], "w5", under_way=True))
-        real(own_api, *rest)
+        return real(own_api, *rest)
 
     seen = at_each_pause(site, lambda: draining(site))
     with mock.patch.object(record, "update", overtaken):
