@@ -12,7 +12,7 @@ from ..plan.nodes import due_back, node_objects, removal
 from ..plan.ownership import limits, record_size
 from ..plan.rules import cordons
 from ..plan.rules.authority import SUPERSEDED
-from ..plan.syntax.diagnostics import hosts_are, some
+from ..plan.syntax.diagnostics import coded, hosts_are, some
 from . import closing, joining, keeping_from_batch, old_cordons, write_offs
 from .task import Task
 
@@ -59,7 +59,7 @@ def describe_conflicts(conflicts: Mapping[str, Holder]) -> str:
 def refuse_if_superseded(observed: Observation) -> None:
     """Stop if a later update of this stack has run. Recording our claim would end that one instead."""
     if observed.is_overtaken:
-        raise SpurError(SUPERSEDED)
+        raise SpurError(coded(SUPERSEDED, "superseded"))
 
 
 def enrol_and_tidy(

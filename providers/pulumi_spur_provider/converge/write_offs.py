@@ -74,7 +74,7 @@ def _require_dead_and_ours(names: Collection[str], task: Task[Claim], observed: 
     """Raise unless this run may still act, and each of these machines is the claim's and is known to be dead."""
     task.stop_if_cancelled()
     if observed.is_overtaken:
-        raise SpurError(SUPERSEDED)
+        raise SpurError(coded(SUPERSEDED, "superseded"))
     for name in sorted(names):
         if observed.record.owners.get(name) != task.token:
             raise SpurError(f"cannot write off {name}: it is no longer ours. Run the update again, for a new plan.")
