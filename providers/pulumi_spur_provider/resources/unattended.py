@@ -111,7 +111,7 @@ def announce_work(claim: Claim, before: Claim, report: Report) -> None:
     if not parts and claim.due_back != before.due_back:
         parts.append(f"update the annotation {DUE_BACK} on {hosts(claim.owned)}")
     if not parts and claim.timers != before.timers:
-        parts.append("start or clear the timers of spare or unhealthy nodes, which moves no node")
+        parts.append("record which nodes are spare or unhealthy, and move none")
     if not parts and (altered := _altered_members(claim, before)):
         parts.append(f"follow what has changed on {hosts(altered)}")
     if parts:

@@ -27,8 +27,8 @@ def check(observed: Observation, report: Report) -> None:
     elif owners or record.cluster:
         report.error(
             f"the cluster belongs to {f'the stack {owners[0].stack}' if owners else 'a stack'} already.",
-            "Add pools to it with ScopedK0sCluster.get(). If that stack is gone, `pulumi-spur fleet` shows what to "
-            "declare with adopt=True.",
+            "Add pools to it with ScopedK0sCluster.get(). If that stack is gone, declare a ScopedK0sCluster with "
+            "adopt=True, and the nodes that `pulumi-spur fleet` lists for the cluster.",
             code="cluster-has-owner",
         )
     elif abandoned := record.abandoned & observed.fleet.enrolled:

@@ -15,8 +15,8 @@ CODES = frozenset(("bare-pods", "disruption-budget", "overlapping-budgets", "pro
 _WAIVER = 'set removal={"ignore_disruption_budgets": True}'
 # More replicas allow no more evictions under a number in maxUnavailable, or under a minAvailable of 100%.
 _BUDGET_ADVICE = (
-    "Get all of that budget's pods Ready. If it has a minAvailable below 100%, add replicas on other nodes. "
-    "Otherwise relax the budget"
+    "See that all of that budget's pods are Ready. If its minAvailable is a number or under 100%, add replicas on "
+    "nodes that stay. Or relax the budget"
 )
 
 

@@ -48,10 +48,11 @@ def report_on(loan: DueLoan, blocked: preview.Blockers, report: Report) -> None:
     sentences = [f"{loan.holder} {loan.state}."]
     sentences += [f"It cannot give back {hosts(kept)}: {causes}." for causes, kept in kept_by.items()]
     summary = " ".join(sentences)
-    if not loan.is_overdue:
-        report.warn(summary, "The next reconcile gives back what is due.", code="loan-due", nodes=loan.names)
-        return
     fixes = [fix for fix in dict.fromkeys(blockers.fix(blocked[kept[0]]) for kept in kept_by.values()) if fix]
+    if not loan.is_overdue:
+        run = f"The next reconcile gives back {'what nothing keeps' if kept_by else 'what is due'}."
+        report.warn(summary, " ".join([*fixes, run]), code="loan-due", nodes=loan.names)
+        return
     run = "Run `pulumi-spur reconcile` in that stack."
     if fixes:
         run = "Then run `pulumi-spur reconcile` in that stack or, if you edit its program, `pulumi up`."
