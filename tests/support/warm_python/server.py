@@ -19,11 +19,17 @@ import pydantic
 
 _PROVIDER = ["-u", "-m", "pulumi.dynamic"]
 _PROGRAM = "pulumi-language-python-exec"
-# Not the SDK or the provider's `entry`, which act on the run as they are imported.
+# Not the provider's `entry`, which acts on the run as it is imported.
 _MODULES = [
+    "encodings.idna",
+    "grpc._channel",
+    "grpc._interceptor",
+    "grpc._server",
+    "grpc._simple_stubs",
     "pulumi",
     "pulumi_kubernetes.apps.v1",
     "pulumi_kubernetes.core.v1",
+    "pulumi_spur",
     "pulumi_spur_provider.kubernetes.transport",
 ]
 
@@ -34,6 +40,7 @@ def import_everything():
     ours = [module.name for module in pkgutil.iter_modules(resources.__path__, f"{resources.__name__}.")]
     for name in _MODULES + ours:
         dir(importlib.import_module(name))  # pulumi_kubernetes loads a module only when it is looked at
+    del sys.modules["pulumi_spur"]  # its `__init__` acts on the run too, so each program runs that again
     build_models(pydantic.BaseModel)
 
 
@@ -70,7 +77,8 @@ def answer(client):
     """Fork again and return the request there, while this process stays to watch over that fork."""
     _, streams, _, _ = socket.recv_fds(client, 1, 3)
     with client.makefile("rb") as reader:
-        client_pid, directory, environment, arguments = marshal.load(reader)
+        client_pid, directory, variables, arguments = marshal.load(reader)
+    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
     if not can_fork(environment, arguments):
         client.sendall(b"n")
         os._exit(0)
