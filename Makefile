@@ -1,9 +1,10 @@
-PYTHON ?= python3
+# The system's Python, if it will do. It is built with more optimisation than pyenv's, and needs a fifth less CPU.
+PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, sys; assert sys.version_info >= (3, 10); print(sys.executable)' 2>/dev/null || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 export GRPC_VERBOSITY ?= ERROR
 
-.PHONY: demo check test lint format docs reference stubs simulate week lab fuzz bench tools
+.PHONY: demo check test collect lint format docs reference stubs simulate week lab fuzz bench tools
 
 demo: tools
 	$(BIN)/pulumi-spur demo
@@ -13,7 +14,11 @@ check: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal --no-tools tests/plan tests/wording tests/formats tests/sdk tests/simulation/pure
 
 test: tools
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder --arrange
+
+# Imports every test. That leaves their bytecode, which each worker of `make test` would otherwise compile for itself.
+collect: $(VENV)/.installed
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only -qq
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -55,6 +60,6 @@ tools: $(VENV)/.installed
 	@$(BIN)/pulumi-spur tools > /dev/null
 
 $(VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@

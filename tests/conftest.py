@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from pulumi_spur_sandbox import tools
 from pulumi_spur_sandbox.kubernetes.control_plane import LocalKubernetes
 from pulumi_spur_sandbox.sandbox import Sandbox
-from support import warm_python
+from support import schedule, warm_python
 from support.engine import Engine, key_service
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or gRPC reports each sandbox that stops
@@ -26,17 +26,23 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-tools", action="store_true", help="skip each test that asks for Kubernetes or Pulumi's CLI")
+    parser.addoption("--arrange", action="store_true", help="group and sort the tests for --dist loadgroup")
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000)
     if config.getoption("--no-tools"):
         tools._kubernetes = lambda _: pytest.skip("needs `make tools`")  # every request for a tool begins there
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--arrange"):
+        schedule.arrange(items)
 
 
 def pytest_collection_finish():
     """Spare the garbage collector from going through every module and test again and again."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
