@@ -29,7 +29,7 @@ from .standin.controller import Intercept, StandIn
 
 __all__ = ["Intercept", "Refusal", "Sandbox"]
 
-_KUBELET_SYNC_SECONDS = 0.1
+_KUBELET_SYNC_SECONDS = 0.2
 _SPURCTLD_SECONDS = 30
 
 
