@@ -80,7 +80,7 @@ class Peers(threading.Thread):
 
     def run(self):
         first_seen, were_up = {}, set()
-        while not self.done.wait(0.05):
+        while not self.done.wait(0.2):  # no outage is missed, as only this loop can end one
             pods = self.pods()
             up = {name[0] for name, pod in pods.items() if pod["status"]["phase"] == "Running"}
             self.outages |= were_up - up
