@@ -46,7 +46,7 @@ def test_a_replacement_that_never_joins_costs_no_node_and_can_be_excluded(stack,
     preview = stack.preview()
     assert (preview.warnings["node-not-ready"], "(never registered)" in preview.text) == ("w2", True)
     shown = CliRunner().invoke(main, ["fleet"], env=site.environment, catch_exceptions=False)
-    assert ["idle, never registered", "1", "w2"] in [re.split("  +", row)[2:5] for row in shown.stdout.splitlines()]
+    assert ["never registered", "1", "w2"] in [re.split("  +", row)[2:5] for row in shown.stdout.splitlines()]
     assert "Warning: w2 is active in Spur" in shown.stderr
 
     inputs.update(nodes=f"{kept}w[2-3]", exclude="w2")
