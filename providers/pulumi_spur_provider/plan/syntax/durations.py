@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 _WEEK, _DAY, _HOUR, _MINUTE = 7 * 86400, 86400, 3600, 60
 _SECONDS_IN = {
@@ -24,6 +25,7 @@ _FORMS = {
 }
 
 
+@lru_cache(maxsize=256)  # a fleet file gives thousands of jobs the same few time limits
 def read(written: str) -> Fraction | None:
     """Return the seconds in a duration, or None if the text is none. Ask `two_meanings` first."""
     typed = " ".join(written.lower().split())
@@ -39,6 +41,7 @@ def read(written: str) -> Fraction | None:
     return sum((Fraction(number) * _SECONDS_IN[unit] for number, unit in with_units), Fraction())
 
 
+@lru_cache(maxsize=256)
 def two_meanings(written: str) -> tuple[str, str] | None:
     """Return why a duration could be read in more than one way, and what to write. None if it cannot be."""
     if found := re.fullmatch(r"([0-9]{1,9}):([0-9]{2})", written):
