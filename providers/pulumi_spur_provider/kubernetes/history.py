@@ -26,7 +26,7 @@ RIGHTS = "get and patch the ConfigMaps kube-system/pulumi-spur-history-*, as exa
 
 def recent_in(config_map: Json | None) -> Recent | None:
     """Return the recent entries in the owner record's ConfigMap, or None if no history was begun."""
-    text = ((config_map or {}).get("data") or {}).get(RECENT_KEY)
+    text = record.text_in(config_map, RECENT_KEY)
     return stored.load(Recent, text, f"{RECENT_KEY} in the ConfigMap kube-system/{record.NAME}") if text else None
 
 

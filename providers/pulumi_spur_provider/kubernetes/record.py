@@ -73,7 +73,7 @@ def _encoded(record: OwnerRecord) -> dict[str, str]:
 
 def decoded(config_map: Json | None) -> OwnerRecord:
     """Return the record that the ConfigMap's two keys make up together. With no ConfigMap, it is empty."""
-    return _decoded(_text(config_map, KEY), _text(config_map, DETAILS_KEY))
+    return _decoded(text_in(config_map, KEY), text_in(config_map, DETAILS_KEY))
 
 
 @lru_cache(maxsize=2)  # an update reads the same record many times
@@ -86,11 +86,11 @@ def _decoded(owners: str, details: str) -> OwnerRecord:
 
 def _node_names(config_map: Json | None) -> NodeNames | None:
     """Return the cluster's `node_names`, or None if they are not recorded."""
-    text = _text(config_map, NAMES_KEY)
+    text = text_in(config_map, NAMES_KEY)
     return stored.load(RecordedNames, text, _in_words(NAMES_KEY)).node_names if text else None
 
 
-def _text(config_map: Json | None, key: str) -> str:
+def text_in(config_map: Json | None, key: str) -> str:
     """Return the text under this key of the ConfigMap, or "" if there is none."""
     text: str = ((config_map or {}).get("data") or {}).get(key, "")
     return text

@@ -117,9 +117,7 @@ def node_selector(raw: Manifest) -> Affinity:
 def required_of_nodes(spec: Manifest) -> Affinity:
     """Return a pod spec's node selector and required node affinity, as one affinity."""
     selector = equal_to(spec.get("nodeSelector") or {})
-    if not (required := (spec.get("affinity") or {}).get("nodeAffinity", {}).get(REQUIRED)):
-        return (selector,) if selector else ()
-    terms = node_selector(required)
+    terms = node_selector((spec.get("affinity") or {}).get("nodeAffinity", {}).get(REQUIRED, {}))
     return tuple(selector + term for term in terms or [()] if selector + term)
 
 

@@ -230,13 +230,9 @@ class Fleet:
     @cached_property
     def troubled(self) -> frozenset[str]:
         """The nodes that are unfit, are busy, or have a name that no Node can have. Any other is fit for a pool."""
-        not_plain = (
-            name
-            for name, node in self.nodes.items()
-            if node.state != "idle" or node.reservation or node.allocated_cpus or name in self._jobs_by_node
+        return frozenset(
+            name for name, node in self.nodes.items() if node.unfit or self.busy(name) or not is_dns_name(name.lower())
         )
-        found = {name for name in not_plain if self.nodes[name].unfit or self.busy(name)}
-        return frozenset(found.union(name for name in self.nodes if not is_dns_name(name.lower())))
 
     @cached_property
     def gpu_types(self) -> frozenset[str]:
