@@ -1,10 +1,13 @@
-"""What earlier releases stored must open whole. Never edit a sample: add a directory for a new format.
+"""What each release stored must open whole. Never edit a sample: add a directory for a new format.
 
 Each directory has a program, the stack's state once that was applied, and a snapshot of the site with the owner record
 and the Nodes' annotations in it. gpu02 was down when it was excluded, and so is leaving.
 
 Release 0.2 (commit 7320c37) wrote `2-release-0.2` against the sandbox. There cpu09 was down when its pool was deleted,
 and so is abandoned, and `claims.json` has five claims of another program. Secrets and source positions are left out.
+
+Release 0.3 wrote `3-release-0.3` in the same way. There a GPU of gpu03 failed, and then one round of `reconcile`
+started the timers of `autoscale` and `repair`. `objects.json` also has a month of the history.
 """
 
 import base64
@@ -13,13 +16,15 @@ import pickle
 from collections import Counter
 from datetime import datetime, timezone
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from pulumi_spur_provider.engine import keys
-from pulumi_spur_provider.kubernetes import decode, record
+from pulumi_spur_provider.kubernetes import decode, history, record
 from pulumi_spur_provider.plan.model import stored
 from pulumi_spur_provider.plan.model.claims import ClusterClaim, PoolClaim, Receipt
+from pulumi_spur_provider.plan.syntax.hostlist import fold
 from pulumi_spur_provider.plan.workloads.pinning_spec import Pinning
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement
 from pulumi_spur_provider.run import snapshot
@@ -28,6 +33,7 @@ from support.record import FakeRecordApi
 each_format = pytest.mark.parametrize(
     "sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
 )
+BEFORE_REMOVALS = ("1", "2", "2-loans", "2-release-0.2")  # their stacks have no `Removal` resources
 RETIRED = (
     "declined",  # it held a node back until a later pool had been planned, which every wipe waits for
     "is_timed",  # each step has its cause
@@ -57,7 +63,7 @@ def test_the_state_and_the_snapshot_give_a_preview_that_changes_no_member(sample
     stack.environment["SPUR_SNAPSHOT"] = str(tmp_path / "snapshot.json")
     preview = json.loads(stack.preview("--json"))
     steps = [step for step in preview["steps"] if step["op"] != "same"]
-    expected = Counter({("create", "Removal"): 3})
+    expected = Counter({("create", "Removal"): 3} if sample.name in BEFORE_REMOVALS else {})
     if sample.name == "1":  # its entries in the owner record get their details
         expected.update(
             ("update", f"{kind}{part}") for kind in ("Cluster", "Pool", "Pool") for part in ("Claim", "Membership")
@@ -74,7 +80,7 @@ def test_the_state_and_the_snapshot_give_a_preview_that_changes_no_member(sample
 def test_nothing_is_lost_and_every_stored_provider_is_still_there(sample):
     resources = json.loads((sample / "state.json").read_text())["deployment"]["resources"]
     ours = {r["urn"]: (r["type"].rpartition(":")[2], r["outputs"]) for r in resources if "dynamic/spur:" in r["type"]}
-    assert len(ours) == 9
+    assert len(ours) == (9 if sample.name in BEFORE_REMOVALS else 12)
     for kind, outputs in ours.values():
         assert pickle.loads(base64.b64decode(outputs["__provider"])).delete
         plan = next((plan for prefix, plan in PLANS.items() if kind.startswith(prefix)), None)
@@ -115,3 +121,27 @@ def test_the_record_keeps_terms_limits_and_since_when():
     assert (owners.limits.batch_floor, owners.limits.quota_of("any").nodes) == ({"gpu": "50%"}, 8)
     assert owners.since[token, "gpu01"] < owners.since[token, "gpu03"]
     assert not owners.details.holders[owners.pools["cpu02"]].allows_takeover_by("any")
+
+
+def test_the_record_keeps_autoscale_repair_their_timers_and_the_history():
+    objects = json.loads((Path(__file__).parent / "3-release-0.3/objects.json").read_text())
+    by_path = {
+        f"{record.COLLECTION}/{each['metadata']['name']}": each for each in (objects["ConfigMap"], objects["month"])
+    }
+    found = history.read(SimpleNamespace(get=by_path.get))
+    assert [(each.action, fold(each.nodes), each.taker.pool) for each in found.entries] == [
+        ("lend", "svc[1,4]", None),
+        ("lend", "cpu02", "general"),
+        ("move", "svc4", "general"),
+        ("lend", "gpu[01-02]", "training"),
+        ("lend", "gpu03", "training"),
+    ]
+    assert found.complete_since == 0
+    owners = record.read(FakeRecordApi(objects["ConfigMap"]))
+    token = owners.pools["gpu01"]
+    spec = owners.spec_of(token)
+    assert (spec.autoscale.max, spec.autoscale.hold, spec.autoscale.spare) == (3, 4 * 3600, 0)
+    assert (spec.repair.after, spec.repair.max_unhealthy, spec.repair.replace_drained) == (3600, 2, True)
+    assert owners.timers_of(token) == {"spare 2": 1798780699, "unhealthy gpu03": 1798780699}
+    assert owners.details.holders[token].why_releasing == {"edit": {"excluded": {"gpu02"}}}
+    assert (owners.limits.batch_floor, owners.limits.quota_of("any").nodes) == ({"gpu": 1}, 8)

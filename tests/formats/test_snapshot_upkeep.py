@@ -69,7 +69,7 @@ def test_fleet_leaves_room_for_daemon_sets_as_a_round_does(tmp_path):
     assert adding == [{"gpu01": "demand"}, {}]
 
 
-@pytest.mark.parametrize("sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", sorted(Path(__file__).parent.glob("[12]*")), ids=lambda path: path.name)
 def test_an_earlier_snapshot_has_no_fault_but_a_machine_that_was_down_and_no_pod_that_waits(sample):
     old = observed(snapshot.read(str(sample / "snapshot.json")), None, must_reach=True)
     workers = old.fleet.cluster.workers
@@ -77,6 +77,15 @@ def test_an_earlier_snapshot_has_no_fault_but_a_machine_that_was_down_and_no_pod
     assert not any(old.record.timers_of(token) for token in old.record.holders)
     assert not unschedulable(old.workloads(Removal()))
     assert [entry.upkeep for entry in holdings.list_holdings(old).entries] == [None] * len(old.record.holders)
+
+
+def test_a_snapshot_of_release_0_3_has_its_faults_and_its_timers():
+    saved = observed(snapshot.read(str(Path(__file__).parent / "3-release-0.3/snapshot.json")), None, must_reach=True)
+    assert health.unhealthy(saved.fleet.cluster.workers, saved) == {
+        "gpu02": health.UNREACHABLE,
+        "gpu03": health.FAILED_GPU,
+    }
+    assert saved.record.timers_of(saved.record.pools["gpu03"]).keys() == {"spare 2", "unhealthy gpu03"}
 
 
 def test_a_pending_pod_and_a_node_with_fewer_gpus_in_an_earlier_snapshot_call_for_nothing():
