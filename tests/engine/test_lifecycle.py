@@ -146,9 +146,17 @@ def test_an_up_that_another_admin_overwrites_is_noticed_and_left_alone(running, 
     assert site.operator.members() == {"svc1", "gpu09"}
 
 
-def test_a_timeout_names_the_nodes_and_nothing_secret_is_in_plain_text(running, engine):
+def test_a_timeout_names_the_nodes_and_nothing_secret_is_in_plain_text(running, engine, eventually):
     site = running(auth="required")
     site.nodes["gpu02"].failing = True
+
+    def answer_once_both_have_started(method, request, proceed):
+        answer = proceed()
+        if method == "ClusterAddNodes" and request.nodes:  # so the pool's first look finds what the message names
+            eventually(lambda: site.nodes["gpu02"].agent.state == "failed" and kube.is_ready(site, "gpu01"))
+        return answer
+
+    site.intercept = answer_once_both_have_started
     stack = engine(site)
     token = stack.environment.pop("SPUR_AUTH_TOKEN")
     stack.environment["HOME"] = str(stack.directory)
@@ -157,12 +165,13 @@ def test_a_timeout_names_the_nodes_and_nothing_secret_is_in_plain_text(running, 
     stack.program(
         CLUSTER,
         "import os",
-        'spur.NodePool("p", cluster=cluster, nodes="gpu[01-02]", timeout=3, kubeconfig=os.environ["ADMIN"])',
+        'spur.NodePool("p", cluster=cluster, nodes="gpu[01-02]", timeout=1, kubeconfig=os.environ["ADMIN"])',
         'pulumi.export("kubeconfig", cluster.kubeconfig)',
     )
     output = stack.fails("up", "--diff")
-    assert 'pool "p": not Ready after 3 s: gpu02 (failed)' in output
-    site.nodes["gpu02"].failing = False
+    assert 'pool "p": not Ready after 1 s: gpu02 (failed)' in output
+    site.intercept, site.nodes["gpu02"].failing = None, False
+    eventually(lambda: kube.is_ready(site, "gpu02"))
     output += stack.up("--diff") + stack.run("refresh", "--yes", "--skip-preview", "--run-program").output
     assert "client-key-data" in stack.outputs()["kubeconfig"]
     for text in (output, json.dumps(stack.exported())):

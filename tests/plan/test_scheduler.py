@@ -214,7 +214,7 @@ def test_what_cannot_be_checked_is_known_to_be_so(spec):
     assert (len(pod(**spec).unchecked), pod().unchecked) == (1, ())
 
 
-def test_the_real_scheduler_agrees_where_no_tie_decides():
+def test_the_real_scheduler_agrees_where_no_tie_decides(monkeypatch, eventually):
     """Three nodes of 8 CPUs, and the one in zone c goes. `make bench` has harder cases."""
     fits = {(6, 1000, "none"): True, (3, 6000, "none"): False, (3, 100, "apart"): False, (2, 100, "apart"): True}
     fits |= {(3, 100, "port"): False, (2, 100, "port"): True}
@@ -227,7 +227,16 @@ def test_the_real_scheduler_agrees_where_no_tie_decides():
         )
         for number, (replicas, millicores, rule) in enumerate(fits)
     ]
+    create = scale_ins._create
+
+    def create_and_wait_until_bound(api, case):
+        create(api, case)
+        pods = f"/api/v1/namespaces/{case.name}/pods"
+        eventually(lambda: sum("nodeName" in each["spec"] for each in api.list(pods)) == case.apps[0].replicas)
+
+    monkeypatch.setattr(scale_ins, "_create", create_and_wait_until_bound)
     with LocalKubernetes(light_load=True) as kubernetes:
-        outcomes = scale_ins.play(kubernetes.api, cases, quiet=2)
+        # `play` waits until the scheduler has judged each pod. After these drains, its first answer is its last.
+        outcomes = scale_ins.play(kubernetes.api, cases, quiet=0.2)
     assert [each.said_to_fit for each in outcomes] == [each.fitted for each in outcomes] == list(fits.values())
     assert [each.is_proved for each in outcomes] == list(fits.values())

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from pulumi_spur._cli import main
+from pulumi_spur_provider.spur import connection
 from support import kube
 from support.engine import wiped
 from support.stack import ApplyFailed, PlanRefused, Stack
@@ -137,23 +138,28 @@ def test_a_member_whose_kubelet_is_gone_is_named_and_leaves_with_its_pods(stack)
 def test_the_timeout_holds_against_a_controller_that_hangs(stack, monkeypatch, hangs_from):
     monkeypatch.setattr("pulumi_spur_provider.spur.controller._allowed.__defaults__", (0.5,))
     site, released, hanging = stack.sandbox, threading.Event(), []
+    seconds_until, timeouts = connection._seconds_until, []
+
+    def note_timeout(deadline):
+        timeouts.append(seconds := seconds_until(deadline))
+        return seconds
 
     def hang(method, request, proceed):
         if hanging or (method == hangs_from and (method == "ClusterAddNodes" or "w2" in site.operator.members())):
-            hanging.append(method)
+            hanging.append(timeouts[-1])  # how long gRPC was told to wait for this call
             released.wait()
         return proceed()
 
+    monkeypatch.setattr(connection, "_seconds_until", note_timeout)
     site.intercept = hang
     stack.cluster["timeout"] = 2
     stack.pools["p"] = {"nodes": "w2", "timeout": 2}
-    began = time.monotonic()
     try:
         with pytest.raises((PlanRefused, ApplyFailed), match=f"Spur's controller at {site.address}") as failure:
             stack.up()
     finally:
         released.set()
-    assert time.monotonic() - began < 15
+    assert sum(hanging) < 15
     assert "k0s" not in str(failure.value)
     assert wiped(site) == set()
 
