@@ -76,6 +76,13 @@ def test_a_broken_kubeconfig_is_refused_without_being_quoted(text):
     assert "SECRET" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("text", ["", " \n", "# a comment\n", "---\n", "{}"])
+def test_an_empty_kubeconfig_file_is_called_empty(text, tmp_path):
+    (path := tmp_path / "config").write_text(text)
+    with pytest.raises(SpurError, match="is empty"):
+        Kubeconfig(str(path))
+
+
 def test_of_threads_that_connect_at_once_only_one_imports_the_client(api_server):
     script = """
 import sys, threading, time

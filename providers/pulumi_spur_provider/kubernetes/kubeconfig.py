@@ -53,6 +53,9 @@ class Kubeconfig:
         self._given = text.lstrip("\ufeff")
         self._has_relative_command = False
         document = files.parse_yaml(self._given, "the kubeconfig", first_of_several=True)  # as kubectl does
+        if not document:
+            what = "the kubeconfig" if is_text else f"the kubeconfig {given}"
+            raise SpurError(f"{what} is empty. Give one that has a cluster, a context and a user.")
         try:
             self._context = _current_context(document | {"current-context": context} if context else document)
             self._cluster = self._entry(document, "cluster")

@@ -93,9 +93,10 @@ def _check_seen(queue: Queue | None, report: Report) -> None:
     """Say so if the queue could not be read, or may show only this caller's jobs."""
     if queue is None:
         summary = "waiting jobs were not checked, as the queue could not be read."
-        fix = "If this is planned from a snapshot, take a new one."
+        fix = "If this is planned from a snapshot, take a new one. Otherwise nothing is needed."
     elif queue.may_be_partial:
-        summary, fix = "other users' waiting jobs may not have been checked: Spur showed this token none of theirs.", ""
+        summary = "other users' waiting jobs may not have been checked: Spur showed this token none of theirs."
+        fix = "Nothing is needed. This is normal if they have no jobs, or if Spur shows each user only their own."
     else:
         return
     report.notes.append(Diagnostic("note", "queue-unchecked", summary, fix, subject=_SUBJECT))
