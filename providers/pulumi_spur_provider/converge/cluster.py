@@ -14,7 +14,7 @@ from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts
 from ..spur.abilities import AskedAbilities
 from . import joining, members, teardown, write_offs
-from .task import Task
+from .task import Task, refuse_if_superseded
 
 _NEW_API_SECONDS = 120  # for a given kubeconfig, which after a rebuild may name a machine that serves no API
 _NO_API = (
@@ -181,7 +181,7 @@ def _record_with_cluster(task: Task[ClusterClaim], observed: Observation, *, sta
     """
     claim, record, token, enrolled = task.claim, observed.record, observed.token, observed.fleet.enrolled
     holder = members.record_entry(claim, observed)
-    members.refuse_if_superseded(observed)
+    refuse_if_superseded(observed)
     if not started and (why := identity.mismatch_with_claim(claim, observed)):
         raise SpurError(why)
     if record.cluster != token:

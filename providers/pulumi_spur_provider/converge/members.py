@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from ..errors import NotReadyError, SpurError
+from ..errors import NotReadyError
 from ..plan.model.claims import Claim, ClusterClaim, Receipt
 from ..plan.model.fleet import Fleet
 from ..plan.model.observation import Observation
@@ -11,8 +11,7 @@ from ..plan.model.owners import Holder, OwnerRecord
 from ..plan.nodes import due_back, node_objects, removal
 from ..plan.ownership import limits, record_size
 from ..plan.rules import cordons
-from ..plan.rules.authority import SUPERSEDED
-from ..plan.syntax.diagnostics import coded, hosts_are, some
+from ..plan.syntax.diagnostics import hosts_are, some
 from . import closing, joining, keeping_from_batch, old_cordons, write_offs
 from .task import Task
 
@@ -54,12 +53,6 @@ def describe_conflicts(conflicts: Mapping[str, Holder]) -> str:
     """Return a sentence that names these nodes, and the other holders that have them by now."""
     rivals = some(sorted({str(rival) for rival in conflicts.values()}))
     return f"{hosts_are(conflicts)} now in {rivals}."
-
-
-def refuse_if_superseded(observed: Observation) -> None:
-    """Stop if a later update of this stack has run. Recording our claim would end that one instead."""
-    if observed.is_overtaken:
-        raise SpurError(coded(SUPERSEDED, "superseded"))
 
 
 def enrol_and_tidy(

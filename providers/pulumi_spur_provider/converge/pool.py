@@ -12,7 +12,7 @@ from ..plan.nodes import node_objects
 from ..plan.ownership import identity
 from ..plan.syntax.diagnostics import hosts, hosts_are
 from . import giving_notice, joining, members
-from .task import Task
+from .task import Task, refuse_if_superseded
 
 _PLAN_AGAIN = "Nothing was changed. Run the update again, for a new plan."
 
@@ -106,7 +106,7 @@ def _label_nodes(task: Task[PoolClaim], fleet: Fleet, busy: set[str]) -> None:
 def _record_with_pool(task: Task[PoolClaim], observed: Observation) -> OwnerRecord:
     """Return the owner record with the pool's entry. Raise if a node is not ours to record, or a limit is broken."""
     claim = task.claim
-    members.refuse_if_superseded(observed)
+    refuse_if_superseded(observed)
     entry = members.record_entry(claim, observed)
     if conflicts := observed.record.conflicts(observed.token, entry, claim.takes, claim.anchor):
         raise _PlanOutdated(members.describe_conflicts(conflicts), conflicts)

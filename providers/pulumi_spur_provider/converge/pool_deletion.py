@@ -11,7 +11,7 @@ from ..plan.ownership import identity, intent
 from ..plan.rules import preview
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
 from . import giving_notice, inspection, members, old_cordons, releasing
-from .task import Task
+from .task import Task, refuse_if_superseded
 
 
 def check_ahead(task: Task[PoolClaim], receipt: Receipt) -> None:
@@ -129,7 +129,7 @@ def _wanted_by_nobody(task: Task[PoolClaim], names: frozenset[str], observed: Ob
 
 def _record_with_emptied_pool(emptied: PoolClaim, observed: Observation) -> OwnerRecord:
     """Return the owner record with all the pool's nodes listed as dropped. Raise if a later update has run."""
-    members.refuse_if_superseded(observed)
+    refuse_if_superseded(observed)
     record = members.record_with_claim(emptied, observed)
     why = {"edit": {"pool deleted": record.holders[observed.token].nodes}}
     details = record.details.holders[observed.token].model_copy(update={"why_releasing": why})
@@ -141,7 +141,7 @@ def _without_pool(observed: Observation, left: dict[str, dict[str, object]]) -> 
 
     This update's id goes on the stack's other entries, so that an earlier update that still runs sees it and stops.
     """
-    members.refuse_if_superseded(observed)
+    refuse_if_superseded(observed)
     record = observed.record.marked_by(observed.update, filter(observed.is_of_this_stack, observed.record.holders))
     still_ours = {name: policy for name, policy in left.items() if record.owners.get(name) == observed.token}
     return record.without_holder(observed.token).with_details(abandoned=record.details.abandoned | still_ours)

@@ -18,8 +18,9 @@ from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import naming
 from ..plan.nodes.node_objects import Edit
 from ..plan.rules import grace
+from ..plan.rules.authority import SUPERSEDED
 from ..plan.rules.case import Grace
-from ..plan.syntax.diagnostics import Report, as_lines
+from ..plan.syntax.diagnostics import Report, as_lines, coded
 from ..retry import retry
 from ..run.session import Session
 from ..run.sources import workloads
@@ -33,6 +34,12 @@ C = TypeVar("C", bound=Claim, covariant=True)
 def is_outage(error: SpurError) -> bool:
     """Return whether a server is dead or starting, as opposed to one that refuses us."""
     return isinstance(error, KubernetesError | ControllerError) and error.is_outage
+
+
+def refuse_if_superseded(observed: Observation) -> None:
+    """Stop if a later update of this stack has run. Going on could undo its work, or end it instead."""
+    if observed.is_overtaken:
+        raise SpurError(coded(SUPERSEDED, "superseded"))
 
 
 class Task(Generic[C]):

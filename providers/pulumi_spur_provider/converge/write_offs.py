@@ -11,9 +11,8 @@ from ..plan.model.observation import Observation
 from ..plan.model.owners import OwnerRecord
 from ..plan.nodes import write_offs
 from ..plan.nodes.node_objects import Edit
-from ..plan.rules.authority import SUPERSEDED
 from ..plan.syntax.diagnostics import coded, hosts
-from .task import Task
+from .task import Task, refuse_if_superseded
 
 
 def apply(task: Task[Claim], observed: Observation) -> None:
@@ -73,8 +72,7 @@ def _with_volumes_in_view(names: Collection[str], task: Task[Claim], observed: O
 def _require_dead_and_ours(names: Collection[str], task: Task[Claim], observed: Observation) -> None:
     """Raise unless this run may still act, and each of these machines is the claim's and is known to be dead."""
     task.stop_if_cancelled()
-    if observed.is_overtaken:
-        raise SpurError(coded(SUPERSEDED, "superseded"))
+    refuse_if_superseded(observed)
     for name in sorted(names):
         if observed.record.owners.get(name) != task.token:
             raise SpurError(f"cannot write off {name}: it is no longer ours. Run the update again, for a new plan.")

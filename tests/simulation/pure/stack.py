@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 from pulumi_spur_provider.converge import members
+from pulumi_spur_provider.converge.task import refuse_if_superseded
 from pulumi_spur_provider.errors import SpurError
 from pulumi_spur_provider.plan.model.claims import Claim, ClusterClaim, PoolClaim
 from pulumi_spur_provider.plan.model.objects import NodeObject
@@ -256,13 +257,13 @@ class Stack:
             raise RefusedError(asked.cause)
         releasing = {name: everyone[name].but(dropped_in=1) for name in ours}
         emptied = claim.model_copy(update={"members": {}, "releasing": releasing})
-        members.refuse_if_superseded(site)
+        refuse_if_superseded(site)
         world.record = members.record_with_claim(emptied, site)
         self.referee.deletion_begins(token)
         deferred = self._release(token, emptied, dict.fromkeys(ours, asked))
         record, policy = self._readable_site(token).record, claim.spec.removal.model_dump(mode="json")
         left = {name: policy for name in deferred if record.owners.get(name) == token}
-        members.refuse_if_superseded(site.with_record(record))
+        refuse_if_superseded(site.with_record(record))
         world.record = record.without_holder(token).with_details(abandoned=record.details.abandoned | left)
         self._forget(token)
         self.applied.pop(token, None)
