@@ -3,7 +3,7 @@
 import pytest
 
 from pulumi_spur_provider.plan.ownership.record_size import MOST_BYTES
-from support.lending import LendingSite, PureStack
+from support.edits import LendingSite, PureStack
 from support.stack import refused
 
 POOL = {"partition": "gpu", "size": 3, "until": "2027-03-01T18:00Z"}

@@ -4,7 +4,7 @@ import pytest
 
 from pulumi_spur_provider.kubernetes import decode
 from pulumi_spur_provider.plan.membership import steps
-from support.lending import LendingSite
+from support.edits import LendingSite
 from support.stack import refused
 
 LOCAL = {"local": {"path": "/data"}}

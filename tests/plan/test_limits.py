@@ -4,7 +4,7 @@ import pytest
 
 from pulumi_spur.hostlist import fold
 from support import plans
-from support.lending import LendingSite, PureStack
+from support.edits import LendingSite, PureStack
 from support.stack import refused
 
 FLOOR = {"batch_floor": {"gpu": 3}}

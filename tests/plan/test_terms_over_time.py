@@ -7,7 +7,7 @@ import pytest
 from pulumi_spur.hostlist import fold
 from pulumi_spur_provider.plan.model.constraints import equal_to
 from pulumi_spur_provider.plan.model.pods import Budget, Pod
-from support.lending import LendingSite
+from support.edits import LendingSite
 from support.stack import refused
 
 GPUS = {"partition": "gpu"}

@@ -3,7 +3,7 @@
 import pytest
 
 from pulumi_spur.hostlist import fold
-from support.lending import LendingSite
+from support.edits import LendingSite
 from support.stack import refused
 
 EARLY, MORNING, EVENING = "2027-03-01T07:00Z", "2027-03-01T09:00Z", "2027-03-01T19:00Z"

@@ -2,7 +2,7 @@
 
 from ..errors import SpurError
 from ..plan.membership import deletions
-from ..plan.model.changes import CLUSTER, OF_TERMS
+from ..plan.model.changes import CLUSTER, OF_TERMS, Reason
 from ..plan.model.claims import Member, PoolClaim, Receipt
 from ..plan.model.observation import Observation, Owner
 from ..plan.model.owners import OwnerRecord
@@ -12,6 +12,8 @@ from ..plan.rules import preview
 from ..plan.syntax.diagnostics import Report, hosts, hosts_are, some
 from . import giving_notice, inspection, members, old_cordons, releasing
 from .task import Task, refuse_if_superseded
+
+_POOL_DELETED: Reason = "pool deleted"
 
 
 def check_ahead(task: Task[PoolClaim], receipt: Receipt) -> None:
@@ -102,7 +104,7 @@ def _give_back_all(task: Task[PoolClaim], ours: frozenset[str], asked: intent.As
 def _as_deleted(member: Member, revision: int) -> Member:
     """Return a node as dropped by its pool's deletion. No term takes it any more, so it has no grace."""
     if member.dropped_for in OF_TERMS:  # it still only waits if it is blocked
-        member = member.but(dropped_for="pool deleted", cause="automatic")
+        member = member.but(dropped_for=_POOL_DELETED, cause="automatic")
     return member.but(dropped_in=revision, taker=None)
 
 
@@ -131,7 +133,7 @@ def _record_with_emptied_pool(emptied: PoolClaim, observed: Observation) -> Owne
     """Return the owner record with all the pool's nodes listed as dropped. Raise if a later update has run."""
     refuse_if_superseded(observed)
     record = members.record_with_claim(emptied, observed)
-    why = {"edit": {"pool deleted": record.holders[observed.token].nodes}}
+    why = {"edit": {_POOL_DELETED: record.holders[observed.token].nodes}}
     details = record.details.holders[observed.token].model_copy(update={"why_releasing": why})
     return record.with_details(holders=record.details.holders | {observed.token: details})
 
