@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from typing import TYPE_CHECKING
 
 if hasattr(sys.modules["__main__"], "DynamicResourceProviderServicer"):  # Pulumi's process, and not a user's test
     gc.set_threshold(100_000)  # imports and a fleet make many objects and no garbage: collecting only slows a preview
@@ -11,7 +12,11 @@ if hasattr(sys.modules["__main__"], "DynamicResourceProviderServicer"):  # Pulum
     # Looking for pydantic's plugins reads every installed package, and a plugin would be shown our kubeconfigs.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
-from .resources import claims, kubeconfig, membership, removal, workloads
+from .resources import claims, kubeconfig, membership, removal
+
+if TYPE_CHECKING:
+    from .resources.pinning import PinningProvider
+    from .resources.placement import PlacementProvider
 
 
 def cluster_claim() -> claims.ClusterClaimProvider:
@@ -49,11 +54,15 @@ def claim_removal() -> removal.RemovalProvider:
     return removal.RemovalProvider()
 
 
-def zone_pinning() -> workloads.PinningProvider:
+def zone_pinning() -> "PinningProvider":
     """Return the provider of a pinning's plan."""
-    return workloads.PinningProvider()
+    from .resources.pinning import PinningProvider  # late, as many stacks have none
+
+    return PinningProvider()
 
 
-def placement() -> workloads.PlacementProvider:
+def placement() -> "PlacementProvider":
     """Return the provider of a placement's plan."""
-    return workloads.PlacementProvider()
+    from .resources.placement import PlacementProvider  # late, as many stacks have none
+
+    return PlacementProvider()

@@ -12,7 +12,8 @@ from pulumi_spur_provider.plan.syntax import hostlist
 from pulumi_spur_provider.plan.workloads import folding
 from pulumi_spur_provider.plan.workloads.packing import Item, greedy, pack
 from pulumi_spur_provider.plan.workloads.placement_spec import Placement, PlacementSpec
-from pulumi_spur_provider.resources.workloads import PinningProvider, PlacementProvider
+from pulumi_spur_provider.resources.pinning import PinningProvider
+from pulumi_spur_provider.resources.placement import PlacementProvider
 from pulumi_spur_provider.run.session import Session
 from support.stack import Lines
 

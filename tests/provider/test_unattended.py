@@ -18,7 +18,7 @@ from pulumi_spur_provider.resources import unattended
 from pulumi_spur_provider.resources.base import Refused
 from pulumi_spur_provider.resources.claims import ClusterClaimProvider, PoolClaimProvider
 from pulumi_spur_provider.resources.kubeconfig import KubeconfigProvider
-from pulumi_spur_provider.resources.workloads import PlacementProvider
+from pulumi_spur_provider.resources.placement import PlacementProvider
 from pulumi_spur_provider.run.session import Session
 from support import kube
 from support.engine import wiped

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from ..converge.task import Task
+from .. import converge
 from ..engine import keys
 from ..plan.model import stored
 from ..plan.model.claims import Claim
@@ -17,7 +17,9 @@ C = TypeVar("C", bound=Claim)
 
 
 @contextmanager
-def applying(session: Session, kind: type[C], props: Props, *, deleting: bool = False) -> Iterator[Task[C]]:
+def applying(
+    session: Session, kind: type[C], props: Props, *, deleting: bool = False
+) -> Iterator["converge.task.Task[C]"]:
     """Give a task for the claim that is stored in a resource's properties."""
     with speaking_for("pulumi-spur"):
         claim = stored.load(kind, props[keys.PLAN], "this resource's state")
@@ -31,10 +33,12 @@ def applying(session: Session, kind: type[C], props: Props, *, deleting: bool = 
 
 
 @contextmanager
-def working_on(session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = "") -> Iterator[Task[C]]:
+def working_on(
+    session: Session, claim: C, token: str, kubeconfig: str | None, urn: str = ""
+) -> Iterator["converge.task.Task[C]"]:
     """Give a task for this claim. Its calls to Spur keep to its timeout, and its errors name the claim."""
     with speaking_for(claim.subject):
-        task = Task(session, claim, token, kubeconfig, urn)
+        task = converge.task.Task(session, claim, token, kubeconfig, urn)
         try:
             with within(task.time_left):
                 task.stop_if_cancelled()

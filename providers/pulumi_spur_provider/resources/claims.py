@@ -11,7 +11,7 @@ import pulumi
 from pulumi import dynamic
 from pulumi.output import Unknown
 
-from ..converge import pool_deletion, teardown
+from .. import converge
 from ..engine import keys
 from ..errors import SpurError
 from ..plan.choice.availability import Neighbours
@@ -335,7 +335,7 @@ class ClusterClaimProvider(_ClusterProvider):
     def delete(self, _id: str, props: Props) -> None:
         """Take down what is left of the cluster, as when its membership was never created."""
         with applying(self.session, ClusterClaim, props, deleting=True) as task:
-            teardown.delete(task, None)
+            converge.teardown.delete(task, None)
 
 
 class PoolClaimProvider(ClaimProvider[PoolClaim]):
@@ -367,7 +367,7 @@ class PoolClaimProvider(ClaimProvider[PoolClaim]):
     def delete(self, _id: str, props: Props) -> None:
         """Give back the nodes that the pool still has."""
         with applying(self.session, PoolClaim, props, deleting=True) as task:
-            pool_deletion.delete(task)
+            converge.pool_deletion.delete(task)
 
 
 def cluster_in(news: Props) -> ClusterClaim:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from pulumi import dynamic
 
-from ..converge import teardown
+from .. import converge
 from ..engine import keys
 from ..errors import KubernetesError, SpurError
 from ..kubernetes.api import UNAUTHORIZED, Api
@@ -96,7 +96,7 @@ class KubeconfigProvider(Provider):
             spec=ClusterSpec(), resource=props.get(keys.OWNER, ""), stack="", kubernetes=bool(kubeconfig)
         )
         with working_on(self.session, claim, props["cluster"], kubeconfig if props.get(_GIVEN) else None) as task:
-            teardown.check_ahead(task, is_owned=keys.OWNER in props)
+            converge.teardown.check_ahead(task, is_owned=keys.OWNER in props)
 
     def _with_kubeconfig(self, props: Props) -> Props:
         """Return the properties with a kubeconfig from the controller, unless the program gave one."""

@@ -5,8 +5,7 @@ from typing import Generic, TypeVar
 
 from pulumi import dynamic
 
-from ..converge import cluster, pool, pool_deletion, teardown
-from ..converge.task import Task
+from .. import converge
 from ..engine import keys
 from ..errors import SpurError
 from ..plan.membership import control_plane
@@ -29,7 +28,7 @@ class MembershipProvider(Provider, Generic[C]):
 
     claim_type: type[C]
 
-    def apply(self, task: Task[C], receipt: Receipt | None) -> Receipt:
+    def apply(self, task: "converge.task.Task[C]", receipt: Receipt | None) -> Receipt:
         """Carry out the task's claim, all but its wipes, and return the new receipt."""
         raise NotImplementedError
 
@@ -158,14 +157,14 @@ class ClusterMembershipProvider(MembershipProvider[ClusterClaim]):
 
     claim_type = ClusterClaim
 
-    def apply(self, task: Task[ClusterClaim], receipt: Receipt | None) -> Receipt:
+    def apply(self, task: "converge.task.Task[ClusterClaim]", receipt: Receipt | None) -> Receipt:
         """Start or adopt the cluster if need be, and enrol its nodes."""
-        return cluster.apply(task, receipt)
+        return converge.cluster.apply(task, receipt)
 
     def delete(self, _id: str, props: Props) -> None:
         """Take the cluster down."""
         with applying(self.session, ClusterClaim, props, deleting=True) as task:
-            teardown.delete(task, _receipt(props))
+            converge.teardown.delete(task, _receipt(props))
 
 
 class PoolMembershipProvider(MembershipProvider[PoolClaim]):
@@ -173,11 +172,11 @@ class PoolMembershipProvider(MembershipProvider[PoolClaim]):
 
     claim_type = PoolClaim
 
-    def apply(self, task: Task[PoolClaim], receipt: Receipt | None) -> Receipt:
+    def apply(self, task: "converge.task.Task[PoolClaim]", receipt: Receipt | None) -> Receipt:
         """Enrol and label the pool's nodes."""
-        return pool.apply(task, receipt)
+        return converge.pool.apply(task, receipt)
 
     def delete(self, _id: str, props: Props) -> None:
         """Stop a deletion of the pool that cannot succeed. It is the claim that gives the nodes back."""
         with applying(self.session, PoolClaim, props, deleting=True) as task:
-            pool_deletion.check_ahead(task, _receipt(props))
+            converge.pool_deletion.check_ahead(task, _receipt(props))

@@ -9,7 +9,7 @@ import json
 import pulumi
 from pulumi import dynamic
 
-from ..converge import giving_back
+from .. import converge
 from ..engine import keys
 from ..errors import SpurError
 from ..plan.model.claims import Claim
@@ -91,7 +91,7 @@ class RemovalProvider(Provider):
         claim = planned.claim
         if names := planned.take_on(_due(claim) | _dropped_since(props, claim, claim.effects.wipe)):
             with working_on(self.session, claim, props[keys.TOKEN], planned.kubeconfig, planned.urn) as task:
-                giving_back.give_back(task, names)
+                converge.giving_back.give_back(task, names)
 
     def _planned(self, props: Props) -> Planned | None:
         """Return this run's plan of the removal's claim, if one was made."""

@@ -1,8 +1,7 @@
-"""ZonePinning and Placement: resources that are all plan. Applying one only stores it."""
+"""What pinnings and placements have in common. They are all plan: applying one only stores it."""
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pulumi
@@ -16,27 +15,20 @@ from ..plan.membership import pool
 from ..plan.model import stored
 from ..plan.model.claims import ClusterClaim
 from ..plan.model.fleet import Fleet
-from ..plan.scheduling import hosting
 from ..plan.specs import inputs
 from ..plan.syntax.diagnostics import Report, quote
-from ..plan.workloads import folding, short_pools
-from ..plan.workloads.pinning import plan_pinning
-from ..plan.workloads.pinning_moves import may_have_moves
-from ..plan.workloads.pinning_spec import Pinning, PinningSpec
-from ..plan.workloads.pinning_surroundings import Surroundings
-from ..plan.workloads.placement import plan_placement, with_planned_pods
-from ..plan.workloads.placement_spec import Placement, PlacementSpec, Target
-from ..run.sources import Live, Source
+from ..plan.workloads import folding
+from ..run.sources import Source
 from . import unattended
 from .base import Props, Provider, Request, copied, differ, last_plan, shown_inputs, speaking_for
-from .claims import cluster_in, pools_in
+from .claims import cluster_in
 from .observing import observe
 
-_NOT_RUNNING = "the cluster is not running yet"
+NOT_RUNNING = "the cluster is not running yet"
 
 
 class PlanProvider(Provider):
-    """What pinnings and placements have in common."""
+    """The base of the providers of pinnings and placements."""
 
     spec_type: type[inputs.Spec]
     plan_type: type[stored.Document]
@@ -149,7 +141,7 @@ class PlanProvider(Provider):
         return dynamic.ReadResult(id_, props)
 
 
-class _PlannedCluster(NamedTuple):
+class PlannedCluster(NamedTuple):
     """A cluster as it will be after this update."""
 
     claim: ClusterClaim
@@ -158,128 +150,17 @@ class _PlannedCluster(NamedTuple):
     why_unseen: str  # why there is no view
 
 
-def _planned_cluster(source: Source, news: Props) -> _PlannedCluster:
+def planned_cluster(source: Source, news: Props) -> PlannedCluster:
     """Return the cluster whose claim was sent along, as it will be after this update."""
     cluster, kubeconfig = cluster_in(news), news.get(keys.KUBECONFIG)
     observed = observe(source, "", kubeconfig, uses_kubernetes=kubeconfig is not None or cluster.kubernetes)
     planned = pool.as_planned(cluster, observed)
     if planned.seen is not None:
-        return _PlannedCluster(cluster, planned.fleet, source.kubernetes(kubeconfig), "")
+        return PlannedCluster(cluster, planned.fleet, source.kubernetes(kubeconfig), "")
     if planned is not observed:
-        return _PlannedCluster(cluster, planned.fleet, None, _NOT_RUNNING)
-    return _PlannedCluster(cluster, planned.fleet, None, observed.unreachable or _why_no_kubeconfig(kubeconfig))
+        return PlannedCluster(cluster, planned.fleet, None, NOT_RUNNING)
+    return PlannedCluster(cluster, planned.fleet, None, observed.unreachable or why_no_kubeconfig(kubeconfig))
 
 
-def _why_no_kubeconfig(kubeconfig: object) -> str:
+def why_no_kubeconfig(kubeconfig: object) -> str:
     return "the kubeconfig is not known yet" if isinstance(kubeconfig, Unknown) else "there is no kubeconfig"
-
-
-class PinningProvider(PlanProvider):
-    """The plan of a `ZonePinning`."""
-
-    spec_type, plan_type, noun, visible = PinningSpec, Pinning, "pinning", ("pods",)
-    folds = {"pods": folding.pods_by_zone, "overrides": folding.by_prefix}
-
-    def changed_pools(self, before: Pinning, news: Props, request: Request) -> list[str]:
-        """Return `pool` if the pinning is for another pool than in the stored plan."""
-        return ["pool"] if before.pool != _pinned_pool(news, request) else []
-
-    def plan(self, spec: PinningSpec, olds: Props, news: Props, request: Request, report: Report) -> Pinning:
-        """Plan the pinning, on the nodes of its pool, of its cluster, or of whatever its kubeconfig opens."""
-        before, pools = last_plan(Pinning, olds), pools_in(news)
-        plan = Pinning(spec=spec, pool=_pinned_pool(news, request))
-        if plan.pool and not short_pools.check_not_autoscaled(pools[:1], report):
-            return plan
-        source = self.session.source(preview=request.preview)
-        if keys.CLUSTER in news:
-            view, around = _nodes_of_our_cluster(source, news, in_pool=bool(plan.pool))
-        else:
-            view, around = _nodes_of_any_cluster(source, news.get(keys.KUBECONFIG))
-        if view:
-            around = _with_volumes_and_pods(around, view, plan, before)
-        is_unedited = before is not None and before.spec == spec
-        around = replace(
-            around,
-            stores=news.get(keys.STORES, ()),
-            from_snapshot=not isinstance(source, Live),
-            previewing=request.preview,
-            short_pools=short_pools.among(pools[:1] if plan.pool else pools, accepted=is_unedited),
-        )
-        plan_pinning(plan, before, around, report)
-        return plan
-
-
-def _pinned_pool(news: Props, request: Request) -> str | None:
-    """Return the name of the pool that a pinning is for, if it is for one."""
-    pools = pools_in(news)
-    return pools[0].spec.name if request.in_pool and pools else None
-
-
-def _nodes_of_our_cluster(source: Source, news: Props, *, in_pool: bool) -> tuple[KubernetesView | None, Surroundings]:
-    """Return the view of Kubernetes if there is one, and the nodes that the pool or the whole cluster will have."""
-    cluster, pools = _planned_cluster(source, news), pools_in(news)
-    live = cluster.view.nodes if cluster.view else {}
-    if in_pool:
-        hosts = hosting.of_pool(pools[0], cluster.fleet, live)
-    else:
-        hosts = hosting.of_cluster(cluster.claim, pools, cluster.fleet, live)
-    return cluster.view, Surroundings(hosts, unseen=cluster.why_unseen)
-
-
-def _nodes_of_any_cluster(source: Source, kubeconfig: object) -> tuple[KubernetesView | None, Surroundings]:
-    """Return the view of whatever cluster the kubeconfig opens, and the nodes that it has now."""
-    if not isinstance(kubeconfig, str):
-        return None, Surroundings(None, unseen=_why_no_kubeconfig(kubeconfig))
-    source.kubeconfig_text(kubeconfig)  # a broken kubeconfig is an error, and a cluster that is away is not
-    try:
-        view = source.kubernetes(kubeconfig, of_spur=False)
-        hosts = {name: hosting.as_it_is(name, node) for name, node in view.nodes.items()}
-    except SpurError as error:
-        return None, Surroundings(None, unseen=str(error))
-    return view, Surroundings(hosts, unseen=_why_no_kubeconfig(kubeconfig))
-
-
-def _with_volumes_and_pods(
-    around: Surroundings, view: KubernetesView, plan: Pinning, before: Pinning | None
-) -> Surroundings:
-    """Return the surroundings with the volumes and the pods, if the plan needs them and they can be read."""
-    try:
-        if plan.spec.storage or (before and before.spec.storage):
-            around = replace(around, volumes=view.volumes, storage_classes=view.storage_classes)
-        if may_have_moves(plan, before):
-            around = replace(around, pods=view.pods)
-    except SpurError as error:
-        return replace(around, unseen=str(error))
-    return around
-
-
-class PlacementProvider(PlanProvider):
-    """The plan of a `Placement`."""
-
-    spec_type, plan_type, noun, visible = PlacementSpec, Placement, "placement", ("assignments", "nodes", "node_types")
-    folds = {"assignments": folding.replicas_by_node, "services": folding.by_prefix}
-
-    def changed_pools(self, before: Placement, news: Props, request: Request) -> list[str]:
-        """Return `pools` if the placement is on other pools than in the stored plan."""
-        return ["pools"] if before.pools.keys() != {claim.spec.name for claim in pools_in(news)} else []
-
-    def plan(self, spec: PlacementSpec, olds: Props, news: Props, request: Request, report: Report) -> Placement:
-        """Place the services on the nodes that the pools will have, beside other pods and earlier placements."""
-        before, pools = last_plan(Placement, olds), pools_in(news)
-        cluster, fleet, view, why_unseen = _planned_cluster(self.session.source(preview=request.preview), news)
-        if view is None and why_unseen != _NOT_RUNNING:
-            report.warn(f"other people's pods were not counted, as {why_unseen}.", code="pods-unchecked")
-        live = view.nodes if view else {}
-        hosts = {name: host for claim in pools for name, host in hosting.of_pool(claim, fleet, live).items()}
-        targets = {claim.spec.name: Target(node_type=claim.spec.type_name, taints=claim.taints) for claim in pools}
-        plan = Placement(spec=spec, name=request.resource, pools=targets, node_names=cluster.node_names)
-        if not short_pools.check_not_autoscaled(pools, report):
-            return plan
-        pods = with_planned_pods(view.pods if view else (), _earlier_placements(news))
-        short = short_pools.among(pools, accepted=before is not None and before.spec == spec)
-        return plan_placement(plan, before, hosts, pods, report, view.daemon_sets if view else (), short)
-
-
-def _earlier_placements(news: Props) -> list[Placement]:
-    """Return the plans of the placements that were declared before this one."""
-    return [stored.load(Placement, text, "a placement's state") for text in news.get(keys.PLACEMENTS, ()) if text]

@@ -5,12 +5,10 @@ from functools import cached_property
 from typing import Protocol
 
 from ..errors import ControllerError, SpurError
-from ..kubernetes import history
 from ..kubernetes.api import Api
 from ..kubernetes.kubeconfig import Kubeconfig
 from ..kubernetes.reader import KubernetesView, Reader
 from ..plan.model.fleet import Fleet, Queue
-from ..plan.model.history import History
 from ..plan.model.objects import Workloads
 from ..plan.specs.specs import Removal
 from ..spur.abilities import AskedAbilities
@@ -76,10 +74,10 @@ class Live:
             self._readers[kubeconfig] = Reader(self._apis[kubeconfig])
         return self._readers[kubeconfig]
 
-    def history(self, kubeconfig: str | None) -> History:
-        """Return the history of the cluster that this kubeconfig opens. None stands for the one that Spur serves."""
+    def api(self, kubeconfig: str | None) -> Api:
+        """Return the connection to the cluster that this kubeconfig opens. None stands for the one that Spur serves."""
         self.kubernetes(kubeconfig)
-        return history.read(self._apis[kubeconfig])
+        return self._apis[kubeconfig]
 
     def close(self) -> None:
         """Close the connections to Kubernetes."""

@@ -114,6 +114,7 @@ def _read_site(
     since: str | None, until: str | None, zone: str, kubeconfig: str | None, **connection: Any
 ) -> _SiteHistory:
     """Read the history from the site, and warn if it does not cover the span."""
+    from pulumi_spur_provider.kubernetes import history as stored_history
     from pulumi_spur_provider.plan.model.history import oldest_kept
     from pulumi_spur_provider.plan.status import accounts
     from pulumi_spur_provider.run.sources import Live
@@ -126,7 +127,7 @@ def _read_site(
         start, end = _read_dates(since, until, now, zone)
         if not source.fleet.cluster.running:
             raise SpurError("no cluster is running. The history is kept in the cluster, and goes with it.")
-        found, fleet = source.history(kubeconfig), source.fleet
+        found, fleet = stored_history.read(source.api(kubeconfig)), source.fleet
     loans = accounts.loans(found, fleet, now)
     first = min([now, *(loan.span.start for loan in loans), *(entry.time for entry in found.entries[:1])])
     start = first if start is None else start

@@ -63,7 +63,7 @@ class BatchCost:
         fleet = self._observed.fleet
         if borrowed:
             return _NOTHING
-        is_busy, is_reserved = name in fleet.troubled and fleet.busy(name), name in self.reserved
+        is_busy, is_reserved = name in fleet.busy_nodes, name in self.reserved
         if not (is_busy or is_reserved):
             return _OF_AN_IDLE_NODE
         free_at = (fleet.free_at or {}).get(name, math.inf) if is_busy and self._waits else 0

@@ -70,6 +70,11 @@ class Node:
         return self.state in _HEALTHY
 
     @property
+    def is_in_use(self) -> bool:
+        """Whether some of it is allocated to a job."""
+        return self.allocated_cpus > 0 or self.state in ("allocated", "mixed", "draining")
+
+    @property
     def is_drained(self) -> bool:
         """Whether Spur starts no job on it until somebody resumes it."""
         return self.state in ("drain", "draining")
@@ -228,16 +233,29 @@ class Fleet:
         return {name: node.machine for name, node in self.nodes.items()}
 
     @cached_property
+    def kinds(self) -> list[tuple[Node, list[str]]]:
+        """Each `Node` object, with the names that have it. Nodes that are alike share one, so a fleet has few."""
+        names = defaultdict(list)
+        for name, node in self.nodes.items():
+            names[id(node)].append(name)
+        return [(self.nodes[alike[0]], alike) for alike in names.values()]
+
+    @cached_property
+    def busy_nodes(self) -> frozenset[str]:
+        """The nodes on which batch work is running."""
+        # Spur shows a token's holder only their own jobs, so an allocation counts as well.
+        return frozenset(self._jobs_by_node).union(*(names for node, names in self.kinds if node.is_in_use))
+
+    @cached_property
     def troubled(self) -> frozenset[str]:
         """The nodes that are unfit, are busy, or have a name that no Node can have. Any other is fit for a pool."""
-        return frozenset(
-            name for name, node in self.nodes.items() if node.unfit or self.busy(name) or not is_dns_name(name.lower())
-        )
+        misnamed = [name for name in self.nodes if not is_dns_name(name.lower())]
+        return self.busy_nodes.union(misnamed, *(names for node, names in self.kinds if node.unfit))
 
     @cached_property
     def gpu_types(self) -> frozenset[str]:
         """The types of GPU that any machine has."""
-        return frozenset(chain.from_iterable(node.machine.gpus for node in self.nodes.values()))
+        return frozenset(chain.from_iterable(node.machine.gpus for node, _ in self.kinds))
 
     def with_cluster(self, cluster: ClusterStatus) -> "Fleet":
         """Return this fleet with another cluster status.
@@ -245,7 +263,7 @@ class Fleet:
         The copy shares the indexes that do not depend on the cluster, so that each pool does not build them again.
         """
         fleet = replace(self, cluster=cluster)
-        vars(fleet).update(machines=self.machines, troubled=self.troubled)
+        vars(fleet).update({index: getattr(self, index) for index in ("machines", "kinds", "busy_nodes", "troubled")})
         return fleet
 
     @cached_property
@@ -263,10 +281,7 @@ class Fleet:
 
     def busy(self, name: str) -> bool:
         """Return whether batch work is running on this node."""
-        # Spur shows a token's holder only their own jobs, so an allocation counts as well.
-        node = self.nodes.get(name)
-        in_use = node is not None and (node.allocated_cpus > 0 or node.state in ("allocated", "mixed", "draining"))
-        return in_use or name in self._jobs_by_node
+        return name in self.busy_nodes
 
     def describe_jobs(self, names: frozenset[str] | set[str] | list[str]) -> str:
         """Return the jobs on these busy nodes in words, for a message."""

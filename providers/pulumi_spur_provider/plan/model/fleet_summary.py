@@ -1,11 +1,11 @@
 """Who holds each node of the fleet."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ..specs.inputs import Names
 from .changes import BATCH, CLUSTER, CONTROL_PLANE, NOBODY, UNKNOWN, WRITTEN_OFF, pool_holder
-from .fleet import Fleet, Machine
+from .fleet import Fleet
 from .owners import OwnerRecord
 from .stored import Document, Part
 
@@ -66,27 +66,33 @@ def summarize_fleet(
     fleet: Fleet, record: OwnerRecord | None, zone_label: str | None, rack_labels: Iterable[str] = ()
 ) -> FleetSummary:
     """Return who holds the nodes of each zone, what is left for batch jobs, and the racks under these labels."""
+    holder_of = holders(fleet, record)
+    in_batch = {name for name, holder in holder_of.items() if holder == BATCH}
+    if record is not None:
+        holder_of |= {name: WRITTEN_OFF for name in record.written_off if name in holder_of and fleet.down(name)}
     zones: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    batch: dict[str, list[Machine]] = defaultdict(list)
-    for name, holder in holders(fleet, record).items():
-        machine = fleet.nodes[name].machine if name in fleet.nodes else None
-        zone = machine.zone(zone_label) if machine else None
-        is_written_off = record is not None and name in record.written_off and fleet.down(name)
-        zones[zone or ""][WRITTEN_OFF if is_written_off else holder].append(name)
-        if machine and holder == BATCH:
-            for partition in machine.partitions:
-                batch[partition].append(machine)
+    for node, names in fleet.kinds:
+        by_holder = zones[node.machine.zone(zone_label) or ""]
+        for name in names:
+            by_holder[holder_of[name]].append(name)
+    for name in holder_of.keys() - fleet.nodes.keys():
+        zones[""][holder_of[name]].append(name)
     return FleetSummary.model_construct(
         zones={zone: _as_sets(by_holder) for zone, by_holder in zones.items()},
-        batch={partition: _capacity(machines) for partition, machines in batch.items()},
-        busy=frozenset(filter(fleet.busy, fleet.troubled & fleet.nodes.keys())),
+        batch=_capacity_by_partition(fleet, in_batch),
+        busy=fleet.busy_nodes.intersection(fleet.nodes),
         racks={label: _by_label(fleet, label) for label in sorted(rack_labels)},
     )
 
 
-def _capacity(machines: list[Machine]) -> Capacity:
-    cpus, gpus = sum(each.cpus for each in machines), sum(each.gpu_count for each in machines)
-    return Capacity(nodes=len(machines), cpus=cpus, gpus=gpus)
+def _capacity_by_partition(fleet: Fleet, counted: set[str]) -> dict[str, Capacity]:
+    """Return what these nodes add up to in each partition that has any of them."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for node, names in fleet.kinds:
+        machine, number = node.machine, len(counted.intersection(names))
+        for partition in machine.partitions if number else ():
+            totals[partition].update(nodes=number, cpus=number * machine.cpus, gpus=number * machine.gpu_count)
+    return {partition: Capacity(**total) for partition, total in totals.items()}
 
 
 def _by_label(fleet: Fleet, label: str) -> dict[str, frozenset[str]]:

@@ -10,7 +10,7 @@ from ..specs.inputs import Naming, Taints
 from ..syntax.labels import Taint
 from .constraints import Affinity, admits, repelling
 from .owners import OwnerRecord
-from .pods import Budget, Pod
+from .pods import Budget, Pod, PodKind
 from .storage import KnownStorage, Storage
 from .stored import Document, SharedDocument
 
@@ -182,7 +182,7 @@ class Workloads:
         """Return the budgets that select any of these pods, in their order, each with the pods that it selects."""
         selected = defaultdict(list)
         for pod in pods:
-            kind = pod.namespace, frozenset(pod.labels.items())
+            kind = pod.kind
             if kind not in self._budgets_by_kind:
                 self._budgets_by_kind[kind] = [at for at, budget in enumerate(self.budgets) if budget.selects(pod)]
             for at in self._budgets_by_kind[kind]:
@@ -190,8 +190,8 @@ class Workloads:
         return {self.budgets[at]: selected[at] for at in sorted(selected)}
 
     @cached_property
-    def _budgets_by_kind(self) -> dict[tuple[str, frozenset[tuple[str, str]]], list[int]]:
-        """The positions of the budgets that select pods with this namespace and these labels. `by_budget` fills it."""
+    def _budgets_by_kind(self) -> dict[PodKind, list[int]]:
+        """The positions of the budgets that select each kind of pod. `by_budget` fills it."""
         return {}
 
     def ready_pods_not_on(self, nodes: Container[str]) -> list[Pod]:

@@ -11,6 +11,8 @@ from .constraints import Affinity, Peers, Selector, Spread, Toleration, selects
 CPU, MEMORY, SLOTS = "cpu", "memory", "pods"
 DEFAULT_SLOTS = 110  # a kubelet's
 
+PodKind = tuple[str, frozenset[tuple[str, str]]]
+
 
 def in_words(resource: str, amount: int) -> str:
     """Return an amount of a resource in words, such as `500m CPU` or `2 GPUs`."""
@@ -62,8 +64,14 @@ class Pod:
     @property
     def needs(self) -> dict[str, int]:
         """The amount of each resource that it takes, under the names that a Node's `allocatable` uses."""
-        needs = dict(zip((CPU, MEMORY, GPU_RESOURCE), self.requests, strict=True)) | self.other_requests
-        return {resource: amount for resource, amount in needs.items() if amount} | {SLOTS: 1}
+        cpu, memory, gpus = self.requests
+        needs = {CPU: cpu, MEMORY: memory, GPU_RESOURCE: gpus, **self.other_requests, SLOTS: 1}
+        return {resource: amount for resource, amount in needs.items() if amount}
+
+    @property
+    def kind(self) -> PodKind:
+        """Its namespace and labels, which are all that a selector sees."""
+        return self.namespace, frozenset(self.labels.items())
 
     @property
     def stays_in_a_drain(self) -> bool:

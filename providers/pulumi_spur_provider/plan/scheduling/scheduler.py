@@ -9,7 +9,7 @@ from random import Random
 from ..model import constraints
 from ..model.constraints import Peers, Spread
 from ..model.objects import Volume
-from ..model.pods import CPU, MEMORY, Pod, in_words
+from ..model.pods import CPU, MEMORY, Pod, PodKind, in_words
 from ..syntax import labels
 from ..syntax.diagnostics import hosts, hosts_are, some
 from .hosting import Host
@@ -18,7 +18,6 @@ _SHORTLIST = 12  # how many of the emptiest hosts that pass the filters are scor
 _DEFAULT_SKEWS = {labels.HOSTNAME: 3, labels.ZONE: 5}  # kube-scheduler's default spread of a workload
 _SPREAD_WEIGHT = 2
 
-_Kind = tuple[str, frozenset[tuple[str, str]]]  # a namespace and labels, which are all that a selector sees
 _Rule = tuple[str, Callable[[int], bool]]  # its name, and whether a host passes it
 
 
@@ -32,10 +31,11 @@ class Scheduler:
         self._volumes = {volume.claim: volume for volume in volumes if volume.bound}
         self._free = [Counter(host.allocatable) for host in every_host]
         self._ports = [Counter[tuple[str, str]]() for _ in every_host]
-        self._by_kind: dict[_Kind, Counter[int]] = {}
+        self._by_kind: dict[PodKind, Counter[int]] = {}
         self._by_workload: dict[str, Counter[int]] = defaultdict(Counter)
         self._kept_away: dict[Peers, Counter[int]] = defaultdict(Counter)
-        self._kinds_of: dict[Peers, list[_Kind]] = {}
+        self._kinds_of: dict[Peers, list[PodKind]] = {}
+        self._terms_against: dict[PodKind, list[Peers]] = {}
         self._open_to: dict[object, list[int]] = {}
         for pod in running:
             if pod.node in self._index_of:
@@ -76,16 +76,14 @@ class Scheduler:
     def fits(self, pod: Pod, node: str) -> bool:
         """Return whether the scheduler could put the pod on this Node."""
         index = self._index_of[node]
-        has_room = all(self._free[index][key] >= amount for key, amount in pod.needs.items())
-        is_open = has_room and self._is_open_to(pod, self._hosts[index])
-        return is_open and all(passes(index) for _, passes in self._rules(pod))
+        return self._is_open_to(pod, self._hosts[index]) and all(passes(index) for passes in self._filters(pod))
 
     def choose(self, pod: Pod, ties: Random) -> str | None:
         """Return the Node that the scheduler would pick for the pod, or None if it fits nowhere. It binds nothing."""
-        needs, rules = pod.needs.items(), self._rules(pod)
-        emptiest = sorted(self._hosts_open_to(pod), key=self._emptiness.__getitem__, reverse=True)
-        roomy = (index for index in emptiest if all(self._free[index][key] >= amount for key, amount in needs))
-        passing = list(islice((index for index in roomy if all(passes(index) for _, passes in rules)), _SHORTLIST))
+        left: Iterable[int] = sorted(self._hosts_open_to(pod), key=self._emptiness.__getitem__, reverse=True)
+        for passes in self._filters(pod):
+            left = filter(passes, left)
+        passing = list(islice(left, _SHORTLIST))
         if len(passing) < 2:
             return self._hosts[passing[0]].node if passing else None
         spread = self._spread_scores(pod, passing)
@@ -140,8 +138,10 @@ class Scheduler:
         for port in pod.ports:
             self._ports[index][port] += times
         for peers in pod.apart:
+            if peers not in self._kept_away:
+                self._terms_against.clear()
             self._kept_away[peers][index] += times
-        kind = pod.namespace, frozenset(pod.labels.items())
+        kind = pod.kind
         if kind not in self._by_kind:
             self._by_kind[kind] = Counter()
             for peers, kinds in self._kinds_of.items():
@@ -164,6 +164,17 @@ class Scheduler:
         admits = host.meets(pod.affinity) and not host.obstacle(pod.tolerations)
         return admits and all(map(host.reaches, self._volumes_of(pod)))
 
+    def _filters(self, pod: Pod) -> Iterator[Callable[[int], bool]]:
+        """Yield each test that a host must pass, given what it runs: first for room, and then by the rules."""
+        for resource, amount in pod.needs.items():
+            yield self._has_free(resource, amount)
+        for _, passes in self._rules(pod):
+            yield passes
+
+    def _has_free(self, resource: str, amount: int) -> Callable[[int], bool]:
+        """Return a test of whether a host has so much of a resource free."""
+        return lambda index: self._free[index][resource] >= amount
+
     def _rules(self, pod: Pod) -> list[_Rule]:
         """Return the rules that depend on other pods: host ports, affinity, anti-affinity both ways, and spread."""
         rules: list[_Rule] = [(f"its host port {port[0]}", self._has_port_free(*port)) for port in pod.ports]
@@ -172,13 +183,19 @@ class Scheduler:
             for peers in pod.apart
         ]
         rules += [
-            (f"other pods' anti-affinity by {peers.topology_key}", self._is_away_from(peers, holders))
-            for peers, holders in self._kept_away.items()
-            if peers.include(pod.namespace, pod.labels)
+            (f"other pods' anti-affinity by {peers.topology_key}", self._is_away_from(peers, self._kept_away[peers]))
+            for peers in self._anti_affinities_against(pod)
         ]
         rules += [(f"its pod affinity by {peers.topology_key}", self._is_near(pod, peers)) for peers in pod.near]
         rules += [(f"its spread over {each.peers.topology_key}", self._keeps_spread(pod, each)) for each in pod.spread]
         return rules
+
+    def _anti_affinities_against(self, pod: Pod) -> list[Peers]:
+        """Return the anti-affinity terms of other pods that select this one."""
+        kind = pod.kind
+        if kind not in self._terms_against:
+            self._terms_against[kind] = [each for each in self._kept_away if each.include(pod.namespace, pod.labels)]
+        return self._terms_against[kind]
 
     def _has_port_free(self, port: str, address: str) -> Callable[[int], bool]:
         """Return a test of whether a host has this port free. An empty address stands for all addresses."""
@@ -231,9 +248,9 @@ class Scheduler:
                 found.update(self._by_kind[kind])
         return found
 
-    def _by_domain(self, key: str, pods: Iterable[tuple[int, int]]) -> Counter[str | None]:
+    def _by_domain(self, key: str, pods: Iterable[tuple[int, int]]) -> defaultdict[str | None, int]:
         """Add up counts of pods, given by host, for each value of the label `key`."""
-        domains = Counter[str | None]()
+        domains = defaultdict[str | None, int](int)
         for index, number in pods:
             if (value := self._hosts[index].labels.get(key)) is not None:
                 domains[value] += number
