@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +12,7 @@ from pydantic_core import from_json
 
 from ..errors import KubernetesError, SpurError
 from ..retry import retry
+from . import pages
 from .busy import Busy, StillBusy, until_served
 from .credentials import Credentials
 from .kubeconfig import Kubeconfig
@@ -116,15 +116,14 @@ class Api:
             raise
 
     def list(self, collection: str, **query: str) -> Iterator[Json]:
-        """Yield every object of a collection. The next page is fetched while the caller works on this one."""
-        query["limit"] = str(PAGE_SIZE)
-        page = self.request("GET", collection, query=query)
-        with ThreadPoolExecutor(1) as ahead:
-            while token := page.get("metadata", {}).get("continue"):
-                following = ahead.submit(self.request, "GET", collection, query=query | {"continue": token})
-                yield from page.get("items") or []
-                page = following.result()
-        yield from page.get("items") or []
+        """Yield every object of a collection."""
+
+        def fetch(token: str, on_start: pages.OnStart | None) -> Json:
+            paging = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
+            return self.request("GET", collection, query=query | paging, on_start=on_start)
+
+        for page in pages.read(fetch):
+            yield from page.get("items") or []
 
     def create(self, collection: str, body: Json) -> Json:
         """Post an object to a collection, and return the server's answer."""
@@ -160,8 +159,9 @@ class Api:
         query: dict[str, str] | None = None,
         *,
         only_metadata: bool = False,
+        on_start: pages.OnStart | None = None,
     ) -> Json:
-        """Send one request, and return the server's answer.
+        """Send one request, and return the server's answer. `on_start` is given its first bytes as they arrive.
 
         While the server is busy, the request is sent again. A delete or an eviction is not, because the caller must
         first check again that it is safe.
@@ -175,11 +175,11 @@ class Api:
             if self._identity.has_expired:
                 self._connect()
             sent = self._identity
-            response = self._send(method, target, body, query, headers)
+            response, content = self._send(method, target, body, query, headers, on_start)
             if response.status_code == UNAUTHORIZED:
                 self._connect(rejected=sent)  # a token or certificate may have been renewed
-                response = self._send(method, target, body, query, headers)
-            return self._answer(response, f"{method} {target}")
+                response, content = self._send(method, target, body, query, headers, on_start)
+            return self._answer(response, content, f"{method} {target}")
 
         if method == "DELETE" or (method == "POST" and target.endswith("/eviction")):
             return attempt()
@@ -190,11 +190,11 @@ class Api:
             self._has_given_up = True
             raise StillBusy(str(error), error.status) from None
 
-    def _answer(self, response: "Response", request: str) -> Json:
+    def _answer(self, response: "Response", content: bytes, request: str) -> Json:
         """Return the JSON of a successful response. Raise `Busy` or `KubernetesError` for any other."""
         status = response.status_code
         try:
-            answer: Json = dict(from_json(response.content))
+            answer: Json = dict(from_json(content))
         except (ValueError, TypeError):
             answer = {}
         reason = answer.get("message") or f"HTTP {status} with no Kubernetes object"
@@ -213,23 +213,38 @@ class Api:
         raise KubernetesError(message, status)
 
     def _send(
-        self, method: str, target: str, body: Json | None, query: dict[str, str] | None, headers: dict[str, str]
-    ) -> "Response":
-        """Send a request. Raise `KubernetesError` if no answer comes.
+        self,
+        method: str,
+        target: str,
+        body: Json | None,
+        query: dict[str, str] | None,
+        headers: dict[str, str],
+        on_start: pages.OnStart | None,
+    ) -> tuple["Response", bytes]:
+        """Send a request, and return the response with its content. Raise `KubernetesError` if no answer comes.
 
         A read whose connection is dropped is sent again at once. A write is not, as it may have landed.
         """
         from . import transport  # late, as in Kubeconfig.connect
 
         content = None if body is None else json.dumps(body)
-        try:
+
+        def exchange() -> tuple["Response", bytes]:
             url = transport.url_of(str(self._http.base_url), target, *(query or {}).items())
+            with self._http.stream(method, url, content=content, headers=headers) as response:
+                chunks = response.iter_bytes()
+                start = next(chunks, b"")
+                if on_start:
+                    on_start(start)
+                return response, b"".join((start, *chunks))
+
+        try:
             for _ in range(_REPEATED_READS if method == "GET" else 0):
                 try:
-                    return self._http.request(method, url, content=content, headers=headers)
+                    return exchange()
                 except transport.DROPPED:
                     self.busy_answers += 1
-            return self._http.request(method, url, content=content, headers=headers)
+            return exchange()
         except transport.FAILURES as error:
             reason = str(error) or type(error).__name__
             where = f"{self.server} through {self._proxy}" if self._proxy else self.server
