@@ -118,7 +118,7 @@ class Api:
     def list(self, collection: str, **query: str) -> Iterator[Json]:
         """Yield every object of a collection."""
 
-        def fetch(token: str, on_start: pages.OnStart | None) -> Json:
+        def fetch(token: str, on_start: pages.OnStart) -> Json:
             paging = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
             return self.request("GET", collection, query=query | paging, on_start=on_start)
 

@@ -14,30 +14,33 @@ from pydantic_core import from_json
 
 Page = dict[str, Any]
 OnStart = Callable[[bytes], None]  # it is given the first bytes of an answer
-Fetch = Callable[[str, OnStart | None], Page]  # it is given a page's token, which is "" for the first
+Fetch = Callable[[str, OnStart], Page]  # it is given a page's token, which is "" for the first
 
 _BYTES_WITH_THE_TOKEN = 4096
 
 
 def read(fetch: Fetch) -> Iterator[Page]:
-    """Yield every page of a list, in order."""
-    page = fetch("", None)  # most lists have no other, and need no thread
+    """Yield every page of a list, in order. At most two pages are fetched ahead of the caller."""
+    early: dict[str, _Download] = {}  # by token
     with ThreadPoolExecutor(2) as threads:
-        early: _Download | None = None
+
+        def ask_early(token: str) -> None:
+            if token:
+                early[token] = _Download(token, fetch, threads)
+
+        page = fetch("", lambda start: ask_early(_guess_token(start)))  # in this thread, as most lists have no other
         while token := _token_in(page):
-            download = early if early and early.token == token else _Download(token, fetch, threads)
+            download = early.pop(token, None) or _Download(token, fetch, threads)
             yield page
-            guess = download.guesses.get()
-            early = _Download(guess, fetch, threads) if guess else None
+            ask_early(download.guesses.get())
             page = download.page.result()
     yield page
 
 
 class _Download:
-    """A page that is being fetched. `guesses` gets the token for the next page, or "" if none is seen in time."""
+    """A page that is being fetched. `guesses` gets the token for the next page, or "" if none is seen."""
 
     def __init__(self, token: str, fetch: Fetch, threads: ThreadPoolExecutor) -> None:
-        self.token = token
         self.guesses = guesses = SimpleQueue[str]()
         self.page = threads.submit(fetch, token, lambda start: guesses.put(_guess_token(start)))
         self.page.add_done_callback(lambda _: guesses.put(""))

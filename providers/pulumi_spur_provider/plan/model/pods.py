@@ -25,7 +25,7 @@ def in_words(resource: str, amount: int) -> str:
     return words.get(resource, f"{show_memory(amount)} of {resource}")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # nothing changes one, but a frozen one would take three times as long to make
 class Pod:
     """A pod that has not finished, or what a DaemonSet makes its pods from."""
 
