@@ -1,13 +1,15 @@
 """Pods, DaemonSets and disruption budgets, from Kubernetes' JSON into the terms of `plan`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from math import ceil
+from typing import NamedTuple
 
 from ..plan.model import constraints
-from ..plan.model.constraints import NAMESPACE_NAME, Affinity, Peers, Toleration
+from ..plan.model.constraints import NAMESPACE_NAME, Affinity, Peers, Spread, Toleration
 from ..plan.model.pods import CPU, MEMORY, Budget, Pod
 from ..plan.model.storage import PROVISIONER_NAMESPACE
 from ..plan.syntax import labels, quantity, times
@@ -18,43 +20,95 @@ _NOT_FILES = ("Socket", "CharDevice", "BlockDevice")
 _NOT_ON_DISK = ("/dev/", "/proc/", "/sys/", "/run/", "/var/run/")
 _VOLUME_HELPER = re.compile(r".+-(create|delete)-.+")  # its template's name, the action, and the volume
 _PROTECTIONS = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+_SCHEDULING_FIELDS = (
+    "nodeSelector",
+    "affinity",
+    "tolerations",
+    "topologySpreadConstraints",
+    "schedulerName",
+    "resourceClaims",
+)
+
+
+class _Scheduling(NamedTuple):
+    """What a pod requires of its Node and of other pods. These are fields of `Pod`."""
+
+    placement: str | None
+    affinity: Affinity
+    tolerations: tuple[Toleration, ...]
+    near: tuple[Peers, ...]
+    apart: tuple[Peers, ...]
+    spread: tuple[Spread, ...]
+    unchecked: tuple[str, ...]
+
+
+def pods(listed: Iterable[Json]) -> Iterator[Pod]:
+    """Decode pods. A workload's replicas are listed together, so what they require of Nodes is decoded only once."""
+    for shared, replicas in groupby(listed, _shared_by_replicas):
+        scheduling = _scheduling(*shared)
+        for raw in replicas:
+            yield _pod(raw, scheduling)
 
 
 def pod(raw: Json) -> Pod:
-    """Decode a pod."""
-    metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-    namespace, own_labels = metadata["namespace"], metadata.get("labels") or {}
-    owner = _controller(metadata)
-    tolerations, volumes = spec.get("tolerations") or (), spec.get("volumes") or ()
-    requests = _requests(_as_resized(spec, status))
+    """Decode one pod."""
+    return next(pods([raw]))
+
+
+def _shared_by_replicas(raw: Json) -> tuple[str, dict[str, str], Json]:
+    """Return a pod's namespace, its labels, and the fields of its spec that say where it may run."""
+    metadata, spec = raw["metadata"], raw["spec"]
+    fields = {key: spec[key] for key in _SCHEDULING_FIELDS if key in spec}
+    return metadata["namespace"], metadata.get("labels") or {}, fields
+
+
+def _scheduling(namespace: str, own_labels: dict[str, str], spec: Json) -> _Scheduling:
+    """Decode what `_shared_by_replicas` gives."""
+    tolerations = spec.get("tolerations") or ()
     near = constraints.required_of_pods(spec, "podAffinity", namespace)
     apart = constraints.required_of_pods(spec, "podAntiAffinity", namespace)
+    return _Scheduling(
+        placement=_placement(tolerations),
+        affinity=constraints.required_of_nodes(spec),
+        tolerations=_lasting_tolerations(tolerations),
+        near=near,
+        apart=tuple(map(_in_any_namespace_that_may_match, apart)),
+        spread=constraints.required_spread(spec, namespace, own_labels),
+        unchecked=_unchecked(spec, near),
+    )
+
+
+def _pod(raw: Json, scheduling: _Scheduling) -> Pod:
+    metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+    namespace, volumes = metadata["namespace"], spec.get("volumes") or ()
+    owner = _controller(metadata)
+    requests = _requests(_as_resized(spec, status))
     is_unschedulable = not spec.get("nodeName") and _has_no_room(status)
     return Pod(
         namespace=namespace,
         name=metadata["name"],
         node=spec.get("nodeName", ""),
-        labels=own_labels,
+        labels=metadata.get("labels") or {},
         controller=owner["kind"] if owner else None,
         ready=_is_ready(status),
         requests=(requests.pop(CPU, 0), requests.pop(MEMORY, 0), requests.pop(labels.GPU_RESOURCE, 0)),
-        placement=_placement(tolerations),
+        placement=scheduling.placement,
         uid=metadata["uid"],
         terminating="deletionTimestamp" in metadata,
-        affinity=_named_node(raw) or constraints.required_of_nodes(spec),
-        tolerations=_lasting_tolerations(tolerations),
+        affinity=_named_node(raw) or scheduling.affinity,
+        tolerations=scheduling.tolerations,
         claims=_claims(namespace, volumes),
         workload=_workload(metadata, owner),
         pending=status.get("phase") == "Pending",
         grace=spec.get("terminationGracePeriodSeconds", 30),
         other_requests=requests,
         ports=_host_ports(spec),
-        near=near,
-        apart=tuple(map(_in_any_namespace_that_may_match, apart)),
-        spread=constraints.required_spread(spec, namespace, own_labels),
+        near=scheduling.near,
+        apart=scheduling.apart,
+        spread=scheduling.spread,
         scratch=tuple(each["name"] for each in volumes if "emptyDir" in each),
         protection=_protection(metadata),
-        unchecked=_unchecked(spec, near),
+        unchecked=scheduling.unchecked,
         finalizers=tuple(metadata.get("finalizers") or ()),
         has_stopped=metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers")),
         host_paths=_host_paths(spec),

@@ -113,7 +113,7 @@ class Reader:
         """The pods that have not finished."""
         where = f"spec.nodeName={self._pods_on}," if self._pods_on else ""
         listed = self._api.list("/api/v1/pods", fieldSelector=f"{where}status.phase!=Succeeded,status.phase!=Failed")
-        return tuple(map(decode_pods.pod, listed))
+        return tuple(decode_pods.pods(listed))
 
     @cached_property
     def daemon_sets(self) -> tuple[Pod, ...]:
