@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if hasattr(sys.modules["__main__"], "DynamicResourceProviderServicer"):  # Pulumi's process, and not a user's test
-    gc.set_threshold(100_000)  # imports and a fleet make many objects and no garbage: collecting only slows a preview
+    gc.set_threshold(500_000)  # imports and a fleet make many objects and no garbage: collecting only slows a preview
     atexit.register(gc.freeze)  # the engine waits for this process to end, which would begin with a collection
     # Looking for pydantic's plugins reads every installed package, and a plugin would be shown our kubeconfigs.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")

@@ -24,7 +24,7 @@ Json = dict[str, Any]
 
 T = TypeVar("T")
 
-PAGE_SIZE = 500
+PAGE_SIZE = 1000
 _RACES = 50
 _REPEATED_READS = 2  # after a dropped connection
 _BAD_REQUEST = 400

@@ -31,8 +31,8 @@ class Scheduler:
         self._volumes = {volume.claim: volume for volume in volumes if volume.bound}
         self._free = [Counter(host.allocatable) for host in every_host]
         self._ports = [Counter[tuple[str, str]]() for _ in every_host]
-        self._by_kind: dict[PodKind, Counter[int]] = {}
-        self._by_workload: dict[str, Counter[int]] = defaultdict(Counter)
+        self._by_kind: dict[PodKind, defaultdict[int, int]] = {}
+        self._replicas = defaultdict[tuple[str, str, str | None], int](int)  # by workload, topology key and domain
         self._kept_away: dict[Peers, Counter[int]] = defaultdict(Counter)
         self._kinds_of: dict[Peers, list[PodKind]] = {}
         self._terms_against: dict[PodKind, list[Peers]] = {}
@@ -143,11 +143,12 @@ class Scheduler:
             self._kept_away[peers][index] += times
         kind = pod.kind
         if kind not in self._by_kind:
-            self._by_kind[kind] = Counter()
+            self._by_kind[kind] = defaultdict(int)
             for peers, kinds in self._kinds_of.items():
                 kinds += [kind] if peers.include(pod.namespace, pod.labels) else []
         self._by_kind[kind][index] += times
-        self._by_workload[pod.workload][index] += times
+        for key in _DEFAULT_SKEWS:
+            self._replicas[pod.workload, key, self._hosts[index].labels.get(key)] += times
 
     def _volumes_of(self, pod: Pod) -> list[Volume]:
         return [self._volumes[claim] for claim in pod.claims if claim in self._volumes]
@@ -275,7 +276,9 @@ class Scheduler:
     def _crowding(self, pod: Pod, passing: list[int]) -> Iterator[list[float]]:
         """Yield how crowded each host is with the pod's workload: first by host name, and then by zone."""
         for key, skew in _DEFAULT_SKEWS.items():
-            siblings = self._by_domain(key, self._by_workload[pod.workload].items())
             domains = [self._hosts[index].labels.get(key) for index in passing]
             weight = log(len(set(domains)) + 2)
-            yield [0 if domain is None else siblings[domain] * weight + skew - 1 for domain in domains]
+            yield [
+                0 if domain is None else self._replicas.get((pod.workload, key, domain), 0) * weight + skew - 1
+                for domain in domains
+            ]
