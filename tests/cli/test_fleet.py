@@ -225,6 +225,8 @@ def test_a_loan_is_overdue_after_its_grace_and_until_it_is_back(lent):
     site.set_time("2031-03-05T17:10Z")
     assert problems(site) == []
     assert re.search(r"(?m)^Note: .*its loan ended 10 minutes ago.* \[loan-due\]$", fleet(site).stderr)
+    labels = [line.partition(":")[0] for line in fleet(site, "--nodes", "gpu01").stderr.splitlines()]
+    assert labels == ["Note about other nodes", "Note"]
     overdue = [("loan-overdue", "gpu03", "gpu04"), ("loan-overdue", "gpu01", "gpu02")]
     assert problems(site, "--grace", "5m") == overdue
 

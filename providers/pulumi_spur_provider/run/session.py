@@ -160,7 +160,7 @@ class Session:
         found = snapshot.read(self._snapshot_path)
         about = f"the snapshot {self._snapshot_path}, which is {times.span_in_words(found.age)} old"
         if found.age > oldest:
-            limit = f"spur:snapshotMaxAge is {times.span_in_words(oldest)}"
+            limit = f"spur:snapshotMaxAge is {values.show_seconds(oldest)}"
             raise SpurError(f"will not plan from {about}: {limit}. Take a new one with `pulumi-spur snapshot`.")
         self.log.write("note", Diagnostic("note", "snapshot", f"planned from {about}.").line("pulumi-spur"))
         return found

@@ -75,14 +75,17 @@ def fleet(
         _print_findings(report.errors + report.warnings)
     else:
         click.echo(fleet_text.render(found, selected, report if check else None))
-        _print_findings(report.warnings if check else report.errors + report.warnings)
+        _print_findings(report.warnings if check else report.errors + report.warnings, selected)
     if check and report.errors:
         sys.exit(_NEEDS_A_PERSON)
 
 
-def _print_findings(findings: list[Diagnostic]) -> None:
+def _print_findings(findings: list[Diagnostic], selected: frozenset[str] | None = None) -> None:
+    """Print each finding to stderr. One that names only nodes which are not `selected` is marked so."""
     for finding in findings:
         label = "Note" if finding.code in _ONLY_DUE else "Warning"
+        if selected is not None and finding.nodes and selected.isdisjoint(finding.nodes):
+            label += " about other nodes"
         click.echo(printable(f"{label}: {finding.with_code}"), err=True)
 
 

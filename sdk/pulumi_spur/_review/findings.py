@@ -102,7 +102,9 @@ def _unchecked_evictions(
     wipes_a_late_pool = any(claim.late and claim.in_words in wiped_from for claim in deleted_claims(found))
     evicts = wiped_from or "pods-evicted" in codes
     if wipes_a_late_pool or (evicts and codes.isdisjoint(EVICTION_VERDICTS)):
-        text = "Not all evictions were checked. That takes Kubernetes access, and a plan of the program's last pool."
+        text = "Not all evictions were checked. That needs Kubernetes access, and a preview that leaves out no pool."
+        if not planned_claims(found):
+            text = "This preview, like any of a destroy, has checked no pod or volume. They can still refuse a wipe."
         return [Finding("note", "evictions-unchecked", text)]
     return []
 

@@ -9,6 +9,7 @@ from ...errors import SpurError
 from ..model.changes import DEMAND, SPARE, SPARES_WANTED
 from ..model.pods import Pod
 from ..nodes import health, removal
+from ..scheduling.forecast import workload_of
 from ..selection import sizing
 from ..specs.upkeep import Autoscale
 from ..syntax.diagnostics import Diagnostic, count, hosts, hosts_are, some
@@ -141,9 +142,9 @@ def _in_words(pods: Iterable[Pod]) -> str:
     """Return these pods by their workloads, such as `3 pods of Deployment default/web, pod default/debug`."""
     by_workload = defaultdict(list)
     for pod in pods:
-        by_workload[pod.workload or str(pod)].append(pod)
+        by_workload[workload_of(pod)].append(pod)
     groups = sorted(by_workload.items())
-    return some((f"{len(each):,} pods of {owner}" if len(each) > 1 else f"pod {each[0]}" for owner, each in groups), 4)
+    return some((f"{count(len(each), 'pod')} of {owner}" if each[0].controller else owner for owner, each in groups), 4)
 
 
 def _say_what_pods_get(pods: Demand) -> Iterator[Diagnostic]:

@@ -13,7 +13,10 @@ from ..rules import consequences, preview
 from ..specs.specs import Removal
 from ..syntax.diagnostics import Diagnostic, Report, hosts, quote
 
-PUT_IT_BACK = "A deletion goes by the settings of the pool's last update. To change them, put the pool back first."
+STORED_POLICY = (
+    "A deletion goes by the settings of the pool's last update. "
+    "To change them, first run `pulumi up` with the pool in the program."
+)
 
 
 def check(claims: Sequence[Claim], observed: Observation, report: Report) -> tuple[NodeChange, ...]:
@@ -71,7 +74,7 @@ def _check_pool(
     subject = f"deleted pool {quote(holder.name)}"
     report.warnings += [_about(subject, each, "") for each in own.warnings]
     if spec:
-        advice = f"{PUT_IT_BACK} If Pulumi is not deleting it, put it back once with retain_on_delete=True."
+        advice = f"{STORED_POLICY} If Pulumi is not deleting it, put it back once with retain_on_delete=True."
         report.errors += [_about(subject, each, advice) for each in own.errors]
     else:
         advice = "Its policy is not on record, and may waive that: the deletion goes by the stored one."

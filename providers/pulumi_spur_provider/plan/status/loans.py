@@ -1,9 +1,9 @@
 """Pools that hold nodes which are due back, and whether `reconcile` has had time to return them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from ..choice.facts import Due
 from ..model import terms
@@ -48,7 +48,7 @@ def report_on(loan: DueLoan, blocked: preview.Blockers, report: Report) -> None:
     sentences = [f"{loan.holder} {loan.state}."]
     sentences += [f"It cannot give back {hosts(kept)}: {causes}." for causes, kept in kept_by.items()]
     summary = " ".join(sentences)
-    fixes = [fix for fix in dict.fromkeys(blockers.fix(blocked[kept[0]]) for kept in kept_by.values()) if fix]
+    fixes = _fixes(chain.from_iterable(kept_by.values()), blocked)
     if not loan.is_overdue:
         run = f"The next reconcile gives back {'what nothing keeps' if kept_by else 'what is due'}."
         report.warn(summary, " ".join([*fixes, run]), code="loan-due", nodes=loan.names)
@@ -57,6 +57,14 @@ def report_on(loan: DueLoan, blocked: preview.Blockers, report: Report) -> None:
     if fixes:
         run = "Then run `pulumi-spur reconcile` in that stack or, if you edit its program, `pulumi up`."
     report.error(summary, " ".join([*fixes, run]), code="loan-overdue", nodes=loan.names)
+
+
+def _fixes(kept: Iterable[str], blocked: preview.Blockers) -> list[str]:
+    """Return what a person can do for these blocked nodes. If they have different fixes, each names its nodes."""
+    by_fix = defaultdict(list)
+    for name in kept:
+        by_fix[blockers.fix(blocked[name])].append(name)
+    return [fix if len(by_fix) == 1 else f"For {hosts(names)}: {fix}" for fix, names in by_fix.items() if fix]
 
 
 def _over_its_terms(

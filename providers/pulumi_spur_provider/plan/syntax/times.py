@@ -125,9 +125,9 @@ def in_utc(when: int) -> str:
 
 
 def span_in_words(seconds: float) -> str:
-    """Return a length of time in its largest unit, rounded down, such as `3 hours`."""
+    """Return a length of time in the largest unit that it has two of, rounded down, such as `90 minutes`."""
     units = (("day", DAY), ("hour", HOUR), ("minute", MINUTE))
-    unit, length = next(((unit, length) for unit, length in units if seconds >= length), ("second", 1))
+    unit, length = next(((unit, length) for unit, length in units if seconds >= 2 * length), ("second", 1))
     return count(max(int(seconds // length), 0), unit)
 
 
