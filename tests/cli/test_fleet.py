@@ -232,6 +232,10 @@ def test_a_loan_is_overdue_after_its_grace_and_until_it_is_back(lent):
 
     site.set_time("2031-03-06T09:00Z")
     kube.volume(site, "data", "gpu02")
+    kube.pod(site, "notebook", "gpu01", {"app": "notebook"})
+    kube.budget(site, "notebook", {"app": "notebook"})
+    assert re.search(r"For gpu01: .* For gpu02: Move the data", fleet(site, "--check").stdout)
+    site.kubernetes.api.request("DELETE", f"{kube.PODS}/notebook", {"gracePeriodSeconds": 0})
     lent.up(preview=False)
     assert problems(site) == [("loan-overdue", "gpu02")]
     result = fleet(site, "--check")

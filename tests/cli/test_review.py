@@ -402,6 +402,7 @@ def test_a_retained_cluster_stays_and_its_pools_go_unless_they_are_retained(stac
     stack.destroy()
     assert announced(preview) == wiped(stack.sandbox) == set(expand("cpu[01-02]"))
     assert "Cluster `main` leaves the stack" in review(preview).stdout
+    assert "has checked no pod or volume" in review(preview).stdout
 
 
 @pytest.mark.parametrize("marker", [keys.UNPLANNED, "04da6b54-80e4-46f7-96ec-b56ff0331ba9", "[secret]", {}, None])

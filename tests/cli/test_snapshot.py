@@ -72,7 +72,7 @@ def test_an_old_or_newer_one_is_refused_and_none_serves_an_update_or_a_destroy(s
         stack.destroy()
     taken = json.loads(stack.file.read_text())
     for change, message in [
-        ({"taken_at": "2026-01-01T00:00:00Z"}, "days old: spur:snapshotMaxAge is 1 day"),
+        ({"taken_at": "2026-01-01T00:00:00Z"}, "days old: spur:snapshotMaxAge is 1d"),
         ({"format": taken["format"] + 1}, "Upgrade pulumi-spur"),
         ({"spur": {}}, "is damaged: spur.nodes is required"),
     ]:

@@ -36,6 +36,8 @@ WEB, DB = pod("web"), pod("db")
         ({"a": [WEB], "b": [WEB]}, {"x": [pod("web", terminating=True)]}, 2, 9, "ab"),
         ({"a": [WEB] * 3, "b": [WEB]}, {}, 2, 9, "a"),
         ({"a": [WEB], "b": [WEB] * 3, "c": [WEB]}, {}, 2, 9, "ac"),
+        ({"a": [WEB] * 3}, {"x": [pod("web", terminating=True)]}, 2, 9, ""),
+        ({"a": [WEB] * 3}, {"x": [pod("web", pending=True)]}, 2, 9, ""),
         ({"a": [WEB], "b": [pod("web", ready=False)]}, {}, 0, 9, "b"),
     ],
     ids=[
@@ -49,6 +51,8 @@ WEB, DB = pod("web"), pod("db")
         "an eviction that was made is not counted again",
         "a node that needs more than the budget has it to itself",
         "and waits until it can",
+        "also for a pod that is stopping, as that may come back",
+        "and for one that has come back",
         "a pod that is not ready costs nothing",
     ],
 )
@@ -94,7 +98,8 @@ def test_no_budget_is_spent_twice_and_no_limit_is_passed(queue, draining, allowe
     for app, most in allowed.items():
         ours = [needed for each in started if (needed := evictions(app, each.pods))]
         theirs = sum(evictions(app, each) for each in draining.values())
-        has_it_to_itself = len(ours) == 1 and not theirs and most > 0
+        is_shared = any(each.name == app for pods in draining.values() for each in pods)
+        has_it_to_itself = len(ours) == 1 and not is_shared and most > 0
         assert not ours or sum(ours) + theirs <= most or has_it_to_itself
 
 

@@ -240,3 +240,37 @@ def test_the_real_scheduler_agrees_where_no_tie_decides(monkeypatch, eventually)
         outcomes = scale_ins.play(kubernetes.api, cases, quiet=0.2)
     assert [each.said_to_fit for each in outcomes] == [each.fitted for each in outcomes] == list(fits.values())
     assert [each.is_proved for each in outcomes] == list(fits.values())
+
+
+def test_an_anti_affinity_that_is_bound_later_keeps_the_next_pod_away():
+    scheduler = Scheduler(HOSTS, [], ())
+    assert scheduler.fits(pod(), "a1")
+    scheduler.bind(pod(app="db", **apart(term(HOSTNAME))), "a1")
+    assert not scheduler.fits(pod(), "a1")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "spec"),
+    [
+        ({"namespace": "other"}, {}),
+        ({"labels": {"app": "web", "revision": "2"}}, {}),
+        ({"annotations": {"karpenter.sh/do-not-disrupt": "true"}}, {}),
+        ({}, {"nodeSelector": {ZONE: "b"}}),
+        ({}, near(term(ZONE))),
+        ({}, {"tolerations": [{"operator": "Exists"}]}),
+        ({}, spread(HOSTNAME)),
+        ({}, {"schedulerName": "volcano"}),
+        ({}, {"resourceClaims": [{"name": "gpu"}]}),
+        ({}, claim("data")),
+        ({}, port()),
+    ],
+)
+def test_a_pod_takes_nothing_from_the_replicas_that_it_is_listed_between(metadata, spec):
+    usual = {
+        "metadata": {"namespace": "default", "name": "web", "uid": "", "labels": {"app": "web", "revision": "1"}},
+        "spec": {"containers": []} | spread(ZONE, matchLabelKeys=["revision"]),
+    }
+    listed = [usual, {"metadata": usual["metadata"] | metadata, "spec": usual["spec"] | spec}, usual]
+    alone = [decode_pods.pod(each) for each in listed]
+    assert alone[0] != alone[1]
+    assert list(decode_pods.pods(listed)) == alone

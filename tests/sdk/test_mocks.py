@@ -248,6 +248,12 @@ def test_a_program_loads_nothing_that_it_does_not_need():
     assert not loaded & {"pulumi_spur_sandbox", "pulumi_kubernetes", "pydantic", "httpx2", "click"}
 
 
+def test_the_provider_loads_what_applies_or_places_only_when_it_is_used():
+    script = "import sys, pulumi_spur_provider.entry; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert [name for name in loaded if ".converge." in name or ".plan.workloads." in name or name == "httpx2"] == []
+
+
 def test_mocks_know_a_fleets_reservations_and_time_limits():
     fleet = {
         "partitions": {"services": {"nodes": "s[1-2]"}, "gpu": {"nodes": "g[1-5]"}},

@@ -9,7 +9,6 @@ from ...errors import SpurError
 from ..model.changes import DEMAND, SPARE, SPARES_WANTED
 from ..model.pods import Pod
 from ..nodes import health, removal
-from ..scheduling.forecast import workload_of
 from ..selection import sizing
 from ..specs.upkeep import Autoscale
 from ..syntax.diagnostics import Diagnostic, count, hosts, hosts_are, some
@@ -72,7 +71,7 @@ def _resize(pool: PoolFacts, autoscale: Autoscale) -> Due:
         adding=dict.fromkeys(pods.added_for, DEMAND) | dict.fromkeys(new_spares, SPARES_WANTED),
         timers=tuple(timers[len(going) :]),
         spare_since=tuple(since),
-        grew_for=_in_words(chain(*pods.added_for.values())),
+        grew_for=_in_words(chain(*pods.added_for.values()), for_the_record=True),
         notes=tuple(notes),
     )
 
@@ -138,13 +137,19 @@ def _spares_to_give_back(pool: PoolFacts, empty: _Empty, number: int, vacancies:
     return [name for name in places if name not in kept]
 
 
-def _in_words(pods: Iterable[Pod]) -> str:
-    """Return these pods by their workloads, such as `3 pods of Deployment default/web, pod default/debug`."""
+def _in_words(pods: Iterable[Pod], *, for_the_record: bool = False) -> str:
+    """Return these pods by their workloads, such as `3 pods of Deployment default/web, pod default/debug`.
+
+    A lone pod is named, unless this is `for_the_record`: the node may go to another replica, and outlast them both.
+    """
     by_workload = defaultdict(list)
     for pod in pods:
-        by_workload[workload_of(pod)].append(pod)
-    groups = sorted(by_workload.items())
-    return some((f"{count(len(each), 'pod')} of {owner}" if each[0].controller else owner for owner, each in groups), 4)
+        by_workload[pod.workload or str(pod)].append(pod)
+    parts = []
+    for workload, each in sorted(by_workload.items()):
+        by_its_workload = len(each) > 1 or (for_the_record and each[0].controller and each[0].workload)
+        parts.append(f"{count(len(each), 'pod')} of {workload}" if by_its_workload else f"pod {each[0]}")
+    return some(parts, 4)
 
 
 def _say_what_pods_get(pods: Demand) -> Iterator[Diagnostic]:

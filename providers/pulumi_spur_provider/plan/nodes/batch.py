@@ -32,31 +32,34 @@ def choose(candidates: Iterable[Candidate], draining: Mapping[str, Sequence[Pod]
     evictions that were made, so only those still to be made are set aside here.
     """
     under_way, starting, waiting = list(draining), [], {}
-    set_aside = [sum(len(budget.spent_on(pods)) for pods in draining.values()) for budget in budgets]
+    leaving = [pod for pods in draining.values() for pod in pods]
+    by_budget = [list(filter(budget.selects, leaving)) for budget in budgets]
     for candidate in candidates:
         if len(under_way) >= candidate.max_parallel:
             waiting[candidate.name] = f"the removal of {hosts(under_way)}"
             continue
-        needs = [len(budget.spent_on(candidate.pods)) for budget in budgets]
         short = [
             budget
-            for budget, needed, taken in zip(budgets, needs, set_aside, strict=True)
-            if not _has_room(budget, needed, taken)
+            for budget, others in zip(budgets, by_budget, strict=True)
+            if not _has_room(budget, candidate.pods, others)
         ]
         if short and not candidate.ignores_budgets:
             waiting[candidate.name] = f"disruption budget {short[0]}"
             continue
         starting.append(candidate.name)
         under_way.append(candidate.name)
-        set_aside = [taken + needed for taken, needed in zip(set_aside, needs, strict=True)]
+        for budget, others in zip(budgets, by_budget, strict=True):
+            others.extend(filter(budget.selects, candidate.pods))
     return Batch(tuple(starting), waiting)
 
 
-def _has_room(budget: Budget, needed: int, set_aside: int) -> bool:
-    """Return whether a budget lets a node start that needs so many evictions, beside those set aside for others.
+def _has_room(budget: Budget, pods: Sequence[Pod], others: Sequence[Pod]) -> bool:
+    """Return whether a budget lets a node with these pods start. `others` are its pods on the nodes under way.
 
-    A node that has the budget to itself needs it to allow only one, and evicts the rest as the budget recovers.
+    A node that has the budget to itself needs it to allow only one, and evicts the rest as the budget recovers. It must
+    be alone for that: a pod that is stopping on another node may come back there, and count as healthy until the wipe.
     """
+    needed = len(budget.spent_on(pods))
     if not needed:
         return True
-    return set_aside + needed <= budget.allowed if set_aside else budget.allowed > 0
+    return len(budget.spent_on(others)) + needed <= budget.allowed if others else budget.allowed > 0
