@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pulumi_spur_provider.errors import SpurError
+from pulumi_spur_provider.plan.syntax import times, values
 from pulumi_spur_provider.spur.mint import own_user
 
 from .admin.operator import Operator
@@ -21,7 +22,7 @@ from .kubernetes.control_plane import LocalKubernetes
 from .machines.k0s import K0s
 from .machines.node import SimulatedNode
 from .spur.auth import YEAR, AuthMode, Signer
-from .spur.fleet import FleetFile, Machine, load_fleet, read_moment, unix_time, validated
+from .spur.fleet import FleetFile, Machine, load_fleet, validated
 from .spur.settings import Generation, Settings
 from .spur.wire import Endpoint, Refusal, Remote
 from .standin.controller import Intercept, StandIn
@@ -182,13 +183,16 @@ class Sandbox:
         self._only_stand_in().reserve(node, name)
 
     def set_time(self, when: str | datetime) -> None:
-        """Set the controller's clock to an instant with a UTC offset, or on by a duration. It runs on from there.
+        """Set the controller's clock to an instant with a UTC offset, or forward, as in `+3h`. It runs on from there.
 
         Terms, reservations and jobs' time limits go by it. Waiting jobs that then fit start at that instant.
         """
         stand_in = self._only_stand_in()
         try:
-            self._clock.set_date(unix_time(read_moment(str(when)), self.operator.time()))
+            if (written := str(when).strip()).startswith("+"):
+                self._clock.set_date(self.operator.time() + values.seconds(written[1:]))
+            else:
+                self._clock.set_date(times.moment(times.instant(written)))
         except ValueError as error:
             raise SpurError(str(error)) from None
         stand_in.follow_date()

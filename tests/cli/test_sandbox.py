@@ -74,11 +74,13 @@ def test_the_queue_reservations_and_the_clock(site):
     run("reserve n4 --start 1h --duration 1d --name firmware")
     assert run("enqueue batch --nodes 3 --time-limit 2h") == "2\n"
     assert [job.state for job in site.operator.jobs().values()] == ["running", "pending"]
-    assert run("set-time 1h5m") == "the controller's time is Mon 2027-03-01 09:05 UTC\n"
+    assert run("set-time +1h5m") == "the controller's time is Mon 2027-03-01 09:05 UTC\n"
     assert states(site) == [pb.MIXED, pb.MIXED, pb.MIXED, pb.IDLE]
     assert site.operator.inventory()["n4"].active_reservation == "firmware"
     for command, message in [
         ("set-time 2027-03-01T09:00", "has no UTC offset"),
+        ("set-time 20270401", "20270401"),
+        ("set-time +soon", "is not a duration"),
         ("enqueue bacth", 'Did you mean "batch"?'),
         ("enqueue batch --nodes 0", "nodes"),
         ("reserve n1 --duration soon", "is not a duration"),

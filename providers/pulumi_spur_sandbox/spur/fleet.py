@@ -49,16 +49,11 @@ def _delay(value: Any) -> Delay:
     return "never" if values.text(value).lower() == "never" else _seconds(value)
 
 
-def read_moment(value: Any) -> int | str:
-    """Return a duration from now in seconds, or an instant as text."""
+def _start(value: Any) -> int | str:
+    """Seconds from now, or an instant."""
     written = values.text(value)
     is_instant = durations.read(written) is None and re.search(r"[0-9]{4}", written)
     return times.instant(value) if is_instant else _seconds(value)
-
-
-def unix_time(moment: int | str, now: int) -> int:
-    """Return the Unix time of what `read_moment` gives."""
-    return now + moment if isinstance(moment, int) else times.moment(moment)
 
 
 def _minutes(value: Any) -> int:
@@ -146,11 +141,11 @@ class QueuedJob(Spec):
 class Reservation(Spec):
     nodes: _Hostlist
     name: Word = "maintenance"
-    start: Annotated[int | str, PlainValidator(read_moment)] = 0
+    start: Annotated[int | str, PlainValidator(_start)] = 0
     duration: Annotated[int, PlainValidator(_minutes)]
 
     def starts_at(self, now: int) -> int:
-        return unix_time(self.start, now)
+        return now + self.start if isinstance(self.start, int) else times.moment(self.start)
 
 
 class K0sOptions(Spec):

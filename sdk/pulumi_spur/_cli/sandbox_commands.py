@@ -108,7 +108,7 @@ def reserve(**arguments: Any) -> None:
 def set_time(when: str) -> None:
     """Set the controller's clock.
 
-    WHEN is an instant with a UTC offset, such as 2027-03-31T18:00+02:00, or a duration from now, such as 3h. Terms,
+    WHEN is an instant with a UTC offset, such as 2027-03-31T18:00+02:00, or a time from now, such as +3h. Terms,
     reservations and jobs' time limits go by this clock, which runs on from there.
     """
     _send("set_time", when=when)
