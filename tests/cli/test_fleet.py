@@ -246,6 +246,17 @@ def test_a_loan_is_overdue_after_its_grace_and_until_it_is_back(lent):
     assert problems(site) == []
 
 
+def test_what_keeps_a_stuck_node_is_not_repeated_in_the_note_on_its_loan(lent):
+    site = lent.sandbox
+    site.set_time("2031-03-05T17:10Z")
+    kube.volume(site, "data", "gpu02")
+    lent.up(preview=False)
+    assert problems(site) == [("stuck-leaving", "gpu02")]
+    printed = fleet(site).stderr
+    assert printed.count("claim default/data") == 1
+    assert re.search(r'(?m)^Note: pool "training" .* \[loan-due\]$', printed)
+
+
 def test_a_check_names_strays_limits_and_the_control_plane_also_from_a_snapshot(lent, tmp_path):
     site = lent.sandbox
     site.operator.add("gpu09")

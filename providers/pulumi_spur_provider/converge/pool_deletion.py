@@ -159,4 +159,4 @@ def _check_removals(
     preview.check_limit(ours & claim.owned, len(claim.members), claim.spec.removal, report)
     deletions.check_removals(ours, claim.spec.removal, asked, (), observed, report)
     if report.errors:
-        report.error(deletions.STORED_POLICY, code="stored-policy")
+        report.error("This update has wiped no node of this pool.", deletions.STORED_POLICY, code="stored-policy")

@@ -121,10 +121,6 @@ def _check_entry(
     sure_to_go = loan.sure_to_go if loan else frozenset()
     going = [node for node in nodes if node.stage != "removing" and (node.is_dropped or node.name in sure_to_go)]
     blocked = blockers.of_nodes(going, observed)
-    if loan:
-        loans.report_on(loan, blocked, report)
-    if entry:
-        upkeep_problems.check(entry, observed, grace, report)
 
     by_trouble: dict[stuck_nodes.Trouble, list[str]] = defaultdict(list)
     for node in nodes:
@@ -134,7 +130,16 @@ def _check_entry(
             its_blockers = [each for each in its_blockers if each.code not in _ENDED_BY_A_GRACE]
         if found := stuck_nodes.trouble_with(node, its_blockers, observed, loan, is_updating=has_time):
             by_trouble[found].append(node.name)
+
+    if loan:
+        loans.report_on(loan, blocked, _with_code("stuck-leaving", by_trouble), report)
+    if entry:
+        upkeep_problems.check(entry, observed, grace, report)
     _report_troubles(by_trouble, f" in {entry.holder}" if entry else "", report)
+
+
+def _with_code(code: str, by_trouble: dict[stuck_nodes.Trouble, list[str]]) -> set[str]:
+    return {name for trouble, names in by_trouble.items() if trouble.code == code for name in names}
 
 
 def _report_troubles(by_trouble: dict[stuck_nodes.Trouble, list[str]], where: str, report: Report) -> None:
