@@ -194,7 +194,7 @@ class Sandbox:
             else:
                 self._clock.set_date(times.moment(times.instant(written)))
         except ValueError as error:
-            raise SpurError(str(error)) from None
+            raise SpurError(f"{str(error).rstrip('.')}. To move the clock forward, write it like +3h.") from None
         stand_in.follow_date()
 
     def _only_stand_in(self) -> StandIn:

@@ -246,14 +246,16 @@ def test_a_loan_is_overdue_after_its_grace_and_until_it_is_back(lent):
     assert problems(site) == []
 
 
-def test_what_keeps_a_stuck_node_is_not_repeated_in_the_note_on_its_loan(lent):
+def test_each_cause_that_keeps_a_stuck_node_is_named_once(lent):
     site = lent.sandbox
     site.set_time("2031-03-05T17:10Z")
     kube.volume(site, "data", "gpu02")
+    kube.pod(site, "db", "gpu02", {"app": "db"})
+    kube.budget(site, "db", {"app": "db"})  # it may recover, so only the note names it
     lent.up(preview=False)
     assert problems(site) == [("stuck-leaving", "gpu02")]
     printed = fleet(site).stderr
-    assert printed.count("claim default/data") == 1
+    assert printed.count("claim default/data") == printed.count("disruption budget default/db") == 1
     assert re.search(r'(?m)^Note: pool "training" .* \[loan-due\]$', printed)
 
 

@@ -24,7 +24,7 @@ CLUSTER_START = "start-needs-a-person"
 LEFT_OUT_OF_DATE = "left-out-of-date"
 DUE = "due"
 
-NOT_CREATED = "no update has finished creating it, or a destroy stopped partway."
+NOT_CREATED = "no update has finished creating it. If a destroy stopped partway, run that again."
 NOT_KNOWN = "it depends on a value that is not known in a preview, so an edit cannot be ruled out."
 _DID_NOT_FINISH = "and the update that did so failed, was cancelled or is still running."
 

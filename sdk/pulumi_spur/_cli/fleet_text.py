@@ -157,7 +157,7 @@ def _partitions(holdings: Holdings, nodes: list[Holding]) -> Iterator[Row]:
 
 def _verdict(report: Report) -> list[str]:
     if not report.errors:
-        return ["Nothing needs a person."]
+        return ["Nothing needs a person yet." if report.warnings else "Nothing needs a person."]
     return [
         f"The site has {count(len(report.errors), 'problem')} for a person:",
         *(f"- {printable(each.with_code)}" for each in report.errors),

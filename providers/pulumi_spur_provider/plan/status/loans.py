@@ -1,7 +1,7 @@
 """Pools that hold nodes which are due back, and whether `reconcile` has had time to return them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
@@ -40,21 +40,22 @@ def find(entry: Entry, names: Sequence[str], observed: Observation, grace: int) 
     )
 
 
-def report_on(loan: DueLoan, blocked: preview.Blockers, stuck: Collection[str], report: Report) -> None:
+def report_on(loan: DueLoan, blocked: preview.Blockers, named: Mapping[str, Collection[str]], report: Report) -> None:
     """Report a loan that is due, with what keeps its nodes: as an error once it is overdue, and else as a warning.
 
-    What keeps the `stuck` nodes is left out, as they have an error of their own.
+    `named` has the causes that each node's own error names. They are not repeated.
     """
+    keeps_some = any(map(blocked.get, loan.names))
+    blocked = {name: [each for each in blocked[name] if each.cause not in named.get(name, ())] for name in blocked}
     kept_by = defaultdict(list)
-    for name in loan.names:
-        if blocked.get(name) and name not in stuck:
-            kept_by[blockers.causes(blocked[name])].append(name)
+    for name in filter(blocked.get, loan.names):
+        kept_by[blockers.causes(blocked[name])].append(name)
     sentences = [f"{loan.holder} {loan.state}."]
     sentences += [f"It cannot give back {hosts(kept)}: {causes}." for causes, kept in kept_by.items()]
     summary = " ".join(sentences)
     fixes = _fixes(chain.from_iterable(kept_by.values()), blocked)
     if not loan.is_overdue:
-        run = f"The next reconcile gives back {'what nothing keeps' if kept_by or stuck else 'what is due'}."
+        run = f"The next reconcile gives back {'what nothing keeps' if keeps_some else 'what is due'}."
         report.warn(summary, " ".join([*fixes, run]), code="loan-due", nodes=loan.names)
         return
     run = "Run `pulumi-spur reconcile` in that stack."

@@ -132,14 +132,11 @@ def _check_entry(
             by_trouble[found].append(node.name)
 
     if loan:
-        loans.report_on(loan, blocked, _with_code("stuck-leaving", by_trouble), report)
+        named = {name: trouble.causes for trouble, names in by_trouble.items() for name in names}
+        loans.report_on(loan, blocked, named, report)
     if entry:
         upkeep_problems.check(entry, observed, grace, report)
     _report_troubles(by_trouble, f" in {entry.holder}" if entry else "", report)
-
-
-def _with_code(code: str, by_trouble: dict[stuck_nodes.Trouble, list[str]]) -> set[str]:
-    return {name for trouble, names in by_trouble.items() if trouble.code == code for name in names}
 
 
 def _report_troubles(by_trouble: dict[stuck_nodes.Trouble, list[str]], where: str, report: Report) -> None:

@@ -23,6 +23,7 @@ class Trouble(NamedTuple):
     code: str
     why: str
     fix: str
+    causes: tuple[str, ...] = ()  # those of the node's blockers that `why` names
 
 
 def trouble_with(
@@ -71,7 +72,8 @@ def _stuck_leaving(blockers: Sequence[Blocker], loan: DueLoan | None, *, is_upda
     """Return why a dropped node needs a person. None if it may yet go without one, or its loan is reported."""
     has_time = is_updating or (loan is not None and not loan.is_overdue)
     if lasting := [each for each in blockers if not _may_pass(each, has_time=has_time)]:
-        return Trouble("stuck-leaving", f"it is leaving, but {causes(lasting)}.", fix(lasting))
+        named = tuple(each.cause for each in lasting)
+        return Trouble("stuck-leaving", f"it is leaving, but {causes(lasting)}.", fix(lasting), named)
     if blockers or is_updating or loan:
         return None
     return Trouble("stuck-leaving", "it is leaving, and no update is removing it.", _RUN_UP)
