@@ -76,12 +76,16 @@ class Scheduler:
     def fits(self, pod: Pod, node: str) -> bool:
         """Return whether the scheduler could put the pod on this Node."""
         index = self._index_of[node]
-        return self._is_open_to(pod, self._hosts[index]) and all(passes(index) for passes in self._filters(pod))
+        has_room = all(passes(index) for passes in self._tests_for_room(pod))
+        is_open = has_room and self._is_open_to(pod, self._hosts[index])
+        return is_open and all(passes(index) for _, passes in self._rules(pod))
 
     def choose(self, pod: Pod, ties: Random) -> str | None:
         """Return the Node that the scheduler would pick for the pod, or None if it fits nowhere. It binds nothing."""
         left: Iterable[int] = sorted(self._hosts_open_to(pod), key=self._emptiness.__getitem__, reverse=True)
-        for passes in self._filters(pod):
+        for passes in self._tests_for_room(pod):
+            left = filter(passes, left)
+        for _, passes in self._rules(pod):
             left = filter(passes, left)
         passing = list(islice(left, _SHORTLIST))
         if len(passing) < 2:
@@ -165,12 +169,10 @@ class Scheduler:
         admits = host.meets(pod.affinity) and not host.obstacle(pod.tolerations)
         return admits and all(map(host.reaches, self._volumes_of(pod)))
 
-    def _filters(self, pod: Pod) -> Iterator[Callable[[int], bool]]:
-        """Yield each test that a host must pass, given what it runs: first for room, and then by the rules."""
+    def _tests_for_room(self, pod: Pod) -> Iterator[Callable[[int], bool]]:
+        """Yield, for each resource that the pod needs, a test of whether a host has enough of it free."""
         for resource, amount in pod.needs.items():
             yield self._has_free(resource, amount)
-        for _, passes in self._rules(pod):
-            yield passes
 
     def _has_free(self, resource: str, amount: int) -> Callable[[int], bool]:
         """Return a test of whether a host has so much of a resource free."""
